@@ -1,0 +1,3 @@
+from autoeval.cli import main
+
+main()

@@ -1,0 +1,173 @@
+"""The commands: each reads its arguments, calls the library and prints."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import autoeval
+from autoeval.cli.running import new_app
+from autoeval.data.preprocessing import Aspect
+from autoeval.data.readers import read_images
+from autoeval.errors import InputError
+from autoeval.fitting import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.metrics.accuracy import true_accuracy
+from autoeval.models.classifier import classifier_for
+from autoeval.models.training import lenet_preprocessing
+from autoeval.report.comparison import comparison_rows
+from autoeval.report.tables import points, print_table
+from autoeval.storage import check_writable
+
+app = new_app()
+
+_LABELLED = "Labelled images: an .npz, an idx images file, or a folder with a subfolder for each class."
+
+Data = Annotated[Path, Argument(metavar="DATA", help=_LABELLED)]
+ModelFile = Annotated[Path, Option(help="A file made by `autoeval train`.")]
+Seed = Annotated[int, Option(help="The random seed.")]
+AsJson = Annotated[bool, Option("--json", help="Write JSON alone to standard output.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"autoeval {autoeval.__version__}")
+        raise typer.Exit
+
+
+@app.callback(no_args_is_help=True)
+def _main(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Estimate a classifier's accuracy on data that has no labels."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="The folder for the figures and the evaluator.")] = Path("autoeval-demo"),
+) -> None:
+    """Do the whole job on bundled digits, without a network."""
+    from autoeval.demo.run import EVALUATOR, SCATTER, SHEET, run_demo  # loads matplotlib and scikit-learn
+
+    print("Training LeNet-5 on handwritten digits, then learning from shifted copies of others.", flush=True)
+    comparison = run_demo(out)
+    print(f"\nAccuracy on clean digits: {comparison.evaluator.seed_accuracy:.1%}.")
+    print("Estimates, made without labels, for four shifts that the sample sets never had:")
+    print_table(comparison_rows(comparison))
+    print(f"The validation sets chose {comparison.evaluator.method}. RMSE is in points.")
+    print(f"Saved {out / SHEET}, {out / SCATTER} and {out / EVALUATOR}.")
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The model file to write.")],
+    seed: Seed = 0,
+    epochs: Annotated[int | None, Option(help="By default 6, or more on a small set.")] = None,
+    size: Annotated[int, Option(help="The side that images are resized to.")] = 28,
+    channels: Annotated[int | None, Option(help="1 or 3. By default, as in the data.")] = None,
+    aspect: Annotated[Aspect, Option(help="How images that are not square are fitted.")] = "stretch",
+) -> None:
+    """Train LeNet-5 on labelled images."""
+    _check_output(out, data)
+    given = read_images(data, lenet_preprocessing(size, 3, aspect), labelled=True)
+    model = autoeval.train(
+        given.images, given.labels, seed=seed, epochs=epochs, size=size, channels=channels, aspect=aspect
+    )
+    autoeval.save_model(model, out)
+    print(f"Trained on {len(given.images):,} images of {len(model.classes)} classes. Saved {out}.")
+
+
+@app.command()
+def fit(
+    model: ModelFile,
+    labelled: Annotated[Path, Option(help=f"{_LABELLED} The model must not have been trained on them.")],
+    out: Annotated[Path, Option(help="The evaluator file to write.")],
+    train: Annotated[Path | None, Option(help="The model's training images.")] = None,
+    backgrounds: Annotated[Path | None, Option(help="A folder of photographs.")] = None,
+    recipe: Annotated[str, Option(help="A built-in recipe's name, or a JSON file.")] = DEFAULT_RECIPE,
+    sets: Annotated[int, Option(help="Sample sets; every fourth is for validation.")] = DEFAULT_SETS,
+    set_size: Annotated[int, Option(help="Images in a sample set.")] = DEFAULT_SET_SIZE,
+    seed: Seed = 0,
+) -> None:
+    """Generate sample sets and learn to estimate a model's accuracy."""
+    _check_output(out, model, labelled, train, Path(recipe))
+    network = autoeval.load_model(model)
+    given = read_images(labelled, network.preprocessing, labelled=True)
+    evaluator = autoeval.fit(
+        network,
+        given.images,
+        given.labels,
+        masks=given.masks,
+        train=train,
+        backgrounds=backgrounds,
+        recipe=recipe,
+        sets=sets,
+        set_size=set_size,
+        seed=seed,
+    )
+    evaluator.save(out)
+    accuracy = evaluator.metaset.accuracy
+    print(f"Accuracy on the {len(given.images):,} labelled images: {evaluator.seed_accuracy:.1%}.")
+    print(f"Accuracy on the {sets:,} sample sets: {accuracy.min():.1%} to {accuracy.max():.1%}.")
+    errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
+    print_table([["Method", "Validation RMSE, points"], *errors])
+    print(f"The validation sets chose {evaluator.method}. Saved {out}.")
+
+
+@app.command()
+def estimate(
+    evaluator: Annotated[Path, Argument(metavar="EVALUATOR", help="A file made by `autoeval fit`.")],
+    targets: Annotated[list[str], Argument(metavar="TARGET...", help="An .npz, an idx file or a folder.")],
+    model: Annotated[Path | None, Option(help="The model, if the evaluator does not hold it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate accuracy on unlabelled images."""
+    for target in targets:
+        if not Path(target).exists():
+            raise InputError(f"There is no file or folder at {target}.")
+    loaded = autoeval.load(evaluator, model=autoeval.load_model(model) if model else None)
+    results = [(target, loaded.estimate(target)) for target in targets]
+    if as_json:
+        print(json.dumps([_as_json(target, result) for target, result in results], indent=2))
+        return
+    for target, result in results:
+        print(f"{target}: estimated accuracy {result.value:.1%} ({result.images:,} images, {result.method})")
+        for warning in result.warnings:
+            print(f"Warning: {warning.message}")
+        values = [[method, points(value)] for method, value in result.by_method.items()]
+        print_table([["Method", "Estimate, %"], *values])
+
+
+@app.command()
+def score(data: Data, model: ModelFile, as_json: AsJson = False) -> None:
+    """Measure a model's true accuracy on labelled images."""
+    network = autoeval.load_model(model)
+    given = read_images(data, network.preprocessing, labelled=True)
+    assert given.labels is not None
+    accuracy = true_accuracy(classifier_for(network, given.images), given.images, given.labels)
+    if as_json:
+        print(json.dumps({"target": str(data), "images": len(given.images), "accuracy": accuracy}, indent=2))
+    else:
+        print(f"{data}: accuracy {accuracy:.2%} ({len(given.images):,} images)")
+
+
+def _check_output(out: Path, *inputs: Path | None) -> None:
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out {out} is also an input, and would be overwritten. Choose another name.")
+    check_writable(out)
+
+
+def _as_json(target: str, result: autoeval.Estimate) -> dict[str, object]:
+    return {
+        "target": target,
+        "images": result.images,
+        "metric": result.metric,
+        "value": result.value,
+        "accuracy": result.accuracy,
+        "interval": result.interval,
+        "warnings": [asdict(warning) for warning in result.warnings],
+        "by_method": result.by_method,
+    }

@@ -1,0 +1,1 @@
+"""Image arrays, labels and files: reading, checking and conversion."""

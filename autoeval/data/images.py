@@ -1,0 +1,70 @@
+"""Checked image arrays: N x H x W x C with 1 or 3 channels, as uint8 or as float32 in [0, 1]."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from autoeval.errors import InputError
+
+Images = Shaped[np.ndarray, "n h w c"]
+
+# Resampling in the user's own code can leave floats a hair outside [0, 1].
+_ROUNDING = 1e-3
+
+
+def as_array(values: Any, what: str) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{what} must form one array, with items of one size.") from error
+
+
+def checked_images(images: Any, what: str = "images") -> Images:
+    array = as_array(images, f"The {what}")
+    if array.size == 0:
+        raise InputError(f"There are no images: the {what} have shape {array.shape}.")
+    return _with_checked_pixels(_with_channels(array, what), what)
+
+
+def to_float(images: Images) -> Float[np.ndarray, "n h w c"]:
+    """Works on NumPy and JAX arrays alike, so every image is scaled by the same arithmetic."""
+    return images.astype(np.float32) * np.float32(1 / 255) if images.dtype == np.uint8 else images
+
+
+def _with_channels(array: np.ndarray, what: str) -> Images:
+    if array.ndim == 3 and array.shape[-1] not in (1, 3):
+        return array[..., None]
+    if array.ndim == 4 and array.shape[-1] in (1, 3):
+        return array
+    hint = ""
+    if array.ndim == 4 and array.shape[1] in (1, 3):
+        hint = " That looks channels-first: use transpose(0, 2, 3, 1)."
+    elif array.ndim == 3:
+        hint = " That looks like a single image: add a first axis."
+    raise InputError(
+        f"The {what} must have shape N x H x W, or N x H x W x C with 1 or 3 channels; "
+        f"got {array.shape}.{hint}"
+    )
+
+
+def _with_checked_pixels(array: np.ndarray, what: str) -> Images:
+    if array.dtype == np.uint8:
+        return array
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise InputError(f"The {what} must hold numbers; got the type {array.dtype}.")
+    low, high = float(array.min()), float(array.max())
+    if not np.isfinite([low, high]).all():
+        first = np.argmin(np.isfinite(array).all(axis=(1, 2, 3)))
+        raise InputError(f"The {what} have NaN or infinite pixels, first in image {first}.")
+    if array.dtype.kind in "iu":
+        if low < 0 or high > 255:
+            raise InputError(
+                f"The {what} hold integers from {low:g} to {high:g}; expected 0..255, or floats in 0..1."
+            )
+        return array.astype(np.uint8)
+    if low < -_ROUNDING or high > 1 + _ROUNDING:
+        hint = "Divide by 255." if low >= 0 and high > 16 else "Normalise inside the model, not before it."
+        raise InputError(f"The {what} hold floats from {low:.4g} to {high:.4g}; expected 0..1. {hint}")
+    array = array.astype(np.float32, copy=False)
+    return array.clip(0, 1) if low < 0 or high > 1 else array

@@ -1,0 +1,66 @@
+"""The one conversion to a model's size and channels, for training, seed and target images alike."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, get_args
+
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.data.images import Images, to_float
+from autoeval.errors import InputError
+
+Aspect = Literal["stretch", "crop", "pad"]
+
+# ITU-R 601-2, as in Pillow.
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+# Converting in blocks bounds the size of the float32 intermediates.
+_BLOCK_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Antialiased bilinear resizing. `crop` keeps the centre, and `pad` adds black on both sides."""
+
+    height: int
+    width: int
+    channels: int
+    aspect: Aspect = "stretch"
+
+    def __post_init__(self) -> None:
+        if self.aspect not in get_args(Aspect):
+            raise InputError(f"aspect must be stretch, crop or pad; got {self.aspect!r}.")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def __call__(self, images: Images) -> Images:
+        """Images that need no arithmetic keep their type; the others become float32."""
+        if images.shape[1:3] != self.shape[:2] or images.shape[3] > self.channels:
+            step = max(1, _BLOCK_VALUES // images[0].size)
+            blocks = [self._convert(images[start : start + step]) for start in range(0, len(images), step)]
+            images = np.concatenate(blocks)
+        return np.broadcast_to(images, (len(images), *self.shape))
+
+    def _convert(self, images: Images) -> Float[np.ndarray, "n height width c"]:
+        images = to_float(images)
+        if images.shape[3] > self.channels:
+            images = images @ LUMA[:, None]
+        height, width = images.shape[1:3]
+        down, across = self.height / height, self.width / width
+        if self.aspect != "stretch":
+            down = across = max(down, across) if self.aspect == "crop" else min(down, across)
+        rows, columns = _weights(height, self.height, down), _weights(width, self.width, across)
+        return np.einsum("ih,nhwc,jw->nijc", rows, images, columns, optimize=True).clip(0, 1)
+
+
+@lru_cache(maxsize=64)
+def _weights(source: int, target: int, scale: float) -> Float[np.ndarray, "target source"]:
+    """A triangle filter, widened when shrinking so that every source pixel counts."""
+    centres = (np.arange(target) + 0.5 - target / 2) / scale + source / 2
+    distances = np.abs(np.arange(source) + 0.5 - centres[:, None])
+    inside = (centres >= 0) & (centres <= source)
+    weights = np.maximum(0, 1 - distances * min(scale, 1)) * inside[:, None]
+    return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)).astype(np.float32)

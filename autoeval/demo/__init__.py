@@ -1,0 +1,1 @@
+"""The demo: it needs no network and no data folder."""

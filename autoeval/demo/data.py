@@ -1,0 +1,62 @@
+"""Digits that need no download: scikit-learn's handwriting, and matplotlib's fonts."""
+
+from pathlib import Path
+
+import jax
+import matplotlib
+import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from scipy import ndimage
+from sklearn.datasets import load_digits
+
+from autoeval.data.preprocessing import Preprocessing
+
+Digits = tuple[Float[np.ndarray, "n 28 28 1"], Int[np.ndarray, " n"]]
+
+# The handwriting is 8 x 8 with no margin. Like MNIST's, it is set in the middle of a black 28 x 28 frame.
+_INK = 22
+_MARGIN = ((0, 0), (3, 3), (3, 3), (0, 0))
+
+_FONTS = [
+    *(f"DejaVuSans{style}" for style in ("", "-Bold", "-Oblique", "-BoldOblique")),
+    *(f"DejaVuSansMono{style}" for style in ("", "-Bold", "-Oblique", "-BoldOblique")),
+    *(f"DejaVuSerif{style}" for style in ("", "-Bold", "-Italic", "-BoldItalic")),
+    *(f"STIXGeneral{style}" for style in ("", "Bol", "Italic", "BolIta")),
+]
+
+
+def handwriting(key: PRNGKeyArray) -> tuple[Digits, Digits, Digits]:
+    """Disjoint parts: to train on, to seed the meta-set, and to make targets from."""
+    digits = load_digits()
+    order = np.asarray(jax.random.permutation(key, len(digits.images)))
+    small = (digits.images[order, ..., None] / 16).astype(np.float32)
+    images, labels = np.pad(Preprocessing(_INK, _INK, 1)(small), _MARGIN), digits.target[order]
+    return (images[:900], labels[:900]), (images[900:1400], labels[900:1400]), (images[1400:], labels[1400:])
+
+
+def unseen_targets(held_out: Digits, key: PRNGKeyArray) -> dict[str, Digits]:
+    """Shifts that the paper's recipe does not have."""
+    images, labels = held_out
+    noise = np.asarray(jax.random.normal(key, images.shape, np.float32))
+    covered = images.copy()
+    covered[:, 12:17] = 0
+    return {
+        "fonts": _font_digits(),
+        "noise": ((images + 0.5 * noise).clip(0, 1), labels),
+        "blur": (ndimage.gaussian_filter(images, (0, 3, 3, 0)), labels),
+        "covered": (covered, labels),
+    }
+
+
+def _font_digits() -> Digits:
+    folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
+    fonts = [ImageFont.truetype(folder / f"{name}.ttf", 64) for name in _FONTS]
+    glyphs = [_glyph(font, digit, stroke) for font in fonts for stroke in (0, 2) for digit in range(10)]
+    return np.pad(np.stack(glyphs)[..., None] / np.float32(255), _MARGIN), np.arange(len(glyphs)) % 10
+
+
+def _glyph(font: ImageFont.FreeTypeFont, digit: int, stroke: int) -> np.ndarray:
+    canvas = Image.new("L", (128, 128))
+    ImageDraw.Draw(canvas).text((32, 16), str(digit), fill=255, font=font, stroke_width=stroke)
+    return np.asarray(ImageOps.pad(canvas.crop(canvas.getbbox()), (_INK, _INK)))

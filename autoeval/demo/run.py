@@ -1,0 +1,27 @@
+"""The whole job on bundled data."""
+
+from pathlib import Path
+
+import jax
+
+from autoeval.demo.data import handwriting, unseen_targets
+from autoeval.fitting import fit
+from autoeval.models.training import train
+from autoeval.report.comparison import Comparison, compare
+from autoeval.report.sheet import save_sheet
+from autoeval.storage import check_writable
+
+SHEET, SCATTER, EVALUATOR = "sample_sets.png", "fd_accuracy.png", "digits.autoeval"
+
+
+def run_demo(out: Path) -> Comparison:
+    check_writable(out / SHEET)
+    split_key, noise_key = jax.random.split(jax.random.key(0))
+    training, seed_set, held_out = handwriting(split_key)
+    model = train(*training, channels=3)
+    evaluator = fit(model, *seed_set, train=training[0], sets=1000, set_size=400)
+    comparison = compare(evaluator, unseen_targets(held_out, noise_key))
+    evaluator.save(out / EVALUATOR)
+    comparison.plot(out / SCATTER)
+    save_sheet(evaluator, seed_set[0], None, out / SHEET)
+    return comparison

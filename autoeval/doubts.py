@@ -1,0 +1,49 @@
+"""Reasons to doubt a fit or an estimate."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from autoeval.errors import Notice
+from autoeval.fitted import Fitted
+from autoeval.storage import Arrays
+
+_SMALLEST_TARGET = 100
+
+# The share of predictions that would have to change class to give the seed set's mix, beyond chance.
+_LARGEST_MIX_SHIFT = 0.25
+
+
+def doubt_seed_accuracy(accuracy: float, classes: int) -> Iterator[Notice]:
+    chance = 1 / classes
+    if accuracy < chance + 0.1 * (1 - chance):
+        yield Notice(
+            "low_seed_accuracy",
+            f"The model is right on only {accuracy:.1%} of the labelled images, and chance is {chance:.1%}. "
+            "Check the order of the classes and the model's preprocessing.",
+        )
+
+
+def doubt_target(fitted: Fitted, row: Arrays, count: int) -> Iterator[Notice]:
+    if count < _SMALLEST_TARGET:
+        yield Notice(
+            "small_target",
+            f"The target has only {count} of the {_SMALLEST_TARGET} or more images that an estimate needs: "
+            "small sets look more shifted than they are.",
+        )
+    distance, farthest = row["fd"][0], fitted.metaset.columns["fd"].max()
+    if distance > farthest:
+        yield Notice(
+            "outside_metaset",
+            f"The target lies farther from the clean data than any sample set (Fréchet distance "
+            f"{distance:.3g} against {farthest:.3g}), so the estimate is an extrapolation.",
+        )
+    expected = np.array(fitted.facts.seed_class_mix)
+    shift = np.abs(row["class_mix"] - expected).sum() / 2
+    by_chance = np.sqrt(expected * (1 - expected) / count).sum() / 2
+    if shift > _LARGEST_MIX_SHIFT + by_chance:
+        yield Notice(
+            "class_mix",
+            f"The predicted class mix is far from that of the labelled images ({shift:.0%} of predictions "
+            "would have to move). If the true mix differs too, the estimate is likely to be too low.",
+        )

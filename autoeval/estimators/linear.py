@@ -1,0 +1,52 @@
+"""Linear regression from one representation to accuracy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from autoeval.estimators.base import Estimator
+from autoeval.metaset.table import Table
+from autoeval.metrics.error import rmse
+from autoeval.storage import Arrays
+
+# Ridge penalties for each training set, on standardised values.
+_PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+
+
+def linear(name: str, representation: str) -> Estimator:
+    """Least squares on a single number. On a vector it is ridge, with the penalty chosen by validation."""
+
+    def rows(columns: Arrays) -> Float[np.ndarray, "sets d"]:
+        column = columns[representation]
+        return column.reshape(len(column), -1).astype(np.float64)
+
+    def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
+        return rows(columns) @ state["weights"] + state["intercept"]
+
+    def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
+        inputs = rows(training.columns)
+        candidates = _ridge_path(inputs, training.accuracy, (0.0,) if inputs.shape[1] == 1 else _PENALTIES)
+        return min(candidates, key=lambda state: rmse(predict(validation.columns, state), validation.accuracy))
+
+    return Estimator(name, predict, fit=fit)
+
+
+def standardisation(rows: Float[np.ndarray, "sets d"]) -> tuple[Float[np.ndarray, " d"], ...]:
+    """A centre and a scale. A value that varies by float32 rounding alone is left unscaled."""
+    centre, spread = rows.mean(axis=0, dtype=np.float64), rows.std(axis=0, dtype=np.float64)
+    return centre, np.where(spread > 1e-6 * np.abs(centre) + 1e-12, spread, np.maximum(np.abs(centre), 1))
+
+
+def _ridge_path(
+    inputs: Float[np.ndarray, "sets d"], accuracy: Float[np.ndarray, " sets"], penalties: Sequence[float]
+) -> list[Arrays]:
+    centre, scale = standardisation(inputs)
+    left, singular, right = np.linalg.svd((inputs - centre) / scale, full_matrices=False)
+    projected = left.T @ (accuracy - accuracy.mean())
+    states = []
+    for penalty in penalties:
+        gain = singular / (singular**2 + len(inputs) * max(penalty, 1e-9))
+        weights = right.T @ (gain * projected) / scale
+        states.append({"weights": weights, "intercept": np.asarray(accuracy.mean() - centre @ weights)})
+    return states

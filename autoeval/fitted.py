@@ -1,0 +1,117 @@
+"""What `fit` learns, and the evaluator file that stores it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.errors import InputError, Notice
+from autoeval.estimators.base import Estimator
+from autoeval.metaset.table import Table
+from autoeval.methods import Methods
+from autoeval.models.classifier import Classifier, Model
+from autoeval.models.files import pack_model, unpack_model
+from autoeval.models.fingerprint import check_fingerprint
+from autoeval.models.lenet import LeNet5
+from autoeval.representations.base import Representation
+from autoeval.storage import Arrays, PathLike, prefixed, read_container, under, write_container
+
+_FORMAT_VERSION = 1
+
+Method = TypeVar("Method", Representation, Estimator)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Plain JSON values. Their names are part of the file format."""
+
+    recipe: dict[str, Any]
+    seed: int
+    set_size: int
+    seed_accuracy: float
+    seed_class_mix: list[float]
+    validation_rmse: dict[str, float]
+    method: str
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    classifier: Classifier
+    fingerprint: Arrays
+    methods: Methods
+    representation_states: dict[str, Arrays]
+    estimator_states: dict[str, Arrays]
+    metaset: Table
+    facts: Facts
+    notices: tuple[Notice, ...]
+
+
+def write_fitted(fitted: Fitted, path: PathLike) -> None:
+    model = fitted.classifier.model
+    # A subclass may compute anything, so only the class itself is rebuilt from a file.
+    model_description, weights = pack_model(model) if type(model) is LeNet5 else (None, {})
+    description = {
+        "model": model_description,
+        "preprocessing": asdict(fitted.classifier.preprocessing),
+        "probabilities": fitted.classifier.probabilities,
+        "representations": {each.name: each.version for each in fitted.methods.representations},
+        "estimators": {each.name: each.version for each in fitted.methods.estimators},
+        "columns": list(fitted.metaset.columns),
+        "facts": asdict(fitted.facts),
+        "notices": [asdict(notice) for notice in fitted.notices],
+    }
+    arrays = {
+        **prefixed("model", weights),
+        **prefixed("fingerprint", fitted.fingerprint),
+        **prefixed("column", fitted.metaset.columns),
+        "numbers": fitted.metaset.numbers,
+        "accuracy": fitted.metaset.accuracy,
+    }
+    for name, state in fitted.representation_states.items():
+        arrays |= prefixed(f"representation/{name}", state)
+    for name, state in fitted.estimator_states.items():
+        arrays |= prefixed(f"estimator/{name}", state)
+    write_container(path, "evaluator", _FORMAT_VERSION, description, arrays)
+
+
+def read_fitted(path: PathLike, model: Model | None, available: Methods) -> Fitted:
+    description, arrays = read_container(path, "evaluator", _FORMAT_VERSION)
+    methods = Methods(
+        _find(description["representations"], available.representations, "representation"),
+        _find(description["estimators"], available.estimators, "estimator"),
+    )
+    if model is None and description["model"] is None:
+        raise InputError(
+            f"{path} was fitted for a model of your own, which it does not hold. "
+            "Pass that model again: autoeval.load(path, model=...)."
+        )
+    classifier = Classifier(
+        unpack_model(description["model"], under("model", arrays)) if model is None else model,
+        Preprocessing(**description["preprocessing"]),
+        description["probabilities"],
+    )
+    fingerprint = under("fingerprint", arrays)
+    if model is not None:
+        check_fingerprint(classifier, fingerprint)
+    columns = {name: arrays[f"column/{name}"] for name in description["columns"]}
+    return Fitted(
+        classifier,
+        fingerprint,
+        methods,
+        {each.name: under(f"representation/{each.name}", arrays) for each in methods.representations},
+        {each.name: under(f"estimator/{each.name}", arrays) for each in methods.estimators},
+        Table(arrays["numbers"], arrays["accuracy"], columns),
+        Facts(**description["facts"]),
+        tuple(Notice(**notice) for notice in description["notices"]),
+    )
+
+
+def _find(versions: dict[str, int], available: Sequence[Method], kind: str) -> tuple[Method, ...]:
+    known = {(each.name, each.version): each for each in available}
+    for name, version in versions.items():
+        if (name, version) not in known:
+            raise InputError(
+                f"The evaluator uses version {version} of the {kind} {name!r}. If that is your own, pass it "
+                f"again: autoeval.load(path, {kind}s=[...]). If not, upgrade autoeval."
+            )
+    return tuple(known[key] for key in versions.items())

@@ -1,0 +1,1 @@
+"""Recipe x model x representations -> a table with one row for each sample set."""

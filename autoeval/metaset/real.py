@@ -1,0 +1,43 @@
+"""The table row of a real set, through the same reducer as the synthetic ones."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from autoeval.data.images import Images
+from autoeval.models.classifier import Classifier
+from autoeval.representations.streaming import Reducer, Totals
+from autoeval.storage import Arrays
+
+
+class RealRows:
+    """Keeps its compiled steps, so that later targets do not wait for them."""
+
+    def __init__(self, classifier: Classifier, reducer: Reducer) -> None:
+        self._classifier, self._reducer = classifier, reducer
+        self._add = jax.jit(partial(_add_batch, classifier, reducer))
+        self._close = jax.jit(reducer.close)
+
+    def __call__(self, images: Images, what: str) -> Arrays:
+        count = len(images)
+        # Files are often sorted by class. RandomState's stream is frozen, so the sample never changes.
+        order = np.random.RandomState(0).permutation(count)
+        totals = self._reducer.start(self._classifier.output_shapes, count)
+        for index, batch in enumerate(self._classifier.batches(images, order)):
+            totals = self._add(totals, batch, np.int32(index * len(batch)), np.int32(count))
+        return self._reducer.finish(jax.device_get(self._close(totals)), count, what)
+
+
+def _add_batch(
+    classifier: Classifier,
+    reducer: Reducer,
+    totals: Totals,
+    images: Float[Array, "b h w c"],
+    start: Int[Array, ""],
+    count: Int[Array, ""],
+) -> Totals:
+    positions = start + jnp.arange(len(images), dtype=jnp.int32)
+    return reducer.add(totals, classifier.forward(images), positions, count)

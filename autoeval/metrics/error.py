@@ -1,0 +1,17 @@
+"""How well estimates and scores follow true accuracies."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def rmse(estimates: ArrayLike, truths: ArrayLike) -> float:
+    return float(np.sqrt(np.mean(np.subtract(estimates, truths) ** 2)))
+
+
+def spearman(scores: np.ndarray, truths: np.ndarray) -> float:
+    """NaN where either side is constant."""
+    from scipy.stats import spearmanr  # slow to import, and only reports need it
+
+    return float(spearmanr(scores, truths).statistic) if np.ptp(scores) and np.ptp(truths) else math.nan

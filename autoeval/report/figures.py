@@ -1,0 +1,16 @@
+"""Saving figures. They are built from matplotlib's objects, not pyplot, so they need no display."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from autoeval.errors import InputError
+from autoeval.storage import PathLike, atomic_path
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    kind = Path(path).suffix[1:].lower()
+    if kind not in ("png", "pdf", "svg"):
+        raise InputError(f"A figure's file name must end in .png, .pdf or .svg; got {path}.")
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch, dpi=120, format=kind)

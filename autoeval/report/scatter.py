@@ -1,0 +1,44 @@
+"""Accuracy against representations."""
+
+import math
+from collections.abc import Mapping
+from itertools import cycle
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from autoeval.metaset.table import Table
+from autoeval.metrics.error import spearman
+from autoeval.report.figures import save_figure
+from autoeval.storage import Arrays, PathLike
+
+Targets = Mapping[str, tuple[Arrays, float]]
+
+_PANELS_ACROSS = 3
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_TARGET_STYLES = list(zip(["#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000"], "Ds^vP", strict=True))
+
+
+def save_scatter(metaset: Table, targets: Targets, path: PathLike) -> None:
+    """One panel for each single-number representation. Targets are drawn at their true accuracy."""
+    names = [name for name, column in metaset.columns.items() if column[0].size == 1]
+    across, down = min(len(names), _PANELS_ACROSS), math.ceil(len(names) / _PANELS_ACROSS)
+    figure = Figure(figsize=(6.4 * across, 4.6 * down), layout="constrained")
+    for index, name in enumerate(names, start=1):
+        _scatter(figure.add_subplot(down, across, index), name, metaset, targets)
+    save_figure(figure, path)
+
+
+def _scatter(axes: Axes, name: str, metaset: Table, targets: Targets) -> None:
+    values = metaset.columns[name].ravel()
+    label = f"{len(metaset):,} sample sets"
+    axes.scatter(values, 100 * metaset.accuracy, s=9, color="#0072B2", alpha=0.35, linewidths=0, label=label)
+    for (target, (row, truth)), (colour, marker) in zip(targets.items(), cycle(_TARGET_STYLES)):
+        label = f"{target} (true)"
+        axes.scatter(row[name], 100 * truth, s=70, color=colour, marker=marker, edgecolors="w", label=label)
+    axes.set_title(f"Spearman's rho = {spearman(values, metaset.accuracy):.3f}")
+    axes.set(xlabel="Fréchet distance" if name == "fd" else name, ylabel="Accuracy, %", ylim=(0, 102))
+    axes.spines[["top", "right"]].set_visible(False)
+    for text in axes.legend(frameon=False).get_texts():
+        text.set_parse_math(False)

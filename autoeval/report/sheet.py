@@ -1,0 +1,36 @@
+"""The sheet of sample sets."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from autoeval.data.images import Images
+from autoeval.data.photographs import Backgrounds
+from autoeval.evaluator import Evaluator
+from autoeval.report.figures import save_figure
+from autoeval.shifts.recipe import as_recipe
+from autoeval.shifts.sampler import make_sampler
+from autoeval.storage import PathLike
+
+_SETS = 12
+_IMAGES = 14
+
+
+def save_sheet(evaluator: Evaluator, seed_images: Images, backgrounds: Backgrounds, path: PathLike) -> None:
+    """Draw the first images of sets evenly spaced in rank, from the easiest to the hardest."""
+    metaset, settings = evaluator.metaset, evaluator.settings
+    images = evaluator._fitted.classifier.preprocessing(seed_images)
+    sampler = make_sampler(
+        as_recipe(settings["recipe"]), images, np.arange(len(images)), None, backgrounds, settings["seed"]
+    )
+    ranks = np.linspace(0, len(metaset) - 1, min(_SETS, len(metaset))).round().astype(int)
+    rows = np.argsort(-metaset.accuracy, kind="stable")[ranks]
+    figure = Figure(figsize=(10, 0.56 * len(rows) + 0.4), layout="constrained")
+    figure.suptitle("Sample sets, from the easiest to the hardest")
+    for axes, row in zip(figure.subplots(len(rows), squeeze=False)[:, 0], rows, strict=True):
+        drawn = sampler.draw(int(metaset.numbers[row]), _IMAGES)
+        framed = np.pad(drawn.images, ((0, 0), (0, 0), (1, 1), (0, 0)), constant_values=1)
+        axes.imshow(np.hstack(list(framed)), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+        label = f"Set {metaset.numbers[row]}: {metaset.accuracy[row]:.1%} right\n{', '.join(drawn.ops)}"
+        axes.set_ylabel(label, rotation=0, ha="right", va="center", fontsize=9, parse_math=False)
+        axes.set(xticks=[], yticks=[], frame_on=False)
+    save_figure(figure, path)

@@ -1,0 +1,38 @@
+"""Tables of text cells, for a terminal and as Markdown. The first row is the header."""
+
+import math
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+Rows = Sequence[Sequence[str]]
+
+
+def points(share: float | None) -> str:
+    """A share as percentage points."""
+    return "-" if share is None or math.isnan(share) else f"{100 * share:.2f}"
+
+
+def print_table(rows: Rows) -> None:
+    """`Text` keeps brackets in users' names from being read as markup."""
+    columns = [
+        Column(Text(name), justify="right" if index else "left", overflow="fold", no_wrap=index == 0)
+        for index, name in enumerate(rows[0])
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for row in rows[1:]:
+        table.add_row(*map(Text, row))
+    Console().print(table)
+
+
+def markdown_table(rows: Rows) -> str:
+    cells = [[cell.replace("|", r"\|") for cell in row] for row in rows]
+    widths = [max(4, *map(len, column)) for column in zip(*cells, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    lines = (
+        [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in [cells[0], rule, *cells[1:]]
+    )
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,0 +1,1 @@
+"""From the model outputs of a set to label-free vectors."""

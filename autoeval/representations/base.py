@@ -1,0 +1,76 @@
+"""What a representation is."""
+
+import re
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from autoeval.errors import InputError
+from autoeval.models.classifier import Outputs
+from autoeval.storage import Arrays
+
+# The most images that a representation with reduce="sample" sees.
+SAMPLE_CAP = 2000
+
+
+@dataclass(frozen=True)
+class Clean:
+    """The model's outputs on unshifted data. Without a training set, `train` is the seed set's."""
+
+    seed: Outputs
+    labels: Int[np.ndarray, " n"]
+    train: Outputs
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The mean and the unbiased covariance of `count` rows, in float64."""
+
+    count: int
+    mean: Float[np.ndarray, " d"]
+    covariance: Float[np.ndarray, "d d"]
+
+
+@dataclass(frozen=True)
+class Representation:
+    """A label-free summary of a set, from `compute(outputs, state)`, which runs under `jit`.
+
+    reduce: with "sample", `compute` sees up to 2,000 random images at once and returns the summary.
+        With "mean" or "moments", it returns a row for each image, and the rows of the whole set are reduced.
+    fit: makes `state`, a dict of arrays, from the `Clean` outputs.
+    finish: a last step `finish(value, state)` on the host; "moments" needs one, and passes it `Moments`.
+    version: raise it when the values change, so that a stored evaluator refuses the new form.
+    """
+
+    name: str
+    compute: Callable[[Outputs, Any], Array]
+    _: KW_ONLY
+    reduce: Literal["sample", "mean", "moments"] = "sample"
+    fit: Callable[[Clean], Any] | None = None
+    finish: Callable[[Any, Arrays], Any] | None = None
+    version: int = 1
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if self.reduce not in ("sample", "mean", "moments"):
+            raise InputError(f"reduce must be sample, mean or moments; got {self.reduce!r}.")
+        if self.reduce == "moments" and self.finish is None:
+            raise InputError(f"The representation {self.name} needs a finish step to turn moments to values.")
+
+
+def check_name(name: str) -> None:
+    """Names become keys in files and cells in tables."""
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.@+ -]+", name):
+        raise InputError(f"A name may hold letters, digits, spaces and _ . @ + - only; got {name!r}.")
+
+
+def checked_state(state: Any, owner: str) -> Arrays:
+    """Refuse at once what could not be stored later."""
+    if isinstance(state, dict) and all(isinstance(name, str) for name in state):
+        arrays = {name: np.asarray(value) for name, value in state.items()}
+        if all(array.dtype.kind in "biuf" for array in arrays.values()):
+            return arrays
+    raise InputError(f"The fit step of {owner} must return a dict from names to numeric arrays.")

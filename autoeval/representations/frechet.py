@@ -1,0 +1,60 @@
+"""The Fréchet distance |m0 - m|^2 + tr(S0 + S - 2 (S0 S)^(1/2)), in float64 on the host."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.data.images import as_array
+from autoeval.errors import InputError
+from autoeval.representations.base import Moments
+from autoeval.storage import Arrays
+
+
+def frechet_distance(features_a: Any, features_b: Any) -> float:
+    """The Fréchet distance between Gaussians fitted to two N x D arrays, in its usual squared form.
+
+    >>> frechet_distance([[0.0], [2.0]], [[3.0], [5.0]])
+    9.0
+    """
+    a, b = _checked_features(features_a, "features_a"), _checked_features(features_b, "features_b")
+    if a.shape[1] != b.shape[1]:
+        raise InputError(f"The features must have the same width; got {a.shape[1]} and {b.shape[1]}.")
+    return distance_to(moments_of(b), frechet_reference(moments_of(a)))
+
+
+def moments_of(rows: Float[np.ndarray, "n d"]) -> Moments:
+    mean = rows.mean(axis=0, dtype=np.float64)
+    centred = rows - mean
+    return Moments(len(rows), mean, centred.T @ centred / max(len(rows) - 1, 1))
+
+
+def frechet_reference(moments: Moments) -> Arrays:
+    """The mean, and a factor F with F F' = S0, computed once for all the sets compared with it."""
+    variances, directions = np.linalg.eigh(moments.covariance)
+    return {"mean": moments.mean, "factor": directions * np.sqrt(_without_noise(variances))}
+
+
+def distance_to(moments: Moments, reference: Arrays) -> float:
+    """F' S F is symmetric and has the eigenvalues of S0 S, so no general matrix square root is needed."""
+    factor = reference["factor"]
+    overlap = np.sqrt(_without_noise(np.linalg.eigvalsh(factor.T @ moments.covariance @ factor))).sum()
+    offset = np.sum((moments.mean - reference["mean"]) ** 2)
+    return max(0.0, float(offset + np.sum(factor**2) + np.trace(moments.covariance) - 2 * overlap))
+
+
+def _without_noise(eigenvalues: Float[np.ndarray, " d"]) -> Float[np.ndarray, " d"]:
+    """Rounding scatters zero eigenvalues to both sides, and square roots would magnify the positive ones.
+
+    The most negative eigenvalue shows how far the scatter reaches.
+    """
+    return np.where(eigenvalues > max(0, -2 * eigenvalues.min()), eigenvalues, 0)
+
+
+def _checked_features(features: Any, name: str) -> Float[np.ndarray, "n d"]:
+    array = as_array(features, name)
+    if array.ndim != 2 or len(array) < 2 or array.size == 0:
+        raise InputError(f"{name} must be an N x D array with at least two rows; got shape {array.shape}.")
+    if not np.can_cast(array.dtype, np.float64, "same_kind") or not np.isfinite(array).all():
+        raise InputError(f"{name} must hold real numbers, without NaN or infinity.")
+    return array.astype(np.float64)

@@ -1,0 +1,140 @@
+"""Reduces a set to its representations, batch by batch. Synthetic and real sets share this code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from autoeval.errors import InputError
+from autoeval.models.classifier import Outputs, is_finite, require_finite
+from autoeval.representations.base import SAMPLE_CAP, Clean, Moments, Representation, checked_state
+from autoeval.storage import Arrays
+
+
+class Running(NamedTuple):
+    """Moments about `pivot`, the first row, so that float32 suffices for values far from zero."""
+
+    pivot: Float[Array, "*d"]
+    mean: Float[Array, "*d"]
+    scatter: Float[Array, "d d"] | None
+
+
+class Totals(NamedTuple):
+    running: dict[str, Running]
+    sample: Outputs | None
+    not_finite: Int[Array, ""]
+
+
+class Reduced(NamedTuple):
+    values: dict[str, Any]
+    not_finite: Int[Array, ""]
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """`start`, `add` and `close` are pure and run on the device; `finish` runs on the host."""
+
+    representations: Sequence[Representation]
+    states: dict[str, Arrays]
+
+    def start(self, shapes: Outputs, count: int) -> Totals:
+        """Empty totals for a set of `count` images whose batches give outputs of these shapes."""
+        running = {}
+        for representation in self._with("mean", "moments"):
+            row = jnp.zeros(jax.eval_shape(lambda o, r=representation: self._rows(r, o), shapes).shape[1:])
+            row = row.astype(jnp.float32)
+            scatter = jnp.outer(row, row) if representation.reduce == "moments" else None
+            running[representation.name] = Running(row, row, scatter)
+        sample = None
+        if self._with("sample"):
+            kept = min(count, SAMPLE_CAP)
+            sample = jax.tree.map(lambda shape: jnp.zeros((kept, shape.shape[1]), shape.dtype), shapes)
+        return Totals(running, sample, jnp.int32(0))
+
+    def add(self, totals: Totals, outputs: Outputs, positions: Int[Array, " b"], count: Any) -> Totals:
+        """Batches come in order. Positions from `count` on are padding. Sets must be in random order."""
+        real = positions < count
+        running = {
+            each.name: _merge(totals.running[each.name], self._rows(each, outputs), real, positions[0])
+            for each in self._with("mean", "moments")
+        }
+        sample = totals.sample
+        if sample is not None:
+            sample = jax.tree.map(lambda kept, new: kept.at[positions].set(new, mode="drop"), sample, outputs)
+        not_finite = jnp.sum(real & ~is_finite(outputs), dtype=jnp.int32)
+        return Totals(running, sample, totals.not_finite + not_finite)
+
+    def close(self, totals: Totals) -> Reduced:
+        sampled = {each.name: self._compute(each, totals.sample) for each in self._with("sample")}
+        return Reduced({**totals.running, **sampled}, totals.not_finite)
+
+    def finish(self, reduced: Reduced, count: int, what: str) -> Arrays:
+        """One float32 array for each representation."""
+        require_finite(int(reduced.not_finite), f"the images of {what}")
+        row = {}
+        for representation in self.representations:
+            value = _on_host(reduced.values[representation.name], count)
+            if representation.finish is not None:
+                value = representation.finish(value, self.states[representation.name])
+            row[representation.name] = np.atleast_1d(np.asarray(value, np.float32))
+            if not np.isfinite(row[representation.name]).all():
+                raise InputError(f"The representation {representation.name} is NaN or infinite for {what}.")
+        return row
+
+    def _with(self, *reductions: str) -> list[Representation]:
+        return [each for each in self.representations if each.reduce in reductions]
+
+    def _compute(self, representation: Representation, outputs: Any) -> Array:
+        state = jax.tree.map(jnp.asarray, self.states[representation.name])
+        try:
+            # Accelerators multiply float32 at reduced precision unless told otherwise.
+            with jax.default_matmul_precision("highest"):
+                return jnp.asarray(representation.compute(outputs, state), jnp.float32)
+        except jax.errors.JAXTypeError as error:
+            raise InputError(
+                f"The representation {representation.name} cannot run under jax.jit. "
+                "Use jax.numpy in compute, and move other work to finish."
+            ) from error
+
+    def _rows(self, representation: Representation, outputs: Outputs) -> Float[Array, "b ..."]:
+        rows = self._compute(representation, outputs)
+        if rows.shape[:1] != outputs.logits.shape[:1]:
+            raise InputError(
+                f"The representation {representation.name} must return a row for each of "
+                f"{len(outputs.logits)} images; got shape {rows.shape}."
+            )
+        return rows.reshape(len(rows), -1) if representation.reduce == "moments" else rows
+
+
+def fit_reducer(representations: Sequence[Representation], clean: Clean) -> Reducer:
+    states = {each.name: checked_state(each.fit(clean), each.name) if each.fit else {} for each in representations}
+    return Reducer(representations, states)
+
+
+def _merge(running: Running, rows: Float[Array, "b *d"], real: Bool[Array, " b"], seen: Array) -> Running:
+    """The pairwise update of Chan, Golub and LeVeque."""
+    pivot = jnp.where(seen == 0, rows[0], running.pivot)
+    real = real.reshape(-1, *[1] * pivot.ndim)
+    added = real.sum(dtype=jnp.float32)
+    share = added / (seen.astype(jnp.float32) + added)
+    batch_mean = jnp.where(real, rows - pivot, 0).sum(axis=0) / added
+    shift = batch_mean - running.mean
+    scatter = running.scatter
+    if scatter is not None:
+        centred = jnp.where(real, rows - pivot - batch_mean, 0)
+        between = jnp.outer(shift, shift) * (seen.astype(jnp.float32) * share)
+        scatter = scatter + jnp.matmul(centred.T, centred, precision="highest") + between
+    return Running(pivot, running.mean + shift * share, scatter)
+
+
+def _on_host(value: Running | Array, count: int) -> Moments | np.ndarray:
+    if not isinstance(value, Running):
+        return np.asarray(value, np.float64)
+    mean = np.asarray(value.pivot, np.float64) + np.asarray(value.mean, np.float64)
+    if value.scatter is None:
+        return mean
+    return Moments(count, mean, np.asarray(value.scatter, np.float64) / max(count - 1, 1))

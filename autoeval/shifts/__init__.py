@@ -1,0 +1,1 @@
+"""The transform engine: ops, backgrounds and recipes. It knows nothing of models."""

@@ -1,0 +1,140 @@
+"""Recipes: the data that says how sample sets are shifted."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from autoeval.errors import InputError, whole_number
+from autoeval.shifts.background import Background
+from autoeval.shifts.ops import OPS, Op
+from autoeval.storage import PathLike
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Step:
+    """An op, or a built-in op's name, with its range of magnitudes.
+
+    probability: the chance that a set may use this step.
+    spread: a set draws a window of this share of the range, and each image a magnitude inside the window.
+    """
+
+    op: Op | str
+    low: float
+    high: float
+    _: KW_ONLY
+    probability: float = 1.0
+    spread: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.op, Op) and self.op not in OPS:
+            raise InputError(
+                f"There is no built-in op {self.op!r}; there are {', '.join(OPS)}. Pass your own as an Op."
+            )
+        for name in ("low", "high", "probability", "spread"):
+            object.__setattr__(self, name, float(getattr(self, name)))
+        if not -math.inf < self.low <= self.high < math.inf:
+            raise InputError(
+                f"The step {self.operation.name} needs finite low <= high; got {self.low} and {self.high}."
+            )
+        if not (0 <= self.probability <= 1 and 0 <= self.spread <= 1):
+            raise InputError(f"The step {self.operation.name} needs a probability and a spread in [0, 1].")
+
+    @property
+    def operation(self) -> Op:
+        return self.op if isinstance(self.op, Op) else OPS[self.op]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Background replacement, if any, and then ops.
+
+    choose: a set takes at most this many of the steps, at random. None takes all.
+    shuffle: a set applies its steps in a random order, not in the listed one.
+    """
+
+    name: str
+    steps: Sequence[Step]
+    _: KW_ONLY
+    background: Background | None = None
+    choose: int | None = None
+    shuffle: bool = False
+    version: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", tuple(self.steps))
+        if not all(isinstance(step, Step) for step in self.steps):
+            raise InputError(f"Every step of the recipe {self.name} must be an autoeval.Step.")
+        if not self.steps and self.background is None:
+            raise InputError(f"The recipe {self.name} has neither steps nor a background.")
+        if self.choose is not None:
+            object.__setattr__(self, "choose", whole_number("choose", self.choose, 1, len(self.steps)))
+
+    @staticmethod
+    def named(name: PathLike) -> "Recipe":
+        """A built-in recipe, or the one in a JSON file that holds the result of `to_dict`."""
+        if isinstance(name, str) and name in _BUILT_IN:
+            return _BUILT_IN[name]
+        if not Path(name).is_file():
+            raise InputError(f"There is no recipe {str(name)!r}. Give {', '.join(_BUILT_IN)} or a JSON file.")
+        try:
+            description = json.loads(Path(name).read_bytes())
+        except ValueError as error:
+            raise InputError(f"The recipe file {name} is not valid JSON: {error}.") from error
+        return Recipe.from_dict(description)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values. Ops appear by name alone."""
+        return {
+            "format_version": _FORMAT_VERSION,
+            **vars(self),
+            "steps": [{**vars(step), "op": step.operation.name} for step in self.steps],
+            "background": asdict(self.background) if self.background else None,
+        }
+
+    @staticmethod
+    def from_dict(description: Mapping[str, Any], *, ops: Sequence[Op] = ()) -> "Recipe":
+        """The inverse of `to_dict`. `ops` are those of your own that the recipe names."""
+        own = {op.name: op for op in ops}
+        try:
+            fields = dict(description)
+            if fields.pop("format_version", 1) > _FORMAT_VERSION:
+                raise InputError("The recipe has a newer format than this release reads. Upgrade autoeval.")
+            steps = [Step(**{**step, "op": own.get(step["op"], step["op"])}) for step in fields.pop("steps")]
+            background = fields.pop("background", None)
+            return Recipe(
+                steps=steps, background=None if background is None else Background(**background), **fields
+            )
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The recipe has a missing, unknown or mistyped field: {error}.") from error
+
+
+def as_recipe(recipe: Recipe | Mapping[str, Any] | PathLike) -> Recipe:
+    if isinstance(recipe, Recipe):
+        return recipe
+    return Recipe.from_dict(recipe) if isinstance(recipe, Mapping) else Recipe.named(recipe)
+
+
+# A released version never changes: stored evaluators name it.
+PAPER = Recipe(
+    "paper",
+    [
+        Step("autocontrast", 0, 1),
+        Step("rotation", -30, 30),
+        Step("colour", 0.1, 1.9),
+        Step("brightness", 0.1, 1.9),
+        Step("sharpness", 0.1, 1.9),
+        Step("translation", 0, 0.2),
+    ],
+    background=Background(),
+    choose=3,
+    shuffle=True,
+)
+
+_BUILT_IN = {PAPER.name: PAPER}
