@@ -21,6 +21,7 @@ from autoeval.estimators.selection import fit_estimators
 from autoeval.evaluator import Evaluator
 from autoeval.fitted import Facts, Fitted
 from autoeval.metaset.generate import compile_rows, generate_table
+from autoeval.metaset.table import select_rows
 from autoeval.methods import with_built_ins
 from autoeval.models.classifier import Model, classifier_for
 from autoeval.models.fingerprint import take_fingerprint
@@ -37,6 +38,11 @@ DEFAULT_RECIPE = "paper"
 
 _MOST_SETS = 100_000
 _LARGEST_SET = 1_000_000
+
+# Anchors are unshifted sets among the training rows. Without them, a clean target would be an extrapolation.
+# They stay out of the validation sets and the reported meta-set, whose figures they would flatter.
+_SETS_FOR_EACH_ANCHOR = 40
+_FEWEST_ANCHORS = 4
 
 _log = logging.getLogger("autoeval")
 
@@ -89,13 +95,15 @@ def fit(
 
     train_outputs = outputs if train is None else classifier.outputs(train, "the training images")
     reducer = fit_reducer(methods.representations, Clean(outputs, labels, train_outputs))
-    table = generate_table(compile_rows(sampler, classifier, reducer, set_size), sets)
+    anchors = max(_FEWEST_ANCHORS, sets // _SETS_FOR_EACH_ANCHOR)
+    table = generate_table(compile_rows(sampler, classifier, reducer, set_size), range(-anchors, sets))
     states, errors = fit_estimators(methods.estimators, table, jax.random.key(seed))
 
     class_mix = (np.bincount(labels, minlength=classes) / len(labels)).tolist()
     best = min(errors, key=errors.__getitem__)
     facts = Facts(recipe.to_dict(), seed, set_size, accuracy, class_mix, errors, best)
     table = replace(table, columns={name: v for name, v in table.columns.items() if name != "covariance"})
+    table = select_rows(table, table.numbers >= 0)
     return Evaluator(Fitted(classifier, fingerprint, methods, reducer.states, states, table, facts, notices))
 
 
@@ -123,6 +131,8 @@ def draw_set(
     convert = classifier_for(model, images).preprocessing if model else Preprocessing(height, width, channels)
     masks = None if masks is None else checked_masks(masks, images, convert)
     positions = np.arange(len(images))
-    sampler = make_sampler(as_recipe(recipe), convert(images), positions, masks, backgrounds, checked_seed(seed))
+    sampler = make_sampler(
+        as_recipe(recipe), convert(images), positions, masks, backgrounds, checked_seed(seed)
+    )
     drawn = sampler.draw(number, set_size)
     return replace(drawn, labels=labels[drawn.labels])

@@ -46,7 +46,9 @@ def _main(
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(help="The folder for the figures and the evaluator.")] = Path("autoeval-demo"),
+    out: Annotated[Path, Option(help="The folder for the figures and the evaluator.")] = Path(
+        "autoeval-demo"
+    ),
 ) -> None:
     """Do the whole job on bundled digits, without a network."""
     from autoeval.demo.run import EVALUATOR, SCATTER, SHEET, run_demo  # loads matplotlib and scikit-learn

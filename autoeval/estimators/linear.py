@@ -27,7 +27,9 @@ def linear(name: str, representation: str) -> Estimator:
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
         inputs = rows(training.columns)
         candidates = _ridge_path(inputs, training.accuracy, (0.0,) if inputs.shape[1] == 1 else _PENALTIES)
-        return min(candidates, key=lambda state: rmse(predict(validation.columns, state), validation.accuracy))
+        return min(
+            candidates, key=lambda state: rmse(predict(validation.columns, state), validation.accuracy)
+        )
 
     return Estimator(name, predict, fit=fit)
 

@@ -86,7 +86,9 @@ def _forward(weights: Any, inputs: _Inputs) -> Float[Array, " sets"]:
         values = jnp.concatenate([inputs.fd_and_mean, inputs.covariance @ weights["row_weights"]], axis=1)
         for layer in range(len(_HIDDEN)):
             values = jax.nn.gelu(values @ weights[f"kernel{layer}"] + weights[f"bias{layer}"])
-        return jax.nn.sigmoid(values @ weights[f"kernel{len(_HIDDEN)}"] + weights[f"bias{len(_HIDDEN)}"])[:, 0]
+        return jax.nn.sigmoid(values @ weights[f"kernel{len(_HIDDEN)}"] + weights[f"bias{len(_HIDDEN)}"])[
+            :, 0
+        ]
 
 
 def _initial_weights(key: PRNGKeyArray, inputs: _Inputs) -> Weights:

@@ -21,7 +21,11 @@ def fit_estimators(
     training, validation = select_rows(table, ~held_out), select_rows(table, held_out)
     states, errors = {}, {}
     for estimator in estimators:
-        state = checked_state(estimator.fit(training, validation, key), estimator.name) if estimator.fit else {}
+        state = (
+            checked_state(estimator.fit(training, validation, key), estimator.name) if estimator.fit else {}
+        )
         states[estimator.name] = state
-        errors[estimator.name] = rmse(predict_accuracy(estimator, validation.columns, state), validation.accuracy)
+        errors[estimator.name] = rmse(
+            predict_accuracy(estimator, validation.columns, state), validation.accuracy
+        )
     return states, errors

@@ -49,23 +49,25 @@ def compile_rows(sampler: Sampler, classifier: Classifier, reducer: Reducer, set
 
     def make_row(number: int) -> tuple[float, Arrays]:
         correct, reduced = jax.device_get(compiled(sampler.source, np.int32(number)))
-        return int(correct) / set_size, reducer.finish(reduced, set_size, f"sample set {number}")
+        name = f"sample set {number}" if number >= 0 else "the labelled set"
+        return int(correct) / set_size, reducer.finish(reduced, set_size, name)
 
     return make_row
 
 
-def generate_table(make_row: RowMaker, sets: int) -> Table:
+def generate_table(make_row: RowMaker, numbers: range) -> Table:
+    sets = len(numbers)
     accuracy = np.empty(sets)
     columns: Arrays = {}
     pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
     try:
         # Idle BLAS threads spin, and would take the cores from the compiled program.
         with threadpool_limits(1, "blas"):
-            rows = track(pool.map(make_row, range(sets)), "Generating sample sets", total=sets)
-            for number, (accuracy[number], row) in enumerate(rows):
+            rows = track(pool.map(make_row, numbers), "Generating sample sets", total=sets)
+            for index, (accuracy[index], row) in enumerate(rows):
                 columns = columns or {name: np.empty((sets, *v.shape), v.dtype) for name, v in row.items()}
                 for name, value in row.items():
-                    columns[name][number] = value
+                    columns[name][index] = value
     finally:
         pool.shutdown(cancel_futures=True)
-    return Table(np.arange(sets), accuracy, columns)
+    return Table(np.array(numbers), accuracy, columns)

@@ -7,7 +7,9 @@ from numpy.typing import ArrayLike
 
 
 def rmse(estimates: ArrayLike, truths: ArrayLike) -> float:
-    return float(np.sqrt(np.mean(np.subtract(estimates, truths) ** 2)))
+    """NaN where there are no values."""
+    errors = np.subtract(estimates, truths)
+    return float(np.sqrt(np.mean(errors**2))) if errors.size else math.nan
 
 
 def spearman(scores: np.ndarray, truths: np.ndarray) -> float:

@@ -87,7 +87,9 @@ class Classifier:
     def outputs(self, images: Images, what: str) -> Outputs:
         """The outputs for every image, on the host."""
         _ = self.output_shapes  # a model that cannot be traced gets its message here
-        parts = [jax.device_get(self._compiled(batch)) for batch in self.batches(images, np.arange(len(images)))]
+        parts = [
+            jax.device_get(self._compiled(batch)) for batch in self.batches(images, np.arange(len(images)))
+        ]
         outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(images)], *parts)
         finite = np.isfinite(outputs.logits).all(axis=1) & np.isfinite(outputs.features).all(axis=1)
         require_finite(int(np.sum(~finite)), what)

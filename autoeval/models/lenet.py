@@ -22,11 +22,13 @@ class LeNet5(nnx.Module):
         self.head = nnx.Linear(84, len(classes), rngs=rngs)
 
     def __call__(self, images: Float[Array, "n h w c"]) -> tuple[Float[Array, "n k"], Float[Array, "n 84"]]:
-        """The features are the last hidden layer's values before its ReLU."""
+        features = nnx.relu(self.before_last_relu(images))
+        return self.head(features), features
+
+    def before_last_relu(self, images: Float[Array, "n h w c"]) -> Float[Array, "n 84"]:
         maps = nnx.relu(_convolve_and_pool(self.conv1, jnp.pad(images, ((0, 0), (2, 2), (2, 2), (0, 0)))))
         maps = nnx.relu(_convolve_and_pool(self.conv2, maps))
-        features = self.dense2(nnx.relu(self.dense1(maps.reshape(len(maps), -1))))
-        return self.head(nnx.relu(features)), features
+        return self.dense2(nnx.relu(self.dense1(maps.reshape(len(maps), -1))))
 
 
 def _convolve_and_pool(layer: nnx.Conv, maps: Float[Array, "n h w c"]) -> Float[Array, "n h/2-2 w/2-2 out"]:

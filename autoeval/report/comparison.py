@@ -36,8 +36,8 @@ class Comparison:
 
 def compare(evaluator: Evaluator, targets: Mapping[str, tuple[Any, Any]]) -> Comparison:
     """Estimate each named `(images, labels)` target from its images, then score that with its labels."""
-    if not targets:
-        raise InputError("There are no targets to compare.")
+    if not isinstance(targets, Mapping) or any(len(pair) != 2 for pair in targets.values()):
+        raise InputError("The targets must be a dict from names to (images, labels) pairs.")
     truth, estimates = {}, {}
     for name, (images, labels) in targets.items():
         images = checked_images(images)

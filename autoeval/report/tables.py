@@ -33,6 +33,7 @@ def markdown_table(rows: Rows) -> str:
     widths = [max(4, *map(len, column)) for column in zip(*cells, strict=True)]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     lines = (
-        [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in [cells[0], rule, *cells[1:]]
+        [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
+        for row in [cells[0], rule, *cells[1:]]
     )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -111,7 +111,9 @@ class Reducer:
 
 
 def fit_reducer(representations: Sequence[Representation], clean: Clean) -> Reducer:
-    states = {each.name: checked_state(each.fit(clean), each.name) if each.fit else {} for each in representations}
+    states = {
+        each.name: checked_state(each.fit(clean), each.name) if each.fit else {} for each in representations
+    }
     return Reducer(representations, states)
 
 

@@ -50,10 +50,11 @@ class Batch(NamedTuple):
 
 def is_validation(number: Int[Array | np.ndarray, "*shape"]) -> Bool[Array | np.ndarray, "*shape"]:
     """Interleaved, so that a set keeps its role however many sets there are."""
-    return number % VALIDATION_EVERY == VALIDATION_EVERY - 1
+    return (number >= 0) & (number % VALIDATION_EVERY == VALIDATION_EVERY - 1)
 
 
 def plan_set(recipe: Recipe, source: Source, number: Int[Array, ""]) -> Plan:
+    """A set with a negative number is not shifted at all."""
     keys = jax.random.split(jax.random.fold_in(source.key, number), 5)
     steps, low, high = _choose_steps(recipe, keys[2])
     has_background, photographs = jnp.array(False), jnp.zeros(0, jnp.int32)
@@ -61,7 +62,10 @@ def plan_set(recipe: Recipe, source: Source, number: Int[Array, ""]) -> Plan:
         has_background = _uniform(keys[3]) < recipe.background.probability
         photographs = _choose_photographs(recipe.background, len(source.photographs), number, keys[4])
     offset = jax.random.randint(keys[1], (), 0, len(source.order), jnp.int32)
-    return Plan(keys[0], offset, steps, low, high, has_background, photographs)
+    shifted = number >= 0
+    return Plan(
+        keys[0], offset, jnp.where(shifted, steps, -1), low, high, has_background & shifted, photographs
+    )
 
 
 def draw_batch(recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"]) -> Batch:

@@ -130,7 +130,7 @@ PAPER = Recipe(
         Step("colour", 0.1, 1.9),
         Step("brightness", 0.1, 1.9),
         Step("sharpness", 0.1, 1.9),
-        Step("translation", 0, 0.2),
+        Step("translation", 0, 0.1),
     ],
     background=Background(),
     choose=3,

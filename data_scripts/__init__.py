@@ -1,0 +1,1 @@
+"""Builds the data folder of the experiments from the publishers' files."""

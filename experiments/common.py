@@ -1,0 +1,58 @@
+"""What all experiments share: their flags, and the way in which they write results."""
+
+import json
+import os
+import platform
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from typer import Option
+
+import autoeval
+from autoeval.storage import check_writable, write_text
+
+_FORMAT_VERSION = 1
+
+
+class Preset(StrEnum):
+    QUICK = "quick"
+    CPU = "cpu"
+    PAPER = "paper"
+
+
+DataOption = Annotated[Path, Option(help="The data folder, as `python -m data_scripts` builds it.")]
+OutOption = Annotated[Path, Option(help="The folder for the results.")]
+PresetOption = Annotated[Preset, Option(help="The size of the run.")]
+
+
+def check_out(out: Path) -> None:
+    check_writable(out / "results.json")
+
+
+def write_results(out: Path, results: dict[str, Any], page: str) -> None:
+    """Writes results.json, with null for undefined values, and results.md."""
+    stamped = {"format_version": _FORMAT_VERSION, "machine": machine(), **results}
+    defined = json.loads(json.dumps(stamped), parse_constant=lambda name: None)
+    write_text(out / "results.json", json.dumps(defined, indent=1) + "\n")
+    page = f"{page}\n\nRun on {machine()}.\n"
+    write_text(out / "results.md", page)
+    print(f"\n{page}\nSaved in {out}.")
+
+
+def machine() -> str:
+    devices = jax.local_devices()
+    accelerators = "" if devices[0].platform == "cpu" else f" and {len(devices)} x {devices[0].device_kind}"
+    return (
+        f"{os.cpu_count()} {platform.machine()} cores{accelerators}, with autoeval {autoeval.__version__}, "
+        f"JAX {jax.__version__} and Python {platform.python_version()}"
+    )
+
+
+def accuracy_spread(accuracy: Float[np.ndarray, " sets"]) -> dict[str, float]:
+    names = ("min", "p05", "median", "p95", "max")
+    quantiles = np.percentile(accuracy, [0, 5, 50, 95, 100]).tolist()
+    return {**dict(zip(names, quantiles, strict=True)), "std": float(accuracy.std())}

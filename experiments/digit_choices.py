@@ -1,0 +1,151 @@
+"""What the choices that the paper leaves open do to the digit meta-set. No real target is read."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+from jaxtyping import Array, Float
+
+import autoeval
+from autoeval import Background, Evaluator, Recipe
+from autoeval.cli.running import new_app, run
+from autoeval.estimators.linear import linear
+from autoeval.estimators.network import network
+from autoeval.metrics.error import spearman
+from autoeval.models.classifier import Outputs
+from autoeval.models.lenet import LeNet5
+from autoeval.report.tables import markdown_table, points
+from autoeval.representations.builtin import Features, feature_statistics, unit_length
+from experiments import common
+from experiments.common import Preset
+from experiments.digit_data import INPUT, read_source
+
+# Epochs, sets and images in a set.
+SIZES = {Preset.QUICK: (1, 60, 100), Preset.CPU: (6, 1000, 1000), Preset.PAPER: (6, 4000, 10_000)}
+
+_PAPER = Recipe.named("paper")
+
+
+def _with_step(op: str | None, **changes: Any) -> Recipe:
+    """The paper's recipe with one step changed, or with all of them."""
+    return replace(_PAPER, steps=[replace(s, **changes) if op in (s.op, None) else s for s in _PAPER.steps])
+
+
+RECIPES = {
+    "`paper`": _PAPER,
+    "inverted foreground": replace(_PAPER, background=Background(style="invert")),
+    "3 photographs a set": replace(_PAPER, background=Background(photographs=3)),
+    "20 photographs a set": replace(_PAPER, background=Background(photographs=20)),
+    "crops of half the photograph's side": replace(_PAPER, background=Background(crop=0.5)),
+    "translation to 20%": _with_step("translation", high=0.2),
+    "translation to 30%": _with_step("translation", high=0.3),
+    "rotation to 60 degrees": _with_step("rotation", low=-60, high=60),
+    "a set keeps to a fifth of each range": _with_step(None, spread=0.2),
+    "backgrounds alone": replace(_PAPER, steps=[], choose=None),
+    "ops alone": replace(_PAPER, background=None),
+}
+
+# Functions of the outputs of `_before_relu`.
+_LAYERS: dict[str, Features] = {
+    "before the ReLU": lambda outputs: outputs.features,
+    "after the ReLU": lambda outputs: jax.nn.relu(outputs.features),
+    "logits": lambda outputs: outputs.logits,
+}
+_WEIGHT_DECAYS = (0.0, 0.1, 1.0, 3.0, 10.0)
+
+
+def _before_relu(model: LeNet5, images: Float[Array, "n h w c"]) -> tuple[Array, Array]:
+    hidden = model.before_last_relu(images)
+    return model.head(jax.nn.relu(hidden)), hidden
+
+
+def _scaled(layer: Features, outputs: Outputs) -> Float[Array, "n d"]:
+    return unit_length(layer(outputs))
+
+
+def _feature_rows(fit: partial[Evaluator], model: LeNet5) -> dict[str, dict[str, float]]:
+    variants = _LAYERS | {
+        f"{name} at unit length": partial(_scaled, layer) for name, layer in _LAYERS.items()
+    }
+    evaluator = fit(
+        partial(_before_relu, model),
+        representations=[each for name, f in variants.items() for each in feature_statistics(f, f" {name}")],
+        estimators=[
+            each
+            for name in variants
+            for each in (linear(f"linear {name}", f"fd {name}"), network(f"mlp {name}", f" {name}"))
+        ],
+    )
+    return {name: _row(evaluator, f" {name}") for name in variants}
+
+
+def _row(evaluator: Evaluator, suffix: str = "") -> dict[str, float]:
+    metaset, errors = evaluator.metaset, evaluator.validation_rmse
+    return {
+        "rho": spearman(metaset.columns[f"fd{suffix}"][:, 0], metaset.accuracy),
+        "linear": errors[f"linear{suffix}"],
+        "mlp": errors[f"mlp{suffix}"],
+        **common.accuracy_spread(metaset.accuracy),
+    }
+
+
+def _table(title: str, rows: dict[str, dict[str, float]], columns: dict[str, str]) -> str:
+    cells = [
+        [name, f"{row['rho']:.3f}", *(points(row[key]) for key in columns)] for name, row in rows.items()
+    ]
+    return markdown_table([[title, "Spearman's rho", *columns.values()], *cells])
+
+
+def _page(results: dict[str, Any]) -> str:
+    errors = {"linear": "Linear RMSE", "mlp": "Network RMSE"}
+    spread = {"min": "Lowest set, %", "max": "Highest, %", "std": "Std. deviation"}
+    decays = [[name, points(error)] for name, error in results["weight_decays"].items()]
+    return "\n\n".join(
+        [
+            f"# Open choices, preset `{results['preset']}`",
+            f"One classifier, and {results['sets']:,} sets of {results['set_size']:,} images for each row. "
+            "RMSE is in points, on the validation sets.",
+            _table("Features", results["features"], errors),
+            _table("Recipe", results["recipes"], errors | spread),
+            markdown_table([["Weight decay", "Network RMSE"], *decays]),
+        ]
+    )
+
+
+app = new_app()
+
+
+@app.command(help=__doc__)
+def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> None:
+    source = read_source(data)
+    common.check_out(out)
+    epochs, sets, set_size = SIZES[preset]
+    model = autoeval.train(source.train.images, source.train.labels, epochs=epochs, channels=INPUT.channels)
+    fit = partial(
+        autoeval.fit,
+        images=INPUT(source.seed.images),
+        labels=source.seed.labels,
+        train=source.train.images,
+        backgrounds=source.backgrounds,
+        recipe=_PAPER,
+        sets=sets,
+        set_size=set_size,
+    )
+    networks = [network(f"{decay:g}", weight_decays=[decay]) for decay in _WEIGHT_DECAYS]
+    errors = fit(model, estimators=networks).validation_rmse
+    results = {
+        "preset": preset,
+        "sets": sets,
+        "set_size": set_size,
+        "backgrounds": source.describe_backgrounds(),
+        "weight_decays": {each.name: errors[each.name] for each in networks},
+        "features": _feature_rows(fit, model),
+        "recipes": {name: _row(fit(model, recipe=recipe)) for name, recipe in RECIPES.items()},
+        "recipe_settings": {name: recipe.to_dict() for name, recipe in RECIPES.items()},
+    }
+    common.write_results(out, results, _page(results))
+
+
+if __name__ == "__main__":
+    run(app, "python -m experiments.digit_choices")

@@ -1,0 +1,140 @@
+"""The paper's digit experiment: train on MNIST, and estimate the accuracy on SVHN and USPS."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import autoeval
+from autoeval.cli.running import new_app, run
+from autoeval.data.readers import ImageSet
+from autoeval.errors import checked_seed
+from autoeval.metrics.error import spearman
+from autoeval.report.comparison import Comparison
+from autoeval.report.sheet import save_sheet
+from experiments import common
+from experiments.common import Preset
+from experiments.digit_data import INPUT, DigitSource, read_source, read_targets
+from experiments.digits_page import digits_page, summarise
+
+
+@dataclass(frozen=True)
+class Sizes:
+    epochs: int
+    sets: int
+    set_size: int
+    seeds: tuple[int, ...]
+
+
+SIZES = {
+    Preset.QUICK: Sizes(epochs=2, sets=600, set_size=500, seeds=(0,)),
+    Preset.CPU: Sizes(epochs=6, sets=4000, set_size=2000, seeds=(0, 1, 2)),
+    Preset.PAPER: Sizes(epochs=6, sets=4000, set_size=10_000, seeds=(0,)),
+}
+
+
+def run_digits(
+    data: str | Path,
+    out: str | Path,
+    preset: str = "quick",
+    *,
+    seeds: Sequence[int] = (),
+    representations: Sequence[autoeval.Representation] = (),
+    estimators: Sequence[autoeval.Estimator] = (),
+) -> None:
+    """A seed sets the classifier, the meta-set and the regressor. The figures show the first seed."""
+    data, out, sizes = Path(data), Path(out), SIZES[Preset(preset)]
+    seeds = [checked_seed(seed) for seed in dict.fromkeys(seeds or sizes.seeds)]
+    source = read_source(data)
+    targets, missing = read_targets(data)
+    backgrounds = source.describe_backgrounds()
+    common.check_out(out)
+
+    comparisons, runs = [], []
+    for seed in seeds:
+        print(f"Seed {seed}: training, then {sizes.sets:,} sets of {sizes.set_size:,} images.", flush=True)
+        start = time.perf_counter()
+        comparisons.append(_compare(source, targets, sizes, seed, representations, estimators))
+        runs.append({"seed": seed, "seconds": time.perf_counter() - start, **_measurements(comparisons[-1])})
+
+    comparisons[0].plot(out / "fd_accuracy.png")
+    save_sheet(comparisons[0].evaluator, source.seed.images, source.backgrounds, out / "sample_sets.png")
+    results = {
+        "preset": str(preset),
+        "sizes": {**asdict(sizes), "seeds": seeds},
+        "recipe": comparisons[0].evaluator.settings["recipe"],
+        "backgrounds": backgrounds,
+        "images": {name: len(target.images) for name, target in targets.items()},
+        "missing": missing,
+        **summarise(runs),
+        "runs": runs,
+    }
+    common.write_results(out, results, digits_page(results))
+
+
+def _compare(
+    source: DigitSource,
+    targets: dict[str, ImageSet],
+    sizes: Sizes,
+    seed: int,
+    representations: Sequence[autoeval.Representation],
+    estimators: Sequence[autoeval.Estimator],
+) -> Comparison:
+    train = source.train
+    model = autoeval.train(
+        train.images, train.labels, seed=seed, epochs=sizes.epochs, channels=INPUT.channels
+    )
+    evaluator = autoeval.fit(
+        model,
+        source.seed.images,
+        source.seed.labels,
+        train=train.images,
+        backgrounds=source.backgrounds,
+        recipe="paper",
+        sets=sizes.sets,
+        set_size=sizes.set_size,
+        seed=seed,
+        representations=representations,
+        estimators=estimators,
+    )
+    return autoeval.compare(evaluator, {name: (each.images, each.labels) for name, each in targets.items()})
+
+
+def _measurements(comparison: Comparison) -> dict[str, Any]:
+    evaluator, metaset = comparison.evaluator, comparison.evaluator.metaset
+    return {
+        "mnist_accuracy": evaluator.seed_accuracy,
+        "rho": spearman(metaset.columns["fd"][:, 0], metaset.accuracy),
+        "metaset_accuracy": common.accuracy_spread(metaset.accuracy),
+        "truth": comparison.truth,
+        "methods": {
+            method: {
+                "estimates": {name: each.by_method[method] for name, each in comparison.estimates.items()},
+                "rmse": comparison.rmse[method],
+                "validation_rmse": validation,
+            }
+            for method, validation in evaluator.validation_rmse.items()
+        },
+    }
+
+
+app = new_app()
+
+
+@app.command(help=__doc__)
+def main(
+    data: common.DataOption,
+    out: common.OutOption,
+    preset: common.PresetOption = Preset.QUICK,
+    seed: Annotated[
+        list[int] | None, Option(help="Run this seed, not the preset's. May be repeated.")
+    ] = None,
+) -> None:
+    run_digits(data, out, preset, seeds=seed or ())
+
+
+if __name__ == "__main__":
+    run(app, "python -m experiments.digits")
