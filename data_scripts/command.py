@@ -1,5 +1,6 @@
 """The command that builds the data folder."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -41,7 +42,7 @@ def main(
         raise InputError(
             f"--mirror must start with http:// or https://; got {mirror}. For a folder, use --from."
         )
-    builders = {
+    builders: dict[Name, Callable[[Sources, Path], None]] = {
         Name.MNIST: build_mnist,
         Name.USPS: build_usps,
         Name.SVHN: build_svhn,

@@ -52,7 +52,8 @@ _LAYERS: dict[str, Features] = {
     "after the ReLU": lambda outputs: jax.nn.relu(outputs.features),
     "logits": lambda outputs: outputs.logits,
 }
-_WEIGHT_DECAYS = (0.0, 0.1, 1.0, 3.0, 10.0)
+_WEIGHT_DECAYS = (0.0, 0.03, 0.3, 1.0, 10.0)
+_DAMPINGS = (1.0, 8.0, 64.0)
 
 
 def _before_relu(model: LeNet5, images: Float[Array, "n h w c"]) -> tuple[Array, Array]:
@@ -80,6 +81,13 @@ def _feature_rows(fit: partial[Evaluator], model: LeNet5) -> dict[str, dict[str,
     return {name: _row(evaluator, f" {name}") for name in variants}
 
 
+def _network_errors(fit: partial[Evaluator], model: LeNet5) -> dict[str, dict[str, float]]:
+    """By damping, and then by weight decay."""
+    networks = [network(f"{k} {d}", weight_decays=[d], damping=k) for k in _DAMPINGS for d in _WEIGHT_DECAYS]
+    errors = fit(model, estimators=networks).validation_rmse
+    return {f"{k:g}": {f"{d:g}": errors[f"{k} {d}"] for d in _WEIGHT_DECAYS} for k in _DAMPINGS}
+
+
 def _row(evaluator: Evaluator, suffix: str = "") -> dict[str, float]:
     metaset, errors = evaluator.metaset, evaluator.validation_rmse
     return {
@@ -100,7 +108,7 @@ def _table(title: str, rows: dict[str, dict[str, float]], columns: dict[str, str
 def _page(results: dict[str, Any]) -> str:
     errors = {"linear": "Linear RMSE", "mlp": "Network RMSE"}
     spread = {"min": "Lowest set, %", "max": "Highest, %", "std": "Std. deviation"}
-    decays = [[name, points(error)] for name, error in results["weight_decays"].items()]
+    networks = [[f"damping {name}", *map(points, row.values())] for name, row in results["networks"].items()]
     return "\n\n".join(
         [
             f"# Open choices, preset `{results['preset']}`",
@@ -108,7 +116,7 @@ def _page(results: dict[str, Any]) -> str:
             "RMSE is in points, on the validation sets.",
             _table("Features", results["features"], errors),
             _table("Recipe", results["recipes"], errors | spread),
-            markdown_table([["Weight decay", "Network RMSE"], *decays]),
+            markdown_table([["Network RMSE", *(f"Weight decay {d:g}" for d in _WEIGHT_DECAYS)], *networks]),
         ]
     )
 
@@ -132,14 +140,12 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
         sets=sets,
         set_size=set_size,
     )
-    networks = [network(f"{decay:g}", weight_decays=[decay]) for decay in _WEIGHT_DECAYS]
-    errors = fit(model, estimators=networks).validation_rmse
     results = {
         "preset": preset,
         "sets": sets,
         "set_size": set_size,
         "backgrounds": source.describe_backgrounds(),
-        "weight_decays": {each.name: errors[each.name] for each in networks},
+        "networks": _network_errors(fit, model),
         "features": _feature_rows(fit, model),
         "recipes": {name: _row(fit(model, recipe=recipe)) for name, recipe in RECIPES.items()},
         "recipe_settings": {name: recipe.to_dict() for name, recipe in RECIPES.items()},

@@ -37,8 +37,8 @@ def digits_page(results: dict[str, Any]) -> str:
     averaged = f" Cells are the mean ± standard deviation of {len(runs)} seeds." if len(runs) > 1 else ""
     parts = [
         f"# Digits, preset `{results['preset']}`",
-        f"{sizes['sets']:,} sample sets of {sizes['set_size']:,} images, a quarter of them for validation, with "
-        f"backgrounds from {results['backgrounds']}.\nTargets: {counts or 'none'}.{lacking}{averaged}",
+        f"{sizes['sets']:,} sample sets of {sizes['set_size']:,} images, a quarter of them for validation, "
+        f"with backgrounds from {results['backgrounds']}.\nTargets: {counts or 'none'}.{lacking}{averaged}",
         markdown_table(_beside_published(results)),
         "The paper's figures are recalled and were not checked against it. "
         "It uses all 26,032 images of SVHN's test set.",

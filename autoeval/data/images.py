@@ -1,13 +1,14 @@
 """Checked image arrays: N x H x W x C with 1 or 3 channels, as uint8 or as float32 in [0, 1]."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Array, Shaped
 
 from autoeval.errors import InputError
 
 Images = Shaped[np.ndarray, "n h w c"]
+Pixels = TypeVar("Pixels", np.ndarray, Array)
 
 # Resampling in the user's own code can leave floats a hair outside [0, 1].
 _ROUNDING = 1e-3
@@ -27,7 +28,7 @@ def checked_images(images: Any, what: str = "images") -> Images:
     return _with_checked_pixels(_with_channels(array, what), what)
 
 
-def to_float(images: Images) -> Float[np.ndarray, "n h w c"]:
+def to_float(images: Pixels) -> Pixels:
     """Works on NumPy and JAX arrays alike, so every image is scaled by the same arithmetic."""
     return images.astype(np.float32) * np.float32(1 / 255) if images.dtype == np.uint8 else images
 

@@ -37,7 +37,7 @@ def load_photographs(
     photographs = np.empty((len(chosen), height, width, channels), np.uint8)
     for slot, index in enumerate(track(chosen, "Reading backgrounds")):
         picture = ImageOps.fit(_as_picture(sources[index]), (width, height), Image.Resampling.BILINEAR)
-        photographs[slot] = np.atleast_3d(picture.convert("L" if channels == 1 else "RGB"))
+        photographs[slot] = np.atleast_3d(np.asarray(picture.convert("L" if channels == 1 else "RGB")))
     return photographs
 
 

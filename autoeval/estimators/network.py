@@ -17,7 +17,10 @@ from autoeval.metaset.table import Table
 from autoeval.progress import track
 from autoeval.storage import Arrays
 
-WEIGHT_DECAYS = (0.1, 1.0, 3.0)
+WEIGHT_DECAYS = (0.03, 0.3, 1.0)
+
+# The many entries of the mean and the covariance enter this much smaller than FD, which they would drown.
+DAMPING = 8.0
 
 _HIDDEN = (128, 64)
 _BATCH_SIZE = 64
@@ -33,7 +36,9 @@ class _Inputs(NamedTuple):
     covariance: Float[Array | np.ndarray, "sets c c"]
 
 
-def network(name: str, suffix: str = "", weight_decays: Sequence[float] = WEIGHT_DECAYS) -> Estimator:
+def network(
+    name: str, suffix: str = "", weight_decays: Sequence[float] = WEIGHT_DECAYS, damping: float = DAMPING
+) -> Estimator:
     """Reads the columns of `feature_statistics(..., suffix)`. Validation picks the decay and checkpoint."""
 
     def raw_inputs(columns: Arrays) -> _Inputs:
@@ -44,7 +49,7 @@ def network(name: str, suffix: str = "", weight_decays: Sequence[float] = WEIGHT
         return _forward(state, _scaled(raw_inputs(columns), state))
 
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
-        scaling = _fit_scaling(raw_inputs(training.columns))
+        scaling = _fit_scaling(raw_inputs(training.columns), damping)
         examples = [
             jax.device_put((_scaled(raw_inputs(table.columns), scaling), table.accuracy.astype(np.float32)))
             for table in (training, validation)
@@ -58,12 +63,13 @@ def network(name: str, suffix: str = "", weight_decays: Sequence[float] = WEIGHT
     return Estimator(name, predict, fit=fit)
 
 
-def _fit_scaling(inputs: _Inputs) -> Arrays:
+def _fit_scaling(inputs: _Inputs, damping: float) -> Arrays:
     """The mean's entries share one scale, as do the covariance's: a rarely active feature stays small."""
     centre, _ = standardisation(np.asarray(inputs.fd_and_mean))
     spread = inputs.fd_and_mean.std(axis=0)
-    scale = np.concatenate([spread[:1], np.full(len(spread) - 1, np.sqrt(np.mean(spread[1:] ** 2)))])
-    covariance_scale = np.sqrt(inputs.covariance.var(axis=0).mean())
+    mean_scale = damping * np.sqrt(np.mean(spread[1:] ** 2))
+    scale = np.concatenate([spread[:1], np.full(len(spread) - 1, mean_scale)])
+    covariance_scale = damping * np.sqrt(inputs.covariance.var(axis=0).mean())
     scaling = {
         "centre": centre,
         "scale": np.maximum(scale, 1e-6),
@@ -128,11 +134,12 @@ def _train(
         updates, state = optimiser.update(jax.grad(_squared_error)(weights, batch), state, weights)
         return (optax.apply_updates(weights, updates), state), None
 
-    def checkpoint(carried: tuple[Weights, Any], batches: Array) -> tuple[Any, tuple[Array, Weights]]:
+    def checkpoint(carried: tuple[Weights, Any], batches: Array) -> tuple[Any, Any]:
         carried, _ = jax.lax.scan(step, carried, batches)
         return carried, (_squared_error(carried[0], validation), carried[0])
 
     shape = (_CHECKPOINTS, _STEPS_BETWEEN_CHECKPOINTS, _BATCH_SIZE)
     batches = jax.random.randint(batch_key, shape, 0, len(training[1]))
-    _, (errors, checkpoints) = jax.lax.scan(checkpoint, (weights, optimiser.init(weights)), batches)
-    return errors.min(), jax.tree.map(lambda history: history[errors.argmin()], checkpoints)
+    _, history = jax.lax.scan(checkpoint, (weights, optimiser.init(weights)), batches)
+    errors, checkpoints = history
+    return errors.min(), jax.tree.map(lambda stacked: stacked[errors.argmin()], checkpoints)

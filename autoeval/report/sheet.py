@@ -24,7 +24,8 @@ def save_sheet(evaluator: Evaluator, seed_images: Images, backgrounds: Backgroun
     )
     ranks = np.linspace(0, len(metaset) - 1, min(_SETS, len(metaset))).round().astype(int)
     rows = np.argsort(-metaset.accuracy, kind="stable")[ranks]
-    figure = Figure(figsize=(10, 0.56 * len(rows) + 0.4), layout="constrained")
+    figure = Figure(figsize=(9.6, 0.55 * len(rows) + 0.45))
+    figure.subplots_adjust(0.26, 0.01, 0.995, 1 - 0.4 / figure.get_figheight(), hspace=0.1)
     figure.suptitle("Sample sets, from the easiest to the hardest")
     for axes, row in zip(figure.subplots(len(rows), squeeze=False)[:, 0], rows, strict=True):
         drawn = sampler.draw(int(metaset.numbers[row]), _IMAGES)

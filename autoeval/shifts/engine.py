@@ -74,7 +74,7 @@ def draw_batch(recipe: Recipe, source: Source, plan: Plan, positions: Int[Array,
     keys = jax.vmap(jax.random.fold_in, (None, 0))(plan.key, positions)
     draws = jax.vmap(lambda key: _uniform(key, 3 + len(plan.steps)))(keys)
     masks = None if source.masks is None else source.masks[chosen].astype(jnp.float32)
-    batch = Batch(jnp.asarray(to_float(source.images[chosen])), source.labels[chosen], masks)
+    batch = Batch(to_float(source.images[chosen]), source.labels[chosen], masks)
 
     if recipe.background is not None and source.photographs is not None:
         photograph = plan.photographs[(draws[:, 0] * len(plan.photographs)).astype(jnp.int32)]

@@ -1,0 +1,113 @@
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import autoeval
+from autoeval.cli import main
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, lenet, evaluator, seed_set, held_out):
+    folder = tmp_path_factory.mktemp("commands")
+    np.savez(folder / "seed.npz", images=seed_set[0], labels=seed_set[1])
+    np.savez(folder / "target.npz", images=held_out[0], labels=held_out[1])
+    np.savez(folder / "nan.npz", images=held_out[0] * np.nan)
+    np.savez(folder / "eleven.npz", images=held_out[0], labels=held_out[1] + 1)
+    for index, (image, label) in enumerate(zip(*held_out, strict=True)):
+        for name in ["all classes", *(["no zeros"] if label else [])]:
+            (folder / name / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image[..., 0]).save(folder / name / str(label) / f"{index}.png")
+    (folder / "empty").mkdir()
+    autoeval.save_model(lenet, folder / "model")
+    evaluator.save(folder / "evaluator")
+    (folder / "cut").write_bytes((folder / "evaluator").read_bytes()[:-100])
+    return folder
+
+
+@pytest.fixture
+def command(folder, monkeypatch, capsys):
+    """Runs a command line, and returns what it printed or else its error."""
+    monkeypatch.chdir(folder)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["autoeval", *shlex.split(line)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr().out
+        return ended.value.code or printed
+
+    return run
+
+
+def test_train_fit_estimate_and_score(command):
+    assert "500 images of 10 classes" in command("train seed.npz --out new.model --size 12")
+    fitted = command(
+        "fit --model new.model --labelled target.npz --train seed.npz --out new.autoeval --sets 40"
+    )
+    assert "40 sample sets" in fitted
+    estimate = float(re.search(r"accuracy ([\d.]+)%", command("estimate new.autoeval target.npz"))[1])
+    truth = float(re.search(r"accuracy ([\d.]+)%", command("score target.npz --model new.model"))[1])
+    assert truth > 85 and estimate == pytest.approx(truth, abs=5)
+
+
+def test_estimate_writes_json_alone_and_a_folder_equals_its_arrays(command, evaluator, held_out):
+    arrays, files = json.loads(command("estimate evaluator target.npz 'all classes' --json"))
+    assert {"target", "images", "metric", "value", "accuracy", "interval", "warnings", "by_method"} <= set(
+        arrays
+    )
+    assert (arrays["target"], files["target"], files["images"]) == ("target.npz", "all classes", 297)
+    assert arrays["by_method"] == evaluator.estimate(held_out[0]).by_method
+    assert files["by_method"] == pytest.approx(arrays["by_method"], abs=1e-3)
+
+
+def test_score_keeps_class_indices_when_a_folder_is_missing(command, lenet, held_out):
+    images, labels = held_out
+    hits = lenet(images / np.float32(255))[0].argmax(axis=1) == labels
+    scored = json.loads(command("score 'no zeros' --model model --json"))
+    assert scored["accuracy"] == pytest.approx(hits[labels != 0].mean())
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("estimate cut target.npz", "cut is damaged"),
+        ("estimate model target.npz", "it is an autoeval model file"),
+        ("estimate absent target.npz", "no evaluator file"),
+        ("estimate evaluator target.npz absent", "no file or folder at absent"),
+        ("estimate evaluator nan.npz", "nan.npz: The images have NaN"),
+        ("estimate evaluator empty", "no images in the folder"),
+        ("score eleven.npz --model model", "labels include 10"),
+        ("score target.npz --model target.npz", "not an autoeval model file"),
+        ("fit --model model --labelled seed.npz --out e --backgrounds empty", "no images in the folder"),
+        ("fit --model model --labelled seed.npz --out e --sets 0", "sets must be"),
+        ("fit --model model --labelled seed.npz --out model", "would be overwritten"),
+        ("train seed.npz --out empty", "it is a folder"),
+        ("demo --out seed.npz", "Cannot make the folder"),
+    ],
+)
+def test_bad_input_gets_one_line(command, line, message):
+    error = command(line)
+    assert error.startswith("Error: ") and message in error and "\n" not in error
+
+
+def test_an_error_reaches_standard_error_without_a_traceback(folder):
+    line = [sys.executable, "-m", "autoeval", "estimate", folder / "cut", folder / "target.npz", "--json"]
+    result = subprocess.run(line, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "is damaged" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_the_demo_prints_every_method_and_saves_its_files(command, folder):
+    printed = command("demo --out demo")
+    for row in ("true", "threshold_0.9", "linear", "mlp"):
+        assert re.search(rf"{row}( +\d+\.\d\d){{4}}", printed)
+    for figure in ("sample_sets.png", "fd_accuracy.png"):
+        with Image.open(folder / "demo" / figure) as image:
+            assert np.asarray(image).std() > 10
+    assert autoeval.load(folder / "demo" / "digits.autoeval").seed_accuracy > 0.95

@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import autoeval
+
+hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("AUTOEVAL_DATA")
+    if not folder or not Path(folder, "digits", "mnist").is_dir():
+        pytest.skip("AUTOEVAL_DATA does not name a data folder with MNIST")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """scikit-learn's handwriting as 12 x 12 uint8 images, in a fixed random order."""
+    data = load_digits()
+    order = np.random.RandomState(0).permutation(len(data.images))
+    images = np.pad((data.images[order] * 255 / 16).astype(np.uint8), ((0, 0), (2, 2), (2, 2)))
+    return images[..., None], data.target[order]
+
+
+@pytest.fixture(scope="session")
+def seed_set(digits):
+    return digits[0][1000:1500], digits[1][1000:1500]
+
+
+@pytest.fixture(scope="session")
+def held_out(digits):
+    return digits[0][1500:], digits[1][1500:]
+
+
+@pytest.fixture(scope="session")
+def lenet(digits):
+    return autoeval.train(digits[0][:1000], digits[1][:1000], size=12)
+
+
+@pytest.fixture(scope="session")
+def evaluator(lenet, seed_set):
+    return autoeval.fit(lenet, *seed_set, recipe="paper", sets=200, set_size=200)
+
+
+@pytest.fixture(scope="session")
+def own_model(digits):
+    """A user's plain function: the nearest class average."""
+    rows, labels = digits[0][:1000].reshape(1000, -1) / 255, digits[1][:1000]
+    centres = np.stack([rows[labels == label].mean(axis=0) for label in range(10)]).astype(np.float32)
+    return lambda images: 4 * images.reshape(len(images), -1) @ centres.T - 2 * (centres**2).sum(axis=1)

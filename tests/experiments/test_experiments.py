@@ -1,0 +1,61 @@
+import json
+import statistics
+
+import pytest
+
+import autoeval
+from experiments import digit_choices, digits, speed
+from experiments.common import Preset
+
+
+def written(out):
+    return json.loads((out / "results.json").read_text()), (out / "results.md").read_text("utf-8")
+
+
+def test_digits_reports_every_seed_and_an_added_representation(small_data, tmp_path, monkeypatch):
+    monkeypatch.setitem(digits.SIZES, Preset.QUICK, digits.Sizes(10, 40, 50, (0, 1)))
+    top = autoeval.Representation("top", lambda outputs, state: outputs.logits.max(axis=1), reduce="mean")
+    digits.run_digits(small_data, tmp_path, representations=[top])
+    results, page = written(tmp_path)
+    assert (results["missing"], results["images"]) == (["SVHN"], {"USPS": 297})
+    assert autoeval.Recipe.from_dict(results["recipe"]) == autoeval.Recipe.named("paper")
+    errors = [
+        abs(run["methods"]["mlp"]["estimates"]["USPS"] - run["truth"]["USPS"]) for run in results["runs"]
+    ]
+    assert results["mean"]["methods"]["mlp"]["rmse"] == pytest.approx(statistics.mean(errors))
+    assert results["std"]["methods"]["mlp"]["rmse"] == pytest.approx(statistics.stdev(errors))
+    assert f"{100 * statistics.mean(errors):.2f} ± {100 * statistics.stdev(errors):.2f}" in page
+    for expected in ("Not in the data folder: SVHN", "scikit-learn ships", "## Seed 1", "| linear_top"):
+        assert expected in page
+    assert {"fd_accuracy.png", "sample_sets.png"} < {path.name for path in tmp_path.iterdir()}
+
+
+def test_digits_runs_without_any_target(small_data, tmp_path, monkeypatch):
+    monkeypatch.setitem(digits.SIZES, Preset.QUICK, digits.Sizes(10, 40, 50, (0,)))
+    monkeypatch.setattr(digits, "read_targets", lambda data: ({}, ["SVHN", "USPS"]))
+    digits.run_digits(small_data, tmp_path)
+    network = written(tmp_path)[0]["mean"]["methods"]["mlp"]
+    assert network["rmse"] is None and network["validation_rmse"] > 0
+
+
+def test_a_folder_without_mnist_says_how_to_build_it(tmp_path):
+    with pytest.raises(autoeval.InputError, match=r"MNIST is missing.*data_scripts"):
+        digits.run_digits(tmp_path, tmp_path)
+
+
+def test_the_choices_study_repeats_the_default_under_its_own_name(small_data, tmp_path, monkeypatch):
+    monkeypatch.setitem(digit_choices.SIZES, Preset.QUICK, (10, 40, 50))
+    monkeypatch.setattr(digit_choices, "RECIPES", {"default": autoeval.Recipe.named("paper")})
+    digit_choices.main(small_data, tmp_path)
+    results, _ = written(tmp_path)
+    features, default = results["features"], results["recipes"]["default"]
+    assert features["after the ReLU at unit length"]["rho"] == pytest.approx(default["rho"], abs=1e-3)
+    assert features["logits"]["rho"] != pytest.approx(default["rho"], abs=1e-3)
+
+
+def test_the_speed_benchmark_reports_its_rate(small_data, tmp_path, monkeypatch):
+    monkeypatch.setitem(speed.SIZES, Preset.QUICK, [(4, 50)])
+    speed.main(small_data, tmp_path)
+    (run,) = written(tmp_path)[0]["runs"]
+    assert run["images_per_second"] * run["seconds"] == pytest.approx(200)
+    assert 0.1 < run["peak_gigabytes"] < 100

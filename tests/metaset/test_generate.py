@@ -1,0 +1,55 @@
+import jax
+import numpy as np
+import pytest
+
+import autoeval
+from autoeval.metaset.generate import compile_rows, generate_table
+from autoeval.models.classifier import classifier_for
+from autoeval.representations.base import Clean
+from autoeval.representations.builtin import REPRESENTATIONS
+from autoeval.representations.streaming import fit_reducer
+from autoeval.shifts.sampler import make_sampler
+
+
+def row_maker(model, seed_set, batch_size):
+    classifier = classifier_for(model, seed_set[0])
+    classifier = type(classifier)(model, classifier.preprocessing)
+    vars(classifier)["batch_size"] = batch_size
+    outputs = classifier.outputs(seed_set[0], "the images")
+    reducer = fit_reducer(REPRESENTATIONS, Clean(outputs, seed_set[1], outputs))
+    sampler = make_sampler(autoeval.Recipe.named("paper"), *seed_set, None, None, 0)
+    return compile_rows(sampler, classifier, reducer, 101)
+
+
+@pytest.mark.parametrize("number", [0, 7, 199])
+def test_a_set_drawn_again_gives_its_row_through_the_real_path(evaluator, seed_set, number):
+    drawn = autoeval.draw_set(*seed_set, number, **evaluator.settings)
+    comparison = autoeval.compare(evaluator, {"set": (drawn.images, drawn.labels)})
+    assert comparison.truth["set"] == pytest.approx(evaluator.metaset.accuracy[number])
+    for name, column in evaluator.metaset.columns.items():
+        row = comparison.estimates["set"].representations
+        np.testing.assert_allclose(row[name], column[number], atol=1e-4, rtol=1e-3, err_msg=name)
+
+
+def test_the_batch_size_does_not_change_the_table(own_model, seed_set):
+    tables = [generate_table(row_maker(own_model, seed_set, size), range(6)) for size in (1, 7, 128)]
+    for table in tables[1:]:
+        np.testing.assert_array_equal(table.accuracy, tables[0].accuracy)
+        for name, column in table.columns.items():
+            np.testing.assert_allclose(column, tables[0].columns[name], atol=1e-4, rtol=1e-3, err_msg=name)
+
+
+def test_more_sets_compile_nothing_and_leave_nothing_on_the_device(own_model, seed_set, caplog):
+    make_row = row_maker(own_model, seed_set, 32)
+    first = generate_table(make_row, range(4))
+    arrays = len(jax.live_arrays())
+    jax.config.update("jax_log_compiles", True)  # The context manager would not reach the worker threads.
+    try:
+        more = generate_table(make_row, range(100))
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+        assert "Compiling" in caplog.text
+    finally:
+        jax.config.update("jax_log_compiles", False)
+    assert len(jax.live_arrays()) <= arrays
+    np.testing.assert_array_equal(more.accuracy[:4], first.accuracy)

@@ -1,0 +1,59 @@
+import doctest
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import autoeval
+from autoeval.representations import frechet
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```python" in page.read_text("utf-8")
+]
+
+IMPORT_CHECK = """
+import sys, jax
+before = dict(jax.config.values)
+import autoeval
+assert not jax._src.xla_bridge.backends_are_initialized(), "a device was started"
+assert "matplotlib" not in sys.modules, "matplotlib was loaded"
+assert all(jax.config.values[name] == value for name, value in before.items()), "a setting was changed"
+"""
+
+
+def test_the_public_names():
+    assert set(autoeval.__all__) == {
+        *("fit", "load", "Evaluator", "Estimate", "compare", "draw_set", "frechet_distance", "InputError"),
+        *("train", "save_model", "load_model"),
+        *("Recipe", "Step", "Op", "Background", "Representation", "Estimator"),
+    }
+    assert all(hasattr(autoeval, name) for name in autoeval.__all__)
+
+
+def test_importing_has_no_side_effects():
+    result = subprocess.run([sys.executable, "-c", IMPORT_CHECK], capture_output=True, text=True, cwd=ROOT)
+    assert result.returncode == 0, result.stderr
+
+
+def test_docstring_examples():
+    result = doctest.testmod(frechet)
+    assert result.attempted and not result.failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_python_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), {})
+    printed = capsys.readouterr().out
+    assert re.search(r"\d\.\d", printed)
+    if page.name == "extending.md":
+        assert re.search(r"\| linear_margin +(\| +\d+\.\d\d )+\|", printed)
+
+
+def test_links_between_pages_resolve():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/results/*/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
