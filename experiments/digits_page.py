@@ -44,7 +44,8 @@ def digits_page(results: dict[str, Any]) -> str:
         "It uses all 26,032 images of SVHN's test set.",
         "## The meta-set",
         markdown_table(_metaset_rows(runs)),
-        "![Accuracy against Fréchet distance](fd_accuracy.png)\n\n![Sample sets](sample_sets.png)",
+        "![Accuracy against Fréchet distance](fd_accuracy.png)",
+        "The run also writes `sample_sets.png`, a sheet of sets from the easiest to the hardest.",
     ]
     if len(runs) > 1:
         for run in runs:
