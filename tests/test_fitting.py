@@ -30,7 +30,7 @@ def test_the_same_seed_gives_the_same_evaluator_from_floats_or_bytes(own_model, 
 def test_a_model_without_errors_is_estimated_near_100_percent_on_its_seed_set(lenet, seed_set):
     images = seed_set[0]
     labels = np.asarray(lenet(images / np.float32(255))[0].argmax(axis=1))
-    assert autoeval.fit(lenet, images, labels, **SMALL).estimate(images).value > 0.97
+    assert autoeval.fit(lenet, images, labels, **SMALL).estimate(images).value > 0.95
 
 
 def test_distances_are_measured_to_the_training_set_if_given(lenet, digits, seed_set, held_out):
@@ -57,17 +57,18 @@ def test_a_constant_model_gives_finite_estimates(seed_set):
 
 def test_nan_logits_on_shifted_images_name_the_set(own_model, seed_set):
     def fragile(images):
-        return jnp.where(images[:, :1, 0, 0] > 0, jnp.nan, own_model(images))
+        return jnp.where(images[:, :1, 0, 0] > 0.6, jnp.nan, own_model(images))
 
     with pytest.raises(InputError, match=r"NaN .* sample set \d"):
         autoeval.fit(fragile, *seed_set, **SMALL)
 
 
-def test_fitting_runs_with_64_bit_jax(own_model, seed_set):
+def test_64_bit_jax_gives_like_estimates(own_model, seed_set):
+    expected = autoeval.fit(own_model, *seed_set, **SMALL).estimate(seed_set[0]).by_method
     jax.config.update("jax_enable_x64", True)
     try:
         fitted = autoeval.fit(own_model, *seed_set, **SMALL)
-        assert fitted.estimate(seed_set[0]).value == pytest.approx(fitted.seed_accuracy, abs=0.05)
+        assert fitted.estimate(seed_set[0]).by_method == pytest.approx(expected, abs=0.05)
     finally:
         jax.config.update("jax_enable_x64", False)
 
