@@ -27,7 +27,7 @@ from autoeval.models.classifier import Model, classifier_for
 from autoeval.models.fingerprint import take_fingerprint
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.streaming import fit_reducer
-from autoeval.shifts.engine import VALIDATION_EVERY
+from autoeval.shifts.plan import VALIDATION_EVERY
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import SampleSet, make_sampler
 from autoeval.storage import PathLike

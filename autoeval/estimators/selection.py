@@ -9,7 +9,7 @@ from autoeval.estimators.base import Estimator, predict_accuracy
 from autoeval.metaset.table import Table, select_rows
 from autoeval.metrics.error import rmse
 from autoeval.representations.base import checked_state
-from autoeval.shifts.engine import is_validation
+from autoeval.shifts.plan import is_validation
 from autoeval.storage import Arrays
 
 

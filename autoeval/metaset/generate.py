@@ -15,7 +15,8 @@ from autoeval.metaset.table import Table
 from autoeval.models.classifier import Classifier
 from autoeval.progress import track
 from autoeval.representations.streaming import Reduced, Reducer, Totals
-from autoeval.shifts.engine import Source, draw_batch, plan_set
+from autoeval.shifts.engine import draw_batch
+from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.sampler import Sampler
 from autoeval.storage import Arrays
 

@@ -42,12 +42,12 @@ def brightness(image: Image, factor: Magnitude) -> Image:
 
 def colour(image: Image, factor: Magnitude) -> Image:
     """Grey at 0, unchanged at 1."""
-    return _blend(_grey(image), image, factor)
+    return _blend(grey(image), image, factor)
 
 
 def contrast(image: Image, factor: Magnitude) -> Image:
     """The mean grey at 0, unchanged at 1."""
-    return _blend(_grey(image).mean(), image, factor)
+    return _blend(grey(image).mean(), image, factor)
 
 
 def sharpness(image: Image, factor: Magnitude) -> Image:
@@ -64,7 +64,7 @@ def rotate(image: Image, degrees: Magnitude) -> Image:
     middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
     y, x = jnp.arange(height)[:, None] - middle_y, jnp.arange(width)[None, :] - middle_x
     sin, cos = jnp.sin(jnp.deg2rad(degrees)), jnp.cos(jnp.deg2rad(degrees))
-    return _sample_bilinear(image, sin * x + cos * y + middle_y, cos * x - sin * y + middle_x)
+    return sample_bilinear(image, sin * x + cos * y + middle_y, cos * x - sin * y + middle_x)
 
 
 def translate(image: Image, right: Magnitude, down: Magnitude) -> Image:
@@ -85,7 +85,7 @@ def _blend(start: Array, end: Image, share: Magnitude) -> Image:
     return jnp.clip(start + share * (end - start), 0, 1)
 
 
-def _grey(image: Image) -> Float[Array, "h w 1"]:
+def grey(image: Image) -> Float[Array, "h w 1"]:
     if image.shape[-1] == 1:
         return image
     return LUMA[0] * image[..., :1] + LUMA[1] * image[..., 1:2] + LUMA[2] * image[..., 2:]
@@ -98,7 +98,7 @@ def _pixels(image: Image, y: Int[Array, "#h #w"], x: Int[Array, "#h #w"]) -> Ima
     return image.reshape(-1, channels).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _sample_bilinear(image: Image, y: Float[Array, "h w"], x: Float[Array, "h w"]) -> Image:
+def sample_bilinear(image: Image, y: Float[Array, "h w"], x: Float[Array, "h w"]) -> Image:
     height, width, _ = image.shape
     top, left = jnp.floor(y).astype(jnp.int32), jnp.floor(x).astype(jnp.int32)
     down, right = (y - top)[..., None], (x - left)[..., None]

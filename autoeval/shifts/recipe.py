@@ -10,9 +10,16 @@ from typing import Any
 from autoeval.errors import InputError, whole_number
 from autoeval.shifts.background import Background
 from autoeval.shifts.ops import OPS, Op
+from autoeval.shifts.scene import SceneOp
+from autoeval.shifts.wide import WIDE_OPS
 from autoeval.storage import PathLike
 
 _FORMAT_VERSION = 1
+
+_OPS: dict[str, Op | SceneOp] = {**OPS, **WIDE_OPS}
+
+# How many photographs a set's ops draw on, where no `Background` says so.
+_PHOTOGRAPHS_FOR_OPS = 4
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class Step:
 
     probability: the chance that a set may use this step.
     spread: a set draws a window of this share of the range, and each image a magnitude inside the window.
+    family: steps of one family are held out together when the interval is calibrated. By default, the op.
     """
 
     op: Op | str
@@ -29,11 +37,12 @@ class Step:
     _: KW_ONLY
     probability: float = 1.0
     spread: float = 1.0
+    family: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.op, Op) and self.op not in OPS:
+        if not isinstance(self.op, Op) and self.op not in _OPS:
             raise InputError(
-                f"There is no built-in op {self.op!r}; there are {', '.join(OPS)}. Pass your own as an Op."
+                f"There is no built-in op {self.op!r}; there are {', '.join(_OPS)}. Pass your own as an Op."
             )
         for name in ("low", "high", "probability", "spread"):
             object.__setattr__(self, name, float(getattr(self, name)))
@@ -45,8 +54,8 @@ class Step:
             raise InputError(f"The step {self.operation.name} needs a probability and a spread in [0, 1].")
 
     @property
-    def operation(self) -> Op:
-        return self.op if isinstance(self.op, Op) else OPS[self.op]
+    def operation(self) -> Op | SceneOp:
+        return self.op if isinstance(self.op, Op) else _OPS[self.op]
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,12 @@ class Recipe:
     """Background replacement, if any, and then ops.
 
     choose: a set takes at most this many of the steps, at random. None takes all.
+    fewest: a set draws its own limit, from this number to `choose`.
     shuffle: a set applies its steps in a random order, not in the listed one.
+    mixed, imbalanced, small: the chances that a set has two parts with different steps, that its class mix
+        is uneven, and that it has few distinct images.
+    companion_images: the share of the seed images that train the companion, and that no set draws on.
+    validation_images: the share of the others that only validation sets draw on.
     """
 
     name: str
@@ -62,7 +76,13 @@ class Recipe:
     _: KW_ONLY
     background: Background | None = None
     choose: int | None = None
+    fewest: int | None = None
     shuffle: bool = False
+    mixed: float = 0.0
+    imbalanced: float = 0.0
+    small: float = 0.0
+    companion_images: float = 0.0
+    validation_images: float = 0.0
     version: int = 1
 
     def __post_init__(self) -> None:
@@ -73,14 +93,33 @@ class Recipe:
             raise InputError(f"The recipe {self.name} has neither steps nor a background.")
         if self.choose is not None:
             object.__setattr__(self, "choose", whole_number("choose", self.choose, 1, len(self.steps)))
+        if self.fewest is not None:
+            most = self.choose or len(self.steps)
+            object.__setattr__(self, "fewest", whole_number("fewest", self.fewest, 0, most))
+        limits = {"mixed": 1, "imbalanced": 1, "small": 1, "companion_images": 0.9, "validation_images": 0.9}
+        for name, highest in limits.items():
+            object.__setattr__(self, name, float(getattr(self, name)))
+            if not 0 <= getattr(self, name) <= highest:
+                raise InputError(f"A recipe's {name} must be from 0 to {highest}; got {getattr(self, name)}.")
+
+    @property
+    def _uses_surroundings(self) -> bool:
+        """Whether sets need photographs, and masks if there can be any."""
+        return self.background is not None or any(isinstance(s.operation, SceneOp) for s in self.steps)
+
+    @property
+    def _photographs_for_a_set(self) -> int:
+        return self.background.photographs if self.background else _PHOTOGRAPHS_FOR_OPS
 
     @staticmethod
     def named(name: PathLike) -> "Recipe":
         """A built-in recipe, or the one in a JSON file that holds the result of `to_dict`."""
-        if isinstance(name, str) and name in _BUILT_IN:
-            return _BUILT_IN[name]
+        from autoeval.shifts.built_in import BUILT_IN  # those recipes are made of this module's classes
+
+        if isinstance(name, str) and name in BUILT_IN:
+            return BUILT_IN[name]
         if not Path(name).is_file():
-            raise InputError(f"There is no recipe {str(name)!r}. Give {', '.join(_BUILT_IN)} or a JSON file.")
+            raise InputError(f"There is no recipe {str(name)!r}. Give {', '.join(BUILT_IN)} or a JSON file.")
         try:
             description = json.loads(Path(name).read_bytes())
         except ValueError as error:
@@ -119,22 +158,3 @@ def as_recipe(recipe: Recipe | Mapping[str, Any] | PathLike) -> Recipe:
     if isinstance(recipe, Recipe):
         return recipe
     return Recipe.from_dict(recipe) if isinstance(recipe, Mapping) else Recipe.named(recipe)
-
-
-# A released version never changes: stored evaluators name it.
-PAPER = Recipe(
-    "paper",
-    [
-        Step("autocontrast", 0, 1),
-        Step("rotation", -30, 30),
-        Step("colour", 0.1, 1.9),
-        Step("brightness", 0.1, 1.9),
-        Step("sharpness", 0.1, 1.9),
-        Step("translation", 0, 0.1),
-    ],
-    background=Background(),
-    choose=3,
-    shuffle=True,
-)
-
-_BUILT_IN = {PAPER.name: PAPER}

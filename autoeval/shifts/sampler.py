@@ -12,7 +12,10 @@ from autoeval.data.images import Images
 from autoeval.data.masks import Masks, derive_masks
 from autoeval.data.photographs import Backgrounds, load_photographs
 from autoeval.errors import InputError, Notice
-from autoeval.shifts.engine import Batch, Plan, Source, draw_batch, plan_set
+from autoeval.shifts.background import Background
+from autoeval.shifts.engine import Batch, draw_batch
+from autoeval.shifts.plan import Plan, Source, plan_set
+from autoeval.shifts.pools import renumbered, split_pools
 from autoeval.shifts.recipe import Recipe
 
 _SMALLEST_SIDE = 3
@@ -29,17 +32,36 @@ class SampleSet:
 
 
 @dataclass(frozen=True)
+class Contents:
+    """For some sets: whether each has a family of shifts, and after how many images it repeats itself."""
+
+    families: dict[str, Bool[np.ndarray, " sets"]]
+    distinct: Int[np.ndarray, " sets"]
+
+
+@dataclass(frozen=True)
 class Sampler:
+    """`reserved` are the seed images that no set draws on, which the recipe keeps for the companion."""
+
     recipe: Recipe
     source: Source
+    reserved: Int[np.ndarray, " reserved"]
     notices: tuple[Notice, ...]
 
     def draw(self, number: int, count: int) -> SampleSet:
         """The first `count` images of a set."""
-        plan, batch = jax.device_get(_draw(self.recipe, count, self.source, number))
-        ops = tuple(self.recipe.steps[index].operation.name for index in plan.steps if index >= 0)
+        steps, batch = jax.device_get(_draw(self.recipe, count, self.source, number))
+        ops = tuple(self.recipe.steps[index].operation.name for index in steps if index >= 0)
         masks = None if batch.masks is None else batch.masks[..., 0] > 0.5
         return SampleSet(batch.images, batch.labels, masks, ops)
+
+    def contents(self, numbers: Int[np.ndarray, " sets"]) -> Contents:
+        plans = _plans(self.recipe, self.source, numbers.astype(np.int32))
+        families = {"background": np.array(plans.has_background), "class mix": np.array(plans.is_imbalanced)}
+        for index, step in enumerate(self.recipe.steps):
+            name = step.family or step.operation.name
+            families[name] = families.get(name, False) | (np.asarray(plans.steps) == index).any(axis=1)
+        return Contents({name: has for name, has in families.items() if has.any()}, np.asarray(plans.distinct))
 
 
 def make_sampler(
@@ -54,25 +76,30 @@ def make_sampler(
     if min(height, width) < _SMALLEST_SIDE:
         raise InputError(f"Images must be at least {_SMALLEST_SIDE} pixels a side; got {height} x {width}.")
     photographs, notices = None, []
-    if recipe.background is not None:
-        size = recipe.background.photograph_size(height, width)
+    if recipe._uses_surroundings:
+        size = (recipe.background or Background()).photograph_size(height, width)
         photographs = load_photographs(backgrounds, *size, channels)
         masks = derive_masks(images) if masks is None else masks
-        if masks is None:
-            photographs = None
+        if masks is None and recipe.background is not None:
             notices.append(_NO_MASKS)
         elif backgrounds is None:
             notices.append(_BUNDLED_BACKGROUNDS)
     order_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
-    order = jax.random.permutation(order_key, jnp.arange(count, dtype=jnp.int32))
-    source = jax.device_put(Source(key, order, images, labels, masks, photographs))  # type: ignore[arg-type]
-    return Sampler(recipe, source, tuple(notices))
+    classes = renumbered(labels)
+    order, pools, reserved = split_pools(recipe, np.asarray(jax.random.permutation(order_key, count)), classes)
+    source = Source(key, order, pools, images, labels, classes, masks, photographs)  # type: ignore[arg-type]
+    return Sampler(recipe, jax.device_put(source), reserved, tuple(notices))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _draw(recipe: Recipe, count: int, source: Source, number: Int[Array, ""]) -> tuple[Plan, Batch]:
+def _draw(recipe: Recipe, count: int, source: Source, number: Int[Array, ""]) -> tuple[Array, Batch]:
     plan = plan_set(recipe, source, number)
-    return plan, draw_batch(recipe, source, plan, jnp.arange(count, dtype=jnp.int32))
+    return plan.steps, draw_batch(recipe, source, plan, jnp.arange(count, dtype=jnp.int32))
+
+
+@partial(jax.jit, static_argnums=0)
+def _plans(recipe: Recipe, source: Source, numbers: Int[Array, " sets"]) -> Plan:
+    return jax.lax.map(lambda number: plan_set(recipe, source, number)._replace(cumulative=None), numbers)
 
 
 _NO_MASKS = Notice(

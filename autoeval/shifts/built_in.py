@@ -1,0 +1,74 @@
+"""The built-in recipes. A released version never changes: stored evaluators name it."""
+
+from autoeval.shifts.background import Background
+from autoeval.shifts.recipe import Recipe, Step
+
+PAPER = Recipe(
+    "paper",
+    [
+        Step("autocontrast", 0, 1),
+        Step("rotation", -30, 30),
+        Step("colour", 0.1, 1.9),
+        Step("brightness", 0.1, 1.9),
+        Step("sharpness", 0.1, 1.9),
+        Step("translation", 0, 0.1),
+    ],
+    background=Background(),
+    choose=3,
+    shuffle=True,
+)
+
+# In the order in which a picture comes about: the subject, its surroundings, the light and the camera.
+# The columns are the op, its range, its probability and its family.
+_WIDE_STEPS = [
+    ("thickness", -0.9, 2.0, 1.0, "stroke"),
+    ("restyle", 0.03, 0.2, 0.9, "style"),
+    ("elastic", 0.02, 0.18, 0.5, "warp"),
+    ("tilt", -50, 50, 0.4, "slant"),
+    ("shear", -0.7, 0.7, 0.6, "slant"),
+    ("crop", 0.4, 1.05, 1.0, "framing"),
+    ("aspect", -0.8, 0.8, 0.6, "scale"),
+    ("scale", -1.0, 0.6, 0.7, "scale"),
+    ("shift", 0.0, 0.25, 0.7, "framing"),
+    ("neighbours", 0.35, 0.65, 0.5, "clutter"),
+    ("lines", 0.3, 1.0, 0.4, "clutter"),
+    ("outline", 0.3, 1.0, 0.1, "stroke"),
+    ("binarise", 0.25, 0.7, 0.3, "stroke"),
+    ("photograph", 0.3, 1.0, 0.3, "background"),
+    ("texture", 0.2, 1.0, 0.15, "background"),
+    ("overlay", 0.1, 0.8, 0.25, "background"),
+    ("difference", 0.3, 1.0, 0.2, "background"),
+    ("shading", 0.1, 0.7, 0.25, "light"),
+    ("invert", 0.0, 3.0, 0.5, "polarity"),
+    ("duotone", 0.1, 0.9, 0.35, "colour"),
+    ("recolour", 0.2, 1.0, 0.15, "colour"),
+    ("colour", 0.0, 2.0, 0.1, "colour"),
+    ("gamma", -1.5, 1.5, 0.2, "light"),
+    ("brightness", 0.2, 2.0, 0.15, "light"),
+    ("fade", 0.2, 0.95, 0.3, "contrast"),
+    ("contrast", 0.2, 2.5, 0.15, "contrast"),
+    ("occlusion", 0.15, 0.55, 0.25, "occlusion"),
+    ("blur", 0.01, 0.09, 0.5, "blur"),
+    ("resolution", 0.5, 2.4, 0.45, "resolution"),
+    ("sharpness", 1.5, 6.0, 0.1, "blur"),
+    ("noise", 0.02, 0.45, 0.3, "noise"),
+    ("speckle", 0.01, 0.25, 0.1, "noise"),
+    ("compression", 0.05, 1.0, 0.2, "compression"),
+]
+
+WIDE = Recipe(
+    "wide",
+    [
+        Step(op, low, high, probability=probability, spread=0.3, family=family)
+        for op, low, high, probability, family in _WIDE_STEPS
+    ],
+    choose=8,
+    fewest=1,
+    mixed=0.2,
+    imbalanced=0.2,
+    small=0.1,
+    companion_images=0.5,
+    validation_images=0.4,
+)
+
+BUILT_IN = {recipe.name: recipe for recipe in (WIDE, PAPER)}

@@ -1,0 +1,36 @@
+"""Divides the seed images among the companion, the training sets and the validation sets."""
+
+import numpy as np
+from jaxtyping import Int
+
+from autoeval.shifts.recipe import Recipe
+
+Indices = Int[np.ndarray, " n"]
+
+
+def renumbered(labels: Indices) -> Indices:
+    """Classes by their first appearance."""
+    _, first, position = np.unique(labels, return_index=True, return_inverse=True)
+    return first.argsort().argsort().astype(np.int32)[position]
+
+
+def split_pools(
+    recipe: Recipe, shuffled: Indices, classes: Indices
+) -> tuple[Indices, Int[np.ndarray, "2 2"], Int[np.ndarray, " reserved"]]:
+    """`Source.order`, `Source.pools` and the companion's images. Each part has the whole's class mix."""
+    count = len(shuffled)
+    reserved = int(recipe.companion_images * count)
+    held_out = int(recipe.validation_images * (count - reserved))
+    training = count - reserved - held_out
+    parts = np.empty(count, np.int32)
+    parts[_evenly_mixed(classes[shuffled])] = np.repeat([0, 1, 2], [training, held_out, reserved])
+    order = shuffled[parts.argsort(kind="stable")].astype(np.int32)
+    pools = [[0, training], [training, held_out] if held_out else [0, training]]
+    return order, np.array(pools, np.int32), order[training + held_out :]
+
+
+def _evenly_mixed(classes: Indices) -> Indices:
+    """An order in which every stretch has about the same class mix."""
+    by_class, counts = classes.argsort(kind="stable"), np.bincount(classes)
+    rank = np.arange(len(classes)) - np.repeat(counts.cumsum() - counts, counts)
+    return by_class[((rank + 0.5) / counts[classes[by_class]]).argsort(kind="stable")]

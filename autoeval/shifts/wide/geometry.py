@@ -1,0 +1,99 @@
+"""Ops that move pixels. What they uncover takes the colour of the image's border."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from autoeval.shifts.ops import sample_bilinear
+from autoeval.shifts.scene import (
+    DRAWS,
+    Context,
+    Scene,
+    coordinates,
+    ground_colour,
+    mix,
+    scene_op,
+    smooth_field,
+)
+
+
+def resample(scene: Scene, y: Float[Array, "#h #w"], x: Float[Array, "#h #w"]) -> Scene:
+    """Read the scene at `coordinates`. The mask travels as one more channel, so one gather serves both."""
+    height, width, channels = scene.image.shape
+    ground = ground_colour(scene.image)
+    layers = jnp.concatenate([scene.image - ground, *([] if scene.mask is None else [scene.mask])], axis=-1)
+    y, x = jnp.broadcast_arrays((y + 0.5) * height - 0.5, (x + 0.5) * width - 0.5)
+    moved = sample_bilinear(layers, y, x)
+    return Scene(moved[..., :channels] + ground, None if scene.mask is None else moved[..., channels:])
+
+
+def scale(scene: Scene, doublings: Array, context: Context) -> Scene:
+    y, x = coordinates(scene.image)
+    return resample(scene, y / 2**doublings, x / 2**doublings)
+
+
+def aspect(scene: Scene, doublings: Array, context: Context) -> Scene:
+    """Stretch the width alone."""
+    y, x = coordinates(scene.image)
+    return resample(scene, y, x / 2**doublings)
+
+
+def tilt(scene: Scene, degrees: Array, context: Context) -> Scene:
+    y, x = coordinates(scene.image)
+    sin, cos = jnp.sin(jnp.deg2rad(degrees)), jnp.cos(jnp.deg2rad(degrees))
+    ratio = scene.image.shape[1] / scene.image.shape[0]
+    return resample(scene, sin * x * ratio + cos * y, cos * x - sin * y / ratio)
+
+
+def shear(scene: Scene, slope: Array, context: Context) -> Scene:
+    y, x = coordinates(scene.image)
+    return resample(scene, y, x + slope * y)
+
+
+def shift(scene: Scene, distance: Array, context: Context) -> Scene:
+    """A set's directions scatter around one of its own, a little or all the way round."""
+    angle = 2 * jnp.pi * (context.shared[0] + context.shared[1] * context.own[0])
+    y, x = coordinates(scene.image)
+    return resample(scene, y - distance * jnp.sin(angle), x - distance * jnp.cos(angle))
+
+
+def crop(scene: Scene, share: Array, context: Context) -> Scene:
+    """Cut away this share of the margin around the foreground, or around a random box without a mask.
+
+    Half of the sets keep the aspect ratio, and the others stretch the box.
+    """
+    if scene.mask is None:
+        centre, size = 0.3 * (context.own[:2] - 0.5), 0.5 + 0.2 * context.own[2:4]
+    else:
+        centre, size = _bounding_box(scene.mask[..., 0] > 0.4)
+    size = jnp.where(context.shared[0] < 0.5, size.max(), jnp.maximum(size, context.shared[1] * 0.7 * size.max()))
+    centre, size = share * centre, mix(jnp.ones_like(size), size, share)
+    y, x = coordinates(scene.image)
+    return resample(scene, centre[0] + size[0] * y, centre[1] + size[1] * x)
+
+
+def elastic(scene: Scene, distance: Array, context: Context) -> Scene:
+    return _warp(scene, distance, context.own)
+
+
+def restyle(scene: Scene, distance: Array, context: Context) -> Scene:
+    """One warp for all images of a class, as when a new source draws each class in its own way."""
+    return _warp(scene, distance, jax.random.uniform(context.class_key, (DRAWS,), jnp.float32))
+
+
+def _warp(scene: Scene, distance: Array, draws: Float[Array, " draws"]) -> Scene:
+    offsets = distance * smooth_field(scene.image, draws.reshape(4, 4, 2))
+    y, x = coordinates(scene.image)
+    return resample(scene, y + offsets[..., 0], x + offsets[..., 1])
+
+
+def _bounding_box(foreground: Array) -> tuple[Float[Array, "2"], Float[Array, "2"]]:
+    """The centre and the size. An empty mask gives the whole image."""
+    edges = []
+    for occupied in (foreground.any(axis=1), foreground.any(axis=0)):
+        edges.append([occupied.argmax() / len(occupied), 1 - occupied[::-1].argmax() / len(occupied)])
+    start, end = jnp.array(edges, jnp.float32).T
+    return (start + end) / 2 - 0.5, end - start
+
+
+OPS = tuple(map(scene_op, (scale, aspect, tilt, shear, shift, crop, elastic, restyle)))
