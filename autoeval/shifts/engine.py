@@ -57,13 +57,14 @@ def draw_batch(recipe: Recipe, source: Source, plan: Plan, positions: Int[Array,
 
         # The switch is outside `vmap`, so only the chosen op runs.
         branches = [partial(run, step.operation) for step in recipe.steps]
-        changed = jax.lax.switch(plan.steps[slot] + 1, [lambda scenes: scenes, *branches], scenes)
+        changed = jax.lax.switch(plan.steps[slot], branches, scenes)
         if not recipe.mixed:
             return changed
-        return jax.tree.map(partial(jnp.where, plan.applies[slot, parts, None, None, None]), changed, scenes)
+        choose = partial(jax.tree.map, partial(jnp.where, plan.applies[slot, parts, None, None, None]))
+        return jax.lax.cond(plan.applies[slot].all(), lambda new, old: new, choose, changed, scenes)
 
     if recipe.steps:
-        scenes = jax.lax.fori_loop(0, len(plan.steps), apply_slot, scenes)
+        scenes = jax.lax.fori_loop(0, jnp.sum(plan.steps >= 0, dtype=jnp.int32), apply_slot, scenes)
     return Batch(scenes.image, source.labels[chosen], scenes.mask)
 
 

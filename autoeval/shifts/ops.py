@@ -64,7 +64,7 @@ def rotate(image: Image, degrees: Magnitude) -> Image:
     middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
     y, x = jnp.arange(height)[:, None] - middle_y, jnp.arange(width)[None, :] - middle_x
     sin, cos = jnp.sin(jnp.deg2rad(degrees)), jnp.cos(jnp.deg2rad(degrees))
-    return sample_bilinear(image, sin * x + cos * y + middle_y, cos * x - sin * y + middle_x)
+    return _sample_bilinear(image, sin * x + cos * y + middle_y, cos * x - sin * y + middle_x)
 
 
 def translate(image: Image, right: Magnitude, down: Magnitude) -> Image:
@@ -98,7 +98,7 @@ def _pixels(image: Image, y: Int[Array, "#h #w"], x: Int[Array, "#h #w"]) -> Ima
     return image.reshape(-1, channels).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def sample_bilinear(image: Image, y: Float[Array, "h w"], x: Float[Array, "h w"]) -> Image:
+def _sample_bilinear(image: Image, y: Float[Array, "h w"], x: Float[Array, "h w"]) -> Image:
     height, width, _ = image.shape
     top, left = jnp.floor(y).astype(jnp.int32), jnp.floor(x).astype(jnp.int32)
     down, right = (y - top)[..., None], (x - left)[..., None]

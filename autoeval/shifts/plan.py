@@ -41,7 +41,7 @@ class Source(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """A step index of -1 leaves its slot empty.
+    """Empty slots come last, and have the step index -1.
 
     distinct: after this many images, the set repeats itself.
     cumulative: the running total of the chances of the images in `Source.order`, if the set `is_imbalanced`.
@@ -119,7 +119,7 @@ def _choose_steps(
         extra = uniform(jax.random.fold_in(key, FAR)) * (len(steps) - recipe.fewest + 1)
         taken &= jnp.arange(len(steps)) < recipe.fewest + extra.astype(jnp.int32)
     if not recipe.shuffle:
-        steps, taken = jax.lax.sort_key_val(steps, taken)
+        steps, taken = jax.lax.sort((~taken, steps, taken), num_keys=2)[1:]
     window = spread * (high - low)
     start = low + place * (high - low - window)
     return jnp.where(taken, steps, -1), start[steps], (start + window)[steps]
