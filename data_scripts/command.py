@@ -10,9 +10,11 @@ from typer import Argument, Option
 
 from autoeval.cli.running import new_app
 from autoeval.errors import InputError
+from data_scripts import picture_digits, uci_digits
 from data_scripts.backgrounds import build_backgrounds
 from data_scripts.digits import build_mnist, build_svhn, build_usps
 from data_scripts.sources import Sources
+from data_scripts.sudoku_photographs import build_sudoku_wicht
 
 app = new_app()
 
@@ -21,6 +23,16 @@ class Name(StrEnum):
     MNIST = "mnist"
     USPS = "usps"
     SVHN = "svhn"
+    MNIST_M = "mnist_m"
+    OPTDIGITS_32X32 = "optdigits_32x32"
+    OPTDIGITS_8X8 = "optdigits_8x8"
+    MFEAT_PIX = "mfeat_pix"
+    CHARS74K_FONT = "chars74k_font"
+    METER_HAVERLAND = "meter_haverland"
+    PLATES_EASYPR = "plates_easypr"
+    CAPTCHA = "captcha"
+    SUDOKU_WICHT = "sudoku_wicht"
+    SUDOKU_ANTOGNINI = "sudoku_antognini"
     BACKGROUNDS = "backgrounds"
 
 
@@ -46,6 +58,16 @@ def main(
         Name.MNIST: build_mnist,
         Name.USPS: build_usps,
         Name.SVHN: build_svhn,
+        Name.MNIST_M: picture_digits.build_mnist_m,
+        Name.OPTDIGITS_32X32: uci_digits.build_optdigits_32x32,
+        Name.OPTDIGITS_8X8: uci_digits.build_optdigits_8x8,
+        Name.MFEAT_PIX: uci_digits.build_mfeat_pix,
+        Name.CHARS74K_FONT: picture_digits.build_chars74k_font,
+        Name.METER_HAVERLAND: picture_digits.build_meter_haverland,
+        Name.PLATES_EASYPR: picture_digits.build_plates_easypr,
+        Name.CAPTCHA: picture_digits.build_captcha,
+        Name.SUDOKU_WICHT: build_sudoku_wicht,
+        Name.SUDOKU_ANTOGNINI: picture_digits.build_sudoku_antognini,
         Name.BACKGROUNDS: partial(build_backgrounds, count=photographs),
     }
     sources = Sources(out / "downloads", local, mirror)

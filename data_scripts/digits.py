@@ -4,12 +4,13 @@ import gzip
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Shaped, UInt8
 from scipy.io import loadmat
 from sklearn.datasets import load_svmlight_file
 
+from autoeval.errors import InputError
 from autoeval.storage import atomic_path
-from data_scripts.sources import Published, Sources, verified
+from data_scripts.conversion import save_digits
+from data_scripts.sources import GITHUB_FILES, Published, Sources, verified
 
 _MNIST_BASE = "https://storage.googleapis.com/cvdf-datasets/mnist"
 _USPS_BASE = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass"
@@ -42,6 +43,11 @@ SVHN = Published(
     "test_32x32.mat",
     "sha256:cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b",
 )
+SVHN_ANNOTATIONS = Published(
+    f"{GITHUB_FILES}/m3h/svhn-labels/0cd8cf8d14c847fabee43db703f4449fb3c081e4/test",
+    "digitStruct.csv",
+    "sha256:6f53c171909478d7e1b0bf7c83fa8b775a441c1907016e8cd0ac113873d5e3be",
+)
 
 
 def build_mnist(sources: Sources, out: Path) -> None:
@@ -61,16 +67,16 @@ def build_usps(sources: Sources, out: Path) -> None:
     for name, file in USPS.items():
         pixels, labels = load_svmlight_file(str(sources.get(file)), n_features=256, zero_based=False)
         images = np.rint((pixels.toarray() + 1) * 127.5).astype(np.uint8).reshape(-1, 16, 16, 1)
-        _save(out / "digits" / name, images, labels - 1)
+        save_digits(out / "digits" / name, images, labels - 1)
 
 
 def build_svhn(sources: Sources, out: Path) -> None:
     """The file has the images along its last axis, and the label 10 for the digit 0."""
     stored = loadmat(sources.get(SVHN))
-    _save(out / "digits" / "svhn_test.npz", stored["X"].transpose(3, 0, 1, 2), stored["y"][:, 0] % 10)
-
-
-def _save(path: Path, images: UInt8[np.ndarray, "n h w c"], labels: Shaped[np.ndarray, " n"]) -> None:
-    with atomic_path(path) as scratch:
-        np.savez_compressed(scratch, images=np.ascontiguousarray(images), labels=labels.astype(np.uint8))
-    print(f"Wrote {len(images):,} images to {path}")
+    labels = stored["y"][:, 0]
+    # The annotations have a row for each digit, which starts like "2.png;10;".
+    rows = np.loadtxt(sources.get(SVHN_ANNOTATIONS), str, delimiter=";", skiprows=1, usecols=(0, 1))
+    if not np.array_equal(rows[:, 1].astype(int), labels):
+        raise InputError(f"{SVHN_ANNOTATIONS.name} does not list the digits of {SVHN.name} in their order.")
+    photographs = [int(name.removesuffix(".png")) for name in rows[:, 0]]
+    save_digits(out / "digits" / "svhn_test.npz", stored["X"].transpose(3, 0, 1, 2), labels % 10, photographs)

@@ -1,13 +1,18 @@
 """Gets a publisher's file, from the user's disk or by download, and verifies it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import pooch
 import requests
 
 from autoeval.errors import InputError
 
+T = TypeVar("T")
+
+GITHUB_FILES = "https://raw.githubusercontent.com"
 TIMEOUT_SECONDS = 60
 
 
@@ -40,15 +45,30 @@ class Sources:
     def get(self, file: Published) -> Path:
         if found := self.find(file.name):
             return verified(found, file.checksum)
-        address = self.address(file.base, file.name)
-        lacking = f"{self.local} has no {file.name}. " if self.local else ""
+        return self._download(file.base, file.name, file.checksum)
+
+    def read(
+        self, base: str, name: str, read_verified: Callable[[Path], T], other_names: tuple[str, ...]
+    ) -> T:
+        """For a file with no fixed checksum: `read_verified` raises InputError if the content is wrong."""
+        if found := self.find(name, *other_names):
+            return read_verified(found)
+        downloaded = self._download(base, name, None)
+        try:
+            return read_verified(downloaded)
+        except InputError as error:
+            # Otherwise every later run would find the same bad file.
+            downloaded.unlink()
+            raise InputError(f"{error} It came from {self.address(base, name)}, and was not kept.") from error
+
+    def _download(self, base: str, name: str, checksum: str | None) -> Path:
+        address = self.address(base, name)
+        lacking = f"{self.local} has no {name}. " if self.local else ""
         print(f"{lacking}Getting {address}", flush=True)
         pooch.get_logger().setLevel("WARNING")
         downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
         try:
-            return Path(
-                pooch.retrieve(address, file.checksum, file.name, self.downloads, downloader=downloader)
-            )
+            return Path(pooch.retrieve(address, checksum, name, self.downloads, downloader=downloader))
         except requests.RequestException as error:
             raise download_failed(address, error) from error
         except ValueError as error:

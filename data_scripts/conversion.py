@@ -1,0 +1,48 @@
+"""The steps that the digit data sets share: decoding, choosing a subset and saving."""
+
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import numpy as np
+from jaxtyping import Shaped, UInt8
+from PIL import Image
+
+from autoeval.storage import atomic_path
+
+T = TypeVar("T")
+Integers = Shaped[np.ndarray, " n"] | Sequence[int]
+
+SUBSET_SIZE = 3000
+_RESIZED = (32, 32)
+
+
+def decode(content: bytes, mode: Literal["L", "RGB"]) -> Image.Image:
+    return Image.open(io.BytesIO(content)).convert(mode)
+
+
+def resize(picture: Image.Image) -> Image.Image:
+    return picture.resize(_RESIZED, Image.Resampling.LANCZOS)
+
+
+def stack(pictures: Iterable[Image.Image]) -> UInt8[np.ndarray, "n h w c"]:
+    return np.stack([np.atleast_3d(np.asarray(picture)) for picture in pictures])
+
+
+def random_subset(items: Sequence[T], size: int | None = None) -> list[T]:
+    """At most `size` of the items (by default `SUBSET_SIZE`), in their order, and the same in every run."""
+    count = min(size or SUBSET_SIZE, len(items))
+    chosen = np.random.default_rng(0).choice(len(items), count, replace=False)
+    return [items[index] for index in sorted(chosen)]
+
+
+def save_digits(
+    path: Path, images: UInt8[np.ndarray, "n h w c"], labels: Integers, groups: Integers | None = None
+) -> None:
+    arrays = {"images": np.ascontiguousarray(images), "labels": np.asarray(labels, np.uint8)}
+    if groups is not None:
+        arrays["groups"] = np.asarray(groups, np.int32)
+    with atomic_path(path) as scratch:
+        np.savez_compressed(scratch, **arrays)  # type: ignore[arg-type]
+    print(f"Wrote {len(images):,} images to {path}")
