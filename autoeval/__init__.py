@@ -1,9 +1,10 @@
 """Estimate a classifier's accuracy on data that has no labels. Only the names below are public."""
 
+from autoeval.drawing import draw_set
 from autoeval.errors import InputError
 from autoeval.estimators.base import Estimator
 from autoeval.evaluator import Estimate, Evaluator, load
-from autoeval.fitting import draw_set, fit
+from autoeval.fitting import fit
 from autoeval.models.files import load_model, save_model
 from autoeval.models.training import train
 from autoeval.report.comparison import compare

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Float
 
 from autoeval.errors import Notice
+from autoeval.estimators.coverage import remoteness
+from autoeval.estimators.ensemble import set_scores
 from autoeval.fitted import Fitted
 from autoeval.storage import Arrays
 
 _SMALLEST_TARGET = 100
 
-# The share of predictions that would have to change class to give the seed set's mix, beyond chance.
+# The share of predictions that would have to change class to give the assumed mix, beyond chance.
 _LARGEST_MIX_SHIFT = 0.25
 
 
@@ -24,7 +27,9 @@ def doubt_seed_accuracy(accuracy: float, classes: int) -> Iterator[Notice]:
         )
 
 
-def doubt_target(fitted: Fitted, row: Arrays, count: int) -> Iterator[Notice]:
+def doubt_target(
+    fitted: Fitted, row: Arrays, count: int, expected: Float[np.ndarray, " k"]
+) -> Iterator[Notice]:
     if count < _SMALLEST_TARGET:
         yield Notice(
             "small_target",
@@ -38,12 +43,20 @@ def doubt_target(fitted: Fitted, row: Arrays, count: int) -> Iterator[Notice]:
             f"The target lies farther from the clean data than any sample set (Fréchet distance "
             f"{distance:.3g} against {farthest:.3g}), so the estimate is an extrapolation.",
         )
-    expected = np.array(fitted.facts.seed_class_mix)
+    elif (
+        fitted.coverage
+        and remoteness(fitted.coverage, set_scores({k: v[None] for k, v in row.items()})[0]) > 1
+    ):
+        yield Notice(
+            "outside_metaset",
+            "The model responds to the target unlike it does to any sample set, so the estimate is an "
+            "extrapolation and the interval may be too narrow.",
+        )
     shift = np.abs(row["class_mix"] - expected).sum() / 2
     by_chance = np.sqrt(expected * (1 - expected) / count).sum() / 2
     if shift > _LARGEST_MIX_SHIFT + by_chance:
         yield Notice(
             "class_mix",
-            f"The predicted class mix is far from that of the labelled images ({shift:.0%} of predictions "
-            "would have to move). If the true mix differs too, the estimate is likely to be too low.",
+            f"The predicted class mix is far from the assumed one ({shift:.0%} of predictions would have to "
+            "move). If the true mix differs too, the estimate may be too low: give the target's class prior.",
         )

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from autoeval.data.priors import checked_prior
 from autoeval.data.readers import as_images
 from autoeval.doubts import doubt_target
 from autoeval.errors import Notice
 from autoeval.estimators.base import Estimator, predict_accuracy
+from autoeval.estimators.intervals import interval
 from autoeval.fitted import Fitted, read_fitted, write_fitted
 from autoeval.metaset.real import RealRows
 from autoeval.metaset.table import Table
-from autoeval.methods import with_built_ins
+from autoeval.methods import DEFAULT_METHODS, OPTIONAL, joined, own_methods
 from autoeval.models.classifier import Model
 from autoeval.representations.base import Representation
 from autoeval.representations.streaming import Reducer
@@ -21,7 +25,7 @@ from autoeval.storage import Arrays, PathLike
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """`value` is `by_method[method]`. Accuracies run from 0 to 1."""
+    """`value` is `by_method[method]`, and `interval` its 90% interval. Accuracies run from 0 to 1."""
 
     value: float
     metric: str
@@ -40,27 +44,34 @@ class Estimate:
 class Evaluator:
     """Estimates one model's accuracy on unlabelled images. Made by `fit` or `load`, not directly."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fitted, row_of: RealRows | None = None) -> None:
         self._fitted = fitted
         reducer = Reducer(fitted.methods.representations, fitted.representation_states)
-        self._row_of = RealRows(fitted.classifier, reducer)
+        self._row_of = row_of or RealRows(fitted.classifier, reducer)
 
-    def estimate(self, images: Any) -> Estimate:
-        """`images` is an array of any image size, or the path of an .npz file, an idx file or a folder."""
-        fitted = self._fitted
+    def estimate(self, images: Any, *, class_prior: Any = None) -> Estimate:
+        """`images` is an array of any image size, or the path of an .npz file, an idx file or a folder.
+
+        class_prior: the target's class mix, as a weight for each class or a dict from classes to weights.
+            By default it is that of the labelled images.
+        """
+        fitted, prior = self._fitted, np.array(self._fitted.facts.seed_class_mix, np.float32)
+        if class_prior is not None:
+            prior = checked_prior(class_prior, len(prior), fitted.classifier.class_names)
         images = as_images(images, fitted.classifier.preprocessing)
-        row = self._row_of(images, "the target")
+        row = self._row_of(images, "the target", prior)
         columns = {name: value[None] for name, value in row.items()}
         by_method = {
             each.name: predict_accuracy(each, columns, fitted.estimator_states[each.name]).item()
             for each in fitted.methods.estimators
         }
+        value, reach = by_method[self.method], fitted.facts.interval_reach
         return Estimate(
-            value=by_method[self.method],
+            value=value,
             metric="accuracy",
             method=self.method,
-            interval=None,
-            warnings=list(doubt_target(fitted, row, len(images))),
+            interval=None if reach is None else interval(value, reach, len(images)),
+            warnings=list(doubt_target(fitted, row, len(images), prior)),
             by_method=by_method,
             images=len(images),
             representations=row,
@@ -93,7 +104,7 @@ class Evaluator:
 
     @property
     def metaset(self) -> Table:
-        """The sample sets' numbers, accuracies and representations, without the bulky covariances."""
+        """The sample sets' numbers, accuracies and representations, without the bulky ones."""
         return self._fitted.metaset
 
     @property
@@ -109,8 +120,11 @@ def load(
     path: PathLike,
     *,
     model: Model | None = None,
+    second_model: Model | None = None,
     representations: Sequence[Representation] = (),
     estimators: Sequence[Estimator] = (),
 ) -> Evaluator:
     """Open a saved evaluator. A file holds no code, so pass your own model and methods again."""
-    return Evaluator(read_fitted(path, model, with_built_ins(representations, estimators)))
+    # The user's come last, and so keep their names even if a later release has a built-in one of the same.
+    available = joined([DEFAULT_METHODS, *OPTIONAL.values(), own_methods(representations, estimators)])
+    return Evaluator(read_fitted(path, model, second_model, available))

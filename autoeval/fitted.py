@@ -32,6 +32,7 @@ class Facts:
     seed_class_mix: list[float]
     validation_rmse: dict[str, float]
     method: str
+    interval_reach: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,19 +42,22 @@ class Fitted:
     methods: Methods
     representation_states: dict[str, Arrays]
     estimator_states: dict[str, Arrays]
+    coverage: Arrays
     metaset: Table
     facts: Facts
     notices: tuple[Notice, ...]
 
 
 def write_fitted(fitted: Fitted, path: PathLike) -> None:
-    model = fitted.classifier.model
+    model, second = fitted.classifier.model, fitted.classifier.second
     # A subclass may compute anything, so only the class itself is rebuilt from a file.
     model_description, weights = pack_model(model) if type(model) is LeNet5 else (None, {})
     description = {
         "model": model_description,
         "preprocessing": asdict(fitted.classifier.preprocessing),
         "probabilities": fitted.classifier.probabilities,
+        "second_model": None if second is None else {"probabilities": second.probabilities},
+        "views": fitted.classifier.views,
         "representations": {each.name: each.version for each in fitted.methods.representations},
         "estimators": {each.name: each.version for each in fitted.methods.estimators},
         "columns": list(fitted.metaset.columns),
@@ -63,6 +67,8 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
     arrays = {
         **prefixed("model", weights),
         **prefixed("fingerprint", fitted.fingerprint),
+        **prefixed("companion", fitted.classifier.companion or {}),
+        **prefixed("coverage", fitted.coverage),
         **prefixed("column", fitted.metaset.columns),
         "numbers": fitted.metaset.numbers,
         "accuracy": fitted.metaset.accuracy,
@@ -74,7 +80,9 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
     write_container(path, "evaluator", _FORMAT_VERSION, description, arrays)
 
 
-def read_fitted(path: PathLike, model: Model | None, available: Methods) -> Fitted:
+def read_fitted(
+    path: PathLike, model: Model | None, second_model: Model | None, available: Methods
+) -> Fitted:
     description, arrays = read_container(path, "evaluator", _FORMAT_VERSION)
     methods = Methods(
         _find(description["representations"], available.representations, "representation"),
@@ -85,13 +93,23 @@ def read_fitted(path: PathLike, model: Model | None, available: Methods) -> Fitt
             f"{path} was fitted for a model of your own, which it does not hold. "
             "Pass that model again: autoeval.load(path, model=...)."
         )
+    preprocessing, second = Preprocessing(**description["preprocessing"]), None
+    if description["second_model"] is not None:
+        if second_model is None:
+            raise InputError(
+                f"{path} was fitted with a second model. Pass it again: autoeval.load(path, second_model=...)."
+            )
+        second = Classifier(second_model, preprocessing, **description["second_model"])
     classifier = Classifier(
         unpack_model(description["model"], under("model", arrays)) if model is None else model,
-        Preprocessing(**description["preprocessing"]),
+        preprocessing,
         description["probabilities"],
+        under("companion", arrays) or None,
+        second,
+        description["views"],
     )
     fingerprint = under("fingerprint", arrays)
-    if model is not None:
+    if model is not None or second is not None:
         check_fingerprint(classifier, fingerprint)
     columns = {name: arrays[f"column/{name}"] for name in description["columns"]}
     return Fitted(
@@ -100,6 +118,7 @@ def read_fitted(path: PathLike, model: Model | None, available: Methods) -> Fitt
         methods,
         {each.name: under(f"representation/{each.name}", arrays) for each in methods.representations},
         {each.name: under(f"estimator/{each.name}", arrays) for each in methods.estimators},
+        under("coverage", arrays),
         Table(arrays["numbers"], arrays["accuracy"], columns),
         Facts(**description["facts"]),
         tuple(Notice(**notice) for notice in description["notices"]),

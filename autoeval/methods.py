@@ -1,15 +1,18 @@
 """The representations and estimators of one evaluator: the built-in ones and the user's."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from autoeval.errors import InputError
 from autoeval.estimators.base import Estimator
-from autoeval.estimators.builtin import ESTIMATORS
-from autoeval.estimators.linear import linear
+from autoeval.estimators.builtin import ESTIMATORS, PAPER_ESTIMATORS, direct, regression_on
+from autoeval.representations.agreement import AGREEMENT, COMPANION_AGREEMENT, INVARIANCE
 from autoeval.representations.base import Representation
 from autoeval.representations.builtin import REPRESENTATIONS
+from autoeval.representations.features import PAPER_REPRESENTATIONS
+from autoeval.representations.semi_structured import SEMI_STRUCTURED
 
 
 class Methods(NamedTuple):
@@ -17,15 +20,36 @@ class Methods(NamedTuple):
     estimators: tuple[Estimator, ...]
 
 
-def with_built_ins(representations: Sequence[Representation], estimators: Sequence[Estimator]) -> Methods:
+PAPER_METHODS = Methods(PAPER_REPRESENTATIONS, PAPER_ESTIMATORS)
+DEFAULT_METHODS = Methods(REPRESENTATIONS, ESTIMATORS)
+
+# Those that need further forward passes or much time, by the names of their representations.
+OPTIONAL = {
+    **{
+        each.name: Methods((each,), (direct(each.name, each.name),))
+        for each in (COMPANION_AGREEMENT, AGREEMENT)
+    },
+    **{each.name: Methods((each,), (regression_on(each.name),)) for each in (INVARIANCE, SEMI_STRUCTURED)},
+}
+
+
+def own_methods(representations: Sequence[Representation], estimators: Sequence[Estimator]) -> Methods:
     """Each added representation also gets a regression of its own, which puts it in every table."""
     for given, kind in ((representations, Representation), (estimators, Estimator)):
         if not isinstance(given, Sequence) or not all(isinstance(each, kind) for each in given):
             raise InputError(f"{kind.__name__.lower()}s must be a list of autoeval.{kind.__name__} values.")
-    regressions = [linear(f"linear_{each.name}", each.name) for each in representations]
-    methods = Methods((*REPRESENTATIONS, *representations), (*ESTIMATORS, *regressions, *estimators))
+    return Methods(
+        tuple(representations), (*(regression_on(each.name) for each in representations), *estimators)
+    )
+
+
+def joined(groups: Iterable[Methods]) -> Methods:
+    representations, estimators = zip(*groups, strict=True)
+    return Methods(tuple(chain(*representations)), tuple(chain(*estimators)))
+
+
+def check_names(methods: Methods) -> None:
     for group in methods:
         name, count = Counter(each.name for each in group).most_common(1)[0]
         if count > 1:
             raise InputError(f"The name {name!r} is already taken. Choose another.")
-    return methods

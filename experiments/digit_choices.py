@@ -12,11 +12,14 @@ from autoeval import Background, Evaluator, Recipe
 from autoeval.cli.running import new_app, run
 from autoeval.estimators.linear import linear
 from autoeval.estimators.network import network
+from autoeval.fitting import fit_on
+from autoeval.methods import PAPER_METHODS
 from autoeval.metrics.error import spearman
-from autoeval.models.classifier import Outputs
+from autoeval.models.classifier import Model, Outputs
 from autoeval.models.lenet import LeNet5
+from autoeval.preparation import Request, prepare
 from autoeval.report.tables import markdown_table, points
-from autoeval.representations.builtin import Features, feature_statistics, unit_length
+from autoeval.representations.features import Features, feature_statistics, unit_length
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import INPUT, read_source
@@ -54,6 +57,10 @@ _LAYERS: dict[str, Features] = {
 }
 _WEIGHT_DECAYS = (0.0, 0.03, 0.3, 1.0, 10.0)
 _DAMPINGS = (1.0, 8.0, 64.0)
+
+
+def _fit(model: Model, **arguments: Any) -> Evaluator:
+    return fit_on(prepare(Request(model, built_in=PAPER_METHODS, **arguments)))
 
 
 def _before_relu(model: LeNet5, images: Float[Array, "n h w c"]) -> tuple[Array, Array]:
@@ -131,7 +138,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
     epochs, sets, set_size = SIZES[preset]
     model = autoeval.train(source.train.images, source.train.labels, epochs=epochs, channels=INPUT.channels)
     fit = partial(
-        autoeval.fit,
+        _fit,
         images=INPUT(source.seed.images),
         labels=source.seed.labels,
         train=source.train.images,

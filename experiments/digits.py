@@ -6,13 +6,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Option
 
 import autoeval
 from autoeval.cli.running import new_app, run
 from autoeval.data.readers import ImageSet
 from autoeval.errors import checked_seed
+from autoeval.fitting import fit_on
+from autoeval.methods import PAPER_METHODS
 from autoeval.metrics.error import spearman
+from autoeval.preparation import Request, prepare
 from autoeval.report.comparison import Comparison
 from autoeval.report.sheet import save_sheet
 from experiments import common
@@ -31,7 +35,7 @@ class Sizes:
 
 SIZES = {
     Preset.QUICK: Sizes(epochs=2, sets=600, set_size=500, seeds=(0,)),
-    Preset.CPU: Sizes(epochs=6, sets=4000, set_size=2000, seeds=(0, 1, 2)),
+    Preset.CPU: Sizes(epochs=6, sets=4000, set_size=1000, seeds=(0, 1, 2)),
     Preset.PAPER: Sizes(epochs=6, sets=4000, set_size=10_000, seeds=(0,)),
 }
 
@@ -61,7 +65,13 @@ def run_digits(
         runs.append({"seed": seed, "seconds": time.perf_counter() - start, **_measurements(comparisons[-1])})
 
     comparisons[0].plot(out / "fd_accuracy.png")
-    save_sheet(comparisons[0].evaluator, source.seed.images, source.backgrounds, out / "sample_sets.png")
+    save_sheet(
+        comparisons[0].evaluator,
+        source.seed.images,
+        np.asarray(source.seed.labels),
+        source.backgrounds,
+        out / "sample_sets.png",
+    )
     results = {
         "preset": str(preset),
         "sizes": {**asdict(sizes), "seeds": seeds},
@@ -87,7 +97,7 @@ def _compare(
     model = autoeval.train(
         train.images, train.labels, seed=seed, epochs=sizes.epochs, channels=INPUT.channels
     )
-    evaluator = autoeval.fit(
+    request = Request(
         model,
         source.seed.images,
         source.seed.labels,
@@ -99,7 +109,9 @@ def _compare(
         seed=seed,
         representations=representations,
         estimators=estimators,
+        built_in=PAPER_METHODS,
     )
+    evaluator = fit_on(prepare(request))
     return autoeval.compare(evaluator, {name: (each.images, each.labels) for name, each in targets.items()})
 
 

@@ -14,7 +14,7 @@ from autoeval.models.classifier import Classifier
 from autoeval.models.lenet import LeNet5
 from autoeval.report.tables import markdown_table
 from autoeval.representations.base import Clean
-from autoeval.representations.builtin import REPRESENTATIONS
+from autoeval.representations.features import PAPER_REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer
 from autoeval.shifts.sampler import make_sampler
 from experiments import common
@@ -41,7 +41,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
     recipe = Recipe.named("paper")
     sampler = make_sampler(recipe, images, labels, None, source.backgrounds, seed=0)
     outputs = classifier.outputs(images, "the seed images")
-    reducer = fit_reducer(REPRESENTATIONS, Clean(outputs, labels, outputs))
+    reducer = fit_reducer(PAPER_REPRESENTATIONS, Clean(outputs, labels, outputs))
 
     runs, rows = [], [["Sets x images", "Compilation, s", "Generation, s", "Images/s", "Peak memory, GB"]]
     for sets, set_size in SIZES[preset]:
@@ -72,7 +72,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
         )
     page = (
         f"# Speed, preset `{preset}`\n\n"
-        "The `paper` recipe, LeNet-5 on 28 x 28 x 3 images and all built-in representations. "
+        "The `paper` recipe, LeNet-5 on 28 x 28 x 3 images and the paper's representations. "
         f"Memory is the whole process's peak so far, on the host.\n\n{markdown_table(rows)}"
     )
     common.write_results(out, {"preset": preset, "recipe": recipe.to_dict(), "runs": runs}, page)

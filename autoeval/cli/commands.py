@@ -13,10 +13,10 @@ from autoeval.cli.running import new_app
 from autoeval.data.preprocessing import Aspect
 from autoeval.data.readers import read_images
 from autoeval.errors import InputError
-from autoeval.fitting import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
 from autoeval.metrics.accuracy import true_accuracy
 from autoeval.models.classifier import classifier_for
 from autoeval.models.training import lenet_preprocessing
+from autoeval.preparation import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
 from autoeval.report.comparison import comparison_rows
 from autoeval.report.tables import points, print_table
 from autoeval.storage import check_writable
@@ -56,9 +56,11 @@ def demo(
     print("Training LeNet-5 on handwritten digits, then learning from shifted copies of others.", flush=True)
     comparison = run_demo(out)
     print(f"\nAccuracy on clean digits: {comparison.evaluator.seed_accuracy:.1%}.")
-    print("Estimates, made without labels, for four shifts that the sample sets never had:")
+    print("Estimates, made without labels, for four targets that no sample set was drawn from:")
     print_table(comparison_rows(comparison))
-    print(f"The validation sets chose {comparison.evaluator.method}. RMSE is in points.")
+    print(f"RMSE is in points. The default is {comparison.evaluator.method}:")
+    for name, result in comparison.estimates.items():
+        print(f"  {name}: {_with_interval(result)}; true {comparison.truth[name]:.1%}")
     print(f"Saved {out / SHEET}, {out / SCATTER} and {out / EVALUATOR}.")
 
 
@@ -93,6 +95,7 @@ def fit(
     sets: Annotated[int, Option(help="Sample sets; every fourth is for validation.")] = DEFAULT_SETS,
     set_size: Annotated[int, Option(help="Images in a sample set.")] = DEFAULT_SET_SIZE,
     seed: Seed = 0,
+    companion: Annotated[bool, Option(help="Train a small network as a second opinion.")] = True,
 ) -> None:
     """Generate sample sets and learn to estimate a model's accuracy."""
     _check_output(out, model, labelled, train, Path(recipe))
@@ -109,6 +112,7 @@ def fit(
         sets=sets,
         set_size=set_size,
         seed=seed,
+        companion=companion,
     )
     evaluator.save(out)
     accuracy = evaluator.metaset.accuracy
@@ -116,7 +120,7 @@ def fit(
     print(f"Accuracy on the {sets:,} sample sets: {accuracy.min():.1%} to {accuracy.max():.1%}.")
     errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
     print_table([["Method", "Validation RMSE, points"], *errors])
-    print(f"The validation sets chose {evaluator.method}. Saved {out}.")
+    print(f"Estimates come from {evaluator.method}. Saved {out}.")
 
 
 @app.command()
@@ -124,19 +128,23 @@ def estimate(
     evaluator: Annotated[Path, Argument(metavar="EVALUATOR", help="A file made by `autoeval fit`.")],
     targets: Annotated[list[str], Argument(metavar="TARGET...", help="An .npz, an idx file or a folder.")],
     model: Annotated[Path | None, Option(help="The model, if the evaluator does not hold it.")] = None,
+    class_prior: Annotated[
+        str | None, Option(help="The targets' class mix: 3,1,1 in the classes' order, or cat=3,dog=1.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Estimate accuracy on unlabelled images."""
+    prior = None if class_prior is None else _parse_prior(class_prior)
     for target in targets:
         if not Path(target).exists():
             raise InputError(f"There is no file or folder at {target}.")
     loaded = autoeval.load(evaluator, model=autoeval.load_model(model) if model else None)
-    results = [(target, loaded.estimate(target)) for target in targets]
+    results = [(target, loaded.estimate(target, class_prior=prior)) for target in targets]
     if as_json:
         print(json.dumps([_as_json(target, result) for target, result in results], indent=2))
         return
     for target, result in results:
-        print(f"{target}: estimated accuracy {result.value:.1%} ({result.images:,} images, {result.method})")
+        print(f"{target}: estimated accuracy {_with_interval(result)} ({result.images:,} images)")
         for warning in result.warnings:
             print(f"Warning: {warning.message}")
         values = [[method, points(value)] for method, value in result.by_method.items()]
@@ -154,6 +162,23 @@ def score(data: Data, model: ModelFile, as_json: AsJson = False) -> None:
         print(json.dumps({"target": str(data), "images": len(given.images), "accuracy": accuracy}, indent=2))
     else:
         print(f"{data}: accuracy {accuracy:.2%} ({len(given.images):,} images)")
+
+
+def _with_interval(result: autoeval.Estimate) -> str:
+    bounds = ", 90% interval {:.1%} to {:.1%}".format(*result.interval) if result.interval else ""
+    return f"{result.value:.1%}{bounds}"
+
+
+def _parse_prior(text: str) -> list[float] | dict[str, float]:
+    pairs = [item.rpartition("=")[::2] for item in text.split(",")]
+    names = [name.strip() for name, _ in pairs]
+    try:
+        weights = [float(weight) for _, weight in pairs]
+    except ValueError as error:
+        raise InputError(f"--class-prior must look like 3,1,1 or cat=3,dog=1; got {text!r}.") from error
+    if any(names) and len(set(filter(None, names))) < len(names):
+        raise InputError(f"--class-prior must name each class once, or none of them; got {text!r}.")
+    return dict(zip(names, weights, strict=True)) if any(names) else weights
 
 
 def _check_output(out: Path, *inputs: Path | None) -> None:

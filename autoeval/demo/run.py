@@ -19,9 +19,9 @@ def run_demo(out: Path) -> Comparison:
     split_key, noise_key = jax.random.split(jax.random.key(0))
     training, seed_set, held_out = handwriting(split_key)
     model = train(*training, channels=3)
-    evaluator = fit(model, *seed_set, train=training[0], sets=1000, set_size=400)
+    evaluator = fit(model, *seed_set, train=training[0], sets=400, set_size=200)
     comparison = compare(evaluator, unseen_targets(held_out, noise_key))
     evaluator.save(out / EVALUATOR)
     comparison.plot(out / SCATTER)
-    save_sheet(evaluator, seed_set[0], None, out / SHEET)
+    save_sheet(evaluator, *seed_set, None, out / SHEET)
     return comparison

@@ -21,11 +21,12 @@ def fit_estimators(
     training, validation = select_rows(table, ~held_out), select_rows(table, held_out)
     states, errors = {}, {}
     for estimator in estimators:
-        state = (
-            checked_state(estimator.fit(training, validation, key), estimator.name) if estimator.fit else {}
-        )
-        states[estimator.name] = state
+        state = states[estimator.name] = fit_state(estimator, training, validation, key)
         errors[estimator.name] = rmse(
             predict_accuracy(estimator, validation.columns, state), validation.accuracy
         )
     return states, errors
+
+
+def fit_state(estimator: Estimator, training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
+    return checked_state(estimator.fit(training, validation, key), estimator.name) if estimator.fit else {}

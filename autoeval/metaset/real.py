@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from autoeval.data.images import Images
 from autoeval.models.classifier import Classifier
+from autoeval.representations.base import sample_order
 from autoeval.representations.streaming import Reducer, Totals
 from autoeval.storage import Arrays
 
@@ -21,14 +22,14 @@ class RealRows:
         self._add = jax.jit(partial(_add_batch, classifier, reducer))
         self._close = jax.jit(reducer.close)
 
-    def __call__(self, images: Images, what: str) -> Arrays:
+    def __call__(
+        self, images: Images, what: str, class_prior: Float[np.ndarray, " k"] | None = None
+    ) -> Arrays:
         count = len(images)
-        # Files are often sorted by class. RandomState's stream is frozen, so the sample never changes.
-        order = np.random.RandomState(0).permutation(count)
         totals = self._reducer.start(self._classifier.output_shapes, count)
-        for index, batch in enumerate(self._classifier.batches(images, order)):
+        for index, batch in enumerate(self._classifier.batches(images, sample_order(count))):
             totals = self._add(totals, batch, np.int32(index * len(batch)), np.int32(count))
-        return self._reducer.finish(jax.device_get(self._close(totals)), count, what)
+        return self._reducer.finish(jax.device_get(self._close(totals, class_prior)), count, what)
 
 
 def _add_batch(

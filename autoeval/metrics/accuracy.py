@@ -9,4 +9,4 @@ from autoeval.models.classifier import Classifier
 
 def true_accuracy(classifier: Classifier, images: Images, labels: Labels) -> float:
     expected = classifier.class_indices(labels)
-    return float(np.mean(classifier.outputs(images, "the images").logits.argmax(axis=1) == expected))
+    return float(np.mean(classifier.alone.outputs(images, "the images").logits.argmax(axis=1) == expected))

@@ -1,8 +1,9 @@
 """Any JAX model behind one checked call."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from operator import and_
 from typing import Any
 
 import jax
@@ -14,8 +15,11 @@ from autoeval.data.images import Images, to_float
 from autoeval.data.labels import Labels, class_indices
 from autoeval.data.preprocessing import Aspect, Preprocessing
 from autoeval.errors import InputError
+from autoeval.models.companion import run_companion
 from autoeval.models.lenet import LeNet5
+from autoeval.models.views import views_of
 from autoeval.progress import track
+from autoeval.storage import Arrays
 
 Model = Callable[[Float[Array, "n h w c"]], Any]
 
@@ -26,21 +30,44 @@ _LOG_OF_ZERO = -87.0
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Outputs:
-    """A model's float32 outputs for some images. Without features from the model, the logits serve."""
+    """A model's float32 outputs for some images. Without features from the model, the logits serve.
+
+    `others` has the results of the further forward passes that are switched on.
+    """
 
     logits: Float[Array, "n k"]
     features: Float[Array, "n d"]
+    others: dict[str, Float[Array, "n ..."]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """A model with the format of its input. `probabilities` says that it returns those, not logits."""
+    """A model with the format of its input. `probabilities` says that it returns those, not logits.
+
+    The companion's weights, a second model and `views` each add forward passes.
+    """
 
     model: Model
     preprocessing: Preprocessing
     probabilities: bool = False
+    companion: Arrays | None = None
+    second: "Classifier | None" = None
+    views: bool = False
 
     def forward(self, images: Float[Array, "b h w c"]) -> Outputs:
+        outputs = self._run_model(images)
+        if self.companion is not None:
+            outputs.others["companion"], outputs.others["companion_features"] = run_companion(
+                self.companion, images
+            )
+        if self.second is not None:
+            outputs.others["second_model"] = self.second.forward(images).logits
+        if self.views:
+            logits = jax.lax.map(lambda view: self._run_model(view).logits, views_of(images))
+            outputs.others["views"] = logits.swapaxes(0, 1)
+        return outputs
+
+    def _run_model(self, images: Float[Array, "b h w c"]) -> Outputs:
         result = self.model(images)
         logits, features = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
         logits = _checked_output(logits, "logits", len(images))
@@ -75,8 +102,16 @@ class Classifier:
             raise InputError(f"The model fails on images of shape {images.shape}: {error}") from error
 
     def class_indices(self, labels: Labels) -> Int[np.ndarray, " n"]:
-        names = self.model.classes if isinstance(self.model, LeNet5) else None
-        return class_indices(labels, self.output_shapes.logits.shape[1], names)
+        return class_indices(labels, self.output_shapes.logits.shape[1], self.class_names)
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        return self.model.classes if isinstance(self.model, LeNet5) else None
+
+    @cached_property
+    def alone(self) -> "Classifier":
+        """Without the further forward passes."""
+        return Classifier(self.model, self.preprocessing, self.probabilities)
 
     def batches(self, images: Images, order: Int[np.ndarray, " n"]) -> Iterator[Float[np.ndarray, "b h w c"]]:
         """Converted batches of one shape. The last is filled with repeats, which callers discard."""
@@ -91,8 +126,7 @@ class Classifier:
             jax.device_get(self._compiled(batch)) for batch in self.batches(images, np.arange(len(images)))
         ]
         outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(images)], *parts)
-        finite = np.isfinite(outputs.logits).all(axis=1) & np.isfinite(outputs.features).all(axis=1)
-        require_finite(int(np.sum(~finite)), what)
+        require_finite(int(np.sum(~is_finite(outputs))), what)
         return outputs
 
     @cached_property
@@ -118,7 +152,9 @@ def classifier_for(model: Model, images: Images, aspect: Aspect | None = None) -
 
 
 def is_finite(outputs: Outputs) -> Bool[Array, " n"]:
-    return jnp.isfinite(outputs.logits).all(axis=1) & jnp.isfinite(outputs.features).all(axis=1)
+    """Works on NumPy and JAX arrays alike."""
+    checks = [(abs(each) < np.inf).reshape(len(each), -1).all(axis=1) for each in jax.tree.leaves(outputs)]
+    return reduce(and_, checks)
 
 
 def require_finite(failures: int, what: str) -> None:

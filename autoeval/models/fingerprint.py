@@ -35,5 +35,9 @@ def check_fingerprint(classifier: Classifier, fingerprint: Arrays) -> None:
 
 def _responses(classifier: Classifier, probes: Images) -> Arrays:
     with jax.default_matmul_precision("highest"):
-        outputs = classifier.outputs(probes, "the probe images")
-    return {"logits": np.asarray(outputs.logits), "features": np.asarray(outputs.features)}
+        outputs = classifier.alone.outputs(probes, "the probe images")
+        responses = {"logits": np.asarray(outputs.logits), "features": np.asarray(outputs.features)}
+        if classifier.second is not None:
+            second = classifier.second.outputs(probes, "the probe images")
+            responses["second model's logits"] = np.asarray(second.logits)
+    return responses

@@ -27,7 +27,7 @@ class Comparison:
         return markdown_table(comparison_rows(self))
 
     def plot(self, path: PathLike) -> None:
-        """Save accuracy against FD, and against each other representation that is a single number."""
+        """Save accuracy against FD, and against each representation of your own that is a single number."""
         from autoeval.report.scatter import save_scatter  # keeps matplotlib out of `import autoeval`
 
         targets = {name: (self.estimates[name].representations, truth) for name, truth in self.truth.items()}

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from autoeval.metaset.table import Table
+from autoeval.methods import DEFAULT_METHODS, OPTIONAL, joined
 from autoeval.metrics.error import spearman
 from autoeval.report.figures import save_figure
 from autoeval.storage import Arrays, PathLike
@@ -21,8 +22,9 @@ _TARGET_STYLES = list(zip(["#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000"
 
 
 def save_scatter(metaset: Table, targets: Targets, path: PathLike) -> None:
-    """One panel for each single-number representation. Targets are drawn at their true accuracy."""
-    names = [name for name, column in metaset.columns.items() if column[0].size == 1]
+    """A panel for FD and for each added single-number representation. Targets are at their true accuracy."""
+    others = {each.name for each in joined([DEFAULT_METHODS, *OPTIONAL.values()]).representations} - {"fd"}
+    names = [name for name, column in metaset.columns.items() if column[0].size == 1 and name not in others]
     across, down = min(len(names), _PANELS_ACROSS), math.ceil(len(names) / _PANELS_ACROSS)
     figure = Figure(figsize=(6.4 * across, 4.6 * down), layout="constrained")
     for index, name in enumerate(names, start=1):

@@ -1,5 +1,7 @@
 """The sheet of sample sets."""
 
+from textwrap import fill
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -15,13 +17,13 @@ _SETS = 12
 _IMAGES = 14
 
 
-def save_sheet(evaluator: Evaluator, seed_images: Images, backgrounds: Backgrounds, path: PathLike) -> None:
+def save_sheet(
+    evaluator: Evaluator, seed_images: Images, labels: np.ndarray, backgrounds: Backgrounds, path: PathLike
+) -> None:
     """Draw the first images of sets evenly spaced in rank, from the easiest to the hardest."""
     metaset, settings = evaluator.metaset, evaluator.settings
     images = evaluator._fitted.classifier.preprocessing(seed_images)
-    sampler = make_sampler(
-        as_recipe(settings["recipe"]), images, np.arange(len(images)), None, backgrounds, settings["seed"]
-    )
+    sampler = make_sampler(as_recipe(settings["recipe"]), images, labels, None, backgrounds, settings["seed"])
     ranks = np.linspace(0, len(metaset) - 1, min(_SETS, len(metaset))).round().astype(int)
     rows = np.argsort(-metaset.accuracy, kind="stable")[ranks]
     figure = Figure(figsize=(9.6, 0.55 * len(rows) + 0.45))
@@ -31,7 +33,9 @@ def save_sheet(evaluator: Evaluator, seed_images: Images, backgrounds: Backgroun
         drawn = sampler.draw(int(metaset.numbers[row]), _IMAGES)
         framed = np.pad(drawn.images, ((0, 0), (0, 0), (1, 1), (0, 0)), constant_values=1)
         axes.imshow(np.hstack(list(framed)), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-        label = f"Set {metaset.numbers[row]}: {metaset.accuracy[row]:.1%} right\n{', '.join(drawn.ops)}"
-        axes.set_ylabel(label, rotation=0, ha="right", va="center", fontsize=9, parse_math=False)
+        label = (
+            f"Set {metaset.numbers[row]}: {metaset.accuracy[row]:.1%} right\n{fill(', '.join(drawn.ops), 40)}"
+        )
+        axes.set_ylabel(label, rotation=0, ha="right", va="center", fontsize=8, parse_math=False)
         axes.set(xticks=[], yticks=[], frame_on=False)
     save_figure(figure, path)

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from autoeval.errors import InputError
+from autoeval.errors import InputError, whole_number
 from autoeval.models.classifier import Outputs
+from autoeval.representations.calibration import fit_temperature
 from autoeval.storage import Arrays
 
-# The most images that a representation with reduce="sample" sees.
+# The most images that a representation with reduce="sample" sees, unless it has a cap of its own.
 SAMPLE_CAP = 2000
 
 
@@ -23,6 +25,20 @@ class Clean:
     seed: Outputs
     labels: Int[np.ndarray, " n"]
     train: Outputs
+
+    @cached_property
+    def accuracy(self) -> float:
+        return float(np.mean(self.seed.logits.argmax(axis=1) == self.labels))
+
+    @cached_property
+    def class_mix(self) -> Float[np.ndarray, " k"]:
+        return (np.bincount(self.labels, minlength=self.seed.logits.shape[1]) / len(self.labels)).astype(
+            np.float32
+        )
+
+    @cached_property
+    def temperature(self) -> np.float32:
+        return np.float32(fit_temperature(np.asarray(self.seed.logits), self.labels))
 
 
 @dataclass(frozen=True)
@@ -38,9 +54,10 @@ class Moments:
 class Representation:
     """A label-free summary of a set, from `compute(outputs, state)`, which runs under `jit`.
 
-    reduce: with "sample", `compute` sees up to 2,000 random images at once and returns the summary.
+    reduce: with "sample", `compute` sees up to `cap` random images at once and returns the summary.
         With "mean" or "moments", it returns a row for each image, and the rows of the whole set are reduced.
-    fit: makes `state`, a dict of arrays, from the `Clean` outputs.
+    fit: makes `state`, a dict of arrays, from the `Clean` outputs. With "sample", an entry named
+        "class_prior" is replaced by the prior that the user gives for a target.
     finish: a last step `finish(value, state)` on the host; "moments" needs one, and passes it `Moments`.
     version: raise it when the values change, so that a stored evaluator refuses the new form.
     """
@@ -51,14 +68,21 @@ class Representation:
     reduce: Literal["sample", "mean", "moments"] = "sample"
     fit: Callable[[Clean], Any] | None = None
     finish: Callable[[Any, Arrays], Any] | None = None
+    cap: int = SAMPLE_CAP
     version: int = 1
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        whole_number("cap", self.cap, 1, 1_000_000)
         if self.reduce not in ("sample", "mean", "moments"):
             raise InputError(f"reduce must be sample, mean or moments; got {self.reduce!r}.")
         if self.reduce == "moments" and self.finish is None:
             raise InputError(f"The representation {self.name} needs a finish step to turn moments to values.")
+
+
+def sample_order(count: int) -> Int[np.ndarray, " count"]:
+    """Files are often sorted by class. RandomState's stream is frozen, so a sample never changes."""
+    return np.random.RandomState(0).permutation(count)
 
 
 def check_name(name: str) -> None:

@@ -1,79 +1,14 @@
-"""The representations that every evaluator has. A released version never changes."""
+"""The built-in representations. A released version never changes."""
 
-from collections.abc import Callable
-from typing import Any
+from autoeval.representations.confidence import CONFIDENCE
+from autoeval.representations.distances import DISTANCES
+from autoeval.representations.features import PAPER_REPRESENTATIONS
+from autoeval.representations.signals import SIGNALS
+from autoeval.representations.spread import SPREAD
+from autoeval.representations.transport import TRANSPORT
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float
+# Those that every evaluator has.
+REPRESENTATIONS = (*PAPER_REPRESENTATIONS, *CONFIDENCE, TRANSPORT, *SPREAD, *DISTANCES, SIGNALS)
 
-from autoeval.models.classifier import Outputs
-from autoeval.representations.base import Clean, Moments, Representation
-from autoeval.representations.frechet import distance_to, frechet_reference, moments_of
-from autoeval.storage import Arrays
-
-THRESHOLDS = (0.7, 0.8, 0.9)
-
-# The table holds a covariance for each set, so wider features are projected to this many directions.
-WIDEST_COVARIANCE = 128
-
-Features = Callable[[Outputs], Float[Array, "n d"]]
-
-
-def unit_length(rows: Float[Array, "n d"]) -> Float[Array, "n d"]:
-    return rows / jnp.maximum(jnp.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
-
-
-def unit_features(outputs: Outputs) -> Float[Array, "n d"]:
-    """A feature vector's length follows contrast more than class, so only its direction is kept."""
-    return unit_length(outputs.features)
-
-
-def feature_statistics(features: Features, suffix: str = "") -> tuple[Representation, ...]:
-    """The Fréchet distance to the training set, the mean and the covariance of `features(outputs)`."""
-
-    def rows(outputs: Outputs, state: Any) -> Float[Array, "n d"]:
-        return features(outputs) @ state["basis"] if "basis" in state else features(outputs)
-
-    def training_moments(clean: Clean) -> Moments:
-        return moments_of(np.asarray(features(clean.train)))
-
-    def fit_basis(clean: Clean) -> Arrays:
-        if jax.eval_shape(features, clean.train).shape[1] <= WIDEST_COVARIANCE:
-            return {}
-        directions = np.linalg.eigh(training_moments(clean).covariance).eigenvectors
-        return {"basis": directions[:, -WIDEST_COVARIANCE:].astype(np.float32)}
-
-    return (
-        Representation(
-            f"fd{suffix}",
-            rows,
-            reduce="moments",
-            fit=lambda clean: frechet_reference(training_moments(clean)),
-            finish=distance_to,
-        ),
-        Representation(f"mean{suffix}", rows, reduce="mean"),
-        Representation(
-            f"covariance{suffix}",
-            rows,
-            reduce="moments",
-            fit=fit_basis,
-            finish=lambda moments, state: moments.covariance,
-        ),
-    )
-
-
-def _is_confident(outputs: Outputs, state: Any) -> Float[Array, "n thresholds"]:
-    return jax.nn.softmax(outputs.logits).max(axis=1, keepdims=True) > jnp.array(THRESHOLDS)
-
-
-def _predicted_class(outputs: Outputs, state: Any) -> Float[Array, "n k"]:
-    return jax.nn.one_hot(outputs.logits.argmax(axis=1), outputs.logits.shape[1])
-
-
-REPRESENTATIONS = (
-    *feature_statistics(unit_features),
-    Representation("confident", _is_confident, reduce="mean"),
-    Representation("class_mix", _predicted_class, reduce="mean"),
-)
+# Too large to keep for every set once the estimators are fitted.
+BULKY = ("covariance", "signals", "semi_structured")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.errors import InputError
 from autoeval.models.classifier import Outputs, is_finite, require_finite
-from autoeval.representations.base import SAMPLE_CAP, Clean, Moments, Representation, checked_state
+from autoeval.representations.base import Clean, Moments, Representation, checked_state
 from autoeval.storage import Arrays
 
 
@@ -51,8 +52,8 @@ class Reducer:
             running[representation.name] = Running(row, row, scatter)
         sample = None
         if self._with("sample"):
-            kept = min(count, SAMPLE_CAP)
-            sample = jax.tree.map(lambda shape: jnp.zeros((kept, shape.shape[1]), shape.dtype), shapes)
+            kept = min(count, max(each.cap for each in self._with("sample")))
+            sample = jax.tree.map(lambda shape: jnp.zeros((kept, *shape.shape[1:]), shape.dtype), shapes)
         return Totals(running, sample, jnp.int32(0))
 
     def add(self, totals: Totals, outputs: Outputs, positions: Int[Array, " b"], count: Any) -> Totals:
@@ -68,8 +69,11 @@ class Reducer:
         not_finite = jnp.sum(real & ~is_finite(outputs), dtype=jnp.int32)
         return Totals(running, sample, totals.not_finite + not_finite)
 
-    def close(self, totals: Totals) -> Reduced:
-        sampled = {each.name: self._compute(each, totals.sample) for each in self._with("sample")}
+    def close(self, totals: Totals, class_prior: Float[Array, " k"] | None = None) -> Reduced:
+        sampled = {}
+        for each in self._with("sample"):
+            sample = jax.tree.map(itemgetter(slice(each.cap)), totals.sample)
+            sampled[each.name] = self._compute(each, sample, class_prior)
         return Reduced({**totals.running, **sampled}, totals.not_finite)
 
     def finish(self, reduced: Reduced, count: int, what: str) -> Arrays:
@@ -88,8 +92,12 @@ class Reducer:
     def _with(self, *reductions: str) -> list[Representation]:
         return [each for each in self.representations if each.reduce in reductions]
 
-    def _compute(self, representation: Representation, outputs: Any) -> Array:
+    def _compute(
+        self, representation: Representation, outputs: Any, class_prior: Array | None = None
+    ) -> Array:
         state = jax.tree.map(jnp.asarray, self.states[representation.name])
+        if class_prior is not None and "class_prior" in state:
+            state["class_prior"] = class_prior
         try:
             # Accelerators multiply float32 at reduced precision unless told otherwise.
             with jax.default_matmul_precision("highest"):

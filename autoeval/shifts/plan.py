@@ -16,7 +16,7 @@ _ENOUGH_TO_HOLD_OUT = 2 * VALIDATION_EVERY
 
 # A small set has between these numbers of distinct images.
 _SMALL_SIZES = (16, 200)
-_UNLIMITED = 2**31 - 1
+UNLIMITED = 2**31 - 1
 
 # Keys folded from numbers this large stay apart from the counters that drew values from their parent.
 FAR = 2**20
@@ -94,7 +94,7 @@ def plan_set(recipe: Recipe, source: Source, number: Int[Array, ""]) -> Plan:
         high=high,
         has_background=has_background,
         photographs=photographs,
-        distinct=jnp.where(is_small, (smallest * (largest / smallest) ** size).astype(jnp.int32), _UNLIMITED),
+        distinct=jnp.where(is_small, (smallest * (largest / smallest) ** size).astype(jnp.int32), UNLIMITED),
         is_imbalanced=is_imbalanced,
         cumulative=_uneven_chances(source, pool, keys[6]) if recipe.imbalanced else None,
         second_share=jnp.where(is_mixed, 0.2 + 0.6 * second_share, 0),

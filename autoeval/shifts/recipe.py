@@ -105,7 +105,9 @@ class Recipe:
     @property
     def _uses_surroundings(self) -> bool:
         """Whether sets need photographs, and masks if there can be any."""
-        return self.background is not None or any(isinstance(s.operation, SceneOp) for s in self.steps)
+        return bool(self.background or self.companion_images) or any(
+            isinstance(s.operation, SceneOp) for s in self.steps
+        )
 
     @property
     def _photographs_for_a_set(self) -> int:

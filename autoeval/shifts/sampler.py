@@ -1,5 +1,6 @@
 """Puts a seed set on the device, ready for the engine, and draws whole sets to look at."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +15,7 @@ from autoeval.data.photographs import Backgrounds, load_photographs
 from autoeval.errors import InputError, Notice
 from autoeval.shifts.background import Background
 from autoeval.shifts.engine import Batch, draw_batch
-from autoeval.shifts.plan import Plan, Source, plan_set
+from autoeval.shifts.plan import UNLIMITED, Plan, Source, plan_set
 from autoeval.shifts.pools import renumbered, split_pools
 from autoeval.shifts.recipe import Recipe
 
@@ -33,10 +34,10 @@ class SampleSet:
 
 @dataclass(frozen=True)
 class Contents:
-    """For some sets: whether each has a family of shifts, and after how many images it repeats itself."""
+    """For some sets: whether each has a family of shifts, and whether it has few distinct images."""
 
     families: dict[str, Bool[np.ndarray, " sets"]]
-    distinct: Int[np.ndarray, " sets"]
+    small: Bool[np.ndarray, " sets"]
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,12 @@ class Sampler:
         for index, step in enumerate(self.recipe.steps):
             name = step.family or step.operation.name
             families[name] = families.get(name, False) | (np.asarray(plans.steps) == index).any(axis=1)
-        return Contents({name: has for name, has in families.items() if has.any()}, np.asarray(plans.distinct))
+        return Contents(
+            {name: has for name, has in families.items() if has.any()}, np.asarray(plans.distinct) < UNLIMITED
+        )
+
+
+SamplerMaker = Callable[[Recipe], Sampler]
 
 
 def make_sampler(
@@ -86,7 +92,9 @@ def make_sampler(
             notices.append(_BUNDLED_BACKGROUNDS)
     order_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
     classes = renumbered(labels)
-    order, pools, reserved = split_pools(recipe, np.asarray(jax.random.permutation(order_key, count)), classes)
+    order, pools, reserved = split_pools(
+        recipe, np.asarray(jax.random.permutation(order_key, count)), classes
+    )
     source = Source(key, order, pools, images, labels, classes, masks, photographs)  # type: ignore[arg-type]
     return Sampler(recipe, jax.device_put(source), reserved, tuple(notices))
 

@@ -46,9 +46,7 @@ def scene_op(function: Callable[[Scene, Array, Context], Scene]) -> SceneOp:
 
 def image_op(function: Callable[[Image, Array, Context], Image]) -> SceneOp:
     """An op that leaves the mask as it is."""
-    return SceneOp(
-        function.__name__, lambda scene, *rest: scene._replace(image=function(scene.image, *rest))
-    )
+    return SceneOp(function.__name__, lambda scene, *rest: scene._replace(image=function(scene.image, *rest)))
 
 
 def coordinates(image: Image) -> tuple[Float[Array, "h 1"], Float[Array, "1 w"]]:

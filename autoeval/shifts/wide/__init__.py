@@ -2,4 +2,6 @@
 
 from autoeval.shifts.wide import clutter, damage, geometry, grounds, strokes, tones
 
-WIDE_OPS = {op.name: op for module in (geometry, strokes, clutter, grounds, tones, damage) for op in module.OPS}
+WIDE_OPS = {
+    op.name: op for module in (geometry, strokes, clutter, grounds, tones, damage) for op in module.OPS
+}

@@ -81,7 +81,9 @@ def crop(scene: Scene, share: Array, context: Context) -> Scene:
         centre, size = 0.3 * (context.own[:2] - 0.5), 0.5 + 0.2 * context.own[2:4]
     else:
         centre, size = _bounding_box(scene.mask[..., 0] > 0.4)
-    size = jnp.where(context.shared[0] < 0.5, size.max(), jnp.maximum(size, context.shared[1] * 0.7 * size.max()))
+    size = jnp.where(
+        context.shared[0] < 0.5, size.max(), jnp.maximum(size, context.shared[1] * 0.7 * size.max())
+    )
     centre, size = share * centre, mix(jnp.ones_like(size), size, share)
     y, x = coordinates(scene.image)
     return resample(scene, centre[0] + size[0] * y, centre[1] + size[1] * x, context)

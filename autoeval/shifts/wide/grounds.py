@@ -32,7 +32,9 @@ def duotone(image: Image, gap: Array, context: Context) -> Image:
     """Two flat colours for black and white, this far apart in brightness, for the set or for each image."""
     channels = image.shape[2]
     draws = mix(context.shared[:8], context.own[:8], jnp.clip(2 * context.shared[8] - 0.5, 0, 1))
-    tints = 0.6 * context.shared[9] * (draws[1 : 1 + 2 * channels].reshape(2, channels) - 0.5) * (channels > 1)
+    tints = (
+        0.6 * context.shared[9] * (draws[1 : 1 + 2 * channels].reshape(2, channels) - 0.5) * (channels > 1)
+    )
     dark = draws[0] * (1 - gap)
     return mix(dark + tints[0], dark + gap + tints[1], grey(image))
 

@@ -14,7 +14,8 @@ def thickness(scene: Scene, steps: Array, context: Context) -> Scene:
     """Grow what stands out from the ground by up to two steps, or shrink it with a negative number."""
     polarity = jnp.where(scene.image.mean() >= ground_colour(scene.image).mean(), 1.0, -1.0)
     return Scene(
-        polarity * _grow(polarity * scene.image, steps), None if scene.mask is None else _grow(scene.mask, steps)
+        polarity * _grow(polarity * scene.image, steps),
+        None if scene.mask is None else _grow(scene.mask, steps),
     )
 
 

@@ -1,0 +1,30 @@
+"""A target's class prior, as users give it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.data.labels import checked_labels, class_indices
+from autoeval.errors import InputError
+
+
+def checked_prior(prior: Any, classes: int, names: Sequence[str] | None) -> Float[np.ndarray, " k"]:
+    """Shares that sum to 1, from a weight for each logit or from a dict in which other classes have none."""
+    try:
+        weights = np.array(list(prior.values()) if isinstance(prior, Mapping) else prior, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "The class prior must be a list of numbers, or a dict from classes to numbers."
+        ) from error
+    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise InputError("The class prior's weights must be finite, not negative, and not all zero.")
+    if isinstance(prior, Mapping) and weights.ndim == 1:
+        indices = class_indices(checked_labels(list(prior), len(prior)), classes, names)
+        weights = np.bincount(indices, weights, classes)
+    if weights.shape != (classes,):
+        raise InputError(
+            f"The class prior must have a weight for each of {classes} classes; got {weights.size}."
+        )
+    return (weights / weights.sum()).astype(np.float32)

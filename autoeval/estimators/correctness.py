@@ -1,0 +1,72 @@
+"""A network for the chance that one prediction is right, given its own signals and its set's means."""
+
+from itertools import pairwise
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from autoeval.estimators.linear import standardisation
+from autoeval.storage import Arrays
+
+_HIDDEN = (32, 32)
+_STEPS = 1200
+_BATCH_SIZE = 512
+_LEARNING_RATE = 1e-2
+_WEIGHT_DECAY = 0.1
+
+# A fixed number of examples lets one compilation serve tables of any size.
+_EXAMPLES = 2**17
+
+Signals = Float[np.ndarray, "sets n d"]
+
+
+def fit_correctness(signals: Signals, hits: Bool[np.ndarray, "sets n"], seed: int) -> Arrays:
+    sets, images = np.random.default_rng(seed).integers(hits.shape, size=(_EXAMPLES, 2)).T
+    inputs = np.concatenate([signals[sets, images], signals.mean(axis=1)[sets]], axis=1)
+    centre, scale = (each.astype(np.float32) for each in standardisation(inputs))
+    # Signals are of order 1. One that barely varies here must not be magnified where it does.
+    scale = np.maximum(scale, np.float32(0.02))
+    weights = _train(jax.random.key(seed), (inputs - centre) / scale, hits[sets, images].astype(np.float32))
+    return {"centre": centre, "scale": scale, **jax.device_get(weights)}
+
+
+def predict_correctness(state: Arrays, signals: Signals) -> Float[np.ndarray, " sets"]:
+    """The mean chance over each set's images. NumPy spares a compilation for every size of target."""
+    inputs = np.concatenate([signals, np.broadcast_to(signals.mean(axis=1, keepdims=True), signals.shape)], 2)
+    logits = _forward(state, (inputs - state["centre"]) / state["scale"])
+    return np.mean(0.5 + 0.5 * np.tanh(logits / 2), axis=1)
+
+
+def _forward(weights: Any, values: Any) -> Any:
+    """Works on NumPy and JAX arrays alike."""
+    for layer in range(len(_HIDDEN) + 1):
+        values = (values * (values > 0) if layer else values) @ weights[f"kernel{layer}"] + weights[
+            f"bias{layer}"
+        ]
+    return values[..., 0]
+
+
+@jax.jit
+def _train(key: PRNGKeyArray, inputs: Float[Array, "n d"], hits: Float[Array, " n"]) -> dict[str, Array]:
+    shapes = list(pairwise([inputs.shape[1], *_HIDDEN, 1]))
+    batch_key, *keys = jax.random.split(key, 1 + len(shapes))
+    weights = {}
+    for layer, (layer_key, shape) in enumerate(zip(keys, shapes, strict=True)):
+        weights[f"kernel{layer}"] = jax.random.normal(layer_key, shape, jnp.float32) / shape[0] ** 0.5
+        weights[f"bias{layer}"] = jnp.zeros(shape[1], jnp.float32)
+    optimiser = optax.adamw(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS), weight_decay=_WEIGHT_DECAY)
+
+    def loss(weights: Any, chosen: Array) -> Float[Array, ""]:
+        return optax.sigmoid_binary_cross_entropy(_forward(weights, inputs[chosen]), hits[chosen]).mean()
+
+    def step(carried: tuple[Any, Any], chosen: Array) -> tuple[tuple[Any, Any], None]:
+        weights, state = carried
+        updates, state = optimiser.update(jax.grad(loss)(weights, chosen), state, weights)
+        return (optax.apply_updates(weights, updates), state), None
+
+    batches = jax.random.randint(batch_key, (_STEPS, _BATCH_SIZE), 0, len(inputs), jnp.int32)
+    return jax.lax.scan(step, (weights, optimiser.init(weights)), batches)[0][0]

@@ -1,0 +1,28 @@
+"""Whether a target's scores are like those of some sample set."""
+
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.storage import Arrays
+
+_MOST_SETS = 2000
+
+# Scores are of order 1, and differences below this mean nothing.
+_SMALLEST_SCALE = 0.02
+
+
+def fit_coverage(scores: Float[np.ndarray, "sets d"]) -> Arrays:
+    """The radius is the distance within which 99% of the sets have a neighbour."""
+    points = scores[:_MOST_SETS]
+    state = {"points": points, "scale": np.maximum(points.std(axis=0), _SMALLEST_SCALE)}
+    nearest = [np.partition(_distances(state, point), 1)[1] for point in points]
+    return {**state, "radius": np.asarray(max(np.quantile(nearest, 0.99), 1.0))}
+
+
+def remoteness(state: Arrays, scores: Float[np.ndarray, " d"]) -> float:
+    """The distance to the nearest set, in radii."""
+    return float(_distances(state, scores).min() / state["radius"])
+
+
+def _distances(state: Arrays, scores: Float[np.ndarray, " d"]) -> Float[np.ndarray, " sets"]:
+    return np.linalg.norm((state["points"] - scores) / state["scale"], axis=1)

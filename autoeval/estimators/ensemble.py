@@ -1,0 +1,38 @@
+"""The default estimator: the mean of a model of single predictions and of trees on the whole set's scores."""
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from autoeval.estimators.base import Estimator
+from autoeval.estimators.correctness import fit_correctness, predict_correctness
+from autoeval.estimators.trees import fit_trees, predict_trees
+from autoeval.metaset.table import Table
+from autoeval.storage import Arrays, prefixed, under
+
+# Distances and spreads are left out: they move with the class mix, and take no prior from the user.
+_SCORES = ("atc", "transport", "entropy")
+
+
+def ensemble(name: str, tree_share: float = 0.5, signals: slice = slice(None)) -> Estimator:
+    """`signals` picks the ones that it reads."""
+
+    def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
+        trees = predict_trees(under("trees", state), set_scores(columns, signals))
+        network = predict_correctness(under("correctness", state), columns["signals"][..., signals])
+        return tree_share * trees + (1 - tree_share) * network
+
+    def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
+        assert training.hits is not None
+        seed, columns = int(jax.random.bits(key, (), np.uint16)), training.columns
+        return {
+            **prefixed("trees", fit_trees(set_scores(columns, signals), training.accuracy, seed)),
+            **prefixed("correctness", fit_correctness(columns["signals"][..., signals], training.hits, seed)),
+        }
+
+    return Estimator(name, predict, fit=fit)
+
+
+def set_scores(columns: Arrays, signals: slice = slice(None)) -> Float[np.ndarray, "sets scores"]:
+    means = columns["signals"][..., signals].mean(axis=1, dtype=np.float64).astype(np.float32)
+    return np.concatenate([means, *(columns[name] for name in _SCORES)], axis=1)

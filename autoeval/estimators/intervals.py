@@ -1,0 +1,67 @@
+"""A 90% interval from an estimator's errors on shifts that it was not fitted on."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+from threadpoolctl import threadpool_limits
+
+from autoeval.estimators.base import Estimator, predict_accuracy
+from autoeval.estimators.selection import fit_state
+from autoeval.metaset.table import Table, select_rows
+from autoeval.shifts.plan import is_validation
+from autoeval.shifts.sampler import Contents
+
+COVERAGE = 0.9
+_NORMAL_QUANTILE = 1.645
+
+# Families are held out in this many groups, and the estimator is fitted once without each.
+FOLDS = 6
+
+# Errors shrink towards 0 and 1, but not below their size at this distance from them.
+_EDGE = 0.05
+
+# With this reach, every interval is the whole range.
+_UNBOUNDED = 5.0
+
+
+class Trials(NamedTuple):
+    estimates: Float[np.ndarray, " trials"]
+    accuracy: Float[np.ndarray, " trials"]
+
+
+def hold_out_families(estimator: Estimator, table: Table, contents: Contents, key: PRNGKeyArray) -> Trials:
+    """Estimates for validation sets, by fits on only those sets that have none of a group of families."""
+    has, validation = np.stack(list(contents.families.values())), np.asarray(is_validation(table.numbers))
+
+    def trials_of(fold: int) -> Trials:
+        unseen = has[fold::FOLDS].any(axis=0)
+        tested = select_rows(table, validation & unseen & ~contents.small)
+        if not len(tested):
+            return Trials(np.zeros(0), np.zeros(0))
+        training, tuning = (select_rows(table, role & ~unseen) for role in (~validation, validation))
+        state = fit_state(estimator, training, tuning if len(tuning) else training, key)
+        return Trials(predict_accuracy(estimator, tested.columns, state), tested.accuracy)
+
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(2) as pool:
+        return Trials(*map(np.concatenate, zip(*pool.map(trials_of, range(FOLDS)), strict=True)))
+
+
+def calibrate(trials: Trials) -> float:
+    """The reach: the conformal quantile of the errors, each relative to its estimate's spread."""
+    relative = np.sort(np.abs(trials.estimates - trials.accuracy) / _spread(trials.estimates))
+    rank = math.ceil(COVERAGE * (len(relative) + 1))
+    return float(relative[rank - 1]) if rank <= len(relative) else _UNBOUNDED
+
+
+def interval(estimate: float, reach: float, count: int) -> tuple[float, float]:
+    """The error from the shift and the binomial error of `count` images add as independent ones do."""
+    half = float(_spread(estimate)) * math.sqrt(reach**2 + _NORMAL_QUANTILE**2 / count)
+    return max(0.0, estimate - half), min(1.0, estimate + half)
+
+
+def _spread(accuracy: Any) -> Any:
+    inside = np.clip(accuracy, _EDGE, 1 - _EDGE)
+    return np.sqrt(inside * (1 - inside))

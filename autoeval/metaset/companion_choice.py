@@ -1,0 +1,42 @@
+"""Decides whether a companion is worth the seed images that it takes from the sample sets."""
+
+import numpy as np
+
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.errors import Notice
+from autoeval.metaset.companion_training import train_companion
+from autoeval.models.classifier import Classifier
+from autoeval.models.companion import run_companion
+from autoeval.representations.base import Clean
+from autoeval.shifts.sampler import Sampler
+from autoeval.storage import Arrays
+
+_FEWEST_IMAGES_FOR_A_CLASS = 10
+_MOST_TEST_IMAGES = 1000
+
+# The share of the model's lead over guessing the commonest class that the companion must reach.
+_SMALLEST_LEAD = 0.5
+
+
+def choose_companion(sampler: Sampler, clean: Clean, budget: int) -> tuple[Arrays | None, Notice | None]:
+    """The companion's weights, or why there are none although the recipe asks for them."""
+    if not sampler.recipe.companion_images:
+        return None, None
+    if len(sampler.reserved) < _FEWEST_IMAGES_FOR_A_CLASS * np.count_nonzero(clean.class_mix):
+        return None, _refusal("There are too few labelled images for each class to train a companion network")
+    weights = train_companion(sampler, len(clean.class_mix), budget // 2)
+
+    unseen = np.asarray(sampler.source.order)[: -len(sampler.reserved)][:_MOST_TEST_IMAGES]
+    images = np.asarray(sampler.source.images)[unseen]
+    companion = Classifier(lambda batch: run_companion(weights, batch), Preprocessing(*images.shape[1:]))
+    accuracy = np.mean(companion.outputs(images, "the images").logits.argmax(axis=1) == clean.labels[unseen])
+    guessing = clean.class_mix.max()
+    if accuracy - guessing < _SMALLEST_LEAD * max(clean.accuracy - guessing, 0):
+        return None, _refusal(
+            f"The companion network reached only {accuracy:.0%} on the labelled images, and is not used"
+        )
+    return weights, None
+
+
+def _refusal(cause: str) -> Notice:
+    return Notice("no_companion", f"{cause}. Estimates rest on the model's own outputs, and are less exact.")

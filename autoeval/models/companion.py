@@ -1,0 +1,71 @@
+"""The companion: a small network whose answers are a second opinion on the model's.
+
+It ignores size, colour, polarity and contrast by design, so it is often right where the model is not.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+SIDE = 28
+
+# The side of the kernel, the stride, the padding and the channels. A released layout never changes.
+_CONVOLUTIONS = ((6, 2, 2, 16), (4, 2, 1, 32), (3, 2, 1, 64), (3, 1, 0, 96))
+_LAST_SIDE = 2
+_FEATURES = 128
+
+
+def initial_weights(key: PRNGKeyArray, classes: int) -> dict[str, Array]:
+    """Kernels are stored as matrices, which is how the optimiser treats them."""
+    shapes, channels = [], 1
+    for side, _, _, width in _CONVOLUTIONS:
+        shapes.append((side**2 * channels, width))
+        channels = width
+    shapes += [(_LAST_SIDE**2 * channels, _FEATURES), (_FEATURES, classes)]
+    weights = {}
+    for layer, (layer_key, shape) in enumerate(zip(jax.random.split(key, len(shapes)), shapes, strict=True)):
+        weights[f"kernel{layer}"] = jax.random.normal(layer_key, shape, jnp.float32) * (2 / shape[0]) ** 0.5
+        weights[f"bias{layer}"] = jnp.zeros(shape[1], jnp.float32)
+    return weights
+
+
+def run_companion(
+    weights: Any, images: Float[Array, "n h w c"]
+) -> tuple[Float[Array, "n k"], Float[Array, "n 128"]]:
+    """Logits and features."""
+    values = one_channel(images)
+    for layer, (side, stride, padding, width) in enumerate(_CONVOLUTIONS):
+        kernel = weights[f"kernel{layer}"].reshape(side, side, -1, width)
+        values = jax.lax.conv_general_dilated(
+            values, kernel, (stride, stride), [(padding, padding)] * 2, None, None, ("NHWC", "HWIO", "NHWC")
+        )
+        # The first layer's magnitudes are the same for an image and its negative.
+        values = jax.nn.relu((jnp.abs(values) if layer == 0 else values) + weights[f"bias{layer}"])
+    dense, head = len(_CONVOLUTIONS), len(_CONVOLUTIONS) + 1
+    features = jax.nn.relu(
+        values.reshape(len(values), -1) @ weights[f"kernel{dense}"] + weights[f"bias{dense}"]
+    )
+    return features @ weights[f"kernel{head}"] + weights[f"bias{head}"], features
+
+
+def one_channel(images: Float[Array, "n h w c"]) -> Float[Array, "n side side 1"]:
+    """Each image along its own main axis of colour, with mean 0 and variance 1."""
+    count, _, _, channels = images.shape
+    small = jax.image.resize(images, (count, SIDE, SIDE, channels), "linear")
+    pixels = small.reshape(count, -1, channels).transpose(0, 2, 1)
+    pixels -= pixels.mean(axis=2, keepdims=True)
+    if channels > 1:
+        scatter = jnp.sum(pixels[:, :, None] * pixels[:, None], axis=3)
+        # A high power of the scatter has the main axis in every row.
+        for _ in range(3):
+            scatter /= jnp.trace(scatter, axis1=1, axis2=2)[:, None, None] + 1e-12
+            scatter = scatter @ scatter
+        longest = jnp.diagonal(scatter, axis1=1, axis2=2).argmax(axis=1)
+        axis = scatter[jnp.arange(count), longest]
+        axis /= jnp.linalg.norm(axis, axis=1, keepdims=True) + 1e-12
+        pixels = jnp.sum(pixels * axis[..., None], axis=1, keepdims=True)
+    # The floor, a quarter of a grey level, keeps a flat image flat.
+    spread = jnp.sqrt(jnp.mean(pixels**2, axis=2, keepdims=True) + 1e-6)
+    return (pixels / spread).reshape(count, SIDE, SIDE, 1)

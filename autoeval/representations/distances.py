@@ -1,0 +1,69 @@
+"""Distances to the training set that do not take the features to be Gaussian."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from autoeval.models.classifier import Outputs
+from autoeval.representations.base import Clean, Representation, sample_order
+from autoeval.representations.features import unit_features, unit_length
+from autoeval.storage import Arrays
+
+_CAP = 1000
+_REFERENCES = 500
+_DIRECTIONS = 32
+
+
+def _references(clean: Clean) -> Float[np.ndarray, "references d"]:
+    features = clean.train.features
+    return np.asarray(unit_length(features[sample_order(len(features))[:_REFERENCES]]))
+
+
+def _squared_distances(a: Any, b: Any) -> Any:
+    return (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
+
+
+def _fit_mmd(clean: Clean) -> Arrays:
+    references = _references(clean)
+    distances = _squared_distances(references, references)
+    width = np.maximum(np.median(distances), 1e-3)
+    return {
+        "references": references,
+        "width": np.asarray(width),
+        "own": np.asarray(np.exp(-distances / width).mean()),
+    }
+
+
+def _mmd(outputs: Outputs, state: Any) -> Float[Array, ""]:
+    """With a Gaussian kernel of the median width. The biased form is the one that duplicates do not move."""
+    rows = unit_features(outputs)
+    own, across = (
+        jnp.exp(-_squared_distances(rows, other) / state["width"]).mean()
+        for other in (rows, state["references"])
+    )
+    return jnp.sqrt(jnp.maximum(own + state["own"] - 2 * across, 0))
+
+
+def _fit_slices(clean: Clean) -> Arrays:
+    references = _references(clean)
+    directions = np.random.default_rng(0).standard_normal((references.shape[1], _DIRECTIONS), np.float32)
+    directions /= np.linalg.norm(directions, axis=0)
+    return {"directions": directions, "sorted": np.sort(references @ directions, axis=0)}
+
+
+def _sliced_wasserstein(outputs: Outputs, state: Any) -> Float[Array, ""]:
+    """The mean over directions of the area between the two quantile functions."""
+    ordered = jnp.sort(unit_features(outputs) @ state["directions"], axis=0)
+    count, references = len(ordered), len(state["sorted"])
+    # Both functions are constant between these edges, which are in units of 1 / (count x references).
+    edges = np.union1d(np.arange(count + 1) * references, np.arange(references + 1) * count)
+    gaps = jnp.abs(ordered[edges[:-1] // references] - state["sorted"][edges[:-1] // count])
+    return jnp.sum(gaps.mean(axis=1) * (np.diff(edges) / (count * references)))
+
+
+DISTANCES = (
+    Representation("mmd", _mmd, fit=_fit_mmd, cap=_CAP),
+    Representation("sliced_wasserstein", _sliced_wasserstein, fit=_fit_slices, cap=_CAP),
+)

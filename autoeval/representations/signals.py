@@ -1,0 +1,116 @@
+"""What the default estimator reads: for each image, signs that the model's prediction is right."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from autoeval.models.classifier import Outputs
+from autoeval.representations.base import Clean, Representation
+from autoeval.representations.confidence import log_odds
+from autoeval.representations.features import unit_features, unit_length
+from autoeval.representations.transport import class_factors
+from autoeval.storage import Arrays
+
+Probabilities = Float[Array, "n k"]
+Signals = dict[str, Float[Array, " n"]]
+
+# The first signals come from the model alone.
+MODEL_SIGNALS = 8
+
+_BALANCING_ITERATIONS = 10
+_CLUSTERING_ITERATIONS = 3
+
+# Multiplies cosines to class centres before a softmax.
+_SHARPNESS = 10.0
+
+
+def _fit(clean: Clean) -> Arrays:
+    classes = clean.seed.logits.shape[1]
+    centres = unit_length(jax.ops.segment_sum(unit_features(clean.seed), clean.labels, classes))
+    return {
+        "temperature": np.asarray(clean.temperature),
+        "spread": np.asarray(_spread(clean.seed.logits / clean.temperature)),
+        "centres": np.asarray(centres),
+        "class_prior": clean.class_mix,
+    }
+
+
+def _signals(outputs: Outputs, state: Any) -> Float[Array, "n signals"]:
+    predicted = outputs.logits.argmax(axis=1)
+    signals = _model_signals(outputs, predicted, state)
+    if "companion" in outputs.others:
+        signals |= _companion_signals(outputs, predicted, state["class_prior"])
+    if "second_model" in outputs.others:
+        signals["second model"] = _at(jax.nn.softmax(outputs.others["second_model"]), predicted)
+    if "views" in outputs.others:
+        views = jax.nn.softmax(outputs.others["views"] / state["temperature"])
+        signals["views"] = _at(views.mean(axis=1), predicted)
+    return jnp.stack(list(signals.values()), axis=1)
+
+
+def _model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
+    logits, prior = outputs.logits / state["temperature"], state["class_prior"]
+    # A shift often favours some classes and scales all logits. Standardising over the set undoes both.
+    centred = logits - logits.mean(axis=0)
+    standardised = jax.nn.softmax(centred * state["spread"] / _spread(centred))
+    cosines = unit_features(outputs) @ state["centres"].T
+    share = jnp.bincount(predicted, length=len(prior)) / len(predicted)
+    return {
+        "confidence": jax.nn.softmax(logits).max(axis=1),
+        "odds": jnp.arcsinh(log_odds(logits)),
+        "balanced": _at(_balanced(jax.nn.softmax(logits), prior), predicted),
+        "standardised": _at(standardised, predicted),
+        "standardised top": standardised.max(axis=1),
+        "cosine": _at(cosines, predicted),
+        "nearest centre": _at(jax.nn.softmax(_SHARPNESS * cosines), predicted),
+        "room": jnp.minimum(prior[predicted] / share[predicted], 1),
+    }
+
+
+def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], prior: Float[Array, " k"]) -> Signals:
+    plain = jax.nn.softmax(outputs.others["companion"])
+    balanced = _balanced(plain, prior)
+    clustered = _clustered(balanced, outputs.others["companion_features"], prior)
+    signals = {}
+    for name, opinion in {"companion": plain, "balanced companion": balanced, "clustered": clustered}.items():
+        signals |= {name: _at(opinion, predicted), f"{name} top": opinion.max(axis=1)}
+    signals["companion odds"] = jnp.log(signals["companion"] + 1e-3)
+    totals, counts = (jnp.bincount(predicted, w, length=len(prior)) for w in (signals["companion"], None))
+    signals["companion on the class"] = totals[predicted] / counts[predicted]
+    signals["companion room"] = jnp.minimum(prior / plain.mean(axis=0).clip(1e-6), 1)[plain.argmax(axis=1)]
+    return signals
+
+
+def _clustered(
+    opinion: Probabilities, features: Float[Array, "n d"], prior: Float[Array, " k"]
+) -> Probabilities:
+    """A source draws each class in its own way, so the set's own class centres correct an opinion."""
+    rows = unit_length(features)
+    rows = unit_length(rows - rows.mean(axis=0))
+
+    def improve(index: Array, current: Probabilities) -> Probabilities:
+        cosines = rows @ unit_length(current.T @ rows).T
+        return _balanced(jax.nn.softmax(_SHARPNESS * cosines), prior)
+
+    return jax.lax.fori_loop(0, _CLUSTERING_ITERATIONS, improve, opinion)
+
+
+def _balanced(probabilities: Probabilities, prior: Float[Array, " k"]) -> Probabilities:
+    """Reweighted so that the set's class mix comes near the prior."""
+    floored = probabilities + 1e-6
+    weighted = floored * class_factors(floored, prior, _BALANCING_ITERATIONS)
+    return weighted / weighted.sum(axis=1, keepdims=True)
+
+
+def _spread(logits: Any) -> Float[Array, ""]:
+    return jnp.sqrt(jnp.mean(jnp.var(logits, axis=1)) + 1e-12)
+
+
+def _at(values: Float[Array, "n k"], classes: Int[Array, " n"]) -> Float[Array, " n"]:
+    return jnp.take_along_axis(values, classes[:, None], axis=1)[:, 0]
+
+
+SIGNALS = Representation("signals", _signals, fit=_fit, cap=10_000)

@@ -1,0 +1,40 @@
+"""Scores of how well a set spreads over the classes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from autoeval.models.classifier import Outputs
+from autoeval.representations.base import Moments, Representation
+from autoeval.storage import Arrays
+
+
+def _nuclear_norm(moments: Moments, state: Arrays) -> float:
+    """The singular values of the probabilities P follow from P'P, so they need only the moments."""
+    count, mean = moments.count, moments.mean
+    product = moments.covariance * (count - 1) / count + np.outer(mean, mean)
+    return float(np.sqrt(np.linalg.eigvalsh(product).clip(0)).sum() / np.sqrt(min(count, len(mean))))
+
+
+def _dispersion(outputs: Outputs, state: Any) -> Float[Array, ""]:
+    """The scatter between the predicted classes' mean features, for each image and not in total."""
+    count, classes = outputs.logits.shape
+    predicted, centred = outputs.logits.argmax(axis=1), outputs.features - outputs.features.mean(axis=0)
+    sums, sizes = jax.ops.segment_sum(centred, predicted, classes), jnp.bincount(predicted, length=classes)
+    scatter = jnp.sum(sums**2 / jnp.maximum(sizes, 1)[:, None]) / count
+    # With one predicted class there is no scatter, and the logarithm needs a floor.
+    return jnp.log(jnp.maximum(scatter / (classes - 1), 1e-6 * jnp.mean(centred**2) + 1e-12))
+
+
+SPREAD = (
+    Representation(
+        "nuclear_norm",
+        lambda outputs, state: jax.nn.softmax(outputs.logits),
+        reduce="moments",
+        finish=_nuclear_norm,
+    ),
+    Representation("dispersion", _dispersion, cap=10_000),
+)
