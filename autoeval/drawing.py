@@ -31,7 +31,7 @@ def draw_set(
     masks: Any = None,
     model: Model | None = None,
 ) -> SampleSet:
-    """Draw sample set `number` as `fit` did, given its evaluator's `settings`. A smaller set is a larger one's start.
+    """Draw sample set `number` as `fit` did with these `settings`. A smaller set is a larger one's start.
 
     model: needed only for a model made by `train`, whose size or channels differ from those of `images`.
     """

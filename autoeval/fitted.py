@@ -97,7 +97,7 @@ def read_fitted(
     if description["second_model"] is not None:
         if second_model is None:
             raise InputError(
-                f"{path} was fitted with a second model. Pass it again: autoeval.load(path, second_model=...)."
+                f"{path} was fitted with a second model. Pass it again: load(path, second_model=...)."
             )
         second = Classifier(second_model, preprocessing, **description["second_model"])
     classifier = Classifier(

@@ -62,7 +62,7 @@ def fit(
 
 
 def fit_on(prepared: Prepared) -> Evaluator:
-    """Without the default estimator, as in the paper's experiment, validation chooses and no interval is made."""
+    """Without the default estimator, as in the paper's experiment, validation chooses."""
     table, clean, estimators = prepared.table, prepared.clean, prepared.methods.estimators
     states, errors = fit_estimators(estimators, table, jax.random.key(prepared.seed))
     row_of = RealRows(prepared.classifier, prepared.reducer)

@@ -56,7 +56,7 @@ def demo(
     print("Training LeNet-5 on handwritten digits, then learning from shifted copies of others.", flush=True)
     comparison = run_demo(out)
     print(f"\nAccuracy on clean digits: {comparison.evaluator.seed_accuracy:.1%}.")
-    print("Estimates, made without labels, for four targets that no sample set was drawn from:")
+    print("Estimates, made without labels, for four shifts that the sample sets never had:")
     print_table(comparison_rows(comparison))
     print(f"RMSE is in points. The default is {comparison.evaluator.method}:")
     for name, result in comparison.estimates.items():

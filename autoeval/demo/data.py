@@ -7,7 +7,6 @@ import matplotlib
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
-from scipy import ndimage
 from sklearn.datasets import load_digits
 
 from autoeval.data.preprocessing import Preprocessing
@@ -35,17 +34,16 @@ def handwriting(key: PRNGKeyArray) -> tuple[Digits, Digits, Digits]:
     return (images[:900], labels[:900]), (images[900:1400], labels[900:1400]), (images[1400:], labels[1400:])
 
 
-def unseen_targets(held_out: Digits, key: PRNGKeyArray) -> dict[str, Digits]:
-    """Shifts that the paper's recipe does not have."""
-    images, labels = held_out
-    noise = np.asarray(jax.random.normal(key, images.shape, np.float32))
-    covered = images.copy()
-    covered[:, 12:17] = 0
+def unseen_targets(held_out: Digits) -> dict[str, Digits]:
+    """Shifts that no built-in recipe has. The targets are of one size, so one compilation serves all."""
+    fonts = _font_digits()
+    images, labels = (each[: len(fonts[1])] for each in held_out)
+    rows = np.arange(images.shape[1])[:, None, None]
     return {
-        "fonts": _font_digits(),
-        "noise": ((images + 0.5 * noise).clip(0, 1), labels),
-        "blur": (ndimage.gaussian_filter(images, (0, 3, 3, 0)), labels),
-        "covered": (covered, labels),
+        "fonts": fonts,
+        "stripes": (np.where(rows % 4 == 0, 1 - images, images), labels),
+        "echo": (np.maximum(images, 0.7 * np.roll(images, 5, axis=2)), labels),
+        "relief": ((0.5 + images - np.roll(images, (2, 2), axis=(1, 2))).clip(0, 1), labels),
     }
 
 

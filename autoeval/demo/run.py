@@ -16,11 +16,10 @@ SHEET, SCATTER, EVALUATOR = "sample_sets.png", "fd_accuracy.png", "digits.autoev
 
 def run_demo(out: Path) -> Comparison:
     check_writable(out / SHEET)
-    split_key, noise_key = jax.random.split(jax.random.key(0))
-    training, seed_set, held_out = handwriting(split_key)
+    training, seed_set, held_out = handwriting(jax.random.key(0))
     model = train(*training, channels=3)
     evaluator = fit(model, *seed_set, train=training[0], sets=400, set_size=200)
-    comparison = compare(evaluator, unseen_targets(held_out, noise_key))
+    comparison = compare(evaluator, unseen_targets(held_out))
     evaluator.save(out / EVALUATOR)
     comparison.plot(out / SCATTER)
     save_sheet(evaluator, *seed_set, None, out / SHEET)

@@ -4,13 +4,13 @@ from itertools import pairwise
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.estimators.linear import standardisation
 from autoeval.storage import Arrays
+from autoeval.weights import initial_layers
 
 _HIDDEN = (32, 32)
 _STEPS = 1200
@@ -25,12 +25,15 @@ Signals = Float[np.ndarray, "sets n d"]
 
 
 def fit_correctness(signals: Signals, hits: Bool[np.ndarray, "sets n"], seed: int) -> Arrays:
-    sets, images = np.random.default_rng(seed).integers(hits.shape, size=(_EXAMPLES, 2)).T
+    rng = np.random.default_rng(seed)
+    sets, images = rng.integers(hits.shape, size=(_EXAMPLES, 2)).T
     inputs = np.concatenate([signals[sets, images], signals.mean(axis=1)[sets]], axis=1)
     centre, scale = (each.astype(np.float32) for each in standardisation(inputs))
     # Signals are of order 1. One that barely varies here must not be magnified where it does.
     scale = np.maximum(scale, np.float32(0.02))
-    weights = _train(jax.random.key(seed), (inputs - centre) / scale, hits[sets, images].astype(np.float32))
+    weights = initial_layers(seed, pairwise([inputs.shape[1], *_HIDDEN, 1]), gain=1)
+    batches = rng.integers(_EXAMPLES, size=(_STEPS, _BATCH_SIZE), dtype=np.int32)
+    weights = _train(weights, batches, (inputs - centre) / scale, hits[sets, images].astype(np.float32))
     return {"centre": centre, "scale": scale, **jax.device_get(weights)}
 
 
@@ -51,13 +54,7 @@ def _forward(weights: Any, values: Any) -> Any:
 
 
 @jax.jit
-def _train(key: PRNGKeyArray, inputs: Float[Array, "n d"], hits: Float[Array, " n"]) -> dict[str, Array]:
-    shapes = list(pairwise([inputs.shape[1], *_HIDDEN, 1]))
-    batch_key, *keys = jax.random.split(key, 1 + len(shapes))
-    weights = {}
-    for layer, (layer_key, shape) in enumerate(zip(keys, shapes, strict=True)):
-        weights[f"kernel{layer}"] = jax.random.normal(layer_key, shape, jnp.float32) / shape[0] ** 0.5
-        weights[f"bias{layer}"] = jnp.zeros(shape[1], jnp.float32)
+def _train(weights: Any, batches: Int[Array, "steps b"], inputs: Float[Array, "n d"], hits: Float[Array, " n"]) -> Any:
     optimiser = optax.adamw(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS), weight_decay=_WEIGHT_DECAY)
 
     def loss(weights: Any, chosen: Array) -> Float[Array, ""]:
@@ -68,5 +65,4 @@ def _train(key: PRNGKeyArray, inputs: Float[Array, "n d"], hits: Float[Array, " 
         updates, state = optimiser.update(jax.grad(loss)(weights, chosen), state, weights)
         return (optax.apply_updates(weights, updates), state), None
 
-    batches = jax.random.randint(batch_key, (_STEPS, _BATCH_SIZE), 0, len(inputs), jnp.int32)
     return jax.lax.scan(step, (weights, optimiser.init(weights)), batches)[0][0]

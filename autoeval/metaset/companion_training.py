@@ -68,7 +68,7 @@ def train_companion(sampler: Sampler, classes: int, budget: int) -> Arrays:
     source = _small_grey_source(sampler)
     steps = rounds * _ROUND // _BATCH_SIZE
     rates = np.interp(np.arange(1, steps + 1), [0, steps / 20, steps + 1], [0, _PEAK_LEARNING_RATE, 0])
-    weights = initial_weights(jax.random.fold_in(source.key, 2**31), classes)
+    weights = initial_weights(int(jax.random.key_data(source.key)[0]), classes)
     state = _OPTIMISER.init(weights)
     # The steps are not in a compiled loop, where XLA's CPU backend runs their gradients ten times slower.
     for rate, batch in track(

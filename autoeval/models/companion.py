@@ -7,7 +7,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
+
+from autoeval.storage import Arrays
+from autoeval.weights import initial_layers
 
 SIDE = 28
 
@@ -17,18 +20,14 @@ _LAST_SIDE = 2
 _FEATURES = 128
 
 
-def initial_weights(key: PRNGKeyArray, classes: int) -> dict[str, Array]:
+def initial_weights(seed: int, classes: int) -> Arrays:
     """Kernels are stored as matrices, which is how the optimiser treats them."""
     shapes, channels = [], 1
     for side, _, _, width in _CONVOLUTIONS:
         shapes.append((side**2 * channels, width))
         channels = width
     shapes += [(_LAST_SIDE**2 * channels, _FEATURES), (_FEATURES, classes)]
-    weights = {}
-    for layer, (layer_key, shape) in enumerate(zip(jax.random.split(key, len(shapes)), shapes, strict=True)):
-        weights[f"kernel{layer}"] = jax.random.normal(layer_key, shape, jnp.float32) * (2 / shape[0]) ** 0.5
-        weights[f"bias{layer}"] = jnp.zeros(shape[1], jnp.float32)
-    return weights
+    return initial_layers(seed, shapes, gain=2)
 
 
 def run_companion(

@@ -1,4 +1,4 @@
-"""The semi-structured representation (Sun et al., 2021): histograms, cluster centres and far-apart samples."""
+"""The semi-structured representation (Sun et al., 2021): histograms, cluster centres and far samples."""
 
 from typing import Any
 
