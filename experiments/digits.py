@@ -31,7 +31,7 @@ class Sizes:
 
 SIZES = {
     Preset.QUICK: Sizes(epochs=2, sets=600, set_size=500, seeds=(0,)),
-    Preset.CPU: Sizes(epochs=6, sets=4000, set_size=2000, seeds=(0, 1, 2)),
+    Preset.CPU: Sizes(epochs=6, sets=4000, set_size=1000, seeds=(0, 1, 2)),
     Preset.PAPER: Sizes(epochs=6, sets=4000, set_size=10_000, seeds=(0,)),
 }
 
