@@ -54,7 +54,9 @@ def _forward(weights: Any, values: Any) -> Any:
 
 
 @jax.jit
-def _train(weights: Any, batches: Int[Array, "steps b"], inputs: Float[Array, "n d"], hits: Float[Array, " n"]) -> Any:
+def _train(
+    weights: Any, batches: Int[Array, "steps b"], inputs: Float[Array, "n d"], hits: Float[Array, " n"]
+) -> Any:
     optimiser = optax.adamw(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS), weight_decay=_WEIGHT_DECAY)
 
     def loss(weights: Any, chosen: Array) -> Float[Array, ""]:

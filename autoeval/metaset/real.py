@@ -1,5 +1,6 @@
 """The table row of a real set, through the same reducer as the synthetic ones."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -27,9 +28,13 @@ class RealRows:
     ) -> Arrays:
         count = len(images)
         totals = self._reducer.start(self._classifier.output_shapes, count)
-        for index, batch in enumerate(self._classifier.batches(images, sample_order(count))):
-            totals = self._add(totals, batch, np.int32(index * len(batch)), np.int32(count))
-        return self._reducer.finish(jax.device_get(self._close(totals, class_prior)), count, what)
+        with ThreadPoolExecutor(1) as pool:
+            # The last step is compiled for each size of target, while the batches run.
+            close = pool.submit(self._close.lower(totals, class_prior).compile)
+            for index, batch in enumerate(self._classifier.batches(images, sample_order(count))):
+                totals = self._add(totals, batch, np.int32(index * len(batch)), np.int32(count))
+            reduced = close.result()(totals, class_prior)
+        return self._reducer.finish(jax.device_get(reduced), count, what)
 
 
 def _add_batch(

@@ -26,12 +26,12 @@ class LeNet5(nnx.Module):
         return self.head(features), features
 
     def before_last_relu(self, images: Float[Array, "n h w c"]) -> Float[Array, "n 84"]:
-        maps = nnx.relu(_convolve_and_pool(self.conv1, jnp.pad(images, ((0, 0), (2, 2), (2, 2), (0, 0)))))
-        maps = nnx.relu(_convolve_and_pool(self.conv2, maps))
+        maps = nnx.relu(convolve_and_pool(self.conv1, jnp.pad(images, ((0, 0), (2, 2), (2, 2), (0, 0)))))
+        maps = nnx.relu(convolve_and_pool(self.conv2, maps))
         return self.dense2(nnx.relu(self.dense1(maps.reshape(len(maps), -1))))
 
 
-def _convolve_and_pool(layer: nnx.Conv, maps: Float[Array, "n h w c"]) -> Float[Array, "n h/2-2 w/2-2 out"]:
+def convolve_and_pool(layer: nnx.Conv, maps: Float[Array, "n h w c"]) -> Float[Array, "n h/2-2 w/2-2 out"]:
     """An unpadded 5 x 5 convolution and 2 x 2 max pooling, as one 3 x 3 convolution over 2 x 2 blocks.
 
     Each of a pooling window's four positions becomes a group of output channels. With four times the

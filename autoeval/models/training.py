@@ -1,14 +1,14 @@
 """Trains LeNet-5."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from autoeval.data.images import checked_images, to_float
 from autoeval.data.labels import checked_labels, class_indices, class_names
@@ -21,6 +21,8 @@ _BATCH_SIZE = 128
 _PEAK_LEARNING_RATE = 3e-3
 _DEFAULT_EPOCHS = 6
 _FEWEST_DEFAULT_STEPS = 400
+
+Network = TypeVar("Network", bound=nnx.Module)
 
 
 def train(
@@ -50,11 +52,10 @@ def train(
     epochs = whole_number("epochs", epochs, 1, 10_000)
 
     model_key, order_key = jax.random.split(jax.random.key(checked_seed(seed)))
-    orders = jax.vmap(jax.random.permutation, (0, None))(jax.random.split(order_key, epochs), len(images))
-    order = np.asarray(orders).ravel()
-    batches = order[: len(order) // batch_size * batch_size].reshape(-1, batch_size)
     model = LeNet5(preprocessing, classes, nnx.Rngs(model_key))
-    return _descend(model, preprocessing(images), class_indices(labels, len(classes), classes), batches)
+    return descend(
+        model, preprocessing(images), class_indices(labels, len(classes), classes), epochs, order_key
+    )
 
 
 def lenet_preprocessing(size: int, channels: int, aspect: Aspect) -> Preprocessing:
@@ -65,9 +66,13 @@ def lenet_preprocessing(size: int, channels: int, aspect: Aspect) -> Preprocessi
     return Preprocessing(int(size), int(size), int(channels), aspect)
 
 
-def _descend(
-    model: LeNet5, images: np.ndarray, labels: Int[np.ndarray, " n"], batches: Int[np.ndarray, "steps b"]
-) -> LeNet5:
+def descend(
+    model: Network, images: np.ndarray, labels: Int[np.ndarray, " n"], epochs: int, key: PRNGKeyArray
+) -> Network:
+    """Train any network that returns logits and features."""
+    orders = jax.vmap(jax.random.permutation, (0, None))(jax.random.split(key, epochs), len(images))
+    order, batch_size = np.asarray(orders).ravel(), min(_BATCH_SIZE, len(images))
+    batches = order[: len(order) // batch_size * batch_size].reshape(-1, batch_size)
     structure, weights = nnx.split(model)
     warm_up = len(batches) // 10
     schedule = optax.warmup_cosine_decay_schedule(0, _PEAK_LEARNING_RATE, warm_up, len(batches))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -46,15 +47,14 @@ class Reducer:
         """Empty totals for a set of `count` images whose batches give outputs of these shapes."""
         running = {}
         for representation in self._with("mean", "moments"):
-            row = jnp.zeros(jax.eval_shape(lambda o, r=representation: self._rows(r, o), shapes).shape[1:])
-            row = row.astype(jnp.float32)
-            scatter = jnp.outer(row, row) if representation.reduce == "moments" else None
-            running[representation.name] = Running(row, row, scatter)
+            row = np.zeros(jax.eval_shape(partial(self._rows, representation), shapes).shape[1:], np.float32)
+            scatter = np.outer(row, row) if representation.reduce == "moments" else None
+            running[representation.name] = Running(*jax.device_put((row, row, scatter)))
         sample = None
         if self._with("sample"):
             kept = min(count, max(each.cap for each in self._with("sample")))
-            sample = jax.tree.map(lambda shape: jnp.zeros((kept, *shape.shape[1:]), shape.dtype), shapes)
-        return Totals(running, sample, jnp.int32(0))
+            sample = jax.tree.map(lambda shape: np.zeros((kept, *shape.shape[1:]), shape.dtype), shapes)
+        return Totals(running, *jax.device_put((sample, np.int32(0))))
 
     def add(self, totals: Totals, outputs: Outputs, positions: Int[Array, " b"], count: Any) -> Totals:
         """Batches come in order. Positions from `count` on are padding. Sets must be in random order."""

@@ -1,0 +1,1 @@
+"""Every method on 16 real digit domains."""

@@ -1,0 +1,84 @@
+"""One classifier's estimates on the domains. Their labels give `truth`, and nothing else."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from autoeval import Estimator, Evaluator
+from autoeval.estimators.base import predict_accuracy
+from autoeval.estimators.intervals import calibrate, hold_out_families, interval
+from autoeval.estimators.selection import fit_estimators
+from autoeval.metaset.real import RealRows
+from autoeval.metrics.accuracy import true_accuracy
+from autoeval.metrics.error import rmse
+from autoeval.preparation import Prepared
+from autoeval.storage import Arrays
+from experiments import common
+from experiments.benchmark.domains import Domain
+
+# By method: `estimates` by domain, and perhaps `intervals` by domain and `unseen_family_rmse`.
+Scores = dict[str, dict[str, Any]]
+
+
+def score_defaults(
+    prepared: Prepared, evaluator: Evaluator, domains: dict[str, Domain], designs: Sequence[Estimator]
+) -> dict[str, Any]:
+    """What users get. With `designs`, also those, and every method's interval."""
+    results = {name: evaluator.estimate(domain.images) for name, domain in domains.items()}
+    scores: Scores = {
+        method: {"estimates": {name: result.by_method[method] for name, result in results.items()}}
+        for method in evaluator.validation_rmse
+    }
+    if designs:
+        scores |= _estimates(
+            prepared, designs, {name: each.representations for name, each in results.items()}
+        )
+        _add_intervals(scores, prepared, [*prepared.methods.estimators, *designs], domains)
+    scores[evaluator.method]["intervals"] = {name: result.interval for name, result in results.items()}
+    return {
+        "seed_accuracy": evaluator.seed_accuracy,
+        "metaset_accuracy": common.accuracy_spread(evaluator.metaset.accuracy),
+        "recipe": evaluator.settings["recipe"],
+        "truth": {
+            name: true_accuracy(prepared.classifier, d.images, d.labels) for name, d in domains.items()
+        },
+        "warnings": {name: [each.code for each in result.warnings] for name, result in results.items()},
+        "methods": scores,
+    }
+
+
+def score_methods(prepared: Prepared, domains: dict[str, Domain], intervals: bool) -> Scores:
+    row_of, estimators = RealRows(prepared.classifier, prepared.reducer), prepared.methods.estimators
+    scores = _estimates(prepared, estimators, {name: row_of(d.images, name) for name, d in domains.items()})
+    if intervals:
+        _add_intervals(scores, prepared, estimators, domains)
+    return scores
+
+
+def _estimates(prepared: Prepared, estimators: Sequence[Estimator], rows: dict[str, Arrays]) -> Scores:
+    states, _ = fit_estimators(estimators, prepared.table, jax.random.key(prepared.seed))
+    tables = {name: {key: value[None] for key, value in row.items()} for name, row in rows.items()}
+    return {
+        each.name: {
+            "estimates": {
+                name: predict_accuracy(each, t, states[each.name]).item() for name, t in tables.items()
+            }
+        }
+        for each in estimators
+    }
+
+
+def _add_intervals(
+    scores: Scores, prepared: Prepared, estimators: Sequence[Estimator], domains: dict[str, Domain]
+) -> None:
+    """Each method is calibrated as the default is."""
+    contents = prepared.sampler.contents(prepared.table.numbers)
+    for each in estimators:
+        trials = hold_out_families(each, prepared.table, contents, jax.random.key(prepared.seed))
+        reach, score = calibrate(trials), scores[each.name]
+        score["unseen_family_rmse"] = rmse(*trials)
+        score["intervals"] = {
+            name: interval(value, reach, len(domains[name].images))
+            for name, value in score["estimates"].items()
+        }

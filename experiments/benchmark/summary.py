@@ -1,0 +1,51 @@
+"""Errors by method: computed for each run, and then averaged over a setting's runs."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from autoeval.metrics.error import rmse
+
+LENET, CONVNET, SVHN = "LeNet-5 from MNIST", "32-64-128 network from MNIST", "LeNet-5 from SVHN"
+
+_PAPER_TARGETS = ("svhn_test", "usps_test")
+
+Run = dict[str, Any]
+
+
+def summarise(runs: list[Run], domains: dict[str, Any]) -> dict[str, dict[str, dict[str, float]]]:
+    """By setting and method."""
+    figures: dict[str, dict[str, list[dict[str, float]]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        for method, score in run["methods"].items():
+            figures[run["setting"]][method].append(errors_of(score, run["truth"], domains))
+    return {
+        setting: {
+            method: {name: float(np.mean([each[name] for each in seeds])) for name in seeds[0]}
+            for method, seeds in methods.items()
+        }
+        for setting, methods in figures.items()
+    }
+
+
+def errors_of(score: dict[str, Any], truth: dict[str, float], domains: dict[str, Any]) -> dict[str, float]:
+    errors = {name: abs(score["estimates"][name] - true) for name, true in truth.items()}
+    collections = defaultdict(list)
+    for name, error in errors.items():
+        collections[domains[name]["collection"]].append(error)
+    bounds = [(*score["intervals"][name], true) for name, true in truth.items() if "intervals" in score]
+    return {
+        "rmse": rmse(list(errors.values()), 0),
+        "mean_error": float(np.mean(list(errors.values()))),
+        "worst_error": max(errors.values()),
+        "rmse_by_collection": rmse([rmse(each, 0) for each in collections.values()], 0),
+        "rmse_svhn_usps": rmse([errors[name] for name in _PAPER_TARGETS if name in errors], 0),
+        "rmse_kept_back": rmse([error for name, error in errors.items() if domains[name]["kept_back"]], 0),
+        "coverage": float(np.mean([low <= true <= high for low, high, true in bounds]))
+        if bounds
+        else math.nan,
+        "width": float(np.mean([high - low for low, high, _ in bounds])) if bounds else math.nan,
+        "unseen_family_rmse": score.get("unseen_family_rmse", math.nan),
+    }
