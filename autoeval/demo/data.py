@@ -11,11 +11,12 @@ from sklearn.datasets import load_digits
 
 from autoeval.data.preprocessing import Preprocessing
 
-Digits = tuple[Float[np.ndarray, "n 28 28 1"], Int[np.ndarray, " n"]]
+Digits = tuple[Float[np.ndarray, "n 20 20 1"], Int[np.ndarray, " n"]]
 
-# The handwriting is 8 x 8 with no margin. Like MNIST's, it is set in the middle of a black 28 x 28 frame.
-_INK = 22
-_MARGIN = ((0, 0), (3, 3), (3, 3), (0, 0))
+# The handwriting is 8 x 8 with no margin. Like MNIST's, it is set in the middle of a black frame.
+SIDE = 20
+_INK = 16
+_MARGIN = ((0, 0), (2, 2), (2, 2), (0, 0))
 
 _FONTS = [
     *(f"DejaVuSans{style}" for style in ("", "-Bold", "-Oblique", "-BoldOblique")),
@@ -42,8 +43,8 @@ def unseen_targets(held_out: Digits) -> dict[str, Digits]:
     return {
         "fonts": fonts,
         "stripes": (np.where(rows % 4 == 0, 1 - images, images), labels),
-        "echo": (np.maximum(images, 0.7 * np.roll(images, 5, axis=2)), labels),
-        "relief": ((0.5 + images - np.roll(images, (2, 2), axis=(1, 2))).clip(0, 1), labels),
+        "echo": (np.maximum(images, 0.7 * np.roll(images, 3, axis=2)), labels),
+        "relief": ((0.5 + images - np.roll(images, (1, 1), axis=(1, 2))).clip(0, 1), labels),
     }
 
 

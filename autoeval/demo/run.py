@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jax
 
-from autoeval.demo.data import handwriting, unseen_targets
+from autoeval.demo.data import SIDE, handwriting, unseen_targets
 from autoeval.fitting import fit
 from autoeval.models.training import train
 from autoeval.report.comparison import Comparison, compare
@@ -17,8 +17,8 @@ SHEET, SCATTER, EVALUATOR = "sample_sets.png", "fd_accuracy.png", "digits.autoev
 def run_demo(out: Path) -> Comparison:
     check_writable(out / SHEET)
     training, seed_set, held_out = handwriting(jax.random.key(0))
-    model = train(*training, channels=3)
-    evaluator = fit(model, *seed_set, train=training[0], sets=400, set_size=200)
+    model = train(*training, size=SIDE, channels=3)
+    evaluator = fit(model, *seed_set, train=training[0], sets=320, set_size=200)
     comparison = compare(evaluator, unseen_targets(held_out))
     evaluator.save(out / EVALUATOR)
     comparison.plot(out / SCATTER)

@@ -27,12 +27,12 @@ def benchmark_page(results: dict[str, Any]) -> str:
     lacking = f" Not in the data folder: {', '.join(results['missing'])}." if results["missing"] else ""
     parts = [
         f"# Benchmark, preset `{results['preset']}`",
-        f"`fit` gets the model and the seed set alone, and draws {sizes['sets']:,} sets of {sizes['set_size']:,} "
-        f"images. Errors and widths are in points, and are averaged over the seeds.{lacking}",
+        f"`fit` gets the model and the seed set alone, and draws {sizes['sets']:,} sets of "
+        f"{sizes['set_size']:,} images. Errors and widths are in points, averaged over the seeds.{lacking}",
         "- **RMSE by collection** gives each source collection the same weight.\n"
         "- **Kept back** is the RMSE on the domains marked *, which played no part in the design.\n"
-        "- **Unseen families** is the RMSE on synthetic sets whose shift families the method was not fitted on.\n"
-        f"- **Seconds** are for {costs['images']:,} images once compiled, with the forward passes that a method needs.",
+        "- **Unseen families** is the RMSE on synthetic sets of shift families held out from fitting.\n"
+        f"- **Seconds** are for {costs['images']:,} images once compiled, forward passes included.",
         f"`fit` took {costs['fit']:.0f} s. `autoeval estimate` took {costs['command']:.1f} s on "
         f"{costs['images']:,} images, start-up included.",
         "![Estimated against true accuracy](estimated_against_true.png)",
