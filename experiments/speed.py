@@ -1,7 +1,5 @@
 """The speed and peak memory of meta-set generation, from seed images to table rows."""
 
-import resource
-import sys
 import time
 
 import numpy as np
@@ -50,7 +48,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
         compiled = time.perf_counter()
         generate_table(make_row, range(sets))
         compilation, seconds = compiled - start, time.perf_counter() - compiled
-        rate, peak = sets * set_size / seconds, _peak_gigabytes()
+        rate, peak = sets * set_size / seconds, common.peak_gigabytes()
         runs.append(
             {
                 "sets": sets,
@@ -76,13 +74,6 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
         f"Memory is the whole process's peak so far, on the host.\n\n{markdown_table(rows)}"
     )
     common.write_results(out, {"preset": preset, "recipe": recipe.to_dict(), "runs": runs}, page)
-
-
-def _peak_gigabytes() -> float:
-    """macOS counts bytes, and Linux kibibytes."""
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    )
 
 
 if __name__ == "__main__":

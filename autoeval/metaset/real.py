@@ -20,7 +20,8 @@ class RealRows:
 
     def __init__(self, classifier: Classifier, reducer: Reducer) -> None:
         self._classifier, self._reducer = classifier, reducer
-        self._add = jax.jit(partial(_add_batch, classifier, reducer))
+        # Donated totals are updated in place, which spares a copy of the sample for each batch.
+        self._add = jax.jit(partial(_add_batch, classifier, reducer), donate_argnums=0)
         self._close = jax.jit(reducer.close)
 
     def __call__(

@@ -49,7 +49,7 @@ class Reducer:
         for representation in self._with("mean", "moments"):
             row = np.zeros(jax.eval_shape(partial(self._rows, representation), shapes).shape[1:], np.float32)
             scatter = np.outer(row, row) if representation.reduce == "moments" else None
-            running[representation.name] = Running(*jax.device_put((row, row, scatter)))
+            running[representation.name] = Running(*jax.device_put((row, row.copy(), scatter)))
         sample = None
         if self._with("sample"):
             kept = min(count, max(each.cap for each in self._with("sample")))

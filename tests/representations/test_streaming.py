@@ -8,7 +8,8 @@ from sklearn.preprocessing import normalize
 from autoeval import InputError, Representation, frechet_distance
 from autoeval.models.classifier import Outputs
 from autoeval.representations.base import SAMPLE_CAP, Clean
-from autoeval.representations.builtin import REPRESENTATIONS, WIDEST_COVARIANCE, feature_statistics
+from autoeval.representations.builtin import REPRESENTATIONS
+from autoeval.representations.features import PAPER_REPRESENTATIONS, WIDEST_COVARIANCE, feature_statistics
 from autoeval.representations.streaming import fit_reducer
 
 MEDIAN = Representation("median", lambda outputs, state: jnp.median(outputs.logits))
@@ -36,7 +37,7 @@ def reduce(representations, train, target, batch_size=32):
 @pytest.mark.parametrize("batch_size", [1, 7, 128])
 def test_any_batch_size_gives_numpys_statistics(batch_size):
     train, target = outputs(0, 300), outputs(1, 101)
-    row = reduce([*REPRESENTATIONS, MEDIAN], train, target, batch_size)
+    row = reduce([*PAPER_REPRESENTATIONS, MEDIAN], train, target, batch_size)
     unit, top = normalize(target.features), softmax(target.logits, axis=1).max(axis=1)
     np.testing.assert_allclose(row["mean"], unit.mean(axis=0), atol=1e-6)
     np.testing.assert_allclose(row["covariance"], np.cov(unit.T), atol=1e-6)
@@ -63,8 +64,8 @@ def test_extreme_logits_and_dead_features_give_finite_values():
 
 def test_a_duplicated_set_has_the_same_statistics():
     train, target = outputs(0, 300), outputs(1, 500)
-    once = reduce(REPRESENTATIONS, train, target)
-    often = reduce(REPRESENTATIONS, train, jax.tree.map(lambda a: np.tile(a, (10, 1)), target))
+    once = reduce(PAPER_REPRESENTATIONS, train, target)
+    often = reduce(PAPER_REPRESENTATIONS, train, jax.tree.map(lambda a: np.tile(a, (10, 1)), target))
     for name, value in once.items():
         np.testing.assert_allclose(often[name], value, rtol=0.01, atol=1e-5, err_msg=name)
 
