@@ -7,6 +7,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 import autoeval
+from autoeval.fitting import fit_on
+from autoeval.methods import PAPER_METHODS
+from autoeval.preparation import Request, prepare
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -47,6 +50,18 @@ def lenet(digits):
 @pytest.fixture(scope="session")
 def evaluator(lenet, seed_set):
     return autoeval.fit(lenet, *seed_set, recipe="paper", sets=200, set_size=200)
+
+
+@pytest.fixture(scope="session")
+def default_evaluator(lenet, seed_set):
+    return autoeval.fit(lenet, *seed_set, sets=240, set_size=200)
+
+
+@pytest.fixture(scope="session")
+def quick_fit():
+    """`fit` with the paper's recipe and methods alone, which compiles in a fraction of the time."""
+    small = {"sets": 40, "set_size": 100, "recipe": "paper", "built_in": PAPER_METHODS}
+    return lambda *data, **settings: fit_on(prepare(Request(*data, **small | settings)))
 
 
 @pytest.fixture(scope="session")

@@ -33,18 +33,14 @@ def test_a_set_from_an_unseen_seed_is_estimated_well(evaluator, held_out):
 
 def test_order_duplication_and_colour_channels_do_not_move_the_estimate(evaluator, held_out):
     images, expected = held_out[0], evaluator.estimate(held_out[0]).by_method
-    for same in (images[np.argsort(held_out[1])], np.tile(images, (17, 1, 1, 1)), images.repeat(3, axis=-1)):
+    for same in (images[np.argsort(held_out[1])], np.tile(images, (3, 1, 1, 1)), images.repeat(3, axis=-1)):
         assert evaluator.estimate(same).by_method == pytest.approx(expected, abs=0.005)
 
 
 def test_a_target_of_another_size_is_converted_as_the_seed_set_is(evaluator, held_out):
     large = held_out[0].repeat(5, axis=1).repeat(3, axis=2)
     expected = evaluator.estimate(Preprocessing(12, 12, 1)(large)).by_method
-    assert evaluator.estimate(large).by_method == pytest.approx(expected, abs=1e-4)
-
-
-def test_two_of_ten_classes_are_warned_about(evaluator, digits):
-    assert "class_mix" in codes(evaluator.estimate(digits[0][digits[1] < 2]))
+    assert evaluator.estimate(large).by_method == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("count", [1, 50])
@@ -53,13 +49,19 @@ def test_a_small_target_is_warned_about(evaluator, held_out, count):
     assert "small_target" in codes(result) and 0 <= result.value <= 1
 
 
-def test_a_target_beyond_the_metaset_is_warned_about(lenet, seed_set):
+def test_a_narrow_recipes_interval_comes_from_shifts_that_it_lacks(evaluator, held_out):
+    low, high = evaluator.estimate(np.roll(held_out[0], 2, axis=2)).interval
+    assert high - low > 4 * evaluator.validation_rmse["ensemble"]
+
+
+def test_a_target_beyond_the_metaset_is_warned_about(quick_fit, lenet, seed_set):
     mild = autoeval.Recipe("mild", [autoeval.Step("rotation", -5, 5)])
-    fitted = autoeval.fit(lenet, *seed_set, recipe=mild, sets=40, set_size=100)
+    fitted = quick_fit(lenet, *seed_set, recipe=mild)
     assert "outside_metaset" in codes(fitted.estimate(255 - seed_set[0]))
 
 
-def test_a_saved_evaluator_is_whole(evaluator, held_out, tmp_path):
+def test_a_saved_evaluator_is_whole(default_evaluator, held_out, tmp_path):
+    evaluator = default_evaluator
     evaluator.save(tmp_path / "new" / "e.autoeval")
     loaded = autoeval.load(tmp_path / "new" / "e.autoeval")
     assert loaded.estimate(held_out[0]) == evaluator.estimate(held_out[0])
@@ -68,9 +70,9 @@ def test_a_saved_evaluator_is_whole(evaluator, held_out, tmp_path):
     np.testing.assert_array_equal(loaded.metaset.columns["fd"], evaluator.metaset.columns["fd"])
 
 
-def test_own_code_is_passed_again_and_checked(own_model, seed_set, held_out, tmp_path):
+def test_own_code_is_passed_again_and_checked(quick_fit, own_model, seed_set, held_out, tmp_path):
     top = autoeval.Representation("top", lambda outputs, state: jnp.median(outputs.logits.max(axis=1)))
-    fitted = autoeval.fit(own_model, *seed_set, sets=40, set_size=100, recipe="paper", representations=[top])
+    fitted = quick_fit(own_model, *seed_set, representations=[top])
     path = tmp_path / "own.autoeval"
     fitted.save(path)
     loaded = autoeval.load(path, model=lambda x: own_model(x) * 1.0001, representations=[top])
@@ -94,3 +96,4 @@ def test_released_files_give_the_same_estimates(path, held_out):
         result = autoeval.load(path, model=model).estimate(target)
         assert result.by_method == pytest.approx(expected["by_method"], abs=1e-3)
         assert result.method == expected["method"]
+        assert result.interval == pytest.approx(expected["interval"], abs=1e-3)

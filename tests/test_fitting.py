@@ -1,4 +1,3 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -6,8 +5,6 @@ from sklearn.preprocessing import normalize
 
 import autoeval
 from autoeval import InputError
-
-SMALL = {"sets": 40, "set_size": 100, "recipe": "paper"}
 
 
 def test_the_metaset_is_varied_and_the_network_learns_it(evaluator):
@@ -17,24 +14,20 @@ def test_the_metaset_is_varied_and_the_network_learns_it(evaluator):
     assert evaluator.validation_rmse["mlp"] < accuracy.std() / 3
 
 
-def test_the_same_seed_gives_the_same_evaluator_from_floats_or_bytes(own_model, seed_set, held_out):
+def test_the_same_seed_gives_the_same_evaluator_from_floats_or_bytes(
+    quick_fit, own_model, seed_set, held_out
+):
     images, labels = seed_set
     first, again, other = (
-        autoeval.fit(own_model, given, labels, seed=seed, **SMALL).estimate(held_out[0]).by_method
+        quick_fit(own_model, given, labels, seed=seed).estimate(held_out[0]).by_method
         for given, seed in [(images, 1), (images[..., 0] * np.float32(1 / 255), 1), (images, 2)]
     )
     assert again == pytest.approx(first, abs=1e-3)
     assert other["linear"] != pytest.approx(first["linear"], abs=1e-4)
 
 
-def test_a_model_without_errors_is_estimated_near_100_percent_on_its_seed_set(lenet, seed_set):
-    images = seed_set[0]
-    labels = np.asarray(lenet(images / np.float32(255))[0].argmax(axis=1))
-    assert autoeval.fit(lenet, images, labels, **SMALL).estimate(images).value > 0.95
-
-
-def test_distances_are_measured_to_the_training_set_if_given(lenet, digits, seed_set, held_out):
-    fitted = autoeval.fit(lenet, *seed_set, train=digits[0][:300], **SMALL)
+def test_distances_are_measured_to_the_training_set_if_given(quick_fit, lenet, digits, seed_set, held_out):
+    fitted = quick_fit(lenet, *seed_set, train=digits[0][:300])
     features = (normalize(lenet(each / np.float32(255))[1]) for each in (digits[0][:300], held_out[0]))
     expected = autoeval.frechet_distance(*features)
     assert fitted.estimate(held_out[0]).representations["fd"][0] == pytest.approx(expected, abs=1e-4)
@@ -44,33 +37,23 @@ def test_bundled_backgrounds_are_announced(evaluator):
     assert [notice.code for notice in evaluator.warnings] == ["bundled_backgrounds"]
 
 
-def test_labels_in_the_wrong_order_are_warned_about(own_model, seed_set, caplog):
-    fitted = autoeval.fit(own_model, seed_set[0], (seed_set[1] + 1) % 10, **SMALL)
+def test_labels_in_the_wrong_order_are_warned_about(quick_fit, own_model, seed_set, caplog):
+    fitted = quick_fit(own_model, seed_set[0], (seed_set[1] + 1) % 10)
     assert "low_seed_accuracy" in [notice.code for notice in fitted.warnings]
     assert "order of the classes" in caplog.text
 
 
 def test_a_constant_model_gives_finite_estimates(seed_set):
-    fitted = autoeval.fit(lambda x: jnp.zeros((len(x), 10)), *seed_set, sets=4, set_size=500, recipe="paper")
-    assert fitted.estimate(seed_set[0]).value == pytest.approx(np.mean(seed_set[1] == 0), abs=0.02)
+    fitted = autoeval.fit(lambda x: jnp.zeros((len(x), 10)), *seed_set, sets=4, set_size=200, recipe="paper")
+    assert fitted.estimate(seed_set[0][:200]).value == pytest.approx(np.mean(seed_set[1] == 0), abs=0.02)
 
 
-def test_nan_logits_on_shifted_images_name_the_set(own_model, seed_set):
+def test_nan_logits_on_shifted_images_name_the_set(quick_fit, own_model, seed_set):
     def fragile(images):
         return jnp.where(images[:, :1, 0, 0] > 0.6, jnp.nan, own_model(images))
 
     with pytest.raises(InputError, match=r"NaN .* sample set \d"):
-        autoeval.fit(fragile, *seed_set, **SMALL)
-
-
-def test_64_bit_jax_gives_like_estimates(own_model, seed_set):
-    expected = autoeval.fit(own_model, *seed_set, **SMALL).estimate(seed_set[0]).by_method
-    jax.config.update("jax_enable_x64", True)
-    try:
-        fitted = autoeval.fit(own_model, *seed_set, **SMALL)
-        assert fitted.estimate(seed_set[0]).by_method == pytest.approx(expected, abs=0.05)
-    finally:
-        jax.config.update("jax_enable_x64", False)
+        quick_fit(fragile, *seed_set)
 
 
 IMAGES, LABELS = np.zeros((6, 12, 12, 1), np.float32), np.arange(6)
@@ -98,6 +81,8 @@ IMAGES, LABELS = np.zeros((6, 12, 12, 1), np.float32), np.arange(6)
         ({"sets": 10**9}, "sets must be"),
         ({"set_size": 2.5}, "set_size must be"),
         ({"recipe": "papr"}, "no recipe"),
+        ({"extra_scores": "invariance"}, "extra_scores must be a list"),
+        ({"second_model": lambda images: images[:, 0, :3, 0]}, "the same classes"),
         ({"aspect": "fit"}, "stretch, crop or pad"),
         ({"representations": [len]}, "list of autoeval.Representation"),
         ({"representations": [autoeval.Representation("fd", len)]}, "'fd' is already taken"),

@@ -48,7 +48,8 @@ def command(folder, monkeypatch, capsys):
 def test_train_fit_estimate_and_score(command):
     assert "500 images of 10 classes" in command("train seed.npz --out new.model --size 12")
     fitted = command(
-        "fit --model new.model --labelled target.npz --train seed.npz --out new.autoeval --sets 40"
+        "fit --model new.model --labelled target.npz --train seed.npz --out new.autoeval "
+        "--sets 40 --set-size 200 --recipe paper --no-companion"
     )
     assert "40 sample sets" in fitted
     estimate = float(re.search(r"accuracy ([\d.]+)%", command("estimate new.autoeval target.npz"))[1])
@@ -64,6 +65,14 @@ def test_estimate_writes_json_alone_and_a_folder_equals_its_arrays(command, eval
     assert (arrays["target"], files["target"], files["images"]) == ("target.npz", "all classes", 297)
     assert arrays["by_method"] == evaluator.estimate(held_out[0]).by_method
     assert files["by_method"] == pytest.approx(arrays["by_method"], abs=1e-3)
+
+
+def test_a_class_prior_by_order_or_by_name(command, evaluator, held_out):
+    expected = evaluator.estimate(held_out[0], class_prior=[0, 0.75, 0.25, *[0] * 7])
+    for prior in ("0,3,1,0,0,0,0,0,0,0", "'2 = 10, 1=30'"):
+        (found,) = json.loads(command(f"estimate evaluator target.npz --class-prior {prior} --json"))
+        assert (found["value"], tuple(found["interval"])) == (expected.value, expected.interval)
+    assert expected.by_method["cot"] < 0.3
 
 
 def test_score_keeps_class_indices_when_a_folder_is_missing(command, lenet, held_out):
@@ -82,6 +91,10 @@ def test_score_keeps_class_indices_when_a_folder_is_missing(command, lenet, held
         ("estimate evaluator target.npz absent", "no file or folder at absent"),
         ("estimate evaluator nan.npz", "nan.npz: The images have NaN"),
         ("estimate evaluator empty", "no images in the folder"),
+        ("estimate evaluator target.npz --class-prior 1,1", "each of 10 classes; got 2"),
+        ("estimate evaluator target.npz --class-prior 1;1", "must look like"),
+        ("estimate evaluator target.npz --class-prior 3=1,3=2", "each class once"),
+        ("estimate evaluator target.npz --class-prior cat=1", "not trained on"),
         ("score eleven.npz --model model", "labels include 10"),
         ("score target.npz --model target.npz", "not an autoeval model file"),
         ("fit --model model --labelled seed.npz --out e --backgrounds empty", "no images in the folder"),
@@ -105,7 +118,7 @@ def test_an_error_reaches_standard_error_without_a_traceback(folder):
 
 def test_the_demo_prints_every_method_and_saves_its_files(command, folder):
     printed = command("demo --out demo")
-    for row in ("true", "threshold_0.9", "linear", "mlp"):
+    for row in ("true", "ensemble", "cott", "threshold_0.9", "linear", "mlp"):
         assert re.search(rf"{row}( +\d+\.\d\d){{4}}", printed)
     for figure in ("sample_sets.png", "fd_accuracy.png"):
         with Image.open(folder / "demo" / figure) as image:

@@ -4,7 +4,7 @@ import statistics
 import pytest
 
 import autoeval
-from experiments import digit_choices, digits, speed
+from experiments import digit_choices, digits, score_cost, speed
 from experiments.common import Preset
 
 
@@ -46,11 +46,13 @@ def test_a_folder_without_mnist_says_how_to_build_it(tmp_path):
 def test_the_choices_study_repeats_the_default_under_its_own_name(small_data, tmp_path, monkeypatch):
     monkeypatch.setitem(digit_choices.SIZES, Preset.QUICK, (10, 40, 50))
     monkeypatch.setattr(digit_choices, "RECIPES", {"default": autoeval.Recipe.named("paper")})
+    monkeypatch.setattr(digit_choices, "_LAYERS", {"after the ReLU": digit_choices._LAYERS["after the ReLU"]})
+    monkeypatch.setattr(digit_choices, "_WEIGHT_DECAYS", (0.3,))
     digit_choices.main(small_data, tmp_path)
     results, _ = written(tmp_path)
     features, default = results["features"], results["recipes"]["default"]
     assert features["after the ReLU at unit length"]["rho"] == pytest.approx(default["rho"], abs=1e-3)
-    assert features["logits"]["rho"] != pytest.approx(default["rho"], abs=1e-3)
+    assert features["after the ReLU"]["rho"] != pytest.approx(default["rho"], abs=1e-3)
 
 
 def test_the_speed_benchmark_reports_its_rate(small_data, tmp_path, monkeypatch):
@@ -59,3 +61,10 @@ def test_the_speed_benchmark_reports_its_rate(small_data, tmp_path, monkeypatch)
     (run,) = written(tmp_path)[0]["runs"]
     assert run["images_per_second"] * run["seconds"] == pytest.approx(200)
     assert 0.1 < run["peak_gigabytes"] < 100
+
+
+def test_the_score_cost_reports_its_time(tmp_path, monkeypatch):
+    monkeypatch.setitem(score_cost.SIZES, Preset.QUICK, (50, 60, 70))
+    score_cost.main(tmp_path)
+    results, page = written(tmp_path)
+    assert f"60 classes and 70 features took {results['seconds']:.1f} s" in page

@@ -6,7 +6,7 @@ import autoeval
 from autoeval.metaset.generate import compile_rows, generate_table
 from autoeval.models.classifier import classifier_for
 from autoeval.representations.base import Clean
-from autoeval.representations.builtin import REPRESENTATIONS
+from autoeval.representations.features import PAPER_REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer
 from autoeval.shifts.sampler import make_sampler
 
@@ -16,7 +16,7 @@ def row_maker(model, seed_set, batch_size):
     classifier = type(classifier)(model, classifier.preprocessing)
     vars(classifier)["batch_size"] = batch_size
     outputs = classifier.outputs(seed_set[0], "the images")
-    reducer = fit_reducer(REPRESENTATIONS, Clean(outputs, seed_set[1], outputs))
+    reducer = fit_reducer(PAPER_REPRESENTATIONS, Clean(outputs, seed_set[1], outputs))
     sampler = make_sampler(autoeval.Recipe.named("paper"), *seed_set, None, None, 0)
     return compile_rows(sampler, classifier, reducer, 101)
 
@@ -29,6 +29,14 @@ def test_a_set_drawn_again_gives_its_row_through_the_real_path(evaluator, seed_s
     for name, column in evaluator.metaset.columns.items():
         row = comparison.estimates["set"].representations
         np.testing.assert_allclose(row[name], column[number], atol=1e-4, rtol=1e-3, err_msg=name)
+
+
+def test_a_wide_set_drawn_again_has_its_accuracy(default_evaluator, seed_set):
+    drawn = {str(n): autoeval.draw_set(*seed_set, n, **default_evaluator.settings) for n in range(12)}
+    comparison = autoeval.compare(default_evaluator, {n: (s.images, s.labels) for n, s in drawn.items()})
+    np.testing.assert_allclose(
+        list(comparison.truth.values()), default_evaluator.metaset.accuracy[:12], atol=0.011
+    )
 
 
 def test_the_batch_size_does_not_change_the_table(own_model, seed_set):

@@ -1,0 +1,68 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.ensemble import ExtraTreesRegressor
+
+from autoeval import Estimator
+from autoeval.estimators.correctness import fit_correctness, predict_correctness
+from autoeval.estimators.coverage import fit_coverage, remoteness
+from autoeval.estimators.intervals import Trials, calibrate, hold_out_families, interval
+from autoeval.estimators.trees import fit_trees, predict_trees
+from autoeval.metaset.table import Table
+from autoeval.shifts.sampler import Contents
+
+
+def test_stored_trees_predict_as_scikit_learns():
+    inputs, unseen = np.random.default_rng(0).random((2, 200, 5), np.float32)
+    accuracy = inputs[:, 0] * inputs[:, 1]
+    forest = ExtraTreesRegressor(
+        100, min_samples_leaf=2, max_features=0.5, max_leaf_nodes=400, random_state=3
+    )
+    expected = forest.fit(inputs, accuracy).predict(unseen)
+    np.testing.assert_allclose(predict_trees(fit_trees(inputs, accuracy, 3), unseen), expected, atol=1e-5)
+
+
+def test_the_correctness_model_uses_the_image_and_its_set():
+    rng = np.random.default_rng(0)
+    signals = np.float32(rng.normal(size=(400, 1, 2)) + rng.normal(size=(400, 200, 2)))
+    chances = expit(np.abs(2 * signals[..., 0]) - 2 + signals[..., 1].mean(axis=1, keepdims=True))
+    state = fit_correctness(signals[:300], rng.random((300, 200)) < chances[:300], 0)
+    assert np.std(predict_correctness(state, signals[300:]) - chances[300:].mean(axis=1)) < 0.02
+
+
+def test_calibrated_intervals_cover_nine_in_ten():
+    rng = np.random.default_rng(0)
+    estimates = rng.uniform(0.2, 0.8, (2, 3000))
+    accuracy = estimates + rng.laplace(0, 0.02, estimates.shape)
+    reach = calibrate(Trials(estimates[0], accuracy[0]))
+    low, high = np.transpose([interval(each, reach, 10**9) for each in estimates[1]])
+    assert np.mean((low <= accuracy[1]) & (accuracy[1] <= high)) == pytest.approx(0.9, abs=0.02)
+
+
+def test_without_error_from_the_shift_the_interval_is_the_binomial_one():
+    assert interval(0.5, 0, 100) == pytest.approx((0.5 - 1.645 * 0.05, 0.5 + 1.645 * 0.05))
+
+
+def test_too_few_trials_give_the_whole_range():
+    assert interval(0.99, calibrate(Trials(np.full(8, 0.5), np.full(8, 0.5))), 1000) == (0, 1)
+
+
+def test_a_held_out_family_never_reaches_the_fit_that_estimates_it():
+    has = np.random.default_rng(0).random((12, 200)) < 0.2
+
+    def seen(training, validation, key):
+        return {"seen": np.concatenate([training.columns["has"], validation.columns["has"]]).any(axis=0)}
+
+    novel = Estimator("novel", lambda columns, state: (columns["has"] & ~state["seen"]).any(axis=1), fit=seen)
+    table = Table(np.arange(200), np.arange(200) / 200, {"has": has.T})
+    contents = Contents(dict(zip("abcdefghijkl", has, strict=True)), np.arange(200) < 40)
+    trials = hold_out_families(novel, table, contents, jax.random.key(0))
+    assert trials.estimates.all()
+    assert set(np.rint(trials.accuracy * 200)) == {n for n in range(43, 200, 4) if has[:, n].any()}
+
+
+def test_a_target_between_two_clusters_is_remote_although_within_every_range():
+    points = np.random.default_rng(0).normal(0, 0.01, (100, 9)) + np.arange(100)[:, None] % 2
+    state = fit_coverage(points)
+    assert remoteness(state, np.full(9, 0.5)) > 1 > remoteness(state, np.ones(9))

@@ -1,0 +1,119 @@
+"""The `wide` recipe, the companion and the ensemble, through the public interface."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import autoeval
+from autoeval import InputError, Recipe, Step
+from autoeval.metaset import companion_choice
+from autoeval.methods import Methods
+from autoeval.models.companion import initial_weights
+
+LIGHT = Recipe("light", [Step("rotation", -60, 60, spread=0.1)], companion_images=0.5)
+
+
+def codes(result):
+    return [warning.code for warning in result.warnings]
+
+
+def test_the_default_metaset_runs_from_chance_to_the_clean_accuracy(default_evaluator):
+    accuracy = default_evaluator.metaset.accuracy
+    assert default_evaluator.settings["recipe"] == Recipe.named("wide").to_dict()
+    assert accuracy.min() < 0.1 and accuracy.max() >= default_evaluator.seed_accuracy - 0.01
+    assert default_evaluator.method == "ensemble"
+
+
+def test_shifts_that_no_recipe_has_are_estimated_and_covered(default_evaluator, held_out):
+    images, labels = held_out[0][:200], held_out[1][:200]
+    shifted = {
+        "clean": images,
+        "stripes": np.where(np.arange(12)[:, None, None] % 4 == 2, 255 - images, images),
+        "echo": np.maximum(images, np.roll(images, 3, axis=2) // 2),
+        "mirrored negative": 255 - images[:, :, ::-1],
+        "wrapped": np.roll(images, 2, axis=2),
+    }
+    comparison = autoeval.compare(default_evaluator, {name: (each, labels) for name, each in shifted.items()})
+    assert comparison.rmse["ensemble"] < min(0.1, comparison.rmse["atc_mc"] / 2)
+    intervals = {name: each.interval for name, each in comparison.estimates.items()}
+    assert sum(low <= comparison.truth[name] <= high for name, (low, high) in intervals.items()) >= 4
+    assert max(high - low for low, high in intervals.values()) < 0.4
+
+
+def test_the_interval_covers_small_targets(default_evaluator, lenet, held_out):
+    images, labels = np.roll(held_out[0], 1, axis=2), held_out[1]
+    truth = np.mean(lenet(images / np.float32(255))[0].argmax(axis=1) == labels)
+    low, high = np.transpose(
+        [default_evaluator.estimate(part).interval for part in np.split(images[:280], 14)]
+    )
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.85
+    assert np.mean(high - low) > 1.2 * np.ptp(default_evaluator.estimate(images[:200]).interval)
+
+
+def test_a_clean_target_with_an_uneven_class_mix(default_evaluator, digits):
+    """Images are repeated to 200, a size that is compiled already."""
+    images, labels = digits[0][1000:], digits[1][1000:]
+    for weights in (np.float64(np.arange(10) < 2), np.geomspace(10, 1, 10)):
+        chosen = np.random.default_rng(0).choice(len(labels), 200, p=weights[labels] / weights[labels].sum())
+        comparison = autoeval.compare(default_evaluator, {"uneven": (images[chosen], labels[chosen])})
+        truth, result = comparison.truth["uneven"], comparison.estimates["uneven"]
+        assert result.value == pytest.approx(truth, abs=0.1)
+        assert "class_mix" in codes(result) or weights.all()
+        told = default_evaluator.estimate(images[chosen], class_prior=weights)
+        assert "class_mix" not in codes(told)
+        assert told.value == pytest.approx(truth, abs=0.05)
+        assert told.by_method["cot"] > result.by_method["cot"] + 0.1
+
+
+def test_images_without_any_digit_are_estimated_near_chance_or_warned_about(default_evaluator):
+    result = default_evaluator.estimate(np.zeros((200, 12, 12, 1), np.uint8))
+    assert result.value < 0.25 or "outside_metaset" in codes(result)
+
+
+@pytest.mark.parametrize("prior", [[1] * 9, [0] * 10, [-1] + [1] * 9, [np.nan] * 10, "even", {11: 1}])
+def test_a_bad_class_prior_is_refused(default_evaluator, held_out, prior):
+    with pytest.raises(InputError, match=r"class prior|not trained on"):
+        default_evaluator.estimate(held_out[0], class_prior=prior)
+
+
+def test_a_perfect_model_with_every_optional_score_under_64_bit_jax(lenet, own_model, seed_set, tmp_path):
+    images, path = seed_set[0], tmp_path / "optional.autoeval"
+    labels = np.asarray(lenet(images / np.float32(255))[0].argmax(axis=1))
+    optional = {"second_model": own_model, "extra_scores": ["invariance", "semi_structured"]}
+    broad = Recipe(
+        "broad",
+        [Step("rotation", -60, 60, probability=0.1, spread=0.1, family=str(index)) for index in range(2)]
+        + [Step("brightness", 0, 1, probability=0.1, family=str(index)) for index in range(2, 12)],
+        validation_images=0.4,
+    )
+    jax.config.update("jax_enable_x64", True)
+    try:
+        fitted = autoeval.fit(lenet, images, labels, recipe=broad, sets=60, set_size=100, **optional)
+        result = fitted.estimate(images)
+    finally:
+        jax.config.update("jax_enable_x64", False)
+    assert result.value > 0.98 and result.interval[1] == 1
+    assert result.by_method["agreement"] == pytest.approx(
+        np.mean(own_model(images / 255).argmax(1) == labels)
+    )
+    assert {"linear_invariance", "linear_semi_structured"} < set(result.by_method)
+
+    fitted.save(path)
+    loaded = autoeval.load(path, second_model=own_model)
+    assert loaded.estimate(images).by_method == pytest.approx(result.by_method, abs=0.01)
+    for second_model, message in [(None, "Pass it again"), (lenet, "another model")]:
+        with pytest.raises(InputError, match=message):
+            autoeval.load(path, second_model=second_model)
+
+
+@pytest.mark.parametrize(("count", "cause"), [(100, "too few labelled images"), (500, "reached only")])
+def test_a_useless_companion_gives_its_images_back(quick_fit, own_model, seed_set, monkeypatch, count, cause):
+    monkeypatch.setattr(companion_choice, "train_companion", lambda *_: initial_weights(0, 10))
+    constant = autoeval.Estimator("constant", lambda columns, state: columns["top"] * 0)
+    top = autoeval.Representation("top", lambda outputs, state: outputs.logits.max(axis=1), reduce="mean")
+    methods = Methods((top,), (constant,))
+    fitted = quick_fit(own_model, seed_set[0][:count], seed_set[1][:count], recipe=LIGHT, built_in=methods)
+    assert fitted.settings["recipe"] == replace(LIGHT, companion_images=0).to_dict()
+    assert cause in fitted.warnings[-1].message and fitted.warnings[-1].code == "no_companion"
