@@ -18,6 +18,9 @@ _BATCH_SIZE = 512
 _LEARNING_RATE = 1e-2
 _WEIGHT_DECAY = 0.1
 
+# Noise on the sets' means, in their standard deviations. Without it the network learns the sets by heart.
+_BLUR = 0.3
+
 # A fixed number of examples lets one compilation serve tables of any size.
 _EXAMPLES = 2**17
 
@@ -31,9 +34,11 @@ def fit_correctness(signals: Signals, hits: Bool[np.ndarray, "sets n"], seed: in
     centre, scale = (each.astype(np.float32) for each in standardisation(inputs))
     # Signals are of order 1. One that barely varies here must not be magnified where it does.
     scale = np.maximum(scale, np.float32(0.02))
+    inputs, width = (inputs - centre) / scale, signals.shape[2]
+    inputs[:, width:] += _BLUR * rng.standard_normal((_EXAMPLES, width), np.float32)
     weights = initial_layers(seed, pairwise([inputs.shape[1], *_HIDDEN, 1]), gain=1)
     batches = rng.integers(_EXAMPLES, size=(_STEPS, _BATCH_SIZE), dtype=np.int32)
-    weights = _train(weights, batches, (inputs - centre) / scale, hits[sets, images].astype(np.float32))
+    weights = _train(weights, batches, inputs, hits[sets, images].astype(np.float32))
     return {"centre": centre, "scale": scale, **jax.device_get(weights)}
 
 
