@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import autoeval
+from autoeval.estimators.selection import fit_estimators
 from autoeval.representations import frechet
 
 ROOT = Path(__file__).parents[1]
@@ -46,11 +47,15 @@ def test_docstring_examples():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), {})
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
     printed = capsys.readouterr().out
     assert re.search(r"\d\.\d", printed)
     if page.name == "extending.md":
         assert re.search(r"\| linear_margin +(\| +\d+\.\d\d )+\|", printed)
+        table = names["evaluator"].metaset
+        _, errors = fit_estimators([names["nearest"]], table, None)
+        assert errors["nearest"] < table.accuracy.std()
 
 
 def test_links_between_pages_resolve():
