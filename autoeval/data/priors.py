@@ -22,7 +22,7 @@ def checked_prior(prior: Any, classes: int, names: Sequence[str] | None) -> Floa
         raise InputError("The class prior's weights must be finite, not negative, and not all zero.")
     if isinstance(prior, Mapping) and weights.ndim == 1:
         indices = class_indices(checked_labels(list(prior), len(prior)), classes, names)
-        weights = np.bincount(indices, weights, classes)
+        weights = np.bincount(indices, weights, classes).astype(np.float64)
     if weights.shape != (classes,):
         raise InputError(
             f"The class prior must have a weight for each of {classes} classes; got {weights.size}."

@@ -74,7 +74,7 @@ def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], prior: Flo
     plain = jax.nn.softmax(outputs.others["companion"])
     balanced = _balanced(plain, prior)
     clustered = _clustered(balanced, outputs.others["companion_features"], prior)
-    signals = {}
+    signals: Signals = {}
     for name, opinion in {"companion": plain, "balanced companion": balanced, "clustered": clustered}.items():
         signals |= {name: _at(opinion, predicted), f"{name} top": opinion.max(axis=1)}
     signals["companion odds"] = jnp.log(signals["companion"] + 1e-3)

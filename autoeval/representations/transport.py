@@ -30,7 +30,7 @@ def transport_plan(probabilities: Float[Array, "n k"], prior: Float[Array, " k"]
             class_factors(shares(prices, smoothing), prior, _ITERATIONS)
         ), None
 
-    prices, _ = jax.lax.scan(stage, jnp.zeros_like(prior), _SMOOTHINGS)
+    prices, _ = jax.lax.scan(stage, jnp.zeros_like(prior), jnp.asarray(_SMOOTHINGS))
     return shares(prices, jnp.asarray(_SMOOTHINGS[-1]))
 
 

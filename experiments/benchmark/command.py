@@ -77,8 +77,8 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
         name: {"images": len(each.images), "collection": each.collection, "kept_back": each.kept_back}
         for name, each in (domains | _mnist_domain(source)).items()
     }
-    results = {"preset": preset, "sizes": asdict(sizes), "domains": described, "missing": missing}
-    results |= {"summary": summarise(runs, described), "runs": runs}
+    results: dict[str, Any] = {"preset": preset, "sizes": asdict(sizes), "domains": described}
+    results |= {"missing": missing, "summary": summarise(runs, described), "runs": runs}
     save_plot(runs, out / "estimated_against_true.png")
     common.write_results(out, results, benchmark_page(results))
 
