@@ -108,7 +108,7 @@ def prepare(request: Request) -> Prepared:
         outputs, labels, outputs if train is None else classifier.outputs(train, "the training images")
     )
     notices = _announced(*doubt_seed_accuracy(clean.accuracy, outputs.logits.shape[1]), *sampler.notices)
-    companion, refusal = choose_companion(sampler, clean, budget=sets * set_size)
+    companion, refusal = choose_companion(sampler, clean, set_size)
     if refusal:
         notices += _announced(refusal)
         sampler = sampler_for(replace(recipe, companion_images=0))

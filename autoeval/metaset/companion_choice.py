@@ -14,17 +14,21 @@ from autoeval.storage import Arrays
 _FEWEST_IMAGES_FOR_A_CLASS = 10
 _MOST_TEST_IMAGES = 1000
 
+# The companion trains on as many images as this many sets have. Were that to follow the number of sets,
+# more sets would change the rows of the first ones.
+_TRAINING_SETS = 500
+
 # The share of the model's lead over guessing the commonest class that the companion must reach.
 _SMALLEST_LEAD = 0.5
 
 
-def choose_companion(sampler: Sampler, clean: Clean, budget: int) -> tuple[Arrays | None, Notice | None]:
+def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arrays | None, Notice | None]:
     """The companion's weights, or why there are none although the recipe asks for them."""
     if not sampler.recipe.companion_images:
         return None, None
     if len(sampler.reserved) < _FEWEST_IMAGES_FOR_A_CLASS * np.count_nonzero(clean.class_mix):
         return None, _refusal("There are too few labelled images for each class to train a companion network")
-    weights = train_companion(sampler, len(clean.class_mix), budget // 2)
+    weights = train_companion(sampler, len(clean.class_mix), _TRAINING_SETS * set_size)
 
     unseen = np.asarray(sampler.source.order)[: -len(sampler.reserved)][:_MOST_TEST_IMAGES]
     images = np.asarray(sampler.source.images)[unseen]
