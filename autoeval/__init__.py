@@ -13,6 +13,7 @@ from autoeval.representations.frechet import frechet_distance
 from autoeval.shifts.background import Background
 from autoeval.shifts.ops import Op
 from autoeval.shifts.recipe import Recipe, Step
+from autoeval.stored_metaset import MetaSet, load_metaset
 
 __version__ = "0.1.0"
 
@@ -22,6 +23,7 @@ __all__ = [
     "Estimator",
     "Evaluator",
     "InputError",
+    "MetaSet",
     "Op",
     "Recipe",
     "Representation",
@@ -31,6 +33,7 @@ __all__ = [
     "fit",
     "frechet_distance",
     "load",
+    "load_metaset",
     "load_model",
     "save_model",
     "train",

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.errors import InputError, Notice
 from autoeval.estimators.base import Estimator
-from autoeval.metaset.table import Table
+from autoeval.metaset.table import Table, pack_table, unpack_table
 from autoeval.methods import Methods
 from autoeval.models.classifier import Classifier, Model
 from autoeval.models.files import pack_model, unpack_model
 from autoeval.models.fingerprint import check_fingerprint
 from autoeval.models.lenet import LeNet5
 from autoeval.representations.base import Representation
-from autoeval.storage import Arrays, PathLike, prefixed, read_container, under, write_container
+from autoeval.storage import Arrays, Content, PathLike, prefixed, read_container, under, write_container
 
 _FORMAT_VERSION = 1
 
@@ -52,15 +52,17 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
     model, second = fitted.classifier.model, fitted.classifier.second
     # A subclass may compute anything, so only the class itself is rebuilt from a file.
     model_description, weights = pack_model(model) if type(model) is LeNet5 else (None, {})
+    table = pack_table(fitted.metaset)
     description = {
         "model": model_description,
         "preprocessing": asdict(fitted.classifier.preprocessing),
         "probabilities": fitted.classifier.probabilities,
         "second_model": None if second is None else {"probabilities": second.probabilities},
         "views": fitted.classifier.views,
+        "bfloat16": fitted.classifier.bfloat16,
         "representations": {each.name: each.version for each in fitted.methods.representations},
         "estimators": {each.name: each.version for each in fitted.methods.estimators},
-        "columns": list(fitted.metaset.columns),
+        **table.description,
         "facts": asdict(fitted.facts),
         "notices": [asdict(notice) for notice in fitted.notices],
     }
@@ -69,9 +71,7 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
         **prefixed("fingerprint", fitted.fingerprint),
         **prefixed("companion", fitted.classifier.companion or {}),
         **prefixed("coverage", fitted.coverage),
-        **prefixed("column", fitted.metaset.columns),
-        "numbers": fitted.metaset.numbers,
-        "accuracy": fitted.metaset.accuracy,
+        **table.arrays,
     }
     for name, state in fitted.representation_states.items():
         arrays |= prefixed(f"representation/{name}", state)
@@ -107,11 +107,11 @@ def read_fitted(
         under("companion", arrays) or None,
         second,
         description["views"],
+        description.get("bfloat16", False),
     )
     fingerprint = under("fingerprint", arrays)
     if model is not None or second is not None:
         check_fingerprint(classifier, fingerprint)
-    columns = {name: arrays[f"column/{name}"] for name in description["columns"]}
     return Fitted(
         classifier,
         fingerprint,
@@ -119,7 +119,7 @@ def read_fitted(
         {each.name: under(f"representation/{each.name}", arrays) for each in methods.representations},
         {each.name: under(f"estimator/{each.name}", arrays) for each in methods.estimators},
         under("coverage", arrays),
-        Table(arrays["numbers"], arrays["accuracy"], columns),
+        unpack_table(Content(description, arrays)),
         Facts(**description["facts"]),
         tuple(Notice(**notice) for notice in description["notices"]),
     )

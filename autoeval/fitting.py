@@ -44,6 +44,8 @@ def fit(
     extra_scores: Sequence[str] = (),
     representations: Sequence[Representation] = (),
     estimators: Sequence[Estimator] = (),
+    metaset: PathLike | None = None,
+    bfloat16: bool = False,
 ) -> Evaluator:
     """Learn to estimate `model`'s accuracy from shifted copies of labelled images it was not trained on.
 
@@ -57,6 +59,8 @@ def fit(
     second_model: another model for the same task, whose agreement is then scored. It costs one more pass.
     extra_scores: "invariance", at four more passes, and "semi_structured", at a clustering for each set.
     representations, estimators: your own, in addition to the built-in ones.
+    metaset: a folder in which the sets' rows are stored as they are made. A later call goes on from them.
+    bfloat16: multiply in bfloat16 inside the model, here and in the estimates. It suits accelerators.
     """
     return fit_on(prepare(Request(**locals())))
 

@@ -49,7 +49,7 @@ def joined(groups: Iterable[Methods]) -> Methods:
 
 
 def check_names(methods: Methods) -> None:
-    for group in methods:
+    for group in filter(None, methods):
         name, count = Counter(each.name for each in group).most_common(1)[0]
         if count > 1:
             raise InputError(f"The name {name!r} is already taken. Choose another.")

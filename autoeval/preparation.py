@@ -1,11 +1,15 @@
 """The first half of `fit`: from checked arguments to a meta-set."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import jax
+
+from autoeval.cluster import from_all, from_first
 from autoeval.data.images import Images, checked_images
 from autoeval.data.labels import checked_labels
 from autoeval.data.masks import checked_masks
@@ -16,7 +20,10 @@ from autoeval.doubts import doubt_seed_accuracy
 from autoeval.errors import InputError, Notice, checked_seed, whole_number
 from autoeval.estimators.base import Estimator
 from autoeval.metaset.companion_choice import choose_companion
-from autoeval.metaset.generate import compile_rows, generate_table
+from autoeval.metaset.generate import generate_table
+from autoeval.metaset.identity import PROBES, differences, identify
+from autoeval.metaset.rows import RowMaker
+from autoeval.metaset.store import Store, open_store
 from autoeval.metaset.table import Table
 from autoeval.methods import DEFAULT_METHODS, OPTIONAL, Methods, check_names, joined, own_methods
 from autoeval.models.classifier import Classifier, Model, classifier_for
@@ -26,7 +33,7 @@ from autoeval.representations.streaming import Reducer, fit_reducer
 from autoeval.shifts.plan import VALIDATION_EVERY
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import Sampler, SamplerMaker, make_sampler
-from autoeval.storage import Arrays, PathLike
+from autoeval.storage import Arrays, Content, PathLike, prefixed, under
 
 DEFAULT_SETS = 1000
 DEFAULT_SET_SIZE = 500
@@ -46,7 +53,10 @@ _log = logging.getLogger("autoeval")
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """The arguments of `fit`. Experiments also choose the `built_in` methods."""
+    """The arguments of `fit`. Experiments also choose the `built_in` methods.
+
+    replace_metaset: for a folder that the user did not name, whose meta-set is replaced if it differs.
+    """
 
     model: Model
     images: Any
@@ -64,7 +74,10 @@ class Request:
     extra_scores: Sequence[str] = ()
     representations: Sequence[Representation] = ()
     estimators: Sequence[Estimator] = ()
+    metaset: PathLike | None = None
+    bfloat16: bool = False
     built_in: Methods = DEFAULT_METHODS
+    replace_metaset: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +95,7 @@ class Prepared:
     seed: int
     set_size: int
     notices: tuple[Notice, ...]
+    resumed: bool
 
 
 def prepare(request: Request) -> Prepared:
@@ -92,10 +106,12 @@ def prepare(request: Request) -> Prepared:
     check_names(joined([request.built_in, *OPTIONAL.values(), own]))
     images = checked_images(request.images)
     labels = checked_labels(request.labels, len(images))
-    classifier = classifier_for(request.model, images, request.aspect)
+    classifier = replace(
+        classifier_for(request.model, images, request.aspect), bfloat16=bool(request.bfloat16)
+    )
     labels, convert = classifier.class_indices(labels), classifier.preprocessing
     masks = None if request.masks is None else checked_masks(request.masks, images, convert)
-    images = convert(images)
+    given, images = images, convert(images)
     train = None if request.train is None else as_images(request.train, convert, "training images")
     second = _second_classifier(request.second_model, classifier, images)
     sampler_for = partial(
@@ -108,22 +124,76 @@ def prepare(request: Request) -> Prepared:
         outputs, labels, outputs if train is None else classifier.outputs(train, "the training images")
     )
     notices = _announced(*doubt_seed_accuracy(clean.accuracy, outputs.logits.shape[1]), *sampler.notices)
-    companion, refusal = choose_companion(sampler, clean, set_size)
-    if refusal:
-        notices += _announced(refusal)
-        sampler = sampler_for(replace(recipe, companion_images=0))
-    if companion is not None:
-        optional = ["companion_agreement", *optional]
-    classifier = replace(classifier, companion=companion, second=second, views="invariance" in optional)
+    classifier = replace(classifier, second=second, views="invariance" in optional)
     fingerprint = take_fingerprint(classifier, images, labels)
 
-    methods = joined([request.built_in, *(OPTIONAL[name] for name in optional), own])
-    reducer = fit_reducer(methods.representations, clean)
+    def methods_with(companion: Arrays | None) -> Methods:
+        names = [*(["companion_agreement"] if companion else []), *optional]
+        return joined([request.built_in, *(OPTIONAL[name] for name in names), own])
+
+    def identity() -> Content:
+        versions = {
+            each.name: [each.version, each.reduce, each.cap] for each in methods_with(None).representations
+        }
+        settings = {"seed": seed, "set_size": set_size, "representations": versions}
+        data = {"labelled images": given, "labels": labels, "masks": masks, "training images": train}
+        data["backgrounds"] = sampler.source.photographs
+        own_reducer = fit_reducer(own.representations, clean)
+        return identify(settings, data, classifier, sampler.recipe, own_reducer, images[:PROBES])
+
+    def lay_groundwork() -> Content:
+        companion, refusal = choose_companion(sampler, clean, set_size)
+        arrays = prefixed("companion", companion or {})
+        for name, state in fit_reducer(methods_with(companion).representations, clean).states.items():
+            arrays |= prefixed(f"representation/{name}", state)
+        return Content({"refusal": refusal and asdict(refusal)}, arrays)
+
+    store, groundwork = _shared_groundwork(request, identity, lay_groundwork)
+    if refusal := groundwork.description["refusal"]:
+        notices += _announced(Notice(**refusal))
+        sampler = sampler_for(replace(recipe, companion_images=0))
+    classifier = replace(classifier, companion=under("companion", groundwork.arrays) or None)
+    methods = methods_with(classifier.companion)
+    states = {
+        each.name: under(f"representation/{each.name}", groundwork.arrays) for each in methods.representations
+    }
+    reducer = Reducer(methods.representations, states)
+
     anchors = max(_FEWEST_ANCHORS, sets // _SETS_FOR_EACH_ANCHOR)
-    table = generate_table(compile_rows(sampler, classifier, reducer, set_size), range(-anchors, sets))
+    table = generate_table(RowMaker(sampler, classifier, reducer, set_size), range(-anchors, sets), store)
+    resumed = store is not None and store.resumed
     return Prepared(
-        classifier, fingerprint, clean, methods, reducer, sampler, sampler_for, table, seed, set_size, notices
+        classifier,
+        fingerprint,
+        clean,
+        methods,
+        reducer,
+        sampler,
+        sampler_for,
+        table,
+        seed,
+        set_size,
+        notices,
+        resumed,
     )
+
+
+def _shared_groundwork(
+    request: Request, identity: Callable[[], Content], lay: Callable[[], Content]
+) -> tuple[Store | None, Content]:
+    """The companion and the representations' states are made once, for all processes and all restarts.
+
+    Made twice, they could differ by more than rounding: training on a GPU does not repeat exactly.
+    """
+    if request.metaset is None and jax.process_count() == 1:
+        return None, lay()
+    first, *others = from_all(identity)
+    for index, other in enumerate(others, 1):
+        if changed := differences(first, other):
+            raise InputError(f"Process {index} differs from process 0 in: {', '.join(changed)}.")
+    if request.metaset is None:
+        return None, from_first(lay)
+    return open_store(Path(request.metaset), first, lay, request.replace_metaset)
 
 
 def _optional_scores(request: Request) -> list[str]:

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -17,6 +17,13 @@ from autoeval.errors import InputError
 
 Arrays = dict[str, np.ndarray]
 PathLike = str | os.PathLike[str]
+
+
+class Content(NamedTuple):
+    """What a container holds: JSON values and arrays."""
+
+    description: dict[str, Any]
+    arrays: Arrays
 
 
 def check_writable(path: PathLike) -> Path:
@@ -43,7 +50,17 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)  # A full disk's error names no file.
+        raise
     finally:
+        scratch.unlink(missing_ok=True)
+
+
+def remove_scratch(path: Path) -> None:
+    """Remove the scratch files that a killed process left while it wrote `path` or its like."""
+    for scratch in path.parent.glob(f".{'[0-9a-f]' * 32}{path.suffix}"):
         scratch.unlink(missing_ok=True)
 
 
@@ -61,13 +78,13 @@ def write_container(
         "format": f"autoeval {kind}",
         "version": str(version),
         "description": text,
-        "sha256": _digest(text, arrays),
+        "sha256": digest(text, arrays),
     }
     with atomic_path(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def read_container(path: PathLike, kind: str, newest_version: int) -> tuple[dict[str, Any], Arrays]:
+def read_container(path: PathLike, kind: str, newest_version: int) -> Content:
     path = Path(path)
     if not path.is_file():
         raise InputError(f"There is no {kind} file at {path}.")
@@ -78,9 +95,9 @@ def read_container(path: PathLike, kind: str, newest_version: int) -> tuple[dict
             arrays = {name: file.get_tensor(name) for name in list(file.keys())}
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged, or is not an autoeval {kind} file.") from error
-    if metadata.get("sha256") != _digest(metadata.get("description", ""), arrays):
+    if metadata.get("sha256") != digest(metadata.get("description", ""), arrays):
         raise InputError(f"{path} is damaged: its content does not match its checksum.")
-    return json.loads(metadata["description"]), arrays
+    return Content(json.loads(metadata["description"]), arrays)
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
@@ -105,9 +122,9 @@ def _check_format(path: Path, metadata: dict[str, str], kind: str, newest_versio
         )
 
 
-def _digest(description: str, arrays: Arrays) -> str:
-    digest = hashlib.sha256(description.encode())
+def digest(description: str, arrays: Arrays) -> str:
+    checksum = hashlib.sha256(description.encode())
     for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.tobytes())
-    return digest.hexdigest()
+        checksum.update(f"{name} {array.dtype} {array.shape}".encode())
+        checksum.update(np.ascontiguousarray(array).reshape(-1).data)
+    return checksum.hexdigest()

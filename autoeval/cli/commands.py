@@ -5,18 +5,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
+import jax
 import typer
 from typer import Argument, Option
 
 import autoeval
 from autoeval.cli.running import new_app
+from autoeval.cluster import join_cluster
 from autoeval.data.preprocessing import Aspect
 from autoeval.data.readers import read_images
 from autoeval.errors import InputError
+from autoeval.fitting import fit_on
 from autoeval.metrics.accuracy import true_accuracy
 from autoeval.models.classifier import classifier_for
 from autoeval.models.training import lenet_preprocessing
-from autoeval.preparation import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.preparation import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Request, prepare
 from autoeval.report.comparison import comparison_rows
 from autoeval.report.tables import points, print_table
 from autoeval.storage import check_writable
@@ -96,12 +99,19 @@ def fit(
     set_size: Annotated[int, Option(help="Images in a sample set.")] = DEFAULT_SET_SIZE,
     seed: Seed = 0,
     companion: Annotated[bool, Option(help="Train a small network as a second opinion.")] = True,
+    metaset: Annotated[
+        Path | None, Option(help="The folder that the sets are stored in. By default, OUT.metaset.")
+    ] = None,
+    bfloat16: Annotated[bool, Option("--bfloat16", help="Multiply in bfloat16 inside the model.")] = False,
 ) -> None:
-    """Generate sample sets and learn to estimate a model's accuracy."""
+    """Generate sample sets and learn to estimate a model's accuracy. Run it again to go on after a stop."""
+    join_cluster()
     _check_output(out, model, labelled, train, Path(recipe))
+    if metaset and out.resolve() in (metaset.resolve(), *metaset.resolve().parents):
+        raise InputError("--out and --metaset need different names: one is a file, the other a folder.")
     network = autoeval.load_model(model)
     given = read_images(labelled, network.preprocessing, labelled=True)
-    evaluator = autoeval.fit(
+    request = Request(
         network,
         given.images,
         given.labels,
@@ -113,7 +123,14 @@ def fit(
         set_size=set_size,
         seed=seed,
         companion=companion,
+        metaset=metaset or out.with_name(f"{out.name}.metaset"),
+        replace_metaset=metaset is None,
+        bfloat16=bfloat16,
     )
+    prepared = prepare(request)
+    if jax.process_index() > 0:
+        return
+    evaluator = fit_on(prepared)
     evaluator.save(out)
     accuracy = evaluator.metaset.accuracy
     print(f"Accuracy on the {len(given.images):,} labelled images: {evaluator.seed_accuracy:.1%}.")

@@ -1,88 +1,82 @@
-"""From seed images to table rows: generation, the model and the reduction in one compiled program."""
+"""The meta-set table, from the stored pieces and from new ones that all processes share in making."""
 
-import math
+import logging
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import chain, islice
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
 from threadpoolctl import threadpool_limits
 
-from autoeval.metaset.table import Table
-from autoeval.models.classifier import Classifier
+from autoeval.cluster import from_all
+from autoeval.metaset.rows import RowMaker
+from autoeval.metaset.store import Store
+from autoeval.metaset.table import Table, assembled, merged, pack_table, unpack_table
 from autoeval.progress import track
-from autoeval.representations.signals import SIGNALS
-from autoeval.representations.streaming import Reduced, Reducer, Totals
-from autoeval.shifts.engine import draw_batch
-from autoeval.shifts.plan import Source, plan_set
-from autoeval.shifts.sampler import Sampler
-from autoeval.storage import Arrays
-
-RowMaker = Callable[[int], tuple[float, Bool[np.ndarray, " kept"], Arrays]]
-
-# The table keeps the signals and the hits of this many images of a set.
-_IMAGES_KEPT = 512
+from autoeval.storage import Content
 
 # One small batch cannot fill several cores, so sets run side by side. On an accelerator, the same
 # threads overlap one set's step on the host with the next set's work on the device.
-_MOST_THREADS = 8
+_MOST_THREADS = 16
+
+# About this much work goes into a piece, and so can be lost.
+_PIECE_SECONDS = 3.0
+
+# Pieces start with one set and grow by at most this factor, since the first sets say little about the pace.
+_FASTEST_GROWTH = 4
+
+_log = logging.getLogger("autoeval")
 
 
-def compile_rows(sampler: Sampler, classifier: Classifier, reducer: Reducer, set_size: int) -> RowMaker:
-    """Compile once, and return the function from a set's number to its accuracy, hits and representations."""
-    batches = math.ceil(set_size / classifier.batch_size)
+def generate_table(make_rows: RowMaker, numbers: range, store: Store | None = None) -> Table:
+    def pieces() -> Iterator[Table]:
+        missing = set(numbers)
+        for piece in store.pieces() if store else ():
+            missing -= set(piece.numbers.tolist())
+            yield piece
+        if reused := sum(number >= 0 for number in set(numbers) - missing):
+            _log.info(f"Reusing {reused:,} stored sets of {numbers.stop:,}.")
+        if missing:
+            with closing(_new_pieces(make_rows, sorted(missing))) as new:
+                for piece in new:
+                    if store:
+                        store.add(piece)
+                    yield piece
 
-    def run_set(source: Source, number: Int[Array, ""]) -> tuple[Int[Array, ""], Array, Reduced]:
-        plan = plan_set(sampler.recipe, source, number)
-
-        def add_batch(index: Array, carried: tuple[Array, Array, Totals]) -> tuple[Array, Array, Totals]:
-            correct, kept, totals = carried
-            positions = (index * classifier.batch_size + jnp.arange(classifier.batch_size)).astype(jnp.int32)
-            batch = draw_batch(sampler.recipe, source, plan, positions)
-            outputs = classifier.forward(batch.images)
-            hits = (outputs.logits.argmax(axis=1) == batch.labels) & (positions < set_size)
-            kept = kept.at[positions].set(hits, mode="drop")
-            return (
-                correct + hits.sum(dtype=jnp.int32),
-                kept,
-                reducer.add(totals, outputs, positions, set_size),
-            )
-
-        kept = jnp.zeros(min(set_size, _IMAGES_KEPT), bool)
-        empty = jnp.int32(0), kept, reducer.start(classifier.output_shapes, set_size)
-        correct, kept, totals = jax.lax.fori_loop(0, batches, add_batch, empty)
-        return correct, kept, reducer.close(totals)
-
-    compiled = jax.jit(run_set).lower(sampler.source, np.int32(0)).compile()
-
-    def make_row(number: int) -> tuple[float, np.ndarray, Arrays]:
-        correct, hits, reduced = jax.device_get(compiled(sampler.source, np.int32(number)))
-        name = f"sample set {number}" if number >= 0 else "the labelled set"
-        row = reducer.finish(reduced, set_size, name)
-        if SIGNALS.name in row:
-            row[SIGNALS.name] = row[SIGNALS.name][:_IMAGES_KEPT]
-        return int(correct) / set_size, hits, row
-
-    return make_row
+    return assembled(pieces(), np.array(numbers))
 
 
-def generate_table(make_row: RowMaker, numbers: range) -> Table:
-    sets = len(numbers)
-    accuracy, all_hits = np.empty(sets), []
-    columns: Arrays = {}
+def _new_pieces(make_rows: RowMaker, numbers: Sequence[int]) -> Generator[Table, None, None]:
+    """Every process makes its share of each piece, and gets the whole piece."""
+    own, devices = numbers[jax.process_index() :: jax.process_count()], jax.local_device_count()
+    _ = make_rows.program  # compiled once, before the threads need it
     pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
     try:
         # Idle BLAS threads spin, and would take the cores from the compiled program.
         with threadpool_limits(1, "blas"):
-            rows = track(pool.map(make_row, numbers), "Generating sample sets", total=sets)
-            for index, (accuracy[index], hits, row) in enumerate(rows):
-                all_hits.append(np.array(hits))
-                columns = columns or {name: np.empty((sets, *v.shape), v.dtype) for name, v in row.items()}
-                for name, value in row.items():
-                    columns[name][index] = value
+            made = pool.map(
+                make_rows, (own[start : start + devices] for start in range(0, len(own), devices))
+            )
+            rows = iter(track(chain.from_iterable(made), "Generating sample sets", total=len(own)))
+            left, size = len(numbers), 1
+            while left:
+                shares = from_all(partial(_take, rows, size))
+                piece = merged([unpack_table(share) for share in shares if share.arrays])
+                left, size = left - len(piece), shares[0].description["next size"]
+                yield piece
+            next(rows, None)  # ends the progress bar
     finally:
         pool.shutdown(cancel_futures=True)
-    return Table(np.array(numbers), accuracy, columns, np.stack(all_hits))
+
+
+def _take(rows: Iterator[Table], size: int) -> Content:
+    start = time.perf_counter()
+    taken = list(islice(rows, size))
+    growth = min(_FASTEST_GROWTH, _PIECE_SECONDS / (time.perf_counter() - start))
+    description, arrays = pack_table(merged(taken)) if taken else Content({}, {})
+    return Content({**description, "next size": max(1, int(size * growth))}, arrays)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from autoeval.compilation import tuned_jit
 from autoeval.data.images import Images
 from autoeval.models.classifier import Classifier
 from autoeval.representations.base import sample_order
@@ -21,8 +22,8 @@ class RealRows:
     def __init__(self, classifier: Classifier, reducer: Reducer) -> None:
         self._classifier, self._reducer = classifier, reducer
         # Donated totals are updated in place, which spares a copy of the sample for each batch.
-        self._add = jax.jit(partial(_add_batch, classifier, reducer), donate_argnums=0)
-        self._close = jax.jit(reducer.close)
+        self._add = tuned_jit(partial(_add_batch, classifier, reducer), donate_argnums=0)
+        self._close = tuned_jit(reducer.close)
 
     def __call__(
         self, images: Images, what: str, class_prior: Float[np.ndarray, " k"] | None = None

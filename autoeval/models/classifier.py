@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from autoeval.compilation import tuned_jit
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import Labels, class_indices
 from autoeval.data.preprocessing import Aspect, Preprocessing
 from autoeval.errors import InputError
+from autoeval.models.bfloat16 import in_bfloat16
 from autoeval.models.companion import run_companion
 from autoeval.models.lenet import LeNet5
 from autoeval.models.views import views_of
@@ -53,6 +55,7 @@ class Classifier:
     companion: Arrays | None = None
     second: "Classifier | None" = None
     views: bool = False
+    bfloat16: bool = False
 
     def forward(self, images: Float[Array, "b h w c"]) -> Outputs:
         outputs = self._run_model(images)
@@ -68,7 +71,7 @@ class Classifier:
         return outputs
 
     def _run_model(self, images: Float[Array, "b h w c"]) -> Outputs:
-        result = self.model(images)
+        result = in_bfloat16(self.model, images) if self.bfloat16 else self.model(images)
         logits, features = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
         logits = _checked_output(logits, "logits", len(images))
         if logits.ndim != 2 or logits.shape[1] < 2:
@@ -111,7 +114,12 @@ class Classifier:
     @cached_property
     def alone(self) -> "Classifier":
         """Without the further forward passes."""
-        return Classifier(self.model, self.preprocessing, self.probabilities)
+        return Classifier(self.model, self.preprocessing, self.probabilities, bfloat16=self.bfloat16)
+
+    @cached_property
+    def in_float32(self) -> "Classifier":
+        """The model alone, in its own precision."""
+        return Classifier(self.model, self.preprocessing, self.probabilities) if self.bfloat16 else self.alone
 
     def batches(self, images: Images, order: Int[np.ndarray, " n"]) -> Iterator[Float[np.ndarray, "b h w c"]]:
         """Converted batches of one shape. The last is filled with repeats, which callers discard."""
@@ -131,7 +139,7 @@ class Classifier:
 
     @cached_property
     def _compiled(self) -> Callable[[np.ndarray], Outputs]:
-        return jax.jit(self.forward)
+        return tuned_jit(self.forward)
 
 
 def classifier_for(model: Model, images: Images, aspect: Aspect | None = None) -> Classifier:

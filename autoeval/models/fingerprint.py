@@ -21,11 +21,11 @@ def take_fingerprint(classifier: Classifier, images: Images, labels: Int[np.ndar
     averages = np.stack([to_float(images[labels == label][:256]).mean(axis=0) for label in classes])
     noise = np.random.default_rng(0).random(averages.shape, np.float32)
     probes = np.concatenate([averages, (averages + noise) / 2])
-    return {"probes": probes, **_responses(classifier, probes)}
+    return {"probes": probes, **responses(classifier, probes)}
 
 
 def check_fingerprint(classifier: Classifier, fingerprint: Arrays) -> None:
-    for name, found in _responses(classifier, fingerprint["probes"]).items():
+    for name, found in responses(classifier, fingerprint["probes"]).items():
         stored = fingerprint[name]
         if found.shape != stored.shape or np.abs(found - stored).max() > _TOLERANCE * np.abs(stored).max():
             raise InputError(
@@ -33,11 +33,11 @@ def check_fingerprint(classifier: Classifier, fingerprint: Arrays) -> None:
             )
 
 
-def _responses(classifier: Classifier, probes: Images) -> Arrays:
+def responses(classifier: Classifier, probes: Images) -> Arrays:
     with jax.default_matmul_precision("highest"):
-        outputs = classifier.alone.outputs(probes, "the probe images")
-        responses = {"logits": np.asarray(outputs.logits), "features": np.asarray(outputs.features)}
+        outputs = classifier.in_float32.outputs(probes, "the probe images")
+        found = {"logits": np.asarray(outputs.logits), "features": np.asarray(outputs.features)}
         if classifier.second is not None:
             second = classifier.second.outputs(probes, "the probe images")
-            responses["second model's logits"] = np.asarray(second.logits)
-    return responses
+            found["second model's logits"] = np.asarray(second.logits)
+    return found

@@ -42,15 +42,6 @@ class Clean:
 
 
 @dataclass(frozen=True)
-class Moments:
-    """The mean and the unbiased covariance of `count` rows, in float64."""
-
-    count: int
-    mean: Float[np.ndarray, " d"]
-    covariance: Float[np.ndarray, "d d"]
-
-
-@dataclass(frozen=True)
 class Representation:
     """A label-free summary of a set, from `compute(outputs, state)`, which runs under `jit`.
 
@@ -58,7 +49,8 @@ class Representation:
         With "mean" or "moments", it returns a row for each image, and the rows of the whole set are reduced.
     fit: makes `state`, a dict of arrays, from the `Clean` outputs. With "sample", an entry named
         "class_prior" is replaced by the prior that the user gives for a target.
-    finish: a last step `finish(value, state)` on the host; "moments" needs one, and passes it `Moments`.
+    finish: a last step `finish(value, state)` on the host; "moments" needs one, and passes it the rows'
+        `count`, `mean` and `covariance`.
     version: raise it when the values change, so that a stored evaluator refuses the new form.
     """
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy.linalg import lapack
 
 from autoeval.data.images import as_array
 from autoeval.errors import InputError
-from autoeval.representations.base import Moments
+from autoeval.representations.moments import FewRows, Moments, moments_of
 from autoeval.storage import Arrays
 
 
@@ -23,24 +24,28 @@ def frechet_distance(features_a: Any, features_b: Any) -> float:
     return distance_to(moments_of(b), frechet_reference(moments_of(a)))
 
 
-def moments_of(rows: Float[np.ndarray, "n d"]) -> Moments:
-    mean = rows.mean(axis=0, dtype=np.float64)
-    centred = rows - mean
-    return Moments(len(rows), mean, centred.T @ centred / max(len(rows) - 1, 1))
-
-
 def frechet_reference(moments: Moments) -> Arrays:
     """The mean, and a factor F with F F' = S0, computed once for all the sets compared with it."""
-    variances, directions = np.linalg.eigh(moments.covariance)
-    return {"mean": moments.mean, "factor": directions * np.sqrt(_without_noise(variances))}
+    if isinstance(moments, FewRows):
+        return {"mean": moments.mean, "factor": moments.factor.T}
+    # Cholesky with pivoting is far cheaper than eigenvectors, and stops at a singular matrix's rank.
+    triangle, pivots, rank, _ = lapack.dpstrf(moments.covariance.T, lower=True)
+    factor = np.tril(triangle[:, :rank]) if rank else np.zeros((len(triangle), 1))
+    return {"mean": moments.mean, "factor": factor[pivots.argsort()]}
 
 
 def distance_to(moments: Moments, reference: Arrays) -> float:
     """F' S F is symmetric and has the eigenvalues of S0 S, so no general matrix square root is needed."""
     factor = reference["factor"]
-    overlap = np.sqrt(_without_noise(np.linalg.eigvalsh(factor.T @ moments.covariance @ factor))).sum()
+    if isinstance(moments, FewRows):
+        # With S = R'R, (R F)(R F)' has those eigenvalues too, and a row for each image.
+        projected, trace = moments.factor @ factor, np.vdot(moments.factor, moments.factor)
+        product = projected @ projected.T
+    else:
+        product, trace = factor.T @ moments.covariance @ factor, np.trace(moments.covariance)
+    overlap = np.sqrt(_without_noise(np.linalg.eigvalsh(product))).sum()
     offset = np.sum((moments.mean - reference["mean"]) ** 2)
-    return max(0.0, float(offset + np.sum(factor**2) + np.trace(moments.covariance) - 2 * overlap))
+    return max(0.0, float(offset + np.einsum("ij,ij", factor, factor) + trace - 2 * overlap))
 
 
 def _without_noise(eigenvalues: Float[np.ndarray, " d"]) -> Float[np.ndarray, " d"]:
@@ -57,4 +62,4 @@ def _checked_features(features: Any, name: str) -> Float[np.ndarray, "n d"]:
         raise InputError(f"{name} must be an N x D array with at least two rows; got shape {array.shape}.")
     if not np.can_cast(array.dtype, np.float64, "same_kind") or not np.isfinite(array).all():
         raise InputError(f"{name} must hold real numbers, without NaN or infinity.")
-    return array.astype(np.float64)
+    return array

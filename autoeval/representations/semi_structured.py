@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from autoeval.models.classifier import Outputs
 from autoeval.representations.base import Clean, Representation, sample_order
-from autoeval.representations.frechet import moments_of
+from autoeval.representations.moments import moments_of
 from autoeval.storage import Arrays
 
 _DIRECTIONS = 64

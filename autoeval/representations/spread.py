@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from autoeval.models.classifier import Outputs
-from autoeval.representations.base import Moments, Representation
+from autoeval.representations.base import Representation
+from autoeval.representations.moments import Moments
 from autoeval.storage import Arrays
 
 

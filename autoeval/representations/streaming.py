@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.errors import InputError
 from autoeval.models.classifier import Outputs, is_finite, require_finite
-from autoeval.representations.base import Clean, Moments, Representation, checked_state
+from autoeval.representations.base import Clean, Representation, checked_state
+from autoeval.representations.moments import ManyRows, Moments, moments_of
 from autoeval.storage import Arrays
 
 
@@ -25,8 +26,14 @@ class Running(NamedTuple):
     scatter: Float[Array, "d d"] | None
 
 
+class Kept(NamedTuple):
+    """A set with fewer images than columns keeps its rows, which are smaller than their scatter."""
+
+    rows: Float[Array, "count d"]
+
+
 class Totals(NamedTuple):
-    running: dict[str, Running]
+    running: dict[str, Running | Kept]
     sample: Outputs | None
     not_finite: Int[Array, ""]
 
@@ -45,9 +52,12 @@ class Reducer:
 
     def start(self, shapes: Outputs, count: int) -> Totals:
         """Empty totals for a set of `count` images whose batches give outputs of these shapes."""
-        running = {}
+        running: dict[str, Running | Kept] = {}
         for representation in self._with("mean", "moments"):
             row = np.zeros(jax.eval_shape(partial(self._rows, representation), shapes).shape[1:], np.float32)
+            if representation.reduce == "moments" and count < len(row):
+                running[representation.name] = Kept(jnp.zeros((count, len(row)), jnp.float32))
+                continue
             scatter = np.outer(row, row) if representation.reduce == "moments" else None
             running[representation.name] = Running(*jax.device_put((row, row.copy(), scatter)))
         sample = None
@@ -60,7 +70,7 @@ class Reducer:
         """Batches come in order. Positions from `count` on are padding. Sets must be in random order."""
         real = positions < count
         running = {
-            each.name: _merge(totals.running[each.name], self._rows(each, outputs), real, positions[0])
+            each.name: _merge(totals.running[each.name], self._rows(each, outputs), real, positions)
             for each in self._with("mean", "moments")
         }
         sample = totals.sample
@@ -125,8 +135,13 @@ def fit_reducer(representations: Sequence[Representation], clean: Clean) -> Redu
     return Reducer(representations, states)
 
 
-def _merge(running: Running, rows: Float[Array, "b *d"], real: Bool[Array, " b"], seen: Array) -> Running:
+def _merge(
+    running: Running | Kept, rows: Float[Array, "b *d"], real: Bool[Array, " b"], positions: Int[Array, " b"]
+) -> Running | Kept:
     """The pairwise update of Chan, Golub and LeVeque."""
+    if isinstance(running, Kept):
+        return Kept(running.rows.at[positions].set(rows, mode="drop"))
+    seen = positions[0]
     pivot = jnp.where(seen == 0, rows[0], running.pivot)
     real = real.reshape(-1, *[1] * pivot.ndim)
     added = real.sum(dtype=jnp.float32)
@@ -141,10 +156,12 @@ def _merge(running: Running, rows: Float[Array, "b *d"], real: Bool[Array, " b"]
     return Running(pivot, running.mean + shift * share, scatter)
 
 
-def _on_host(value: Running | Array, count: int) -> Moments | np.ndarray:
+def _on_host(value: Running | Kept | Array, count: int) -> Moments | np.ndarray:
+    if isinstance(value, Kept):
+        return moments_of(np.asarray(value.rows))
     if not isinstance(value, Running):
         return np.asarray(value, np.float64)
     mean = np.asarray(value.pivot, np.float64) + np.asarray(value.mean, np.float64)
     if value.scatter is None:
         return mean
-    return Moments(count, mean, np.asarray(value.scatter, np.float64) / max(count - 1, 1))
+    return ManyRows(count, mean, np.asarray(value.scatter, np.float64) / max(count - 1, 1))

@@ -1,0 +1,83 @@
+"""All that a meta-set's rows depend on, in a form that can be stored and compared."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.data.images import Images, to_float
+from autoeval.metaset.real import RealRows
+from autoeval.models.classifier import Classifier
+from autoeval.models.fingerprint import responses
+from autoeval.representations.streaming import Reducer
+from autoeval.shifts.ops import Op
+from autoeval.shifts.recipe import Recipe
+from autoeval.storage import Arrays, Content, digest
+
+# Code cannot be compared, so models, ops and representations are known by what they do with this many images.
+PROBES = 64
+
+# A share of the largest value. Probes run at full precision, so devices agree well within it.
+_TOLERANCE = 1e-4
+
+
+def identify(
+    settings: dict[str, Any],
+    data: dict[str, Any],
+    classifier: Classifier,
+    recipe: Recipe,
+    own: Reducer,
+    probes: Images,
+) -> Content:
+    """The keys name the parts in messages. `own` has the user's representations."""
+    exact = {
+        **settings,
+        "recipe": recipe.to_dict(),
+        "bfloat16": classifier.bfloat16,
+        "preprocessing": asdict(classifier.preprocessing),
+        **{
+            name: None if array is None else digest("", {"": np.asarray(array)})
+            for name, array in data.items()
+        },
+    }
+    outputs = responses(classifier, probes)
+    behaviour = {
+        f"second model/{n}" if "second" in n else f"model/{n}": value for n, value in outputs.items()
+    }
+    with jax.default_matmul_precision("highest"):
+        behaviour |= _op_responses(recipe, to_float(probes[:4]))
+        if own.representations:
+            row = RealRows(classifier.in_float32, own)(probes, "the labelled images")
+            behaviour |= {f"representation {name}": value for name, value in row.items()}
+    return Content(json.loads(json.dumps(exact)), behaviour)
+
+
+def differences(a: Content, b: Content) -> list[str]:
+    exact = [
+        name for name in a.description | b.description if a.description.get(name) != b.description.get(name)
+    ]
+    behaviour = [
+        name for name, values in a.arrays.items() if name in b.arrays and _differ(values, b.arrays[name])
+    ]
+    # A part on one side alone, such as the user's op in place of a built-in one of its name.
+    behaviour += sorted(a.arrays.keys() ^ b.arrays.keys())
+    # Other data makes other probes, which says nothing about the code.
+    return exact or list(dict.fromkeys(name.partition("/")[0] for name in behaviour))
+
+
+def _differ(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape != b.shape or not np.allclose(a, b, 0, _TOLERANCE * np.abs(a).max(), equal_nan=True)
+
+
+def _op_responses(recipe: Recipe, images: Float[np.ndarray, "n h w c"]) -> Arrays:
+    keys, found = jax.random.split(jax.random.key(0), len(images)), {}
+    for index, step in enumerate(recipe.steps):
+        if isinstance(step.op, Op):
+            magnitudes = jnp.linspace(step.low, step.high, len(images), dtype=jnp.float32)
+            changed = jax.jit(jax.vmap(step.op.apply))(images, magnitudes, keys)
+            found[f"op {step.op.name}/{index} {step.op.moves_pixels}"] = np.asarray(changed, np.float32)
+    return found

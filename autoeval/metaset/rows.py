@@ -1,0 +1,98 @@
+"""From seed images to table rows: generation, the model and the reduction in one compiled program."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Int
+
+from autoeval.compilation import tuned_jit
+from autoeval.metaset.table import Table
+from autoeval.models.classifier import Classifier
+from autoeval.representations.signals import SIGNALS
+from autoeval.representations.streaming import Reduced, Reducer, Totals
+from autoeval.shifts.engine import draw_batch
+from autoeval.shifts.plan import Source, plan_set
+from autoeval.shifts.sampler import Sampler
+
+# The table keeps the signals and the hits of this many images of a set.
+_IMAGES_KEPT = 512
+
+_EVERYWHERE, _BY_SET = PartitionSpec(), PartitionSpec("sets")
+
+_Run = tuple[Int[Array, ""], Bool[Array, " kept"], Reduced]
+
+
+@dataclass(frozen=True, eq=False)
+class RowMaker:
+    """Each local device makes whole sets, so devices exchange nothing and their number changes no row."""
+
+    sampler: Sampler
+    classifier: Classifier
+    reducer: Reducer
+    set_size: int
+
+    def __call__(self, numbers: Sequence[int]) -> list[Table]:
+        """A table of one row for each number. There may be as many as there are local devices."""
+        filled = np.resize(np.array(numbers, np.int32), self._mesh.size)
+        runs = jax.device_get(self.program(self._source, filled))
+        return [self._finish(n, jax.tree.map(itemgetter(place), runs)) for place, n in enumerate(numbers)]
+
+    @cached_property
+    def program(self) -> jax.stages.Compiled:
+        def run_on_device(source: Source, numbers: Int[Array, "1"]) -> _Run:
+            return jax.tree.map(itemgetter(None), self._run_set(source, numbers[0]))
+
+        specs = (_EVERYWHERE, _BY_SET)
+        sharded = jax.shard_map(
+            run_on_device, mesh=self._mesh, in_specs=specs, out_specs=_BY_SET, check_vma=False
+        )
+        numbers = jax.ShapeDtypeStruct(
+            (self._mesh.size,), np.int32, sharding=NamedSharding(self._mesh, _BY_SET)
+        )
+        _ = self.classifier.output_shapes  # traced apart from the mesh
+        return tuned_jit(sharded).lower(self._source, numbers).compile()
+
+    @cached_property
+    def _mesh(self) -> Mesh:
+        return Mesh(jax.local_devices(), ("sets",))
+
+    @cached_property
+    def _source(self) -> Source:
+        return jax.device_put(self.sampler.source, NamedSharding(self._mesh, _EVERYWHERE))
+
+    def _run_set(self, source: Source, number: Int[Array, ""]) -> _Run:
+        recipe, size, batch_size = self.sampler.recipe, self.set_size, self.classifier.batch_size
+        plan = plan_set(recipe, source, number)
+
+        def add_batch(index: Array, carried: tuple[Array, Array, Totals]) -> tuple[Array, Array, Totals]:
+            correct, kept, totals = carried
+            positions = (index * batch_size + jnp.arange(batch_size)).astype(jnp.int32)
+            batch = draw_batch(recipe, source, plan, positions)
+            outputs = self.classifier.forward(batch.images)
+            hits = (outputs.logits.argmax(axis=1) == batch.labels) & (positions < size)
+            return (
+                correct + hits.sum(dtype=jnp.int32),
+                kept.at[positions].set(hits, mode="drop"),
+                self.reducer.add(totals, outputs, positions, size),
+            )
+
+        kept = jnp.zeros(min(size, _IMAGES_KEPT), bool)
+        empty = jnp.int32(0), kept, self.reducer.start(self.classifier.output_shapes, size)
+        correct, kept, totals = jax.lax.fori_loop(0, math.ceil(size / batch_size), add_batch, empty)
+        return correct, kept, self.reducer.close(totals)
+
+    def _finish(self, number: int, run: _Run) -> Table:
+        correct, hits, reduced = run
+        name = f"sample set {number}" if number >= 0 else "the labelled set"
+        row = self.reducer.finish(reduced, self.set_size, name)
+        if SIGNALS.name in row:
+            row[SIGNALS.name] = row[SIGNALS.name][:_IMAGES_KEPT]
+        columns = {name: value[None].copy() for name, value in row.items()}
+        return Table(np.array([number]), np.array([int(correct) / self.set_size]), columns, np.array([hits]))
