@@ -146,7 +146,9 @@ def prepare(request: Request) -> Prepared:
         arrays = prefixed("companion", companion or {})
         for name, state in fit_reducer(methods_with(companion).representations, clean).states.items():
             arrays |= prefixed(f"representation/{name}", state)
-        return Content({"refusal": refusal and asdict(refusal)}, arrays)
+        used = replace(recipe, companion_images=0) if refusal else sampler.recipe
+        settings = {"recipe": used.to_dict(), "seed": seed, "set_size": set_size}
+        return Content({"refusal": refusal and asdict(refusal), "settings": settings}, arrays)
 
     store, groundwork = _shared_groundwork(request, identity, lay_groundwork)
     if refusal := groundwork.description["refusal"]:

@@ -35,9 +35,7 @@ class MetaSet:
 
 def load_metaset(folder: PathLike) -> MetaSet:
     """Open the folder that `fit` stored its sets in. It needs neither the model nor the images."""
-    identity, pieces = read_store(Path(folder))
+    groundwork, pieces = read_store(Path(folder))
     if not pieces:
         raise InputError(f"The meta-set in {folder} has no sets yet. Run the fit again to finish it.")
-    return MetaSet(
-        merged(pieces), {name: identity.description[name] for name in ("recipe", "seed", "set_size")}
-    )
+    return MetaSet(merged(pieces), groundwork["settings"])

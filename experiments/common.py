@@ -3,8 +3,6 @@
 import json
 import os
 import platform
-import resource
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -58,10 +56,3 @@ def accuracy_spread(accuracy: Float[np.ndarray, " sets"]) -> dict[str, float]:
     names = ("min", "p05", "median", "p95", "max")
     quantiles = np.percentile(accuracy, [0, 5, 50, 95, 100]).tolist()
     return {**dict(zip(names, quantiles, strict=True)), "std": float(accuracy.std())}
-
-
-def peak_gigabytes() -> float:
-    """macOS counts bytes, and Linux kibibytes."""
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    )

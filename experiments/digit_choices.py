@@ -7,9 +7,9 @@ from typing import Any
 import jax
 from jaxtyping import Array, Float
 
-import autoeval
 from autoeval import Background, Evaluator, Recipe
 from autoeval.cli.running import new_app, run
+from autoeval.cluster import join_cluster
 from autoeval.estimators.linear import linear
 from autoeval.estimators.network import network
 from autoeval.fitting import fit_on
@@ -17,12 +17,13 @@ from autoeval.methods import PAPER_METHODS
 from autoeval.metrics.error import spearman
 from autoeval.models.classifier import Model, Outputs
 from autoeval.models.lenet import LeNet5
-from autoeval.preparation import Request, prepare
+from autoeval.preparation import Request
 from autoeval.report.tables import markdown_table, points
 from autoeval.representations.features import Features, feature_statistics, unit_length
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import INPUT, read_source
+from experiments.workspace import Workspace
 
 # Epochs, sets and images in a set.
 SIZES = {Preset.QUICK: (1, 60, 100), Preset.CPU: (6, 1000, 1000), Preset.PAPER: (6, 4000, 10_000)}
@@ -59,8 +60,8 @@ _WEIGHT_DECAYS = (0.0, 0.03, 0.3, 1.0, 10.0)
 _DAMPINGS = (1.0, 8.0, 64.0)
 
 
-def _fit(model: Model, **arguments: Any) -> Evaluator:
-    return fit_on(prepare(Request(model, built_in=PAPER_METHODS, **arguments)))
+def _fit(workspace: Workspace, name: str, model: Model, **arguments: Any) -> Evaluator:
+    return fit_on(workspace.prepare(name, Request(model, built_in=PAPER_METHODS, **arguments)))
 
 
 def _before_relu(model: LeNet5, images: Float[Array, "n h w c"]) -> tuple[Array, Array]:
@@ -77,6 +78,7 @@ def _feature_rows(fit: partial[Evaluator], model: LeNet5) -> dict[str, dict[str,
         f"{name} at unit length": partial(_scaled, layer) for name, layer in _LAYERS.items()
     }
     evaluator = fit(
+        "features",
         partial(_before_relu, model),
         representations=[each for name, f in variants.items() for each in feature_statistics(f, f" {name}")],
         estimators=[
@@ -91,7 +93,7 @@ def _feature_rows(fit: partial[Evaluator], model: LeNet5) -> dict[str, dict[str,
 def _network_errors(fit: partial[Evaluator], model: LeNet5) -> dict[str, dict[str, float]]:
     """By damping, and then by weight decay."""
     networks = [network(f"{k} {d}", weight_decays=[d], damping=k) for k in _DAMPINGS for d in _WEIGHT_DECAYS]
-    errors = fit(model, estimators=networks).validation_rmse
+    errors = fit("`paper`", model, estimators=networks).validation_rmse
     return {f"{k:g}": {f"{d:g}": errors[f"{k} {d}"] for d in _WEIGHT_DECAYS} for k in _DAMPINGS}
 
 
@@ -133,12 +135,15 @@ app = new_app()
 
 @app.command(help=__doc__)
 def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> None:
+    join_cluster()
     source = read_source(data)
     common.check_out(out)
     epochs, sets, set_size = SIZES[preset]
-    model = autoeval.train(source.train.images, source.train.labels, epochs=epochs, channels=INPUT.channels)
+    workspace = Workspace(out)
+    model = workspace.lenet(source.train, epochs, seed=0)
     fit = partial(
         _fit,
+        workspace,
         images=INPUT(source.seed.images),
         labels=source.seed.labels,
         train=source.train.images,
@@ -154,7 +159,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
         "backgrounds": source.describe_backgrounds(),
         "networks": _network_errors(fit, model),
         "features": _feature_rows(fit, model),
-        "recipes": {name: _row(fit(model, recipe=recipe)) for name, recipe in RECIPES.items()},
+        "recipes": {name: _row(fit(name, model, recipe=recipe)) for name, recipe in RECIPES.items()},
         "recipe_settings": {name: recipe.to_dict() for name, recipe in RECIPES.items()},
     }
     common.write_results(out, results, _page(results))

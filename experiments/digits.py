@@ -1,5 +1,6 @@
 """The paper's digit experiment: train on MNIST, and estimate the accuracy on SVHN and USPS."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -11,18 +12,19 @@ from typer import Option
 
 import autoeval
 from autoeval.cli.running import new_app, run
-from autoeval.data.readers import ImageSet
+from autoeval.cluster import join_cluster
 from autoeval.errors import checked_seed
 from autoeval.fitting import fit_on
 from autoeval.methods import PAPER_METHODS
 from autoeval.metrics.error import spearman
-from autoeval.preparation import Request, prepare
+from autoeval.preparation import Prepared, Request
 from autoeval.report.comparison import Comparison
 from autoeval.report.sheet import save_sheet
 from experiments import common
 from experiments.common import Preset
-from experiments.digit_data import INPUT, DigitSource, read_source, read_targets
+from experiments.digit_data import DigitSource, read_source, read_targets
 from experiments.digits_page import digits_page, summarise
+from experiments.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,11 @@ def run_digits(
     for seed in seeds:
         print(f"Seed {seed}: training, then {sizes.sets:,} sets of {sizes.set_size:,} images.", flush=True)
         start = time.perf_counter()
-        comparisons.append(_compare(source, targets, sizes, seed, representations, estimators))
-        runs.append({"seed": seed, "seconds": time.perf_counter() - start, **_measurements(comparisons[-1])})
+        prepared = _prepare(Workspace(out), source, sizes, seed, representations, estimators)
+        labelled = {name: (each.images, each.labels) for name, each in targets.items()}
+        comparisons.append(autoeval.compare(fit_on(prepared), labelled))
+        seconds = math.nan if prepared.resumed else time.perf_counter() - start
+        runs.append({"seed": seed, "seconds": seconds, **_measurements(comparisons[-1])})
 
     comparisons[0].plot(out / "fd_accuracy.png")
     save_sheet(
@@ -85,23 +90,19 @@ def run_digits(
     common.write_results(out, results, digits_page(results))
 
 
-def _compare(
+def _prepare(
+    workspace: Workspace,
     source: DigitSource,
-    targets: dict[str, ImageSet],
     sizes: Sizes,
     seed: int,
     representations: Sequence[autoeval.Representation],
     estimators: Sequence[autoeval.Estimator],
-) -> Comparison:
-    train = source.train
-    model = autoeval.train(
-        train.images, train.labels, seed=seed, epochs=sizes.epochs, channels=INPUT.channels
-    )
+) -> Prepared:
     request = Request(
-        model,
+        workspace.lenet(source.train, sizes.epochs, seed),
         source.seed.images,
         source.seed.labels,
-        train=train.images,
+        train=source.train.images,
         backgrounds=source.backgrounds,
         recipe="paper",
         sets=sizes.sets,
@@ -111,8 +112,7 @@ def _compare(
         estimators=estimators,
         built_in=PAPER_METHODS,
     )
-    evaluator = fit_on(prepare(request))
-    return autoeval.compare(evaluator, {name: (each.images, each.labels) for name, each in targets.items()})
+    return workspace.prepare(f"seed {seed}", request)
 
 
 def _measurements(comparison: Comparison) -> dict[str, Any]:
@@ -145,6 +145,7 @@ def main(
         list[int] | None, Option(help="Run this seed, not the preset's. May be repeated.")
     ] = None,
 ) -> None:
+    join_cluster()
     run_digits(data, out, preset, seeds=seed or ())
 
 

@@ -15,6 +15,7 @@ from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer
 from experiments import common
 from experiments.common import Preset
+from experiments.speed.timing import peak_gigabytes
 
 # Images, classes and features.
 SIZES = {Preset.QUICK: (1000, 100, 256), Preset.CPU: (10_000, 1000, 2048), Preset.PAPER: (50_000, 1000, 2048)}
@@ -48,7 +49,7 @@ def main(out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> N
     results = {
         "fit": fitted - start,
         "seconds": time.perf_counter() - fitted,
-        "peak": common.peak_gigabytes(),
+        "peak": peak_gigabytes(),
     }
     page = (
         f"# Cost of the scores, preset `{preset}`\n\n"
@@ -60,4 +61,4 @@ def main(out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> N
 
 
 if __name__ == "__main__":
-    run(app, "python -m experiments.score_cost")
+    run(app, "python -m experiments.score_cost", cache=False)

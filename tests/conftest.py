@@ -2,17 +2,29 @@ import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 from sklearn.datasets import load_digits
 
 import autoeval
+from autoeval.compilation import use_cache
 from autoeval.fitting import fit_on
 from autoeval.methods import PAPER_METHODS
 from autoeval.preparation import Request, prepare
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilation(tmp_path_factory):
+    """Tests and their processes share compiled programs, and leave the user's cache alone."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    compilation_cache.reset_cache()
+    use_cache()
 
 
 @pytest.fixture(scope="session")
@@ -53,8 +65,14 @@ def evaluator(lenet, seed_set):
 
 
 @pytest.fixture(scope="session")
-def default_evaluator(lenet, seed_set):
-    return autoeval.fit(lenet, *seed_set, sets=240, set_size=200)
+def default_metaset(tmp_path_factory):
+    """The folder of `default_evaluator`'s sets."""
+    return tmp_path_factory.mktemp("metaset")
+
+
+@pytest.fixture(scope="session")
+def default_evaluator(lenet, seed_set, default_metaset):
+    return autoeval.fit(lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset)
 
 
 @pytest.fixture(scope="session")

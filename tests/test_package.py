@@ -28,7 +28,7 @@ assert all(jax.config.values[name] == value for name, value in before.items()), 
 def test_the_public_names():
     assert set(autoeval.__all__) == {
         *("fit", "load", "Evaluator", "Estimate", "compare", "draw_set", "frechet_distance", "InputError"),
-        *("train", "save_model", "load_model"),
+        *("train", "save_model", "load_model", "load_metaset", "MetaSet"),
         *("Recipe", "Step", "Op", "Background", "Representation", "Estimator"),
     }
     assert all(hasattr(autoeval, name) for name in autoeval.__all__)

@@ -42,6 +42,8 @@ def generate_table(make_rows: RowMaker, numbers: range, store: Store | None = No
         if reused := sum(number >= 0 for number in set(numbers) - missing):
             _log.info(f"Reusing {reused:,} stored sets of {numbers.stop:,}.")
         if missing:
+            if jax.device_count() > 1:
+                _log.info(f"Making {sum(n >= 0 for n in missing):,} sets on {jax.device_count()} devices.")
             with closing(_new_pieces(make_rows, sorted(missing))) as new:
                 for piece in new:
                     if store:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from autoeval.cluster import from_first
 from autoeval.errors import InputError
@@ -73,8 +74,8 @@ def open_store(
     return store, Content(description["groundwork"], under("groundwork", arrays))
 
 
-def read_store(folder: Path) -> tuple[Content, list[Table]]:
-    """The identity and the pieces, without changing the folder."""
+def read_store(folder: Path) -> tuple[dict[str, Any], list[Table]]:
+    """The groundwork's description and the pieces, without changing the folder."""
     if not (folder / _GROUNDWORK).is_file():
         raise InputError(f"There is no stored meta-set at {folder}.")
     head = read_container(folder / _GROUNDWORK, "meta-set", _FORMAT_VERSION)
@@ -82,7 +83,9 @@ def read_store(folder: Path) -> tuple[Content, list[Table]]:
         read_container(path, "meta-set piece", _FORMAT_VERSION) for path in sorted(folder.glob(_PIECES))
     )
     token = head.description["token"]
-    return _identity(head), [unpack_table(each) for each in pieces if each.description["token"] == token]
+    return head.description["groundwork"], [
+        unpack_table(each) for each in pieces if each.description["token"] == token
+    ]
 
 
 def _read_or_begin(folder: Path, identity: Content, lay: Callable[[], Content], replace: bool) -> Content:

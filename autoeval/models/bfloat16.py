@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxtyping import Array
 
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 
 # Primitives that only call the function in this parameter.
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "remat2": "jaxpr"}
 
 
 def in_bfloat16(model: Callable[[Array], Any], images: Array) -> Any:
@@ -23,9 +23,9 @@ def in_bfloat16(model: Callable[[Array], Any], images: Array) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), _run(traced, [images]))
 
 
-def _run(traced: ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:
-    program = traced.jaxpr
-    values = dict(zip([*program.constvars, *program.invars], [*traced.consts, *arguments], strict=True))
+def _run(traced: ClosedJaxpr | Jaxpr, arguments: Sequence[Any]) -> list[Any]:
+    program, constants = (traced.jaxpr, traced.consts) if isinstance(traced, ClosedJaxpr) else (traced, [])
+    values = dict(zip([*program.constvars, *program.invars], [*constants, *arguments], strict=True))
 
     def read(variable: Any) -> Any:
         return variable.val if isinstance(variable, Literal) else values[variable]

@@ -87,10 +87,7 @@ class Classifier:
 
     @cached_property
     def batch_size(self) -> int:
-        """A CPU is fastest when a batch stays in its cache, an accelerator when a batch is large."""
-        pixels = 2**15 if jax.default_backend() == "cpu" else 2**21
-        fitting = pixels // (self.preprocessing.height * self.preprocessing.width)
-        return max(4, 1 << max(0, fitting.bit_length() - 1))
+        return batch_size_for(self.preprocessing.height, self.preprocessing.width)
 
     @cached_property
     def output_shapes(self) -> Outputs:
@@ -140,6 +137,12 @@ class Classifier:
     @cached_property
     def _compiled(self) -> Callable[[np.ndarray], Outputs]:
         return tuned_jit(self.forward)
+
+
+def batch_size_for(height: int, width: int) -> int:
+    """A CPU is fastest when a batch stays in its cache, an accelerator when a batch is large."""
+    pixels = 2**15 if jax.default_backend() == "cpu" else 2**21
+    return max(4, 1 << max(0, (pixels // (height * width)).bit_length() - 1))
 
 
 def classifier_for(model: Model, images: Images, aspect: Aspect | None = None) -> Classifier:

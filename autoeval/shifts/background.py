@@ -52,11 +52,18 @@ def crop_photograph(
     corner: Float[Array, "2"],
     shape: tuple[int, ...],
 ) -> Image:
-    """`corner` in [0, 1) places the crop anywhere that it fits."""
-    room = jnp.array(photographs.shape[1:3]) - jnp.array(shape[:2]) + 1
-    top, left = (corner * room).astype(index.dtype)
+    top, left = crop_corner(photographs, corner, shape).astype(index.dtype)
     crop = jax.lax.dynamic_slice(photographs, (index, top, left, jnp.zeros_like(index)), (1, *shape))
     return crop[0].astype(jnp.float32) / 255
+
+
+def crop_corner(
+    photographs: UInt8[Array, "photographs big_h big_w c"],
+    draws: Float[Array, "*b 2"],
+    shape: tuple[int, ...],
+) -> Int[Array, "*b 2"]:
+    """Draws in [0, 1) place the crop anywhere that it fits."""
+    return (draws * (jnp.array(photographs.shape[1:3]) - jnp.array(shape[:2]) + 1)).astype(jnp.int32)
 
 
 def replace_background(image: Image, mask: Float[Array, "h w 1"], crop: Image, style: str) -> Image:

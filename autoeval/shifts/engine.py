@@ -22,6 +22,16 @@ class Batch(NamedTuple):
     masks: Float[Array, "b h w 1"] | None
 
 
+class Choices(NamedTuple):
+    """Each image's key, seed image, draws for its background, magnitudes and part of the set."""
+
+    keys: PRNGKeyArray
+    images: Int[Array, " b"]
+    photograph: Float[Array, "b 3"]
+    magnitudes: Float[Array, "b slots"]
+    parts: Int[Array, " b"]
+
+
 class _Chances(NamedTuple):
     """One image's randomness in one slot."""
 
@@ -30,21 +40,28 @@ class _Chances(NamedTuple):
     class_key: PRNGKeyArray
 
 
-def draw_batch(recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"]) -> Batch:
+def choose_for_images(source: Source, plan: Plan, positions: Int[Array, " b"]) -> Choices:
     positions = positions % plan.distinct
     keys = jax.vmap(jax.random.fold_in, (None, 0))(plan.key, positions)
     draws = jax.vmap(lambda key: uniform(key, 5 + len(plan.steps)))(keys)
     for_photograph, for_steps, (for_image, for_part) = draws[:, :3], draws[:, 3:-2], draws[:, -2:].T
-    chosen = _choose_images(source, plan, positions, for_image)
+    return Choices(
+        keys,
+        _choose_images(source, plan, positions, for_image),
+        for_photograph,
+        plan.low + for_steps * (plan.high - plan.low),
+        (for_part < plan.second_share).astype(jnp.int32),
+    )
+
+
+def draw_batch(recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"]) -> Batch:
+    keys, chosen, for_photograph, magnitudes, parts = choose_for_images(source, plan, positions)
     scenes = _seed_scene(source, chosen)
 
     if recipe.background is not None and scenes.mask is not None:
         crops = jax.vmap(partial(_photograph, source, plan))(for_photograph)
         replaced = replace_background(scenes.image, scenes.mask, crops, recipe.background.style)
         scenes = scenes._replace(image=jnp.where(plan.has_background, replaced, scenes.image))
-
-    magnitudes = plan.low + for_steps * (plan.high - plan.low)
-    parts = (for_part < plan.second_share).astype(jnp.int32)
 
     def apply_slot(slot: Array, scenes: Scene) -> Scene:
         set_key = jax.random.fold_in(plan.key, 4 * FAR + slot)
@@ -87,13 +104,22 @@ def _seed_scene(source: Source, index: Int[Array, "*b"]) -> Scene:
 
 def _photograph(source: Source, plan: Plan, draws: Float[Array, "3"]) -> Image:
     assert source.photographs is not None
-    index = plan.photographs[(draws[0] * len(plan.photographs)).astype(jnp.int32)]
-    return crop_photograph(source.photographs, index, draws[1:], source.images.shape[1:])
+    return crop_photograph(
+        source.photographs, photograph_index(plan, draws[0]), draws[1:], source.images.shape[1:]
+    )
+
+
+def photograph_index(plan: Plan, draw: Float[Array, "*b"]) -> Int[Array, "*b"]:
+    return plan.photographs[(draw * len(plan.photographs)).astype(jnp.int32)]
+
+
+def op_key(image_key: PRNGKeyArray, slot: Array | int) -> PRNGKeyArray:
+    return jax.random.fold_in(image_key, FAR + slot)
 
 
 def _chances(set_key: PRNGKeyArray, slot: Array, image_key: PRNGKeyArray, label: Array) -> _Chances:
     own = uniform(jax.random.fold_in(image_key, 2 * FAR + slot), DRAWS)
-    return _Chances(own, jax.random.fold_in(image_key, FAR + slot), jax.random.fold_in(set_key, FAR + label))
+    return _Chances(own, op_key(image_key, slot), jax.random.fold_in(set_key, FAR + label))
 
 
 def _apply(

@@ -76,9 +76,13 @@ def translate(image: Image, right: Magnitude, down: Magnitude) -> Image:
     return jnp.where(inside[..., None], _pixels(image, y, x), 0)
 
 
-def _translate_in_any_direction(image: Image, distance: Magnitude, key: PRNGKeyArray) -> Image:
+def direction(key: PRNGKeyArray) -> Float[Array, "2"]:
     angle = jax.random.uniform(key, (), jnp.float32, maxval=2 * jnp.pi)
-    return translate(image, distance * jnp.cos(angle), distance * jnp.sin(angle))
+    return jnp.stack([jnp.cos(angle), jnp.sin(angle)])
+
+
+def _translate_in_any_direction(image: Image, distance: Magnitude, key: PRNGKeyArray) -> Image:
+    return translate(image, *distance * direction(key))
 
 
 def _blend(start: Array, end: Image, share: Magnitude) -> Image:

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flax import nnx
 
-import autoeval
 from autoeval.cli.running import new_app
+from autoeval.cluster import join_cluster
 from autoeval.data.readers import ImageSet
 from autoeval.errors import InputError
 from autoeval.fitting import fit_on
 from autoeval.methods import DEFAULT_METHODS, PAPER_METHODS, Methods
 from autoeval.models.classifier import Model
-from autoeval.preparation import DEFAULT_SET_SIZE, DEFAULT_SETS, Request, prepare
+from autoeval.preparation import DEFAULT_SET_SIZE, DEFAULT_SETS, Request
 from experiments import common
-from experiments.benchmark.convnet import train_convnet
+from experiments.benchmark.convnet import ConvNet, train_convnet
 from experiments.benchmark.costs import command_seconds, method_seconds
 from experiments.benchmark.designs import DESIGNS, WITHOUT_COMPANION
 from experiments.benchmark.domains import Domain, read_domains, split_svhn
@@ -26,6 +27,7 @@ from experiments.benchmark.scoring import score_defaults, score_methods
 from experiments.benchmark.summary import CONVNET, LENET, SVHN, summarise
 from experiments.common import Preset
 from experiments.digit_data import INPUT, DigitSource, read_source
+from experiments.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -54,24 +56,26 @@ app = new_app()
 
 @app.command(help=__doc__)
 def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> None:
-    sizes, source = SIZES[preset], read_source(data)
+    join_cluster()
+    sizes, source, workspace = SIZES[preset], read_source(data), Workspace(out)
     # The quick preset is for trying designs, so it does not look at the domains that are kept back.
     domains, missing = read_domains(data, kept_back=preset != Preset.QUICK)
     if not domains:
         raise InputError(f"{data} has none of the digit domains. Run python -m data_scripts --out {data}")
     common.check_out(out)
 
-    runs = _lenet_runs(source, domains, sizes)
+    runs = _lenet_runs(workspace, source, domains, sizes)
     if sizes.convnet_epochs:
         seed = _announce(CONVNET, sizes.seeds[0])
-        prepared = prepare(
-            _request(train_convnet(source.train, sizes.convnet_epochs, seed), source.seed, sizes, seed)
+        model = workspace.network(
+            lambda: ConvNet(nnx.Rngs(0)), train_convnet, source.train, sizes.convnet_epochs, seed
         )
+        prepared = workspace.prepare("convnet", _request(model, source.seed, sizes, seed))
         runs.append(
             {"setting": CONVNET, "seed": seed, **score_defaults(prepared, fit_on(prepared), domains, ())}
         )
     if sizes.svhn_epochs and "svhn_test" in domains:
-        runs += _svhn_runs(data, source, domains, sizes)
+        runs += _svhn_runs(workspace, data, source, domains, sizes)
 
     described = {
         name: {"images": len(each.images), "collection": each.collection, "kept_back": each.kept_back}
@@ -83,22 +87,27 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
     common.write_results(out, results, benchmark_page(results))
 
 
-def _lenet_runs(source: DigitSource, domains: dict[str, Domain], sizes: Sizes) -> list[Run]:
+def _lenet_runs(
+    workspace: Workspace, source: DigitSource, domains: dict[str, Domain], sizes: Sizes
+) -> list[Run]:
     """The first seed also measures the costs and the paper's recipe."""
     # Each model's second model is the next seed's, so there must be two.
     seeds = (
         sizes.seeds if len(sizes.seeds) > 1 or not sizes.optional_sets else (*sizes.seeds, sizes.seeds[0] + 1)
     )
-    models = [_train_lenet(source.train, sizes.epochs, seed) for seed in seeds]
+    models = [workspace.lenet(source.train, sizes.epochs, seed) for seed in seeds]
     timed, runs = INPUT(source.seed.images), []
     for index, seed in enumerate(sizes.seeds):
         request, start = (
             _request(models[index], source.seed, sizes, _announce(LENET, seed)),
             time.perf_counter(),
         )
-        prepared = prepare(request)
+        prepared = workspace.prepare(f"lenet {seed}", request)
         evaluator = fit_on(prepared)
-        costs: dict[str, Any] = {"images": len(timed), "fit": time.perf_counter() - start}
+        costs: dict[str, Any] = {
+            "images": len(timed),
+            "fit": None if prepared.resumed else time.perf_counter() - start,
+        }
         if index == 0:
             costs |= {
                 "command": command_seconds(evaluator, timed),
@@ -114,28 +123,30 @@ def _lenet_runs(source: DigitSource, domains: dict[str, Domain], sizes: Sizes) -
                 extra_scores=["invariance", "semi_structured"],
                 built_in=Methods((), ()),
             )
-            prepared = prepare(optional)
+            prepared = workspace.prepare(f"optional {seed}", optional)
             run["methods"] |= score_methods(prepared, domains, intervals=True)
             if index == 0:
                 costs["methods"] |= method_seconds(prepared, timed)
         if index == 0:
             methods = Methods(DEFAULT_METHODS.representations, (*PAPER_METHODS.estimators, WITHOUT_COMPANION))
-            prepared = prepare(
-                replace(request, recipe="paper", backgrounds=source.backgrounds, built_in=methods)
+            prepared = workspace.prepare(
+                "paper", replace(request, recipe="paper", backgrounds=source.backgrounds, built_in=methods)
             )
             run |= {"costs": costs, "paper_recipe": score_methods(prepared, domains, intervals=False)}
         runs.append(run)
     return runs
 
 
-def _svhn_runs(data: Path, source: DigitSource, domains: dict[str, Domain], sizes: Sizes) -> list[Run]:
+def _svhn_runs(
+    workspace: Workspace, data: Path, source: DigitSource, domains: dict[str, Domain], sizes: Sizes
+) -> list[Run]:
     targets = _mnist_domain(source) | {name: each for name, each in domains.items() if name != "svhn_test"}
     runs = []
     for seed in sizes.seeds:
         if (parts := split_svhn(data, domains["svhn_test"], seed)) is None:
             break
-        model = _train_lenet(parts[0], sizes.svhn_epochs, _announce(SVHN, seed))
-        prepared = prepare(_request(model, parts[1], sizes, seed))
+        model = workspace.lenet(parts[0], sizes.svhn_epochs, _announce(SVHN, seed))
+        prepared = workspace.prepare(f"svhn {seed}", _request(model, parts[1], sizes, seed))
         runs.append(
             {"setting": SVHN, "seed": seed, **score_defaults(prepared, fit_on(prepared), targets, ())}
         )
@@ -144,10 +155,6 @@ def _svhn_runs(data: Path, source: DigitSource, domains: dict[str, Domain], size
 
 def _mnist_domain(source: DigitSource) -> dict[str, Domain]:
     return {"mnist": Domain(source.seed.images, np.asarray(source.seed.labels), "MNIST")}
-
-
-def _train_lenet(train: ImageSet, epochs: int, seed: int) -> Model:
-    return autoeval.train(train.images, train.labels, seed=seed, epochs=epochs, channels=INPUT.channels)
 
 
 def _request(model: Model, labelled: ImageSet, sizes: Sizes, seed: int) -> Request:

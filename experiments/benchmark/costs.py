@@ -1,5 +1,6 @@
 """What estimates cost."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -30,13 +31,14 @@ def seconds(work: Callable[[], Any]) -> float:
 
 
 def command_seconds(evaluator: Evaluator, images: Images) -> float:
-    """`autoeval estimate` in a new process."""
+    """`autoeval estimate` in a new process, with nothing compiled beforehand."""
     with tempfile.TemporaryDirectory() as folder:
         stored, target = Path(folder, "evaluator"), Path(folder, "target.npz")
         evaluator.save(stored)
         np.savez(target, images=images)
         command = [sys.executable, "-m", "autoeval", "estimate", str(stored), str(target), "--json"]
-        return seconds(partial(subprocess.run, command, check=True, capture_output=True))
+        uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+        return seconds(partial(subprocess.run, command, env=uncached, check=True, capture_output=True))
 
 
 def method_seconds(prepared: Prepared, images: Images) -> dict[str, float]:

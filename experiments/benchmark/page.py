@@ -24,6 +24,7 @@ _COLUMNS = {
 def benchmark_page(results: dict[str, Any]) -> str:
     sizes, domains, first = results["sizes"], results["domains"], results["runs"][0]
     costs = first["costs"]
+    fit = "went on from stored sets" if costs["fit"] is None else f"took {costs['fit']:.0f} s"
     lacking = f" Not in the data folder: {', '.join(results['missing'])}." if results["missing"] else ""
     parts = [
         f"# Benchmark, preset `{results['preset']}`",
@@ -33,7 +34,7 @@ def benchmark_page(results: dict[str, Any]) -> str:
         "- **Kept back** is the RMSE on the domains marked *, which played no part in the design.\n"
         "- **Unseen families** is the RMSE on synthetic sets of shift families held out from fitting.\n"
         f"- **Seconds** are for {costs['images']:,} images once compiled, forward passes included.",
-        f"`fit` took {costs['fit']:.0f} s. `autoeval estimate` took {costs['command']:.1f} s on "
+        f"`fit` {fit}. `autoeval estimate` took {costs['command']:.1f} s on "
         f"{costs['images']:,} images, start-up included.",
         "![Estimated against true accuracy](estimated_against_true.png)",
     ]

@@ -4,7 +4,8 @@ import statistics
 import pytest
 
 import autoeval
-from experiments import digit_choices, digits, score_cost, speed
+from autoeval.metaset.rows import RowMaker
+from experiments import digit_choices, digits, score_cost
 from experiments.common import Preset
 
 
@@ -30,12 +31,18 @@ def test_digits_reports_every_seed_and_an_added_representation(small_data, tmp_p
     assert {"fd_accuracy.png", "sample_sets.png"} < {path.name for path in tmp_path.iterdir()}
 
 
-def test_digits_runs_without_any_target(small_data, tmp_path, monkeypatch):
+def test_digits_runs_without_any_target_and_again_from_what_it_stored(small_data, tmp_path, monkeypatch):
     monkeypatch.setitem(digits.SIZES, Preset.QUICK, digits.Sizes(10, 40, 50, (0,)))
     monkeypatch.setattr(digits, "read_targets", lambda data: ({}, ["SVHN", "USPS"]))
     digits.run_digits(small_data, tmp_path)
-    network = written(tmp_path)[0]["mean"]["methods"]["mlp"]
+    first = written(tmp_path)[0]
+    network = first["mean"]["methods"]["mlp"]
     assert network["rmse"] is None and network["validation_rmse"] > 0
+
+    monkeypatch.delattr(autoeval, "train")
+    monkeypatch.delattr(RowMaker, "program")
+    digits.run_digits(small_data, tmp_path)
+    assert written(tmp_path)[0]["runs"] == [first["runs"][0] | {"seconds": None}]
 
 
 def test_a_folder_without_mnist_says_how_to_build_it(tmp_path):
@@ -53,14 +60,6 @@ def test_the_choices_study_repeats_the_default_under_its_own_name(small_data, tm
     features, default = results["features"], results["recipes"]["default"]
     assert features["after the ReLU at unit length"]["rho"] == pytest.approx(default["rho"], abs=1e-3)
     assert features["after the ReLU"]["rho"] != pytest.approx(default["rho"], abs=1e-3)
-
-
-def test_the_speed_benchmark_reports_its_rate(small_data, tmp_path, monkeypatch):
-    monkeypatch.setitem(speed.SIZES, Preset.QUICK, [(4, 50)])
-    speed.main(small_data, tmp_path)
-    (run,) = written(tmp_path)[0]["runs"]
-    assert run["images_per_second"] * run["seconds"] == pytest.approx(200)
-    assert 0.1 < run["peak_gigabytes"] < 100
 
 
 def test_the_score_cost_reports_its_time(tmp_path, monkeypatch):

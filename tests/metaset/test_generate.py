@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import autoeval
-from autoeval.metaset.generate import compile_rows, generate_table
+from autoeval.metaset.generate import generate_table
+from autoeval.metaset.rows import RowMaker
 from autoeval.models.classifier import classifier_for
 from autoeval.representations.base import Clean
 from autoeval.representations.features import PAPER_REPRESENTATIONS
@@ -18,7 +19,7 @@ def row_maker(model, seed_set, batch_size):
     outputs = classifier.outputs(seed_set[0], "the images")
     reducer = fit_reducer(PAPER_REPRESENTATIONS, Clean(outputs, seed_set[1], outputs))
     sampler = make_sampler(autoeval.Recipe.named("paper"), *seed_set, None, None, 0)
-    return compile_rows(sampler, classifier, reducer, 101)
+    return RowMaker(sampler, classifier, reducer, 101)
 
 
 @pytest.mark.parametrize("number", [0, 7, 199])

@@ -75,8 +75,17 @@ def test_a_sample_is_capped():
     assert reduce([size], outputs(0, 9), outputs(1, SAMPLE_CAP + 50), 512)["size"] == SAMPLE_CAP
 
 
-def test_wide_features_keep_an_exact_distance_and_a_bounded_covariance():
-    train, target = outputs(0, 400, 200), outputs(1, 300, 200)
+@pytest.mark.parametrize("count", [1, 50, 83, 84])
+def test_a_set_with_fewer_images_than_features_gives_numpys_moments(count):
+    target = outputs(1, count, 84, offset=100)
+    row = reduce(RAW, outputs(0, 300, 84), target)
+    expected = np.cov(target.features.T) if count > 1 else np.zeros((84, 84))
+    np.testing.assert_allclose(row["covariance"], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("trained", "count"), [(400, 300), (400, 60), (60, 300), (70, 60)])
+def test_wide_features_keep_an_exact_distance_and_a_bounded_covariance(trained, count):
+    train, target = outputs(0, trained, 200), outputs(1, count, 200)
     row = reduce(RAW, train, target)
     assert row["covariance"].shape == (WIDEST_COVARIANCE, WIDEST_COVARIANCE)
     assert row["fd"][0] == pytest.approx(frechet_distance(train.features, target.features), rel=1e-4)

@@ -1,0 +1,108 @@
+"""Our side of each comparison."""
+
+import math
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, UInt8
+
+import autoeval
+from autoeval import Recipe
+from autoeval.compilation import tuned_jit
+from autoeval.data.images import to_float
+from autoeval.metaset.generate import generate_table
+from autoeval.metaset.rows import RowMaker
+from autoeval.models.classifier import Classifier, batch_size_for
+from autoeval.representations.base import Clean
+from autoeval.representations.features import PAPER_REPRESENTATIONS
+from autoeval.representations.streaming import fit_reducer
+from autoeval.shifts.engine import draw_batch
+from autoeval.shifts.plan import Source, plan_set
+from autoeval.shifts.sampler import Sampler
+from experiments.digit_data import INPUT
+from experiments.speed.inputs import PAPER, read_sampler
+from experiments.speed.peers.with_scipy import distance_work
+from experiments.speed.timing import Work
+
+
+def images(folder: Path, side: int, sets: int, set_size: int, compared: int, recipe: Recipe = PAPER) -> Work:
+    """Whole sets as uint8, which is what the peers give."""
+    source, size = read_sampler(folder, recipe, side).source, min(batch_size_for(side, side), set_size)
+
+    def draw_set(source: Source, number: Int[Array, ""]) -> UInt8[Array, "batches b h w c"]:
+        plan = plan_set(recipe, source, number)
+        positions = jnp.arange(math.ceil(set_size / size) * size, dtype=jnp.int32).reshape(-1, size)
+        return jax.lax.map(
+            lambda p: (255 * draw_batch(recipe, source, plan, p).images + 0.5).astype(jnp.uint8), positions
+        )
+
+    program = cache(lambda: tuned_jit(draw_set).lower(source, np.int32(0)).compile())
+
+    def first_sets() -> np.ndarray:
+        return np.stack([np.concatenate(program()(source, np.int32(n)))[:set_size] for n in range(compared)])
+
+    return Work(
+        sets * set_size, lambda: in_threads(partial(program(), source), range(sets)), first_sets, program
+    )
+
+
+def rows(folder: Path, sets: int, set_size: int, compared: int, bfloat16: bool = False) -> Work:
+    sampler, classifier = read_sampler(folder), replace(read_classifier(folder), bfloat16=bfloat16)
+    reducer = fit_reducer(PAPER_REPRESENTATIONS, clean_outputs(classifier, sampler))
+    return rows_work(RowMaker(sampler, classifier, reducer, set_size), sets, compared)
+
+
+def rows_work(make_rows: RowMaker, sets: int, compared: int) -> Work:
+    def first_rows() -> np.ndarray:
+        table = generate_table(make_rows, range(compared))
+        return np.column_stack([table.accuracy, *([table.columns["fd"]] if "fd" in table.columns else [])])
+
+    run = partial(generate_table, make_rows, range(sets))
+    return Work(sets * make_rows.set_size, run, first_rows, lambda: make_rows.program)
+
+
+def classifier_alone(folder: Path, sets: int, set_size: int) -> Work:
+    """On images that are ready, in the same batches and threads."""
+    return forward_work(read_classifier(folder), read_sampler(folder), sets, set_size)
+
+
+def forward_work(
+    classifier: Classifier, sampler: Sampler, sets: int, set_size: int, jit: Any = tuned_jit
+) -> Work:
+    shape = (math.ceil(set_size / classifier.batch_size), classifier.batch_size, *INPUT.shape)
+    batches = jnp.asarray(np.resize(to_float(np.asarray(sampler.source.images)), shape))
+    program = cache(lambda: jit(partial(jax.lax.map, classifier.forward)).lower(batches).compile())
+
+    def run(count: int) -> None:
+        in_threads(lambda _: program()(batches), range(count))
+
+    return Work(sets * shape[0] * shape[1], partial(run, sets), partial(run, 2), program)
+
+
+def distance(images: int, width: int) -> Work:
+    return distance_work(autoeval.frechet_distance, images, width)
+
+
+def read_classifier(folder: Path) -> Classifier:
+    return Classifier(autoeval.load_model(folder / "model"), INPUT)
+
+
+def clean_outputs(classifier: Classifier, sampler: Sampler) -> Clean:
+    outputs = classifier.outputs(np.asarray(sampler.source.images), "the seed images")
+    return Clean(outputs, np.asarray(sampler.source.labels), outputs)
+
+
+def in_threads(program: Callable[[Any], Any], numbers: Iterable[int]) -> None:
+    def finish(number: int) -> None:
+        jax.block_until_ready(program(np.int32(number)))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(finish, numbers))

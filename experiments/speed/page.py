@@ -1,0 +1,93 @@
+"""The speed benchmark's results as a Markdown page."""
+
+from typing import Any
+
+from autoeval.report.tables import markdown_table
+from experiments.speed.parts import OURS, Figures, Results
+
+_OPS_SHOWN = 8
+
+
+def speed_page(results: dict[str, Any]) -> str:
+    parts = results["parts"]
+    lacking = (
+        f" Not installed, and so left out: {', '.join(results['missing'])}." if results["missing"] else ""
+    )
+    sections = [
+        f"# Speed, preset `{results['preset']}`",
+        "Each side runs in new processes on all cores. A rate is the median of three runs after "
+        "compilation and warm-up; memory is the peak on the host, over all of a side's processes. "
+        f"The difference is to our output, for the worst of the compared sets.{lacking}",
+    ]
+    for name in ("images", "rows", "distance"):
+        for work, sides in parts.get(name, {}).items():
+            sections += [
+                f"## {work}",
+                _comparison(sides, "Distances/s" if name == "distance" else "Images/s"),
+            ]
+    if "wide" in parts:
+        sections += ["## The default path, part by part", *_wide(parts["wide"])]
+    if "growth" in parts:
+        sections += [
+            "## Growth",
+            "Sets are the `paper` recipe's; the targets and `fit` have the default scores.",
+            _growth(parts["growth"]["sizes"]),
+        ]
+    return "\n\n".join(sections)
+
+
+def _comparison(sides: dict[str, Figures], unit: str) -> str:
+    rows = [
+        ["Side", unit, "Ours over it", "Seconds", "Compilation, s", "Warm-up, s", "Memory, GB", "Difference"]
+    ]
+    for name, figures in sides.items():
+        rate = figures["rate"]
+        difference = ", ".join(f"{value:.2g} {unit}" for unit, value in figures.get("difference", {}).items())
+        rows.append(
+            [
+                name,
+                f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}",
+                f"{sides[OURS]['rate'] / rate:.2f}",
+                f"{sides[OURS]['items'] / rate:.2f}",
+                _compilation(figures),
+                f"{figures['warm_up_seconds']:.1f}",
+                f"{figures['peak_gigabytes']:.2f}",
+                "-"
+                if name == OURS or not difference
+                else difference + ("" if figures["alike"] else ": NOT ALIKE"),
+            ]
+        )
+    return markdown_table(rows)
+
+
+def _wide(results: Results) -> list[str]:
+    stages, before = [["Part", "µs an image", "Images/s with the parts above", "Compilation, s"]], 0.0
+    for name, figures in results["stages"].items():
+        stages.append(
+            [name, f"{1e6 / figures['rate'] - before:.1f}", f"{figures['rate']:,.0f}", _compilation(figures)]
+        )
+        before = 1e6 / figures["rate"]
+    ((name, paper),) = results["paper"].items()
+    expected = {op: each["microseconds"] * each["sets"] for op, each in results["ops"].items()}
+    ops = [["Op", "µs an image", "Sets with it, %", "Share of all ops' time, %"]]
+    for op in sorted(expected, key=expected.__getitem__, reverse=True)[:_OPS_SHOWN]:
+        each, share = results["ops"][op], expected[op] / sum(expected.values())
+        ops.append([op, f"{each['microseconds']:.1f}", f"{100 * each['sets']:.0f}", f"{100 * share:.0f}"])
+    return [
+        markdown_table(stages),
+        f"{name} give {paper['rate']:,.0f} images/s, {paper['rate'] * before / 1e6:.1f} times as many.",
+        f"The {_OPS_SHOWN} dearest of the {len(expected)} ops:",
+        markdown_table(ops),
+    ]
+
+
+def _growth(sizes: dict[str, Figures]) -> str:
+    rows = [
+        [name, f"{each['items'] / each['rate']:.1f}", f"{each['rate']:,.0f}", f"{each['peak_gigabytes']:.2f}"]
+        for name, each in sizes.items()
+    ]
+    return markdown_table([["Work", "Seconds", "Images/s", "Memory, GB"], *rows])
+
+
+def _compilation(figures: Figures) -> str:
+    return "-" if figures["compile_seconds"] is None else f"{figures['compile_seconds']:.1f}"

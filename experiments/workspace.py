@@ -1,0 +1,71 @@
+"""What an experiment keeps under its `--out`, so that a run that was stopped goes on."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import jax
+import numpy as np
+from flax import nnx
+
+import autoeval
+from autoeval.cluster import from_first
+from autoeval.data.labels import checked_labels, class_names
+from autoeval.data.readers import ImageSet
+from autoeval.models.lenet import LeNet5
+from autoeval.preparation import Prepared, Request, prepare
+from autoeval.storage import Content, digest, read_container, write_container
+from experiments.digit_data import INPUT
+
+_FORMAT_VERSION = 1
+
+Network = TypeVar("Network", bound=nnx.Module)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    out: Path
+
+    def prepare(self, name: str, request: Request) -> Prepared:
+        return prepare(replace(request, metaset=self._path(f"{name}.metaset"), replace_metaset=True))
+
+    def lenet(self, train: ImageSet, epochs: int, seed: int) -> LeNet5:
+        classes = class_names(checked_labels(train.labels, len(train.images)))
+
+        def trained(train: ImageSet, epochs: int, seed: int) -> LeNet5:
+            return autoeval.train(
+                train.images, train.labels, seed=seed, epochs=epochs, channels=INPUT.channels
+            )
+
+        return self.network(lambda: LeNet5(INPUT, classes, nnx.Rngs(0)), trained, train, epochs, seed)
+
+    def network(
+        self,
+        untrained: Callable[[], Network],
+        trained: Callable[[ImageSet, int, int], Network],
+        train: ImageSet,
+        epochs: int,
+        seed: int,
+    ) -> Network:
+        """Trained once for all processes and restarts, since training on a GPU does not repeat exactly."""
+        blank = nnx.eval_shape(untrained)
+        settings = f"{type(blank).__name__} {epochs} {seed}"
+        data = digest("", {"images": train.images, "labels": np.asarray(train.labels)})
+        path = self._path(f"{settings} {data[:16]}.safetensors")
+
+        def stored() -> Content:
+            if not path.exists():
+                leaves = jax.tree.leaves(nnx.state(trained(train, epochs, seed)))
+                write_container(
+                    path, "weights", _FORMAT_VERSION, {}, {str(i): w for i, w in enumerate(leaves)}
+                )
+            return read_container(path, "weights", _FORMAT_VERSION)
+
+        (structure, state), weights = nnx.split(blank), from_first(stored).arrays
+        leaves = [jax.device_put(weights[str(index)]) for index in range(len(weights))]
+        return nnx.merge(structure, jax.tree.unflatten(jax.tree.structure(state), leaves))
+
+    def _path(self, name: str) -> Path:
+        return self.out / "work" / re.sub(r"[^\w.]+", "_", name)

@@ -1,0 +1,45 @@
+import json
+
+import pytest
+
+from experiments.common import Preset
+from experiments.speed import command, parts, timing
+from experiments.speed.command import Part
+from experiments.speed.parts import Sizes
+from experiments.speed.peers import with_pillow
+
+TINY = Sizes({28: (6, 32)}, (6, 32), 6, (4, 32), 40, (20, 60), (2, 10), 20, (4, 10))
+
+
+@pytest.fixture(autouse=True)
+def tiny(monkeypatch):
+    """In this process, since each new one takes seconds to start."""
+    monkeypatch.setitem(command.SIZES, Preset.QUICK, TINY)
+    for module in (timing, parts, command):
+        monkeypatch.setattr(
+            module, "in_new_processes", lambda name, *shares: [timing._call(name, *s) for s in shares]
+        )
+    for module in (parts, command):
+        monkeypatch.setattr(module, "find_spec", lambda name: None)
+
+
+def test_pillow_draws_our_images_and_scipy_gives_our_distance(small_data, tmp_path):
+    command.main(small_data, tmp_path, part=[Part.IMAGES, Part.ROWS, Part.DISTANCE, Part.WIDE])
+    results, page = (
+        json.loads((tmp_path / "results.json").read_text()),
+        (tmp_path / "results.md").read_text("utf-8"),
+    )
+    (sides,) = results["parts"]["images"].values()
+    assert sides["Pillow"]["items"] == sides["autoeval"]["items"] == 6 * 32
+    assert 0 < sides["Pillow"]["difference"]["grey levels"] < 2
+    assert f" {sides['autoeval']['rate'] / sides['Pillow']['rate']:.2f} " in page
+    assert [each["SciPy's sqrtm"]["alike"] for each in results["parts"]["distance"].values()] == [True, True]
+    assert len(results["parts"]["wide"]["ops"]) == 33
+    assert "left out: albumentations, dm_pix, torch, torchvision" in page
+
+
+def test_a_peer_that_does_other_work_fails_the_run(small_data, tmp_path, monkeypatch):
+    monkeypatch.setitem(with_pillow._OPS, "rotation", lambda picture, degrees: picture)
+    with pytest.raises(SystemExit, match="not alike"):
+        command.main(small_data, tmp_path, part=[Part.IMAGES])
+    assert "NOT ALIKE" in (tmp_path / "results.md").read_text("utf-8")
