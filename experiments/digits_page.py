@@ -89,5 +89,6 @@ def _metaset_rows(runs: list[Run]) -> Rows:
             f"{run['rho']:.3f}",
             *map(points, run["metaset_accuracy"].values()),
         ]
-        rows.append([str(run["seed"]), *figures, f"{run['seconds'] / 60:.1f}"])
+        minutes = "-" if math.isnan(run["seconds"]) else f"{run['seconds'] / 60:.1f}"
+        rows.append([str(run["seed"]), *figures, minutes])
     return rows

@@ -16,7 +16,7 @@ from autoeval.metaset.table import select_rows
 # With the four anchors, a count that neither two processes nor four devices divide.
 SETS = 43
 
-# The command, but for the estimators, which take most of a small fit's time and which these tests do not read.
+# The command without the estimators, which take most of a small fit's time and are not read here.
 SCRIPT = """
 import autoeval.cli
 autoeval.cli.commands.fit_on = lambda prepared: exit(print(len(prepared.table), "rows"))
