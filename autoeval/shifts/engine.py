@@ -54,7 +54,9 @@ def choose_for_images(source: Source, plan: Plan, positions: Int[Array, " b"]) -
     )
 
 
-def draw_batch(recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"]) -> Batch:
+def draw_batch(
+    recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"], with_masks: bool = False
+) -> Batch:
     keys, chosen, for_photograph, magnitudes, parts = choose_for_images(source, plan, positions)
     scenes = _seed_scene(source, chosen)
 
@@ -62,6 +64,9 @@ def draw_batch(recipe: Recipe, source: Source, plan: Plan, positions: Int[Array,
         crops = jax.vmap(partial(_photograph, source, plan))(for_photograph)
         replaced = replace_background(scenes.image, scenes.mask, crops, recipe.background.style)
         scenes = scenes._replace(image=jnp.where(plan.has_background, replaced, scenes.image))
+    if not with_masks and not any(isinstance(step.operation, SceneOp) for step in recipe.steps):
+        # XLA does not notice that nothing reads the masks after the loop, and would move them along.
+        scenes = scenes._replace(mask=None)
 
     def apply_slot(slot: Array, scenes: Scene) -> Scene:
         set_key = jax.random.fold_in(plan.key, 4 * FAR + slot)
@@ -82,7 +87,7 @@ def draw_batch(recipe: Recipe, source: Source, plan: Plan, positions: Int[Array,
 
     if recipe.steps:
         scenes = jax.lax.fori_loop(0, jnp.sum(plan.steps >= 0, dtype=jnp.int32), apply_slot, scenes)
-    return Batch(scenes.image, source.labels[chosen], scenes.mask)
+    return Batch(scenes.image, source.labels[chosen], scenes.mask if with_masks else None)
 
 
 def _choose_images(

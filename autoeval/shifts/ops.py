@@ -5,9 +5,11 @@ from dataclasses import KW_ONLY, dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from autoeval.data.preprocessing import LUMA
+from autoeval.shifts.gathering import apart, take
 
 Image = Float[Array, "h w c"]
 Magnitude = Float[Array, ""] | float
@@ -28,11 +30,19 @@ class Op:
 
 def autocontrast(image: Image, strength: Magnitude) -> Image:
     """Stretch each channel to the full range: not at all at 0, wholly at 1."""
-    low, high = image.min(axis=(0, 1)), image.max(axis=(0, 1))
+    low, high = channel_range(image)
     # Below half a grey level, the range is rounding noise from earlier ops.
     varies = high - low > 0.5 / 255
-    stretched = (image - low) / jnp.where(varies, high - low, 1)
-    return _blend(image, jnp.where(varies, stretched, image), strength)
+    gain = strength / jnp.where(varies, high - low, 1)
+    return jnp.clip(image * jnp.where(varies, 1 - strength + gain, 1) - varies * gain * low, 0, 1)
+
+
+def channel_range(image: Image) -> tuple[Float[Array, " c"], Float[Array, " c"]]:
+    """Floats from zero up are ordered as their bits are. Integers and whole rows vectorise on a CPU."""
+    height, width, channels = image.shape
+    rows = image.astype(jnp.float32).view(jnp.int32).reshape(height, -1)
+    low, high = (f(f(rows, axis=0).reshape(width, channels), axis=0) for f in (jnp.min, jnp.max))
+    return low.view(jnp.float32), high.view(jnp.float32)
 
 
 def brightness(image: Image, factor: Magnitude) -> Image:
@@ -52,10 +62,14 @@ def contrast(image: Image, factor: Magnitude) -> Image:
 
 def sharpness(image: Image, factor: Magnitude) -> Image:
     """Smoothed at 0, unchanged at 1. The outermost pixels stay as they are."""
-    rows = image[:-2] + image[1:-1] + image[2:]
-    smooth = (rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] + 4 * image[1:-1, 1:-1]) / 13
-    detail = jnp.pad(image[1:-1, 1:-1] - smooth, ((1, 1), (1, 1), (0, 0)))
-    return jnp.clip(image + (factor - 1) * detail, 0, 1)
+    height, width, channels = image.shape
+    # As one long row, in which each neighbour is a fixed distance away, the sum vectorises on a CPU.
+    values, margin = image.reshape(-1), (width + 1) * channels
+    middle = values[margin:-margin]
+    around = sum(values[(y * width + x) * channels :][: len(middle)] for y in range(3) for x in range(3))
+    inner = np.pad(np.full((height - 2, width - 2, channels), 1 / 13, np.float32), ((1, 1), (1, 1), (0, 0)))
+    middle += (factor - 1) * inner.reshape(-1)[margin:-margin] * (9 * middle - around)
+    return jnp.clip(jnp.concatenate([values[:margin], middle, values[-margin:]]).reshape(image.shape), 0, 1)
 
 
 def rotate(image: Image, degrees: Magnitude) -> Image:
@@ -69,11 +83,12 @@ def rotate(image: Image, degrees: Magnitude) -> Image:
 
 def translate(image: Image, right: Magnitude, down: Magnitude) -> Image:
     """Move by shares of the width and height, rounded to whole pixels; what is uncovered becomes black."""
-    height, width, _ = image.shape
+    height, width, channels = image.shape
     y = jnp.arange(height)[:, None] - jnp.round(down * height).astype(jnp.int32)
     x = jnp.arange(width)[None, :] - jnp.round(right * width).astype(jnp.int32)
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-    return jnp.where(inside[..., None], _pixels(image, y, x), 0)
+    index = jnp.where(inside, y * width + x, 0)
+    return jnp.where(inside[..., None], take(image.reshape(-1, channels), index), 0)
 
 
 def direction(key: PRNGKeyArray) -> Float[Array, "2"]:
@@ -95,21 +110,22 @@ def grey(image: Image) -> Float[Array, "h w 1"]:
     return LUMA[0] * image[..., :1] + LUMA[1] * image[..., 1:2] + LUMA[2] * image[..., 2:]
 
 
-def _pixels(image: Image, y: Int[Array, "#h #w"], x: Int[Array, "#h #w"]) -> Image:
-    """Whole pixels by flat index, which gathers faster than two indices. The edge repeats outwards."""
-    height, width, channels = image.shape
-    index = jnp.clip(y, 0, height - 1) * width + jnp.clip(x, 0, width - 1)
-    return image.reshape(-1, channels).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def _sample_bilinear(image: Image, y: Float[Array, "h w"], x: Float[Array, "h w"]) -> Image:
-    height, width, _ = image.shape
-    top, left = jnp.floor(y).astype(jnp.int32), jnp.floor(x).astype(jnp.int32)
-    down, right = (y - top)[..., None], (x - left)[..., None]
-    upper = (1 - right) * _pixels(image, top, left) + right * _pixels(image, top, left + 1)
-    lower = (1 - right) * _pixels(image, top + 1, left) + right * _pixels(image, top + 1, left + 1)
+    """The edge repeats for half a pixel, and beyond that is black."""
+    height, width, channels = image.shape
     inside = (y >= -0.5) & (y < height - 0.5) & (x >= -0.5) & (x < width - 0.5)
-    return jnp.where(inside[..., None], (1 - down) * upper + down * lower, 0)
+    y, x = jnp.clip(y, 0, height - 1), jnp.clip(x, 0, width - 1)
+    top, left = jnp.minimum(y.astype(jnp.int32), height - 2), jnp.minimum(x.astype(jnp.int32), width - 2)
+
+    def read(pixels: Array, index: Array, down: Array, right: Array) -> Image:
+        a, b, c, d = (take(pixels, index + offset) for offset in (0, 1, width, width + 1))
+        down, right = down[..., None], right[..., None]
+        upper, lower = a + right * (b - a), c + right * (d - c)
+        return jnp.where(down >= 0, upper + down * (lower - upper), 0)
+
+    return apart(
+        read, image.reshape(-1, channels), top * width + left, jnp.where(inside, y - top, -1), x - left
+    )
 
 
 def _without_key(function: Callable[[Image, Magnitude], Image]) -> Callable[[Image, Array, Array], Image]:

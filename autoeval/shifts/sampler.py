@@ -102,7 +102,7 @@ def make_sampler(
 @partial(jax.jit, static_argnums=(0, 1))
 def _draw(recipe: Recipe, count: int, source: Source, number: Int[Array, ""]) -> tuple[Array, Batch]:
     plan = plan_set(recipe, source, number)
-    return plan.steps, draw_batch(recipe, source, plan, jnp.arange(count, dtype=jnp.int32))
+    return plan.steps, draw_batch(recipe, source, plan, jnp.arange(count, dtype=jnp.int32), with_masks=True)
 
 
 @partial(jax.jit, static_argnums=0)

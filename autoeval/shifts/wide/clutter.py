@@ -17,7 +17,7 @@ def neighbours(scene: Scene, distance: Array, context: Context) -> Scene:
     def add(side: Array, scene: Scene) -> Scene:
         direction, present = 2 * side - 1, context.own[2 + side] < 0.7
         other = resample(
-            context.seed_image(context.own[side]), y / zoom, (x - direction * distance) * 1.2 / zoom, context
+            context.seed_image(context.own[side]), y / zoom, (x - direction * distance) * 1.2 / zoom
         )
         if scene.mask is None or other.mask is None:
             covered = present & (direction * x > 0.65 * distance)

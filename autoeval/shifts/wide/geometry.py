@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from autoeval.shifts.gathering import apart, take
 from autoeval.shifts.scene import (
     DRAWS,
     Context,
@@ -16,15 +17,13 @@ from autoeval.shifts.scene import (
 )
 
 
-def resample(scene: Scene, y: Float[Array, "#h #w"], x: Float[Array, "#h #w"], context: Context) -> Scene:
+def resample(scene: Scene, y: Float[Array, "#h #w"], x: Float[Array, "#h #w"]) -> Scene:
     """Read the scene at `coordinates`. The mask travels as one more channel, so one gather serves both."""
     height, width, channels = scene.image.shape
     ground = ground_colour(scene.image)
     layers = jnp.concatenate([scene.image - ground, *([] if scene.mask is None else [scene.mask])], axis=-1)
     y, x = jnp.broadcast_arrays((y + 0.5) * height - 0.5, (x + 0.5) * width - 0.5)
-    # XLA would fuse all of the above into the gather and repeat it for each corner and channel, at four
-    # times the cost. It cannot fuse across a condition, even one that always holds.
-    moved = jax.lax.cond(context.shared[0] >= 0, _read, lambda layers, y, x: layers, layers, y, x)
+    moved = apart(_read, layers, y, x)
     return Scene(moved[..., :channels] + ground, None if scene.mask is None else moved[..., channels:])
 
 
@@ -35,41 +34,38 @@ def _read(layers: Float[Array, "h w c"], y: Float[Array, "h w"], x: Float[Array,
     y, x = jnp.clip(y + 1, 0, height + 1), jnp.clip(x + 1, 0, width + 1)
     top, left = y.astype(jnp.int32), x.astype(jnp.int32)
     index, down, right = top * (width + 3) + left, (y - top)[..., None], (x - left)[..., None]
-    a, b, c, d = (
-        framed.at[index + offset].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        for offset in (0, 1, width + 3, width + 4)
-    )
+    a, b, c, d = (take(framed, index + offset) for offset in (0, 1, width + 3, width + 4))
     return mix(mix(a, b, right), mix(c, d, right), down)
 
 
 def scale(scene: Scene, doublings: Array, context: Context) -> Scene:
     y, x = coordinates(scene.image)
-    return resample(scene, y / 2**doublings, x / 2**doublings, context)
+    return resample(scene, y / 2**doublings, x / 2**doublings)
 
 
 def aspect(scene: Scene, doublings: Array, context: Context) -> Scene:
     """Stretch the width alone."""
     y, x = coordinates(scene.image)
-    return resample(scene, y, x / 2**doublings, context)
+    return resample(scene, y, x / 2**doublings)
 
 
 def tilt(scene: Scene, degrees: Array, context: Context) -> Scene:
     y, x = coordinates(scene.image)
     sin, cos = jnp.sin(jnp.deg2rad(degrees)), jnp.cos(jnp.deg2rad(degrees))
     ratio = scene.image.shape[1] / scene.image.shape[0]
-    return resample(scene, sin * x * ratio + cos * y, cos * x - sin * y / ratio, context)
+    return resample(scene, sin * x * ratio + cos * y, cos * x - sin * y / ratio)
 
 
 def shear(scene: Scene, slope: Array, context: Context) -> Scene:
     y, x = coordinates(scene.image)
-    return resample(scene, y, x + slope * y, context)
+    return resample(scene, y, x + slope * y)
 
 
 def shift(scene: Scene, distance: Array, context: Context) -> Scene:
     """A set's directions scatter around one of its own, a little or all the way round."""
     angle = 2 * jnp.pi * (context.shared[0] + context.shared[1] * context.own[0])
     y, x = coordinates(scene.image)
-    return resample(scene, y - distance * jnp.sin(angle), x - distance * jnp.cos(angle), context)
+    return resample(scene, y - distance * jnp.sin(angle), x - distance * jnp.cos(angle))
 
 
 def crop(scene: Scene, share: Array, context: Context) -> Scene:
@@ -86,22 +82,22 @@ def crop(scene: Scene, share: Array, context: Context) -> Scene:
     )
     centre, size = share * centre, mix(jnp.ones_like(size), size, share)
     y, x = coordinates(scene.image)
-    return resample(scene, centre[0] + size[0] * y, centre[1] + size[1] * x, context)
+    return resample(scene, centre[0] + size[0] * y, centre[1] + size[1] * x)
 
 
 def elastic(scene: Scene, distance: Array, context: Context) -> Scene:
-    return _warp(scene, distance, context.own, context)
+    return _warp(scene, distance, context.own)
 
 
 def restyle(scene: Scene, distance: Array, context: Context) -> Scene:
     """One warp for all images of a class, as when a new source draws each class in its own way."""
-    return _warp(scene, distance, jax.random.uniform(context.class_key, (DRAWS,), jnp.float32), context)
+    return _warp(scene, distance, jax.random.uniform(context.class_key, (DRAWS,), jnp.float32))
 
 
-def _warp(scene: Scene, distance: Array, draws: Float[Array, " draws"], context: Context) -> Scene:
+def _warp(scene: Scene, distance: Array, draws: Float[Array, " draws"]) -> Scene:
     offsets = distance * smooth_field(scene.image, draws.reshape(4, 4, 2))
     y, x = coordinates(scene.image)
-    return resample(scene, y + offsets[..., 0], x + offsets[..., 1], context)
+    return resample(scene, y + offsets[..., 0], x + offsets[..., 1])
 
 
 def _bounding_box(foreground: Array) -> tuple[Float[Array, "2"], Float[Array, "2"]]:

@@ -1,0 +1,35 @@
+"""Reading pixels by index, in the forms that XLA compiles to fast loops."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+
+@jax.custom_batching.custom_vmap
+def take(pixels: Float[Array, "n c"], index: Int[Array, "*shape"]) -> Float[Array, "*shape c"]:
+    """`pixels[index]`, for indices that are in bounds."""
+    return pixels.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@take.def_vmap
+def _take_from_many(size: int, batched: list[bool], pixels: Array, index: Array) -> tuple[Array, bool]:
+    """One index into the whole batch. JAX's own rule stores and reads a second one for the image."""
+    if not batched[1]:
+        index = jnp.broadcast_to(index, (size, *index.shape))
+    if batched[0]:
+        index += pixels.shape[1] * jax.lax.broadcasted_iota(index.dtype, index.shape, 0)
+    return take(pixels.reshape(-1, pixels.shape[-1]), index), True
+
+
+def apart(function: Callable[..., Array], *arguments: Any) -> Array:
+    """`function(*arguments)`, with the arguments worked out once beforehand.
+
+    XLA would fuse their work into a gather and repeat it for each corner and channel, at several times the
+    cost. It cannot fuse across a condition, even one that always holds.
+    """
+    shape = jax.eval_shape(function, *arguments)
+    always = jax.lax.optimization_barrier(jnp.array(True))
+    return jax.lax.cond(always, function, lambda *_: jnp.zeros(shape.shape, shape.dtype), *arguments)
