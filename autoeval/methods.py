@@ -49,7 +49,6 @@ def joined(groups: Iterable[Methods]) -> Methods:
 
 
 def check_names(methods: Methods) -> None:
-    for group in filter(None, methods):
-        name, count = Counter(each.name for each in group).most_common(1)[0]
-        if count > 1:
-            raise InputError(f"The name {name!r} is already taken. Choose another.")
+    for names in ([e.name for e in methods.representations], [e.name for e in methods.estimators]):
+        if taken := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"The name {taken[0]!r} is already taken. Choose another.")

@@ -136,8 +136,13 @@ def prepare(request: Request) -> Prepared:
             each.name: [each.version, each.reduce, each.cap] for each in methods_with(None).representations
         }
         settings = {"seed": seed, "set_size": set_size, "representations": versions}
-        data = {"labelled images": given, "labels": labels, "masks": masks, "training images": train}
-        data["backgrounds"] = sampler.source.photographs
+        data = {
+            "labelled images": given,
+            "labels": labels,
+            "masks": masks,
+            "training images": train,
+            "backgrounds": sampler.source.photographs,
+        }
         own_reducer = fit_reducer(own.representations, clean)
         return identify(settings, data, classifier, sampler.recipe, own_reducer, images[:PROBES])
 

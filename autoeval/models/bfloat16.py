@@ -37,11 +37,8 @@ def _run(traced: ClosedJaxpr | Jaxpr, arguments: Sequence[Any]) -> list[Any]:
         else:
             if primitive.name in _PRODUCTS and all(each.dtype == jnp.float32 for each in inputs):
                 inputs = [jnp.asarray(each, jnp.bfloat16) for each in inputs]
-                settings = {
-                    **settings,
-                    "precision": None,
-                    "preferred_element_type": step.outvars[0].aval.dtype,
-                }  # type: ignore[attr-defined]
+                result = step.outvars[0].aval.dtype  # type: ignore[union-attr]
+                settings = {**settings, "precision": None, "preferred_element_type": result}
             results = primitive.bind(*inputs, **settings)
             results = results if primitive.multiple_results else [results]
         values.update(zip(step.outvars, results, strict=True))

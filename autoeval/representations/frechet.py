@@ -25,22 +25,30 @@ def frechet_distance(features_a: Any, features_b: Any) -> float:
 
 
 def frechet_reference(moments: Moments) -> Arrays:
-    """The mean, and a factor F with F F' = S0, computed once for all the sets compared with it."""
+    """The mean, and a factor F with F F' = S0, computed once for all the sets compared with it.
+
+    With an `order`, F is a lower triangle, for the features in that order.
+    """
     if isinstance(moments, FewRows):
         return {"mean": moments.mean, "factor": moments.factor.T}
     # Cholesky with pivoting is far cheaper than eigenvectors, and stops at a singular matrix's rank.
     triangle, pivots, rank, _ = lapack.dpstrf(moments.covariance.T, lower=True)
-    factor = np.tril(triangle[:, :rank]) if rank else np.zeros((len(triangle), 1))
-    return {"mean": moments.mean, "factor": factor[pivots.argsort()]}
+    factor = np.tril(triangle) * (np.arange(len(triangle)) < rank)
+    return {"mean": moments.mean, "factor": np.ascontiguousarray(factor), "order": pivots - 1}
 
 
 def distance_to(moments: Moments, reference: Arrays) -> float:
     """F' S F is symmetric and has the eigenvalues of S0 S, so no general matrix square root is needed."""
     factor = reference["factor"]
+    order = reference.get("order", np.arange(len(factor)))
     if isinstance(moments, FewRows):
         # With S = R'R, (R F)(R F)' has those eigenvalues too, and a row for each image.
-        projected, trace = moments.factor @ factor, np.vdot(moments.factor, moments.factor)
+        projected, trace = moments.factor[:, order] @ factor, np.vdot(moments.factor, moments.factor)
         product = projected @ projected.T
+    elif "order" in reference:
+        # LAPACK uses the triangle and the symmetry, for a quarter of the work. It fills one half.
+        ordered, trace = moments.covariance.take(order, 0).take(order, 1), np.trace(moments.covariance)
+        product = lapack.dsygst(ordered.T, factor.T, itype=2, overwrite_a=True)[0].T
     else:
         product, trace = factor.T @ moments.covariance @ factor, np.trace(moments.covariance)
     overlap = np.sqrt(_without_noise(np.linalg.eigvalsh(product))).sum()

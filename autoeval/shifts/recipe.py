@@ -133,7 +133,7 @@ class Recipe:
         return {
             "format_version": _FORMAT_VERSION,
             **vars(self),
-            "steps": [{**vars(step), "op": step.operation.name} for step in self.steps],
+            "steps": [_described(step) for step in self.steps],
             "background": asdict(self.background) if self.background else None,
         }
 
@@ -145,7 +145,7 @@ class Recipe:
             fields = dict(description)
             if fields.pop("format_version", 1) > _FORMAT_VERSION:
                 raise InputError("The recipe has a newer format than this release reads. Upgrade autoeval.")
-            steps = [Step(**{**step, "op": own.get(step["op"], step["op"])}) for step in fields.pop("steps")]
+            steps = [_step_from(dict(step), own) for step in fields.pop("steps")]
             background = fields.pop("background", None)
             return Recipe(
                 steps=steps, background=None if background is None else Background(**background), **fields
@@ -154,6 +154,18 @@ class Recipe:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The recipe has a missing, unknown or mistyped field: {error}.") from error
+
+
+def _described(step: Step) -> dict[str, Any]:
+    """A user's op is marked, so that a built-in op of the same name never takes its place."""
+    return {**vars(step), "op": step.operation.name, **({"own": True} if isinstance(step.op, Op) else {})}
+
+
+def _step_from(fields: dict[str, Any], own: dict[str, Op]) -> Step:
+    name = fields.pop("op")
+    if fields.pop("own", False) and name not in own:
+        raise InputError(f"The recipe needs your own op {name!r}. Pass it to Recipe.from_dict in ops.")
+    return Step(own.get(name, name), **fields)
 
 
 def as_recipe(recipe: Recipe | Mapping[str, Any] | PathLike) -> Recipe:

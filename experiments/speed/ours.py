@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 
 import autoeval
 from autoeval import Recipe
@@ -20,10 +21,10 @@ from autoeval.compilation import tuned_jit
 from autoeval.data.images import to_float
 from autoeval.metaset.generate import generate_table
 from autoeval.metaset.rows import RowMaker
-from autoeval.models.classifier import Classifier, batch_size_for
+from autoeval.models.classifier import Classifier, Outputs, batch_size_for
 from autoeval.representations.base import Clean
-from autoeval.representations.features import PAPER_REPRESENTATIONS
-from autoeval.representations.streaming import fit_reducer
+from autoeval.representations.features import PAPER_REPRESENTATIONS, feature_statistics
+from autoeval.representations.streaming import Reduced, fit_reducer
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.sampler import Sampler
@@ -88,7 +89,25 @@ def forward_work(
 
 
 def distance(images: int, width: int) -> Work:
-    return distance_work(autoeval.frechet_distance, images, width)
+    """As for a row of the table: moments on the device, and eigenvalues on the host."""
+
+    def against(training: np.ndarray) -> Callable[[np.ndarray], float]:
+        outputs = Outputs(jnp.zeros((images, 2)), jnp.asarray(training))
+        fd, *_ = feature_statistics(attrgetter("features"))
+        reducer = fit_reducer([fd], Clean(outputs, np.zeros(images, int), outputs))
+
+        @tuned_jit
+        def reduced(features: Float[Array, "n d"]) -> Reduced:
+            batch = replace(outputs, features=features)
+            return reducer.close(reducer.add(reducer.start(batch, images), batch, jnp.arange(images), images))
+
+        return lambda features: reducer.finish(jax.device_get(reduced(features)), images, "")["fd"].item()
+
+    return distance_work(against, images, width)
+
+
+def distance_from_scratch(images: int, width: int) -> Work:
+    return distance_work(lambda training: partial(autoeval.frechet_distance, training), images, width)
 
 
 def read_classifier(folder: Path) -> Classifier:

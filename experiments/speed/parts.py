@@ -95,11 +95,16 @@ def distance(folder: Path, sizes: Sizes) -> Results:
     for count in sizes.distance_images:
         sides = {
             OURS: measure("ours:distance", (count, sizes.features)),
+            "`frechet_distance`, with the work on both sets": measure(
+                "ours:distance_from_scratch", (count, sizes.features)
+            ),
             "SciPy's sqrtm": measure("peers.with_scipy:distance", (count, sizes.features)),
         }
         for figures, value in sides.values():
             figures |= _likeness("% of FD", 100 * abs(value / sides[OURS][1] - 1), 0.01)
-        results[f"FD at {sizes.features:,} features, {count:,} images"] = _figures(sides)
+        results[f"FD at {sizes.features:,} features, {count:,} images, to a known training set"] = _figures(
+            sides
+        )
     return results
 
 

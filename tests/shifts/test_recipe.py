@@ -25,7 +25,7 @@ def test_own_ops_are_stored_by_name_and_passed_again():
     op = Op("fade", lambda image, magnitude, key: image * magnitude)
     recipe = Recipe("own", [Step(op, 0, 1)])
     assert Recipe.from_dict(recipe.to_dict(), ops=[op]) == recipe
-    with pytest.raises(InputError, match="no built-in op 'fade'"):
+    with pytest.raises(InputError, match="needs your own op 'fade'"):
         Recipe.from_dict(recipe.to_dict())
 
 

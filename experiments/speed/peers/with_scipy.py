@@ -21,8 +21,10 @@ def distance_between(a: Gaussian, b: Gaussian) -> float:
     return float(np.sum((a[0] - b[0]) ** 2) + np.trace(a[1]) + np.trace(b[1]) - 2 * np.trace(root))
 
 
-def distance_work(function: Callable[[np.ndarray, np.ndarray], float], images: int, width: int) -> Work:
-    """Two sets of correlated features after a ReLU, as a network's are."""
+def distance_work(
+    against: Callable[[np.ndarray], Callable[[np.ndarray], float]], images: int, width: int
+) -> Work:
+    """Two sets of correlated features after a ReLU. `against` does the work on the first, which is not timed."""
     rng = np.random.default_rng(0)
     mixing = (
         rng.standard_normal((width, width), np.float32)
@@ -31,8 +33,13 @@ def distance_work(function: Callable[[np.ndarray, np.ndarray], float], images: i
     a, b = (
         np.maximum(rng.standard_normal((images, width), np.float32) @ mixing + shift, 0) for shift in (0, 0.5)
     )
-    return Work(1, partial(function, a, b), partial(function, a, b))
+    run = partial(against(a), b)
+    return Work(1, run, run)
 
 
 def distance(images: int, width: int) -> Work:
-    return distance_work(lambda a, b: distance_between(gaussian(a), gaussian(b)), images, width)
+    def against(training: np.ndarray) -> Callable[[np.ndarray], float]:
+        reference = gaussian(training)
+        return lambda features: distance_between(reference, gaussian(features))
+
+    return distance_work(against, images, width)
