@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,8 +5,6 @@ import pytest
 import autoeval
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-
-RELEASED = sorted(Path(__file__).with_name("fixtures").glob("*.autoeval"))
 
 
 def codes(estimate):
@@ -86,14 +81,3 @@ def test_own_code_is_passed_again_and_checked(quick_fit, own_model, seed_set, he
     ]:
         with pytest.raises(InputError, match=message):
             autoeval.load(path, **given)
-
-
-@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
-def test_released_files_give_the_same_estimates(path, held_out):
-    """The fixtures are never made again: they are what users have."""
-    expected, target = json.loads(path.with_suffix(".json").read_text()), np.roll(held_out[0], 1, axis=2)
-    for model in (None, autoeval.load_model(path.with_suffix(".model"))):
-        result = autoeval.load(path, model=model).estimate(target)
-        assert result.by_method == pytest.approx(expected["by_method"], abs=1e-3)
-        assert result.method == expected["method"]
-        assert result.interval == pytest.approx(expected["interval"], abs=1e-3)

@@ -38,6 +38,13 @@ def test_pillow_draws_our_images_and_scipy_gives_our_distance(small_data, tmp_pa
     assert "left out: albumentations, dm_pix, torch, torchvision" in page
 
 
+def test_growth_does_ten_times_the_work(small_data, tmp_path):
+    command.main(small_data, tmp_path, part=[Part.GROWTH])
+    sizes = json.loads((tmp_path / "results.json").read_text())["parts"]["growth"]["sizes"]
+    assert [each["items"] for each in sizes.values()] == [20, 200, 200, 20, 200, 40]
+    assert "All of `fit` at 40 features" in (tmp_path / "results.md").read_text("utf-8")
+
+
 def test_a_peer_that_does_other_work_fails_the_run(small_data, tmp_path, monkeypatch):
     monkeypatch.setitem(with_pillow._OPS, "rotation", lambda picture, degrees: picture)
     with pytest.raises(SystemExit, match="not alike"):

@@ -24,7 +24,7 @@ def distance_between(a: Gaussian, b: Gaussian) -> float:
 def distance_work(
     against: Callable[[np.ndarray], Callable[[np.ndarray], float]], images: int, width: int
 ) -> Work:
-    """Two sets of correlated features after a ReLU. `against` does the work on the first, which is not timed."""
+    """Two sets of correlated features after a ReLU. The work of `against`, on the first, is not timed."""
     rng = np.random.default_rng(0)
     mixing = (
         rng.standard_normal((width, width), np.float32)

@@ -1,0 +1,37 @@
+"""The fixtures are never made again: they are what users have."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import autoeval
+
+RELEASES = ["0.1.0"]
+
+
+@pytest.fixture(params=RELEASES)
+def folder(request):
+    return Path(__file__).with_name("fixtures") / request.param
+
+
+@pytest.fixture
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+def test_an_evaluator_and_its_model_give_the_same_estimates(folder, expected):
+    model = autoeval.load_model(folder / "model")
+    autoeval.load(folder / "evaluator", model=model, second_model=model)
+    result = autoeval.load(folder / "evaluator", second_model=model).estimate(folder / "target.npz")
+    assert result.by_method == pytest.approx(expected["by_method"], abs=1e-3)
+    assert result.method == expected["method"]
+    assert result.interval == pytest.approx(expected["interval"], abs=1e-3)
+
+
+def test_a_metaset_opens_whole(folder, expected):
+    table = autoeval.load_metaset(folder / "metaset").table
+    assert table.accuracy.tolist() == expected["accuracies"]
+    sums = {name: column.sum(dtype=np.float64) for name, column in table.columns.items()}
+    assert sums == pytest.approx(expected["column_sums"])
