@@ -1,40 +1,67 @@
 """Estimate a classifier's accuracy on data that has no labels. Only the names below are public."""
 
-from autoeval.drawing import draw_set
-from autoeval.errors import InputError
-from autoeval.estimators.base import Estimator
-from autoeval.evaluator import Estimate, Evaluator, load
-from autoeval.fitting import fit
-from autoeval.models.files import load_model, save_model
-from autoeval.models.training import train
-from autoeval.report.comparison import compare
-from autoeval.representations.base import Representation
-from autoeval.representations.frechet import frechet_distance
-from autoeval.shifts.background import Background
-from autoeval.shifts.ops import Op
-from autoeval.shifts.recipe import Recipe, Step
-from autoeval.stored_metaset import MetaSet, load_metaset
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Background",
-    "Estimate",
-    "Estimator",
-    "Evaluator",
-    "InputError",
-    "MetaSet",
-    "Op",
-    "Recipe",
-    "Representation",
-    "Step",
-    "compare",
-    "draw_set",
-    "fit",
-    "frechet_distance",
-    "load",
-    "load_metaset",
-    "load_model",
-    "save_model",
-    "train",
-]
+# Names are imported when first used, so that `autoeval --help` does not wait for JAX.
+_MODULES = {
+    "Background": "shifts.background",
+    "Estimate": "result",
+    "Estimator": "estimators.base",
+    "Evaluator": "evaluator",
+    "InputError": "errors",
+    "MetaSet": "stored_metaset",
+    "Op": "shifts.ops",
+    "Recipe": "shifts.recipe",
+    "Representation": "representations.base",
+    "Step": "shifts.recipe",
+    "compare": "report.comparison",
+    "draw_set": "drawing",
+    "estimate_from_outputs": "saved_outputs",
+    "fit": "fitting",
+    "frechet_distance": "representations.frechet",
+    "load": "evaluator",
+    "load_metaset": "stored_metaset",
+    "load_model": "models.files",
+    "load_onnx": "models.onnx",
+    "save_model": "models.files",
+    "train": "models.training",
+    "write_report": "report.writing",
+}
+
+__all__ = list(_MODULES)
+
+if TYPE_CHECKING:
+    from autoeval.drawing import draw_set as draw_set
+    from autoeval.errors import InputError as InputError
+    from autoeval.estimators.base import Estimator as Estimator
+    from autoeval.evaluator import Evaluator as Evaluator
+    from autoeval.evaluator import load as load
+    from autoeval.fitting import fit as fit
+    from autoeval.models.files import load_model as load_model
+    from autoeval.models.files import save_model as save_model
+    from autoeval.models.onnx import load_onnx as load_onnx
+    from autoeval.models.training import train as train
+    from autoeval.report.comparison import compare as compare
+    from autoeval.report.writing import write_report as write_report
+    from autoeval.representations.base import Representation as Representation
+    from autoeval.representations.frechet import frechet_distance as frechet_distance
+    from autoeval.result import Estimate as Estimate
+    from autoeval.saved_outputs import estimate_from_outputs as estimate_from_outputs
+    from autoeval.shifts.background import Background as Background
+    from autoeval.shifts.ops import Op as Op
+    from autoeval.shifts.recipe import Recipe as Recipe
+    from autoeval.shifts.recipe import Step as Step
+    from autoeval.stored_metaset import MetaSet as MetaSet
+    from autoeval.stored_metaset import load_metaset as load_metaset
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'autoeval' has no attribute {name!r}")
+        return getattr(import_module(f"autoeval.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import platformdirs
 
+# With these fusions, convolutions on few channels are several times slower on some processors.
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 _CACHE_BYTES = 2**30

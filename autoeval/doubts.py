@@ -1,4 +1,4 @@
-"""Reasons to doubt a fit or an estimate."""
+"""Reasons to doubt an estimate."""
 
 from collections.abc import Iterator
 
@@ -17,25 +17,10 @@ _SMALLEST_TARGET = 100
 _LARGEST_MIX_SHIFT = 0.25
 
 
-def doubt_seed_accuracy(accuracy: float, classes: int) -> Iterator[Notice]:
-    chance = 1 / classes
-    if accuracy < chance + 0.1 * (1 - chance):
-        yield Notice(
-            "low_seed_accuracy",
-            f"The model is right on only {accuracy:.1%} of the labelled images, and chance is {chance:.1%}. "
-            "Check the order of the classes and the model's preprocessing.",
-        )
-
-
 def doubt_target(
     fitted: Fitted, row: Arrays, count: int, expected: Float[np.ndarray, " k"]
 ) -> Iterator[Notice]:
-    if count < _SMALLEST_TARGET:
-        yield Notice(
-            "small_target",
-            f"The target has only {count} of the {_SMALLEST_TARGET} or more images that an estimate needs: "
-            "small sets look more shifted than they are.",
-        )
+    yield from doubt_size(count)
     distance, farthest = row["fd"][0], fitted.metaset.columns["fd"].max()
     if distance > farthest:
         yield Notice(
@@ -52,6 +37,19 @@ def doubt_target(
             "The model responds to the target unlike it does to any sample set, so the estimate is an "
             "extrapolation and the interval may be too narrow.",
         )
+    yield from doubt_class_mix(row, count, expected)
+
+
+def doubt_size(count: int) -> Iterator[Notice]:
+    if count < _SMALLEST_TARGET:
+        yield Notice(
+            "small_target",
+            f"The target has only {count} of the {_SMALLEST_TARGET} or more images that an estimate needs: "
+            "small sets look more shifted than they are.",
+        )
+
+
+def doubt_class_mix(row: Arrays, count: int, expected: Float[np.ndarray, " k"]) -> Iterator[Notice]:
     shift = np.abs(row["class_mix"] - expected).sum() / 2
     by_chance = np.sqrt(expected * (1 - expected) / count).sum() / 2
     if shift > _LARGEST_MIX_SHIFT + by_chance:

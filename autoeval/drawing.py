@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.data.images import checked_images
-from autoeval.data.labels import checked_labels
 from autoeval.data.masks import checked_masks
 from autoeval.data.photographs import Backgrounds
-from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.readers import in_memory, open_labelled
+from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, Aspect
 from autoeval.errors import checked_seed, whole_number
-from autoeval.models.classifier import Model, classifier_for
-from autoeval.preparation import DEFAULT_RECIPE, DEFAULT_SET_SIZE, LARGEST_SET
+from autoeval.models.inspection import Size, preprocessing_for
+from autoeval.preparation import LARGEST_SET
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import SampleSet, make_sampler
 from autoeval.storage import PathLike
@@ -29,22 +28,25 @@ def draw_set(
     seed: int = 0,
     backgrounds: Backgrounds = None,
     masks: Any = None,
-    model: Model | None = None,
+    model: Any = None,
+    size: Size = None,
+    channels: int | None = None,
+    aspect: Aspect | None = None,
 ) -> SampleSet:
     """Draw sample set `number` as `fit` did with these `settings`. A smaller set is a larger one's start.
 
-    model: needed only for a model made by `train`, whose size or channels differ from those of `images`.
+    model, size, channels, aspect: as in `fit`; needed only where `fit` converted the images.
     """
     number = whole_number("number", number, 0, 2**31 - 1)
     set_size = whole_number("set_size", set_size, 1, LARGEST_SET)
-    images = checked_images(images)
-    labels = checked_labels(labels, len(images))
-    height, width, channels = images.shape[1:]
-    convert = classifier_for(model, images).preprocessing if model else Preprocessing(height, width, channels)
-    masks = None if masks is None else checked_masks(masks, images, convert)
-    classes, indices = np.unique(labels, return_inverse=True)
+    source, indices, labels = open_labelled(images, labels)
+    convert = preprocessing_for(model, source, size, channels, aspect)
+    read = in_memory(images, source, indices, labels, convert)
+    masks = read.masks if masks is None else masks
+    masks = None if masks is None else checked_masks(masks, read.images, convert)
+    classes, indices = np.unique(np.asarray(read.labels), return_inverse=True)
     sampler = make_sampler(
-        as_recipe(recipe), convert(images), indices, masks, backgrounds, checked_seed(seed)
+        as_recipe(recipe), convert(read.images), indices, masks, backgrounds, checked_seed(seed)
     )
     drawn = sampler.draw(number, set_size)
     return replace(drawn, labels=classes[drawn.labels])

@@ -1,5 +1,8 @@
 """How the library reports bad input and doubtful results."""
 
+import logging
+import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -16,10 +19,25 @@ class Notice:
     message: str
 
 
+def announced(*notices: Notice) -> tuple[Notice, ...]:
+    for notice in notices:
+        logging.getLogger("autoeval").warning(notice.message)
+    return notices
+
+
 def whole_number(name: str, value: object, lowest: int, highest: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:
         raise InputError(f"{name} must be a whole number from {lowest:,} to {highest:,}; got {value!r}.")
     return int(value)
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's error, to quote in ours."""
+    return textwrap.shorten(f"{type(error).__name__}: {error}", 400)
 
 
 def checked_seed(seed: object) -> int:

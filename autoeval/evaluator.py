@@ -2,43 +2,31 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from autoeval.data.priors import checked_prior
-from autoeval.data.readers import as_images
+from autoeval.data.readers import open_images
+from autoeval.data.sources import Indices
 from autoeval.doubts import doubt_target
 from autoeval.errors import Notice
 from autoeval.estimators.base import Estimator, predict_accuracy
+from autoeval.estimators.builtin import DEFAULT
+from autoeval.estimators.ensemble import chances_by_image
 from autoeval.estimators.intervals import interval
+from autoeval.evidence import Verdicts, gather_evidence
 from autoeval.fitted import Fitted, read_fitted, write_fitted
-from autoeval.metaset.real import RealRows
+from autoeval.known_labels import read_known, with_labels
+from autoeval.metaset.real import Reading, RealRows
 from autoeval.metaset.table import Table
 from autoeval.methods import DEFAULT_METHODS, OPTIONAL, joined, own_methods
-from autoeval.models.classifier import Model
-from autoeval.representations.base import Representation
+from autoeval.representations.base import Representation, sample_order
 from autoeval.representations.streaming import Reducer
-from autoeval.storage import Arrays, PathLike
-
-
-@dataclass(frozen=True, kw_only=True)
-class Estimate:
-    """`value` is `by_method[method]`, and `interval` its 90% interval. Accuracies run from 0 to 1."""
-
-    value: float
-    metric: str
-    method: str
-    interval: tuple[float, float] | None
-    warnings: list[Notice]
-    by_method: dict[str, float]
-    images: int
-    representations: Arrays = field(repr=False, compare=False)
-
-    @property
-    def accuracy(self) -> float:
-        return self.value
+from autoeval.result import Estimate
+from autoeval.storage import Arrays, PathLike, digest
 
 
 class Evaluator:
@@ -49,17 +37,45 @@ class Evaluator:
         reducer = Reducer(fitted.methods.representations, fitted.representation_states)
         self._row_of = row_of or RealRows(fitted.classifier, reducer)
 
-    def estimate(self, images: Any, *, class_prior: Any = None) -> Estimate:
-        """`images` is an array of any image size, or the path of an .npz file, an idx file or a folder.
+    def estimate(self, images: Any, *, class_prior: Any = None, labels: Any = None) -> Estimate:
+        """`images` is an array of any image size, or the path of a folder, a CSV table or an array file.
 
         class_prior: the target's class mix, as a weight for each class or a dict from classes to weights.
             By default it is that of the labelled images.
+        labels: those of a few images picked at random, as a dict from file names or image numbers to labels,
+            or a CSV table. The interval then holds even if the sample sets are unlike the target.
         """
         fitted, prior = self._fitted, np.array(self._fitted.facts.seed_class_mix, np.float32)
         if class_prior is not None:
             prior = checked_prior(class_prior, len(prior), fitted.classifier.class_names)
-        images = as_images(images, fitted.classifier.preprocessing)
-        row = self._row_of(images, "the target", prior)
+        source = open_images(images)
+        known = None if labels is None else read_known(source, labels, fitted.classifier)
+        reading = self._row_of.in_order(source, sample_order(len(source)), "the target", prior)
+        result = self._from_row(reading.row, len(reading.indices), prior, source.notices)
+        if DEFAULT not in fitted.methods.estimators:
+            return result
+        verdicts = self._verdicts(reading)
+        if known is not None:
+
+            def judge(order: Indices) -> Verdicts:
+                return self._verdicts(self._row_of.in_order(source, order, "the target", prior))
+
+            result = with_labels(result, known, verdicts, judge)
+        evidence = gather_evidence(self._origin, source, verdicts, fitted.classifier.preprocessing, prior)
+        return replace(result, _evidence=evidence)
+
+    def _verdicts(self, reading: Reading) -> Verdicts:
+        chances = chances_by_image(self._fitted.estimator_states[DEFAULT.name], reading.row)
+        return Verdicts(reading.indices[: len(chances)], reading.predicted[: len(chances)], chances)
+
+    @property
+    def _origin(self) -> str:
+        return digest("", {"accuracy": self.metaset.accuracy, **self._fitted.fingerprint})
+
+    def _from_row(
+        self, row: Arrays, count: int, prior: Float[np.ndarray, " k"], notices: Sequence[Notice]
+    ) -> Estimate:
+        fitted = self._fitted
         columns = {name: value[None] for name, value in row.items()}
         by_method = {
             each.name: predict_accuracy(each, columns, fitted.estimator_states[each.name]).item()
@@ -70,10 +86,10 @@ class Evaluator:
             value=value,
             metric="accuracy",
             method=self.method,
-            interval=None if reach is None else interval(value, reach, len(images)),
-            warnings=list(doubt_target(fitted, row, len(images), prior)),
+            interval=None if reach is None else interval(value, reach, count),
+            warnings=[*notices, *doubt_target(fitted, row, count, prior)],
             by_method=by_method,
-            images=len(images),
+            images=count,
             representations=row,
         )
 
@@ -119,12 +135,15 @@ class Evaluator:
 def load(
     path: PathLike,
     *,
-    model: Model | None = None,
-    second_model: Model | None = None,
+    model: Any = None,
+    second_model: Any = None,
     representations: Sequence[Representation] = (),
     estimators: Sequence[Estimator] = (),
 ) -> Evaluator:
-    """Open a saved evaluator. A file holds no code, so pass your own model and methods again."""
+    """Open a saved evaluator. A file holds no code, so pass your own model and methods again.
+
+    model: as in `fit`, or the path of an ONNX file, which is opened with the options that it had there.
+    """
     # The user's come last, and so keep their names even if a later release has a built-in one of the same.
     available = joined([DEFAULT_METHODS, *OPTIONAL.values(), own_methods(representations, estimators)])
     return Evaluator(read_fitted(path, model, second_model, available))

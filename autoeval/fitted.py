@@ -5,14 +5,18 @@ from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.readers import is_path
 from autoeval.errors import InputError, Notice
 from autoeval.estimators.base import Estimator
+from autoeval.metaset.gallery import Gallery, pack_gallery, unpack_gallery
 from autoeval.metaset.table import Table, pack_table, unpack_table
 from autoeval.methods import Methods
-from autoeval.models.classifier import Classifier, Model
+from autoeval.models.adapters import adapted
+from autoeval.models.classifier import Classifier
 from autoeval.models.files import pack_model, unpack_model
 from autoeval.models.fingerprint import check_fingerprint
 from autoeval.models.lenet import LeNet5
+from autoeval.models.onnx import OnnxModel, load_onnx
 from autoeval.representations.base import Representation
 from autoeval.storage import Arrays, Content, PathLike, prefixed, read_container, under, write_container
 
@@ -33,6 +37,8 @@ class Facts:
     validation_rmse: dict[str, float]
     method: str
     interval_reach: float | None
+    seed_images: int | None = None
+    command: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +52,7 @@ class Fitted:
     metaset: Table
     facts: Facts
     notices: tuple[Notice, ...]
+    gallery: Gallery | None
 
 
 def write_fitted(fitted: Fitted, path: PathLike) -> None:
@@ -53,11 +60,15 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
     # A subclass may compute anything, so only the class itself is rebuilt from a file.
     model_description, weights = pack_model(model) if type(model) is LeNet5 else (None, {})
     table = pack_table(fitted.metaset)
+    gallery = pack_gallery(fitted.gallery) if fitted.gallery else Content({}, {})
     description = {
         "model": model_description,
         "preprocessing": asdict(fitted.classifier.preprocessing),
         "probabilities": fitted.classifier.probabilities,
         "second_model": None if second is None else {"probabilities": second.probabilities},
+        "class_names": fitted.classifier.class_names,
+        "onnx": model.options if isinstance(model, OnnxModel) else None,
+        "gallery": gallery.description,
         "views": fitted.classifier.views,
         "bfloat16": fitted.classifier.bfloat16,
         "representations": {each.name: each.version for each in fitted.methods.representations},
@@ -71,6 +82,7 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
         **prefixed("fingerprint", fitted.fingerprint),
         **prefixed("companion", fitted.classifier.companion or {}),
         **prefixed("coverage", fitted.coverage),
+        **prefixed("gallery", gallery.arrays),
         **table.arrays,
     }
     for name, state in fitted.representation_states.items():
@@ -80,9 +92,7 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
     write_container(path, "evaluator", _FORMAT_VERSION, description, arrays)
 
 
-def read_fitted(
-    path: PathLike, model: Model | None, second_model: Model | None, available: Methods
-) -> Fitted:
+def read_fitted(path: PathLike, model: Any, second_model: Any, available: Methods) -> Fitted:
     description, arrays = read_container(path, "evaluator", _FORMAT_VERSION)
     methods = Methods(
         _find(description["representations"], available.representations, "representation"),
@@ -91,23 +101,30 @@ def read_fitted(
     if model is None and description["model"] is None:
         raise InputError(
             f"{path} was fitted for a model of your own, which it does not hold. "
-            "Pass that model again: autoeval.load(path, model=...)."
+            "Name that model again, with --model or as in autoeval.load(path, model=...)."
         )
+    if is_path(model):
+        model = load_onnx(model, **description.get("onnx") or {})
     preprocessing, second = Preprocessing(**description["preprocessing"]), None
     if description["second_model"] is not None:
         if second_model is None:
             raise InputError(
                 f"{path} was fitted with a second model. Pass it again: load(path, second_model=...)."
             )
-        second = Classifier(second_model, preprocessing, **description["second_model"])
+        second = Classifier(
+            adapted(second_model, preprocessing.shape), preprocessing, **description["second_model"]
+        )
+    held = unpack_model(description["model"], under("model", arrays)) if model is None else model
+    names = description.get("class_names", held.classes if isinstance(held, LeNet5) else None)
     classifier = Classifier(
-        unpack_model(description["model"], under("model", arrays)) if model is None else model,
+        adapted(held, preprocessing.shape),
         preprocessing,
         description["probabilities"],
         under("companion", arrays) or None,
         second,
         description["views"],
         description.get("bfloat16", False),
+        names and tuple(names),
     )
     fingerprint = under("fingerprint", arrays)
     if model is not None or second is not None:
@@ -122,6 +139,9 @@ def read_fitted(
         unpack_table(Content(description, arrays)),
         Facts(**description["facts"]),
         tuple(Notice(**notice) for notice in description["notices"]),
+        unpack_gallery(Content(described, under("gallery", arrays)))
+        if (described := description.get("gallery"))
+        else None,
     )
 
 

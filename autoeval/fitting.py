@@ -7,7 +7,7 @@ import jax
 
 from autoeval.calibration import unseen_trials
 from autoeval.data.photographs import Backgrounds
-from autoeval.data.preprocessing import Aspect
+from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
 from autoeval.estimators.base import Estimator
 from autoeval.estimators.builtin import DEFAULT
 from autoeval.estimators.coverage import fit_coverage
@@ -16,10 +16,11 @@ from autoeval.estimators.intervals import calibrate
 from autoeval.estimators.selection import fit_estimators
 from autoeval.evaluator import Evaluator
 from autoeval.fitted import Facts, Fitted
+from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.real import RealRows
 from autoeval.metaset.table import Table, select_rows
-from autoeval.models.classifier import Model
-from autoeval.preparation import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Prepared, Request, prepare
+from autoeval.models.inspection import Size
+from autoeval.preparation import Prepared, Request, prepare
 from autoeval.representations.base import Representation
 from autoeval.representations.builtin import BULKY
 from autoeval.shifts.recipe import Recipe
@@ -27,9 +28,9 @@ from autoeval.storage import PathLike
 
 
 def fit(
-    model: Model,
+    model: Any,
     images: Any,
-    labels: Any,
+    labels: Any = None,
     *,
     sets: int = DEFAULT_SETS,
     set_size: int = DEFAULT_SET_SIZE,
@@ -40,16 +41,23 @@ def fit(
     masks: Any = None,
     aspect: Aspect | None = None,
     companion: bool = True,
-    second_model: Model | None = None,
+    second_model: Any = None,
     extra_scores: Sequence[str] = (),
     representations: Sequence[Representation] = (),
     estimators: Sequence[Estimator] = (),
     metaset: PathLike | None = None,
     bfloat16: bool = False,
+    classes: Sequence[Any] | None = None,
+    size: Size = None,
+    channels: int | None = None,
+    pictures: bool = True,
 ) -> Evaluator:
     """Learn to estimate `model`'s accuracy from shifted copies of labelled images it was not trained on.
 
-    model: a JAX callable from float32 N x H x W x C images in [0, 1] to logits or (logits, features).
+    model: a callable from float32 N x H x W x C images in [0, 1] to logits, probabilities or
+        (logits, features), on JAX or NumPy arrays; a Flax NNX module; or a Linen (module, variables).
+    images: an array, or the path of a folder, a CSV table or an array file.
+    labels: a list, a dict from file names to labels, or a file of them. By default, the path's own.
     sets: the number of sample sets. Every fourth is a validation set.
     train: the model's training images, to measure distances to. Without them, `images` serve.
     backgrounds: a folder or a list of photographs. Without them, scikit-learn's two serve.
@@ -61,19 +69,24 @@ def fit(
     representations, estimators: your own, in addition to the built-in ones.
     metaset: a folder in which the sets' rows are stored as they are made. A later call goes on from them.
     bfloat16: multiply in bfloat16 inside the model, here and in the estimates. It suits accelerators.
+    classes: the class names in the order of the model's outputs. By default, the labels' names, sorted.
+    size, channels: the side or (height, width), and the 1 or 3 channels, that the model takes.
+    pictures: False keeps the small pictures of sample sets, which reports show, out of the evaluator.
     """
     return fit_on(prepare(Request(**locals())))
 
 
-def fit_on(prepared: Prepared) -> Evaluator:
+def fit_on(prepared: Prepared, command: str | None = None) -> Evaluator:
     """Without the default estimator, as in the paper's experiment, validation chooses."""
     table, clean, estimators = prepared.table, prepared.clean, prepared.methods.estimators
     states, errors = fit_estimators(estimators, table, jax.random.key(prepared.seed))
     row_of = RealRows(prepared.classifier, prepared.reducer)
     method, reach, coverage = min(errors, key=errors.__getitem__), None, {}
+    gallery, sets = None, int(table.numbers.max()) + 1
     if DEFAULT in estimators:
         method, coverage = DEFAULT.name, fit_coverage(set_scores(table.columns))
         reach = calibrate(unseen_trials(DEFAULT, states[method], prepared, row_of))
+        gallery = draw_gallery(prepared.sampler, sets, prepared.set_size, prepared.pictures)
     facts = Facts(
         recipe=prepared.sampler.recipe.to_dict(),
         seed=prepared.seed,
@@ -83,6 +96,8 @@ def fit_on(prepared: Prepared) -> Evaluator:
         validation_rmse=errors,
         method=method,
         interval_reach=reach,
+        seed_images=len(clean.labels),
+        command=command,
     )
     kept = Table(table.numbers, table.accuracy, {k: v for k, v in table.columns.items() if k not in BULKY})
     fitted = Fitted(
@@ -95,5 +110,6 @@ def fit_on(prepared: Prepared) -> Evaluator:
         select_rows(kept, table.numbers >= 0),
         facts,
         prepared.notices,
+        gallery,
     )
     return Evaluator(fitted, row_of)

@@ -1,6 +1,7 @@
 """The first half of `fit`: from checked arguments to a meta-set."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -8,36 +9,36 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from autoeval.cluster import from_all, from_first
-from autoeval.data.images import Images, checked_images
-from autoeval.data.labels import checked_labels
-from autoeval.data.masks import checked_masks
+from autoeval.data.images import Images, to_float
 from autoeval.data.photographs import Backgrounds
-from autoeval.data.preprocessing import Aspect
-from autoeval.data.readers import as_images
-from autoeval.doubts import doubt_seed_accuracy
-from autoeval.errors import InputError, Notice, checked_seed, whole_number
+from autoeval.data.readers import read_images
+from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
+from autoeval.errors import InputError, Notice, announced, checked_seed, whole_number
 from autoeval.estimators.base import Estimator
 from autoeval.metaset.companion_choice import choose_companion
 from autoeval.metaset.generate import generate_table
+from autoeval.metaset.host_rows import HostRowMaker
 from autoeval.metaset.identity import PROBES, differences, identify
 from autoeval.metaset.rows import RowMaker
 from autoeval.metaset.store import Store, open_store
 from autoeval.metaset.table import Table
 from autoeval.methods import DEFAULT_METHODS, OPTIONAL, Methods, check_names, joined, own_methods
-from autoeval.models.classifier import Classifier, Model, classifier_for
+from autoeval.models.adapters import HostModel
+from autoeval.models.classifier import Classifier
 from autoeval.models.fingerprint import take_fingerprint
+from autoeval.models.inspection import Size, classifier_for
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.streaming import Reducer, fit_reducer
+from autoeval.seed_doubts import doubt_seed_set
+from autoeval.seed_set import read_seed_set
 from autoeval.shifts.plan import VALIDATION_EVERY
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import Sampler, SamplerMaker, make_sampler
 from autoeval.storage import Arrays, Content, PathLike, prefixed, under
 
-DEFAULT_SETS = 1000
-DEFAULT_SET_SIZE = 500
-DEFAULT_RECIPE = "wide"
 LARGEST_SET = 1_000_000
 
 _MOST_SETS = 100_000
@@ -47,6 +48,8 @@ _EXTRA_SCORES = ("invariance", "semi_structured")
 # They stay out of the validation sets and the reported meta-set, whose figures they would flatter.
 _SETS_FOR_EACH_ANCHOR = 40
 _FEWEST_ANCHORS = 4
+
+_LONG_SECONDS = 600
 
 _log = logging.getLogger("autoeval")
 
@@ -58,9 +61,9 @@ class Request:
     replace_metaset: for a folder that the user did not name, whose meta-set is replaced if it differs.
     """
 
-    model: Model
+    model: Any
     images: Any
-    labels: Any
+    labels: Any = None
     sets: int = DEFAULT_SETS
     set_size: int = DEFAULT_SET_SIZE
     recipe: Recipe | Mapping[str, Any] | PathLike = DEFAULT_RECIPE
@@ -70,12 +73,16 @@ class Request:
     masks: Any = None
     aspect: Aspect | None = None
     companion: bool = True
-    second_model: Model | None = None
+    second_model: Any = None
     extra_scores: Sequence[str] = ()
     representations: Sequence[Representation] = ()
     estimators: Sequence[Estimator] = ()
     metaset: PathLike | None = None
     bfloat16: bool = False
+    classes: Any = None
+    size: Size = None
+    channels: int | None = None
+    pictures: bool = True
     built_in: Methods = DEFAULT_METHODS
     replace_metaset: bool = False
 
@@ -96,6 +103,7 @@ class Prepared:
     set_size: int
     notices: tuple[Notice, ...]
     resumed: bool
+    pictures: bool
 
 
 def prepare(request: Request) -> Prepared:
@@ -104,15 +112,17 @@ def prepare(request: Request) -> Prepared:
     seed, recipe = checked_seed(request.seed), as_recipe(request.recipe)
     own, optional = own_methods(request.representations, request.estimators), _optional_scores(request)
     check_names(joined([request.built_in, *OPTIONAL.values(), own]))
-    images = checked_images(request.images)
-    labels = checked_labels(request.labels, len(images))
-    classifier = replace(
-        classifier_for(request.model, images, request.aspect), bfloat16=bool(request.bfloat16)
-    )
-    labels, convert = classifier.class_indices(labels), classifier.preprocessing
-    masks = None if request.masks is None else checked_masks(request.masks, images, convert)
-    given, images = images, convert(images)
-    train = None if request.train is None else as_images(request.train, convert, "training images")
+    given = (request.model, request.images, request.labels, request.masks, request.classes)
+    seed_set = read_seed_set(*given, request.size, request.channels, request.aspect)
+    classifier, images, labels, masks = seed_set.classifier, seed_set.images, seed_set.labels, seed_set.masks
+    if request.bfloat16:
+        if isinstance(classifier.model, HostModel):
+            raise InputError("bfloat16 works on JAX models only. Set another model's precision inside it.")
+        classifier = replace(classifier, bfloat16=True)
+    notices, train = announced(*seed_set.notices), None
+    if request.train is not None:
+        training_set = read_images(request.train, classifier.preprocessing, what="training images")
+        train, notices = training_set.images, notices + announced(*training_set.notices)
     second = _second_classifier(request.second_model, classifier, images)
     sampler_for = partial(
         make_sampler, images=images, labels=labels, masks=masks, backgrounds=request.backgrounds, seed=seed
@@ -123,7 +133,10 @@ def prepare(request: Request) -> Prepared:
     clean = Clean(
         outputs, labels, outputs if train is None else classifier.outputs(train, "the training images")
     )
-    notices = _announced(*doubt_seed_accuracy(clean.accuracy, outputs.logits.shape[1]), *sampler.notices)
+    notices += announced(
+        *doubt_seed_set(clean, classifier.class_names, seed_set.names_assumed), *sampler.notices
+    )
+    _warn_if_long(classifier, images, sets * set_size)
     classifier = replace(classifier, second=second, views="invariance" in optional)
     fingerprint = take_fingerprint(classifier, images, labels)
 
@@ -137,7 +150,7 @@ def prepare(request: Request) -> Prepared:
         }
         settings = {"seed": seed, "set_size": set_size, "representations": versions}
         data = {
-            "labelled images": given,
+            "labelled images": seed_set.given,
             "labels": labels,
             "masks": masks,
             "training images": train,
@@ -157,7 +170,7 @@ def prepare(request: Request) -> Prepared:
 
     store, groundwork = _shared_groundwork(request, identity, lay_groundwork)
     if refusal := groundwork.description["refusal"]:
-        notices += _announced(Notice(**refusal))
+        notices += announced(Notice(**refusal))
         sampler = sampler_for(replace(recipe, companion_images=0))
     classifier = replace(classifier, companion=under("companion", groundwork.arrays) or None)
     methods = methods_with(classifier.companion)
@@ -167,7 +180,8 @@ def prepare(request: Request) -> Prepared:
     reducer = Reducer(methods.representations, states)
 
     anchors = max(_FEWEST_ANCHORS, sets // _SETS_FOR_EACH_ANCHOR)
-    table = generate_table(RowMaker(sampler, classifier, reducer, set_size), range(-anchors, sets), store)
+    make_rows = (HostRowMaker if classifier.on_host else RowMaker)(sampler, classifier, reducer, set_size)
+    table = generate_table(make_rows, range(-anchors, sets), store)
     resumed = store is not None and store.resumed
     return Prepared(
         classifier,
@@ -182,6 +196,7 @@ def prepare(request: Request) -> Prepared:
         set_size,
         notices,
         resumed,
+        bool(request.pictures),
     )
 
 
@@ -210,7 +225,7 @@ def _optional_scores(request: Request) -> list[str]:
     return [*([] if request.second_model is None else ["agreement"]), *dict.fromkeys(extra)]
 
 
-def _second_classifier(model: Model | None, first: Classifier, images: Images) -> Classifier | None:
+def _second_classifier(model: Any, first: Classifier, images: Images) -> Classifier | None:
     if model is None:
         return None
     second = classifier_for(model, images)
@@ -222,7 +237,13 @@ def _second_classifier(model: Model | None, first: Classifier, images: Images) -
     return second
 
 
-def _announced(*notices: Notice) -> tuple[Notice, ...]:
-    for notice in notices:
-        _log.warning(notice.message)
-    return notices
+def _warn_if_long(classifier: Classifier, images: Images, count: int) -> None:
+    batch = to_float(images[np.arange(classifier.batch_size) % len(images)])
+    start = time.perf_counter()
+    classifier.run(batch)
+    seconds = (time.perf_counter() - start) * count / len(batch) / jax.device_count()
+    if seconds > _LONG_SECONDS:
+        _log.warning(
+            f"The model alone needs about {seconds / 60:,.0f} minutes for the {count:,} images of the sample "
+            "sets. For a first answer, ask for fewer and smaller sets, such as 200 of 100 images."
+        )

@@ -5,4 +5,4 @@ from autoeval.cli.running import run
 
 
 def main() -> None:
-    run(app, "autoeval")
+    run(app, "autoeval", cache=False)

@@ -1,37 +1,17 @@
-"""The commands: each reads its arguments, calls the library and prints."""
+"""The commands and their options. Each imports its work when it runs, so that help comes at once."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import jax
 import typer
 from typer import Argument, Option
 
 import autoeval
-from autoeval.cli.running import new_app
-from autoeval.cluster import join_cluster
-from autoeval.data.preprocessing import Aspect
-from autoeval.data.readers import read_images
-from autoeval.errors import InputError
-from autoeval.fitting import fit_on
-from autoeval.metrics.accuracy import true_accuracy
-from autoeval.models.classifier import classifier_for
-from autoeval.models.training import lenet_preprocessing
-from autoeval.preparation import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Request, prepare
-from autoeval.report.comparison import comparison_rows
-from autoeval.report.tables import points, print_table
-from autoeval.storage import check_writable
+from autoeval.cli import options as o
+from autoeval.cli.running import new_app, start
+from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
 
 app = new_app()
-
-_LABELLED = "Labelled images: an .npz, an idx images file, or a folder with a subfolder for each class."
-
-Data = Annotated[Path, Argument(metavar="DATA", help=_LABELLED)]
-ModelFile = Annotated[Path, Option(help="A file made by `autoeval train`.")]
-Seed = Annotated[int, Option(help="The random seed.")]
-AsJson = Annotated[bool, Option("--json", help="Write JSON alone to standard output.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -49,169 +29,144 @@ def _main(
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(help="The folder for the figures and the evaluator.")] = Path(
+    out: Annotated[Path, Option(help="The folder for the figures, the report and the evaluator.")] = Path(
         "autoeval-demo"
     ),
 ) -> None:
     """Do the whole job on bundled digits, without a network."""
-    from autoeval.demo.run import EVALUATOR, SCATTER, SHEET, run_demo  # loads matplotlib and scikit-learn
+    from autoeval.cli.making import run_demo_command
 
-    print("Training LeNet-5 on handwritten digits, then learning from shifted copies of others.", flush=True)
-    comparison = run_demo(out)
-    print(f"\nAccuracy on clean digits: {comparison.evaluator.seed_accuracy:.1%}.")
-    print("Estimates, made without labels, for four shifts that the sample sets never had:")
-    print_table(comparison_rows(comparison))
-    print(f"RMSE is in points. The default is {comparison.evaluator.method}:")
-    for name, result in comparison.estimates.items():
-        print(f"  {name}: {_with_interval(result)}; true {comparison.truth[name]:.1%}")
-    print(f"Saved {out / SHEET}, {out / SCATTER} and {out / EVALUATOR}.")
+    start()
+    run_demo_command(out)
 
 
 @app.command()
 def train(
-    data: Data,
+    data: o.Data,
     out: Annotated[Path, Option(help="The model file to write.")],
-    seed: Seed = 0,
+    seed: o.Seed = 0,
     epochs: Annotated[int | None, Option(help="By default 6, or more on a small set.")] = None,
     size: Annotated[int, Option(help="The side that images are resized to.")] = 28,
     channels: Annotated[int | None, Option(help="1 or 3. By default, as in the data.")] = None,
     aspect: Annotated[Aspect, Option(help="How images that are not square are fitted.")] = "stretch",
+    labels: o.Labels = None,
 ) -> None:
     """Train LeNet-5 on labelled images."""
-    _check_output(out, data)
-    given = read_images(data, lenet_preprocessing(size, 3, aspect), labelled=True)
-    model = autoeval.train(
-        given.images, given.labels, seed=seed, epochs=epochs, size=size, channels=channels, aspect=aspect
-    )
-    autoeval.save_model(model, out)
-    print(f"Trained on {len(given.images):,} images of {len(model.classes)} classes. Saved {out}.")
+    from autoeval.cli.making import run_train
+
+    start()
+    run_train(data, labels, out, seed, epochs, size, channels, aspect)
 
 
 @app.command()
 def fit(
-    model: ModelFile,
-    labelled: Annotated[Path, Option(help=f"{_LABELLED} The model must not have been trained on them.")],
+    model: o.Model,
+    labelled: Annotated[Path, Option(help=f"{o.LABELLED} The model must not have been trained on them.")],
     out: Annotated[Path, Option(help="The evaluator file to write.")],
+    labels: o.Labels = None,
+    classes: o.Classes = None,
+    size: o.Size = None,
+    channels: o.Channels = None,
+    aspect: o.AspectRule = None,
+    layout: o.OnnxLayout = None,
+    bgr: o.Bgr = False,
+    scale: o.Scale = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    outputs: o.Outputs = None,
     train: Annotated[Path | None, Option(help="The model's training images.")] = None,
     backgrounds: Annotated[Path | None, Option(help="A folder of photographs.")] = None,
     recipe: Annotated[str, Option(help="A built-in recipe's name, or a JSON file.")] = DEFAULT_RECIPE,
     sets: Annotated[int, Option(help="Sample sets; every fourth is for validation.")] = DEFAULT_SETS,
     set_size: Annotated[int, Option(help="Images in a sample set.")] = DEFAULT_SET_SIZE,
-    seed: Seed = 0,
+    seed: o.Seed = 0,
     companion: Annotated[bool, Option(help="Train a small network as a second opinion.")] = True,
+    pictures: Annotated[bool, Option(help="Keep small pictures of the sample sets, for reports.")] = True,
     metaset: Annotated[
         Path | None, Option(help="The folder that the sets are stored in. By default, OUT.metaset.")
     ] = None,
     bfloat16: Annotated[bool, Option("--bfloat16", help="Multiply in bfloat16 inside the model.")] = False,
 ) -> None:
-    """Generate sample sets and learn to estimate a model's accuracy. Run it again to go on after a stop."""
-    join_cluster()
-    _check_output(out, model, labelled, train, Path(recipe))
-    if metaset and out.resolve() in (metaset.resolve(), *metaset.resolve().parents):
-        raise InputError("--out and --metaset need different names: one is a file, the other a folder.")
-    network = autoeval.load_model(model)
-    given = read_images(labelled, network.preprocessing, labelled=True)
-    request = Request(
-        network,
-        given.images,
-        given.labels,
-        masks=given.masks,
-        train=train,
-        backgrounds=backgrounds,
-        recipe=recipe,
-        sets=sets,
-        set_size=set_size,
-        seed=seed,
-        companion=companion,
-        metaset=metaset or out.with_name(f"{out.name}.metaset"),
-        replace_metaset=metaset is None,
-        bfloat16=bfloat16,
-    )
-    prepared = prepare(request)
-    if jax.process_index() > 0:
-        return
-    evaluator = fit_on(prepared)
-    evaluator.save(out)
-    accuracy = evaluator.metaset.accuracy
-    print(f"Accuracy on the {len(given.images):,} labelled images: {evaluator.seed_accuracy:.1%}.")
-    print(f"Accuracy on the {sets:,} sample sets: {accuracy.min():.1%} to {accuracy.max():.1%}.")
-    errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
-    print_table([["Method", "Validation RMSE, points"], *errors])
-    print(f"Estimates come from {evaluator.method}. Saved {out}.")
+    """Learn to estimate a model's accuracy. Run it again to go on after a stop."""
+    from autoeval.cli.making import run_fit
+    from autoeval.cli.models import ModelChoice
+
+    start()
+    settings: dict[str, object] = {"aspect": aspect}
+    settings |= {"train": train, "backgrounds": backgrounds, "recipe": recipe, "sets": sets, "seed": seed}
+    settings |= {"set_size": set_size, "companion": companion, "pictures": pictures, "bfloat16": bfloat16}
+    settings |= {"classes": o.parse_classes(classes), "size": o.parse_size(size), "channels": channels}
+    choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
+    run_fit(choice, labelled, labels, out, metaset, settings)
 
 
 @app.command()
 def estimate(
     evaluator: Annotated[Path, Argument(metavar="EVALUATOR", help="A file made by `autoeval fit`.")],
-    targets: Annotated[list[str], Argument(metavar="TARGET...", help="An .npz, an idx file or a folder.")],
-    model: Annotated[Path | None, Option(help="The model, if the evaluator does not hold it.")] = None,
-    class_prior: Annotated[
-        str | None, Option(help="The targets' class mix: 3,1,1 in the classes' order, or cat=3,dog=1.")
+    targets: Annotated[list[str], Argument(metavar="TARGET...", help=f"Unlabelled images: {o.IMAGES}")],
+    model: Annotated[
+        str | None,
+        Option(help="The model as in `fit`, unless `autoeval train` made it. ONNX options are kept."),
     ] = None,
-    as_json: AsJson = False,
+    labels: Annotated[
+        list[Path] | None,
+        Option(help="A CSV table with the labels of a few random images. Give it once for each target."),
+    ] = None,
+    class_prior: o.ClassPrior = None,
+    report: Annotated[Path | None, Option(help="An .html or .pdf file to write.")] = None,
+    fail_under: o.FailUnder = None,
+    as_json: o.AsJson = False,
 ) -> None:
     """Estimate accuracy on unlabelled images."""
-    prior = None if class_prior is None else _parse_prior(class_prior)
-    for target in targets:
-        if not Path(target).exists():
-            raise InputError(f"There is no file or folder at {target}.")
-    loaded = autoeval.load(evaluator, model=autoeval.load_model(model) if model else None)
-    results = [(target, loaded.estimate(target, class_prior=prior)) for target in targets]
-    if as_json:
-        print(json.dumps([_as_json(target, result) for target, result in results], indent=2))
-        return
-    for target, result in results:
-        print(f"{target}: estimated accuracy {_with_interval(result)} ({result.images:,} images)")
-        for warning in result.warnings:
-            print(f"Warning: {warning.message}")
-        values = [[method, points(value)] for method, value in result.by_method.items()]
-        print_table([["Method", "Estimate, %"], *values])
+    from autoeval.cli.estimating import run_estimate, show
+
+    start()
+    floor, prior = o.parse_accuracy(fail_under), o.parse_prior(class_prior)
+    show(run_estimate(evaluator, targets, model, labels or [], prior, report), as_json, floor)
 
 
 @app.command()
-def score(data: Data, model: ModelFile, as_json: AsJson = False) -> None:
+def estimate_outputs(
+    targets: Annotated[list[str], Argument(metavar="TARGET...", help=f"A target's {o.OUTPUTS}")],
+    labelled: Annotated[Path, Option(help=f"A labelled set's {o.OUTPUTS}")],
+    labels: Annotated[Path | None, Option(help="Its labels, if that file lacks them.")] = None,
+    classes: o.Classes = None,
+    class_prior: o.ClassPrior = None,
+    fail_under: o.FailUnder = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Estimate from saved outputs, without the model. This is weaker."""
+    from autoeval.cli.estimating import show
+
+    start()
+    floor = o.parse_accuracy(fail_under)
+    given = {"labels": labels, "classes": o.parse_classes(classes), "class_prior": o.parse_prior(class_prior)}
+    show(
+        [(each, autoeval.estimate_from_outputs(labelled, each, **given)) for each in targets], as_json, floor
+    )
+
+
+@app.command()
+def score(
+    data: o.Data,
+    model: o.Model,
+    labels: o.Labels = None,
+    classes: o.Classes = None,
+    size: o.Size = None,
+    channels: o.Channels = None,
+    aspect: o.AspectRule = None,
+    layout: o.OnnxLayout = None,
+    bgr: o.Bgr = False,
+    scale: o.Scale = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    outputs: o.Outputs = None,
+    as_json: o.AsJson = False,
+) -> None:
     """Measure a model's true accuracy on labelled images."""
-    network = autoeval.load_model(model)
-    given = read_images(data, network.preprocessing, labelled=True)
-    assert given.labels is not None
-    accuracy = true_accuracy(classifier_for(network, given.images), given.images, given.labels)
-    if as_json:
-        print(json.dumps({"target": str(data), "images": len(given.images), "accuracy": accuracy}, indent=2))
-    else:
-        print(f"{data}: accuracy {accuracy:.2%} ({len(given.images):,} images)")
+    from autoeval.cli.models import ModelChoice
+    from autoeval.cli.scoring import run_score
 
-
-def _with_interval(result: autoeval.Estimate) -> str:
-    bounds = ", 90% interval {:.1%} to {:.1%}".format(*result.interval) if result.interval else ""
-    return f"{result.value:.1%}{bounds}"
-
-
-def _parse_prior(text: str) -> list[float] | dict[str, float]:
-    pairs = [item.rpartition("=")[::2] for item in text.split(",")]
-    names = [name.strip() for name, _ in pairs]
-    try:
-        weights = [float(weight) for _, weight in pairs]
-    except ValueError as error:
-        raise InputError(f"--class-prior must look like 3,1,1 or cat=3,dog=1; got {text!r}.") from error
-    if any(names) and len(set(filter(None, names))) < len(names):
-        raise InputError(f"--class-prior must name each class once, or none of them; got {text!r}.")
-    return dict(zip(names, weights, strict=True)) if any(names) else weights
-
-
-def _check_output(out: Path, *inputs: Path | None) -> None:
-    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out {out} is also an input, and would be overwritten. Choose another name.")
-    check_writable(out)
-
-
-def _as_json(target: str, result: autoeval.Estimate) -> dict[str, object]:
-    return {
-        "target": target,
-        "images": result.images,
-        "metric": result.metric,
-        "value": result.value,
-        "accuracy": result.accuracy,
-        "interval": result.interval,
-        "warnings": [asdict(warning) for warning in result.warnings],
-        "by_method": result.by_method,
-    }
+    start()
+    choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
+    run_score(data, labels, choice, o.parse_classes(classes), o.parse_size(size), channels, aspect, as_json)

@@ -1,11 +1,13 @@
 """Runs a command so that bad input ends in one message, not a traceback."""
 
 import logging
+import shlex
 import sys
+from contextlib import AbstractContextManager, redirect_stdout
+from pathlib import Path
 
 import typer
 
-from autoeval.compilation import use_cache
 from autoeval.errors import InputError
 
 
@@ -18,10 +20,33 @@ def new_app() -> typer.Typer:
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
+def start() -> None:
+    from autoeval.compilation import use_cache  # loads JAX, which help does without
+
+    use_cache()
+
+
+def prints_aside() -> AbstractContextManager[object]:
+    """What a user's model prints goes to standard error, and so cannot spoil the JSON."""
+    return redirect_stdout(sys.stderr)
+
+
+def check_output(option: str, out: Path, *inputs: Path | None) -> None:
+    from autoeval.storage import check_writable  # loads NumPy
+
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"{option} {out} is also an input, and would be overwritten. Choose another name.")
+    check_writable(out)
+
+
+def typed_command() -> str:
+    return shlex.join(["autoeval", *sys.argv[1:]])
+
+
 def run(app: typer.Typer, name: str, *, cache: bool = True) -> None:
-    """A command that reports how long compilation takes does without the `cache`."""
+    """`cache` is off for commands that time compilation, and for those that call `start` themselves."""
     if cache:
-        use_cache()
+        start()
     log, handler = logging.getLogger("autoeval"), logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log.addHandler(handler)

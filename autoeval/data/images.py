@@ -3,12 +3,14 @@
 from typing import Any, TypeVar
 
 import numpy as np
-from jaxtyping import Array, Shaped
+from jaxtyping import Array, Int, Shaped
 
 from autoeval.errors import InputError
 
 Images = Shaped[np.ndarray, "n h w c"]
 Pixels = TypeVar("Pixels", np.ndarray, Array)
+
+MOST_PIXELS = 80_000_000
 
 # Resampling in the user's own code can leave floats a hair outside [0, 1].
 _ROUNDING = 1e-3
@@ -23,9 +25,7 @@ def as_array(values: Any, what: str) -> np.ndarray:
 
 def checked_images(images: Any, what: str = "images") -> Images:
     array = as_array(images, f"The {what}")
-    if array.size == 0:
-        raise InputError(f"There are no images: the {what} have shape {array.shape}.")
-    return _with_checked_pixels(_with_channels(array, what), what)
+    return checked_pixels(array.reshape(shape_with_channels(array.shape, what)), what, np.arange(len(array)))
 
 
 def to_float(images: Pixels) -> Pixels:
@@ -33,31 +33,35 @@ def to_float(images: Pixels) -> Pixels:
     return images.astype(np.float32) * np.float32(1 / 255) if images.dtype == np.uint8 else images
 
 
-def _with_channels(array: np.ndarray, what: str) -> Images:
-    if array.ndim == 3 and array.shape[-1] not in (1, 3):
-        return array[..., None]
-    if array.ndim == 4 and array.shape[-1] in (1, 3):
-        return array
+def shape_with_channels(shape: tuple[int, ...], what: str) -> tuple[int, ...]:
+    if 0 in shape:
+        raise InputError(f"There are no images: the {what} have shape {shape}.")
+    if len(shape) in (3, 4) and shape[1] * shape[2] > MOST_PIXELS:
+        raise InputError(f"The {what} have shape {shape}, past the limit of {MOST_PIXELS:,} pixels for each.")
+    if len(shape) == 3 and shape[-1] not in (1, 3):
+        return (*shape, 1)
+    if len(shape) == 4 and shape[-1] in (1, 3):
+        return shape
     hint = ""
-    if array.ndim == 4 and array.shape[1] in (1, 3):
+    if len(shape) == 4 and shape[1] in (1, 3):
         hint = " That looks channels-first: use transpose(0, 2, 3, 1)."
-    elif array.ndim == 3:
+    elif len(shape) == 3:
         hint = " That looks like a single image: add a first axis."
     raise InputError(
-        f"The {what} must have shape N x H x W, or N x H x W x C with 1 or 3 channels; "
-        f"got {array.shape}.{hint}"
+        f"The {what} must have shape N x H x W, or N x H x W x C with 1 or 3 channels; got {shape}.{hint}"
     )
 
 
-def _with_checked_pixels(array: np.ndarray, what: str) -> Images:
+def checked_pixels(array: np.ndarray, what: str, numbers: Int[np.ndarray, " n"]) -> Images:
+    """`numbers` name the images in messages."""
     if array.dtype == np.uint8:
         return array
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise InputError(f"The {what} must hold numbers; got the type {array.dtype}.")
     low, high = float(array.min()), float(array.max())
     if not np.isfinite([low, high]).all():
-        first = np.argmin(np.isfinite(array).all(axis=(1, 2, 3)))
-        raise InputError(f"The {what} have NaN or infinite pixels, first in image {first}.")
+        faulty = numbers[np.argmin(np.isfinite(array).all(axis=(1, 2, 3)))]
+        raise InputError(f"The {what} have NaN or infinite pixels, as in image {faulty}.")
     if array.dtype.kind in "iu":
         if low < 0 or high > 255:
             raise InputError(

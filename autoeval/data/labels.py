@@ -1,5 +1,8 @@
 """From the labels that users have to the indices of a model's logits."""
 
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +10,7 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 from autoeval.data.images import as_array
-from autoeval.errors import InputError
+from autoeval.errors import InputError, listed
 
 Labels = Shaped[np.ndarray, " n"]
 
@@ -43,18 +46,23 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
     """Match labels by name where the model has `names`, so that a missing class moves no other."""
     found, position = np.unique(labels, return_inverse=True)
     given = [str(label) for label in found]
-    if names is not None and set(given) <= set(names):
-        return np.array([names.index(label) for label in given], np.int32)[position]
-    if names is not None and (_all_numbers(names) or labels.dtype.kind == "U"):
-        unknown = [label for label in given if label not in names]
-        raise InputError(
-            f"The labels include {_listed(unknown)}, which the model was not trained on. "
-            f"Its classes are {_listed(names)}."
-        )
+    if names is not None:
+        exact = {name: index for index, name in enumerate(names)}
+        keys = Counter(map(label_key, names))
+        loose = {label_key(name): index for name, index in exact.items() if keys[label_key(name)] == 1}
+        matched = [exact.get(label, loose.get(label_key(label))) for label in given]
+        unknown = [label for label, index in zip(given, matched, strict=True) if index is None]
+        if not unknown:
+            return np.array(matched, np.int32)[position]
+        if _all_numbers(names) or not _all_numbers(given):
+            raise InputError(
+                f"The labels include {listed(unknown)}, which the model was not trained on. "
+                f"Its classes are {listed(names)}."
+            )
     if not _all_numbers(given):
         raise InputError(
-            f"The labels are names ({_listed(given)}), and the model does not say which logit is which. "
-            f"Pass each label as its logit's index, 0 to {classes - 1}."
+            f"The labels are names ({listed(given)}), and the model does not say which logit is which. "
+            f"Give its {classes} classes in the order of its logits, as `classes` or --classes."
         )
     indices = np.array([int(label) for label in given])
     if indices.min() < 0 or indices.max() >= classes:
@@ -66,9 +74,34 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
     return indices.astype(np.int32)[position]
 
 
+def assumed_names(labels: Labels, classes: int) -> tuple[str, ...] | None:
+    """Labels that name as many classes as the model has are sorted, as torchvision and Keras sort folders."""
+    names = class_names(labels)
+    return names if len(names) == classes and not _all_numbers(names) else None
+
+
+def checked_names(names: Any, classes: int) -> tuple[str, ...]:
+    if isinstance(names, str) or np.ndim(names) != 1:
+        raise InputError(f"classes must be a list of names in the order of the logits; got {names!r}.")
+    names = tuple(unicodedata.normalize("NFC", str(name)) for name in names)
+    if len(names) != classes:
+        raise InputError(f"The model has {classes} classes, but {len(names)} are named: {listed(names)}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Each class needs a name of its own; {listed(repeated)} is given twice.")
+    return names
+
+
+def plain_label(cell: str) -> str:
+    """A spreadsheet may write the label 3 as 3.0 or 3,00."""
+    whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", cell)
+    return whole[1] if whole else unicodedata.normalize("NFC", cell)
+
+
+def label_key(label: str) -> str:
+    """The same for spellings that differ in case, spaces or leading zeros."""
+    key = " ".join(plain_label(label.strip()).casefold().split())
+    return key.lstrip("0") or "0" if key.isdecimal() else key
+
+
 def _all_numbers(names: Sequence[str]) -> bool:
     return all(name.removeprefix("-").isdecimal() for name in names)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 from jaxtyping import Float
 
 from autoeval.data.images import Images, to_float
+from autoeval.defaults import Aspect
 from autoeval.errors import InputError
-
-Aspect = Literal["stretch", "crop", "pad"]
 
 # ITU-R 601-2, as in Pillow.
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)

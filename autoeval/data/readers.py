@@ -1,28 +1,27 @@
-"""Image sets from an .npz or .npy file, an idx file or a folder."""
+"""Images and their labels from an array, an array file, a folder or a table of files."""
 
-import gzip
-import math
+import logging
 import os
-import re
 import unicodedata
-import zipfile
-import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from autoeval.data.image_files import find_images, open_rgb
-from autoeval.data.images import Images, checked_images, to_float
+from autoeval.data import tables
+from autoeval.data.array_files import array_names, check_size, is_array_file, is_idx, open_array
+from autoeval.data.image_files import image_names, name_order
+from autoeval.data.images import Images, as_array, checked_images
+from autoeval.data.label_tables import FileFinder, LabelTable, image_number, read_label_table
 from autoeval.data.labels import Labels, checked_labels
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.errors import InputError
-from autoeval.progress import track
-from autoeval.storage import PathLike
+from autoeval.data.sources import ArrayImages, FileImages, ImageSource, Indices
+from autoeval.errors import InputError, Notice
 
-_DECODING_ERRORS = (OSError, EOFError, ValueError, NotImplementedError, zipfile.BadZipFile, zlib.error)
-_UNSIGNED_BYTES = b"\0\0\x08"
+_log = logging.getLogger("autoeval")
 
 
 @dataclass(frozen=True)
@@ -30,67 +29,110 @@ class ImageSet:
     images: Images
     labels: Labels | None = None
     masks: np.ndarray | None = None
+    notices: tuple[Notice, ...] = ()
 
 
-def read_images(path: PathLike, preprocessing: Preprocessing, *, labelled: bool = False) -> ImageSet:
-    """Labels and masks are opened only if `labelled`, so a target's labels cannot reach an estimate.
+def is_path(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike)
 
-    Arrays keep their stored size. A folder's files differ in size, so they are converted as they are read.
-    """
-    path = Path(path)
+
+def open_images(given: Any, what: str = "images") -> ImageSource:
+    """Images from an array or a path. Labels stay unread, so a target's cannot reach an estimate."""
+    if isinstance(given, ImageSource):
+        return given
+    if not is_path(given):
+        return ArrayImages(as_array(given, f"The {what}"), what)
+    path = Path(given)
     if not path.exists():
         raise InputError(f"There is no file or folder at {path}.")
     if path.is_dir():
-        return _read_folder(path, preprocessing, labelled)
-    if path.suffix.lower() in (".npz", ".npy"):
-        arrays = _read_numpy(path, ["images", "labels", "masks"] if labelled else ["images"])
-    elif re.search(r"idx\d|ubyte|\.idx", path.name):
-        arrays = {"images": _read_idx(path)}
-        if labelled:
-            arrays["labels"] = _read_idx(_labels_beside(path))
-    else:
-        raise InputError(f"{path} is not an .npz or .npy file, an idx images file or a folder of images.")
+        return FileImages(path, image_names(path))
+    if path.suffix.lower() in tables.SUFFIXES:
+        return _listed_files(read_label_table(path))[0]
+    if is_array_file(path):
+        return ArrayImages(open_array(path, "images"), f"images in {path}")
+    raise InputError(f"{path} is not a folder of images, a CSV table, or an .npz, .npy or idx file.")
+
+
+def open_labelled(given: Any, labels: Any = None) -> tuple[ImageSource, Indices, Labels]:
+    """The images, those of them that have labels, and the labels: `labels`, or else the path's own."""
+    if labels is None and is_path(given) and Path(given).suffix.lower() in tables.SUFFIXES:
+        table = read_label_table(Path(given))
+        files, images = _listed_files(table)
+        return files, *_sorted(table.labelled(images, partly=False))
+    source = open_images(given)
+    if labels is None and is_path(given):
+        labels = _own_labels(Path(given), source)
     try:
-        images = checked_images(arrays["images"])
-        labels = checked_labels(arrays.get("labels"), len(images)) if labelled else None
+        indices, found = labels_for(source, labels, partly=False)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    return ImageSet(images, labels, arrays.get("masks"))
+        if not is_path(given) or is_path(labels):
+            raise
+        raise InputError(f"{given}: {error}") from error
+    if len(indices) < len(source):
+        _log.warning(
+            f"{len(source) - len(indices):,} of {len(source):,} images have no label and are left out."
+        )
+    return source, indices, found
 
 
-def as_images(source: Any, preprocessing: Preprocessing, what: str = "images") -> Images:
-    """Checked images from an array or a path."""
-    if isinstance(source, str | os.PathLike):
-        return read_images(source, preprocessing).images
-    return checked_images(source, what)
+def labels_for(source: ImageSource, labels: Any, *, partly: bool) -> tuple[Indices, Labels]:
+    """From a label for each image, a dict from file names or image numbers to labels, or a file of them."""
+    if is_path(labels) and Path(labels).suffix.lower() in tables.SUFFIXES:
+        table = read_label_table(Path(labels))
+        if table.names is not None or isinstance(source, FileImages):
+            return _sorted(table.labelled(_find_rows(table, _finder(source)), partly=partly))
+        labels = table.in_order()
+    elif is_path(labels):
+        labels = read_label_array(Path(labels))
+    elif isinstance(labels, Mapping):
+        find = _finder(source)
+        try:
+            return _sorted({find(str(name)): label for name, label in labels.items()})
+        except InputError as error:
+            raise InputError(f"In the labels, {error}") from error
+    return np.arange(len(source)), checked_labels(labels, len(source))
 
 
-def _read_numpy(path: Path, wanted: list[str]) -> dict[str, np.ndarray]:
-    try:
-        with path.open("rb") as file:
-            stored = np.load(file, allow_pickle=False)
-            if isinstance(stored, np.ndarray):
-                return {"images": stored}
-            names, arrays = stored.files, {name: stored[name] for name in wanted if name in stored}
-    except _DECODING_ERRORS as error:
-        raise InputError(f"{path} is damaged, or holds something other than plain NumPy arrays.") from error
-    if "images" not in arrays:
-        raise InputError(f"{path} has no array named 'images'; it has: {', '.join(names) or 'nothing'}.")
-    return arrays
+def read_label_array(path: Path) -> np.ndarray:
+    if not path.is_file() or not is_array_file(path):
+        raise InputError(f"There is no CSV table, .npy, .npz or idx file of labels at {path}.")
+    return open_array(path, "labels").whole()
 
 
-def _read_idx(path: Path) -> np.ndarray:
-    try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    except _DECODING_ERRORS as error:
-        raise InputError(f"{path} is damaged: {error}.") from error
-    if not content.startswith(_UNSIGNED_BYTES) or len(content) < 4:
-        raise InputError(f"{path} is damaged, or is not an idx file of unsigned bytes.")
-    header = 4 + 4 * content[3]
-    shape = [int.from_bytes(content[start : start + 4]) for start in range(4, header, 4)]
-    if len(content) != header + math.prod(shape):
-        raise InputError(f"{path} is damaged: its length does not fit the shape in its header, {shape}.")
-    return np.frombuffer(content, np.uint8, offset=header).reshape(shape)
+def read_images(
+    given: Any, preprocessing: Preprocessing, *, labelled: bool = False, what: str = "images"
+) -> ImageSet:
+    if labelled:
+        return in_memory(given, *open_labelled(given), preprocessing)
+    source = open_images(given, what)
+    return in_memory(given, source, np.arange(len(source)), None, preprocessing)
+
+
+def in_memory(
+    given: Any, source: ImageSource, indices: Indices, labels: Labels | None, preprocessing: Preprocessing
+) -> ImageSet:
+    """Arrays keep their stored size. Files differ in size, so they are converted as they are read."""
+    if isinstance(source, ArrayImages):
+        check_size(source.shape, f"The {source.what}")
+        images = checked_images(source.array[...], source.what)
+        has_masks = labels is not None and is_path(given) and "masks" in array_names(Path(given))
+        masks = open_array(Path(given), "masks").whole() if has_masks else None
+        if len(indices) < len(source):
+            images, masks = images[indices], None if masks is None else masks[indices]
+        return ImageSet(images, labels, masks)
+    check_size((len(indices), *preprocessing.shape), str(given))
+    read = source.read(indices, preprocessing)
+    kept = None if labels is None else labels[np.isin(indices, read.indices)]
+    return ImageSet(read.images, kept, None, source.notices)
+
+
+def _own_labels(path: Path, source: ImageSource) -> np.ndarray | None:
+    if isinstance(source, FileImages):
+        return np.array([_class_of(name, path) for name in source.names])
+    if is_idx(path):
+        return read_label_array(_labels_beside(path))
+    return read_label_array(path) if "labels" in array_names(path) else None
 
 
 def _labels_beside(path: Path) -> Path:
@@ -102,17 +144,49 @@ def _labels_beside(path: Path) -> Path:
     return labels
 
 
-def _read_folder(folder: Path, preprocessing: Preprocessing, labelled: bool) -> ImageSet:
-    files = find_images(folder)
-    labels = np.array([_class_of(file, folder) for file in files]) if labelled else None
-    images = np.empty((len(files), *preprocessing.shape), np.float32)
-    for index, file in enumerate(track(files, "Reading images")):
-        images[index] = to_float(preprocessing(np.asarray(open_rgb(file))[None]))[0]
-    return ImageSet(images, labels)
-
-
-def _class_of(file: Path, folder: Path) -> str:
-    if file.parent == folder:
-        raise InputError(f"{file} has no label: a labelled folder holds one subfolder for each class.")
+def _class_of(name: str, folder: Path) -> str:
+    if "/" not in name:
+        raise InputError(
+            f"{folder / name} has no label: use one subfolder for each class, or a table of files and labels."
+        )
     # macOS stores accents apart from their letters; other systems do not.
-    return unicodedata.normalize("NFC", file.relative_to(folder).parts[0])
+    return unicodedata.normalize("NFC", name.partition("/")[0])
+
+
+def _listed_files(table: LabelTable) -> tuple[FileImages, list[int]]:
+    """The table's files in a folder's order, and each row's place among them."""
+    folder = table.table.path.parent
+    below = cache(partial(image_names, folder, quiet=True))
+    finder = cache(lambda: FileFinder(below()))
+
+    def file_of(name: str) -> str:
+        return Path(name).as_posix() if os.path.isfile(folder / name) else below()[finder()(name)]  # noqa: PTH113
+
+    files = _find_rows(table, file_of)
+    places = {name: place for place, name in enumerate(sorted(set(files), key=name_order))}
+    return FileImages(folder, list(places)), [places[name] for name in files]
+
+
+def _finder(source: ImageSource) -> Callable[[str], int]:
+    return (
+        FileFinder(source.names)
+        if isinstance(source, FileImages)
+        else partial(image_number, count=len(source))
+    )
+
+
+def _find_rows(table: LabelTable, find: Callable[[str], Any]) -> list[Any]:
+    found = []
+    for row, name in table.named_rows():
+        try:
+            found.append(find(name))
+        except InputError as error:
+            raise table.table.error(row, str(error)) from error
+    return found
+
+
+def _sorted(labels: dict[int, Any]) -> tuple[Indices, Labels]:
+    if not labels:
+        raise InputError("No image has a label.")
+    indices = sorted(labels)
+    return np.array(indices), checked_labels([labels[index] for index in indices], len(indices))

@@ -9,9 +9,10 @@ from autoeval.fitting import fit
 from autoeval.models.training import train
 from autoeval.report.comparison import Comparison, compare
 from autoeval.report.sheet import save_sheet
+from autoeval.report.writing import write_report
 from autoeval.storage import check_writable
 
-SHEET, SCATTER, EVALUATOR = "sample_sets.png", "fd_accuracy.png", "digits.autoeval"
+SHEET, SCATTER, REPORT, EVALUATOR = "sample_sets.png", "fd_accuracy.png", "report.html", "digits.autoeval"
 
 
 def run_demo(out: Path) -> Comparison:
@@ -23,4 +24,5 @@ def run_demo(out: Path) -> Comparison:
     evaluator.save(out / EVALUATOR)
     comparison.plot(out / SCATTER)
     save_sheet(evaluator, *seed_set, None, out / SHEET)
+    write_report(out / REPORT, evaluator, comparison.estimates)
     return comparison

@@ -43,10 +43,14 @@ def fit_correctness(signals: Signals, hits: Bool[np.ndarray, "sets n"], seed: in
 
 
 def predict_correctness(state: Arrays, signals: Signals) -> Float[np.ndarray, " sets"]:
-    """The mean chance over each set's images. NumPy spares a compilation for every size of target."""
+    return chances_of_being_right(state, signals).mean(axis=1)
+
+
+def chances_of_being_right(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n"]:
+    """NumPy spares a compilation for every size of target."""
     inputs = np.concatenate([signals, np.broadcast_to(signals.mean(axis=1, keepdims=True), signals.shape)], 2)
     logits = _forward(state, (inputs - state["centre"]) / state["scale"])
-    return np.mean(0.5 + 0.5 * np.tanh(logits / 2), axis=1)
+    return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
 def _forward(weights: Any, values: Any) -> Any:

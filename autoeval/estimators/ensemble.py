@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from autoeval.estimators.base import Estimator
-from autoeval.estimators.correctness import fit_correctness, predict_correctness
+from autoeval.estimators.correctness import chances_of_being_right, fit_correctness, predict_correctness
 from autoeval.estimators.trees import fit_trees, predict_trees
 from autoeval.metaset.table import Table
 from autoeval.storage import Arrays, prefixed, under
@@ -31,6 +31,11 @@ def ensemble(name: str, tree_share: float = 0.5, signals: slice = slice(None)) -
         }
 
     return Estimator(name, predict, fit=fit)
+
+
+def chances_by_image(state: Arrays, row: Arrays) -> Float[np.ndarray, " n"]:
+    """For one set's sample, each prediction's chance of being right."""
+    return chances_of_being_right(under("correctness", state), row["signals"][None])[0]
 
 
 def set_scores(columns: Arrays, signals: slice = slice(None)) -> Float[np.ndarray, "sets scores"]:

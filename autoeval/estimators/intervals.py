@@ -15,7 +15,7 @@ from autoeval.shifts.plan import is_validation
 from autoeval.shifts.sampler import Contents
 
 COVERAGE = 0.9
-_NORMAL_QUANTILE = 1.645
+NORMAL_QUANTILE = 1.645
 
 # Families are held out in this many groups, and the estimator is fitted once without each.
 FOLDS = 6
@@ -58,7 +58,7 @@ def calibrate(trials: Trials) -> float:
 
 def interval(estimate: float, reach: float, count: int) -> tuple[float, float]:
     """The error from the shift and the binomial error of `count` images add as independent ones do."""
-    half = float(_spread(estimate)) * math.sqrt(reach**2 + _NORMAL_QUANTILE**2 / count)
+    half = float(_spread(estimate)) * math.sqrt(reach**2 + NORMAL_QUANTILE**2 / count)
     return max(0.0, estimate - half), min(1.0, estimate + half)
 
 

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +10,23 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from autoeval.compilation import tuned_jit
-from autoeval.data.images import Images
-from autoeval.models.classifier import Classifier
+from autoeval.data.readers import open_images
+from autoeval.data.sources import ImageSource, Indices
+from autoeval.errors import InputError
+from autoeval.models.classifier import Answers, Classifier
 from autoeval.representations.base import sample_order
-from autoeval.representations.streaming import Reducer, Totals
+from autoeval.representations.streaming import Reducer, Totals, cut_to
 from autoeval.storage import Arrays
+
+Prior = Float[np.ndarray, " k"] | None
+
+
+class Reading(NamedTuple):
+    """`indices` are the images that could be read. `predicted` has the classes of the first ones."""
+
+    row: Arrays
+    indices: Indices
+    predicted: Int[np.ndarray, " sample"]
 
 
 class RealRows:
@@ -25,18 +38,28 @@ class RealRows:
         self._add = tuned_jit(partial(_add_batch, classifier, reducer), donate_argnums=0)
         self._close = tuned_jit(reducer.close)
 
-    def __call__(
-        self, images: Images, what: str, class_prior: Float[np.ndarray, " k"] | None = None
-    ) -> Arrays:
-        count = len(images)
-        totals = self._reducer.start(self._classifier.output_shapes, count)
+    def __call__(self, images: Any, what: str, class_prior: Prior = None) -> Arrays:
+        source = open_images(images)
+        return self.in_order(source, sample_order(len(source)), what, class_prior).row
+
+    def in_order(self, source: ImageSource, order: Indices, what: str, class_prior: Prior) -> Reading:
+        totals, read, count = self._reducer.start(self._classifier.output_shapes, len(order)), order.copy(), 0
         with ThreadPoolExecutor(1) as pool:
             # The last step is compiled for each size of target, while the batches run.
             close = pool.submit(self._close.lower(totals, class_prior).compile)
-            for index, batch in enumerate(self._classifier.batches(images, sample_order(count))):
-                totals = self._add(totals, batch, np.int32(index * len(batch)), np.int32(count))
-            reduced = close.result()(totals, class_prior)
-        return self._reducer.finish(jax.device_get(reduced), count, what)
+            for indices, batch in self._classifier.batches(source, order):
+                start, count = count, count + len(indices)
+                read[start:count], answers = indices, self._classifier.ask_host(batch)
+                totals = self._add(totals, batch, answers, np.int32(start), np.int32(count))
+            if count == 0:
+                raise InputError(f"No image of {what} can be read.")
+            if count == len(order):
+                reduced = close.result()(totals, class_prior)
+            else:
+                reduced = self._close(cut_to(totals, count), class_prior)
+        row = self._reducer.finish(jax.device_get(reduced), count, what)
+        predicted = np.asarray(totals.sample.logits).argmax(axis=1)[:count] if totals.sample else read[:0]
+        return Reading(row, read[:count], predicted)
 
 
 def _add_batch(
@@ -44,8 +67,9 @@ def _add_batch(
     reducer: Reducer,
     totals: Totals,
     images: Float[Array, "b h w c"],
+    answers: Answers,
     start: Int[Array, ""],
     count: Int[Array, ""],
 ) -> Totals:
     positions = start + jnp.arange(len(images), dtype=jnp.int32)
-    return reducer.add(totals, classifier.forward(images), positions, count)
+    return reducer.add(totals, classifier.forward(images, answers), positions, count)

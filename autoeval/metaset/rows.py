@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,10 @@ from jaxtyping import Array, Bool, Int
 
 from autoeval.compilation import tuned_jit
 from autoeval.metaset.table import Table
-from autoeval.models.classifier import Classifier
+from autoeval.models.classifier import Answers, Classifier
 from autoeval.representations.signals import SIGNALS
-from autoeval.representations.streaming import Reduced, Reducer, Totals
-from autoeval.shifts.engine import draw_batch
+from autoeval.representations.streaming import Reducer
+from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.sampler import Sampler
 
@@ -26,7 +27,13 @@ _IMAGES_KEPT = 512
 
 _EVERYWHERE, _BY_SET = PartitionSpec(), PartitionSpec("sets")
 
-_Run = tuple[Int[Array, ""], Bool[Array, " kept"], Reduced]
+
+class Tally(NamedTuple):
+    """`totals` are the reducer's `Totals` or, once closed, its `Reduced` values."""
+
+    correct: Int[Array, ""]
+    hits: Bool[Array, " kept"]
+    totals: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +53,7 @@ class RowMaker:
 
     @cached_property
     def program(self) -> jax.stages.Compiled:
-        def run_on_device(source: Source, numbers: Int[Array, "1"]) -> _Run:
+        def run_on_device(source: Source, numbers: Int[Array, "1"]) -> Tally:
             return jax.tree.map(itemgetter(None), self._run_set(source, numbers[0]))
 
         specs = (_EVERYWHERE, _BY_SET)
@@ -67,28 +74,35 @@ class RowMaker:
     def _source(self) -> Source:
         return jax.device_put(self.sampler.source, NamedSharding(self._mesh, _EVERYWHERE))
 
-    def _run_set(self, source: Source, number: Int[Array, ""]) -> _Run:
-        recipe, size, batch_size = self.sampler.recipe, self.set_size, self.classifier.batch_size
+    def _run_set(self, source: Source, number: Int[Array, ""]) -> Tally:
+        recipe, batches = self.sampler.recipe, math.ceil(self.set_size / self.classifier.batch_size)
         plan = plan_set(recipe, source, number)
 
-        def add_batch(index: Array, carried: tuple[Array, Array, Totals]) -> tuple[Array, Array, Totals]:
-            correct, kept, totals = carried
-            positions = (index * batch_size + jnp.arange(batch_size)).astype(jnp.int32)
-            batch = draw_batch(recipe, source, plan, positions)
-            outputs = self.classifier.forward(batch.images)
-            hits = (outputs.logits.argmax(axis=1) == batch.labels) & (positions < size)
-            return (
-                correct + hits.sum(dtype=jnp.int32),
-                kept.at[positions].set(hits, mode="drop"),
-                self.reducer.add(totals, outputs, positions, size),
-            )
+        def add_batch(index: Int[Array, ""], tally: Tally) -> Tally:
+            return self._add(tally, draw_batch(recipe, source, plan, self._positions(index)), index, {})
 
-        kept = jnp.zeros(min(size, _IMAGES_KEPT), bool)
-        empty = jnp.int32(0), kept, self.reducer.start(self.classifier.output_shapes, size)
-        correct, kept, totals = jax.lax.fori_loop(0, math.ceil(size / batch_size), add_batch, empty)
-        return correct, kept, self.reducer.close(totals)
+        return self._close(jax.lax.fori_loop(0, batches, add_batch, self._empty()))
 
-    def _finish(self, number: int, run: _Run) -> Table:
+    def _positions(self, index: Int[Array, ""]) -> Int[Array, " b"]:
+        return (index * self.classifier.batch_size + jnp.arange(self.classifier.batch_size)).astype(jnp.int32)
+
+    def _empty(self) -> Tally:
+        correct, hits = jax.device_put((np.int32(0), np.zeros(min(self.set_size, _IMAGES_KEPT), bool)))
+        return Tally(correct, hits, self.reducer.start(self.classifier.output_shapes, self.set_size))
+
+    def _add(self, tally: Tally, batch: Batch, index: Int[Array, ""], answers: Answers) -> Tally:
+        positions, outputs = self._positions(index), self.classifier.forward(batch.images, answers)
+        hits = (outputs.logits.argmax(axis=1) == batch.labels) & (positions < self.set_size)
+        return Tally(
+            tally.correct + hits.sum(dtype=jnp.int32),
+            tally.hits.at[positions].set(hits, mode="drop"),
+            self.reducer.add(tally.totals, outputs, positions, self.set_size),
+        )
+
+    def _close(self, tally: Tally) -> Tally:
+        return tally._replace(totals=self.reducer.close(tally.totals))
+
+    def _finish(self, number: int, run: Tally) -> Table:
         correct, hits, reduced = run
         name = f"sample set {number}" if number >= 0 else "the labelled set"
         row = self.reducer.finish(reduced, self.set_size, name)

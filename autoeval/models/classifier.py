@@ -1,7 +1,8 @@
-"""Any JAX model behind one checked call."""
+"""Any model behind one checked call."""
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import and_
 from typing import Any
@@ -12,21 +13,22 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.compilation import tuned_jit
-from autoeval.data.images import Images, to_float
+from autoeval.data.images import Images
 from autoeval.data.labels import Labels, class_indices
-from autoeval.data.preprocessing import Aspect, Preprocessing
-from autoeval.errors import InputError
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.readers import open_images
+from autoeval.data.sources import Block, ImageSource, Indices
+from autoeval.errors import InputError, one_line
+from autoeval.models.adapters import HostModel, Model, is_pair
 from autoeval.models.bfloat16 import in_bfloat16
 from autoeval.models.companion import run_companion
-from autoeval.models.lenet import LeNet5
+from autoeval.models.logits import as_logits
 from autoeval.models.views import views_of
 from autoeval.progress import track
 from autoeval.storage import Arrays
 
-Model = Callable[[Float[Array, "n h w c"]], Any]
-
-# What stands for the logarithm of a probability of zero: near that of the smallest normal float32.
-_LOG_OF_ZERO = -87.0
+# What the models that run on the host gave for one batch.
+Answers = dict[str, Any]
 
 
 @jax.tree_util.register_dataclass
@@ -56,86 +58,102 @@ class Classifier:
     second: "Classifier | None" = None
     views: bool = False
     bfloat16: bool = False
+    class_names: tuple[str, ...] | None = None
 
-    def forward(self, images: Float[Array, "b h w c"]) -> Outputs:
-        outputs = self._run_model(images)
+    @property
+    def on_host(self) -> bool:
+        return isinstance(self.model, HostModel) or (self.second is not None and self.second.on_host)
+
+    def ask_host(self, images: Any) -> Answers:
+        """Runs the models that JAX cannot trace. `forward` takes their answers in their place."""
+        answers = {} if self.second is None else {"second": self.second.ask_host(images)}
+        if isinstance(self.model, HostModel):
+            answers["model"] = self.model(images)
+            if self.views:
+                answers["views"] = [self.model(view) for view in np.asarray(jax.jit(views_of)(images))]  # type: ignore[assignment]
+        return answers
+
+    def forward(self, images: Float[Array, "b h w c"], answers: Answers | None = None) -> Outputs:
+        answers = answers or {}
+        outputs = self._run_model(images, answers.get("model"))
         if self.companion is not None:
             outputs.others["companion"], outputs.others["companion_features"] = run_companion(
                 self.companion, images
             )
         if self.second is not None:
-            outputs.others["second_model"] = self.second.forward(images).logits
-        if self.views:
+            outputs.others["second_model"] = self.second.forward(images, answers.get("second")).logits
+        if "views" in answers:
+            outputs.others["views"] = jnp.stack(
+                [self._run_model(images, a).logits for a in answers["views"]], 1
+            )
+        elif self.views:
             logits = jax.lax.map(lambda view: self._run_model(view).logits, views_of(images))
             outputs.others["views"] = logits.swapaxes(0, 1)
         return outputs
 
-    def _run_model(self, images: Float[Array, "b h w c"]) -> Outputs:
-        result = in_bfloat16(self.model, images) if self.bfloat16 else self.model(images)
-        logits, features = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
-        logits = _checked_output(logits, "logits", len(images))
-        if logits.ndim != 2 or logits.shape[1] < 2:
-            raise InputError(
-                f"The model must return N x K logits for K >= 2 classes; got shape {logits.shape}. "
-                "For one logit z, return [0, z]."
-            )
-        if self.probabilities:
-            logits = jnp.log(logits)
-        logits = jnp.where(jnp.isneginf(logits), _LOG_OF_ZERO, logits)
-        features = logits if features is None else _checked_output(features, "features", len(images))
-        return Outputs(logits, features.reshape(len(images), -1))
+    def _run_model(self, images: Float[Array, "b h w c"], answer: Any = None) -> Outputs:
+        if answer is None:
+            answer = in_bfloat16(self.model, images) if self.bfloat16 else self.model(images)
+        scores, features = answer if is_pair(answer) else (answer, None)
+        logits = as_logits(checked_output(scores, "logits", len(images)), self.probabilities)
+        features = logits if features is None else checked_output(features, "features", len(images))
+        return Outputs(logits, jnp.asarray(features, jnp.float32).reshape(len(images), -1))
 
     @cached_property
     def batch_size(self) -> int:
-        return batch_size_for(self.preprocessing.height, self.preprocessing.width)
+        """Each call to the host has a fixed cost, which larger batches share."""
+        size = batch_size_for(self.preprocessing.height, self.preprocessing.width)
+        return int(np.clip(4 * size, 16, 128)) if self.on_host else size
 
     @cached_property
     def output_shapes(self) -> Outputs:
-        images = jax.ShapeDtypeStruct((self.batch_size, *self.preprocessing.shape), jnp.float32)
+        images = np.full((self.batch_size, *self.preprocessing.shape), 0.5, np.float32)
         try:
-            return jax.eval_shape(self.forward, images)
+            return jax.eval_shape(self.forward, images, self.ask_host(images))
         except InputError:
             raise
-        except jax.errors.JAXTypeError as error:
-            raise InputError("The model must be a JAX function that can run under jax.jit.") from error
         except (TypeError, ValueError) as error:
-            raise InputError(f"The model fails on images of shape {images.shape}: {error}") from error
-
-    def class_indices(self, labels: Labels) -> Int[np.ndarray, " n"]:
-        return class_indices(labels, self.output_shapes.logits.shape[1], self.class_names)
+            raise InputError(
+                f"The model fails on images of shape {images.shape}: {one_line(error)}"
+            ) from error
 
     @property
-    def class_names(self) -> tuple[str, ...] | None:
-        return self.model.classes if isinstance(self.model, LeNet5) else None
+    def classes(self) -> int:
+        return self.output_shapes.logits.shape[1]
+
+    def class_indices(self, labels: Labels) -> Int[np.ndarray, " n"]:
+        return class_indices(labels, self.classes, self.class_names)
 
     @cached_property
     def alone(self) -> "Classifier":
         """Without the further forward passes."""
-        return Classifier(self.model, self.preprocessing, self.probabilities, bfloat16=self.bfloat16)
+        return replace(self, companion=None, second=None, views=False)
 
     @cached_property
     def in_float32(self) -> "Classifier":
         """The model alone, in its own precision."""
-        return Classifier(self.model, self.preprocessing, self.probabilities) if self.bfloat16 else self.alone
+        return replace(self.alone, bfloat16=False) if self.bfloat16 else self.alone
 
-    def batches(self, images: Images, order: Int[np.ndarray, " n"]) -> Iterator[Float[np.ndarray, "b h w c"]]:
-        """Converted batches of one shape. The last is filled with repeats, which callers discard."""
-        for start in track(range(0, len(order), self.batch_size), "Running the model"):
-            chosen = np.resize(order[start : start + self.batch_size], self.batch_size)
-            yield to_float(self.preprocessing(images[chosen]))
+    def batches(self, source: ImageSource, order: Indices) -> Iterator[Block]:
+        batches = source.batches(order, self.preprocessing, self.batch_size)
+        yield from track(batches, "Running the model", total=math.ceil(len(order) / self.batch_size))
+
+    def run(self, images: Float[np.ndarray, "b h w c"]) -> Outputs:
+        """One batch's outputs, on the host."""
+        _ = self.output_shapes  # a model that fails gets its message here
+        return jax.device_get(self._compiled(images, self.ask_host(images)))
 
     def outputs(self, images: Images, what: str) -> Outputs:
         """The outputs for every image, on the host."""
-        _ = self.output_shapes  # a model that cannot be traced gets its message here
         parts = [
-            jax.device_get(self._compiled(batch)) for batch in self.batches(images, np.arange(len(images)))
+            self.run(batch.images) for batch in self.batches(open_images(images), np.arange(len(images)))
         ]
         outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(images)], *parts)
         require_finite(int(np.sum(~is_finite(outputs))), what)
         return outputs
 
     @cached_property
-    def _compiled(self) -> Callable[[np.ndarray], Outputs]:
+    def _compiled(self) -> Callable[[np.ndarray, Answers], Outputs]:
         return tuned_jit(self.forward)
 
 
@@ -143,23 +161,6 @@ def batch_size_for(height: int, width: int) -> int:
     """A CPU is fastest when a batch stays in its cache, an accelerator when a batch is large."""
     pixels = 2**15 if jax.default_backend() == "cpu" else 2**21
     return max(4, 1 << max(0, (pixels // (height * width)).bit_length() - 1))
-
-
-def classifier_for(model: Model, images: Images, aspect: Aspect | None = None) -> Classifier:
-    """Our own models know their input format. Any other is taken to have that of `images`."""
-    if not callable(model):
-        raise InputError(
-            f"The model must be callable; got a {type(model).__name__}. Open a model file with load_model."
-        )
-    if isinstance(model, LeNet5):
-        own = model.preprocessing
-        return Classifier(model, Preprocessing(*own.shape, aspect or own.aspect))
-    height, width, channels = images.shape[1:]
-    plain = Classifier(model, Preprocessing(height, width, channels, aspect or "stretch"))
-    values = plain.outputs(images[:256], "the labelled images").logits
-    if values.min() >= 0 and np.allclose(values.sum(axis=1), 1, atol=1e-2):
-        return Classifier(model, plain.preprocessing, probabilities=True)
-    return plain
 
 
 def is_finite(outputs: Outputs) -> Bool[Array, " n"]:
@@ -173,9 +174,9 @@ def require_finite(failures: int, what: str) -> None:
         raise InputError(f"The model gave NaN or infinite logits or features for {failures:,} of {what}.")
 
 
-def _checked_output(output: Any, name: str, count: int) -> Float[Array, "b ..."]:
+def checked_output(output: Any, name: str, count: int) -> Any:
     if not isinstance(output, jax.Array | np.ndarray):
         raise InputError(f"The model must return logits or (logits, features); got {type(output).__name__}.")
     if output.shape[:1] != (count,) or output.size == 0:
         raise InputError(f"The model returned {name} of shape {output.shape} for {count} images.")
-    return jnp.asarray(output, jnp.float32)
+    return output

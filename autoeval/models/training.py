@@ -12,7 +12,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from autoeval.data.images import checked_images, to_float
 from autoeval.data.labels import checked_labels, class_indices, class_names
-from autoeval.data.preprocessing import Aspect, Preprocessing
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.defaults import Aspect
 from autoeval.errors import InputError, checked_seed, whole_number
 from autoeval.models.lenet import LeNet5
 from autoeval.progress import track

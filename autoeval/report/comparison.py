@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from autoeval.data.images import checked_images
-from autoeval.data.labels import checked_labels
+from autoeval.data.readers import open_labelled
 from autoeval.errors import InputError
-from autoeval.evaluator import Estimate, Evaluator
-from autoeval.metrics.accuracy import true_accuracy
+from autoeval.evaluator import Evaluator
+from autoeval.metrics.accuracy import hits_of
 from autoeval.metrics.error import rmse
 from autoeval.report.tables import Rows, markdown_table, points
+from autoeval.result import Estimate
 from autoeval.storage import PathLike
 
 
@@ -40,9 +40,9 @@ def compare(evaluator: Evaluator, targets: Mapping[str, tuple[Any, Any]]) -> Com
         raise InputError("The targets must be a dict from names to (images, labels) pairs.")
     truth, estimates = {}, {}
     for name, (images, labels) in targets.items():
-        images = checked_images(images)
-        estimates[name] = evaluator.estimate(images)
-        truth[name] = true_accuracy(evaluator._fitted.classifier, images, checked_labels(labels, len(images)))
+        source, indices, labels = open_labelled(images, labels)
+        estimates[name] = evaluator.estimate(source)
+        truth[name] = float(hits_of(evaluator._fitted.classifier, source, indices, labels).mean())
     errors = {
         method: rmse([estimate.by_method[method] for estimate in estimates.values()], list(truth.values()))
         for method in evaluator.validation_rmse

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -38,10 +39,10 @@ def _fit_mmd(clean: Clean) -> Arrays:
 
 def _mmd(outputs: Outputs, state: Any) -> Float[Array, ""]:
     """With a Gaussian kernel of the median width. The biased form is the one that duplicates do not move."""
-    rows = unit_features(outputs)
+    # Without the barrier, XLA spends seconds on the references' lengths while it compiles, and says so.
+    rows, references = unit_features(outputs), jax.lax.optimization_barrier(state["references"])
     own, across = (
-        jnp.exp(-_squared_distances(rows, other) / state["width"]).mean()
-        for other in (rows, state["references"])
+        jnp.exp(-_squared_distances(rows, other) / state["width"]).mean() for other in (rows, references)
     )
     return jnp.sqrt(jnp.maximum(own + state["own"] - 2 * across, 0))
 

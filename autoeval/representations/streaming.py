@@ -135,6 +135,12 @@ def fit_reducer(representations: Sequence[Representation], clean: Clean) -> Redu
     return Reducer(representations, states)
 
 
+def cut_to(totals: Totals, count: int) -> Totals:
+    """For a set that turned out to have only `count` images."""
+    running = {k: Kept(v.rows[:count]) if isinstance(v, Kept) else v for k, v in totals.running.items()}
+    return Totals(running, jax.tree.map(itemgetter(slice(count)), totals.sample), totals.not_finite)
+
+
 def _merge(
     running: Running | Kept, rows: Float[Array, "b *d"], real: Bool[Array, " b"], positions: Int[Array, " b"]
 ) -> Running | Kept:

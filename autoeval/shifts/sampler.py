@@ -15,6 +15,7 @@ from autoeval.data.photographs import Backgrounds, load_photographs
 from autoeval.errors import InputError, Notice
 from autoeval.shifts.background import Background
 from autoeval.shifts.engine import Batch, draw_batch
+from autoeval.shifts.phrases import REPLACED_BACKGROUND, phrase_for
 from autoeval.shifts.plan import UNLIMITED, Plan, Source, plan_set
 from autoeval.shifts.pools import renumbered, split_pools
 from autoeval.shifts.recipe import Recipe
@@ -65,6 +66,20 @@ class Sampler:
         return Contents(
             {name: has for name, has in families.items() if has.any()}, np.asarray(plans.distinct) < UNLIMITED
         )
+
+    def phrases(self, numbers: Int[np.ndarray, " sets"]) -> list[list[str]]:
+        """Each set's shifts, in everyday words."""
+        plans = _plans(self.recipe, self.source, numbers.astype(np.int32))
+        parts = jax.device_get((plans.has_background, plans.steps, plans.low, plans.high))
+        found = []
+        for has_background, *slots in zip(*parts, strict=True):
+            words = [
+                phrase_for(self.recipe.steps[step], low, high)
+                for step, low, high in zip(*slots, strict=True)
+                if step >= 0
+            ]
+            found.append(list(dict.fromkeys([REPLACED_BACKGROUND] * int(has_background) + words)))
+        return found
 
 
 SamplerMaker = Callable[[Recipe], Sampler]

@@ -1,0 +1,89 @@
+"""The work of `estimate`, and how estimates are printed."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import autoeval
+from autoeval.cli.models import ModelChoice
+from autoeval.cli.running import check_output, prints_aside, typed_command
+from autoeval.errors import InputError
+from autoeval.report.blocks import encodable
+from autoeval.report.tables import points, print_table
+from autoeval.report.writing import check_report, save_report
+from autoeval.result import Estimate, summary
+
+Results = list[tuple[str, Estimate]]
+
+# Bad input ends with 1, and a wrong option with 2.
+_TOO_LOW = 3
+
+_log = logging.getLogger("autoeval")
+
+
+def run_estimate(
+    evaluator: Path,
+    targets: list[str],
+    model: str | None,
+    labels: Sequence[Path],
+    prior: Any,
+    report: Path | None,
+) -> Results:
+    for path in [*targets, *map(str, labels)]:
+        if not Path(path).exists():
+            raise InputError(f"There is no file or folder at {path}.")
+    if len(labels) not in (0, len(targets)):
+        raise InputError(
+            f"--labels must be given once for each of the {len(targets)} targets, in their order."
+        )
+    if report is not None:
+        check_report(report, len(targets))
+        check_output("--report", report, evaluator, *labels)
+    with prints_aside():
+        opened = None if model is None else model if ModelChoice(model).is_onnx else ModelChoice(model).open()
+        loaded = autoeval.load(evaluator, model=opened)
+        results = [
+            (target, loaded.estimate(target, class_prior=prior, labels=known))
+            for target, known in zip_longest(targets, labels)
+        ]
+    if report is not None:
+        save_report(report, loaded, dict(results), typed_command())
+        _log.info(f"Saved {report}.")
+    return results
+
+
+def show(results: Results, as_json: bool, fail_under: float | None) -> None:
+    if as_json:
+        print(json.dumps([_as_json(target, result) for target, result in results], indent=2))
+    else:
+        for target, result in results:
+            print(encodable(f"{target}: estimated accuracy {summary(result)}"))
+            for warning in result.warnings:
+                print(encodable(f"Warning: {warning.message}"))
+            values = [[method, points(value)] for method, value in result.by_method.items()]
+            print_table([["Method", "Estimate, %"], *values])
+    low = [f"{name} ({result.value:.2%})" for name, result in results if result.value < (fail_under or 0)]
+    if low:
+        _log.info(f"Estimated under {fail_under:.2%}: {', '.join(low)}.")
+        raise typer.Exit(_TOO_LOW)
+
+
+def _as_json(target: str, result: Estimate) -> dict[str, object]:
+    return {
+        "target": target,
+        "images": result.images,
+        "labels": result.labels,
+        "metric": result.metric,
+        "method": result.method,
+        "value": result.value,
+        "accuracy": result.accuracy,
+        "interval": result.interval,
+        "warnings": [asdict(warning) for warning in result.warnings],
+        "by_method": result.by_method,
+    }

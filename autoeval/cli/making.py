@@ -1,0 +1,83 @@
+"""The work of `demo`, `train` and `fit`."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import autoeval
+from autoeval.cli.models import ModelChoice
+from autoeval.cli.running import check_output, typed_command
+from autoeval.cluster import join_cluster
+from autoeval.data.readers import in_memory, open_labelled
+from autoeval.defaults import Aspect
+from autoeval.errors import InputError, announced
+from autoeval.fitting import fit_on
+from autoeval.models.training import lenet_preprocessing
+from autoeval.preparation import Request, prepare
+from autoeval.report.comparison import comparison_rows
+from autoeval.report.tables import points, print_table
+from autoeval.result import with_interval
+
+
+def run_demo_command(out: Path) -> None:
+    from autoeval.demo import run  # loads matplotlib and scikit-learn
+
+    print("Training LeNet-5 on handwritten digits, then learning from shifted copies of others.", flush=True)
+    comparison = run.run_demo(out)
+    print(f"\nAccuracy on clean digits: {comparison.evaluator.seed_accuracy:.1%}.")
+    print("Estimates, made without labels, for four shifts that the sample sets never had:")
+    print_table(comparison_rows(comparison))
+    print(f"RMSE is in points. The default is {comparison.evaluator.method}:")
+    for name, result in comparison.estimates.items():
+        print(f"  {name}: {with_interval(result)}; true {comparison.truth[name]:.1%}")
+    print(f"Saved {run.REPORT}, {run.SHEET}, {run.SCATTER} and {run.EVALUATOR} in {out}.")
+
+
+def run_train(
+    data: Path,
+    labels: Path | None,
+    out: Path,
+    seed: int,
+    epochs: int | None,
+    size: int,
+    channels: int | None,
+    aspect: Aspect,
+) -> None:
+    check_output("--out", out, data, labels)
+    given = in_memory(data, *open_labelled(data, labels), lenet_preprocessing(size, 3, aspect))
+    announced(*given.notices)
+    model = autoeval.train(
+        given.images, given.labels, seed=seed, epochs=epochs, size=size, channels=channels, aspect=aspect
+    )
+    autoeval.save_model(model, out)
+    print(f"Trained on {len(given.images):,} images of {len(model.classes)} classes. Saved {out}.")
+
+
+def run_fit(
+    model: ModelChoice,
+    labelled: Path,
+    labels: Path | None,
+    out: Path,
+    metaset: Path | None,
+    settings: dict[str, Any],
+) -> None:
+    """`settings` are further arguments of `fit`."""
+    join_cluster()
+    check_output("--out", out, model.file, labelled, labels, settings["train"], Path(settings["recipe"]))
+    if metaset and out.resolve() in (metaset.resolve(), *metaset.resolve().parents):
+        raise InputError("--out and --metaset need different names: one is a file, the other a folder.")
+    folder = metaset or out.with_name(f"{out.name}.metaset")
+    prepared = prepare(
+        Request(model.open(), labelled, labels, metaset=folder, replace_metaset=metaset is None, **settings)
+    )
+    if jax.process_index() > 0:
+        return
+    evaluator = fit_on(prepared, typed_command())
+    evaluator.save(out)
+    accuracy = evaluator.metaset.accuracy
+    print(f"Accuracy on the {len(prepared.clean.labels):,} labelled images: {evaluator.seed_accuracy:.1%}.")
+    print(f"Accuracy on the {len(accuracy):,} sample sets: {accuracy.min():.1%} to {accuracy.max():.1%}.")
+    errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
+    print_table([["Method", "Validation RMSE, points"], *errors])
+    print(f"Estimates come from {evaluator.method}. Saved {out}.")

@@ -1,0 +1,108 @@
+"""Options that several commands share, and the reading of those that are typed as text."""
+
+import csv
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from autoeval.defaults import Aspect, Layout
+from autoeval.errors import InputError
+
+IMAGES = "a folder, a CSV table of files, or an .npz, .npy or idx file."
+LABELLED = (
+    "Labelled images: a folder for each class, a CSV table of files and labels, an .npz or an idx file."
+)
+OUTPUTS = "logits or probabilities: an .npy, .npz or CSV file."
+
+Data = Annotated[Path, Argument(metavar="DATA", help=LABELLED)]
+Labels = Annotated[Path | None, Option(help="A CSV table or an array file, if the labels are kept apart.")]
+Seed = Annotated[int, Option(help="The random seed.")]
+AsJson = Annotated[bool, Option("--json", help="Write JSON alone to standard output.")]
+ClassPrior = Annotated[
+    str | None, Option(help="The targets' class mix: 3,1,1 in the classes' order, or cat=3,dog=1.")
+]
+FailUnder = Annotated[
+    str | None, Option(metavar="ACCURACY", help="Exit with status 3 if an estimate is lower: 0.9 or 90%.")
+]
+
+Model = Annotated[str, Option(help="A file made by `autoeval train`, an .onnx file, or module:function.")]
+Classes = Annotated[
+    str | None,
+    Option(help="The classes in the outputs' order: cat,dog or a file with one a line. By default, sorted."),
+]
+Size = Annotated[str | None, Option(help="The model's image size: 224, or HEIGHTxWIDTH.")]
+Channels = Annotated[int | None, Option(help="The model's channels: 1 or 3.")]
+AspectRule = Annotated[
+    Aspect | None, Option(help="How images of another shape are fitted. By default, stretch.")
+]
+
+OnnxLayout = Annotated[
+    Layout | None, Option(help="ONNX: channels first or last, if the file does not show it.")
+]
+Bgr = Annotated[bool, Option("--bgr", help="ONNX: the model takes blue first.")]
+Scale = Annotated[float | None, Option(help="ONNX: the input is (pixels in 0..1 x SCALE - MEAN) / STD.")]
+Mean = Annotated[str | None, Option(help="ONNX: one number, or one for each channel: 0.485,0.456,0.406.")]
+Std = Annotated[str | None, Option(help="ONNX: one number, or one for each channel: 0.229,0.224,0.225.")]
+Outputs = Annotated[
+    str | None, Option(help="ONNX: the name of the logits, and perhaps that of the features.")
+]
+
+
+def parse_prior(text: str | None) -> list[float] | dict[str, float] | None:
+    if text is None:
+        return None
+    pairs = [item.rpartition("=")[::2] for item in text.split(",")]
+    names = [name.strip() for name, _ in pairs]
+    try:
+        weights = [float(weight) for _, weight in pairs]
+    except ValueError as error:
+        raise InputError(f"--class-prior must look like 3,1,1 or cat=3,dog=1; got {text!r}.") from error
+    if any(names) and len(set(filter(None, names))) < len(names):
+        raise InputError(f"--class-prior must name each class once, or none of them; got {text!r}.")
+    return dict(zip(names, weights, strict=True)) if any(names) else weights
+
+
+def parse_accuracy(text: str | None) -> float | None:
+    if text is None:
+        return None
+    typed = re.fullmatch(r"\s*(\d+[.,]?\d*|[.,]\d+)\s*(%?)\s*", text)
+    if typed is None or (value := float(typed[1].replace(",", ".")) / (100 if typed[2] else 1)) > 1:
+        raise InputError(
+            f"--fail-under must be a share from 0 to 1, as 0.9, or a percentage, as 90%; got {text!r}."
+        )
+    return value
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    typed = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX,\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*)?", text)
+    if typed is None:
+        raise InputError(f"--size must look like 224 or 224x160, with the height first; got {text!r}.")
+    return int(typed[1]), int(typed[2] or typed[1])
+
+
+def parse_classes(text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    if os.path.isfile(text):  # noqa: PTH113, since a long list is too long for a path
+        from autoeval.data.tables import read_text  # loads a library
+
+        names = read_text(Path(text)).splitlines()
+    elif "," not in text:
+        raise InputError(f"--classes must look like cat,dog or name a file; there is no file at {text}.")
+    else:
+        names = next(csv.reader([text], skipinitialspace=True))
+    return [name.strip() for name in names if name.strip()]
+
+
+def parse_numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in re.split(r"[,\s]+", text.strip("[]() "))]
+    except ValueError as error:
+        raise InputError(
+            f"{option} must be a number, or numbers with commas between them; got {text!r}."
+        ) from error

@@ -1,0 +1,112 @@
+"""Tables of images and their labels, and the files that their names stand for."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from autoeval.data.image_files import is_image_name
+from autoeval.data.labels import Labels, label_key, plain_label
+from autoeval.data.tables import LABEL_HEADERS, Row, TextTable, header_key, read_table
+from autoeval.errors import InputError, listed
+
+IMAGE_HEADERS = (
+    *("path", "file path", "filepath", "image path", "img path", "file", "file name", "filename"),
+    *("image", "image name", "image file", "img", "image id", "index", "id", "name"),
+)
+
+# What programs and spreadsheets write for a missing value.
+_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    """`names` and `labels` have an entry for each of the table's rows, if it has that column."""
+
+    table: TextTable
+    names: list[str] | None
+    labels: list[str] | None
+
+    def labelled(self, images: Sequence[int], *, partly: bool) -> dict[int, str]:
+        """Labels by image, where `images` has the image of each row. With `partly`, labels may be missing."""
+        if self.labels is None:
+            raise InputError(f"{self.table.path} has no column named label or class.")
+        found: dict[int, str] = {}
+        spellings: dict[str, str] = {}
+        for row, image, label in zip(self.table.rows, images, map(plain_label, self.labels), strict=True):
+            if label.casefold() in _MISSING:
+                if partly:
+                    continue
+                raise self.table.error(row, "the label is missing.")
+            # "Cat" and "cat" are one class, which keeps its first spelling.
+            label = spellings.setdefault(label_key(label), label)
+            if found.setdefault(image, label) != label:
+                raise self.table.error(row, f"this image has two labels, {found[image]} and {label}.")
+        return found
+
+    def in_order(self) -> Labels:
+        return np.array(list(self.labelled(range(len(self.table.rows)), partly=False).values()))
+
+    def named_rows(self) -> list[tuple[Row, str]]:
+        if self.names is None:
+            raise InputError(f"{self.table.path} has no column named file, path or image.")
+        return list(zip(self.table.rows, self.names, strict=True))
+
+
+def read_label_table(path: Path) -> LabelTable:
+    table = read_table(path, _header_of, "columns named file and label")
+    with_files = [place for place, cell in enumerate(table.rows[0].cells) if is_image_name(cell)]
+    name = with_files[0] if len(with_files) == 1 else table.column(IMAGE_HEADERS)
+    label = table.column(LABEL_HEADERS)
+    if label is None and name is not None and len(table.header) == 2:
+        label = 1 - name
+    return LabelTable(
+        table, *(None if at is None else [row.cells[at] for row in table.rows] for at in (name, label))
+    )
+
+
+def _header_of(cells: list[str]) -> list[str] | None:
+    if any(map(is_image_name, cells)):
+        return ["file" if is_image_name(cell) else "" for cell in cells]
+    return cells if any(header_key(cell) in (*IMAGE_HEADERS, *LABEL_HEADERS) for cell in cells) else None
+
+
+class FileFinder:
+    """Finds the file that a name means, though its folders, extension, case or slashes may differ."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self._exact = names, {name: index for index, name in enumerate(names)}
+        self._by_last_part = defaultdict(list)
+        for index, name in enumerate(names):
+            last = _parts(name)[-1]
+            for key in (last, last.rpartition(".")[0]):
+                self._by_last_part[key].append(index)
+
+    def __call__(self, name: str) -> int:
+        if name in self._exact:
+            return self._exact[name]
+        *folders, last = _parts(name) or [""]
+        matches = defaultdict(list)
+        for index in self._by_last_part.get(last, ()):
+            own = _parts(self._names[index])[:-1]
+            if all(a == b for a, b in zip(own[::-1], folders[::-1], strict=False)):
+                matches[min(len(own), len(folders)), len(own) == len(folders)].append(index)
+        if not matches:
+            raise InputError(f"there is no image named {name!r}.")
+        if len(best := matches[max(matches)]) > 1:
+            raise InputError(f"{name!r} could be any of {listed([self._names[i] for i in best])}.")
+        return best[0]
+
+
+def image_number(name: str, count: int) -> int:
+    if not re.fullmatch(r"\d{1,12}", plain_label(name)) or int(plain_label(name)) >= count:
+        raise InputError(f"an array's images are numbered from 0 to {count - 1}; got {name!r}.")
+    return int(plain_label(name))
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return PurePosixPath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/")).parts

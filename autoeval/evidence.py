@@ -1,0 +1,65 @@
+"""What an estimate keeps of its target's images, for a report to show."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from autoeval.data.looks import look_of, strip_of
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.sources import ImageSource, Indices
+
+IMAGES_IN_A_STRIP = 6
+
+_LOOKED_AT = 64
+_SUSPECTS = 12
+
+
+class Verdicts(NamedTuple):
+    """For a random sample of a target's images: the predicted class, and the chance that it is right."""
+
+    indices: Indices
+    predicted: Int[np.ndarray, " n"]
+    chances: Float[np.ndarray, " n"]
+
+
+class Suspect(NamedTuple):
+    name: str
+    predicted: int
+    chance: float
+    picture: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`suspects` are the likeliest to be wrong among `examined` images. `origin` names the evaluator."""
+
+    origin: str
+    look: Float[np.ndarray, " measures"]
+    strip: bytes
+    suspects: tuple[Suspect, ...]
+    examined: int
+    prior: Float[np.ndarray, " k"]
+
+
+def gather_evidence(
+    origin: str,
+    source: ImageSource,
+    verdicts: Verdicts,
+    convert: Preprocessing,
+    prior: Float[np.ndarray, " k"],
+) -> Evidence:
+    sample = source.read(verdicts.indices[:_LOOKED_AT], convert).images
+    places = {int(verdicts.indices[at]): at for at in np.argsort(verdicts.chances, kind="stable")[:_SUSPECTS]}
+    suspects = tuple(
+        Suspect(
+            source.name(index),
+            int(verdicts.predicted[places[index]]),
+            float(verdicts.chances[places[index]]),
+            strip_of(image[None]),
+        )
+        for index, image in zip(*source.read(np.array(list(places)), convert), strict=True)
+    )
+    strip = strip_of(sample[:IMAGES_IN_A_STRIP])
+    return Evidence(origin, look_of(sample), strip, suspects, len(verdicts.indices), prior)

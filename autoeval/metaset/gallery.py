@@ -1,0 +1,80 @@
+"""Pictures of sample sets, kept so that a report can show those that are most like a target."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from autoeval.data.looks import look_of, strip_of
+from autoeval.evidence import IMAGES_IN_A_STRIP
+from autoeval.progress import track
+from autoeval.shifts.sampler import Sampler
+from autoeval.storage import Content
+
+# They bound the time to draw the sets again, and the size of the evaluator's file.
+_MOST_SETS = 1000
+_MOST_PIXELS = 2**28
+_IMAGES_OF_A_SET = 24
+
+_NEIGHBOURS = 9
+
+# Measures are of order 1, and differences below this mean nothing.
+_SMALLEST_SCALE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    """The first set is unshifted. `shifts` are each set's `ops` in everyday words."""
+
+    numbers: Int[np.ndarray, " sets"]
+    looks: Float[np.ndarray, "sets measures"]
+    ops: list[list[str]]
+    shifts: list[list[str]]
+    strips: list[bytes]
+
+    def nearest(self, look: Float[np.ndarray, " measures"]) -> Int[np.ndarray, " sets"]:
+        """The sets' places, from the most alike on."""
+        scale = np.maximum(self.looks.std(axis=0), _SMALLEST_SCALE)
+        return np.argsort(np.linalg.norm((self.looks - look) / scale, axis=1), kind="stable")
+
+    def likeness(self, look: Float[np.ndarray, " measures"]) -> list[str] | None:
+        """Up to three shifts that mark the nearest sets out; None if the unshifted set is near."""
+        nearest = self.nearest(look)[: max(1, min(_NEIGHBOURS, len(self.numbers) // 10))]
+        if 0 in nearest[:3]:
+            return None
+        usual = Counter(shift for shifts in self.shifts for shift in shifts)
+        near = Counter(shift for place in nearest for shift in self.shifts[place])
+        lead = {
+            shift: count / len(nearest) - usual[shift] / len(self.shifts) for shift, count in near.items()
+        }
+        return sorted((shift for shift in lead if lead[shift] > 0.35), key=lambda shift: -lead[shift])[:3]
+
+
+def draw_gallery(sampler: Sampler, sets: int, set_size: int, pictures: bool) -> Gallery:
+    count, (height, width) = min(_IMAGES_OF_A_SET, set_size), sampler.source.images.shape[1:3]
+    numbers = np.arange(-1, min(sets, _MOST_SETS, max(100, _MOST_PIXELS // (count * height * width))))
+    looks, ops, strips = [], [], []
+    for number in track(numbers.tolist(), "Drawing pictures for reports"):
+        drawn = sampler.draw(number, count)
+        looks.append(look_of(drawn.images))
+        ops.append(list(drawn.ops))
+        strips.append(strip_of(drawn.images[:IMAGES_IN_A_STRIP]) if pictures else b"")
+    return Gallery(numbers, np.stack(looks), ops, sampler.phrases(numbers), strips)
+
+
+def pack_gallery(gallery: Gallery) -> Content:
+    arrays = {
+        "numbers": gallery.numbers,
+        "looks": gallery.looks,
+        "strips": np.frombuffer(b"".join(gallery.strips), np.uint8),
+        "ends": np.cumsum([0, *map(len, gallery.strips)]),
+    }
+    return Content({"ops": gallery.ops, "shifts": gallery.shifts}, arrays)
+
+
+def unpack_gallery(content: Content) -> Gallery:
+    description, arrays = content
+    strips = [arrays["strips"][start:end].tobytes() for start, end in pairwise(arrays["ends"])]
+    return Gallery(arrays["numbers"], arrays["looks"], description["ops"], description["shifts"], strips)

@@ -1,0 +1,40 @@
+"""From what a model returns, be it logits, probabilities or one score for two classes, to N x K logits."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from autoeval.errors import InputError
+
+# What stands for the logarithm of a probability of zero: near that of the smallest normal float32.
+_LOG_OF_ZERO = -87.0
+
+# In float32, a single probability cannot come nearer to 1.
+_LEAST_DOUBT = 2.0**-24
+
+
+def as_logits(scores: Any, probabilities: bool) -> Float[Array, "n k"]:
+    if any(side != 1 for side in scores.shape[2:]):
+        raise InputError(f"The model must return N x K logits or probabilities; got shape {scores.shape}.")
+    values = jnp.asarray(scores, jnp.float32).reshape(len(scores), -1)
+    if values.shape[1] == 1 and not jnp.issubdtype(scores.dtype, jnp.floating):
+        raise InputError(
+            "The model returns predicted classes. It must return logits, or probabilities like predict_proba."
+        )
+    if values.shape[1] == 1 and probabilities:
+        return jnp.log(jnp.maximum(jnp.concatenate([1 - values, values], axis=1), _LEAST_DOUBT))
+    if values.shape[1] == 1:
+        return jax.nn.log_sigmoid(jnp.concatenate([-values, values], axis=1))
+    logits = jnp.log(values) if probabilities else values
+    return jnp.where(jnp.isneginf(logits), _LOG_OF_ZERO, logits)
+
+
+def are_probabilities(scores: Any) -> bool:
+    """Rows may have been rounded, or computed in half precision."""
+    values = np.asarray(scores, np.float64).reshape(len(scores), -1)
+    if values.min() < 0 or values.max() > 1 + 1e-6:
+        return False
+    return values.shape[1] == 1 or bool(np.allclose(values.sum(axis=1), 1, atol=0.05))

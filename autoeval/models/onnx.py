@@ -1,0 +1,152 @@
+"""ONNX files, run by onnxruntime."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.defaults import Layout
+from autoeval.errors import InputError, listed, one_line
+from autoeval.models.adapters import HostModel
+from autoeval.storage import PathLike
+
+_INPUT_TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"}
+_SCORE_TYPES = ("tensor(float)", "tensor(float16)", "tensor(double)")
+_PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+
+
+class OnnxModel(HostModel):
+    """`shape` is an image's height, width and channels, each None if the file leaves it open."""
+
+    def __init__(self, path: Path, options: dict[str, Any]) -> None:
+        super().__init__(self._run)
+        self.options, self._session = options, _open_session(path)
+        inputs = self._session.get_inputs()
+        if len(inputs) != 1 or len(inputs[0].shape) not in (2, 3, 4) or inputs[0].type not in _INPUT_TYPES:
+            found = [f"{each.name}: {each.type} {each.shape}" for each in inputs]
+            raise InputError(f"{path} must have one input, a batch of images; it has {listed(found)}.")
+        self._input, self._type = inputs[0].name, np.dtype(_INPUT_TYPES[inputs[0].type])
+        self._batch_size, *self._sides = (
+            n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape
+        )
+        self._outputs = _chosen_outputs(path, self._session, options["outputs"])
+        self._channels_first = len(self._sides) == 3 and _has_channels_first(
+            path, self._sides, options["layout"]
+        )
+        self.shape = {
+            1: (None, None, None),
+            2: (*self._sides, 1),
+            3: (*self._sides[1:], self._sides[0]) if self._channels_first else tuple(self._sides),
+        }[len(self._sides)]
+
+    def _run(self, images: Float[np.ndarray, "n h w c"]) -> Any:
+        values = self._as_input(images)
+        size = self._batch_size or len(values)
+        filled = np.resize(values, (math.ceil(len(values) / size), size, *values.shape[1:]))
+        parts = [self._session.run(self._outputs, {self._input: part}) for part in filled]
+        outputs = [
+            np.concatenate([np.atleast_1d(p) for p in each])[: len(values)]
+            for each in zip(*parts, strict=True)
+        ]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _as_input(self, images: Float[np.ndarray, "n h w c"]) -> np.ndarray:
+        options, whole_numbers = self.options, self._type.kind == "u"
+        mean, std = np.float32(options["mean"]), np.float32(options["std"])
+        if max(mean.size, std.size) > images.shape[-1]:
+            raise InputError("The images have one channel, but mean or std has three values.")
+        scale = np.float32(options["scale"] or (255 if whole_numbers else 1))
+        values = ((images[..., ::-1] if options["bgr"] else images) * scale - mean) / std
+        values = np.rint(values).clip(0, 255) if whole_numbers else values
+        if self._channels_first or (len(self._sides) == 1 and options["layout"] == "nchw"):
+            values = values.transpose(0, 3, 1, 2)
+        shapes = {1: (len(values), -1), 2: values.shape[:3], 3: values.shape}
+        return np.ascontiguousarray(values, self._type).reshape(shapes[len(self._sides)])
+
+
+def load_onnx(
+    path: PathLike,
+    *,
+    layout: Layout | None = None,
+    bgr: bool = False,
+    scale: float | None = None,
+    mean: float | Sequence[float] = 0,
+    std: float | Sequence[float] = 1,
+    outputs: Sequence[str] | None = None,
+) -> OnnxModel:
+    """A model for `fit` and `load`. Its input is (pixels in [0, 1] x `scale` - `mean`) / `std`.
+
+    layout: channels first or last, if the input's shape does not show it.
+    bgr: the model takes blue first. `mean` and `std` are in the model's order.
+    scale: 1 by default, or 255 for an input of bytes.
+    outputs: the name of the logits or probabilities and, optionally, that of the features.
+    """
+    if layout not in (None, "nchw", "nhwc"):
+        raise InputError(f"layout must be nchw or nhwc; got {layout!r}.")
+    options = {
+        "layout": layout,
+        "bgr": bool(bgr),
+        "scale": None if scale is None else _checked_numbers("scale", [scale], positive=True)[0],
+        "mean": _checked_numbers("mean", mean, positive=False),
+        "std": _checked_numbers("std", std, positive=True),
+        "outputs": None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs),
+    }
+    return OnnxModel(Path(path), options)
+
+
+def _open_session(path: Path) -> Any:
+    if not path.is_file():
+        raise InputError(f"There is no ONNX file at {path}.")
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise InputError("ONNX files need onnxruntime: pip install onnxruntime.") from error
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 4
+    # Idle threads would spin, and take the cores from the engine.
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    providers = [name for name in _PROVIDERS if name in onnxruntime.get_available_providers()]
+    try:
+        return onnxruntime.InferenceSession(path, settings, providers)
+    except Exception as error:  # Its errors have no narrower base.
+        raise InputError(f"{path} is damaged, or onnxruntime cannot run it: {one_line(error)}") from error
+
+
+def _chosen_outputs(path: Path, session: Any, wanted: list[str] | None) -> list[str]:
+    names = [each.name for each in session.get_outputs() if each.type in _SCORE_TYPES]
+    if not names:
+        raise InputError(
+            f"{path} has no output of logits or probabilities. For skl2onnx, set zipmap to False."
+        )
+    chosen = names if wanted is None else wanted
+    if len(chosen) not in (1, 2) or not set(chosen) <= set(names):
+        raise InputError(
+            f"outputs must name the logits, and perhaps the features. {path} has: {listed(names)}."
+        )
+    return chosen
+
+
+def _has_channels_first(path: Path, sides: list[int | None], layout: str | None) -> bool:
+    first, last = sides[0] in (1, 3), sides[-1] in (1, 3)
+    if layout is None and first == last:
+        raise InputError(f"The input of {path} has the shape {sides}, so give its layout: nchw or nhwc.")
+    first = first if layout is None else layout == "nchw"
+    if sides[0 if first else -1] not in (1, 3, None):
+        raise InputError(
+            f"The input of {path} has the shape {sides}, which is not {layout} with 1 or 3 channels."
+        )
+    return first
+
+
+def _checked_numbers(name: str, given: Any, positive: bool) -> list[float]:
+    try:
+        values = np.array(given, float).ravel()
+    except (TypeError, ValueError):
+        values = np.zeros(0)
+    if len(values) not in (1, 3) or not np.isfinite(values).all() or (positive and values.min() <= 0):
+        kind = "positive number" if positive else "number"
+        raise InputError(f"{name} must be one {kind}, or one for each of three channels; got {given!r}.")
+    return values.tolist()

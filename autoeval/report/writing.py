@@ -1,0 +1,47 @@
+"""Writes a report."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from autoeval.errors import InputError
+from autoeval.evaluator import Evaluator
+from autoeval.result import Estimate
+from autoeval.storage import PathLike, atomic_path, check_writable
+
+_MOST_TARGETS = 200
+
+
+def write_report(path: PathLike, evaluator: Evaluator, estimates: Mapping[str, Estimate]) -> None:
+    """One self-contained .html page or .pdf file. `estimates` are the evaluator's, by target name."""
+    save_report(path, evaluator, estimates, None)
+
+
+def check_report(path: PathLike, targets: int) -> None:
+    if Path(path).suffix.lower() not in (".html", ".htm", ".pdf"):
+        raise InputError(f"A report's file name must end in .html or .pdf; got {path}.")
+    if not 1 <= targets <= _MOST_TARGETS:
+        raise InputError(f"A report shows from 1 to {_MOST_TARGETS} targets; got {targets:,}.")
+    check_writable(path)
+
+
+def save_report(
+    path: PathLike, evaluator: Evaluator, estimates: Mapping[str, Estimate], command: str | None
+) -> None:
+    if not isinstance(estimates, Mapping) or not all(isinstance(e, Estimate) for e in estimates.values()):
+        raise InputError("The estimates must be a dict from the targets' names to results of `estimate`.")
+    check_report(path, len(estimates))
+    for name, result in estimates.items():
+        if result._evidence is None or result._evidence.origin != evaluator._origin:
+            raise InputError(f"The estimate for {name} was not made by this evaluator.")
+    from autoeval.report.content import report_blocks  # these are slow to import
+    from autoeval.report.page import as_html
+
+    blocks = list(report_blocks(evaluator._fitted, {str(k): v for k, v in estimates.items()}, command))
+    if Path(path).suffix.lower() == ".pdf":
+        from autoeval.report.pdf import as_pdf
+
+        content = as_pdf(blocks)
+    else:
+        content = as_html(blocks)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)

@@ -1,0 +1,57 @@
+"""Shifts in everyday words."""
+
+from autoeval.shifts.ops import Op
+from autoeval.shifts.recipe import Step
+
+_PHRASES = {
+    "aspect": "stretching",
+    "autocontrast": "high contrast",
+    "binarise": "hard edges",
+    "compression": "compression damage",
+    "crop": "another framing",
+    "difference": "a photograph mixed in",
+    "duotone": "other colours",
+    "elastic": "warping",
+    "fade": "low contrast",
+    "invert": "inverted tones",
+    "lines": "stray lines",
+    "neighbours": "neighbours in the frame",
+    "outline": "outlines",
+    "overlay": "a photograph mixed in",
+    "photograph": "a busy background",
+    "recolour": "other colours",
+    "resolution": "low resolution",
+    "restyle": "another style",
+    "shading": "uneven light",
+    "shear": "slant",
+    "shift": "an off-centre subject",
+    "speckle": "noise",
+    "texture": "a busy background",
+    "tilt": "rotation",
+    "translation": "an off-centre subject",
+}
+
+# The neutral magnitude, and the words for those below and above it.
+_TWO_SIDED = {
+    "brightness": (1, "dim light", "bright light"),
+    "colour": (1, "pale colours", "strong colours"),
+    "contrast": (1, "low contrast", "high contrast"),
+    "gamma": (0, "bright light", "dim light"),
+    "scale": (0, "a smaller subject", "a larger subject"),
+    "sharpness": (1, "blur", "sharpening"),
+    "thickness": (0, "thin strokes", "thick strokes"),
+}
+
+REPLACED_BACKGROUND = _PHRASES["photograph"]
+
+
+def phrase_for(step: Step, low: float, high: float) -> str:
+    """`low` and `high` bound the magnitudes that a set draws."""
+    name = step.operation.name
+    if isinstance(step.op, Op):
+        return name
+    if name not in _TWO_SIDED:
+        return _PHRASES.get(name, name)
+    neutral, below, above = _TWO_SIDED[name]
+    place = (neutral - low) / max(high - low, 1e-9)
+    return below if place > 0.7 else above if place < 0.3 else f"varied {name}"
