@@ -15,7 +15,8 @@ from autoeval.estimators.network import network
 from autoeval.fitting import fit_on
 from autoeval.methods import PAPER_METHODS
 from autoeval.metrics.error import spearman
-from autoeval.models.classifier import Model, Outputs
+from autoeval.models.adapters import Model
+from autoeval.models.classifier import Outputs
 from autoeval.models.lenet import LeNet5
 from autoeval.preparation import Request
 from autoeval.report.tables import markdown_table, points

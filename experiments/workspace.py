@@ -1,10 +1,11 @@
 """What an experiment keeps under its `--out`, so that a run that was stopped goes on."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ from autoeval.data.labels import checked_labels, class_names
 from autoeval.data.readers import ImageSet
 from autoeval.models.lenet import LeNet5
 from autoeval.preparation import Prepared, Request, prepare
-from autoeval.storage import Content, digest, read_container, write_container
+from autoeval.storage import Arrays, Content, digest, read_container, write_container
 from experiments.digit_data import INPUT
 
 _FORMAT_VERSION = 1
@@ -26,7 +27,30 @@ Network = TypeVar("Network", bound=nnx.Module)
 
 @dataclass(frozen=True)
 class Workspace:
+    """`identity` stands for the settings and the data that the records rest on."""
+
     out: Path
+    identity: str = ""
+
+    def for_inputs(self, settings: object, data: Arrays) -> "Workspace":
+        return replace(self, identity=digest(repr(settings), data)[:16])
+
+    def record(self, name: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """What `work` returns, or what it returned before the run was stopped."""
+        path = self._path(f"{name} {self.identity}.record")
+        stored = from_first(
+            lambda: read_container(path, "record", _FORMAT_VERSION) if path.exists() else None
+        ).description
+        if not stored:
+            # As text, since containers refuse undefined values.
+            stored = {"text": json.dumps(work())}
+            from_first(lambda: write_container(path, "record", _FORMAT_VERSION, stored, {}))
+        return json.loads(stored["text"])
+
+    def forget_records(self) -> None:
+        """A finished run leaves none, so that the next one shows changes to the code."""
+        for path in (self.out / "work").glob("*.record"):
+            path.unlink(missing_ok=True)
 
     def prepare(self, name: str, request: Request) -> Prepared:
         return prepare(replace(request, metaset=self._path(f"{name}.metaset"), replace_metaset=True))

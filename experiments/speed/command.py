@@ -1,5 +1,6 @@
 """Our speed beside Pillow, albumentations, dm_pix, PyTorch and SciPy, and how time and memory grow."""
 
+import json
 import sys
 import tempfile
 from dataclasses import asdict, replace
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from autoeval.cli.running import new_app
-from autoeval.preparation import DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
 from experiments import common
 from experiments.common import Preset
 from experiments.speed import parts
@@ -56,11 +57,13 @@ def main(
     data: common.DataOption,
     out: common.OutOption,
     preset: common.PresetOption = Preset.QUICK,
-    part: Annotated[list[Part] | None, Option(help="Run this part alone. May be repeated.")] = None,
+    part: Annotated[
+        list[Part] | None, Option(help="Run this part alone, and keep the others' results. May be repeated.")
+    ] = None,
 ) -> None:
     common.check_out(out)
     chosen = part or ([Part.IMAGES, Part.ROWS, Part.DISTANCE] if preset == Preset.QUICK else list(Part))
-    measured = {}
+    measured = _earlier_parts(out, preset) if part else {}
     # This process starts no device before the end, so that each side has an accelerator to itself.
     with tempfile.TemporaryDirectory() as folder:
         in_new_processes("inputs:write_inputs", (data, Path(folder)))
@@ -75,3 +78,9 @@ def main(
     sides = [side for each in measured.values() for work in each.values() for side in work.values()]
     if not all(side.get("alike", True) for side in sides):
         sys.exit("Error: some outputs are not alike, so their ratios mean nothing. See the table.")
+
+
+def _earlier_parts(out: Path, preset: Preset) -> dict[str, parts.Results]:
+    path = out / "results.json"
+    earlier = json.loads(path.read_text("utf-8")) if path.exists() else {}
+    return earlier.get("parts", {}) if earlier.get("preset") == preset else {}

@@ -70,14 +70,10 @@ def rows_work(make_rows: RowMaker, sets: int, compared: int) -> Work:
     return Work(sets * make_rows.set_size, run, first_rows, lambda: make_rows.program)
 
 
-def classifier_alone(folder: Path, sets: int, set_size: int) -> Work:
+def classifier_alone(folder: Path, sets: int, set_size: int, tuned: bool = True) -> Work:
     """On images that are ready, in the same batches and threads."""
-    return forward_work(read_classifier(folder), read_sampler(folder), sets, set_size)
-
-
-def forward_work(
-    classifier: Classifier, sampler: Sampler, sets: int, set_size: int, jit: Any = tuned_jit
-) -> Work:
+    classifier, sampler = read_classifier(folder), read_sampler(folder)
+    jit: Any = tuned_jit if tuned else jax.jit
     shape = (math.ceil(set_size / classifier.batch_size), classifier.batch_size, *INPUT.shape)
     batches = jnp.asarray(np.resize(to_float(np.asarray(sampler.source.images)), shape))
     program = cache(lambda: jit(partial(jax.lax.map, classifier.forward)).lower(batches).compile())

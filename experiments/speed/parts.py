@@ -86,7 +86,10 @@ def rows(folder: Path, sizes: Sizes) -> Results:
         figures |= _likeness("points", points, _MOST_POINTS)
         figures["alike"] &= bool(percent <= _MOST_DISTANCE_PERCENT)
         figures["difference"] |= {"% of FD": float(percent)}
-    alone = {"our classifier alone": measure("ours:classifier_alone", (folder, sizes.peer_rows, size))}
+    alone = {
+        name: measure("ours:classifier_alone", (folder, sizes.peer_rows, size, tuned))
+        for name, tuned in (("our classifier alone", True), ("the same without our compiler option", False))
+    }
     return {f"Seed images to table rows, LeNet-5, {sets:,} sets of {size:,}": _figures(sides | alone)}
 
 

@@ -17,7 +17,7 @@ from experiments.speed.timing import Work
 
 
 def _rotate(image: Image, degrees: Array, key: Array) -> Image:
-    return dm_pix.rotate(image, jnp.deg2rad(degrees), order=1, mode="constant")
+    return dm_pix.rotate(image, jnp.deg2rad(degrees), order=1, mode="constant")  # type: ignore[arg-type]
 
 
 def _translate(image: Image, distance: Array, key: Array) -> Image:

@@ -1,0 +1,136 @@
+"""The benchmark's runs: one classifier each, with its estimates on every domain."""
+
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import nnx
+
+from autoeval.data.readers import ImageSet
+from autoeval.fitting import fit_on
+from autoeval.methods import DEFAULT_METHODS, PAPER_METHODS, Methods
+from autoeval.models.adapters import Model
+from autoeval.preparation import Request
+from experiments.benchmark.convnet import ConvNet, train_convnet
+from experiments.benchmark.costs import command_seconds, method_seconds
+from experiments.benchmark.designs import DESIGNS, WITHOUT_COMPANION
+from experiments.benchmark.domains import Domain, split_svhn
+from experiments.benchmark.scoring import score_defaults, score_methods
+from experiments.benchmark.summary import CONVNET, LENET, SVHN, Run
+from experiments.digit_data import INPUT, DigitSource
+from experiments.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """`optional_sets` is for the scores that need further passes. A part with no epochs is left out."""
+
+    seeds: tuple[int, ...]
+    epochs: int
+    convnet_epochs: int
+    svhn_epochs: int
+    sets: int
+    set_size: int
+    optional_sets: int
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    data: Path
+    source: DigitSource
+    domains: dict[str, Domain]
+    sizes: Sizes
+    workspace: Workspace
+
+    @property
+    def mnist(self) -> dict[str, Domain]:
+        return {"mnist": Domain(self.source.seed.images, np.asarray(self.source.seed.labels), "MNIST")}
+
+    def runs(self) -> list[Run]:
+        seeds = self.sizes.seeds
+        planned = [(LENET, seed, self._lenet_run) for seed in seeds]
+        if self.sizes.convnet_epochs:
+            planned.append((CONVNET, seeds[0], self._convnet_run))
+        if self.sizes.svhn_epochs and "svhn_test" in self.domains:
+            planned += [(SVHN, seed, self._svhn_run) for seed in seeds]
+        runs = []
+        for setting, seed, work in planned:
+            print(f"{setting}, seed {seed}.", flush=True)
+            if scored := self.workspace.record(f"{setting} {seed}", partial(work, seed)):
+                runs.append({"setting": setting, "seed": seed, **scored})
+        return runs
+
+    def _lenet_run(self, seed: int) -> Run:
+        """The first seed also measures the costs and the paper's recipe."""
+        first, record = seed == self.sizes.seeds[0], self.workspace.record
+        request = self._request(self._lenet(seed), self.source.seed, seed)
+        run = record(f"defaults {seed}", partial(self._defaults, request, first))
+        if self.sizes.optional_sets:
+            optional = record(f"optional {seed}", partial(self._optional_scores, request, first))
+            run["methods"] |= optional["methods"]
+            if first:
+                run["costs"]["methods"] |= optional["costs"]
+        if first:
+            methods = Methods(DEFAULT_METHODS.representations, (*PAPER_METHODS.estimators, WITHOUT_COMPANION))
+            paper = replace(request, recipe="paper", backgrounds=self.source.backgrounds, built_in=methods)
+            prepared = self.workspace.prepare("paper", paper)
+            run["paper_recipe"] = score_methods(prepared, self.domains, intervals=False)
+        return run
+
+    def _defaults(self, request: Request, timed: bool) -> Run:
+        start = time.perf_counter()
+        prepared = self.workspace.prepare(f"lenet {request.seed}", request)
+        evaluator = fit_on(prepared)
+        run: dict[str, Any] = {}
+        if timed:
+            seconds, images = time.perf_counter() - start, INPUT(self.source.seed.images)
+            run["costs"] = {
+                "images": len(images),
+                "fit": None if prepared.resumed else seconds,
+                "command": command_seconds(evaluator, images),
+                "methods": method_seconds(prepared, images),
+            }
+        return run | score_defaults(prepared, evaluator, self.domains, DESIGNS)
+
+    def _optional_scores(self, request: Request, timed: bool) -> dict[str, Any]:
+        seeds = self.sizes.seeds
+        next_seed = seeds[(seeds.index(request.seed) + 1) % len(seeds)] if len(seeds) > 1 else seeds[0] + 1
+        optional = replace(
+            request,
+            sets=self.sizes.optional_sets,
+            companion=False,
+            second_model=self._lenet(next_seed),
+            extra_scores=["invariance", "semi_structured"],
+            built_in=Methods((), ()),
+        )
+        prepared = self.workspace.prepare(f"optional {request.seed}", optional)
+        return {
+            "methods": score_methods(prepared, self.domains, intervals=True),
+            "costs": method_seconds(prepared, INPUT(self.source.seed.images)) if timed else {},
+        }
+
+    def _convnet_run(self, seed: int) -> Run:
+        model = self.workspace.network(
+            lambda: ConvNet(nnx.Rngs(0)), train_convnet, self.source.train, self.sizes.convnet_epochs, seed
+        )
+        prepared = self.workspace.prepare("convnet", self._request(model, self.source.seed, seed))
+        return score_defaults(prepared, fit_on(prepared), self.domains, ())
+
+    def _svhn_run(self, seed: int) -> Run:
+        if (parts := split_svhn(self.data, self.domains["svhn_test"], seed)) is None:
+            return {}
+        targets = self.mnist | {name: each for name, each in self.domains.items() if name != "svhn_test"}
+        model = self.workspace.lenet(parts[0], self.sizes.svhn_epochs, seed)
+        prepared = self.workspace.prepare(f"svhn {seed}", self._request(model, parts[1], seed))
+        return score_defaults(prepared, fit_on(prepared), targets, ())
+
+    def _lenet(self, seed: int) -> Model:
+        return self.workspace.lenet(self.source.train, self.sizes.epochs, seed)
+
+    def _request(self, model: Model, labelled: ImageSet, seed: int) -> Request:
+        """No training set, masks or backgrounds: only the model and the seed set."""
+        images = INPUT(labelled.images)
+        return Request(model, images, labelled.labels, self.sizes.sets, self.sizes.set_size, seed=seed)

@@ -1,0 +1,155 @@
+"""Intervals from 20, 50 and 200 random labels on the real digit domains, beside the binomial ones."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.stats import binomtest
+
+from autoeval.cli.running import new_app, run
+from autoeval.data.readers import open_images
+from autoeval.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.errors import InputError
+from autoeval.estimators.few_labels import Guess, combine
+from autoeval.estimators.intervals import COVERAGE
+from autoeval.fitting import fit_on
+from autoeval.preparation import Request
+from autoeval.report.tables import markdown_table, points
+from autoeval.representations.base import sample_order
+from experiments import common
+from experiments.benchmark.domains import read_domains
+from experiments.common import Preset
+from experiments.digit_data import INPUT, read_source
+from experiments.workspace import Workspace
+
+LABELS = (20, 50, 200)
+
+# The seeds, the epochs, the sets, their size, and the draws of labels for each domain.
+_SIZES = {
+    Preset.QUICK: ((0,), 1, 160, 200, 30),
+    Preset.CPU: ((0, 1, 2), 6, DEFAULT_SETS, DEFAULT_SET_SIZE, 200),
+    Preset.PAPER: ((0, 1, 2, 3, 4), 6, DEFAULT_SETS, DEFAULT_SET_SIZE, 2000),
+}
+
+OURS, MISLED, EXACT, WILSON = "with_labels", "with_labels, misled", "Binomial, exact", "Binomial, Wilson"
+_MISLED_BY = 0.3
+
+Record = dict[str, Any]
+
+app = new_app()
+
+
+@app.command(help=__doc__)
+def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> None:
+    seeds, epochs, sets, set_size, draws = _SIZES[preset]
+    source, workspace = read_source(data), Workspace(out)
+    domains, missing = read_domains(data, kept_back=preset != Preset.QUICK)
+    if not domains:
+        raise InputError(f"{data} has none of the digit domains. Run python -m data_scripts --out {data}")
+    common.check_out(out)
+    records = []
+    for seed in seeds:
+        model = workspace.lenet(source.train, epochs, seed)
+        request = Request(model, INPUT(source.seed.images), source.seed.labels, sets, set_size, seed=seed)
+        prepared = workspace.prepare(f"lenet {seed}", request)
+        evaluator, rng = fit_on(prepared), np.random.default_rng(seed)
+        for name, domain in domains.items():
+            images, result = open_images(domain.images), evaluator.estimate(domain.images)
+            reading = evaluator._row_of.in_order(
+                images, sample_order(len(images)), name, prepared.clean.class_mix
+            )
+            indices, predicted, chances = evaluator._verdicts(reading)
+            hits = predicted == prepared.classifier.class_indices(domain.labels)[indices]
+            label_free = Guess(result.value, result.interval or (0, 1))
+            records += [
+                {"seed": seed, "domain": name, **each}
+                for each in trials(label_free, hits, chances, draws, rng)
+            ]
+    results = {"preset": preset, "seeds": seeds, "draws": draws, "missing": missing, "records": records}
+    common.write_results(out, results, page(results))
+
+
+def trials(
+    label_free: Guess,
+    hits: Bool[np.ndarray, " n"],
+    chances: Float[np.ndarray, " n"],
+    draws: int,
+    rng: np.random.Generator,
+) -> Iterator[Record]:
+    """A record for each method and number of labels, on one target."""
+    away = -_MISLED_BY if label_free.value > 0.5 else _MISLED_BY
+    misled = Guess(label_free.value + away, (label_free.interval[0] + away, label_free.interval[1] + away))
+    shuffled, truth = rng.permutation(chances), hits.mean()
+    for count in (each for each in LABELS if each <= len(hits)):
+        found = defaultdict(list)
+        for _ in range(draws):
+            chosen = rng.choice(len(hits), count, replace=False)
+            found[OURS].append(combine(label_free, hits[chosen], chances[chosen], chances, len(hits)))
+            found[MISLED].append(combine(misled, hits[chosen], shuffled[chosen], shuffled, len(hits)))
+            for name in (EXACT, WILSON):
+                found[name].append(_binomial(int(hits[chosen].sum()), count, name))
+        for method, guesses in found.items():
+            values, low, high = np.array([(each.value, *each.interval) for each in guesses]).T
+            yield {
+                "labels": count,
+                "method": method,
+                "coverage": float(np.mean((low <= truth) & (truth <= high))),
+                "width": float(np.mean(high - low)),
+                "squared_error": float(np.mean((values - truth) ** 2)),
+            }
+
+
+@cache
+def _binomial(right: int, count: int, method: str) -> Guess:
+    low, high = binomtest(right, count).proportion_ci(COVERAGE, "exact" if method == EXACT else "wilson")
+    return Guess(right / count, (low, high))
+
+
+def page(results: dict[str, Any]) -> str:
+    def mean(name: str, **wanted: Any) -> float:
+        values = [each[name] for each in results["records"] if wanted.items() <= each.items()]
+        return float(np.mean(values)) if values else np.nan
+
+    def both(**wanted: Any) -> str:
+        return f"{100 * mean('coverage', **wanted):.1f}; {100 * mean('width', **wanted):.1f}"
+
+    domains = list(dict.fromkeys(each["domain"] for each in results["records"]))
+    overall = [["Labels", "Interval", "Coverage, %", "Lowest domain", "Width", "RMSE"]]
+    for count, method in product(LABELS, (OURS, EXACT, WILSON, MISLED)):
+        case = {"labels": count, "method": method}
+        lowest = np.nanmin([mean("coverage", domain=name, **case) for name in domains])
+        figures = (
+            mean("coverage", **case),
+            lowest,
+            mean("width", **case),
+            mean("squared_error", **case) ** 0.5,
+        )
+        overall.append([str(count), method, *map(points, figures)])
+    cases = list(product(LABELS, (OURS, EXACT)))
+    parts = [["", *(f"{count}: {method}" for count, method in cases)]]
+    for key, value in [
+        *(("seed", seed) for seed in results["seeds"]),
+        *(("domain", name) for name in domains),
+    ]:
+        name = f"seed {value}" if key == "seed" else value
+        parts.append([name, *(both(labels=count, method=method, **{key: value}) for count, method in cases)])
+    lacking = f" Not in the data folder: {', '.join(results['missing'])}." if results["missing"] else ""
+    return "\n\n".join(
+        [
+            f"# A few labels, preset `{results['preset']}`",
+            f"90% intervals for LeNet-5 from MNIST, over {results['draws']:,} draws of labels for each "
+            f"domain and seed. Widths and errors are in points. A misled estimate is moved by "
+            f"{100 * _MISLED_BY:.0f} points, and its images' chances are shuffled.{lacking}",
+            markdown_table(overall),
+            "Coverage in % and width, by seed and by domain:",
+            markdown_table(parts),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    run(app, "python -m experiments.few_labels")
