@@ -19,9 +19,12 @@ hypothesis.settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_compilation(tmp_path_factory):
+def shared_compilation(tmp_path_factory, worker_id):
     """Tests and their processes share compiled programs, and leave the user's cache alone."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    base = tmp_path_factory.getbasetemp()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(
+        (base if worker_id == "master" else base.parent) / "compiled"
+    )
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     compilation_cache.reset_cache()
     use_cache()

@@ -75,7 +75,7 @@ def test_own_code_is_passed_again_and_checked(quick_fit, own_model, seed_set, he
         fitted.estimate(held_out[0]).by_method, 0.01
     )
     for given, message in [
-        ({"representations": [top]}, "Pass that model again"),
+        ({"representations": [top]}, "Name that model again"),
         ({"model": own_model}, "representation 'top'"),
         ({"model": lambda x: own_model(x)[:, ::-1], "representations": [top]}, "another model"),
     ]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import autoeval
+from autoeval.cli import main
 from autoeval.estimators.selection import fit_estimators
 from autoeval.representations import frechet
 
@@ -18,7 +19,7 @@ PAGES = [
 IMPORT_CHECK = """
 import sys, jax
 before = dict(jax.config.values)
-import autoeval
+from autoeval import *
 assert not jax._src.xla_bridge.backends_are_initialized(), "a device was started"
 assert "matplotlib" not in sys.modules, "matplotlib was loaded"
 assert all(jax.config.values[name] == value for name, value in before.items()), "a setting was changed"
@@ -29,6 +30,7 @@ def test_the_public_names():
     assert set(autoeval.__all__) == {
         *("fit", "load", "Evaluator", "Estimate", "compare", "draw_set", "frechet_distance", "InputError"),
         *("train", "save_model", "load_model", "load_metaset", "MetaSet"),
+        *("load_onnx", "estimate_from_outputs", "write_report"),
         *("Recipe", "Step", "Op", "Background", "Representation", "Estimator"),
     }
     assert all(hasattr(autoeval, name) for name in autoeval.__all__)
@@ -37,6 +39,15 @@ def test_the_public_names():
 def test_importing_has_no_side_effects():
     result = subprocess.run([sys.executable, "-c", IMPORT_CHECK], capture_output=True, text=True, cwd=ROOT)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("line", ["--version", "--help", "fit --help", "estimate --help"])
+def test_help_loads_no_array_library(line):
+    command = [sys.executable, "-X", "importtime", "-m", "autoeval", *line.split()]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert result.returncode == 0 and "autoeval" in result.stdout
+    assert re.search(r"\| +typer$", result.stderr, re.M)
+    assert not re.search(r"\| +(jax|numpy)$", result.stderr, re.M)
 
 
 def test_docstring_examples():
@@ -48,9 +59,17 @@ def test_docstring_examples():
 def test_a_pages_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
+    if "import torch" in page.read_text("utf-8"):
+        pytest.importorskip("onnxscript")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
     printed = capsys.readouterr().out
     assert re.search(r"\d\.\d", printed)
+    if page.name == "own-model.md":
+        for line in re.findall(r"^autoeval .*", page.read_text("utf-8"), re.M):
+            monkeypatch.setattr(sys, "argv", line.split())
+            with pytest.raises(SystemExit) as ended:
+                main()
+            assert not ended.value.code and re.search(r"ccuracy.* \d+\.\d+%", capsys.readouterr().out)
     if page.name == "extending.md":
         assert re.search(r"\| linear_margin +(\| +\d+\.\d\d )+\|", printed)
         table = names["evaluator"].metaset

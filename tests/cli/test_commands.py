@@ -1,6 +1,5 @@
 import json
 import re
-import shlex
 import subprocess
 import sys
 
@@ -9,7 +8,6 @@ import pytest
 from PIL import Image
 
 import autoeval
-from autoeval.cli import main
 
 
 @pytest.fixture(scope="module")
@@ -28,21 +26,6 @@ def folder(tmp_path_factory, lenet, evaluator, seed_set, held_out):
     evaluator.save(folder / "evaluator")
     (folder / "cut").write_bytes((folder / "evaluator").read_bytes()[:-100])
     return folder
-
-
-@pytest.fixture
-def command(folder, monkeypatch, capsys):
-    """Runs a command line, and returns what it printed or else its error."""
-    monkeypatch.chdir(folder)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["autoeval", *shlex.split(line)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capsys.readouterr().out
-        return ended.value.code or printed
-
-    return run
 
 
 def test_train_fit_estimate_and_score(command):
@@ -75,6 +58,26 @@ def test_a_class_prior_by_order_or_by_name(command, evaluator, held_out):
     assert expected.by_method["cot"] < 0.3
 
 
+def test_fail_under_sets_the_status_and_the_report_is_still_written(command, folder):
+    assert "estimated accuracy" in command("estimate evaluator target.npz --fail-under 50%")
+    assert command("estimate evaluator target.npz --fail-under 0.9999 --report out/r.html") == 3
+    assert "--fail-under 0.9999" in (folder / "out" / "r.html").read_text("utf-8")
+
+
+def test_a_few_labels(command, folder, held_out):
+    (folder / "few.csv").write_text("index,label\n" + "\n".join(f"{i},{held_out[1][i]}" for i in range(20)))
+    (found,) = json.loads(command("estimate evaluator target.npz --labels few.csv --json"))
+    assert (found["labels"], found["method"]) == (20, "with_labels")
+
+
+def test_saved_outputs(command, folder, lenet, evaluator, seed_set, held_out):
+    for name, (images, labels) in {"a": seed_set, "b": held_out}.items():
+        np.savez(folder / name, logits=lenet(images / np.float32(255))[0], labels=labels)
+    (found,) = json.loads(command("estimate-outputs --labelled a.npz b.npz --json"))
+    assert found["value"] == pytest.approx(evaluator.estimate(held_out[0]).by_method["cott"], abs=4e-3)
+    assert (found["interval"], found["warnings"][0]["code"]) == (None, "outputs_only")
+
+
 def test_score_keeps_class_indices_when_a_folder_is_missing(command, lenet, held_out):
     images, labels = held_out
     hits = lenet(images / np.float32(255))[0].argmax(axis=1) == labels
@@ -89,12 +92,20 @@ def test_score_keeps_class_indices_when_a_folder_is_missing(command, lenet, held
         ("estimate model target.npz", "it is an autoeval model file"),
         ("estimate absent target.npz", "no evaluator file"),
         ("estimate evaluator target.npz absent", "no file or folder at absent"),
-        ("estimate evaluator nan.npz", "nan.npz: The images have NaN"),
+        ("estimate evaluator nan.npz", "images in nan.npz have NaN"),
         ("estimate evaluator empty", "no images in the folder"),
         ("estimate evaluator target.npz --class-prior 1,1", "each of 10 classes; got 2"),
         ("estimate evaluator target.npz --class-prior 1;1", "must look like"),
         ("estimate evaluator target.npz --class-prior 3=1,3=2", "each class once"),
         ("estimate evaluator target.npz --class-prior cat=1", "not trained on"),
+        ("estimate evaluator target.npz --fail-under 90", "as 90%"),
+        ("estimate evaluator target.npz --report r.docx", "end in .html or .pdf"),
+        ("estimate evaluator target.npz seed.npz --labels seed.npz", "once for each of the 2"),
+        ("score target.npz --model absent:predict", "No module named 'absent'"),
+        ("score target.npz --model json:absent", "no attribute 'absent'"),
+        ("score target.npz --model net.pt", "to ONNX"),
+        ("score target.npz --model model --mean 0.5", "are for ONNX files"),
+        ("score target.npz --model model --size big", "--size must look like"),
         ("score eleven.npz --model model", "labels include 10"),
         ("score target.npz --model target.npz", "not an autoeval model file"),
         ("fit --model model --labelled seed.npz --out e --backgrounds empty", "no images in the folder"),

@@ -5,23 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from autoeval import Step
-from autoeval.shifts import built_in
-from experiments.benchmark import command
+from experiments.benchmark import command, runs
 from experiments.benchmark.domains import read_domains, split_svhn
 from experiments.benchmark.summary import errors_of
 from experiments.common import Preset
+from experiments.workspace import Workspace
 
 
-def test_the_benchmark_runs_on_the_domains_that_are_there(small_data, tmp_path, monkeypatch):
-    """With a recipe that compiles quickly, and without the timings."""
-    steps = [Step("brightness", 0, 1, probability=0.1, family=str(index)) for index in range(12)]
-    light = replace(built_in.WIDE, steps=steps, companion_images=0)
-    monkeypatch.setitem(built_in.BUILT_IN, "wide", light)
+def test_the_benchmark_runs_on_the_domains_that_are_there(small_data, light_recipe, tmp_path, monkeypatch):
     monkeypatch.setitem(command.SIZES, Preset.QUICK, command.Sizes((0,), 10, 0, 0, 48, 50, 0))
-    monkeypatch.setattr(command, "method_seconds", lambda prepared, images: {})
-    monkeypatch.setattr(command, "command_seconds", lambda evaluator, images: 0)
-    monkeypatch.setattr("autoeval.estimators.intervals.FOLDS", 1)
+    monkeypatch.setattr(runs, "method_seconds", lambda prepared, images: {})
+    monkeypatch.setattr(runs, "command_seconds", lambda evaluator, images: 0)
     command.main(small_data, tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
     (run,), (methods,) = results["runs"], results["summary"].values()
@@ -30,6 +24,14 @@ def test_the_benchmark_runs_on_the_domains_that_are_there(small_data, tmp_path, 
         error = abs(run["methods"][method]["estimates"]["usps_test"] - run["truth"]["usps_test"])
         assert methods[method]["rmse"] == pytest.approx(error)
         assert f"| {method} " in (tmp_path / "results.md").read_text("utf-8")
+
+
+def test_a_record_serves_a_stopped_run_on_the_same_inputs_alone(tmp_path):
+    first, other = (Workspace(tmp_path).for_inputs("sizes", {"data": np.arange(count)}) for count in (1, 2))
+    assert first.record("run", lambda: {"value": 1}) == first.record("run", dict) == {"value": 1}
+    assert other.record("run", lambda: {"value": 2}) == {"value": 2}
+    first.forget_records()
+    assert first.record("run", dict) == {}
 
 
 def test_errors_weigh_collections_equally_and_count_coverage():

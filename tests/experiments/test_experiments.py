@@ -1,11 +1,12 @@
 import json
 import statistics
 
+import numpy as np
 import pytest
 
 import autoeval
 from autoeval.metaset.rows import RowMaker
-from experiments import digit_choices, digits, score_cost
+from experiments import digit_choices, digits, few_labels, score_cost
 from experiments.common import Preset
 
 
@@ -60,6 +61,18 @@ def test_the_choices_study_repeats_the_default_under_its_own_name(small_data, tm
     features, default = results["features"], results["recipes"]["default"]
     assert features["after the ReLU at unit length"]["rho"] == pytest.approx(default["rho"], abs=1e-3)
     assert features["after the ReLU"]["rho"] != pytest.approx(default["rho"], abs=1e-3)
+
+
+def test_few_labels_reports_each_interval(small_data, light_recipe, tmp_path, monkeypatch):
+    monkeypatch.setitem(few_labels._SIZES, Preset.QUICK, ((0,), 10, 48, 50, 20))
+    few_labels.main(small_data, tmp_path)
+    results, page = written(tmp_path)
+    for method in (few_labels.OURS, few_labels.EXACT):
+        records = [each for each in results["records"] if each["method"] == method]
+        assert [each["labels"] for each in records] == [20, 50, 200]
+        assert records[0]["width"] > records[1]["width"] > records[2]["width"] > 0
+        assert np.mean([each["coverage"] for each in records]) > 0.8
+    assert "| usps_test " in page
 
 
 def test_the_score_cost_reports_its_time(tmp_path, monkeypatch):

@@ -24,7 +24,8 @@ def tiny(monkeypatch):
 
 
 def test_pillow_draws_our_images_and_scipy_gives_our_distance(small_data, tmp_path):
-    command.main(small_data, tmp_path, part=[Part.IMAGES, Part.ROWS, Part.DISTANCE, Part.WIDE])
+    command.main(small_data, tmp_path, part=[Part.IMAGES, Part.ROWS])
+    command.main(small_data, tmp_path, part=[Part.DISTANCE, Part.WIDE])
     results, page = (
         json.loads((tmp_path / "results.json").read_text()),
         (tmp_path / "results.md").read_text("utf-8"),

@@ -5,7 +5,7 @@ import pytest
 import autoeval
 from autoeval.metaset.generate import generate_table
 from autoeval.metaset.rows import RowMaker
-from autoeval.models.classifier import classifier_for
+from autoeval.models.inspection import classifier_for
 from autoeval.representations.base import Clean
 from autoeval.representations.features import PAPER_REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer

@@ -18,9 +18,10 @@ SETS = 43
 
 # The command without the estimators, which take most of a small fit's time and are not read here.
 SCRIPT = """
+from unittest.mock import patch
 import autoeval.cli
-autoeval.cli.commands.fit_on = lambda prepared: exit(print(len(prepared.table), "rows"))
-autoeval.cli.main()
+with patch("autoeval.cli.making.fit_on", lambda prepared, line: exit(print(len(prepared.table), "rows"))):
+    autoeval.cli.main()
 """
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from autoeval import InputError
-from autoeval.models.classifier import classifier_for
+from autoeval.models.inspection import classifier_for
 
 
 def outputs(model, images):
@@ -34,10 +34,9 @@ def test_one_hot_probabilities_give_finite_logits(own_model, held_out):
         ("model.file", "must be callable"),
         (lambda x: x[:, 0, :3, 0] * jnp.nan, "NaN or infinite logits"),
         (lambda x: (x[:, 0, :3, 0], 1 / x[:, 0, :3, 0]), "NaN or infinite logits or features"),
-        (lambda x: x[:, 0, 0, 0], "N x K logits"),
+        (lambda x: x[..., 0], "N x K logits"),
         (lambda x: x[:1, 0, :3, 0], "logits of shape"),
         (lambda x: {"logits": x}, "got dict"),
-        (lambda x: np.asarray(x)[:, 0, :3, 0], "under jax.jit"),
         (lambda x: x.reshape(len(x), 784), "fails on images of shape"),
     ],
 )

@@ -1,0 +1,170 @@
+"""Models of other kinds give what the same function gives in JAX."""
+
+import flax.linen as linen
+import jax
+import numpy as np
+import onnx
+import pytest
+from flax import nnx
+from onnx import TensorProto, helper, numpy_helper
+from scipy.special import expit, softmax
+from sklearn.ensemble import RandomForestClassifier
+
+import autoeval
+from autoeval import InputError
+from autoeval.models.inspection import classifier_for
+
+NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
+IMAGES = np.random.default_rng(0).random((37, 5, 4, 3), np.float32)
+WEIGHTS = np.random.default_rng(1).standard_normal((60, 4), np.float32)
+LOGITS = IMAGES.reshape(37, -1) @ WEIGHTS
+
+
+def probabilities_of(model):
+    classifier = classifier_for(model, IMAGES)
+    return softmax(classifier.outputs(IMAGES, "").logits, axis=1), classifier.on_host
+
+
+class Nnx(nnx.Module):
+    def __init__(self):
+        self.dropout = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+
+    def __call__(self, images):
+        return self.dropout(images.reshape(len(images), -1)) @ WEIGHTS
+
+
+class Linen(linen.Module):
+    @linen.compact
+    def __call__(self, images):
+        return linen.Dense(4, use_bias=False)(images.reshape(len(images), -1))
+
+
+def in_place(images):
+    images *= 2
+    return np.asarray(images).reshape(len(images), -1).astype(float) @ WEIGHTS / 2
+
+
+@pytest.mark.parametrize(
+    ("model", "on_host"),
+    [
+        (Nnx(), False),
+        ((Linen(), {"params": {"Dense_0": {"kernel": WEIGHTS}}}), False),
+        (lambda images: jax.nn.softmax(images.reshape(len(images), -1) @ WEIGHTS), False),
+        (in_place, True),
+        (lambda images: softmax(in_place(images), axis=1).tolist(), True),
+    ],
+    ids=["NNX", "Linen", "JAX probabilities", "NumPy", "lists of probabilities"],
+)
+def test_every_form_gives_the_same_outputs(model, on_host):
+    found = probabilities_of(model)
+    assert found[1] == on_host
+    np.testing.assert_allclose(found[0], softmax(LOGITS, axis=1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "form", [lambda z: z, lambda z: z[:, None], expit], ids=["flat", "column", "probability"]
+)
+def test_one_score_stands_for_two_classes(form):
+    found, _ = probabilities_of(lambda images: form(in_place(images)[:, 0]))
+    np.testing.assert_allclose(found[:, 1], expit(LOGITS[:, 0]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (Linen(), "needs its variables"),
+        (RandomForestClassifier(), "predict_proba"),
+        (lambda images: in_place(images).argmax(axis=1), "predicted classes"),
+        (lambda images: in_place(images - images.mean(axis=0)), "batch statistics"),
+        (lambda images: np.asarray(images).reshape(-1, 7), "fails on images of shape"),
+    ],
+)
+def test_a_model_that_cannot_work_is_told_why(model, message):
+    with pytest.raises(InputError, match=message):
+        classifier_for(model, IMAGES)
+
+
+def save_onnx(path, shape, weights, kind=TensorProto.FLOAT):
+    nodes = [
+        helper.make_node("Cast", ["x"], ["floats"], to=TensorProto.FLOAT),
+        helper.make_node("Flatten", ["floats"], ["rows"]),
+        helper.make_node("MatMul", ["rows", "weights"], ["logits"]),
+    ]
+    ends = (
+        [helper.make_tensor_value_info("x", kind, shape)],
+        [helper.make_tensor_value_info("logits", 1, None)],
+    )
+    graph = helper.make_graph(nodes, "linear", *ends, [numpy_helper.from_array(weights, "weights")])
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "prepared"),
+    [
+        (["n", 5, 4, 3], {}, IMAGES),
+        ([1, 3, 5, 4], {}, IMAGES.transpose(0, 3, 1, 2)),
+        (
+            [7, 3, "h", "w"],
+            {"mean": 0.5, "std": [1, 2, 4]},
+            ((IMAGES - 0.5) / [1, 2, 4]).transpose(0, 3, 1, 2),
+        ),
+        ([500, 5, 4, 3], {"bgr": True, "scale": 255, "mean": [1, 2, 3]}, 255 * IMAGES[..., ::-1] - [1, 2, 3]),
+        (["n", 60], {}, IMAGES),
+    ],
+)
+def test_an_onnx_file_gets_the_input_that_its_options_describe(tmp_path, shape, options, prepared):
+    model = autoeval.load_onnx(save_onnx(tmp_path / "m.onnx", shape, WEIGHTS), **options)
+    found = classifier_for(model, IMAGES).outputs(IMAGES, "").logits
+    np.testing.assert_allclose(found, prepared.reshape(37, -1) @ WEIGHTS, 1e-4, 1e-3)
+
+
+def test_bad_onnx_files_name_the_cause(tmp_path):
+    with pytest.raises(InputError, match="give its layout"):
+        autoeval.load_onnx(save_onnx(tmp_path / "m.onnx", ["n", "a", "b", "c"], WEIGHTS))
+    (tmp_path / "m.onnx").write_bytes((tmp_path / "m.onnx").read_bytes()[:50])
+    with pytest.raises(InputError, match="is damaged"):
+        autoeval.load_onnx(tmp_path / "m.onnx")
+
+
+def test_a_numpy_function_gives_the_table_of_its_jax_twin(quick_fit, own_model, seed_set):
+    fused = quick_fit(own_model, *seed_set).metaset
+    fed = quick_fit(lambda images: own_model(np.asarray(images)), *seed_set).metaset
+    np.testing.assert_allclose(fed.accuracy, fused.accuracy, atol=0.011)
+    for name in ("fd", "mean"):
+        np.testing.assert_allclose(fed.columns[name], fused.columns[name], atol=1e-4)
+
+
+def test_a_forest_with_named_classes(digits, seed_set, held_out, tmp_path):
+    forest = RandomForestClassifier(20, random_state=0).fit(
+        digits[0][:1000].reshape(1000, -1) / 255, NAMES[digits[1][:1000]]
+    )
+
+    def model(images):
+        return forest.predict_proba(images.reshape(len(images), -1))
+
+    evaluator = autoeval.fit(model, seed_set[0], NAMES[seed_set[1]], sets=160, set_size=200, companion=False)
+    noise = np.random.default_rng(0).normal(0, 0.3, held_out[0].shape)
+    targets = {"clean": held_out[0], "noisy": np.clip(held_out[0] / 255 + noise, 0, 1)}
+    comparison = autoeval.compare(
+        evaluator, {name: (each, NAMES[held_out[1]]) for name, each in targets.items()}
+    )
+    pixels = np.float32(held_out[0]).reshape(297, -1) / 255
+    # Votes can tie, and rounding then decides.
+    assert comparison.truth["clean"] == pytest.approx(forest.score(pixels, NAMES[held_out[1]]), abs=0.01)
+    assert comparison.rmse["ensemble"] < 0.1
+    evaluator.save(tmp_path / "e")
+    prior = dict.fromkeys(NAMES[:5], 1)
+    again = autoeval.load(tmp_path / "e", model=model).estimate(held_out[0], class_prior=prior)
+    assert again == evaluator.estimate(held_out[0], class_prior=prior)
+    with pytest.raises(InputError, match="another model"):
+        autoeval.load(tmp_path / "e", model=lambda images: model(images)[:, ::-1])
+
+
+def test_a_wrong_class_order_is_named(quick_fit, own_model, seed_set):
+    images, labels = seed_set
+    with pytest.raises(InputError, match="stand for: zero, one, two, three"):
+        quick_fit(own_model, images, NAMES[labels])
+    assert quick_fit(own_model, images, NAMES[labels], classes=NAMES).seed_accuracy > 0.85
+    swapped = quick_fit(own_model, images, np.array([1, 0, *range(2, 10)])[labels])
+    assert "stand for: 1, 0, 2, 3" in swapped.warnings[0].message

@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from autoeval import InputError, known_labels
+from autoeval.evidence import Verdicts
+
+
+@pytest.fixture(scope="module")
+def target(held_out, lenet):
+    images = np.roll(held_out[0], 1, axis=2)
+    return images, held_out[1], lenet(images / np.float32(255))[0].argmax(axis=1) == held_out[1]
+
+
+def test_labels_enter_the_value_and_leave_the_other_methods_alone(default_evaluator, target):
+    images, labels, hits = target
+    plain = default_evaluator.estimate(images)
+    result = default_evaluator.estimate(images, labels={index: labels[index] for index in range(100)})
+    assert (result.labels, result.method, result.value) == (
+        100,
+        "with_labels",
+        result.by_method["with_labels"],
+    )
+    assert result.by_method["labels_alone"] == pytest.approx(hits[:100].mean())
+    assert plain.by_method.items() <= result.by_method.items()
+    assert result.interval[0] <= hits.mean() <= result.interval[1] < result.interval[0] + 0.2
+
+
+def test_a_table_of_file_names_equals_a_dict_of_numbers(default_evaluator, target, tmp_path):
+    images, labels, _ = target
+    for index, image in enumerate(images):
+        Image.fromarray(image[..., 0]).save(tmp_path / f"{index:03}.png")
+    rows = [f"{index:03}.png;{labels[index] if index % 9 == 0 else ''}" for index in range(len(images))]
+    (tmp_path / "some.csv").write_text("\n".join(["File;Label", *rows[::-1]]))
+    expected = default_evaluator.estimate(images, labels={i: labels[i] for i in range(0, len(images), 9)})
+    found = default_evaluator.estimate(tmp_path, labels=tmp_path / "some.csv")
+    assert found.labels == 33 and found.interval == pytest.approx(expected.interval, abs=2e-3)
+
+
+def test_labels_that_contradict_the_estimate_win(default_evaluator, held_out):
+    result = default_evaluator.estimate(held_out[0], labels=dict(enumerate((held_out[1][:50] + 1) % 10)))
+    assert result.value < 0.1 and result.by_method["ensemble"] > 0.9
+    assert [each.code for each in result.warnings] == ["labels_disagree"]
+
+
+def test_labelled_images_outside_the_sample_are_judged_too(default_evaluator, held_out):
+    def judge(order):
+        return Verdicts(order, order % 2, np.full(len(order), 0.5))
+
+    result = replace(default_evaluator.estimate(held_out[0]), images=50_000)
+    known = known_labels.Known(np.arange(9_990, 10_030), np.zeros(40, int))
+    combined = known_labels.with_labels(result, known, judge(np.arange(10_000)), judge)
+    assert (combined.labels, combined.by_method["labels_alone"]) == (40, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({297: 1}, "from 0 to 296"),
+        ({0: 10}, "not trained on"),
+        ({}, "No image has"),
+        ([1, 2], "but 2 labels"),
+    ],
+)
+def test_bad_labels_name_the_cause(default_evaluator, held_out, labels, message):
+    with pytest.raises(InputError, match=message):
+        default_evaluator.estimate(held_out[0], labels=labels)

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+from autoeval import InputError, estimate_from_outputs
+
+NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
+
+
+@pytest.fixture(scope="module")
+def saved(lenet, seed_set, held_out):
+    sets = seed_set[0], np.roll(held_out[0], 1, axis=2)
+    return *(np.asarray(lenet(images / np.float32(255))[0], float) for images in sets), seed_set[1]
+
+
+@pytest.fixture(scope="module")
+def expected(saved):
+    return estimate_from_outputs(*saved[:2], labels=saved[2])
+
+
+def test_the_answers_are_an_evaluators_and_are_called_weaker(expected, default_evaluator, held_out):
+    full = default_evaluator.estimate(np.roll(held_out[0], 1, axis=2)).by_method
+    assert expected.by_method == pytest.approx({name: full[name] for name in expected.by_method}, abs=4e-3)
+    assert {"atc_mc", "cot", "cott", "doc", "average_confidence"} <= set(expected.by_method)
+    assert expected.interval is None and "weaker" in expected.warnings[0].message
+
+
+def _csv(header, row, sign=","):
+    def write(path, scores, labels):
+        lines = [sign.join(row(i, s, label)) for i, (s, label) in enumerate(zip(scores, labels, strict=True))]
+        path.with_suffix(".csv").write_text("\n".join([sign.join(header), *lines] if header else lines))
+        return path.with_suffix(".csv")
+
+    return write
+
+
+def _npz(path, scores, labels):
+    np.savez(path, probabilities=softmax(scores, axis=1), labels=labels)
+    return path.with_suffix(".npz")
+
+
+WITH_LABELS = {
+    "npz": _npz,
+    "pandas": _csv(["", *map(str, range(10)), "label"], lambda i, s, y: [str(i), *map(str, s), str(y)]),
+    "named columns": _csv(
+        ["File", "True label", *(f"prob_{name}" for name in NAMES[::-1]), "Prediction"],
+        lambda i, s, y: [f"{i}.png", NAMES[y], *(str(p).replace(".", ",") for p in softmax(s)[::-1]), "one"],
+        ";",
+    ),
+    "percentages": _csv(["y", *"abcdefghij"], lambda i, s, y: [str(y), *(f"{100 * p}%" for p in softmax(s))]),
+}
+WITHOUT_LABELS = {
+    "npy": lambda path, scores, labels: np.save(path, scores) or path.with_suffix(".npy"),
+    "savetxt": lambda path, scores, labels: np.savetxt(f"{path}.txt", scores) or f"{path}.txt",
+    "no header": _csv([], lambda i, s, y: map(str, s)),
+    "numbered header": _csv(list(map(str, range(10))), lambda i, s, y: map(str, s)),
+    "any header": _csv([f"logit {k}" for k in range(10)], lambda i, s, y: map(str, s)),
+}
+
+
+@pytest.mark.parametrize("form", WITH_LABELS | WITHOUT_LABELS)
+def test_files_equal_arrays(form, saved, expected, tmp_path):
+    (seed, target, labels), write = saved, (WITH_LABELS | WITHOUT_LABELS)[form]
+    np.save(tmp_path / "labels.npy", labels)
+    files = write(tmp_path / "seed", seed, labels), write(tmp_path / "target", target, [0] * len(target))
+    found = estimate_from_outputs(*files, labels=None if form in WITH_LABELS else tmp_path / "labels.npy")
+    assert found.images == 297 and found.by_method == pytest.approx(expected.by_method, abs=4e-3)
+
+
+def test_one_column_stands_for_two_classes():
+    rng = np.random.default_rng(0)
+    seed, target = 4 * rng.standard_normal(500), rng.standard_normal(300)
+    labels = rng.random(500) < expit(seed)
+    expected = estimate_from_outputs(
+        np.c_[0 * seed, seed], np.c_[0 * target, target], labels=labels
+    ).by_method
+    for form in (lambda each: each, expit):
+        found = estimate_from_outputs(form(seed), form(target), labels=labels)
+        assert found.by_method == pytest.approx(expected, abs=4e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda s, t, y: (s, t[:, :9], y), "10 classes, and the target's 9"),
+        (lambda s, t, y: (s, t * np.nan, y), "NaN"),
+        (lambda s, t, y: (s, t.argmax(axis=1), y), "predicted classes"),
+        (lambda s, t, y: (s, t, None), "no labels"),
+        (lambda s, t, y: (s, t, y[1:]), "499 labels"),
+        (lambda s, t, y: (s, t, NAMES[y]), "stand for: zero, one, two"),
+        (lambda s, t, y: (s, "absent.npy", y), "There is no .npy"),
+    ],
+)
+def test_bad_outputs_name_the_cause(saved, change, message):
+    seed, target, labels = change(*saved)
+    with pytest.raises(InputError, match=message):
+        estimate_from_outputs(seed, target, labels=labels)
