@@ -1,5 +1,7 @@
 """Whether a target's scores are like those of some sample set."""
 
+import math
+
 import numpy as np
 from jaxtyping import Float
 
@@ -13,7 +15,7 @@ _SMALLEST_SCALE = 0.02
 
 def fit_coverage(scores: Float[np.ndarray, "sets d"]) -> Arrays:
     """The radius is the distance within which 99% of the sets have a neighbour."""
-    points = scores[:_MOST_SETS]
+    points = scores[:: math.ceil(len(scores) / _MOST_SETS)]
     state = {"points": points, "scale": np.maximum(points.std(axis=0), _SMALLEST_SCALE)}
     nearest = [np.partition(_distances(state, point), 1)[1] for point in points]
     return {**state, "radius": np.asarray(max(np.quantile(nearest, 0.99), 1.0))}

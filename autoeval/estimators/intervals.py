@@ -35,6 +35,9 @@ class Trials(NamedTuple):
 def hold_out_families(estimator: Estimator, table: Table, contents: Contents, key: PRNGKeyArray) -> Trials:
     """Estimates for validation sets, by fits on only those sets that have none of a group of families."""
     has, validation = np.stack(list(contents.families.values())), np.asarray(is_validation(table.numbers))
+    # A set is tried once for each group that it has, which is no substitute for enough sets.
+    if np.sum(validation & has.any(axis=0) & ~contents.small) < round(COVERAGE / (1 - COVERAGE)):
+        return Trials(np.zeros(0), np.zeros(0))
 
     def trials_of(fold: int) -> Trials:
         unseen = has[fold::FOLDS].any(axis=0)

@@ -1,10 +1,13 @@
 """What confidence scores learn from the labelled seed set: a temperature and thresholds."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 # Logarithms of the temperature over the logits' spread. Without errors, the likelihood has no maximum.
 _LOG_TEMPERATURES = (-4.0, 5.0)
+
+# Scores that differ by a smaller share differ by rounding alone.
+_TIE = 1e-6
 
 
 def fit_temperature(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"]) -> float:
@@ -23,10 +26,20 @@ def fit_temperature(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " 
     return spread * float(np.exp(minimize_scalar(loss, bounds=_LOG_TEMPERATURES, method="bounded").x))
 
 
-def threshold_for(scores: Float[np.ndarray, " n"], share: float) -> np.float32:
-    """The value that this share of the scores reaches: midway between two, so that rounding moves none."""
+def threshold_for(scores: Float[np.ndarray, " n"], share: float) -> Float[np.ndarray, "3"]:
+    """What this share of the scores passes: a low value, a high one, and the credit for a score between.
+
+    The two differ only around tied scores. Each lies midway between two scores, so that rounding moves none.
+    """
     ordered = np.sort(np.asarray(scores, np.float64))
     margin = 1e-4 * (1 + np.abs(ordered).max())
     padded = np.concatenate([[ordered[0] - margin], ordered, [ordered[-1] + margin]])
+    gaps = np.flatnonzero(np.diff(padded) > _TIE * np.abs(padded[1:]))
     below = round((1 - share) * len(ordered))
-    return np.float32((padded[below] + padded[below + 1]) / 2)
+    low, high = gaps[gaps <= below].max(), gaps[gaps >= below].min()
+    credit = (high - below) / max(high - low, 1)
+    return np.array([padded[low : low + 2].mean(), padded[high : high + 2].mean(), credit], np.float32)
+
+
+def passes(scores: Float[Array, " n"], threshold: Float[Array, "3"]) -> Float[Array, " n"]:
+    return (scores >= threshold[1]) + threshold[2] * ((threshold[0] <= scores) & (scores < threshold[1]))

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from autoeval.models.classifier import Outputs
 from autoeval.representations.base import Clean, Representation
-from autoeval.representations.calibration import threshold_for
+from autoeval.representations.calibration import passes, threshold_for
 from autoeval.storage import Arrays
 
 # MaNo takes the softmax where the mean negative log-probability exceeds this, and else a polynomial.
@@ -45,7 +45,8 @@ def _fit_atc(clean: Clean) -> Arrays:
 
 
 def _passes_atc(outputs: Outputs, state: Any) -> Float[Array, "n 2"]:
-    return _atc_scores(outputs.logits / state["temperature"]) >= state["thresholds"]
+    scores = _atc_scores(outputs.logits / state["temperature"])
+    return jax.vmap(passes, (1, 0), 1)(scores, state["thresholds"])
 
 
 def _meta_distribution_energy(outputs: Outputs, state: Any) -> Float[Array, ""]:

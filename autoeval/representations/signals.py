@@ -1,5 +1,6 @@
 """What the default estimator reads: for each image, signs that the model's prediction is right."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -26,16 +27,27 @@ _CLUSTERING_ITERATIONS = 3
 # Multiplies cosines to class centres before a softmax.
 _SHARPNESS = 10.0
 
+# How much nearer its class's centre an image may be for being part of it, in the cosines' deviations.
+_LARGEST_LEAK = 0.05
+
 
 def _fit(clean: Clean) -> Arrays:
-    classes = clean.seed.logits.shape[1]
-    centres = unit_length(jax.ops.segment_sum(unit_features(clean.seed), clean.labels, classes))
     return {
         "temperature": np.asarray(clean.temperature),
         "spread": np.asarray(_spread(clean.seed.logits / clean.temperature)),
-        "centres": np.asarray(centres),
+        "centres": np.asarray(_class_centres(unit_features(clean.seed), clean.labels, len(clean.class_mix))),
         "class_prior": clean.class_mix,
     }
+
+
+@partial(jax.jit, static_argnums=2)
+def _class_centres(rows: Float[Array, "n d"], labels: Int[Array, " n"], classes: int) -> Float[Array, "k d"]:
+    """Zero if classes are so small that their centres give away the labels of the sample sets."""
+    sums = jax.ops.segment_sum(rows, labels, classes)
+    within, without = (
+        jnp.sum(rows * unit_length(each), axis=1) for each in (sums[labels], sums[labels] - rows)
+    )
+    return unit_length(sums) * (jnp.mean(within - without) < _LARGEST_LEAK * within.std())
 
 
 def _signals(outputs: Outputs, state: Any) -> Float[Array, "n signals"]:

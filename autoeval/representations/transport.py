@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from autoeval.models.classifier import Outputs
 from autoeval.representations.base import Clean, Representation, sample_order
-from autoeval.representations.calibration import threshold_for
+from autoeval.representations.calibration import passes, threshold_for
 from autoeval.storage import Arrays
 
 _CAP = 10_000
@@ -59,12 +59,12 @@ def _fit(clean: Clean) -> Arrays:
     state = {"temperature": np.asarray(clean.temperature), "class_prior": clean.class_mix}
     with jax.default_matmul_precision("highest"):
         _, scores = jax.jit(_assigned)(clean.seed.logits[sample_order(len(clean.labels))[:_CAP]], state)
-    return {**state, "threshold": np.asarray(threshold_for(np.asarray(scores), clean.accuracy))}
+    return {**state, "threshold": threshold_for(np.asarray(scores), clean.accuracy)}
 
 
 def _cot_and_cott(outputs: Outputs, state: Any) -> Float[Array, "2"]:
     assigned, scores = _assigned(outputs.logits, state)
-    return jnp.stack([assigned.mean(), jnp.mean(scores >= state["threshold"])])
+    return jnp.stack([assigned.mean(), passes(scores, state["threshold"]).mean()])
 
 
 TRANSPORT = Representation("transport", _cot_and_cott, fit=_fit, cap=_CAP)

@@ -60,6 +60,8 @@ def test_a_held_out_family_never_reaches_the_fit_that_estimates_it():
     trials = hold_out_families(novel, table, contents, jax.random.key(0))
     assert trials.estimates.all()
     assert set(np.rint(trials.accuracy * 200)) == {n for n in range(43, 200, 4) if has[:, n].any()}
+    few = Contents(contents.families, np.arange(200) >= 32)
+    assert not len(hold_out_families(novel, table, few, jax.random.key(0)).estimates)
 
 
 def test_a_target_between_two_clusters_is_remote_although_within_every_range():

@@ -1,6 +1,7 @@
 """Each score against a plain statement of its formula."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
@@ -11,6 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from autoeval.models.classifier import Outputs
+from autoeval.representations import signals
 from autoeval.representations.agreement import AGREEMENT, INVARIANCE
 from autoeval.representations.base import Clean
 from autoeval.representations.builtin import REPRESENTATIONS
@@ -150,3 +152,20 @@ def test_no_score_grows_with_the_count(row_of, row):
     tripled["signals"] = tripled["signals"][:300]
     for name, value in row.items():
         np.testing.assert_allclose(tripled[name], value, rtol=0.01, atol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize(("in_a_class", "used"), [(6, False), (20, False), (1000, True)])
+def test_signals_are_alike_on_seed_images_and_on_fresh_ones(in_a_class, used):
+    """Sample sets are made of seed images, so a signal that knows their labels would mislead on targets."""
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((50, 144), np.float32) / 12
+
+    def drawn(count):
+        labels = np.arange(count) % 50
+        features = centres[labels] + 0.25 * rng.standard_normal((count, 144), np.float32)
+        return Outputs(jnp.asarray(20 * features @ centres.T), jnp.asarray(features)), labels
+
+    (seed, labels), (fresh, _) = drawn(50 * in_a_class), drawn(50 * in_a_class)
+    state = signals.SIGNALS.fit(Clean(seed, labels, seed))
+    cosines = [signals._signals(each, state)[:, 5].mean().item() for each in (seed, fresh)]
+    assert cosines[0] == pytest.approx(cosines[1], abs=0.005) and (cosines[0] > 0.2) == used
