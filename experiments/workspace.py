@@ -1,9 +1,11 @@
 """What an experiment keeps under its `--out`, so that a run that was stopped goes on."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +19,7 @@ from autoeval.data.labels import checked_labels, class_names
 from autoeval.data.readers import ImageSet
 from autoeval.models.lenet import LeNet5
 from autoeval.preparation import Prepared, Request, prepare
-from autoeval.storage import Arrays, Content, digest, read_container, write_container
+from autoeval.storage import Content, digest, read_container, write_container
 from experiments.digit_data import INPUT
 
 _FORMAT_VERSION = 1
@@ -27,13 +29,18 @@ Network = TypeVar("Network", bound=nnx.Module)
 
 @dataclass(frozen=True)
 class Workspace:
-    """`identity` stands for the settings and the data that the records rest on."""
+    """`identity` stands for all that the records rest on."""
 
     out: Path
     identity: str = ""
 
-    def for_inputs(self, settings: object, data: Arrays) -> "Workspace":
-        return replace(self, identity=digest(repr(settings), data)[:16])
+    def for_inputs(self, settings: object, *data: Path) -> "Workspace":
+        """Records then serve only these settings, the files in the `data` folders, and today's code."""
+        code = (Path(autoeval.__file__).parent.rglob("*.py"), Path(__file__).parent.rglob("*.py"))
+        checksum = hashlib.sha256(repr(settings).encode())
+        for path in sorted(filter(Path.is_file, chain(*code, *(folder.rglob("*") for folder in data)))):
+            checksum.update(path.name.encode() + path.read_bytes())
+        return replace(self, identity=checksum.hexdigest()[:16])
 
     def record(self, name: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """What `work` returns, or what it returned before the run was stopped."""
@@ -48,7 +55,7 @@ class Workspace:
         return json.loads(stored["text"])
 
     def forget_records(self) -> None:
-        """A finished run leaves none, so that the next one shows changes to the code."""
+        """A finished run leaves none, so that the next one measures again."""
         for path in (self.out / "work").glob("*.record"):
             path.unlink(missing_ok=True)
 

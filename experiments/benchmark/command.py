@@ -36,13 +36,8 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
         raise InputError(f"{data} has none of the digit domains. Run python -m data_scripts --out {data}")
     common.check_out(out)
 
-    inputs = {"train": source.train, "seed": source.seed, **domains}
-    arrays = {
-        f"{name} {kind}": getattr(each, kind)
-        for name, each in inputs.items()
-        for kind in ("images", "labels")
-    }
-    benchmark = Benchmark(data, source, domains, sizes, Workspace(out).for_inputs(sizes, arrays))
+    workspace = Workspace(out).for_inputs(sizes, data / "digits", data / "backgrounds")
+    benchmark = Benchmark(data, source, domains, sizes, workspace)
     runs = benchmark.runs()
 
     described = {
@@ -53,4 +48,4 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
     results |= {"missing": missing, "summary": summarise(runs, described), "runs": runs}
     save_plot(runs, out / "estimated_against_true.png")
     common.write_results(out, results, benchmark_page(results))
-    benchmark.workspace.forget_records()
+    workspace.forget_records()

@@ -14,6 +14,7 @@ _COLUMNS = {
     "worst_error": "Worst",
     "rmse_by_collection": "RMSE by collection",
     "rmse_svhn_usps": "SVHN and USPS",
+    "rmse_without_mnist_m": "Without MNIST-M",
     "rmse_kept_back": "Kept back",
     "coverage": "Coverage, %",
     "width": "Width",
@@ -31,6 +32,7 @@ def benchmark_page(results: dict[str, Any]) -> str:
         f"`fit` gets the model and the seed set alone, and draws {sizes['sets']:,} sets of "
         f"{sizes['set_size']:,} images. Errors and widths are in points, averaged over the seeds.{lacking}",
         "- **RMSE by collection** gives each source collection the same weight.\n"
+        "- **Without MNIST-M** leaves out the domain that is made from MNIST's test digits, the seed set.\n"
         "- **Kept back** is the RMSE on the domains marked *, which played no part in the design.\n"
         "- **Unseen families** is the RMSE on synthetic sets of shift families held out from fitting.\n"
         f"- **Seconds** are for {costs['images']:,} images once compiled, forward passes included.",

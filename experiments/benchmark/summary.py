@@ -42,6 +42,7 @@ def errors_of(score: dict[str, Any], truth: dict[str, float], domains: dict[str,
         "worst_error": max(errors.values()),
         "rmse_by_collection": rmse([rmse(each, 0) for each in collections.values()], 0),
         "rmse_svhn_usps": rmse([errors[name] for name in _PAPER_TARGETS if name in errors], 0),
+        "rmse_without_mnist_m": rmse([error for name, error in errors.items() if name != "mnist_m"], 0),
         "rmse_kept_back": rmse([error for name, error in errors.items() if domains[name]["kept_back"]], 0),
         "coverage": float(np.mean([low <= true <= high for low, high, true in bounds]))
         if bounds

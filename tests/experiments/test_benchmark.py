@@ -27,7 +27,10 @@ def test_the_benchmark_runs_on_the_domains_that_are_there(small_data, light_reci
 
 
 def test_a_record_serves_a_stopped_run_on_the_same_inputs_alone(tmp_path):
-    first, other = (Workspace(tmp_path).for_inputs("sizes", {"data": np.arange(count)}) for count in (1, 2))
+    (data := tmp_path / "data").mkdir()
+    first = Workspace(tmp_path).for_inputs("sizes", data)
+    (data / "photograph.jpg").touch()
+    other = Workspace(tmp_path).for_inputs("sizes", data)
     assert first.record("run", lambda: {"value": 1}) == first.record("run", dict) == {"value": 1}
     assert other.record("run", lambda: {"value": 2}) == {"value": 2}
     first.forget_records()
