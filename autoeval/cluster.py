@@ -32,7 +32,7 @@ def from_first(work: Callable[[], Content | None]) -> Content:
 
 
 def from_all(work: Callable[[], Content | None]) -> list[Content]:
-    """Every process's result. An error in one is raised in all, so that none is left waiting."""
+    """Every process's result. Bad input or a failed write in one is raised in all, so that none waits."""
     if jax.process_count() == 1:
         return [work() or Content({}, {})]
     try:

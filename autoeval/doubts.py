@@ -12,6 +12,8 @@ from autoeval.fitted import Fitted
 from autoeval.storage import Arrays
 
 _SMALLEST_TARGET = 100
+_FEWEST_FOR_A_CLASS = 5
+_MOST_IN_UNSEEN_CLASSES = 0.05
 
 # The share of predictions that would have to change class to give the assumed mix, beyond chance.
 _LARGEST_MIX_SHIFT = 0.25
@@ -20,7 +22,8 @@ _LARGEST_MIX_SHIFT = 0.25
 def doubt_target(
     fitted: Fitted, row: Arrays, count: int, expected: Float[np.ndarray, " k"]
 ) -> Iterator[Notice]:
-    yield from doubt_size(count)
+    yield from doubt_size(count, expected)
+    yield from doubt_unseen_classes(row, np.array(fitted.facts.seed_class_mix))
     distance, farthest = row["fd"][0], fitted.metaset.columns["fd"].max()
     if distance > farthest:
         yield Notice(
@@ -40,12 +43,22 @@ def doubt_target(
     yield from doubt_class_mix(row, count, expected)
 
 
-def doubt_size(count: int) -> Iterator[Notice]:
-    if count < _SMALLEST_TARGET:
+def doubt_size(count: int, expected: Float[np.ndarray, " k"]) -> Iterator[Notice]:
+    needed = max(_SMALLEST_TARGET, _FEWEST_FOR_A_CLASS * int(np.count_nonzero(expected)))
+    if count < needed:
         yield Notice(
             "small_target",
-            f"The target has only {count} of the {_SMALLEST_TARGET} or more images that an estimate needs: "
+            f"The target has only {count:,} of the {needed:,} or more images that an estimate needs: "
             "small sets look more shifted than they are.",
+        )
+
+
+def doubt_unseen_classes(row: Arrays, seed_mix: Float[np.ndarray, " k"]) -> Iterator[Notice]:
+    if (share := row["class_mix"][seed_mix == 0].sum()) > _MOST_IN_UNSEEN_CLASSES:
+        yield Notice(
+            "missing_classes",
+            f"{share:.0%} of the predictions are of classes that the labelled images lack. If the target "
+            "really has those classes, the estimate is too low.",
         )
 
 

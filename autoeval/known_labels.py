@@ -25,7 +25,7 @@ class Known(NamedTuple):
 
 
 def read_known(source: ImageSource, labels: Any, classifier: Classifier) -> Known:
-    indices, found = labels_for(source, labels, partly=True)
+    indices, found = labels_for(source, labels, classifier.class_names, partly=True)
     if len(indices) > SIGNALS.cap:
         raise InputError(
             f"There are {len(indices):,} labels, past the limit of {SIGNALS.cap:,}. "

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from autoeval.data import tables
-from autoeval.data.label_tables import read_label_table
+from autoeval.data.label_tables import FileFinder, LabelTable, read_label_table
 from autoeval.data.labels import (
     Labels,
     assumed_names,
@@ -52,13 +52,15 @@ def estimate_from_outputs(
     labels: those of `labelled`, unless its file has them.
     classes, class_prior: as in `fit` and `estimate`.
     """
-    seed = read_outputs(labelled, "labelled outputs", labelled=labels is None)
-    seed_logits = _logits(seed.scores)
-    logits = _logits(_in_order_of(seed, read_outputs(target, "target's outputs", labelled=False)))
+    seed = read_outputs(labelled, "labelled outputs", classes, labelled=labels is None)
+    scores = _in_order_of(seed, read_outputs(target, "target's outputs", labelled=False))
+    # One column of logits is negative somewhere on labelled images of both classes.
+    maybe_percent = seed.scores.shape[1] > 1 or bool(seed.scores.min() >= 0)
+    seed_logits, logits = _logits(seed.scores, maybe_percent), _logits(scores, maybe_percent)
     count = seed_logits.shape[1]
     if logits.shape[1] != count:
         raise InputError(f"The labelled outputs have {count} classes, and the target's {logits.shape[1]}.")
-    labels = _read_labels(seed.labels if labels is None else labels, len(seed_logits))
+    labels = _read_labels(seed.labels if labels is None else labels, seed, classes)
     names = _named_by_columns(seed, labels) if classes is None else checked_names(classes, count)
     assumed = None if names else assumed_names(labels, count)
     names, outputs = names or assumed, Outputs(seed_logits, seed_logits)  # type: ignore[arg-type]
@@ -74,16 +76,21 @@ def estimate_from_outputs(
         metric="accuracy",
         method=_METHOD,
         interval=None,
-        warnings=[_WEAKER, *notices, *doubt_size(len(logits)), *doubt_class_mix(row, len(logits), prior)],
+        warnings=[
+            _WEAKER,
+            *notices,
+            *doubt_size(len(logits), prior),
+            *doubt_class_mix(row, len(logits), prior),
+        ],
         by_method=by_method,
         images=len(logits),
         representations=row,
     )
 
 
-def _logits(scores: Shaped[np.ndarray, "n k"]) -> Float[np.ndarray, "n k"]:
+def _logits(scores: Shaped[np.ndarray, "n k"], maybe_percent: bool) -> Float[np.ndarray, "n k"]:
     """Each file is judged apart: these estimators read logits and log-probabilities alike."""
-    if scores.shape[1] > 1 and are_probabilities(scores / 100):
+    if maybe_percent and not are_probabilities(scores) and are_probabilities(scores / 100):
         scores = scores / 100
     return np.asarray(as_logits(scores, are_probabilities(scores)))
 
@@ -94,20 +101,27 @@ def _in_order_of(seed: SavedOutputs, target: SavedOutputs) -> Shaped[np.ndarray,
     return target.scores
 
 
-def _read_labels(labels: Any, count: int) -> Labels:
+def _read_labels(labels: Any, seed: SavedOutputs, classes: Any) -> Labels:
     if labels is None:
         raise InputError(
             "The labelled outputs have no labels. Add a column named label or an array named labels, "
             "or give them as `labels` or --labels."
         )
-    if is_path(labels):
-        path = Path(labels)
-        labels = (
-            read_label_table(path).in_order()
-            if path.suffix.lower() in tables.SUFFIXES
-            else read_label_array(path)
-        )
-    return checked_labels(labels, count)
+    if is_path(labels) and Path(labels).suffix.lower() in tables.SUFFIXES:
+        labels = _matched(read_label_table(Path(labels)), seed.images, classes)
+    elif is_path(labels):
+        labels = read_label_array(Path(labels))
+    return checked_labels(labels, len(seed.scores))
+
+
+def _matched(table: LabelTable, images: list[str] | None, classes: Any) -> Labels:
+    """By the images' names where both tables have them, and else row by row."""
+    if images is None or table.names in (None, images):
+        return table.in_order(classes)
+    found = table.labelled(table.found_by(FileFinder(images)), classes, partly=False)
+    if missing := [name for place, name in enumerate(images) if place not in found]:
+        raise InputError(f"{table.table.path} has no label for {listed(missing)}.")
+    return np.array([found[place] for place in range(len(images))])
 
 
 def _named_by_columns(seed: SavedOutputs, labels: Labels) -> tuple[str, ...] | None:

@@ -17,12 +17,29 @@ _LEAST_GAIN = 0.1
 
 
 def doubt_seed_set(clean: Clean, names: Sequence[str] | None, names_assumed: bool) -> Iterator[Notice]:
-    classes = len(clean.class_mix)
-    found = f"The model is right on only {clean.accuracy:.1%} of the labelled images"
-    order, accuracy = _best_order(np.asarray(clean.seed.logits).argmax(axis=1), clean.labels, classes)
-    enough = len(clean.labels) >= _FEWEST_IMAGES_FOR_A_CLASS * classes
+    predicted, classes = np.asarray(clean.seed.logits).argmax(axis=1), len(clean.class_mix)
+    yield from doubt_predictions(predicted, clean.labels, classes, names, names_assumed)
+    if missing := [names[k] if names else str(k) for k in range(classes) if not clean.class_mix[k]]:
+        yield Notice(
+            "missing_classes",
+            f"The labelled images lack some of the model's classes: {listed(missing)}. Estimates are too low "
+            "for a target that has them.",
+        )
+
+
+def doubt_predictions(
+    predicted: Int[np.ndarray, " n"],
+    labels: Int[np.ndarray, " n"],
+    classes: int,
+    names: Sequence[str] | None,
+    names_assumed: bool = False,
+) -> Iterator[Notice]:
+    right = float(np.mean(predicted == labels))
+    found = f"The model is right on only {right:.1%} of the labelled images"
+    order, accuracy = _best_order(predicted, labels, classes)
+    enough = len(labels) >= _FEWEST_IMAGES_FOR_A_CLASS * classes
     expected = 1 / classes + _LEAST_LEAD * (1 - 1 / classes)
-    if enough and accuracy > max(clean.accuracy + _LEAST_GAIN, expected):
+    if enough and accuracy > max(right + _LEAST_GAIN, expected):
         better = listed([names[index] if names else str(index) for index in order], 100)
         message = (
             f"{found}{' with the classes in sorted order' if names_assumed else ''}, but on {accuracy:.1%} "
@@ -31,7 +48,7 @@ def doubt_seed_set(clean: Clean, names: Sequence[str] | None, names_assumed: boo
         if names_assumed:
             raise InputError(message)
         yield Notice("low_seed_accuracy", message)
-    elif clean.accuracy < expected:
+    elif right < expected:
         yield Notice(
             "low_seed_accuracy",
             f"{found}, and chance is {1 / classes:.1%}. Check the order of the classes and the "

@@ -39,7 +39,7 @@ def read_seed_set(
     channels: int | None,
     aspect: Aspect | None,
 ) -> SeedSet:
-    source, indices, labels = open_labelled(images, labels)
+    source, indices, labels = open_labelled(images, labels, classes)
     convert = preprocessing_for(model, source, size, channels, aspect)
     read = in_memory(images, source, indices, labels, convert)
     assert read.labels is not None

@@ -47,6 +47,10 @@ WITH_LABELS = {
         lambda i, s, y: [f"{i}.png", NAMES[y], *(str(p).replace(".", ",") for p in softmax(s)[::-1]), "one"],
         ";",
     ),
+    "further columns": _csv(
+        ["entropy", *"abcdefghi", "y", "max_prob", "Remarks", "label"],
+        lambda i, s, y: ["0.5", *map(str, softmax(s)), str(softmax(s).max()), "checked", str(y)],
+    ),
     "percentages": _csv(["y", *"abcdefghij"], lambda i, s, y: [str(y), *(f"{100 * p}%" for p in softmax(s))]),
 }
 WITHOUT_LABELS = {
@@ -54,6 +58,7 @@ WITHOUT_LABELS = {
     "savetxt": lambda path, scores, labels: np.savetxt(f"{path}.txt", scores) or f"{path}.txt",
     "no header": _csv([], lambda i, s, y: map(str, s)),
     "numbered header": _csv(list(map(str, range(10))), lambda i, s, y: map(str, s)),
+    "header from 1": _csv(list(map(str, range(1, 11))), lambda i, s, y: map(str, s)),
     "any header": _csv([f"logit {k}" for k in range(10)], lambda i, s, y: map(str, s)),
 }
 
@@ -74,7 +79,7 @@ def test_one_column_stands_for_two_classes():
     expected = estimate_from_outputs(
         np.c_[0 * seed, seed], np.c_[0 * target, target], labels=labels
     ).by_method
-    for form in (lambda each: each, expit):
+    for form in (lambda each: each, expit, lambda each: 100 * expit(each)):
         found = estimate_from_outputs(form(seed), form(target), labels=labels)
         assert found.by_method == pytest.approx(expected, abs=4e-3)
 
@@ -85,6 +90,7 @@ def test_one_column_stands_for_two_classes():
         (lambda s, t, y: (s, t[:, :9], y), "10 classes, and the target's 9"),
         (lambda s, t, y: (s, t * np.nan, y), "NaN"),
         (lambda s, t, y: (s, t.argmax(axis=1), y), "predicted classes"),
+        (lambda s, t, y: (s, np.insert(softmax(t, axis=1), 5, 0, axis=0), y), "row 5.*do not sum to 1"),
         (lambda s, t, y: (s, t, None), "no labels"),
         (lambda s, t, y: (s, t, y[1:]), "499 labels"),
         (lambda s, t, y: (s, t, NAMES[y]), "stand for: zero, one, two"),
@@ -95,3 +101,28 @@ def test_bad_outputs_name_the_cause(saved, change, message):
     seed, target, labels = change(*saved)
     with pytest.raises(InputError, match=message):
         estimate_from_outputs(seed, target, labels=labels)
+
+
+def test_a_table_of_labels_is_matched_by_file_name(saved, expected, tmp_path):
+    seed, target, labels = saved
+    outputs = _csv(["file", *"abcdefghij"], lambda i, s, y: [f"val/{i}.png", *map(str, s)])
+    rows = sorted(f"{index}.png,{label}" for index, label in enumerate(labels))
+    (table := tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))
+    found = estimate_from_outputs(outputs(tmp_path / "seed", seed, labels), target, labels=table)
+    assert found.by_method == pytest.approx(expected.by_method, abs=4e-3)
+    table.write_text("\n".join(["file,label", *rows[1:]]))
+    with pytest.raises(InputError, match=r"no label for val/0\.png"):
+        estimate_from_outputs(tmp_path / "seed.csv", target, labels=table)
+
+
+def test_tied_scores_give_the_seed_accuracy_on_the_seed_set():
+    labels = np.arange(1000) % 4
+    one_hot = np.eye(4)[np.where(np.arange(1000) < 800, labels, 3 - labels)]
+    found = estimate_from_outputs(one_hot, one_hot, labels=labels).by_method
+    assert [found[name] for name in ("atc_mc", "atc_ne", "cott")] == pytest.approx([0.8] * 3, abs=0.01)
+
+
+def test_classes_that_the_labelled_set_lacks_are_named(saved):
+    seed, target, labels = saved
+    warnings = estimate_from_outputs(seed[labels < 8], target, labels=labels[labels < 8]).warnings
+    assert any(each.code == "missing_classes" and "8, 9" in each.message for each in warnings)

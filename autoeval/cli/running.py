@@ -1,9 +1,11 @@
 """Runs a command so that bad input ends in one message, not a traceback."""
 
 import logging
+import os
 import shlex
 import sys
-from contextlib import AbstractContextManager, redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import typer
@@ -26,9 +28,17 @@ def start() -> None:
     use_cache()
 
 
-def prints_aside() -> AbstractContextManager[object]:
-    """What a user's model prints goes to standard error, and so cannot spoil the JSON."""
-    return redirect_stdout(sys.stderr)
+@contextmanager
+def prints_aside() -> Iterator[None]:
+    """What a user's model or its libraries print goes to standard error, and so cannot spoil the JSON."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
 
 
 def check_output(option: str, out: Path, *inputs: Path | None) -> None:

@@ -66,6 +66,8 @@ def open_rgb(file: Path | BinaryIO, name: str | None = None) -> Image.Image:
     except Exception as error:  # Decoders raise many kinds of error on damaged files.
         cause = "" if isinstance(error, Image.UnidentifiedImageError) else f": {error}"
         raise InputError(f"The image {name or file} is damaged or cannot be read{cause}.") from error
+    if image.mode == "I" and stored.format == "TIFF":
+        raise InputError(f"The image {name or file} has signed or 32-bit pixels, so its white is unknown.")
     if image.mode.startswith(("I", "F")):
         image = _in_8_bits(image, name or str(file))
     if image.has_transparency_data:

@@ -3,15 +3,16 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
 from autoeval.data.image_files import is_image_name
 from autoeval.data.labels import Labels, label_key, plain_label
-from autoeval.data.tables import LABEL_HEADERS, Row, TextTable, header_key, read_table
+from autoeval.data.tables import LABEL_HEADERS, TextTable, header_key, read_table
 from autoeval.errors import InputError, listed
 
 IMAGE_HEADERS = (
@@ -31,42 +32,54 @@ class LabelTable:
     names: list[str] | None
     labels: list[str] | None
 
-    def labelled(self, images: Sequence[int], *, partly: bool) -> dict[int, str]:
-        """Labels by image, where `images` has the image of each row. With `partly`, labels may be missing."""
+    def labelled(self, images: Sequence[int], classes: Any, *, partly: bool) -> dict[int, str]:
+        """Labels by image, where `images` has the image of each row. With `partly`, labels may be missing.
+
+        One of the `classes` stands as it is written, even if it is like another or like a missing value.
+        """
         if self.labels is None:
             raise InputError(f"{self.table.path} has no column named label or class.")
         found: dict[int, str] = {}
         spellings: dict[str, str] = {}
+        known = set() if classes is None else {plain_label(str(name)) for name in np.ravel(classes)}
         for row, image, label in zip(self.table.rows, images, map(plain_label, self.labels), strict=True):
-            if label.casefold() in _MISSING:
+            if label not in known and label.casefold() in _MISSING:
                 if partly:
                     continue
                 raise self.table.error(row, "the label is missing.")
             # "Cat" and "cat" are one class, which keeps its first spelling.
-            label = spellings.setdefault(label_key(label), label)
+            label = label if label in known else spellings.setdefault(label_key(label), label)
             if found.setdefault(image, label) != label:
                 raise self.table.error(row, f"this image has two labels, {found[image]} and {label}.")
         return found
 
-    def in_order(self) -> Labels:
-        return np.array(list(self.labelled(range(len(self.table.rows)), partly=False).values()))
+    def in_order(self, classes: Any = None) -> Labels:
+        return np.array(list(self.labelled(range(len(self.table.rows)), classes, partly=False).values()))
 
-    def named_rows(self) -> list[tuple[Row, str]]:
+    def found_by(self, find: Callable[[str], Any]) -> list[Any]:
+        """What `find` gives for each row's name."""
         if self.names is None:
             raise InputError(f"{self.table.path} has no column named file, path or image.")
-        return list(zip(self.table.rows, self.names, strict=True))
+        found = []
+        for row, name in zip(self.table.rows, self.names, strict=True):
+            try:
+                found.append(find(name))
+            except InputError as error:
+                raise self.table.error(row, str(error)) from error
+        return found
 
 
 def read_label_table(path: Path) -> LabelTable:
     table = read_table(path, _header_of, "columns named file and label")
-    with_files = [place for place, cell in enumerate(table.rows[0].cells) if is_image_name(cell)]
-    name = with_files[0] if len(with_files) == 1 else table.column(IMAGE_HEADERS)
-    label = table.column(LABEL_HEADERS)
+    name, label = image_column(table), table.column(LABEL_HEADERS)
     if label is None and name is not None and len(table.header) == 2:
         label = 1 - name
-    return LabelTable(
-        table, *(None if at is None else [row.cells[at] for row in table.rows] for at in (name, label))
-    )
+    return LabelTable(table, table.cells(name), table.cells(label))
+
+
+def image_column(table: TextTable) -> int | None:
+    with_files = [place for place, cell in enumerate(table.rows[0].cells) if is_image_name(cell)]
+    return with_files[0] if len(with_files) == 1 else table.column(IMAGE_HEADERS)
 
 
 def _header_of(cells: list[str]) -> list[str] | None:

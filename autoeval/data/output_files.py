@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ from autoeval.data import tables
 from autoeval.data.array_files import array_names, is_array_file, open_array
 from autoeval.data.image_files import is_image_name
 from autoeval.data.images import as_array
-from autoeval.data.label_tables import IMAGE_HEADERS, LabelTable
-from autoeval.data.labels import Labels
+from autoeval.data.label_tables import IMAGE_HEADERS, LabelTable, image_column
+from autoeval.data.labels import Labels, plain_label
 from autoeval.data.readers import is_path
 from autoeval.data.tables import LABEL_HEADERS, Row, TextTable, header_key, read_table
 from autoeval.errors import InputError
+from autoeval.models.logits import rows_of_probabilities
 
 _ARRAY_NAMES = ("logits", "probabilities", "probs", "outputs", "scores")
 
@@ -26,24 +28,28 @@ _OTHER_HEADERS = {
     *("prediction", "predicted", "pred", "y pred", "predicted label", "predicted class", "confidence"),
 }
 
+# Columns such as the entropy may stand on either side of the probabilities, up to this many.
+_MOST_FURTHER_COLUMNS = 4
+
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?\s*%?|-inf", re.IGNORECASE)
 
 
 class SavedOutputs(NamedTuple):
-    """`columns` name the scores, if a table's header does."""
+    """`columns` name the scores, if a table's header does, and `images` the rows."""
 
     scores: Shaped[np.ndarray, "n k"]
     labels: Labels | None = None
     columns: list[str] | None = None
+    images: list[str] | None = None
 
 
-def read_outputs(given: Any, what: str, *, labelled: bool) -> SavedOutputs:
+def read_outputs(given: Any, what: str, classes: Any = None, *, labelled: bool) -> SavedOutputs:
     """A target's labels stay unread."""
     if not is_path(given):
         return SavedOutputs(_checked(as_array(given, f"The {what}"), f"The {what}"))
     path = Path(given)
     if path.suffix.lower() in tables.SUFFIXES:
-        return _from_table(path, labelled)
+        return _from_table(path, classes, labelled)
     if not path.is_file() or not is_array_file(path):
         raise InputError(f"There is no .npy, .npz or CSV file of logits or probabilities at {path}.")
     labels = open_array(path, "labels").whole() if labelled and "labels" in array_names(path) else None
@@ -60,34 +66,62 @@ def _checked(scores: np.ndarray, what: str) -> Shaped[np.ndarray, "n k"]:
         raise InputError(f"{what} have NaN or infinite values, as in row {faulty[0]}.")
     if scores.shape[1] == 1 and np.array_equal(scores, np.rint(scores)):
         raise InputError(f"{what} are predicted classes. Logits or probabilities are needed.")
+    for total in (1, 100) if scores.shape[1] > 1 else ():
+        if 0.5 < (fitting := rows_of_probabilities(scores / total)).mean() < 1:
+            raise InputError(
+                f"{what} are probabilities, but those of row {fitting.argmin()}, counted from 0, are "
+                f"negative or do not sum to {total}."
+            )
     return scores
 
 
-def _from_table(path: Path, labelled: bool) -> SavedOutputs:
+def _from_table(path: Path, classes: Any, labelled: bool) -> SavedOutputs:
     table = read_table(path, _header_of, "a column of logits or probabilities for each class", headed=True)
-    first = table.rows[0].cells
-    places = [
-        place
-        for place, name in enumerate(table.header)
-        if header_key(name) not in _OTHER_HEADERS and not is_image_name(first[place])
-    ]
+    places = [place for place in range(len(table.header)) if _holds_scores(table, place)]
     if not places:
         raise InputError(f"{path} has no column of logits or probabilities.")
     scores = np.array([[_number(table, row, place) for place in places] for row in table.rows])
-    label, labels = table.column(LABEL_HEADERS) if labelled else None, None
-    if label is not None:
-        labels = LabelTable(table, None, [row.cells[label] for row in table.rows]).in_order()
-    names = [table.header[place] for place in places]
+    kept = _without_further_columns(scores)
+    scores, names = scores[:, kept], [table.header[place] for place in places[kept]]
+    label, image = table.column(LABEL_HEADERS) if labelled else None, image_column(table)
+    images, labels = (table.cells(None if at in places else at) for at in (image, label))
     # As in prob_cat, prob_dog.
     prefix = re.match(r"(.*[ _:.-])?", os.path.commonprefix(names))[0]  # type: ignore[index]  # noqa: RUF071
-    columns = [name.removeprefix(prefix) for name in names]
-    return SavedOutputs(_checked(scores, f"The outputs in {path}"), labels, columns)
+    return SavedOutputs(
+        _checked(scores, f"The outputs in {path}"),
+        None if labels is None else LabelTable(table, None, labels).in_order(classes),
+        [name.removeprefix(prefix) for name in names],
+        images,
+    )
+
+
+def _holds_scores(table: TextTable, place: int) -> bool:
+    """A class may be named like a column of labels or images, but only its column has fractions."""
+    name, numbers = (
+        header_key(table.header[place]),
+        filter(_is_number, (row.cells[place] for row in table.rows)),
+    )
+    if name in (*LABEL_HEADERS, *IMAGE_HEADERS):
+        return any(not plain_label(cell).lstrip("-").isdecimal() for cell in numbers)
+    return name not in _OTHER_HEADERS and any(numbers)
+
+
+def _without_further_columns(scores: Shaped[np.ndarray, "n k"]) -> slice:
+    """The widest run of columns that are probabilities, or else all."""
+    width = scores.shape[1]
+    for before, after in sorted(product(range(_MOST_FURTHER_COLUMNS + 1), repeat=2), key=sum):
+        run = scores[:1000, before : max(width - after, 0)]
+        if run.shape[1] > 1 and any(rows_of_probabilities(run / total).mean() > 0.95 for total in (1, 100)):
+            return slice(before, width - after)
+    return slice(None)
 
 
 def _header_of(cells: list[str]) -> list[str] | None:
     """Made-up names for a row of data. pandas numbers its columns, in a row that only looks like data."""
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-    counts_up = len(numbers) > 1 and numbers == [str(place) for place in range(len(numbers))]
+    numbers = [cell for cell in cells if _is_number(cell)]
+    counts_up = len(numbers) > 1 and any(
+        numbers == [str(first + place) for place in range(len(numbers))] for first in (0, 1)
+    )
     if counts_up or any(header_key(cell) in _OTHER_HEADERS - {""} for cell in cells):
         return cells
     if not numbers or len(numbers) + sum(map(is_image_name, cells)) < sum(map(bool, cells)):
@@ -95,9 +129,13 @@ def _header_of(cells: list[str]) -> list[str] | None:
     return [f"column {place + 1}" if cell else "" for place, cell in enumerate(cells)]
 
 
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.replace("\N{MINUS SIGN}", "-")))
+
+
 def _number(table: TextTable, row: Row, place: int) -> float:
     """A comma is a decimal one: no logit or probability has thousands."""
     cell = row.cells[place].replace("\N{MINUS SIGN}", "-")
-    if not _NUMBER.fullmatch(cell):
+    if not _is_number(cell):
         raise table.error(row, f"{cell!r} under {table.header[place]!r} is not a logit or a probability.")
     return float(cell.rstrip("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)

@@ -40,6 +40,10 @@ def open_images(given: Any, what: str = "images") -> ImageSource:
     """Images from an array or a path. Labels stay unread, so a target's cannot reach an estimate."""
     if isinstance(given, ImageSource):
         return given
+    if isinstance(given, list | tuple) and any(map(is_path, given)):
+        raise InputError(
+            f"The {what} are a list of paths. Give their folder, or a CSV table that lists them."
+        )
     if not is_path(given):
         return ArrayImages(as_array(given, f"The {what}"), what)
     path = Path(given)
@@ -54,17 +58,17 @@ def open_images(given: Any, what: str = "images") -> ImageSource:
     raise InputError(f"{path} is not a folder of images, a CSV table, or an .npz, .npy or idx file.")
 
 
-def open_labelled(given: Any, labels: Any = None) -> tuple[ImageSource, Indices, Labels]:
+def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[ImageSource, Indices, Labels]:
     """The images, those of them that have labels, and the labels: `labels`, or else the path's own."""
     if labels is None and is_path(given) and Path(given).suffix.lower() in tables.SUFFIXES:
         table = read_label_table(Path(given))
         files, images = _listed_files(table)
-        return files, *_sorted(table.labelled(images, partly=False))
+        return files, *_sorted(table.labelled(images, classes, partly=False))
     source = open_images(given)
     if labels is None and is_path(given):
         labels = _own_labels(Path(given), source)
     try:
-        indices, found = labels_for(source, labels, partly=False)
+        indices, found = labels_for(source, labels, classes, partly=False)
     except InputError as error:
         if not is_path(given) or is_path(labels):
             raise
@@ -76,22 +80,32 @@ def open_labelled(given: Any, labels: Any = None) -> tuple[ImageSource, Indices,
     return source, indices, found
 
 
-def labels_for(source: ImageSource, labels: Any, *, partly: bool) -> tuple[Indices, Labels]:
+def labels_for(source: ImageSource, labels: Any, classes: Any, *, partly: bool) -> tuple[Indices, Labels]:
     """From a label for each image, a dict from file names or image numbers to labels, or a file of them."""
     if is_path(labels) and Path(labels).suffix.lower() in tables.SUFFIXES:
         table = read_label_table(Path(labels))
         if table.names is not None or isinstance(source, FileImages):
-            return _sorted(table.labelled(_find_rows(table, _finder(source)), partly=partly))
-        labels = table.in_order()
+            return _sorted(table.labelled(table.found_by(_finder(source)), classes, partly=partly))
+        labels = table.in_order(classes)
     elif is_path(labels):
         labels = read_label_array(Path(labels))
     elif isinstance(labels, Mapping):
-        find = _finder(source)
         try:
-            return _sorted({find(str(name)): label for name, label in labels.items()})
+            by_image = _by_image(labels, _finder(source))
         except InputError as error:
             raise InputError(f"In the labels, {error}") from error
+        return _sorted(by_image)
     return np.arange(len(source)), checked_labels(labels, len(source))
+
+
+def _by_image(labels: Mapping[Any, Any], find: Callable[[str], int]) -> dict[int, Any]:
+    found: dict[int, Any] = {}
+    for name, label in labels.items():
+        if label is None:
+            raise InputError(f"{name!r} has None for a label.")
+        if str(first := found.setdefault(find(str(name)), label)) != str(label):
+            raise InputError(f"the image {name!r} has two labels, {first} and {label}.")
+    return found
 
 
 def read_label_array(path: Path) -> np.ndarray:
@@ -162,7 +176,7 @@ def _listed_files(table: LabelTable) -> tuple[FileImages, list[int]]:
     def file_of(name: str) -> str:
         return Path(name).as_posix() if os.path.isfile(folder / name) else below()[finder()(name)]  # noqa: PTH113
 
-    files = _find_rows(table, file_of)
+    files = table.found_by(file_of)
     places = {name: place for place, name in enumerate(sorted(set(files), key=name_order))}
     return FileImages(folder, list(places)), [places[name] for name in files]
 
@@ -173,16 +187,6 @@ def _finder(source: ImageSource) -> Callable[[str], int]:
         if isinstance(source, FileImages)
         else partial(image_number, count=len(source))
     )
-
-
-def _find_rows(table: LabelTable, find: Callable[[str], Any]) -> list[Any]:
-    found = []
-    for row, name in table.named_rows():
-        try:
-            found.append(find(name))
-        except InputError as error:
-            raise table.table.error(row, str(error)) from error
-    return found
 
 
 def _sorted(labels: dict[int, Any]) -> tuple[Indices, Labels]:

@@ -24,8 +24,8 @@ _MOST_BYTES = 2**30
 # The rarer signs come first: a file with semicolons may have decimal commas too.
 _DELIMITERS = "\t;|,"
 
-# As `numpy.savetxt` writes.
-_SPACED_NUMBERS = re.compile(r"[-+.\deE]+( [-+.\deE]+)+")
+# Numbers as `numpy.savetxt` writes them, or a file and its label as in ImageNet's lists.
+_SPACED = re.compile(r"[-+.\deE]+( [-+.\deE]+)+|[^\s,;|]+\.[a-zA-Z]{3,4} [^\s,;|.]+")
 
 # Titles and notes may stand above the header.
 _HEADER_WITHIN = 30
@@ -52,6 +52,9 @@ class TextTable:
                 raise InputError(f"{self.path} has more than one column named {name!r}.")
             return keys.index(name)
         return None
+
+    def cells(self, place: int | None) -> list[str] | None:
+        return None if place is None else [row.cells[place] for row in self.rows]
 
     def error(self, row: Row, cause: str) -> InputError:
         return InputError(f"{self.path}, line {row.line}: {cause}")
@@ -97,7 +100,7 @@ def _split(path: Path, text: str) -> list[Row]:
     lines = [line for line in text[-(2**20) :].splitlines() if line.strip()][-_HEADER_WITHIN:]
     bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
     delimiter = next((d for d in _DELIMITERS if 2 * sum(d in line for line in bare) > len(bare)), ",")
-    if lines and all(map(_SPACED_NUMBERS.fullmatch, lines)):
+    if lines and all(map(_SPACED.fullmatch, lines)):
         delimiter = " "
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:

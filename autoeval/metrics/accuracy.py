@@ -1,8 +1,9 @@
 """A model's true accuracy."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from autoeval.data.labels import Labels
 from autoeval.data.readers import open_images
@@ -10,16 +11,26 @@ from autoeval.data.sources import Indices
 from autoeval.models.classifier import Classifier, is_finite, require_finite
 
 
+class Judged(NamedTuple):
+    predicted: Int[np.ndarray, " n"]
+    labelled: Int[np.ndarray, " n"]
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.predicted == self.labelled))
+
+
 def true_accuracy(classifier: Classifier, images: Any, labels: Labels) -> float:
-    return float(np.mean(hits_of(classifier, images, np.arange(len(labels)), labels)))
+    return judge(classifier, images, np.arange(len(labels)), labels).accuracy
 
 
-def hits_of(classifier: Classifier, images: Any, indices: Indices, labels: Labels) -> np.ndarray:
-    """Whether each of the sorted `indices` that can be read is classified as labelled."""
-    expected, hits, failures = classifier.class_indices(labels), [], 0
+def judge(classifier: Classifier, images: Any, indices: Indices, labels: Labels) -> Judged:
+    """The classes of those of the sorted `indices` that can be read."""
+    expected, pairs, failures = classifier.class_indices(labels), [np.zeros((2, 0), int)], 0
     for read, batch in classifier.alone.batches(open_images(images), indices):
         outputs = classifier.alone.run(batch)
         failures += int(np.sum(~is_finite(outputs)[: len(read)]))
-        hits.append(outputs.logits[: len(read)].argmax(axis=1) == expected[np.searchsorted(indices, read)])
+        predicted = np.asarray(outputs.logits)[: len(read)].argmax(axis=1)
+        pairs.append(np.stack([predicted, expected[np.searchsorted(indices, read)]]))
     require_finite(failures, "the images")
-    return np.concatenate([np.zeros(0, bool), *hits])
+    return Judged(*np.concatenate(pairs, axis=1))

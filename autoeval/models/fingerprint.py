@@ -9,18 +9,21 @@ from autoeval.errors import InputError
 from autoeval.models.classifier import Classifier
 from autoeval.storage import Arrays
 
-_PROBES_OF_EACH_KIND = 4
+_PROBES = 32
+_MOST_CLASSES = 16
 
 # A share of the largest output: above the rounding between devices, below the effect of retraining.
 _TOLERANCE = 5e-3
 
 
 def take_fingerprint(classifier: Classifier, images: Images, labels: Int[np.ndarray, " n"]) -> Arrays:
-    """The probes are class averages and noisy copies of them, so the file holds no seed image as such."""
-    classes = np.unique(labels)[:_PROBES_OF_EACH_KIND]
+    """The probes blend class averages and noise: similar models differ most between the classes."""
+    rng = np.random.default_rng(0)
+    classes = rng.permutation(np.unique(labels))[:_MOST_CLASSES]
     averages = np.stack([to_float(images[labels == label][:256]).mean(axis=0) for label in classes])
-    noise = np.random.default_rng(0).random(averages.shape, np.float32)
-    probes = np.concatenate([averages, (averages + noise) / 2])
+    blends = np.tensordot(rng.dirichlet(np.full(len(classes), 4 / len(classes)), _PROBES), averages, 1)
+    noisiness = np.linspace(0.1, 0.6, _PROBES)[:, None, None, None]
+    probes = np.rint(255 * (blends + noisiness * (rng.random(blends.shape) - blends))).astype(np.uint8)
     return {"probes": probes, **responses(classifier, probes)}
 
 

@@ -1,5 +1,7 @@
 """Finds out what a user's model takes and what it returns."""
 
+from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +15,7 @@ from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sources import ArrayImages, FileImages, ImageSource
 from autoeval.defaults import Aspect
 from autoeval.errors import InputError, whole_number
-from autoeval.models.adapters import HostModel, adapted, is_pair
+from autoeval.models.adapters import adapted, is_pair
 from autoeval.models.classifier import Classifier, checked_output
 from autoeval.models.lenet import LeNet5
 from autoeval.models.logits import are_probabilities
@@ -67,23 +69,26 @@ def classifier_for(
         return Classifier(model, preprocessing, class_names=names)
     spread = np.linspace(0, len(images) - 1, plain.batch_size).round().astype(int)
     batch = to_float(preprocessing(images[spread]))
-    scores = _scores(plain, batch)
-    if isinstance(plain.model, HostModel):
-        _require_steady(plain, batch, scores)
+    scores_of = partial(
+        _scores, plain.model if plain.on_host else jax.jit(lambda images: plain.model(images))
+    )
+    scores = scores_of(batch)
+    _require_steady(scores_of, batch, scores)
     return Classifier(plain.model, preprocessing, are_probabilities(scores), class_names=names)
 
 
-def _scores(classifier: Classifier, batch: np.ndarray) -> np.ndarray:
-    model = classifier.model
-    result = model(batch) if isinstance(model, HostModel) else jax.jit(lambda images: model(images))(batch)
+def _scores(model: Callable[[Any], Any], batch: np.ndarray) -> np.ndarray:
+    result = model(batch)
     return np.asarray(
         checked_output(result[0] if is_pair(result) else result, "logits", len(batch)), np.float32
     )
 
 
-def _require_steady(classifier: Classifier, batch: np.ndarray, scores: np.ndarray) -> None:
+def _require_steady(
+    scores_of: Callable[[np.ndarray], np.ndarray], batch: np.ndarray, scores: np.ndarray
+) -> None:
     half = len(batch) // 2
-    again = _scores(classifier, np.concatenate([batch[:half], 1 - batch[half:]]))[:half]
+    again = scores_of(np.concatenate([batch[:half], 1 - batch[half:]]))[:half]
     largest = np.abs(scores[np.isfinite(scores)]).max(initial=0)
     if not np.allclose(again, scores[:half], 0, _ROUNDING * largest, equal_nan=True):
         raise InputError(

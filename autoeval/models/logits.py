@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from autoeval.errors import InputError
 
@@ -33,8 +33,11 @@ def as_logits(scores: Any, probabilities: bool) -> Float[Array, "n k"]:
 
 
 def are_probabilities(scores: Any) -> bool:
+    return bool(rows_of_probabilities(scores).all())
+
+
+def rows_of_probabilities(scores: Any) -> Bool[np.ndarray, " n"]:
     """Rows may have been rounded, or computed in half precision."""
     values = np.asarray(scores, np.float64).reshape(len(scores), -1)
-    if values.min() < 0 or values.max() > 1 + 1e-6:
-        return False
-    return values.shape[1] == 1 or bool(np.allclose(values.sum(axis=1), 1, atol=0.05))
+    whole = (values.shape[1] == 1) | (np.abs(values.sum(axis=1) - 1) <= 0.05)
+    return whole & ((values >= 0) & (values <= 1 + 1e-6)).all(axis=1)

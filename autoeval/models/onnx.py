@@ -1,6 +1,7 @@
 """ONNX files, run by onnxruntime."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from autoeval.storage import PathLike
 
 _INPUT_TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"}
 _SCORE_TYPES = ("tensor(float)", "tensor(float16)", "tensor(double)")
+_SCORE_NAMES = re.compile("logit|prob|softmax|score|pred", re.IGNORECASE)
 _PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 
 
@@ -121,7 +123,7 @@ def _chosen_outputs(path: Path, session: Any, wanted: list[str] | None) -> list[
         raise InputError(
             f"{path} has no output of logits or probabilities. For skl2onnx, set zipmap to False."
         )
-    chosen = names if wanted is None else wanted
+    chosen = sorted(names, key=lambda name: not _SCORE_NAMES.search(name)) if wanted is None else wanted
     if len(chosen) not in (1, 2) or not set(chosen) <= set(names):
         raise InputError(
             f"outputs must name the logits, and perhaps the features. {path} has: {listed(names)}."

@@ -7,7 +7,7 @@ from typing import Any
 from autoeval.data.readers import open_labelled
 from autoeval.errors import InputError
 from autoeval.evaluator import Evaluator
-from autoeval.metrics.accuracy import hits_of
+from autoeval.metrics.accuracy import judge
 from autoeval.metrics.error import rmse
 from autoeval.report.tables import Rows, markdown_table, points
 from autoeval.result import Estimate
@@ -40,9 +40,9 @@ def compare(evaluator: Evaluator, targets: Mapping[str, tuple[Any, Any]]) -> Com
         raise InputError("The targets must be a dict from names to (images, labels) pairs.")
     truth, estimates = {}, {}
     for name, (images, labels) in targets.items():
-        source, indices, labels = open_labelled(images, labels)
+        source, indices, labels = open_labelled(images, labels, evaluator._fitted.classifier.class_names)
         estimates[name] = evaluator.estimate(source)
-        truth[name] = float(hits_of(evaluator._fitted.classifier, source, indices, labels).mean())
+        truth[name] = judge(evaluator._fitted.classifier, source, indices, labels).accuracy
     errors = {
         method: rmse([estimate.by_method[method] for estimate in estimates.values()], list(truth.values()))
         for method in evaluator.validation_rmse

@@ -99,7 +99,7 @@ def _about_target(fitted: Fitted, result: Estimate, level: int) -> Iterator[Bloc
         f"Images as the model gets them{among}, with its prediction and the chance that it is right.", "note"
     )
     suspects = [
-        Picture(each.picture, each.name, f"{names[each.predicted]}: {each.chance:.0%}")
+        Picture(each.picture, each.name, f"Predicted {names[each.predicted]}, {each.chance:.0%} likely")
         for each in evidence.suspects
     ]
     yield Pictures(suspects, wide=False)

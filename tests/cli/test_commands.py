@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 from PIL import Image
 
 import autoeval
+from autoeval.cli.running import prints_aside
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +85,20 @@ def test_score_keeps_class_indices_when_a_folder_is_missing(command, lenet, held
     hits = lenet(images / np.float32(255))[0].argmax(axis=1) == labels
     scored = json.loads(command("score 'no zeros' --model model --json"))
     assert scored["accuracy"] == pytest.approx(hits[labels != 0].mean())
+
+
+def test_score_names_a_better_class_order(command):
+    (warning,) = json.loads(command("score target.npz --model model --classes 0,1,9,2,3,4,5,6,7,8 --json"))[
+        "warnings"
+    ]
+    assert "stand for: 0, 1, 2, 3" in warning["message"]
+
+
+def test_what_a_models_libraries_print_goes_to_standard_error(capfd):
+    with prints_aside():
+        os.write(1, b"Loading")
+    os.write(1, b"[]")
+    assert tuple(capfd.readouterr()) == ("[]", "Loading")
 
 
 @pytest.mark.parametrize(

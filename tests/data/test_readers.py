@@ -7,7 +7,7 @@ from PIL import Image
 
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import read_images
+from autoeval.data.readers import open_labelled, read_images
 
 GREY = Preprocessing(6, 4, 1)
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 6, 4), np.uint8)
@@ -100,3 +100,30 @@ def test_a_cut_off_image_is_named(tmp_path):
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:200])
     with pytest.raises(InputError, match=r"cut\.png is damaged"):
         read_images(tmp_path, GREY)
+
+
+@pytest.fixture
+def three_files(tmp_path):
+    for index in range(3):
+        Image.fromarray(IMAGES[index]).save(tmp_path / f"{index}.png")
+    return tmp_path
+
+
+@pytest.mark.parametrize("sign", [",", " "])
+def test_known_classes_stand_as_written(three_files, sign):
+    (table := three_files / "labels.txt").write_text(f"0.png{sign}A\n1.png{sign}a\n2.png{sign}-\n")
+    assert open_labelled(three_files, table, ["-", "a", "A"])[2].tolist() == ["A", "a", "-"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"), [({"1.png": "a", "1": "b"}, "two labels"), ({"1.png": None}, r"'1\.png' has None")]
+)
+def test_a_faulty_dict_of_labels_names_the_image(three_files, labels, message):
+    with pytest.raises(InputError, match=message):
+        open_labelled(three_files, labels)
+
+
+def test_a_32_bit_image_is_reported_and_not_read_as_black(three_files):
+    Image.fromarray(np.int32(IMAGES[0])).save(three_files / "deep.tif")
+    read = read_images(three_files, GREY)
+    assert len(read.images) == 3 and "deep.tif" in read.notices[0].message

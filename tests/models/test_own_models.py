@@ -9,9 +9,11 @@ from flax import nnx
 from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit, softmax
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.neighbors import KNeighborsClassifier
 
 import autoeval
 from autoeval import InputError
+from autoeval.models.fingerprint import check_fingerprint, take_fingerprint
 from autoeval.models.inspection import classifier_for
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
@@ -76,6 +78,7 @@ def test_one_score_stands_for_two_classes(form):
         (RandomForestClassifier(), "predict_proba"),
         (lambda images: in_place(images).argmax(axis=1), "predicted classes"),
         (lambda images: in_place(images - images.mean(axis=0)), "batch statistics"),
+        (lambda images: (images - images.mean(axis=0)).reshape(-1, 60) @ WEIGHTS, "batch statistics"),
         (lambda images: np.asarray(images).reshape(-1, 7), "fails on images of shape"),
     ],
 )
@@ -168,3 +171,25 @@ def test_a_wrong_class_order_is_named(quick_fit, own_model, seed_set):
     assert quick_fit(own_model, images, NAMES[labels], classes=NAMES).seed_accuracy > 0.85
     swapped = quick_fit(own_model, images, np.array([1, 0, *range(2, 10)])[labels])
     assert "stand for: 1, 0, 2, 3" in swapped.warnings[0].message
+
+
+def test_a_retrained_model_with_hard_outputs_is_refused(digits, seed_set):
+    def trained_on(count):
+        nearest = KNeighborsClassifier(1).fit(digits[0][:count].reshape(count, -1) / 255, digits[1][:count])
+        return classifier_for(
+            lambda images: nearest.predict_proba(images.reshape(len(images), -1)), seed_set[0]
+        )
+
+    fingerprint = take_fingerprint(trained_on(1000), *seed_set)
+    check_fingerprint(trained_on(1000), fingerprint)
+    for count in (300, 500, 900):
+        with pytest.raises(InputError, match="another model"):
+            check_fingerprint(trained_on(count), fingerprint)
+
+
+def test_an_onnx_files_logits_are_found_by_name(tmp_path):
+    network = onnx.load(save_onnx(tmp_path / "net.onnx", ["n", 5, 4, 3], WEIGHTS))
+    network.graph.output.insert(0, helper.make_tensor_value_info("rows", 1, None))
+    onnx.save(network, tmp_path / "net.onnx")
+    found, _ = probabilities_of(autoeval.load_onnx(tmp_path / "net.onnx"))
+    np.testing.assert_allclose(found, softmax(LOGITS, axis=1), atol=1e-5)
