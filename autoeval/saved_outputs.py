@@ -33,7 +33,7 @@ from autoeval.result import Estimate
 from autoeval.seed_doubts import doubt_seed_set
 from autoeval.storage import Arrays
 
-_METHOD = "cott"
+_METHOD = "cot"
 _SCORES = ("confident", "class_mix", "average_confidence", "doc", "atc", "transport")
 
 _WEAKER = Notice(

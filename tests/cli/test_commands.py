@@ -76,7 +76,7 @@ def test_saved_outputs(command, folder, lenet, evaluator, seed_set, held_out):
     for name, (images, labels) in {"a": seed_set, "b": held_out}.items():
         np.savez(folder / name, logits=lenet(images / np.float32(255))[0], labels=labels)
     (found,) = json.loads(command("estimate-outputs --labelled a.npz b.npz --json"))
-    assert found["value"] == pytest.approx(evaluator.estimate(held_out[0]).by_method["cott"], abs=4e-3)
+    assert found["value"] == pytest.approx(evaluator.estimate(held_out[0]).by_method["cot"], abs=4e-3)
     assert (found["interval"], found["warnings"][0]["code"]) == (None, "outputs_only")
 
 
