@@ -20,6 +20,8 @@ _COMPARED = 6
 
 # Peers round to 8 bits after each op and treat borders in their own ways.
 _MOST_GREY_LEVELS = 3.0
+# dm_pix's rotation blackens the outermost half pixel too, which is 4% of a small image.
+_MOST_GREY_LEVELS_FOR_DM_PIX = 6.0
 _MOST_POINTS = 3.0
 _MOST_DISTANCE_PERCENT = 5.0
 
@@ -52,9 +54,10 @@ def images(folder: Path, sizes: Sizes) -> Results:
             sides["albumentations"] = measure("peers.with_albumentations:images", *shares)
         if find_spec("dm_pix"):
             sides["dm_pix"] = measure("peers.with_dm_pix:images", (folder, side, sets, size, _COMPARED))
-        for figures, drawn in sides.values():
+        for name, (figures, drawn) in sides.items():
             difference = np.abs(drawn.astype(np.int16) - sides[OURS][1]).mean(axis=(1, 2, 3, 4)).max()
-            figures |= _likeness("grey levels", difference, _MOST_GREY_LEVELS)
+            limit = _MOST_GREY_LEVELS_FOR_DM_PIX if name == "dm_pix" else _MOST_GREY_LEVELS
+            figures |= _likeness("grey levels", difference, limit)
         results[f"The `paper` recipe at {side} x {side}, {sets:,} sets of {size:,}"] = _figures(sides)
     return results
 
