@@ -14,8 +14,8 @@ from experiments.speed.peers.with_scipy import distance_between, gaussian
 from experiments.speed.script import Script
 from experiments.speed.timing import Work
 
-# The fastest on a CPU among 64, 128, 256 and 512.
-CPU_BATCH_SIZE = 128
+# Larger batches, up to 512, are no faster on a CPU.
+CPU_BATCH_SIZE = 64
 
 Batches = Iterable[torch.Tensor]
 
