@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -16,6 +18,21 @@ from autoeval.preparation import Request, prepare
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+
+# The tests spend most of their time compiling, which these halve.
+QUICK_COMPILATION = (
+    "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
+    "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
+)
+
+
+def pytest_configure():
+    """XLA aborts on a flag that it lacks, so another process tries them first."""
+    if "XLA_FLAGS" not in os.environ:
+        trial = [sys.executable, "-c", "import jax; assert jax.default_backend() == 'cpu'"]
+        environment = os.environ | {"XLA_FLAGS": QUICK_COMPILATION}
+        works = subprocess.run(trial, env=environment, capture_output=True).returncode == 0
+        os.environ["XLA_FLAGS"] = QUICK_COMPILATION if works else ""
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -45,8 +45,9 @@ def test_shifts_that_no_recipe_has_are_estimated_and_covered(default_evaluator, 
 def test_the_interval_covers_small_targets(default_evaluator, lenet, held_out):
     images, labels = np.roll(held_out[0], 1, axis=2), held_out[1]
     truth = np.mean(lenet(images / np.float32(255))[0].argmax(axis=1) == labels)
+    rng = np.random.default_rng(0)
     low, high = np.transpose(
-        [default_evaluator.estimate(part).interval for part in np.split(images[:280], 14)]
+        [default_evaluator.estimate(rng.choice(images, 20, replace=False)).interval for _ in range(100)]
     )
     assert np.mean((low <= truth) & (truth <= high)) >= 0.85
     assert np.mean(high - low) > 1.2 * np.ptp(default_evaluator.estimate(images[:200]).interval)

@@ -40,7 +40,7 @@ def test_digits_runs_without_any_target_and_again_from_what_it_stored(small_data
     network = first["mean"]["methods"]["mlp"]
     assert network["rmse"] is None and network["validation_rmse"] > 0
 
-    monkeypatch.delattr(autoeval, "train")
+    monkeypatch.setattr(autoeval, "train", None)
     monkeypatch.delattr(RowMaker, "program")
     digits.run_digits(small_data, tmp_path)
     assert written(tmp_path)[0]["runs"] == [first["runs"][0] | {"seconds": None}]

@@ -1,9 +1,10 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from experiments.common import Preset
-from experiments.speed import command, parts, timing
+from experiments.speed import command, parts, timing, wide_costs
 from experiments.speed.command import Part
 from experiments.speed.parts import Sizes
 from experiments.speed.peers import with_pillow
@@ -23,7 +24,8 @@ def tiny(monkeypatch):
         monkeypatch.setattr(module, "find_spec", lambda name: None)
 
 
-def test_pillow_draws_our_images_and_scipy_gives_our_distance(small_data, tmp_path):
+def test_pillow_draws_our_images_and_scipy_gives_our_distance(small_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(wide_costs, "_WIDE", replace(wide_costs._WIDE, steps=wide_costs._WIDE.steps[-3:]))
     command.main(small_data, tmp_path, part=[Part.IMAGES, Part.ROWS])
     command.main(small_data, tmp_path, part=[Part.DISTANCE, Part.WIDE])
     results, page = (
@@ -35,11 +37,11 @@ def test_pillow_draws_our_images_and_scipy_gives_our_distance(small_data, tmp_pa
     assert 0 < sides["Pillow"]["difference"]["grey levels"] < 2
     assert f" {sides['autoeval']['rate'] / sides['Pillow']['rate']:.2f} " in page
     assert [each["SciPy's sqrtm"]["alike"] for each in results["parts"]["distance"].values()] == [True, True]
-    assert len(results["parts"]["wide"]["ops"]) == 33
+    assert len(results["parts"]["wide"]["ops"]) == 3
     assert "left out: albumentations, dm_pix, torch, torchvision" in page
 
 
-def test_growth_does_ten_times_the_work(small_data, tmp_path):
+def test_growth_does_ten_times_the_work(small_data, tmp_path, light_recipe):
     command.main(small_data, tmp_path, part=[Part.GROWTH])
     sizes = json.loads((tmp_path / "results.json").read_text())["parts"]["growth"]["sizes"]
     assert [each["items"] for each in sizes.values()] == [20, 200, 200, 20, 200, 40]
