@@ -1,6 +1,5 @@
 """Pictures of sample sets, kept so that a report can show those that are most like a target."""
 
-from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,6 +8,7 @@ from jaxtyping import Float, Int
 
 from autoeval.data.looks import look_of, strip_of
 from autoeval.evidence import IMAGES_IN_A_STRIP
+from autoeval.metaset.likeness import explaining_shifts
 from autoeval.progress import track
 from autoeval.shifts.sampler import Sampler
 from autoeval.storage import Content
@@ -18,7 +18,7 @@ _MOST_SETS = 1000
 _MOST_PIXELS = 2**28
 _IMAGES_OF_A_SET = 24
 
-_NEIGHBOURS = 9
+_NEIGHBOURS = 3
 
 # Measures are of order 1, and differences below this mean nothing.
 _SMALLEST_SCALE = 0.02
@@ -36,20 +36,20 @@ class Gallery:
 
     def nearest(self, look: Float[np.ndarray, " measures"]) -> Int[np.ndarray, " sets"]:
         """The sets' places, from the most alike on."""
-        scale = np.maximum(self.looks.std(axis=0), _SMALLEST_SCALE)
-        return np.argsort(np.linalg.norm((self.looks - look) / scale, axis=1), kind="stable")
+        return np.argsort(np.linalg.norm((self.looks - look) / self._scale, axis=1), kind="stable")
 
     def likeness(self, look: Float[np.ndarray, " measures"]) -> list[str] | None:
-        """Up to three shifts that mark the nearest sets out; None if the unshifted set is near."""
-        nearest = self.nearest(look)[: max(1, min(_NEIGHBOURS, len(self.numbers) // 10))]
-        if 0 in nearest[:3]:
+        """Up to three shifts that explain the look; None if the unshifted set is near."""
+        if 0 in self.nearest(look)[: np.clip(len(self.numbers) // 10, 1, _NEIGHBOURS)]:
             return None
-        usual = Counter(shift for shifts in self.shifts for shift in shifts)
-        near = Counter(shift for place in nearest for shift in self.shifts[place])
-        lead = {
-            shift: count / len(nearest) - usual[shift] / len(self.shifts) for shift, count in near.items()
-        }
-        return sorted((shift for shift in lead if lead[shift] > 0.35), key=lambda shift: -lead[shift])[:3]
+        clean = self.looks[0]
+        return explaining_shifts(
+            (look - clean) / self._scale, (self.looks - clean) / self._scale, self.shifts
+        )
+
+    @property
+    def _scale(self) -> Float[np.ndarray, " measures"]:
+        return np.maximum(self.looks.std(axis=0), _SMALLEST_SCALE)
 
 
 def draw_gallery(sampler: Sampler, sets: int, set_size: int, pictures: bool) -> Gallery:

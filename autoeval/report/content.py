@@ -133,9 +133,9 @@ def likeness(gallery: Gallery, evidence: Evidence) -> str:
     if shifts is None:
         return "In light, colour, sharpness and framing, it looks like the clean images."
     if not shifts:
-        return "No one shift stands out among the sample sets that look most like it."
+        return "None of the sample sets' shifts explains much of its look."
     named = " and ".join(filter(None, [", ".join(shifts[:-1]), shifts[-1]]))
-    return f"It looks like {named}, going by the sample sets that are most like it."
+    return f"It looks like {named}, going by what each shift does to the sample sets."
 
 
 def _methods(fitted: Fitted, targets: Targets) -> Iterator[Block]:

@@ -25,7 +25,7 @@ def tiny(monkeypatch):
 
 
 def test_pillow_draws_our_images_and_scipy_gives_our_distance(small_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(wide_costs, "_WIDE", replace(wide_costs._WIDE, steps=wide_costs._WIDE.steps[-3:]))
+    monkeypatch.setattr(wide_costs, "_WIDE", replace(wide_costs._WIDE, steps=wide_costs._WIDE.steps[-8:]))
     command.main(small_data, tmp_path, part=[Part.IMAGES, Part.ROWS])
     command.main(small_data, tmp_path, part=[Part.DISTANCE, Part.WIDE])
     results, page = (
@@ -37,7 +37,7 @@ def test_pillow_draws_our_images_and_scipy_gives_our_distance(small_data, tmp_pa
     assert 0 < sides["Pillow"]["difference"]["grey levels"] < 2
     assert f" {sides['autoeval']['rate'] / sides['Pillow']['rate']:.2f} " in page
     assert [each["SciPy's sqrtm"]["alike"] for each in results["parts"]["distance"].values()] == [True, True]
-    assert len(results["parts"]["wide"]["ops"]) == 3
+    assert len(results["parts"]["wide"]["ops"]) == 8
     assert "left out: albumentations, dm_pix, torch, torchvision" in page
 
 

@@ -27,7 +27,7 @@ def estimates(default_evaluator, held_out, tmp_path_factory):
     [
         (lambda images: images, None),
         (lambda images: 1 - images, "inverted tones"),
-        (lambda images: gaussian_filter(images, (0, 1.3, 1.3, 0)), "blur"),
+        (lambda images: gaussian_filter(images, (0, 0.9, 0.9, 0)), "blur"),
         (lambda images: 0.3 + 0.25 * images, "low contrast"),
         (
             lambda images: np.clip(images + np.random.default_rng(0).normal(0, 0.3, images.shape), 0, 1),
