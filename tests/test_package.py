@@ -22,6 +22,7 @@ before = dict(jax.config.values)
 from autoeval import *
 assert not jax._src.xla_bridge.backends_are_initialized(), "a device was started"
 assert "matplotlib" not in sys.modules, "matplotlib was loaded"
+assert "scipy.optimize" not in sys.modules, "scipy.optimize was loaded"
 assert all(jax.config.values[name] == value for name, value in before.items()), "a setting was changed"
 """
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 from jaxtyping import Float
-from scipy.optimize import nnls
 
 _MOST_SHIFTS = 3
 
@@ -19,6 +18,8 @@ def explaining_shifts(
     shifts: list[list[str]],
 ) -> list[str]:
     """Sets mix several shifts, so a regression parts their effects. The target's are then chosen greedily."""
+    from scipy.optimize import nnls  # slow to import, and only reports need it
+
     names = sorted({shift for each in shifts for shift in each})
     if not names:
         return []
