@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from autoeval.data import tables
 from autoeval.data.label_tables import FileFinder, LabelTable, read_label_table
 from autoeval.data.labels import (
     Labels,
@@ -20,6 +19,7 @@ from autoeval.data.labels import (
 from autoeval.data.output_files import SavedOutputs, read_outputs
 from autoeval.data.priors import checked_prior
 from autoeval.data.readers import is_path, read_label_array
+from autoeval.data.tables import is_table
 from autoeval.doubts import doubt_class_mix, doubt_size
 from autoeval.errors import InputError, Notice, listed
 from autoeval.estimators.base import predict_accuracy
@@ -107,7 +107,7 @@ def _read_labels(labels: Any, seed: SavedOutputs, classes: Any) -> Labels:
             "The labelled outputs have no labels. Add a column named label or an array named labels, "
             "or give them as `labels` or --labels."
         )
-    if is_path(labels) and Path(labels).suffix.lower() in tables.SUFFIXES:
+    if is_table(labels):
         labels = _matched(read_label_table(Path(labels)), seed.images, classes)
     elif is_path(labels):
         labels = read_label_array(Path(labels))

@@ -13,7 +13,6 @@ from scipy.stats import binomtest
 from autoeval.cli.running import new_app, run
 from autoeval.data.readers import open_images
 from autoeval.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
-from autoeval.errors import InputError
 from autoeval.estimators.few_labels import Guess, combine
 from autoeval.estimators.intervals import COVERAGE
 from autoeval.fitting import fit_on
@@ -48,8 +47,6 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
     seeds, epochs, sets, set_size, draws = _SIZES[preset]
     source, workspace = read_source(data), Workspace(out)
     domains, missing = read_domains(data, kept_back=preset != Preset.QUICK)
-    if not domains:
-        raise InputError(f"{data} has none of the digit domains. Run python -m data_scripts --out {data}")
     common.check_out(out)
     records = []
     for seed in seeds:

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Shaped
 
-from autoeval.data import tables
 from autoeval.data.array_files import array_names, is_array_file, open_array
 from autoeval.data.image_files import is_image_name
 from autoeval.data.images import as_array
 from autoeval.data.label_tables import IMAGE_HEADERS, LabelTable, image_column
 from autoeval.data.labels import Labels, plain_label
 from autoeval.data.readers import is_path
-from autoeval.data.tables import LABEL_HEADERS, Row, TextTable, header_key, read_table
+from autoeval.data.tables import LABEL_HEADERS, Row, TextTable, header_key, is_table, read_table
 from autoeval.errors import InputError
 from autoeval.models.logits import rows_of_probabilities
 
@@ -48,7 +47,7 @@ def read_outputs(given: Any, what: str, classes: Any = None, *, labelled: bool) 
     if not is_path(given):
         return SavedOutputs(_checked(as_array(given, f"The {what}"), f"The {what}"))
     path = Path(given)
-    if path.suffix.lower() in tables.SUFFIXES:
+    if is_table(path):
         return _from_table(path, classes, labelled)
     if not path.is_file() or not is_array_file(path):
         raise InputError(f"There is no .npy, .npz or CSV file of logits or probabilities at {path}.")

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.data import tables
 from autoeval.data.array_files import array_names, check_size, is_array_file, is_idx, open_array
 from autoeval.data.image_files import image_names, name_order
 from autoeval.data.images import Images, as_array, checked_images
@@ -19,6 +18,7 @@ from autoeval.data.label_tables import FileFinder, LabelTable, image_number, rea
 from autoeval.data.labels import Labels, checked_labels
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sources import ArrayImages, FileImages, ImageSource, Indices
+from autoeval.data.tables import is_table
 from autoeval.errors import InputError, Notice
 
 _log = logging.getLogger("autoeval")
@@ -51,7 +51,7 @@ def open_images(given: Any, what: str = "images") -> ImageSource:
         raise InputError(f"There is no file or folder at {path}.")
     if path.is_dir():
         return FileImages(path, image_names(path))
-    if path.suffix.lower() in tables.SUFFIXES:
+    if is_table(path):
         return _listed_files(read_label_table(path))[0]
     if is_array_file(path):
         return ArrayImages(open_array(path, "images"), f"images in {path}")
@@ -60,7 +60,7 @@ def open_images(given: Any, what: str = "images") -> ImageSource:
 
 def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[ImageSource, Indices, Labels]:
     """The images, those of them that have labels, and the labels: `labels`, or else the path's own."""
-    if labels is None and is_path(given) and Path(given).suffix.lower() in tables.SUFFIXES:
+    if labels is None and is_table(given):
         table = read_label_table(Path(given))
         files, images = _listed_files(table)
         return files, *_sorted(table.labelled(images, classes, partly=False))
@@ -82,7 +82,7 @@ def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[
 
 def labels_for(source: ImageSource, labels: Any, classes: Any, *, partly: bool) -> tuple[Indices, Labels]:
     """From a label for each image, a dict from file names or image numbers to labels, or a file of them."""
-    if is_path(labels) and Path(labels).suffix.lower() in tables.SUFFIXES:
+    if is_table(labels):
         table = read_label_table(Path(labels))
         if table.names is not None or isinstance(source, FileImages):
             return _sorted(table.labelled(table.found_by(_finder(source)), classes, partly=partly))

@@ -5,14 +5,15 @@ import io
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import charset_normalizer
 
 from autoeval.errors import InputError
 
-SUFFIXES = (".csv", ".tsv", ".txt")
+_SUFFIXES = (".csv", ".tsv", ".txt")
 
 LABEL_HEADERS = (
     *("label", "labels", "true label", "class", "class name", "classname", "class id"),
@@ -58,6 +59,10 @@ class TextTable:
 
     def error(self, row: Row, cause: str) -> InputError:
         return InputError(f"{self.path}, line {row.line}: {cause}")
+
+
+def is_table(given: Any) -> bool:
+    return isinstance(given, str | PathLike) and Path(given).suffix.lower() in _SUFFIXES
 
 
 def header_key(cell: str) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 from autoeval.cli.running import new_app
 from autoeval.cluster import join_cluster
 from autoeval.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
-from autoeval.errors import InputError
 from experiments import common
 from experiments.benchmark.domains import read_domains
 from experiments.benchmark.page import benchmark_page
@@ -32,8 +31,6 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
     sizes, source = SIZES[preset], read_source(data)
     # The quick preset is for trying designs, so it does not look at the domains that are kept back.
     domains, missing = read_domains(data, kept_back=preset != Preset.QUICK)
-    if not domains:
-        raise InputError(f"{data} has none of the digit domains. Run python -m data_scripts --out {data}")
     common.check_out(out)
 
     workspace = Workspace(out).for_inputs(sizes, data / "digits", data / "backgrounds")

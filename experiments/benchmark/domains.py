@@ -8,6 +8,7 @@ import numpy as np
 
 from autoeval.data.images import Images, to_float
 from autoeval.data.readers import ImageSet, read_images
+from autoeval.errors import InputError
 from experiments.digit_data import INPUT
 
 # Each file's source collection. Domains of one collection are not independent evidence.
@@ -59,6 +60,8 @@ def read_domains(data: Path, kept_back: bool) -> tuple[dict[str, Domain], list[s
         domains[name] = Domain(images, labels, collection, name in _KEPT_BACK)
         if name in _DARK_ON_LIGHT:
             domains[f"{name} inverted"] = Domain(1 - images, labels, collection, name in _KEPT_BACK)
+    if not domains:
+        raise InputError(f"{data} has none of the digit domains. Run python -m data_scripts --out {data}")
     return domains, missing
 
 

@@ -86,7 +86,7 @@ class Benchmark:
         evaluator = fit_on(prepared)
         run: dict[str, Any] = {}
         if timed:
-            seconds, images = time.perf_counter() - start, INPUT(self.source.seed.images)
+            seconds, images = time.perf_counter() - start, request.images
             run["costs"] = {
                 "images": len(images),
                 "fit": None if prepared.resumed else seconds,
@@ -109,7 +109,7 @@ class Benchmark:
         prepared = self.workspace.prepare(f"optional {request.seed}", optional)
         return {
             "methods": score_methods(prepared, self.domains, intervals=True),
-            "costs": method_seconds(prepared, INPUT(self.source.seed.images)) if timed else {},
+            "costs": method_seconds(prepared, request.images) if timed else {},
         }
 
     def _convnet_run(self, seed: int) -> Run:
