@@ -26,6 +26,8 @@ _MODULES = {
     "load_metaset": "stored_metaset",
     "load_model": "models.files",
     "load_onnx": "models.onnx",
+    "load_resnet": "models.pretrained",
+    "read_coco": "data.coco",
     "save_model": "models.files",
     "train": "models.training",
     "write_report": "report.writing",
@@ -34,6 +36,7 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
+    from autoeval.data.coco import read_coco as read_coco
     from autoeval.drawing import draw_set as draw_set
     from autoeval.errors import InputError as InputError
     from autoeval.estimators.base import Estimator as Estimator
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
     from autoeval.models.files import load_model as load_model
     from autoeval.models.files import save_model as save_model
     from autoeval.models.onnx import load_onnx as load_onnx
+    from autoeval.models.pretrained import load_resnet as load_resnet
     from autoeval.models.training import train as train
     from autoeval.report.comparison import compare as compare
     from autoeval.report.writing import write_report as write_report

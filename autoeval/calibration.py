@@ -28,7 +28,8 @@ def unseen_trials(estimator: Estimator, state: Arrays, prepared: Prepared, row_o
         contents = prepared.sampler.contents(table.numbers)
         return hold_out_families(estimator, table, contents, jax.random.key(prepared.seed))
 
-    sampler = prepared.sampler_for(replace(WIDE, small=0, companion_images=recipe.companion_images))
+    wide = replace(WIDE, small=0, companion_images=recipe.companion_images, balanced=recipe.balanced)
+    sampler = prepared.sampler_for(wide)
     sets = int(np.clip(len(table) // VALIDATION_EVERY, _FEWEST_SETS, _MOST_SETS))
     trials = []
     for index in track(range(1, sets + 1), "Calibrating the interval"):

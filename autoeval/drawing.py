@@ -41,7 +41,7 @@ def draw_set(
     set_size = whole_number("set_size", set_size, 1, LARGEST_SET)
     source, indices, labels = open_labelled(images, labels)
     convert = preprocessing_for(model, source, size, channels, aspect)
-    read = in_memory(images, source, indices, labels, convert)
+    read = in_memory(images, source, indices, labels, convert, with_masks=masks is None)
     masks = read.masks if masks is None else masks
     masks = None if masks is None else checked_masks(masks, read.images, convert)
     classes, indices = np.unique(np.asarray(read.labels), return_inverse=True)

@@ -13,9 +13,9 @@ from autoeval.metaset.table import Table, pack_table, unpack_table
 from autoeval.methods import Methods
 from autoeval.models.adapters import adapted
 from autoeval.models.classifier import Classifier
-from autoeval.models.files import pack_model, unpack_model
+from autoeval.models.files import can_be_stored, pack_model, unpack_model
 from autoeval.models.fingerprint import check_fingerprint
-from autoeval.models.lenet import LeNet5
+from autoeval.models.network import Network
 from autoeval.models.onnx import OnnxModel, load_onnx
 from autoeval.representations.base import Representation
 from autoeval.storage import Arrays, Content, PathLike, prefixed, read_container, under, write_container
@@ -57,8 +57,7 @@ class Fitted:
 
 def write_fitted(fitted: Fitted, path: PathLike) -> None:
     model, second = fitted.classifier.model, fitted.classifier.second
-    # A subclass may compute anything, so only the class itself is rebuilt from a file.
-    model_description, weights = pack_model(model) if type(model) is LeNet5 else (None, {})
+    model_description, weights = pack_model(model) if can_be_stored(model) else (None, {})
     table = pack_table(fitted.metaset)
     gallery = pack_gallery(fitted.gallery) if fitted.gallery else Content({}, {})
     description = {
@@ -115,7 +114,7 @@ def read_fitted(path: PathLike, model: Any, second_model: Any, available: Method
             adapted(second_model, preprocessing.shape), preprocessing, **description["second_model"]
         )
     held = unpack_model(description["model"], under("model", arrays)) if model is None else model
-    names = description.get("class_names", held.classes if isinstance(held, LeNet5) else None)
+    names = description.get("class_names", held.classes if isinstance(held, Network) else None)
     classifier = Classifier(
         adapted(held, preprocessing.shape),
         preprocessing,

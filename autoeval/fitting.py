@@ -51,12 +51,13 @@ def fit(
     size: Size = None,
     channels: int | None = None,
     pictures: bool = True,
+    balanced: bool = False,
 ) -> Evaluator:
     """Learn to estimate `model`'s accuracy from shifted copies of labelled images it was not trained on.
 
     model: a callable from float32 N x H x W x C images in [0, 1] to logits, probabilities or
         (logits, features), on JAX or NumPy arrays; a Flax NNX module; or a Linen (module, variables).
-    images: an array, or the path of a folder, a CSV table or an array file.
+    images: an array, or the path of a folder, a CSV table, a COCO file or an array file.
     labels: a list, a dict from file names to labels, or a file of them. By default, the path's own.
     sets: the number of sample sets. Every fourth is a validation set.
     train: the model's training images, to measure distances to. Without them, `images` serve.
@@ -72,6 +73,7 @@ def fit(
     classes: the class names in the order of the model's outputs. By default, the labels' names, sorted.
     size, channels: the side or (height, width), and the 1 or 3 channels, that the model takes.
     pictures: False keeps the small pictures of sample sets, which reports show, out of the evaluator.
+    balanced: for a skewed seed set: draw sets class by class, and assume that targets have equal classes.
     """
     return fit_on(prepare(Request(**locals())))
 
@@ -96,7 +98,7 @@ def fit_on(prepared: Prepared, command: str | None = None) -> Evaluator:
         validation_rmse=errors,
         method=method,
         interval_reach=reach,
-        seed_images=len(clean.labels),
+        seed_images=len(prepared.sampler.source.labels),
         command=command,
     )
     kept = Table(table.numbers, table.accuracy, {k: v for k, v in table.columns.items() if k not in BULKY})

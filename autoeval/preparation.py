@@ -5,13 +5,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from autoeval.cluster import from_all, from_first
+from autoeval.data.balance import class_by_class
 from autoeval.data.images import Images, to_float
 from autoeval.data.photographs import Backgrounds
 from autoeval.data.readers import read_images
@@ -30,7 +33,7 @@ from autoeval.models.adapters import HostModel
 from autoeval.models.classifier import Classifier
 from autoeval.models.fingerprint import take_fingerprint
 from autoeval.models.inspection import Size, classifier_for
-from autoeval.representations.base import Clean, Representation
+from autoeval.representations.base import Clean, Representation, sample_order
 from autoeval.representations.streaming import Reducer, fit_reducer
 from autoeval.seed_doubts import doubt_seed_set
 from autoeval.seed_set import read_seed_set
@@ -83,6 +86,7 @@ class Request:
     size: Size = None
     channels: int | None = None
     pictures: bool = True
+    balanced: bool = False
     built_in: Methods = DEFAULT_METHODS
     replace_metaset: bool = False
 
@@ -110,6 +114,7 @@ def prepare(request: Request) -> Prepared:
     sets = whole_number("sets", request.sets, VALIDATION_EVERY, _MOST_SETS)
     set_size = whole_number("set_size", request.set_size, 2, LARGEST_SET)
     seed, recipe = checked_seed(request.seed), as_recipe(request.recipe)
+    recipe = replace(recipe, balanced=recipe.balanced or request.balanced)
     own, optional = own_methods(request.representations, request.estimators), _optional_scores(request)
     check_names(joined([request.built_in, *OPTIONAL.values(), own]))
     given = (request.model, request.images, request.labels, request.masks, request.classes)
@@ -129,10 +134,7 @@ def prepare(request: Request) -> Prepared:
     )
     sampler = sampler_for(recipe if request.companion else replace(recipe, companion_images=0))
 
-    outputs = classifier.outputs(images, "the labelled images")
-    clean = Clean(
-        outputs, labels, outputs if train is None else classifier.outputs(train, "the training images")
-    )
+    clean = _clean_outputs(classifier, images, labels, train, recipe.balanced)
     notices += announced(
         *doubt_seed_set(clean, classifier.class_names, seed_set.names_assumed), *sampler.notices
     )
@@ -198,6 +200,25 @@ def prepare(request: Request) -> Prepared:
         resumed,
         bool(request.pictures),
     )
+
+
+def _clean_outputs(
+    classifier: Classifier,
+    images: Images,
+    labels: Int[np.ndarray, " n"],
+    train: Images | None,
+    balanced: bool,
+) -> Clean:
+    outputs, copies = classifier.outputs(images, "the labelled images"), np.ones(len(labels), int)
+    if balanced:
+        rows = class_by_class(sample_order(len(labels)), labels)
+        outputs, labels, copies = (
+            jax.tree.map(itemgetter(rows), outputs),
+            labels[rows],
+            np.bincount(rows)[rows],
+        )
+    reference = outputs if train is None else classifier.outputs(train, "the training images")
+    return Clean(outputs, labels, reference, copies)
 
 
 def _shared_groundwork(

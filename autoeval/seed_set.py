@@ -41,7 +41,7 @@ def read_seed_set(
 ) -> SeedSet:
     source, indices, labels = open_labelled(images, labels, classes)
     convert = preprocessing_for(model, source, size, channels, aspect)
-    read = in_memory(images, source, indices, labels, convert)
+    read = in_memory(images, source, indices, labels, convert, with_masks=masks is None)
     assert read.labels is not None
     classifier = classifier_for(model, read.images, convert, classes)
     assumed = None if classifier.class_names else assumed_names(read.labels, classifier.classes)

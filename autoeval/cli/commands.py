@@ -45,17 +45,29 @@ def train(
     data: o.Data,
     out: Annotated[Path, Option(help="The model file to write.")],
     seed: o.Seed = 0,
-    epochs: Annotated[int | None, Option(help="By default 6, or more on a small set.")] = None,
-    size: Annotated[int, Option(help="The side that images are resized to.")] = 28,
+    epochs: Annotated[
+        int | None, Option(help="By default 6, or more on a small set; 3 to fine-tune.")
+    ] = None,
+    size: Annotated[
+        int | None, Option(help="The side that images get: by default 28, or 224 for a ResNet.")
+    ] = None,
     channels: Annotated[int | None, Option(help="1 or 3. By default, as in the data.")] = None,
     aspect: Annotated[Aspect, Option(help="How images that are not square are fitted.")] = "stretch",
     labels: o.Labels = None,
+    pretrained: Annotated[
+        str | None, Option(help="resnet18, resnet50, a Hugging Face repository or a safetensors file.")
+    ] = None,
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Train all of the ResNet, not its head alone.")
+    ] = False,
+    balanced: Annotated[bool, Option("--balanced", help="Give each class the same weight.")] = False,
 ) -> None:
-    """Train LeNet-5 on labelled images."""
+    """Train LeNet-5, or a pretrained ResNet, on labelled images."""
     from autoeval.cli.making import run_train
 
     start()
-    run_train(data, labels, out, seed, epochs, size, channels, aspect)
+    settings = {"seed": seed, "epochs": epochs, "size": size, "channels": channels, "aspect": aspect}
+    run_train(data, labels, out, pretrained, {**settings, "fine_tune": fine_tune, "balanced": balanced})
 
 
 @app.command()
@@ -86,13 +98,16 @@ def fit(
         Path | None, Option(help="The folder that the sets are stored in. By default, OUT.metaset.")
     ] = None,
     bfloat16: Annotated[bool, Option("--bfloat16", help="Multiply in bfloat16 inside the model.")] = False,
+    balanced: Annotated[
+        bool, Option("--balanced", help="Draw sets class by class, and assume equal classes in targets.")
+    ] = False,
 ) -> None:
     """Learn to estimate a model's accuracy. Run it again to go on after a stop."""
     from autoeval.cli.making import run_fit
     from autoeval.cli.models import ModelChoice
 
     start()
-    settings: dict[str, object] = {"aspect": aspect}
+    settings: dict[str, object] = {"aspect": aspect, "balanced": balanced}
     settings |= {"train": train, "backgrounds": backgrounds, "recipe": recipe, "sets": sets, "seed": seed}
     settings |= {"set_size": set_size, "companion": companion, "pictures": pictures, "bfloat16": bfloat16}
     settings |= {"classes": o.parse_classes(classes), "size": o.parse_size(size), "channels": channels}

@@ -9,11 +9,8 @@ import autoeval
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import check_output, typed_command
 from autoeval.cluster import join_cluster
-from autoeval.data.readers import in_memory, open_labelled
-from autoeval.defaults import Aspect
-from autoeval.errors import InputError, announced
+from autoeval.errors import InputError
 from autoeval.fitting import fit_on
-from autoeval.models.training import lenet_preprocessing
 from autoeval.preparation import Request, prepare
 from autoeval.report.comparison import comparison_rows
 from autoeval.report.tables import points, print_table
@@ -35,23 +32,13 @@ def run_demo_command(out: Path) -> None:
 
 
 def run_train(
-    data: Path,
-    labels: Path | None,
-    out: Path,
-    seed: int,
-    epochs: int | None,
-    size: int,
-    channels: int | None,
-    aspect: Aspect,
+    data: Path, labels: Path | None, out: Path, pretrained: str | None, settings: dict[str, Any]
 ) -> None:
-    check_output("--out", out, data, labels)
-    given = in_memory(data, *open_labelled(data, labels), lenet_preprocessing(size, 3, aspect))
-    announced(*given.notices)
-    model = autoeval.train(
-        given.images, given.labels, seed=seed, epochs=epochs, size=size, channels=channels, aspect=aspect
-    )
+    """`settings` are further arguments of `train`."""
+    check_output("--out", out, data, labels, Path(pretrained) if pretrained else None)
+    model = autoeval.train(data, labels, pretrained=pretrained, **settings)
     autoeval.save_model(model, out)
-    print(f"Trained on {len(given.images):,} images of {len(model.classes)} classes. Saved {out}.")
+    print(f"Trained {type(model).__name__} for {len(model.classes)} classes. Saved {out}.")
 
 
 def run_fit(
@@ -76,7 +63,9 @@ def run_fit(
     evaluator = fit_on(prepared, typed_command())
     evaluator.save(out)
     accuracy = evaluator.metaset.accuracy
-    print(f"Accuracy on the {len(prepared.clean.labels):,} labelled images: {evaluator.seed_accuracy:.1%}.")
+    count = len(prepared.sampler.source.labels)
+    weighted = ", with equal classes" if prepared.sampler.recipe.balanced else ""
+    print(f"Accuracy on the {count:,} labelled images{weighted}: {evaluator.seed_accuracy:.1%}.")
     print(f"Accuracy on the {len(accuracy):,} sample sets: {accuracy.min():.1%} to {accuracy.max():.1%}.")
     errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
     print_table([["Method", "Validation RMSE, points"], *errors])

@@ -1,4 +1,4 @@
-"""Images and their labels from an array, an array file, a folder or a table of files."""
+"""Images and their labels from an array, an array file, a folder, a table of files or a COCO file."""
 
 import logging
 import os
@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from autoeval.data.array_files import array_names, check_size, is_array_file, is_idx, open_array
+from autoeval.data.coco import CocoImages, open_coco
+from autoeval.data.coco_file import is_coco
 from autoeval.data.image_files import image_names, name_order
 from autoeval.data.images import Images, as_array, checked_images
 from autoeval.data.label_tables import FileFinder, LabelTable, image_number, read_label_table
@@ -53,9 +55,13 @@ def open_images(given: Any, what: str = "images") -> ImageSource:
         return FileImages(path, image_names(path))
     if is_table(path):
         return _listed_files(read_label_table(path))[0]
+    if is_coco(path):
+        return open_coco(path)
     if is_array_file(path):
         return ArrayImages(open_array(path, "images"), f"images in {path}")
-    raise InputError(f"{path} is not a folder of images, a CSV table, or an .npz, .npy or idx file.")
+    raise InputError(
+        f"{path} is not a folder of images, a CSV table, a COCO file, or an .npz, .npy or idx file."
+    )
 
 
 def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[ImageSource, Indices, Labels]:
@@ -118,19 +124,24 @@ def read_images(
     given: Any, preprocessing: Preprocessing, *, labelled: bool = False, what: str = "images"
 ) -> ImageSet:
     if labelled:
-        return in_memory(given, *open_labelled(given), preprocessing)
+        return in_memory(given, *open_labelled(given), preprocessing, with_masks=True)
     source = open_images(given, what)
     return in_memory(given, source, np.arange(len(source)), None, preprocessing)
 
 
 def in_memory(
-    given: Any, source: ImageSource, indices: Indices, labels: Labels | None, preprocessing: Preprocessing
+    given: Any,
+    source: ImageSource,
+    indices: Indices,
+    labels: Labels | None,
+    preprocessing: Preprocessing,
+    with_masks: bool = False,
 ) -> ImageSet:
     """Arrays keep their stored size. Files differ in size, so they are converted as they are read."""
     if isinstance(source, ArrayImages):
         check_size(source.shape, f"The {source.what}")
         images = checked_images(source.array[...], source.what)
-        has_masks = labels is not None and is_path(given) and "masks" in array_names(Path(given))
+        has_masks = with_masks and is_path(given) and "masks" in array_names(Path(given))
         masks = open_array(Path(given), "masks").whole() if has_masks else None
         if len(indices) < len(source):
             images, masks = images[indices], None if masks is None else masks[indices]
@@ -138,10 +149,15 @@ def in_memory(
     check_size((len(indices), *preprocessing.shape), str(given))
     read = source.read(indices, preprocessing)
     kept = None if labels is None else labels[np.isin(indices, read.indices)]
-    return ImageSet(read.images, kept, None, source.notices)
+    masks = (
+        source.masks(read.indices, preprocessing) if isinstance(source, CocoImages) and with_masks else None
+    )
+    return ImageSet(read.images, kept, masks, source.notices)
 
 
 def _own_labels(path: Path, source: ImageSource) -> np.ndarray | None:
+    if isinstance(source, CocoImages):
+        return source.labels
     if isinstance(source, FileImages):
         return np.array([_class_of(name, path) for name in source.names])
     if is_idx(path):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from PIL import Image
 
 from autoeval.data.array_files import StoredArray
 from autoeval.data.image_files import open_rgb
@@ -101,6 +102,9 @@ class FileImages(ImageSource):
     def name(self, index: int) -> str:
         return self.names[index]
 
+    def picture(self, index: int) -> Image.Image:
+        return open_rgb(self.folder / self.names[index], self.names[index])
+
     def blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
         threads = min(_MOST_DECODERS, os.cpu_count() or 1)
         pool, ahead = ThreadPoolExecutor(threads), deque[Future[Block]]()
@@ -130,7 +134,7 @@ class FileImages(ImageSource):
         images, readable = np.empty((len(indices), *convert.shape), np.float32), np.ones(len(indices), bool)
         for place, index in enumerate(indices.tolist()):
             try:
-                picture = open_rgb(self.folder / self.names[index], self.names[index])
+                picture = self.picture(index)
             except InputError as error:
                 self._unreadable[index], readable[place] = str(error), False
             else:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from autoeval.data.balance import class_by_class
 from autoeval.data.images import to_float
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.models.companion import SIDE, initial_weights, run_companion
@@ -72,17 +75,26 @@ def train_companion(sampler: Sampler, classes: int, budget: int) -> Arrays:
     state = _OPTIMISER.init(weights)
     # The steps are not in a compiled loop, where XLA's CPU backend runs their gradients ten times slower.
     for rate, batch in track(
-        zip(rates, _batches(source, rounds), strict=True), "Training the companion", steps
+        zip(rates, _batches(companion_recipe(sampler.recipe), source, rounds), strict=True),
+        "Training the companion",
+        steps,
     ):
         weights, state = _step(weights, state, np.float32(rate), batch)
     return jax.device_get(weights)
 
 
-def _batches(source: Source, rounds: int) -> Iterator[Examples]:
+def companion_recipe(recipe: Recipe) -> Recipe:
+    """Without the ops that `recipe` lacks, which may be held out, or may change the task's labels."""
+    allowed = {step.op for step in recipe.steps if step.probability}
+    steps = [step if step.op in allowed else replace(step, probability=0) for step in _RECIPE.steps]
+    return replace(_RECIPE, steps=steps)
+
+
+def _batches(recipe: Recipe, source: Source, rounds: int) -> Iterator[Examples]:
     """The next round is drawn while the last one is trained on."""
 
     def draw(index: int) -> Examples:
-        return jax.device_get(_draw_round(source, np.int32(index)))
+        return jax.device_get(_draw_round(recipe, source, np.int32(index)))
 
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(draw, 0)
@@ -101,10 +113,13 @@ def _small_grey_source(sampler: Sampler) -> Source:
     masks = (
         None if source.masks is None else convert(np.asarray(source.masks)[chosen].astype(np.float32)) > 0.5
     )
+    order = np.arange(len(chosen), dtype=np.int32)
+    if sampler.recipe.balanced:
+        order = class_by_class(order, np.asarray(source.classes)[chosen])
     return source._replace(
         key=jax.random.fold_in(source.key, 2**31),
-        order=jnp.arange(len(chosen), dtype=jnp.int32),
-        pools=jnp.array([[0, len(chosen)]] * 2, jnp.int32),
+        order=jnp.asarray(order),
+        pools=jnp.array([[0, len(order)]] * 2, jnp.int32),
         images=jnp.asarray(to_float(convert(np.asarray(source.images)[chosen]))),
         labels=source.labels[chosen],
         classes=source.classes[chosen],
@@ -113,11 +128,11 @@ def _small_grey_source(sampler: Sampler) -> Source:
     )
 
 
-@jax.jit
-def _draw_round(source: Source, index: Int[Array, ""]) -> Examples:
+@partial(jax.jit, static_argnums=0)
+def _draw_round(recipe: Recipe, source: Source, index: Int[Array, ""]) -> Examples:
     def draw_set(number: Int[Array, ""]) -> Examples:
         positions = jnp.arange(_SET_SIZE, dtype=jnp.int32)
-        return draw_batch(_RECIPE, source, plan_set(_RECIPE, source, number), positions)[:2]
+        return draw_batch(recipe, source, plan_set(recipe, source, number), positions)[:2]
 
     drawn = jax.lax.map(draw_set, index * _SETS_IN_A_ROUND + jnp.arange(_SETS_IN_A_ROUND, dtype=jnp.int32))
     # Sets are in random order already, so reading across them mixes every set into every batch.

@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Float
 
 from autoeval.errors import InputError, one_line
-from autoeval.models.lenet import LeNet5
+from autoeval.models.network import Network
 
 Model = Callable[[Any], Any]
 
@@ -42,7 +42,7 @@ def is_pair(result: Any) -> bool:
 
 def adapted(model: Any, shape: tuple[int, int, int]) -> Model:
     """`shape` is that of one image."""
-    if isinstance(model, HostModel | LeNet5):
+    if isinstance(model, HostModel | Network):
         return model
     function = _as_function(model)
     try:

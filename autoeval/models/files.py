@@ -1,47 +1,58 @@
 """The model file."""
 
 from dataclasses import asdict
-from typing import Any
+from functools import partial
+from typing import Any, TypeGuard
 
-import jax.numpy as jnp
-import numpy as np
+import jax
 from flax import nnx
 
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.errors import InputError
 from autoeval.models.lenet import LeNet5
+from autoeval.models.network import Network, weights_of, with_weights
+from autoeval.models.resnet import Layout, ResNet
 from autoeval.storage import Arrays, PathLike, read_container, write_container
 
 _FORMAT_VERSION = 1
 
 
-def save_model(model: LeNet5, path: PathLike) -> None:
-    """Store a model made by `train`."""
-    if type(model) is not LeNet5:
-        raise InputError("Only a model made by autoeval.train can be saved as a model file.")
+def save_model(model: Network, path: PathLike) -> None:
+    """Store a model made by `train` or `load_resnet`."""
+    if not can_be_stored(model):
+        raise InputError("Only a model made by autoeval.train or load_resnet can be saved as a model file.")
     write_container(path, "model", _FORMAT_VERSION, *pack_model(model))
 
 
-def load_model(path: PathLike) -> LeNet5:
+def load_model(path: PathLike) -> Network:
     """Open a file written by `save_model` or by `autoeval train`."""
     return unpack_model(*read_container(path, "model", _FORMAT_VERSION))
 
 
-def pack_model(model: LeNet5) -> tuple[dict[str, Any], Arrays]:
-    description = {
+def can_be_stored(model: Any) -> TypeGuard[Network]:
+    """A subclass may compute anything, so only the classes themselves are rebuilt from a file."""
+    return type(model) in (LeNet5, ResNet)
+
+
+def pack_model(model: Network) -> tuple[dict[str, Any], Arrays]:
+    description: dict[str, Any] = {
         "architecture": "lenet5",
         "preprocessing": asdict(model.preprocessing),
         "classes": model.classes,
     }
-    weights = nnx.to_flat_state(nnx.state(model))
-    return description, {"/".join(map(str, path)): np.asarray(weight[...]) for path, weight in weights}
+    if isinstance(model, ResNet):
+        description |= {"architecture": "resnet", "layout": model.layout._asdict()}
+    return description, jax.device_get(weights_of(model))
 
 
-def unpack_model(description: dict[str, Any], weights: Arrays) -> LeNet5:
-    if description["architecture"] != "lenet5":
+def unpack_model(description: dict[str, Any], weights: Arrays) -> Network:
+    given = Preprocessing(**description["preprocessing"]), tuple(description["classes"])
+    build: partial[Network]
+    if description["architecture"] == "lenet5":
+        build = partial(LeNet5, *given)
+    elif description["architecture"] == "resnet":
+        layout = description["layout"]
+        build = partial(ResNet, *given, Layout(**layout | {"blocks": tuple(layout["blocks"])}))
+    else:
         raise InputError(f"This release has no architecture {description['architecture']}. Upgrade autoeval.")
-    preprocessing, classes = Preprocessing(**description["preprocessing"]), tuple(description["classes"])
-    structure, state = nnx.split(nnx.eval_shape(lambda: LeNet5(preprocessing, classes, nnx.Rngs(0))))
-    nested = nnx.traversals.unflatten_mapping({name: jnp.asarray(w) for name, w in weights.items()}, sep="/")
-    nnx.replace_by_pure_dict(state, nested)
-    return nnx.merge(structure, state)
+    return with_weights(nnx.eval_shape(lambda: build(nnx.Rngs(0))), weights)

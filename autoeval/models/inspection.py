@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from autoeval.data.image_files import open_rgb
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
 from autoeval.data.preprocessing import Preprocessing
@@ -17,8 +16,8 @@ from autoeval.defaults import Aspect
 from autoeval.errors import InputError, whole_number
 from autoeval.models.adapters import adapted, is_pair
 from autoeval.models.classifier import Classifier, checked_output
-from autoeval.models.lenet import LeNet5
 from autoeval.models.logits import are_probabilities
+from autoeval.models.network import Network
 from autoeval.models.onnx import OnnxModel
 
 Size = int | tuple[int, int] | None
@@ -41,7 +40,7 @@ def preprocessing_for(
     if channels not in (None, 1, 3):
         raise InputError(f"channels must be 1 or 3; got {channels!r}.")
     own: tuple[Any, ...] = model.shape if isinstance(model, OnnxModel) else (None, None, None)
-    if isinstance(model, LeNet5):
+    if isinstance(model, Network):
         own, aspect = model.preprocessing.shape, aspect or model.preprocessing.aspect
     asked = (*_checked_size(size), channels)
     if any(a and b and a != b for a, b in zip(own, asked, strict=True)):
@@ -63,9 +62,9 @@ def classifier_for(
     preprocessing = preprocessing or preprocessing_for(model, ArrayImages(images))
     plain = Classifier(adapted(model, preprocessing.shape), preprocessing)
     count = plain.classes
-    names = model.classes if isinstance(model, LeNet5) else None
+    names = model.classes if isinstance(model, Network) else None
     names = names if classes is None else checked_names(classes, count)
-    if isinstance(model, LeNet5):
+    if isinstance(model, Network):
         return Classifier(model, preprocessing, class_names=names)
     spread = np.linspace(0, len(images) - 1, plain.batch_size).round().astype(int)
     batch = to_float(preprocessing(images[spread]))
@@ -114,7 +113,7 @@ def _size_of(source: ImageSource) -> tuple[int, ...]:
     sizes, failure = set(), None
     for index in np.unique(np.linspace(0, len(source) - 1, _FILES_LOOKED_AT).astype(int)):
         try:
-            sizes.add(open_rgb(source.folder / source.name(index)).size[::-1])
+            sizes.add(source.picture(index).size[::-1])
         except InputError as error:
             failure = error
     if failure and not sizes:

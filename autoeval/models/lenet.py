@@ -6,10 +6,11 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.network import Network
 
 
-class LeNet5(nnx.Module):
-    """Maps images to logits and 84 features. It carries its class names and its input format."""
+class LeNet5(Network):
+    """Its features are the 84 values after the last ReLU."""
 
     def __init__(self, preprocessing: Preprocessing, classes: tuple[str, ...], rngs: nnx.Rngs) -> None:
         self.preprocessing = preprocessing

@@ -1,94 +1,104 @@
-"""Trains LeNet-5."""
+"""Trains a classifier: LeNet-5 from the start, or a pretrained ResNet on new classes."""
 
+import logging
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Int
 
-from autoeval.data.images import checked_images, to_float
-from autoeval.data.labels import checked_labels, class_indices, class_names
+from autoeval.data.labels import Labels, class_indices, class_names
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.readers import in_memory, open_labelled
 from autoeval.defaults import Aspect
-from autoeval.errors import InputError, checked_seed, whole_number
+from autoeval.errors import InputError, announced, checked_seed, whole_number
+from autoeval.models import transfer
+from autoeval.models.descent import BATCH_SIZE, descend
 from autoeval.models.lenet import LeNet5
-from autoeval.progress import track
+from autoeval.models.network import Network
+from autoeval.models.pretrained import SIDE, load_resnet
+from autoeval.storage import PathLike
 
-_BATCH_SIZE = 128
-_PEAK_LEARNING_RATE = 3e-3
+_LENET_SIDE = 28
 _DEFAULT_EPOCHS = 6
 _FEWEST_DEFAULT_STEPS = 400
-
-Network = TypeVar("Network", bound=nnx.Module)
+_FINE_TUNING_EPOCHS = 3
 
 
 def train(
     images: Any,
-    labels: Any,
+    labels: Any = None,
     *,
     seed: int = 0,
     epochs: int | None = None,
-    size: int = 28,
+    size: int | None = None,
     channels: int | None = None,
     aspect: Aspect = "stretch",
-) -> LeNet5:
-    """Train LeNet-5 on images converted to `size` x `size` and `channels` (by default their own).
+    pretrained: PathLike | None = None,
+    fine_tune: bool = False,
+    balanced: bool = False,
+) -> Network:
+    """Train LeNet-5, or a new head for a pretrained ResNet. The classes are the labels that occur, sorted.
 
-    Labels are whole numbers or names; the model's classes are those that occur, sorted.
-    Without `epochs`, it trains for 6, or for 400 steps where that is longer.
+    images, labels: arrays or paths, as in `fit`.
+    epochs: by default 6, or 400 steps where that is longer; 3 for fine-tuning.
+    size, channels: what images are converted to. By default 28 and their own; for a ResNet, 224 and 3.
+    pretrained: a ResNet's weights, as `load_resnet` takes them.
+    fine_tune: after the head, train all of the ResNet's layers. `epochs` then counts that part.
+    balanced: draw the images class by class, so that a rare class weighs as much as a common one.
     """
-    images = checked_images(images)
-    labels = checked_labels(labels, len(images))
-    classes = class_names(labels)
-    if len(classes) < 2:
-        raise InputError(f"Training needs at least two classes; every label is {classes[0]}.")
-    preprocessing = lenet_preprocessing(size, images.shape[-1] if channels is None else channels, aspect)
-    batch_size = min(_BATCH_SIZE, len(images))
-    if epochs is None:
-        epochs = max(_DEFAULT_EPOCHS, math.ceil(_FEWEST_DEFAULT_STEPS * batch_size / len(images)))
-    epochs = whole_number("epochs", epochs, 1, 10_000)
-
     model_key, order_key = jax.random.split(jax.random.key(checked_seed(seed)))
-    model = LeNet5(preprocessing, classes, nnx.Rngs(model_key))
-    return descend(
-        model, preprocessing(images), class_indices(labels, len(classes), classes), epochs, order_key
+    epochs = None if epochs is None else whole_number("epochs", epochs, 1, 10_000)
+    if pretrained is None:
+        if fine_tune:
+            raise InputError("Fine-tuning needs pretrained weights, such as resnet18.")
+        convert = _lenet_preprocessing(size, 3 if channels is None else channels, aspect)
+        given = in_memory(images, *open_labelled(images, labels), convert)
+        announced(*given.notices)
+        convert = _lenet_preprocessing(size, channels or given.images.shape[-1], aspect)
+        classes, numbers = _classes_of(np.asarray(given.labels))
+        lenet, epochs = LeNet5(convert, classes, nnx.Rngs(model_key)), epochs or _default_epochs(len(numbers))
+        return descend(lenet, convert(given.images), numbers, epochs, order_key, balanced)
+
+    if channels not in (None, 3):
+        raise InputError(
+            f"A ResNet takes 3 channels, and grey images are converted to those; got {channels!r}."
+        )
+    source, indices, labels = open_labelled(images, labels)
+    if len(class_names(labels)) < 2:
+        _classes_of(labels)  # refuses before the long part
+    model = load_resnet(pretrained, size=SIDE if size is None else size, aspect=aspect)
+    indices, labels, features = transfer.describe(model, source, indices, labels)
+    announced(*source.notices)
+    classes, numbers = _classes_of(labels)
+    head_epochs = (None if fine_tune else epochs) or _default_epochs(len(numbers))
+    model = transfer.with_new_head(model, classes, features, numbers, head_epochs, model_key, balanced)
+    if not fine_tune:
+        return model
+    return transfer.fine_tuned(
+        model, source, indices, numbers, epochs or _FINE_TUNING_EPOCHS, order_key, balanced
     )
 
 
-def lenet_preprocessing(size: int, channels: int, aspect: Aspect) -> Preprocessing:
-    if whole_number("size", size, 12, 128) % 4:
-        raise InputError(f"LeNet-5 pools twice, so size must be a multiple of 4; got {size}.")
+def _classes_of(labels: Labels) -> tuple[tuple[str, ...], Int[np.ndarray, " n"]]:
+    classes = class_names(labels)
+    if len(classes) < 2:
+        found = f"every label is {classes[0]}" if classes else "no labelled image can be read"
+        raise InputError(f"Training needs at least two classes; {found}.")
+    logging.getLogger("autoeval").info(f"Training on {len(labels):,} images.")
+    return classes, class_indices(labels, len(classes), classes)
+
+
+def _default_epochs(count: int) -> int:
+    return max(_DEFAULT_EPOCHS, math.ceil(_FEWEST_DEFAULT_STEPS * min(BATCH_SIZE, count) / count))
+
+
+def _lenet_preprocessing(size: int | None, channels: int, aspect: Aspect) -> Preprocessing:
+    side = whole_number("size", _LENET_SIDE if size is None else size, 12, 128)
+    if side % 4:
+        raise InputError(f"LeNet-5 pools twice, so size must be a multiple of 4; got {side}.")
     if channels not in (1, 3):
         raise InputError(f"channels must be 1 or 3; got {channels!r}.")
-    return Preprocessing(int(size), int(size), int(channels), aspect)
-
-
-def descend(
-    model: Network, images: np.ndarray, labels: Int[np.ndarray, " n"], epochs: int, key: PRNGKeyArray
-) -> Network:
-    """Train any network that returns logits and features."""
-    orders = jax.vmap(jax.random.permutation, (0, None))(jax.random.split(key, epochs), len(images))
-    order, batch_size = np.asarray(orders).ravel(), min(_BATCH_SIZE, len(images))
-    batches = order[: len(order) // batch_size * batch_size].reshape(-1, batch_size)
-    structure, weights = nnx.split(model)
-    warm_up = len(batches) // 10
-    schedule = optax.warmup_cosine_decay_schedule(0, _PEAK_LEARNING_RATE, warm_up, len(batches))
-    optimiser = optax.adamw(schedule)
-
-    def loss(weights: nnx.State, images: Float[Array, "b h w c"], labels: Int[Array, " b"]) -> Array:
-        logits, _ = nnx.merge(structure, weights)(images)
-        return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
-
-    @jax.jit
-    def step(weights: nnx.State, state: Any, images: Array, labels: Array) -> tuple[nnx.State, Any]:
-        updates, state = optimiser.update(jax.grad(loss)(weights, images, labels), state, weights)
-        return optax.apply_updates(weights, updates), state
-
-    state = optimiser.init(weights)
-    for batch in track(batches, "Training"):
-        weights, state = step(weights, state, to_float(images[batch]), labels[batch])
-    return nnx.merge(structure, weights)
+    return Preprocessing(side, side, int(channels), aspect)

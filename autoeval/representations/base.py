@@ -20,11 +20,15 @@ SAMPLE_CAP = 2000
 
 @dataclass(frozen=True)
 class Clean:
-    """The model's outputs on unshifted data. Without a training set, `train` is the seed set's."""
+    """The model's outputs on unshifted data. Without a training set, `train` is the seed set's.
+
+    With a balanced recipe, the seed set's rows are drawn class by class. `copies` says how often each occurs.
+    """
 
     seed: Outputs
     labels: Int[np.ndarray, " n"]
     train: Outputs
+    copies: Int[np.ndarray, " n"] | int = 1
 
     @cached_property
     def accuracy(self) -> float:

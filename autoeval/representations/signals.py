@@ -32,20 +32,23 @@ _LARGEST_LEAK = 0.05
 
 
 def _fit(clean: Clean) -> Arrays:
+    rows, classes = unit_features(clean.seed), len(clean.class_mix)
     return {
         "temperature": np.asarray(clean.temperature),
         "spread": np.asarray(_spread(clean.seed.logits / clean.temperature)),
-        "centres": np.asarray(_class_centres(unit_features(clean.seed), clean.labels, len(clean.class_mix))),
+        "centres": np.asarray(_class_centres(rows, clean.labels, np.reshape(clean.copies, (-1, 1)), classes)),
         "class_prior": clean.class_mix,
     }
 
 
-@partial(jax.jit, static_argnums=2)
-def _class_centres(rows: Float[Array, "n d"], labels: Int[Array, " n"], classes: int) -> Float[Array, "k d"]:
+@partial(jax.jit, static_argnums=3)
+def _class_centres(
+    rows: Float[Array, "n d"], labels: Int[Array, " n"], copies: Int[Array, "#n 1"], classes: int
+) -> Float[Array, "k d"]:
     """Zero if classes are so small that their centres give away the labels of the sample sets."""
     sums = jax.ops.segment_sum(rows, labels, classes)
     within, without = (
-        jnp.sum(rows * unit_length(each), axis=1) for each in (sums[labels], sums[labels] - rows)
+        jnp.sum(rows * unit_length(each), axis=1) for each in (sums[labels], sums[labels] - copies * rows)
     )
     return unit_length(sums) * (jnp.mean(within - without) < _LARGEST_LEAK * within.std())
 

@@ -31,7 +31,7 @@ class Source(NamedTuple):
     """
 
     key: PRNGKeyArray
-    order: Int[Array, " n"]
+    order: Int[Array, " places"]
     pools: Int[Array, "2 2"]
     images: Shaped[Array, "n h w c"]
     labels: Int[Array, " n"]
@@ -58,7 +58,7 @@ class Plan(NamedTuple):
     photographs: Int[Array, " chosen"]
     distinct: Int[Array, ""]
     is_imbalanced: Bool[Array, ""]
-    cumulative: Float[Array, " n"] | None
+    cumulative: Float[Array, " places"] | None
     second_share: Float[Array, ""]
     applies: Bool[Array, "slots 2"]
 
@@ -136,7 +136,7 @@ def _choose_photographs(
     return jax.lax.top_k(priority, min(wanted, available))[1]
 
 
-def _uneven_chances(source: Source, pool: Int[Array, "2"], key: PRNGKeyArray) -> Float[Array, " n"]:
+def _uneven_chances(source: Source, pool: Int[Array, "2"], key: PRNGKeyArray) -> Float[Array, " places"]:
     """Classes get log-normal weights: from mildly uneven to a few classes that have nearly all images."""
     count = len(source.order)
     draws = jax.random.normal(key, (count + 1,), jnp.float32)

@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Int
 
+from autoeval.data.balance import class_by_class
 from autoeval.shifts.recipe import Recipe
 
 Indices = Int[np.ndarray, " n"]
@@ -24,9 +25,12 @@ def split_pools(
     training = count - reserved - held_out
     parts = np.empty(count, np.int32)
     parts[_evenly_mixed(classes[shuffled])] = np.repeat([0, 1, 2], [training, held_out, reserved])
-    order = shuffled[parts.argsort(kind="stable")].astype(np.int32)
+    *for_sets, for_companion = (shuffled[parts == part].astype(np.int32) for part in range(3))
+    if recipe.balanced:
+        for_sets = [class_by_class(pool, classes) if len(pool) else pool for pool in for_sets]
+    training, held_out = map(len, for_sets)
     pools = [[0, training], [training, held_out] if held_out else [0, training]]
-    return order, np.array(pools, np.int32), order[training + held_out :]
+    return np.concatenate([*for_sets, for_companion]), np.array(pools, np.int32), for_companion
 
 
 def _evenly_mixed(classes: Indices) -> Indices:

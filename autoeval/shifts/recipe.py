@@ -69,6 +69,7 @@ class Recipe:
         is uneven, and that it has few distinct images.
     companion_images: the share of the seed images that train the companion, and that no set draws on.
     validation_images: the share of the others that only validation sets draw on.
+    balanced: sets draw their images class by class, and estimates assume classes of equal size.
     """
 
     name: str
@@ -83,6 +84,7 @@ class Recipe:
     small: float = 0.0
     companion_images: float = 0.0
     validation_images: float = 0.0
+    balanced: bool = False
     version: int = 1
 
     def __post_init__(self) -> None:
@@ -96,6 +98,7 @@ class Recipe:
         if self.fewest is not None:
             most = self.choose or len(self.steps)
             object.__setattr__(self, "fewest", whole_number("fewest", self.fewest, 0, most))
+        object.__setattr__(self, "balanced", bool(self.balanced))
         limits = {"mixed": 1, "imbalanced": 1, "small": 1, "companion_images": 0.9, "validation_images": 0.9}
         for name, highest in limits.items():
             object.__setattr__(self, name, float(getattr(self, name)))
@@ -132,7 +135,8 @@ class Recipe:
         """Plain JSON values. Ops appear by name alone."""
         return {
             "format_version": _FORMAT_VERSION,
-            **vars(self),
+            # Stored meta-sets are compared by this, and those without `balanced` must still match.
+            **{name: value for name, value in vars(self).items() if name != "balanced" or value},
             "steps": [_described(step) for step in self.steps],
             "background": asdict(self.background) if self.background else None,
         }

@@ -6,8 +6,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from autoeval.data.readers import ImageSet
+from autoeval.models.descent import descend
 from autoeval.models.lenet import convolve_and_pool
-from autoeval.models.training import descend
 from experiments.digit_data import INPUT
 
 

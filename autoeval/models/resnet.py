@@ -1,0 +1,73 @@
+"""ResNet (He et al., 2016), with batch normalisation folded into the convolutions."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.network import Network
+
+# Those of ImageNet, with which the published weights were trained.
+_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_STD = np.array([0.229, 0.224, 0.225], np.float32)
+
+_BOTTLENECK_GROWTH = 4
+
+
+class Layout(NamedTuple):
+    """The number of blocks in each stage. ResNet-18 has plain blocks, and ResNet-50 bottlenecks."""
+
+    blocks: tuple[int, ...]
+    bottleneck: bool
+    width: int = 64
+
+
+class ResNet(Network):
+    """Its features are the means of the last maps."""
+
+    def __init__(
+        self, preprocessing: Preprocessing, classes: tuple[str, ...], layout: Layout, rngs: nnx.Rngs
+    ) -> None:
+        self.preprocessing, self.classes, self.layout = preprocessing, classes, layout
+        self.stem = _convolution(3, layout.width, 7, 2, rngs)
+        blocks, channels = {}, layout.width
+        for stage, count in enumerate(layout.blocks):
+            for index in range(count):
+                stride = 2 if stage and not index else 1
+                block = _Block(channels, layout.width << stage, stride, layout.bottleneck, rngs)
+                blocks[f"layer{stage + 1}.{index}"], channels = block, block.channels
+        self.order, self.blocks = tuple(blocks), nnx.Dict(blocks)
+        self.head = nnx.Linear(channels, len(classes), rngs=rngs)
+
+    def __call__(self, images: Float[Array, "n h w c"]) -> tuple[Float[Array, "n k"], Float[Array, "n d"]]:
+        maps = nnx.relu(self.stem((jnp.asarray(images) - _MEAN) / _STD))
+        maps = nnx.max_pool(maps, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for name in self.order:
+            maps = self.blocks[name](maps)
+        features = maps.mean(axis=(1, 2))
+        return self.head(features), features
+
+
+class _Block(nnx.Module):
+    """A bottleneck strides in its 3 x 3 convolution, as the published weights expect."""
+
+    def __init__(self, given: int, width: int, stride: int, bottleneck: bool, rngs: nnx.Rngs) -> None:
+        self.channels = width * _BOTTLENECK_GROWTH if bottleneck else width
+        self.conv1 = _convolution(given, width, *((1, 1) if bottleneck else (3, stride)), rngs)
+        self.conv2 = _convolution(width, width, 3, stride if bottleneck else 1, rngs)
+        self.conv3 = _convolution(width, self.channels, 1, 1, rngs) if bottleneck else None
+        changes = stride > 1 or given != self.channels
+        self.shortcut = _convolution(given, self.channels, 1, stride, rngs) if changes else None
+
+    def __call__(self, maps: Float[Array, "n h w c"]) -> Float[Array, "n down across channels"]:
+        change = self.conv2(nnx.relu(self.conv1(maps)))
+        if self.conv3 is not None:
+            change = self.conv3(nnx.relu(change))
+        return nnx.relu(change + (maps if self.shortcut is None else self.shortcut(maps)))
+
+
+def _convolution(given: int, made: int, side: int, stride: int, rngs: nnx.Rngs) -> nnx.Conv:
+    return nnx.Conv(given, made, (side, side), stride, padding=side // 2, rngs=rngs)

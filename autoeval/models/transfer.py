@@ -1,0 +1,99 @@
+"""Gives a pretrained ResNet new classes. Images are read as they are needed, so any number of them fit."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from autoeval.data.labels import Labels
+from autoeval.data.sources import ImageSource, Indices
+from autoeval.models.classifier import Classifier
+from autoeval.models.descent import descend, follow, schedule, shuffled_batches
+from autoeval.models.network import weights_of, with_weights
+from autoeval.models.resnet import ResNet
+
+FINE_TUNING_BATCH_SIZE = 32
+
+# A share of the size of each filter's weights.
+_FINE_TUNING_RATE = 3e-3
+
+
+class Described(NamedTuple):
+    """The images that can be read."""
+
+    indices: Indices
+    labels: Labels
+    features: Float[np.ndarray, "n d"]
+
+
+class _Head(nnx.Module):
+    def __init__(self, features: int, classes: int) -> None:
+        self.kernel, self.bias = nnx.Param(jnp.zeros((features, classes))), nnx.Param(jnp.zeros(classes))
+
+    def __call__(self, features: Float[Array, "n d"]) -> tuple[Float[Array, "n k"], Float[Array, "n d"]]:
+        return features @ self.kernel[...] + self.bias[...], features
+
+
+def describe(model: ResNet, source: ImageSource, indices: Indices, labels: Labels) -> Described:
+    classifier = Classifier(model, model.preprocessing)
+    parts = [
+        (read, classifier.run(batch).features[: len(read)])
+        for read, batch in classifier.batches(source, indices)
+    ]
+    read, features = (
+        map(np.concatenate, zip(*parts, strict=True)) if parts else (indices[:0], np.zeros((0, 0)))
+    )
+    return Described(read, labels[np.isin(indices, read)], features)
+
+
+def with_new_head(
+    model: ResNet,
+    classes: tuple[str, ...],
+    features: Float[np.ndarray, "n d"],
+    labels: Int[np.ndarray, " n"],
+    epochs: int,
+    key: PRNGKeyArray,
+    balanced: bool,
+) -> ResNet:
+    """The head learns on centred and scaled features, and then takes that scaling into its weights."""
+    centre, scale = features.mean(axis=0), max(float(features.var(axis=0).mean()), 1e-12) ** 0.5
+    head = descend(
+        _Head(len(centre), len(classes)), (features - centre) / scale, labels, epochs, key, balanced
+    )
+    kernel = np.asarray(head.kernel[...]) / scale
+    weights = weights_of(model) | {"head/kernel": kernel, "head/bias": head.bias[...] - centre @ kernel}
+    blank = nnx.eval_shape(lambda: ResNet(model.preprocessing, classes, model.layout, nnx.Rngs(0)))
+    return with_weights(blank, weights)
+
+
+def fine_tuned(
+    model: ResNet,
+    source: ImageSource,
+    indices: Indices,
+    labels: Int[np.ndarray, " n"],
+    epochs: int,
+    key: PRNGKeyArray,
+    balanced: bool,
+) -> ResNet:
+    """The normalisation's statistics stay as published. `indices` are sorted."""
+    batches = shuffled_batches(labels, epochs, FINE_TUNING_BATCH_SIZE, key, balanced)
+    blocks = source.batches(indices[batches.ravel()], model.preprocessing, batches.shape[1])
+    examples = (
+        (images, np.resize(labels[np.searchsorted(indices, read)], len(images))) for read, images in blocks
+    )
+    optimiser = optax.chain(optax.adam(schedule(_FINE_TUNING_RATE, len(batches))), _relative_to_filters())
+    return follow(model, optimiser, examples, len(batches))
+
+
+def _relative_to_filters() -> optax.GradientTransformation:
+    """Folding leaves filters whose sizes differ by orders of magnitude, and Adam's steps have one size."""
+
+    def scaled(update: Array, weight: Array) -> Array:
+        others = tuple(range(weight.ndim - 1)) or None
+        return update * jnp.sqrt(jnp.mean(weight**2, axis=others, keepdims=True))
+
+    return optax.stateless(lambda updates, weights: jax.tree.map(scaled, updates, weights))

@@ -1,0 +1,98 @@
+"""The robustness study's transformations of real test sets, which no sample set may have."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.ndimage import map_coordinates
+from jaxtyping import Array, Float, PRNGKeyArray
+
+import autoeval
+from autoeval import Op, Recipe, Step
+from autoeval.data.readers import ImageSet
+from autoeval.metaset.companion_training import companion_recipe
+from autoeval.shifts.ops import Image
+from autoeval.shifts.scene import coordinates
+
+_LEVELS = 256
+
+
+def cutout(image: Image, side: Float[Array, ""], key: PRNGKeyArray) -> Image:
+    """A grey square, with this share of the image's side, anywhere inside it."""
+    (y, x), centre = coordinates(image), (jax.random.uniform(key, (2,)) - 0.5) * (1 - side)
+    covered = (jnp.abs(y - centre[0]) < side / 2) & (jnp.abs(x - centre[1]) < side / 2)
+    return jnp.where(covered[..., None], 0.5, image)
+
+
+def shear(image: Image, slope: Float[Array, ""], key: PRNGKeyArray) -> Image:
+    """Along the rows and about the centre. What is uncovered becomes black."""
+    y, x, channel = jnp.indices(image.shape, jnp.float32)
+    return map_coordinates(image, [y, x + slope * (y - (len(image) - 1) / 2), channel], order=1)
+
+
+def equalise(image: Image, unused: Float[Array, ""], key: PRNGKeyArray) -> Image:
+    """Flattens each channel's histogram, as Pillow does."""
+
+    def flattened(levels: Array) -> Array:
+        counts = jnp.bincount(levels.ravel(), length=_LEVELS)
+        step = (levels.size - counts[levels.max()]) // (_LEVELS - 1)
+        table = (counts.cumsum() - counts + step // 2) // jnp.maximum(step, 1)
+        return jnp.where(step > 0, table.clip(max=_LEVELS - 1)[levels], levels)
+
+    return jax.vmap(flattened, 2, 2)(jnp.rint(image * (_LEVELS - 1)).astype(jnp.int32)) / (_LEVELS - 1)
+
+
+def colour_temperature(image: Image, kelvin: Float[Array, ""], key: PRNGKeyArray) -> Image:
+    """Under a black body's light, by Tanner Helland's fit for 1,000 to 6,600 K."""
+    green = 99.4708 * jnp.log(kelvin / 100) - 161.1196
+    blue = 138.5177 * jnp.log(jnp.maximum(kelvin / 100 - 10, 1)) - 305.0448
+    return image * jnp.array([255, green, blue]).clip(0, 255) / 255
+
+
+# The ranges of the shear and of the temperature are AutoAugment's and CAME's. The paper's are not known.
+GROUPS = (
+    Recipe("A", [Step(Op("cutout", cutout), 0.1, 0.4), Step(Op("shear", shear), -0.3, 0.3)]),
+    Recipe(
+        "B",
+        [
+            Step(Op("equalise", equalise), 0, 0),
+            Step(Op("colour_temperature", colour_temperature), 1100, 5000),
+        ],
+    ),
+)
+
+# The groups' ops, and the built-in ones that cover a box or give a colour cast.
+HELD_OUT = frozenset(
+    {*(step.operation.name for group in GROUPS for step in group.steps), "occlusion", "recolour", "duotone"}
+)
+
+
+def with_transformed(targets: dict[str, ImageSet]) -> dict[str, ImageSet]:
+    """Each target, and after it its versions NAME-A and NAME-B. They are the same for every seed."""
+    versions = {}
+    for name, target in targets.items():
+        versions[name] = target
+        for group in GROUPS:
+            drawn = autoeval.draw_set(
+                target.images, target.labels, 0, set_size=len(target.images), recipe=group
+            )
+            versions[f"{name}-{group.name}"] = ImageSet(drawn.images, drawn.labels)
+    return versions
+
+
+def without_held_out(recipe: Recipe) -> Recipe:
+    steps = [step for step in recipe.steps if step.operation.name not in HELD_OUT]
+    return (
+        recipe
+        if len(steps) == len(recipe.steps)
+        else replace(recipe, name=f"{recipe.name} held out", steps=steps)
+    )
+
+
+def require_unseen(recipe: Recipe) -> list[str]:
+    """The ops that the recipe's sample sets and its companion can have, once none of them is held out."""
+    recipes = [recipe, *([companion_recipe(recipe)] if recipe.companion_images else [])]
+    used = {step.operation.name for each in recipes for step in each.steps if step.probability}
+    if seen := used & HELD_OUT:
+        raise autoeval.InputError(f"The recipe {recipe.name} has held-out ops: {', '.join(sorted(seen))}.")
+    return sorted(used)
