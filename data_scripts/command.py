@@ -12,8 +12,12 @@ from autoeval.cli.running import new_app
 from autoeval.errors import InputError
 from data_scripts import picture_digits, uci_digits
 from data_scripts.backgrounds import build_backgrounds
+from data_scripts.caltech import build_caltech
+from data_scripts.coco import build_coco
 from data_scripts.digits import build_mnist, build_svhn, build_usps
-from data_scripts.sources import Sources
+from data_scripts.imagenet import build_imagenet
+from data_scripts.pascal import build_pascal
+from data_scripts.sources import ManualDownload, Sources
 from data_scripts.sudoku_photographs import build_sudoku_wicht
 
 app = new_app()
@@ -34,11 +38,21 @@ class Name(StrEnum):
     SUDOKU_WICHT = "sudoku_wicht"
     SUDOKU_ANTOGNINI = "sudoku_antognini"
     BACKGROUNDS = "backgrounds"
+    COCO = "coco"
+    PASCAL = "pascal"
+    CALTECH = "caltech"
+    IMAGENET = "imagenet"
+
+
+# These take gigabytes and hours, which someone who wants the digit experiments should not have to spend.
+NATURAL = (Name.COCO, Name.PASCAL, Name.CALTECH, Name.IMAGENET)
 
 
 @app.command()
 def main(
-    names: Annotated[list[Name] | None, Argument(help="The data sets to build. By default, all.")] = None,
+    names: Annotated[
+        list[Name] | None, Argument(help="The data sets to build. By default, all but the natural images.")
+    ] = None,
     out: Annotated[Path, Option(help="The data folder.")] = Path("data"),
     local: Annotated[
         Path | None,
@@ -48,6 +62,10 @@ def main(
         str | None, Option(help="An address that serves the files under their own names.")
     ] = None,
     photographs: Annotated[int, Option(min=1, help="The number of backgrounds.")] = 1000,
+    natural: Annotated[
+        bool,
+        Option("--natural", help="Also build coco, pascal, caltech and, if --from has its files, imagenet."),
+    ] = False,
 ) -> None:
     """Download, verify and convert the data of the experiments."""
     if mirror and not mirror.startswith(("http://", "https://")):
@@ -69,14 +87,24 @@ def main(
         Name.SUDOKU_WICHT: build_sudoku_wicht,
         Name.SUDOKU_ANTOGNINI: picture_digits.build_sudoku_antognini,
         Name.BACKGROUNDS: partial(build_backgrounds, count=photographs),
+        Name.COCO: build_coco,
+        Name.PASCAL: build_pascal,
+        Name.CALTECH: build_caltech,
+        Name.IMAGENET: build_imagenet,
     }
     sources = Sources(out / "downloads", local, mirror)
     failures = []
-    for name in names or Name:
+    chosen = names or [name for name in Name if name not in NATURAL]
+    for name in dict.fromkeys([*chosen, *(NATURAL if natural else ())]):
         try:
             builders[name](sources, out)
         except InputError as error:
-            # One publisher that is down should not cost the user the other data sets.
-            failures.append(f"{name}: {error}")
+            if isinstance(error, ManualDownload) and name not in chosen:
+                print(f"{name} is left out: {error}")
+            else:
+                # One publisher that is down should not cost the user the other data sets.
+                failures.append(f"{name}: {error}")
+    if not names and not natural:
+        print(f"Left out: {', '.join(NATURAL)}. --natural adds them; ImageNet must be downloaded by hand.")
     if failures:
         raise InputError("\n".join(failures))

@@ -1,4 +1,4 @@
-"""The steps that the digit data sets share: decoding, choosing a subset and saving."""
+"""The steps that data sets share: decoding, choosing a subset and saving digits."""
 
 import io
 from collections.abc import Iterable, Sequence

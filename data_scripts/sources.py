@@ -16,6 +16,10 @@ GITHUB_FILES = "https://raw.githubusercontent.com"
 TIMEOUT_SECONDS = 60
 
 
+class ManualDownload(InputError):
+    """The publisher wants a login, and the user has not given the files."""
+
+
 @dataclass(frozen=True)
 class Published:
     """`checksum` is "algorithm:digest"."""

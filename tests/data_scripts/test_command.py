@@ -14,7 +14,7 @@ from PIL import Image
 
 from autoeval.data.readers import read_images
 from data_scripts import digits
-from data_scripts.command import Name
+from data_scripts.command import NATURAL, Name
 from tests.data_scripts.small_domains import EXPECTED
 from tests.data_scripts.small_files import FILES, LABELS, MNIST, PHOTOGRAPHS, SVHN, USPS
 
@@ -41,9 +41,10 @@ def assert_complete(data):
     ] * 4
 
 
-def test_builds_the_whole_folder(build, tmp_path):
+def test_builds_the_whole_folder_but_the_natural_images(build, tmp_path, capsys):
     assert not build()
     assert_complete(tmp_path / "data")
+    assert "--natural adds them; ImageNet must be downloaded by hand" in capsys.readouterr().out
 
 
 def test_backgrounds_need_a_small_part_of_the_archive(build, server):
@@ -69,7 +70,7 @@ def test_files_that_the_user_has_need_no_download(build, server, tmp_path, unpac
 
 def test_a_cut_off_download_leaves_nothing_and_a_second_run_completes(build, server, tmp_path):
     server.cut_after = 0
-    assert build().count("cut off") == len(Name) - 1
+    assert build().count("cut off") == len(Name) - len(NATURAL) - 1
     # This one needs no download.
     assert [path.name for path in files_in(tmp_path / "data")] == ["optdigits_8x8.npz"]
     server.cut_after = np.inf
