@@ -22,7 +22,7 @@ from autoeval.fitted import Fitted, read_fitted, write_fitted
 from autoeval.known_labels import read_known, with_labels
 from autoeval.metaset.real import Reading, RealRows
 from autoeval.metaset.table import Table
-from autoeval.methods import DEFAULT_METHODS, OPTIONAL, joined, own_methods
+from autoeval.methods import DEFAULT_METHODS, OPTIONAL, SUPERSEDED, joined, own_methods
 from autoeval.representations.base import Representation, sample_order
 from autoeval.representations.streaming import Reducer
 from autoeval.result import Estimate
@@ -52,7 +52,7 @@ class Evaluator:
         known = None if labels is None else read_known(source, labels, fitted.classifier)
         reading = self._row_of.in_order(source, sample_order(len(source)), "the target", prior)
         result = self._from_row(reading.row, len(reading.indices), prior, source.notices)
-        if DEFAULT not in fitted.methods.estimators:
+        if self.method != DEFAULT.name:
             return result
         verdicts = self._verdicts(reading)
         if known is not None:
@@ -145,5 +145,6 @@ def load(
     model: as in `fit`, or the path of an ONNX file, which is opened with the options that it had there.
     """
     # The user's come last, and so keep their names even if a later release has a built-in one of the same.
-    available = joined([DEFAULT_METHODS, *OPTIONAL.values(), own_methods(representations, estimators)])
+    own = own_methods(representations, estimators)
+    available = joined([DEFAULT_METHODS, *OPTIONAL.values(), SUPERSEDED, own])
     return Evaluator(read_fitted(path, model, second_model, available))

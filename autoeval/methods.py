@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
 from autoeval.errors import InputError
 from autoeval.estimators.base import Estimator
-from autoeval.estimators.builtin import ESTIMATORS, PAPER_ESTIMATORS, direct, regression_on
+from autoeval.estimators.builtin import DEFAULT, ESTIMATORS, PAPER_ESTIMATORS, direct, regression_on
 from autoeval.representations.agreement import AGREEMENT, COMPANION_AGREEMENT, INVARIANCE
 from autoeval.representations.base import Representation
 from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.features import PAPER_REPRESENTATIONS
 from autoeval.representations.semi_structured import SEMI_STRUCTURED
+from autoeval.representations.signals import FIRST_SIGNALS
 
 
 class Methods(NamedTuple):
@@ -22,6 +24,9 @@ class Methods(NamedTuple):
 
 PAPER_METHODS = Methods(PAPER_REPRESENTATIONS, PAPER_ESTIMATORS)
 DEFAULT_METHODS = Methods(REPRESENTATIONS, ESTIMATORS)
+
+# Earlier versions, for the stored evaluators that name them.
+SUPERSEDED = Methods((FIRST_SIGNALS,), (replace(DEFAULT, version=1),))
 
 # Those that need further forward passes or much time, by the names of their representations.
 OPTIONAL = {

@@ -1,5 +1,8 @@
 """What the default estimator reads: for each image, signs that the model's prediction is right."""
 
+import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,15 +20,20 @@ from autoeval.storage import Arrays
 
 Probabilities = Float[Array, "n k"]
 Signals = dict[str, Float[Array, " n"]]
+Cosines = Callable[[Float[Array, "n d"], Probabilities], Float[Array, "n k"]]
 
 # The first signals come from the model alone.
-MODEL_SIGNALS = 8
+MODEL_SIGNALS = 10
 
 _BALANCING_ITERATIONS = 10
 _CLUSTERING_ITERATIONS = 3
 
 # Multiplies cosines to class centres before a softmax.
 _SHARPNESS = 10.0
+
+# The model's features are clustered in parts of about this many images. Clusters sharpen with their size,
+# so a large target taken whole would look easier than a sample set of the same accuracy.
+_PART = 192
 
 # How much nearer its class's centre an image may be for being part of it, in the cosines' deviations.
 _LARGEST_LEAK = 0.05
@@ -53,9 +61,11 @@ def _class_centres(
     return unit_length(sums) * (jnp.mean(within - without) < _LARGEST_LEAK * within.std())
 
 
-def _signals(outputs: Outputs, state: Any) -> Float[Array, "n signals"]:
+def _signals(outputs: Outputs, state: Any, clusters: bool = True) -> Float[Array, "n signals"]:
     predicted = outputs.logits.argmax(axis=1)
     signals = _model_signals(outputs, predicted, state)
+    if clusters:
+        signals |= _cluster_signals(outputs, predicted, state)
     if "companion" in outputs.others:
         signals |= _companion_signals(outputs, predicted, state["class_prior"])
     if "second_model" in outputs.others:
@@ -85,10 +95,26 @@ def _model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) ->
     }
 
 
+def _cluster_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
+    """Where features stay apart by class, a prediction is likely right even if its confidence has fallen."""
+    count, prior = len(predicted), state["class_prior"]
+    parts = max(1, round(count / _PART))
+    # Dealt out by predicted class, so that each part has the whole set's mix.
+    order = jnp.argsort(predicted)
+    images = order[jnp.arange(parts * math.ceil(count / parts)) % count].reshape(-1, parts).T
+
+    def of_part(chosen: Int[Array, " part"]) -> Signals:
+        opinion = _balanced(jax.nn.softmax(outputs.logits[chosen] / state["temperature"]), prior)
+        opinion = _clustered(opinion, outputs.features[chosen], prior, _cosines_to_others)
+        return {"own clusters": _at(opinion, predicted[chosen]), "own clusters top": opinion.max(axis=1)}
+
+    return {name: values.T.ravel()[order.argsort()] for name, values in jax.lax.map(of_part, images).items()}
+
+
 def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], prior: Float[Array, " k"]) -> Signals:
     plain = jax.nn.softmax(outputs.others["companion"])
     balanced = _balanced(plain, prior)
-    clustered = _clustered(balanced, outputs.others["companion_features"], prior)
+    clustered = _clustered(balanced, outputs.others["companion_features"], prior, _cosines)
     signals: Signals = {}
     for name, opinion in {"companion": plain, "balanced companion": balanced, "clustered": clustered}.items():
         signals |= {name: _at(opinion, predicted), f"{name} top": opinion.max(axis=1)}
@@ -100,17 +126,27 @@ def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], prior: Flo
 
 
 def _clustered(
-    opinion: Probabilities, features: Float[Array, "n d"], prior: Float[Array, " k"]
+    opinion: Probabilities, features: Float[Array, "n d"], prior: Float[Array, " k"], cosines: Cosines
 ) -> Probabilities:
     """A source draws each class in its own way, so the set's own class centres correct an opinion."""
     rows = unit_length(features)
     rows = unit_length(rows - rows.mean(axis=0))
 
     def improve(index: Array, current: Probabilities) -> Probabilities:
-        cosines = rows @ unit_length(current.T @ rows).T
-        return _balanced(jax.nn.softmax(_SHARPNESS * cosines), prior)
+        return _balanced(jax.nn.softmax(_SHARPNESS * cosines(rows, current)), prior)
 
     return jax.lax.fori_loop(0, _CLUSTERING_ITERATIONS, improve, opinion)
+
+
+def _cosines(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "n k"]:
+    return rows @ unit_length(shares.T @ rows).T
+
+
+def _cosines_to_others(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "n k"]:
+    """To centres without the image itself: among many features, each image is near a small class that has it."""
+    products = (rows @ rows.T) @ shares
+    squares, own = jnp.sum(shares * products, axis=0), shares * jnp.sum(rows**2, axis=1, keepdims=True)
+    return (products - own) / jnp.sqrt(jnp.maximum(squares - shares * (2 * products - own), 1e-4))
 
 
 def _balanced(probabilities: Probabilities, prior: Float[Array, " k"]) -> Probabilities:
@@ -128,4 +164,5 @@ def _at(values: Float[Array, "n k"], classes: Int[Array, " n"]) -> Float[Array, 
     return jnp.take_along_axis(values, classes[:, None], axis=1)[:, 0]
 
 
-SIGNALS = Representation("signals", _signals, fit=_fit, cap=10_000)
+SIGNALS = Representation("signals", _signals, fit=_fit, cap=10_000, version=2)
+FIRST_SIGNALS = replace(SIGNALS, compute=partial(_signals, clusters=False), version=1)
