@@ -37,7 +37,7 @@ from autoeval.representations.base import Clean, Representation, sample_order
 from autoeval.representations.streaming import Reducer, fit_reducer
 from autoeval.seed_doubts import doubt_seed_set
 from autoeval.seed_set import read_seed_set
-from autoeval.shifts.plan import VALIDATION_EVERY
+from autoeval.shifts.plan import VALIDATION_EVERY, is_validation
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import Sampler, SamplerMaker, make_sampler
 from autoeval.storage import Arrays, Content, PathLike, prefixed, under
@@ -61,6 +61,7 @@ _log = logging.getLogger("autoeval")
 class Request:
     """The arguments of `fit`. Experiments also choose the `built_in` methods.
 
+    validation_sets: how many of the sets are for validation, if not a quarter.
     replace_metaset: for a folder that the user did not name, whose meta-set is replaced if it differs.
     """
 
@@ -89,6 +90,7 @@ class Request:
     balanced: bool = False
     built_in: Methods = DEFAULT_METHODS
     replace_metaset: bool = False
+    validation_sets: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,9 +183,8 @@ def prepare(request: Request) -> Prepared:
     }
     reducer = Reducer(methods.representations, states)
 
-    anchors = max(_FEWEST_ANCHORS, sets // _SETS_FOR_EACH_ANCHOR)
     make_rows = (HostRowMaker if classifier.on_host else RowMaker)(sampler, classifier, reducer, set_size)
-    table = generate_table(make_rows, range(-anchors, sets), store)
+    table = generate_table(make_rows, set_numbers(sets, request.validation_sets).tolist(), store)
     resumed = store is not None and store.resumed
     return Prepared(
         classifier,
@@ -199,6 +200,17 @@ def prepare(request: Request) -> Prepared:
         notices,
         resumed,
         bool(request.pictures),
+    )
+
+
+def set_numbers(sets: int, validation_sets: int | None = None) -> Int[np.ndarray, " numbers"]:
+    """The anchors, the first training sets and the first validation sets, sorted."""
+    held_out = sets // VALIDATION_EVERY if validation_sets is None else validation_sets
+    numbers = np.arange(sets * VALIDATION_EVERY)
+    validation = np.asarray(is_validation(numbers))
+    anchors = np.arange(-max(_FEWEST_ANCHORS, sets // _SETS_FOR_EACH_ANCHOR), 0)
+    return np.sort(
+        np.concatenate([anchors, numbers[~validation][: sets - held_out], numbers[validation][:held_out]])
     )
 
 

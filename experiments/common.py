@@ -14,8 +14,12 @@ from typer import Option
 
 import autoeval
 from autoeval.storage import check_writable, write_text
+from experiments.pages import Page, write_page
 
 _FORMAT_VERSION = 1
+
+# Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73")
 
 
 class Preset(StrEnum):
@@ -27,19 +31,23 @@ class Preset(StrEnum):
 DataOption = Annotated[Path, Option(help="The data folder, as `python -m data_scripts` builds it.")]
 OutOption = Annotated[Path, Option(help="The folder for the results.")]
 PresetOption = Annotated[Preset, Option(help="The size of the run.")]
+SeedsOption = Annotated[list[int] | None, Option(help="Run this seed, not the preset's. May be repeated.")]
+WorkOption = Annotated[
+    Path | None,
+    Option(help="A folder for models and meta-sets, which experiments can share. By default, OUT."),
+]
 
 
 def check_out(out: Path) -> None:
     check_writable(out / "results.json")
 
 
-def write_results(out: Path, results: dict[str, Any], page: str) -> None:
-    """Writes results.json, with null for undefined values, and results.md."""
+def write_results(out: Path, results: dict[str, Any], parts: Page) -> None:
+    """Writes results.json, with null for undefined values, results.md, and each table as CSV and LaTeX."""
     stamped = {"format_version": _FORMAT_VERSION, "machine": machine(), **results}
     defined = json.loads(json.dumps(stamped), parse_constant=lambda name: None)
     write_text(out / "results.json", json.dumps(defined, indent=1) + "\n")
-    page = f"{page}\n\nRun on {machine()}.\n"
-    write_text(out / "results.md", page)
+    page = write_page(out, [*parts, f"Run on {machine()}."])
     print(f"\n{page}\nSaved in {out}.")
 
 

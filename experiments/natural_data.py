@@ -1,6 +1,7 @@
 """The natural-image experiments' part of the data folder."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,8 @@ CLASSES = {
     "person": "person",
 }
 DOMAINS = ("pascal", "caltech", "imagenet", "pascal_scenes")
+# No design choice was made with these in view.
+KEPT_BACK = ("imagenet", "pascal_scenes")
 WITH_MASKS, WITH_BOXES = "instances.json", "instances_boxes_only.json"
 
 _MOST = {"person": 600}
@@ -60,10 +63,12 @@ def open_source(data: Path, seed: int) -> NaturalSource:
     return NaturalSource(CocoImages(train.folder, apart), labelled)
 
 
-def read_targets(data: Path, convert: Preprocessing) -> tuple[dict[str, ImageSet], list[str]]:
+def read_targets(
+    data: Path, convert: Preprocessing, domains: Sequence[str] = DOMAINS
+) -> tuple[dict[str, ImageSet], list[str]]:
     """The real test sets that the folder has, and the names of those that it lacks."""
     targets, missing = {}, []
-    for name in DOMAINS:
+    for name in domains:
         path = data / "imageclef" / name
         if path.is_dir():
             targets[name] = read_images(path, convert, labelled=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,16 +15,14 @@ from flax import nnx
 
 import autoeval
 from autoeval.cluster import from_first
-from autoeval.data.labels import checked_labels, class_names
 from autoeval.data.readers import ImageSet
-from autoeval.models.lenet import LeNet5
+from autoeval.models.files import pack_model, unpack_model
+from autoeval.models.network import Module, Network
 from autoeval.preparation import Prepared, Request, prepare
-from autoeval.storage import Content, digest, read_container, write_container
+from autoeval.storage import Arrays, Content, digest, read_container, write_container
 from experiments.digit_data import INPUT
 
 _FORMAT_VERSION = 1
-
-Network = TypeVar("Network", bound=nnx.Module)
 
 
 @dataclass(frozen=True)
@@ -62,24 +60,23 @@ class Workspace:
     def prepare(self, name: str, request: Request) -> Prepared:
         return prepare(replace(request, metaset=self._path(f"{name}.metaset"), replace_metaset=True))
 
-    def lenet(self, train: ImageSet, epochs: int, seed: int) -> LeNet5:
-        classes = class_names(checked_labels(train.labels, len(train.images)))
-
-        def trained(train: ImageSet, epochs: int, seed: int) -> LeNet5:
-            return autoeval.train(
+    def lenet(self, train: ImageSet, epochs: int, seed: int) -> Network:
+        return self.model(
+            f"LeNet-5 {epochs} {seed}",
+            {"images": train.images, "labels": np.asarray(train.labels)},
+            lambda: autoeval.train(
                 train.images, train.labels, seed=seed, epochs=epochs, channels=INPUT.channels
-            )
-
-        return self.network(lambda: LeNet5(INPUT, classes, nnx.Rngs(0)), trained, train, epochs, seed)
+            ),
+        )
 
     def network(
         self,
-        untrained: Callable[[], Network],
-        trained: Callable[[ImageSet, int, int], Network],
+        untrained: Callable[[], Module],
+        trained: Callable[[ImageSet, int, int], Module],
         train: ImageSet,
         epochs: int,
         seed: int,
-    ) -> Network:
+    ) -> Module:
         """Trained once for all processes and restarts, since training on a GPU does not repeat exactly."""
         blank = nnx.eval_shape(untrained)
         settings = f"{type(blank).__name__} {epochs} {seed}"
@@ -97,6 +94,17 @@ class Workspace:
         (structure, state), weights = nnx.split(blank), from_first(stored).arrays
         leaves = [jax.device_put(weights[str(index)]) for index in range(len(weights))]
         return nnx.merge(structure, jax.tree.unflatten(jax.tree.structure(state), leaves))
+
+    def model(self, settings: str, data: Arrays, trained: Callable[[], Network]) -> Network:
+        """As `network`, for one that `autoeval.train` makes."""
+        path = self._path(f"{digest(settings, data)[:16]}.model")
+
+        def stored() -> Content:
+            if not path.exists():
+                autoeval.save_model(trained(), path)
+            return Content(*pack_model(autoeval.load_model(path)))
+
+        return unpack_model(*from_first(stored))
 
     def _path(self, name: str) -> Path:
         return self.out / "work" / re.sub(r"[^\w.]+", "_", name)

@@ -24,7 +24,7 @@ from autoeval.storage import PathLike
 _MARGIN = 0.15
 
 # A class with fewer large objects is filled up with the largest of its others.
-_FEWEST_FOR_A_CLASS = 30
+_FEWEST_FOR_A_CLASS = 20
 
 _log = logging.getLogger("autoeval")
 
@@ -80,7 +80,9 @@ def read_coco(
     most: Mapping[str, int] | None = None,
     seed: int = 0,
 ) -> Objects:
-    """A `size` x `size` crop of each large object in a COCO file, with its mask. Crowds are left out.
+    """A `size` x `size` crop of each large object in a COCO file, with its mask.
+
+    Crowds are left out, and so are objects whose crop shows more of another class.
 
     images: the photographs' folder. By default it is looked for beside the file, and where COCO has it.
     classes: the categories to keep, or a dict from those to the names that their labels get.
@@ -115,9 +117,7 @@ def open_coco(
     if not objects:
         raise InputError(f"{path} has no single objects with a box.")
     if len(objects) < len(found):
-        _log.info(
-            f"Using {len(objects):,} of the {len(found):,} objects in {path}, without crowds and small ones."
-        )
+        _log.info(f"Using {len(objects):,} of the {len(found):,} objects in {path}.")
     return CocoImages(_folder_for(path, objects) if folder is None else Path(folder), objects)
 
 
@@ -140,9 +140,11 @@ def _of_classes(
 
 
 def _chosen(found: list[Annotation], most: Mapping[str, int], seed: int) -> list[Annotation]:
-    by_class = defaultdict(list)
+    by_class, by_photograph = defaultdict(list), defaultdict(list)
+    for each in found:
+        by_photograph[each.photograph].append(each)
     for place, each in enumerate(found):
-        if not each.crowd and all(side >= 1 for side in each.sides):
+        if not each.crowd and min(each.sides) >= 1 and _is_main(each, by_photograph[each.photograph]):
             by_class[each.category].append(place)
     if not isinstance(most, Mapping) or not set(most) <= set(by_class):
         raise InputError(
@@ -155,6 +157,18 @@ def _chosen(found: list[Annotation], most: Mapping[str, int], seed: int) -> list
         limit = whole_number(f"The limit for {name}", most[name], 1, 10**9) if name in most else wanted
         kept += rng.permutation(places[:wanted])[:limit].tolist()
     return [found[place] for place in sorted(kept)]
+
+
+def _is_main(annotation: Annotation, beside: Sequence[Annotation]) -> bool:
+    """A rider's crop that shows more horse than rider would have a misleading label."""
+    left, top, right, bottom = _frame(annotation)
+    for other in beside:
+        if other.category != annotation.category and min(other.sides) > 0:
+            across = max(0, min(other.box[2], right) - max(other.box[0], left))
+            down = max(0, min(other.box[3], bottom) - max(other.box[1], top))
+            if other.area * across * down / math.prod(other.sides) > annotation.area:
+                return False
+    return True
 
 
 def _folder_for(path: Path, objects: Sequence[Annotation]) -> Path:

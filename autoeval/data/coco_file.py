@@ -31,6 +31,7 @@ class Annotation:
     photograph: Photograph
     category: str
     box: tuple[float, float, float, float]
+    area: float
     outline: Any
     crowd: bool
     large: bool
@@ -114,6 +115,7 @@ def _annotation(place: int, record: dict[str, Any], photograph: Photograph, cate
         photograph,
         category,
         (max(left, 0), max(top, 0), right, bottom),
+        float(record.get("area") or width * height),
         outline or None,
         bool(int(record.get("iscrowd", 0))),
         bool(int(record.get("large", max(width, height) >= LARGE))),

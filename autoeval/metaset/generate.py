@@ -33,14 +33,14 @@ _FASTEST_GROWTH = 4
 _log = logging.getLogger("autoeval")
 
 
-def generate_table(make_rows: RowMaker, numbers: range, store: Store | None = None) -> Table:
+def generate_table(make_rows: RowMaker, numbers: Sequence[int], store: Store | None = None) -> Table:
     def pieces() -> Iterator[Table]:
         missing = set(numbers)
         for piece in store.pieces() if store else ():
             missing -= set(piece.numbers.tolist())
             yield piece
         if reused := sum(number >= 0 for number in set(numbers) - missing):
-            _log.info(f"Reusing {reused:,} stored sets of {numbers.stop:,}.")
+            _log.info(f"Reusing {reused:,} stored sets of {sum(number >= 0 for number in numbers):,}.")
         if missing:
             if jax.device_count() > 1:
                 _log.info(f"Making {sum(n >= 0 for n in missing):,} sets on {jax.device_count()} devices.")

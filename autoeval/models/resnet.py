@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -32,7 +33,7 @@ class ResNet(Network):
         self, preprocessing: Preprocessing, classes: tuple[str, ...], layout: Layout, rngs: nnx.Rngs
     ) -> None:
         self.preprocessing, self.classes, self.layout = preprocessing, classes, layout
-        self.stem = _convolution(3, layout.width, 7, 2, rngs)
+        self.stem = _Convolution(3, layout.width, 7, 2, rngs)
         blocks, channels = {}, layout.width
         for stage, count in enumerate(layout.blocks):
             for index in range(count):
@@ -56,11 +57,11 @@ class _Block(nnx.Module):
 
     def __init__(self, given: int, width: int, stride: int, bottleneck: bool, rngs: nnx.Rngs) -> None:
         self.channels = width * _BOTTLENECK_GROWTH if bottleneck else width
-        self.conv1 = _convolution(given, width, *((1, 1) if bottleneck else (3, stride)), rngs)
-        self.conv2 = _convolution(width, width, 3, stride if bottleneck else 1, rngs)
-        self.conv3 = _convolution(width, self.channels, 1, 1, rngs) if bottleneck else None
+        self.conv1 = _Convolution(given, width, *((1, 1) if bottleneck else (3, stride)), rngs)
+        self.conv2 = _Convolution(width, width, 3, stride if bottleneck else 1, rngs)
+        self.conv3 = _Convolution(width, self.channels, 1, 1, rngs) if bottleneck else None
         changes = stride > 1 or given != self.channels
-        self.shortcut = _convolution(given, self.channels, 1, stride, rngs) if changes else None
+        self.shortcut = _Convolution(given, self.channels, 1, stride, rngs) if changes else None
 
     def __call__(self, maps: Float[Array, "n h w c"]) -> Float[Array, "n down across channels"]:
         change = self.conv2(nnx.relu(self.conv1(maps)))
@@ -69,5 +70,23 @@ class _Block(nnx.Module):
         return nnx.relu(change + (maps if self.shortcut is None else self.shortcut(maps)))
 
 
-def _convolution(given: int, made: int, side: int, stride: int, rngs: nnx.Rngs) -> nnx.Conv:
-    return nnx.Conv(given, made, (side, side), stride, padding=side // 2, rngs=rngs)
+class _Convolution(nnx.Module):
+    def __init__(self, given: int, made: int, side: int, stride: int, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(nnx.initializers.he_normal()(rngs.params(), (side, side, given, made)))
+        self.bias, self.stride = nnx.Param(jnp.zeros(made)), stride
+
+    def __call__(self, maps: Float[Array, "n h w c"]) -> Float[Array, "n down across made"]:
+        kernel, (_, height, width, _), step = self.kernel[...], maps.shape, self.stride
+        padding = [(len(kernel) // 2,) * 2] * 2
+        if min(height, width) >= len(kernel):
+            layouts = ("NHWC", "HWIO", "NHWC")
+            return (
+                jax.lax.conv_general_dilated(maps, kernel, (step, step), padding, None, None, layouts)
+                + self.bias[...]
+            )
+        # XLA swaps a kernel with maps that are smaller, which makes a CPU thirty times slower.
+        padded = jnp.pad(maps, [(0, 0), *padding, (0, 0)])
+        windows = [
+            padded[:, y : y + height : step, x : x + width : step] for y, x in np.ndindex(kernel.shape[:2])
+        ]
+        return jnp.concatenate(windows, axis=3) @ kernel.reshape(-1, kernel.shape[3]) + self.bias[...]

@@ -1,14 +1,17 @@
 """The sheet of sample sets."""
 
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from autoeval.data.images import Images
+from autoeval.data.masks import checked_masks
 from autoeval.data.photographs import Backgrounds
 from autoeval.evaluator import Evaluator
 from autoeval.report.figures import save_figure
+from autoeval.shifts.pools import renumbered
 from autoeval.shifts.recipe import as_recipe
 from autoeval.shifts.sampler import make_sampler
 from autoeval.storage import PathLike
@@ -18,12 +21,20 @@ _IMAGES = 14
 
 
 def save_sheet(
-    evaluator: Evaluator, seed_images: Images, labels: np.ndarray, backgrounds: Backgrounds, path: PathLike
+    evaluator: Evaluator,
+    seed_images: Images,
+    labels: np.ndarray,
+    backgrounds: Backgrounds,
+    path: PathLike,
+    masks: Any = None,
 ) -> None:
     """Draw the first images of sets evenly spaced in rank, from the easiest to the hardest."""
     metaset, settings = evaluator.metaset, evaluator.settings
-    images = evaluator._fitted.classifier.preprocessing(seed_images)
-    sampler = make_sampler(as_recipe(settings["recipe"]), images, labels, None, backgrounds, settings["seed"])
+    convert, recipe = evaluator._fitted.classifier.preprocessing, as_recipe(settings["recipe"])
+    masks = None if masks is None else checked_masks(masks, seed_images, convert)
+    sampler = make_sampler(
+        recipe, convert(seed_images), renumbered(labels), masks, backgrounds, settings["seed"]
+    )
     ranks = np.linspace(0, len(metaset) - 1, min(_SETS, len(metaset))).round().astype(int)
     rows = np.argsort(-metaset.accuracy, kind="stable")[ranks]
     figure = Figure(figsize=(9.6, 0.55 * len(rows) + 0.45))

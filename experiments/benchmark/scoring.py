@@ -6,16 +6,14 @@ from typing import Any
 import jax
 
 from autoeval import Estimator, Evaluator
-from autoeval.estimators.base import predict_accuracy
 from autoeval.estimators.intervals import calibrate, hold_out_families, interval
-from autoeval.estimators.selection import fit_estimators
-from autoeval.metaset.real import RealRows
 from autoeval.metrics.accuracy import true_accuracy
 from autoeval.metrics.error import rmse
 from autoeval.preparation import Prepared
 from autoeval.storage import Arrays
 from experiments import common
 from experiments.benchmark.domains import Domain
+from experiments.estimates import estimates_from, rows_of
 
 # By method: `estimates` by domain, and perhaps `intervals` by domain and `unseen_family_rmse`.
 Scores = dict[str, dict[str, Any]]
@@ -49,24 +47,18 @@ def score_defaults(
 
 
 def score_methods(prepared: Prepared, domains: dict[str, Domain], intervals: bool) -> Scores:
-    row_of, estimators = RealRows(prepared.classifier, prepared.reducer), prepared.methods.estimators
-    scores = _estimates(prepared, estimators, {name: row_of(d.images, name) for name, d in domains.items()})
+    estimators = prepared.methods.estimators
+    scores = _estimates(
+        prepared, estimators, rows_of(prepared, {name: d.images for name, d in domains.items()})
+    )
     if intervals:
         _add_intervals(scores, prepared, estimators, domains)
     return scores
 
 
 def _estimates(prepared: Prepared, estimators: Sequence[Estimator], rows: dict[str, Arrays]) -> Scores:
-    states, _ = fit_estimators(estimators, prepared.table, jax.random.key(prepared.seed))
-    tables = {name: {key: value[None] for key, value in row.items()} for name, row in rows.items()}
-    return {
-        each.name: {
-            "estimates": {
-                name: predict_accuracy(each, t, states[each.name]).item() for name, t in tables.items()
-            }
-        }
-        for each in estimators
-    }
+    estimates = estimates_from(prepared.table, estimators, rows, prepared.seed)
+    return {method: {"estimates": by_domain} for method, by_domain in estimates.items()}
 
 
 def _add_intervals(

@@ -1,0 +1,156 @@
+"""Error against the number of sample sets and against their size, for the paper's regressors and the default."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from autoeval.cli.running import new_app, run
+from autoeval.cluster import join_cluster
+from autoeval.estimators.builtin import DEFAULT
+from autoeval.metaset.table import select_rows
+from autoeval.preparation import set_numbers
+from autoeval.report.figures import save_figure
+from autoeval.report.tables import Rows, points
+from experiments import common, settings
+from experiments.common import Preset
+from experiments.estimates import estimates_from, rmse_over, rows_of, truth_of
+from experiments.pages import Page, Table, over_seeds
+from experiments.settings import Sets, Setting
+
+Study = dict[str, Any]
+
+# The preset's number of sets, and their size, are divided by these.
+_FEWER = (32, 16, 8, 4, 2, 1)
+_SMALLER = {Preset.QUICK: (4,), Preset.CPU: (16, 4), Preset.PAPER: (32, 16, 8, 4, 2)}
+
+_AXES = {"sets": "Sample sets", "set_size": "Images in a set"}
+
+app = new_app()
+
+
+@app.command(help=__doc__)
+def main(
+    data: common.DataOption,
+    out: common.OutOption,
+    preset: common.PresetOption = Preset.QUICK,
+    setting: settings.NamesOption = None,
+    seed: common.SeedsOption = None,
+    work: common.WorkOption = None,
+) -> None:
+    join_cluster()
+    common.check_out(out)
+
+    def study(each: Setting) -> Study:
+        return {
+            "records": [r for number in each.sizes.seeds for r in _records(each, number, _SMALLER[preset])]
+        }
+
+    studies, left_out = settings.study_each(study, setting, data, work or out, preset, seed)
+    for name, each in studies.items():
+        _plot(each, out / f"{name}_ablations.png")
+    results = {"preset": preset, "left_out": left_out, "settings": studies}
+    common.write_results(out, results, _page(results))
+
+
+def _records(setting: Setting, seed: int, smaller: tuple[int, ...]) -> Iterator[dict[str, Any]]:
+    """Fewer sets are the start of the stored ones. Smaller sets have other scores, and are made anew."""
+    truth: dict[str, float] = {}
+    for prepare, full, methods in (
+        (setting.paper, setting.sizes.paper, ("linear", "mlp")),
+        (setting.default, setting.sizes.default, (DEFAULT.name,)),
+    ):
+        for size in dict.fromkeys(max(2, full.size // divisor) for divisor in (1, *smaller)):
+            prepared = prepare(seed, set_size=size)
+            truth, rows = truth or truth_of(prepared, setting.targets), rows_of(prepared, setting.images)
+            estimators = [each for each in prepared.methods.estimators if each.name in methods]
+            for sets in _fewer(full) if size == full.size else [full]:
+                kept = np.isin(prepared.table.numbers, set_numbers(sets.count, sets.validation))
+                varied = [
+                    axis for axis, held in zip(_AXES, (size == full.size, sets == full), strict=True) if held
+                ]
+                for method, estimates in estimates_from(
+                    select_rows(prepared.table, kept), estimators, rows, seed
+                ).items():
+                    case = {
+                        "seed": seed,
+                        "method": method,
+                        "sets": sets.count,
+                        "set_size": size,
+                        "axes": varied,
+                    }
+                    yield {
+                        **case,
+                        "rmse": rmse_over(list(truth), estimates, truth),
+                        "estimates": estimates,
+                        "truth": truth,
+                    }
+
+
+def _fewer(full: Sets) -> list[Sets]:
+    return [
+        Sets(full.count // divisor, full.size, full.validation and full.validation // divisor)
+        for divisor in _FEWER
+        if full.count // divisor >= 4
+    ]
+
+
+def _curves(study: Study, axis: str) -> dict[str, dict[int, list[float]]]:
+    """By method and by the axis's value, each seed's RMSE."""
+    curves: dict[str, dict[int, list[float]]] = {}
+    for each in sorted(study["records"], key=lambda record: (record["method"], record[axis])):
+        if axis in each["axes"]:
+            curves.setdefault(each["method"], {}).setdefault(each[axis], []).append(each["rmse"])
+    return curves
+
+
+def _plot(study: Study, path: Path) -> None:
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    for axes, (axis, label) in zip(figure.subplots(1, 2, sharey=True), _AXES.items(), strict=True):
+        for (method, curve), colour, marker in zip(
+            _curves(study, axis).items(), common.COLOURS, "osD", strict=True
+        ):
+            errors = 100 * np.array(list(curve.values()))
+            axes.plot(list(curve), errors.mean(axis=1), marker=marker, color=colour, label=method)
+            axes.fill_between(
+                list(curve), errors.min(axis=1), errors.max(axis=1), color=colour, alpha=0.15, lw=0
+            )
+        axes.set(xlabel=label, xscale="log")
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set(ylabel="RMSE on the real test sets, points", ylim=(0, None))
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
+    )
+    save_figure(figure, path)
+
+
+def _page(results: dict[str, Any]) -> Page:
+    parts: list[str | Table] = [
+        f"# Ablations, preset `{results['preset']}`",
+        "The RMSE in points on the real test sets, as the sets become fewer or smaller while the other stays as "
+        "stated. The number of sets includes the validation sets. In the plots, a band spans the seeds.",
+        *results["left_out"],
+    ]
+    for name, study in results["settings"].items():
+        parts += [f"## {name.capitalize()}", settings.described(study)]
+        parts += [f"![Error against the number of sets and their size]({name}_ablations.png)"]
+        parts += [Table(f"{name} {axis}", _rows(study, axis)) for axis in _AXES]
+    return parts
+
+
+def _rows(study: Study, axis: str) -> Rows:
+    rows = [
+        ["Method", _AXES[axis], "Mean ± standard deviation", *(f"Seed {seed}" for seed in study["seeds"])]
+    ]
+    for method, curve in _curves(study, axis).items():
+        rows += [
+            [method, str(value), over_seeds(errors), *map(points, errors)] for value, errors in curve.items()
+        ]
+    return rows
+
+
+if __name__ == "__main__":
+    run(app, "python -m experiments.ablations")

@@ -1,0 +1,142 @@
+"""Errors on the real test sets under two groups of transformations that no sample set has."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from autoeval import Recipe
+from autoeval.cli.running import new_app, run
+from autoeval.cluster import join_cluster
+from autoeval.defaults import DEFAULT_RECIPE
+from autoeval.report.figures import save_figure
+from autoeval.report.tables import Rows, points
+from experiments import common, held_out, settings
+from experiments.common import Preset
+from experiments.estimates import estimates_from, rmse_over, rows_of, truth_of
+from experiments.pages import Page, Table, over_seeds
+from experiments.settings import Setting
+
+Study = dict[str, Any]
+
+app = new_app()
+
+
+@app.command(help=__doc__)
+def main(
+    data: common.DataOption,
+    out: common.OutOption,
+    preset: common.PresetOption = Preset.QUICK,
+    setting: settings.NamesOption = None,
+    seed: common.SeedsOption = None,
+    work: common.WorkOption = None,
+) -> None:
+    join_cluster()
+    common.check_out(out)
+    studies, left_out = settings.study_each(_study, setting, data, work or out, preset, seed)
+    for name, study in studies.items():
+        _plot(study, out / f"{name}_errors.png")
+    results = {
+        "preset": preset,
+        "held_out": sorted(held_out.HELD_OUT),
+        "left_out": left_out,
+        "settings": studies,
+    }
+    common.write_results(out, results, _page(results))
+
+
+def _study(plain: Setting) -> Study:
+    setting, runs = plain.transformed(), []
+    reduced = held_out.without_held_out(Recipe.named(DEFAULT_RECIPE))
+    for seed in setting.sizes.seeds:
+        methods, ops = {}, {}
+        # The paper's methods come last, and so keep the estimates from their own recipe.
+        for prepared in (setting.default(seed, recipe=reduced), setting.paper(seed)):
+            ops[prepared.sampler.recipe.name] = held_out.require_unseen(prepared.sampler.recipe)
+            rows = rows_of(prepared, setting.images)
+            methods |= estimates_from(prepared.table, prepared.methods.estimators, rows, seed)
+        runs.append(
+            {"seed": seed, "ops": ops, "truth": truth_of(prepared, setting.targets), "methods": methods}
+        )
+    groups = {"plain": list(plain.targets)}
+    groups |= {f"-{each.name}": [f"{name}-{each.name}" for name in plain.targets] for each in held_out.GROUPS}
+    return {"groups": groups, "runs": runs}
+
+
+def _errors(study: Study, method: str, targets: list[str]) -> list[float]:
+    """For each seed. On a single target, the RMSE is the absolute error."""
+    return [rmse_over(targets, run["methods"][method], run["truth"]) for run in study["runs"]]
+
+
+def _transformed(study: Study) -> list[str]:
+    return [name for group, names in study["groups"].items() if group != "plain" for name in names]
+
+
+def _best_first(study: Study) -> list[str]:
+    """The methods that every seed has: a seed's companion can be refused."""
+    shared = [
+        name for name in study["runs"][0]["methods"] if all(name in run["methods"] for run in study["runs"])
+    ]
+    return sorted(shared, key=lambda method: np.mean(_errors(study, method, _transformed(study))))
+
+
+def _plot(study: Study, path: Path) -> None:
+    methods, domains = _best_first(study), study["groups"]["plain"]
+    figure = Figure(figsize=(2.4 + 3 * len(domains), 1.2 + 0.36 * len(methods)), layout="constrained")
+    panels = figure.subplots(1, len(domains), sharex=True, sharey=True, squeeze=False)[0]
+    for index, axes in enumerate(panels):
+        for place, (group, targets) in enumerate(study["groups"].items()):
+            errors = 100 * np.array([_errors(study, method, [targets[index]]) for method in methods])
+            heights = np.arange(len(methods)) + 0.27 * (place - 1)
+            axes.barh(heights, errors.mean(axis=1), 0.27, color=common.COLOURS[place], label=group)
+            axes.plot(errors, heights, "k.", markersize=2.5)
+        axes.set(title=domains[index], xlabel="Absolute error, points", ylim=(len(methods) - 0.4, -0.6))
+        axes.set_yticks(range(len(methods)), methods)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False)
+    save_figure(figure, path)
+
+
+def _page(results: dict[str, Any]) -> Page:
+    parts: list[str | Table] = [
+        f"# Robustness, preset `{results['preset']}`",
+        "-A is cutout with shear, and -B is equalising with a change of colour temperature. The run checks that "
+        f"neither a sample set nor the companion has any of: {', '.join(results['held_out'])}. Errors are in "
+        "points: the mean over the seeds, ± their standard deviation. In the plots, dots are seeds.",
+        *results["left_out"],
+    ]
+    for name, study in results["settings"].items():
+        parts += [
+            f"## {name.capitalize()}",
+            settings.described(study),
+            Table(f"{name} rmse", _rmse_rows(study)),
+            f"![Each method's absolute error]({name}_errors.png)",
+            "True accuracy, and each method's absolute error:",
+            Table(f"{name} errors", _error_rows(study)),
+        ]
+    return parts
+
+
+def _rmse_rows(study: Study) -> Rows:
+    both, seeds = _transformed(study), [f"Seed {run['seed']}" for run in study["runs"]]
+    rows = [["RMSE", *study["groups"], "-A and -B", *seeds]]
+    for method in _best_first(study):
+        means = (over_seeds(_errors(study, method, names)) for names in [*study["groups"].values(), both])
+        rows.append([method, *means, *map(points, _errors(study, method, both))])
+    return rows
+
+
+def _error_rows(study: Study) -> Rows:
+    targets = list(study["runs"][0]["truth"])
+    rows = [["Method", *targets]]
+    rows.append(
+        ["true", *(points(np.mean([run["truth"][name] for run in study["runs"]])) for name in targets)]
+    )
+    for method in _best_first(study):
+        rows.append([method, *(points(np.mean(_errors(study, method, [name])).item()) for name in targets)])
+    return rows
+
+
+if __name__ == "__main__":
+    run(app, "python -m experiments.robustness")
