@@ -1,4 +1,4 @@
-"""Error against the number of sample sets and against their size, for the paper's regressors and the default."""
+"""Error against the number of sample sets and their size, for the paper's regressors and the default."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -130,8 +130,8 @@ def _plot(study: Study, path: Path) -> None:
 def _page(results: dict[str, Any]) -> Page:
     parts: list[str | Table] = [
         f"# Ablations, preset `{results['preset']}`",
-        "The RMSE in points on the real test sets, as the sets become fewer or smaller while the other stays as "
-        "stated. The number of sets includes the validation sets. In the plots, a band spans the seeds.",
+        "The RMSE in points on the real test sets, as the sets become fewer or smaller while the other stays "
+        "as stated. The number of sets includes the validation sets. In the plots, a band spans the seeds.",
         *results["left_out"],
     ]
     for name, study in results["settings"].items():

@@ -19,11 +19,12 @@ from autoeval.models.adapters import Model
 from autoeval.models.classifier import Outputs
 from autoeval.models.lenet import LeNet5
 from autoeval.preparation import Request
-from autoeval.report.tables import markdown_table, points
+from autoeval.report.tables import points
 from autoeval.representations.features import Features, feature_statistics, unit_length
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import INPUT, read_source
+from experiments.pages import Page, Table
 from experiments.workspace import Workspace
 
 # Epochs, sets and images in a set.
@@ -108,27 +109,25 @@ def _row(evaluator: Evaluator, suffix: str = "") -> dict[str, float]:
     }
 
 
-def _table(title: str, rows: dict[str, dict[str, float]], columns: dict[str, str]) -> str:
+def _table(title: str, rows: dict[str, dict[str, float]], columns: dict[str, str]) -> Table:
     cells = [
         [name, f"{row['rho']:.3f}", *(points(row[key]) for key in columns)] for name, row in rows.items()
     ]
-    return markdown_table([[title, "Spearman's rho", *columns.values()], *cells])
+    return Table(title, [[title, "Spearman's rho", *columns.values()], *cells])
 
 
-def _page(results: dict[str, Any]) -> str:
+def _page(results: dict[str, Any]) -> Page:
     errors = {"linear": "Linear RMSE", "mlp": "Network RMSE"}
     spread = {"min": "Lowest set, %", "max": "Highest, %", "std": "Std. deviation"}
     networks = [[f"damping {name}", *map(points, row.values())] for name, row in results["networks"].items()]
-    return "\n\n".join(
-        [
-            f"# Open choices, preset `{results['preset']}`",
-            f"One classifier, and {results['sets']:,} sets of {results['set_size']:,} images for each row. "
-            "RMSE is in points, on the validation sets.",
-            _table("Features", results["features"], errors),
-            _table("Recipe", results["recipes"], errors | spread),
-            markdown_table([["Network RMSE", *(f"Weight decay {d:g}" for d in _WEIGHT_DECAYS)], *networks]),
-        ]
-    )
+    return [
+        f"# Open choices, preset `{results['preset']}`",
+        f"One classifier, and {results['sets']:,} sets of {results['set_size']:,} images for each row. "
+        "RMSE is in points, on the validation sets.",
+        _table("Features", results["features"], errors),
+        _table("Recipe", results["recipes"], errors | spread),
+        Table("network", [["Network RMSE", *(f"Weight decay {d:g}" for d in _WEIGHT_DECAYS)], *networks]),
+    ]
 
 
 app = new_app()
@@ -142,6 +141,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
     epochs, sets, set_size = SIZES[preset]
     workspace = Workspace(out)
     model = workspace.lenet(source.train, epochs, seed=0)
+    assert isinstance(model, LeNet5)
     fit = partial(
         _fit,
         workspace,

@@ -1,4 +1,4 @@
-"""The digit experiment's results as a Markdown page."""
+"""The digit experiment's results as a page."""
 
 import math
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from autoeval.report.tables import Rows, markdown_table, points
+from autoeval.report.tables import Rows, points
+from experiments.pages import Page, Table, lacking
 
 Run = dict[str, Any]
 
@@ -30,27 +31,27 @@ def summarise(runs: list[Run]) -> dict[str, Run]:
     }
 
 
-def digits_page(results: dict[str, Any]) -> str:
+def digits_page(results: dict[str, Any]) -> Page:
     sizes, runs = results["sizes"], results["runs"]
     counts = " and ".join(f"{count:,} {name} images" for name, count in results["images"].items())
-    lacking = f" Not in the data folder: {', '.join(results['missing'])}." if results["missing"] else ""
     averaged = f" Cells are the mean ± standard deviation of {len(runs)} seeds." if len(runs) > 1 else ""
-    parts = [
+    parts: list[str | Table] = [
         f"# Digits, preset `{results['preset']}`",
         f"{sizes['sets']:,} sample sets of {sizes['set_size']:,} images, a quarter of them for validation, "
-        f"with backgrounds from {results['backgrounds']}.\nTargets: {counts or 'none'}.{lacking}{averaged}",
-        markdown_table(_beside_published(results)),
+        f"with backgrounds from {results['backgrounds']}.\nTargets: {counts or 'none'}."
+        f"{lacking(results['missing'])}{averaged}",
+        Table("digits", _beside_published(results)),
         "The paper's figures are recalled and were not checked against it. "
         "It uses all 26,032 images of SVHN's test set.",
         "## The meta-set",
-        markdown_table(_metaset_rows(runs)),
+        Table("metaset", _metaset_rows(runs)),
         "![Accuracy against Fréchet distance](fd_accuracy.png)",
         "The run also writes `sample_sets.png`, a sheet of sets from the easiest to the hardest.",
     ]
     if len(runs) > 1:
         for run in runs:
-            parts += [f"## Seed {run['seed']}", markdown_table(_rows(run, _values(run)))]
-    return "\n\n".join(parts)
+            parts += [f"## Seed {run['seed']}", Table(f"seed {run['seed']}", _rows(run, _values(run)))]
+    return parts
 
 
 def _values(run: Run) -> dict[str, list[float]]:

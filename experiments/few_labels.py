@@ -17,12 +17,13 @@ from autoeval.estimators.few_labels import Guess, combine
 from autoeval.estimators.intervals import COVERAGE
 from autoeval.fitting import fit_on
 from autoeval.preparation import Request
-from autoeval.report.tables import markdown_table, points
+from autoeval.report.tables import points
 from autoeval.representations.base import sample_order
 from experiments import common
 from experiments.benchmark.domains import read_domains
 from experiments.common import Preset
 from experiments.digit_data import INPUT, read_source
+from experiments.pages import Page, Table, lacking
 from experiments.workspace import Workspace
 
 LABELS = (20, 50, 200)
@@ -106,7 +107,7 @@ def _binomial(right: int, count: int, method: str) -> Guess:
     return Guess(right / count, (low, high))
 
 
-def page(results: dict[str, Any]) -> str:
+def page(results: dict[str, Any]) -> Page:
     def mean(name: str, **wanted: Any) -> float:
         values = [each[name] for each in results["records"] if wanted.items() <= each.items()]
         return float(np.mean(values)) if values else np.nan
@@ -134,18 +135,16 @@ def page(results: dict[str, Any]) -> str:
     ]:
         name = f"seed {value}" if key == "seed" else value
         parts.append([name, *(both(labels=count, method=method, **{key: value}) for count, method in cases)])
-    lacking = f" Not in the data folder: {', '.join(results['missing'])}." if results["missing"] else ""
-    return "\n\n".join(
-        [
-            f"# A few labels, preset `{results['preset']}`",
-            f"90% intervals for LeNet-5 from MNIST, over {results['draws']:,} draws of labels for each "
-            f"domain and seed. Widths and errors are in points. A misled estimate is moved by "
-            f"{100 * _MISLED_BY:.0f} points, and its images' chances are shuffled.{lacking}",
-            markdown_table(overall),
-            "Coverage in % and width, by seed and by domain:",
-            markdown_table(parts),
-        ]
-    )
+    return [
+        f"# A few labels, preset `{results['preset']}`",
+        f"90% intervals for LeNet-5 from MNIST, over {results['draws']:,} draws of labels for each "
+        f"domain and seed. Widths and errors are in points. A misled estimate is moved by "
+        f"{100 * _MISLED_BY:.0f} points, and its images' chances are shuffled."
+        f"{lacking(results['missing'])}",
+        Table("intervals", overall),
+        "Coverage in % and width, by seed and by domain:",
+        Table("seeds and domains", parts),
+    ]
 
 
 if __name__ == "__main__":

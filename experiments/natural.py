@@ -81,8 +81,9 @@ def _run(setting: Setting, seed: int, domains: list[str], figures: Path | None) 
         for evaluator in (of_paper, of_default)
     )
     if figures:
-        targets = {name: (by_paper[name].representations, truth[name]) for name in domains}
-        save_scatter(of_paper.metaset, targets, figures / "fd_accuracy.png")
+        for evaluator, found, suffix in ((of_paper, by_paper, ""), (of_default, by_default, "_default")):
+            targets = {name: (found[name].representations, truth[name]) for name in domains}
+            save_scatter(evaluator.metaset, targets, figures / f"fd_accuracy{suffix}.png")
         seed_set = request.images, request.labels
         save_sheet(of_paper, *seed_set, request.backgrounds, figures / "sample_sets.png", request.masks)
     return {

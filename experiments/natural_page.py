@@ -31,18 +31,18 @@ def natural_page(results: dict[str, Any]) -> Page:
     published = [[name, *(points(value / 100) for value in values)] for name, values in _PUBLISHED.items()]
     parts: list[str | Table] = [
         f"# Natural images, preset `{results['preset']}`",
-        f"The classifier is {results['classifier']}. The seed set has {sum(objects.values()):,} COCO objects, "
-        f"{min(objects.values()):,} to {max(objects.values()):,} of a class. Sets are drawn class by class, and "
-        f"estimates assume that each of the {len(objects)} classes has an equal share of a target.",
-        f"The thresholds, `linear` and `mlp` are the paper's methods, on {sets['paper']} by the paper's recipe. "
+        f"The classifier is {results['classifier']}. The seed set has {sum(objects.values()):,} COCO "
+        f"objects, {min(objects.values()):,} to {max(objects.values()):,} of a class. Sets are drawn class "
+        f"by class, and estimates assume that the {len(objects)} classes have equal shares of a target.",
+        f"The thresholds, `linear` and `mlp` are the paper's methods, on {sets['paper']} by its recipe. "
         f"The default, `{DEFAULT.name}`, and the others have {sets['default']} by the default recipe."
         f"{lacking(results['missing'])}{took}",
     ]
     if results["domains"]:
         parts += [
-            f"Cells are in points: the mean over {len(runs)} seed(s), ± their standard deviation. The sampling "
-            "error is the standard error of a true accuracy, as a sample of its domain. **With -A and -B** is "
-            "the RMSE over the domains and their transformed versions. **Kept back** is that on "
+            "Cells are in points: the mean over the seeds, ± their standard deviation. The sampling error is "
+            "the standard error of a true accuracy, as a sample of its domain. **With -A and -B** is the "
+            "RMSE over the domains and their transformed versions. **Kept back** is that on "
             f"{' and '.join(KEPT_BACK)}, which played no part in the design.",
             Table("natural", _method_rows(runs, results["domains"], results["images"])),
             "## The default on every target",
@@ -55,9 +55,10 @@ def natural_page(results: dict[str, Any]) -> Page:
         *parts,
         "## The meta-sets",
         Table("metasets", _metaset_rows(runs)),
-        "![Accuracy against Fréchet distance, for the paper's recipe and the first seed](fd_accuracy.png)",
+        "Accuracy against Fréchet distance for the first seed, by the paper's recipe and by the default one:",
+        "![The paper's recipe](fd_accuracy.png)\n![The default recipe](fd_accuracy_default.png)",
         "## The paper's table",
-        "These figures are recalled and were not checked against it. Its classifier and test sets are others.",
+        "These figures are recalled and were not checked against it. Its classifier and test sets differ.",
         Table("published", [["Accuracy, %", "PASCAL", "Caltech", "ImageNet", "RMSE"], *published]),
     ]
 

@@ -14,7 +14,7 @@ from autoeval.report.figures import save_figure
 from autoeval.report.tables import Rows, points
 from experiments import common, held_out, settings
 from experiments.common import Preset
-from experiments.estimates import estimates_from, rmse_over, rows_of, truth_of
+from experiments.estimates import Estimates, estimates_from, rmse_over, rows_of, truth_of
 from experiments.pages import Page, Table, over_seeds
 from experiments.settings import Setting
 
@@ -50,7 +50,8 @@ def _study(plain: Setting) -> Study:
     setting, runs = plain.transformed(), []
     reduced = held_out.without_held_out(Recipe.named(DEFAULT_RECIPE))
     for seed in setting.sizes.seeds:
-        methods, ops = {}, {}
+        methods: Estimates = {}
+        ops = {}
         # The paper's methods come last, and so keep the estimates from their own recipe.
         for prepared in (setting.default(seed, recipe=reduced), setting.paper(seed)):
             ops[prepared.sampler.recipe.name] = held_out.require_unseen(prepared.sampler.recipe)
@@ -101,9 +102,9 @@ def _plot(study: Study, path: Path) -> None:
 def _page(results: dict[str, Any]) -> Page:
     parts: list[str | Table] = [
         f"# Robustness, preset `{results['preset']}`",
-        "-A is cutout with shear, and -B is equalising with a change of colour temperature. The run checks that "
-        f"neither a sample set nor the companion has any of: {', '.join(results['held_out'])}. Errors are in "
-        "points: the mean over the seeds, ± their standard deviation. In the plots, dots are seeds.",
+        "-A is cutout with shear, and -B is equalising with a change of colour temperature. The run checks "
+        f"that neither a sample set nor the companion has any of: {', '.join(results['held_out'])}. Errors "
+        "are in points: the mean over the seeds, ± their standard deviation. In the plots, dots are seeds.",
         *results["left_out"],
     ]
     for name, study in results["settings"].items():

@@ -57,7 +57,7 @@ def main(out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> N
         f"{results['seconds']:.1f} s, compilation included. Fitting them to as many seed images "
         f"took {results['fit']:.1f} s. The process's peak memory was {results['peak']:.2f} GB."
     )
-    common.write_results(out, {"preset": preset, **results}, page)
+    common.write_results(out, {"preset": preset, **results}, [page])
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ class Sets:
 
 @dataclass(frozen=True)
 class Sizes:
-    """The sets are those of the paper's recipe and of the default one. `training` goes to `autoeval.train`."""
+    """The sets of the paper's recipe and of the default one. `training` goes to `autoeval.train`."""
 
     seeds: tuple[int, ...]
     paper: Sets

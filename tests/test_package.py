@@ -31,7 +31,7 @@ def test_the_public_names():
     assert set(autoeval.__all__) == {
         *("fit", "load", "Evaluator", "Estimate", "compare", "draw_set", "frechet_distance", "InputError"),
         *("train", "save_model", "load_model", "load_metaset", "MetaSet"),
-        *("load_onnx", "estimate_from_outputs", "write_report"),
+        *("load_onnx", "estimate_from_outputs", "write_report", "load_resnet", "read_coco"),
         *("Recipe", "Step", "Op", "Background", "Representation", "Estimator"),
     }
     assert all(hasattr(autoeval, name) for name in autoeval.__all__)

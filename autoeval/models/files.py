@@ -1,5 +1,6 @@
 """The model file."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any, TypeGuard
@@ -47,7 +48,7 @@ def pack_model(model: Network) -> tuple[dict[str, Any], Arrays]:
 
 def unpack_model(description: dict[str, Any], weights: Arrays) -> Network:
     given = Preprocessing(**description["preprocessing"]), tuple(description["classes"])
-    build: partial[Network]
+    build: Callable[[nnx.Rngs], Network]
     if description["architecture"] == "lenet5":
         build = partial(LeNet5, *given)
     elif description["architecture"] == "resnet":

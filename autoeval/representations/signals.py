@@ -143,7 +143,7 @@ def _cosines(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "
 
 
 def _cosines_to_others(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "n k"]:
-    """To centres without the image itself: among many features, each image is near a small class that has it."""
+    """To centres without the image itself, which would else be near any small class that has it."""
     products = (rows @ rows.T) @ shares
     squares, own = jnp.sum(shares * products, axis=0), shares * jnp.sum(rows**2, axis=1, keepdims=True)
     return (products - own) / jnp.sqrt(jnp.maximum(squares - shares * (2 * products - own), 1e-4))

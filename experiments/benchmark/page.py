@@ -1,12 +1,13 @@
-"""The benchmark's results as a Markdown page."""
+"""The benchmark's results as a page."""
 
 import math
 from typing import Any
 
 from autoeval.estimators.builtin import DEFAULT
-from autoeval.report.tables import Rows, markdown_table, points
+from autoeval.report.tables import Rows, points
 from experiments.benchmark.designs import WITHOUT_COMPANION
 from experiments.benchmark.summary import Run, errors_of
+from experiments.pages import Page, Table, lacking
 
 _COLUMNS = {
     "rmse": "RMSE",
@@ -22,15 +23,15 @@ _COLUMNS = {
 }
 
 
-def benchmark_page(results: dict[str, Any]) -> str:
+def benchmark_page(results: dict[str, Any]) -> Page:
     sizes, domains, first = results["sizes"], results["domains"], results["runs"][0]
     costs = first["costs"]
     fit = "went on from stored sets" if costs["fit"] is None else f"took {costs['fit']:.0f} s"
-    lacking = f" Not in the data folder: {', '.join(results['missing'])}." if results["missing"] else ""
-    parts = [
+    parts: list[str | Table] = [
         f"# Benchmark, preset `{results['preset']}`",
         f"`fit` gets the model and the seed set alone, and draws {sizes['sets']:,} sets of "
-        f"{sizes['set_size']:,} images. Errors and widths are in points, averaged over the seeds.{lacking}",
+        f"{sizes['set_size']:,} images. Errors and widths are in points, averaged over the seeds."
+        f"{lacking(results['missing'])}",
         "- **RMSE by collection** gives each source collection the same weight.\n"
         "- **Without MNIST-M** leaves out the domain that is made from MNIST's test digits, the seed set.\n"
         "- **Kept back** is the RMSE on the domains marked *, which played no part in the design.\n"
@@ -42,17 +43,17 @@ def benchmark_page(results: dict[str, Any]) -> str:
     ]
     for setting, methods in results["summary"].items():
         runs = [run for run in results["runs"] if run["setting"] == setting]
-        parts += [f"## {setting}", markdown_table(_method_rows(methods, runs[0].get("costs")))]
-        parts += [markdown_table(_seed_rows(runs, domains))]
+        parts += [f"## {setting}", Table(f"{setting} methods", _method_rows(methods, runs[0].get("costs")))]
+        parts += [Table(f"{setting} seeds", _seed_rows(runs, domains))]
         parts += ["True accuracy, then the default's estimate and interval, in %:"]
-        parts += [markdown_table(_domain_rows(runs, domains))]
+        parts += [Table(f"{setting} domains", _domain_rows(runs, domains))]
     parts += [
         "## The recipe's part and the estimator's",
         f"RMSE for {first['setting']}, seed {first['seed']}. The `paper` recipe gets the data folder's "
         "backgrounds, and has no companion.",
-        markdown_table(_contribution_rows(first, domains)),
+        Table("contributions", _contribution_rows(first, domains)),
     ]
-    return "\n\n".join(parts)
+    return parts
 
 
 def _method_rows(methods: dict[str, dict[str, float]], costs: dict[str, Any] | None) -> Rows:

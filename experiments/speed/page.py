@@ -1,19 +1,19 @@
-"""The speed benchmark's results as a Markdown page."""
+"""The speed benchmark's results as a page."""
 
 from typing import Any
 
-from autoeval.report.tables import markdown_table
+from experiments.pages import Page, Table
 from experiments.speed.parts import OURS, Figures, Results
 
 _OPS_SHOWN = 8
 
 
-def speed_page(results: dict[str, Any]) -> str:
+def speed_page(results: dict[str, Any]) -> Page:
     parts = results["parts"]
     lacking = (
         f" Not installed, and so left out: {', '.join(results['missing'])}." if results["missing"] else ""
     )
-    sections = [
+    sections: list[str | Table] = [
         f"# Speed, preset `{results['preset']}`",
         "Each side runs in new processes on all cores. A rate is the median of three runs after "
         "compilation and warm-up; memory is the peak on the host, over all of a side's processes. "
@@ -23,7 +23,7 @@ def speed_page(results: dict[str, Any]) -> str:
         for work, sides in parts.get(name, {}).items():
             sections += [
                 f"## {work}",
-                _comparison(sides, "Distances/s" if name == "distance" else "Images/s"),
+                _comparison(work, sides, "Distances/s" if name == "distance" else "Images/s"),
             ]
     if "wide" in parts:
         sections += ["## The default path, part by part", *_wide(parts["wide"])]
@@ -33,10 +33,10 @@ def speed_page(results: dict[str, Any]) -> str:
             "Sets are the `paper` recipe's; the targets and `fit` have the default scores.",
             _growth(parts["growth"]["sizes"]),
         ]
-    return "\n\n".join(sections)
+    return sections
 
 
-def _comparison(sides: dict[str, Figures], unit: str) -> str:
+def _comparison(work: str, sides: dict[str, Figures], unit: str) -> Table:
     rows = [
         ["Side", unit, "Ours over it", "Seconds", "Compilation, s", "Warm-up, s", "Memory, GB", "Difference"]
     ]
@@ -57,10 +57,10 @@ def _comparison(sides: dict[str, Figures], unit: str) -> str:
                 else difference + ("" if figures["alike"] else ": NOT ALIKE"),
             ]
         )
-    return markdown_table(rows)
+    return Table(work, rows)
 
 
-def _wide(results: Results) -> list[str]:
+def _wide(results: Results) -> Page:
     stages, before = [["Part", "µs an image", "Images/s with the parts above", "Compilation, s"]], 0.0
     for name, figures in results["stages"].items():
         stages.append(
@@ -74,19 +74,19 @@ def _wide(results: Results) -> list[str]:
         each, share = results["ops"][op], expected[op] / sum(expected.values())
         ops.append([op, f"{each['microseconds']:.1f}", f"{100 * each['sets']:.0f}", f"{100 * share:.0f}"])
     return [
-        markdown_table(stages),
+        Table("stages", stages),
         f"{name} give {paper['rate']:,.0f} images/s, {paper['rate'] * before / 1e6:.1f} times as many.",
         f"The {_OPS_SHOWN} dearest of the {len(expected)} ops:",
-        markdown_table(ops),
+        Table("ops", ops),
     ]
 
 
-def _growth(sizes: dict[str, Figures]) -> str:
+def _growth(sizes: dict[str, Figures]) -> Table:
     rows = [
         [name, f"{each['items'] / each['rate']:.1f}", f"{each['rate']:,.0f}", f"{each['peak_gigabytes']:.2f}"]
         for name, each in sizes.items()
     ]
-    return markdown_table([["Work", "Seconds", "Images/s", "Memory, GB"], *rows])
+    return Table("growth", [["Work", "Seconds", "Images/s", "Memory, GB"], *rows])
 
 
 def _compilation(figures: Figures) -> str:

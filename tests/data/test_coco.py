@@ -1,0 +1,147 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import autoeval
+from autoeval.data.readers import open_labelled
+
+coco = pytest.importorskip("pycocotools.mask")
+
+HEIGHT, WIDTH = 140, 200
+BOX = [40, 20, 100, 100]
+
+# A triangle, which shows a mask that is transposed or mirrored.
+ROWS, COLUMNS = np.mgrid[:HEIGHT, :WIDTH] + 0.5
+TRIANGLE = (COLUMNS > 40) & (ROWS < 120) & (ROWS - 20 > COLUMNS - 40)
+EDGES = np.flatnonzero(np.diff(TRIANGLE.T.ravel(), prepend=False, append=True))
+OUTLINES = {
+    "polygon": [[40, 20, 140, 120, 40, 120], [1, 1, 5, 5]],
+    "runs": {"size": [HEIGHT, WIDTH], "counts": np.diff(EDGES, prepend=0).tolist()},
+    "text": {"size": [HEIGHT, WIDTH], "counts": coco.encode(np.asfortranarray(TRIANGLE))["counts"].decode()},
+}
+
+
+def written(folder, *annotations, name="instances.json", photographs="images", encoding="utf-8"):
+    """Each annotation has a photograph of its own, unless it names one."""
+    records = [
+        {"id": n, "image_id": n, "category_id": 7, "bbox": BOX, **a} for n, a in enumerate(annotations)
+    ]
+    images = [
+        {"id": n, "file_name": f"{n}.png", "height": HEIGHT, "width": WIDTH} for n in range(len(records))
+    ]
+    (folder / photographs).mkdir(parents=True, exist_ok=True)
+    for each in images:
+        Image.fromarray(np.uint8(255 * TRIANGLE)).save(folder / photographs / each["file_name"])
+    categories = [{"id": 7, "name": "vélo"}, {"id": 3, "name": "horse"}]
+    content = {"images": images, "annotations": records, "categories": categories}
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text(json.dumps(content, ensure_ascii=False), encoding)
+    return folder / name
+
+
+@pytest.mark.parametrize("kind", OUTLINES)
+def test_a_mask_covers_its_object(kind, tmp_path):
+    objects = autoeval.read_coco(written(tmp_path, {"segmentation": OUTLINES[kind]}), size=65)
+    assert objects.images.shape == (1, 65, 65, 3) and objects.labels.tolist() == ["vélo"]
+    assert np.mean(objects.masks != (objects.images[..., 0] > 127)) < 0.01
+    assert objects.masks.mean() == pytest.approx(0.5 / 1.3**2, abs=0.01)
+
+
+def test_a_box_serves_as_a_mask_only_beside_real_ones(tmp_path):
+    assert autoeval.read_coco(written(tmp_path, {"segmentation": []}, {}), size=8).masks is None
+    masks = autoeval.read_coco(written(tmp_path, {}, {"segmentation": OUTLINES["runs"]}), size=65).masks
+    assert masks[0].mean() == pytest.approx(1 / 1.3**2, abs=0.01)
+
+
+def test_crowds_empty_boxes_and_objects_that_another_class_outweighs_are_left_out(tmp_path):
+    path = written(
+        tmp_path,
+        {"iscrowd": 1, "segmentation": OUTLINES["runs"]},
+        {"bbox": [300, 0, 100, 100]},
+        {"area": 1000},
+        {"image_id": 2, "category_id": 3, "area": 2000},
+        {"bbox": [150, 90, 100, 100]},
+    )
+    objects = autoeval.read_coco(path, size=8)
+    assert (objects.labels.tolist(), objects.groups.tolist()) == (["horse", "vélo"], [2, 4])
+
+
+def test_large_objects_come_first_and_a_limit_follows_the_seed(tmp_path):
+    small = [{"bbox": [0, 0, 10 + n, 10]} for n in range(4)]
+    path = written(tmp_path, *small, *[{}] * 17, {"bbox": [0, 0, 5, 5], "large": 1})
+    assert autoeval.read_coco(path, size=4).groups.tolist() == list(range(2, 22))
+    settings = {"size": 4, "classes": {"vélo": "bike"}, "most": {"bike": 5}}
+    first, again, other = (autoeval.read_coco(path, **settings, seed=seed) for seed in (0, 0, 1))
+    assert first.labels.tolist() == ["bike"] * 5
+    assert first.groups.tolist() == again.groups.tolist() != other.groups.tolist()
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"name": "annotations/instances_val2017.json", "photographs": "val2017"},
+        {"name": "_annotations.coco.JSON", "photographs": "."},
+        {"encoding": "utf-8-sig"},
+        {"encoding": "utf-16"},
+    ],
+)
+def test_a_file_serves_as_labelled_images(layout, tmp_path):
+    source, _, labels = open_labelled(written(tmp_path, {}, {"category_id": 3}, **layout))
+    assert labels.tolist() == ["vélo", "horse"] and source.picture(1).size == (130, 130)
+
+
+def test_the_engine_replaces_the_background_behind_the_real_mask(tmp_path):
+    path = written(tmp_path, {"segmentation": OUTLINES["polygon"]})
+    recipe, blue = (
+        autoeval.Recipe("ground", [], background=autoeval.Background()),
+        np.full((9, 9, 3), [0, 0, 255]),
+    )
+    # The grey square is in the picture but not in the mask, so a derived mask would keep it.
+    picture = np.uint8(255 * TRIANGLE)
+    picture[25:45, 110:130] = 200
+    Image.fromarray(picture).save(tmp_path / "images" / "0.png")
+    drawn = autoeval.draw_set(path, None, 0, set_size=1, recipe=recipe, backgrounds=[blue], size=32)
+    mask = autoeval.read_coco(path, size=32).masks
+    assert np.allclose(drawn.images[~mask], [0, 0, 1]) and drawn.images[mask].mean() > 0.9
+
+
+def test_a_photograph_of_another_size_is_left_out(tmp_path, caplog):
+    path = written(tmp_path, {}, {})
+    Image.new("RGB", (HEIGHT, WIDTH)).save(tmp_path / "images" / "0.png")
+    assert autoeval.read_coco(path, size=4).groups.tolist() == [1]
+    assert "0.png is 140 x 200, but its annotations are for 200 x 140" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("annotation", "settings", "message"),
+    [
+        ({"image_id": 9}, {}, "image_id 9, which is not listed"),
+        ({"bbox": [1, 2]}, {}, "not in COCO's format"),
+        ({"iscrowd": 1}, {}, "no single objects"),
+        ({"segmentation": {"size": [HEIGHT, WIDTH], "counts": [5, 10**6]}}, {}, "do not add up"),
+        ({"segmentation": {"size": [3, 3], "counts": "09"}}, {}, r"its size is \[3, 3\]"),
+        ({}, {"classes": ["dog"]}, "no objects of dog. It has vélo"),
+        ({}, {"most": {"dog": 3}}, "most must be a dict from some of vélo"),
+        ({}, {"images": "nowhere"}, "No image in nowhere can be read"),
+    ],
+)
+def test_a_faulty_file_names_the_cause(annotation, settings, message, tmp_path):
+    with pytest.raises(autoeval.InputError, match=message):
+        autoeval.read_coco(written(tmp_path, annotation), size=4, **settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("{", "not valid JSON"), ("[]", "not in COCO's format"), ("{}", "'categories' is missing")],
+)
+def test_other_json_is_refused(text, message, tmp_path):
+    (tmp_path / "other.json").write_text(text)
+    with pytest.raises(autoeval.InputError, match=message):
+        autoeval.read_coco(tmp_path / "other.json")
+
+
+def test_photographs_that_are_elsewhere_are_asked_for(tmp_path):
+    with pytest.raises(autoeval.InputError, match=r"such as 0\.png, are not in any of"):
+        autoeval.read_coco(written(tmp_path, {}, photographs="elsewhere"))
