@@ -99,8 +99,8 @@ def _cluster_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) 
     """Where features stay apart by class, a prediction is likely right even if its confidence has fallen."""
     count, prior = len(predicted), state["class_prior"]
     parts = max(1, round(count / _PART))
-    # Dealt out by predicted class, so that each part has the whole set's mix.
-    order = jnp.argsort(predicted)
+    # Dealt out by class and top logit: each part has the whole set's mix, and an image's copies part ways.
+    order = jnp.lexsort((outputs.logits.max(axis=1), predicted))
     images = order[jnp.arange(parts * math.ceil(count / parts)) % count].reshape(-1, parts).T
 
     def of_part(chosen: Int[Array, " part"]) -> Signals:
@@ -145,8 +145,8 @@ def _cosines(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "
 def _cosines_to_others(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "n k"]:
     """To centres without the image itself, which would else be near any small class that has it."""
     products = (rows @ rows.T) @ shares
-    squares, own = jnp.sum(shares * products, axis=0), shares * jnp.sum(rows**2, axis=1, keepdims=True)
-    return (products - own) / jnp.sqrt(jnp.maximum(squares - shares * (2 * products - own), 1e-4))
+    squares = jnp.sum(shares * products, axis=0) - shares * (2 * products - shares)
+    return (products - shares) / jnp.sqrt(jnp.maximum(squares, 1e-2))
 
 
 def _balanced(probabilities: Probabilities, prior: Float[Array, " k"]) -> Probabilities:

@@ -43,15 +43,15 @@ def written(folder, *annotations, name="instances.json", photographs="images", e
 
 @pytest.mark.parametrize("kind", OUTLINES)
 def test_a_mask_covers_its_object(kind, tmp_path):
-    objects = autoeval.read_coco(written(tmp_path, {"segmentation": OUTLINES[kind]}), size=65)
-    assert objects.images.shape == (1, 65, 65, 3) and objects.labels.tolist() == ["vélo"]
+    objects = autoeval.read_coco(written(tmp_path, {"segmentation": OUTLINES[kind]}), size=130)
+    assert objects.images.shape == (1, 130, 130, 3) and objects.labels.tolist() == ["vélo"]
     assert np.mean(objects.masks != (objects.images[..., 0] > 127)) < 0.01
     assert objects.masks.mean() == pytest.approx(0.5 / 1.3**2, abs=0.01)
 
 
 def test_a_box_serves_as_a_mask_only_beside_real_ones(tmp_path):
     assert autoeval.read_coco(written(tmp_path, {"segmentation": []}, {}), size=8).masks is None
-    masks = autoeval.read_coco(written(tmp_path, {}, {"segmentation": OUTLINES["runs"]}), size=65).masks
+    masks = autoeval.read_coco(written(tmp_path, {}, {"segmentation": OUTLINES["runs"]}), size=130).masks
     assert masks[0].mean() == pytest.approx(1 / 1.3**2, abs=0.01)
 
 

@@ -33,7 +33,7 @@ def test_shear_is_pillows_away_from_the_edges():
 def test_cutout_covers_its_share_and_warm_light_has_a_black_bodys_colour():
     white = np.full((40, 40, 3), 255)
     assert np.mean(applied(held_out.cutout, white, 0.5) < 200) == 0.25
-    # Mitchell Charity's table has 255, 180, 107 at 3,000 K.
+    # In sRGB, one of 3,000 K is about #ffb46b.
     np.testing.assert_allclose(
         applied(held_out.colour_temperature, white, 3000)[0, 0], [255, 180, 107], atol=4
     )
@@ -57,6 +57,6 @@ def test_the_check_refuses_a_recipe_with_a_held_out_op(monkeypatch):
         held_out.require_unseen(wide)
     with pytest.raises(autoeval.InputError, match="colour_temperature, equalise"):
         held_out.require_unseen(held_out.GROUPS[1])
-    monkeypatch.setattr(held_out, "companion_recipe", lambda recipe: replace(wide, steps=wide.steps[:5]))
+    monkeypatch.setattr(held_out, "companion_recipe", lambda recipe: replace(paper, steps=wide.steps[:5]))
     with pytest.raises(autoeval.InputError, match=r"ops: shear\."):
         held_out.require_unseen(reduced)

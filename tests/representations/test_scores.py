@@ -149,7 +149,9 @@ def test_the_seed_set_as_target_gives_its_accuracy(row_of, labels):
 
 def test_no_score_grows_with_the_count(row_of, row):
     tripled = row_of(REPRESENTATIONS, CLEAN, jax.tree.map(lambda a: np.tile(a, (3, 1)), TARGET))
-    tripled["signals"] = tripled["signals"][:300]
+    # Clusters are found in parts, so their signals agree over the set and not for each image.
+    np.testing.assert_allclose(tripled["signals"].mean(axis=0), row["signals"].mean(axis=0), atol=0.02)
+    row, tripled["signals"] = row | {"signals": row["signals"][:, :8]}, tripled["signals"][:300, :8]
     for name, value in row.items():
         np.testing.assert_allclose(tripled[name], value, rtol=0.01, atol=1e-3, err_msg=name)
 
@@ -169,3 +171,26 @@ def test_signals_are_alike_on_seed_images_and_on_fresh_ones(in_a_class, used):
     state = signals.SIGNALS.fit(Clean(seed, labels, seed))
     cosines = [signals._signals(each, state)[:, 5].mean().item() for each in (seed, fresh)]
     assert cosines[0] == pytest.approx(cosines[1], abs=0.005) and (cosines[0] > 0.2) == used
+
+
+def test_cosines_to_others_leave_the_image_out():
+    rng = np.random.default_rng(0)
+    rows, shares = np.float32(normalize(rng.normal(size=(9, 20)))), rng.dirichlet(np.ones(3), 9)
+    centres = np.stack([np.delete(shares, n, 0).T @ np.delete(rows, n, 0) for n in range(9)])
+    expected = np.einsum("nd,nkd->nk", rows, centres / np.linalg.norm(centres, axis=2, keepdims=True))
+    np.testing.assert_allclose(jax.jit(signals._cosines_to_others)(rows, shares), expected, atol=1e-4)
+
+
+def test_clusters_mark_wrong_predictions_alike_in_small_and_large_sets():
+    rng = np.random.default_rng(0)
+    labels = rng.permutation(np.arange(1900) % 12)
+    features = np.float32(0.2 * rng.normal(size=(12, 400))[labels] + rng.normal(size=(1900, 400)))
+    logits = np.float32(3 * np.eye(12)[labels] + 1.3 * rng.normal(size=(1900, 12)))
+    state, predicted = {"temperature": 1.0, "class_prior": np.full(12, 1 / 12, np.float32)}, logits.argmax(1)
+    clustered = jax.jit(lambda *given: signals._cluster_signals(*given, state)["own clusters"])
+    whole = clustered(Outputs(logits, features), predicted)
+    assert whole[predicted == labels].mean() > 3 * whole[predicted != labels].mean()
+    parts = [
+        clustered(Outputs(logits[at], features[at]), predicted[at]) for at in np.split(np.arange(1900), 10)
+    ]
+    assert whole.mean() == pytest.approx(np.mean(parts), abs=0.04)
