@@ -10,6 +10,7 @@ from sklearn.datasets import load_sample_images
 import autoeval
 from autoeval.cli import main
 from autoeval.compilation import tuned_jit
+from autoeval.data.readers import read_images
 from autoeval.models import pretrained
 from autoeval.models.network import weights_of
 from tests.resnets import published_weights, saved
@@ -143,7 +144,8 @@ def test_the_command_trains_on_a_folder_with_a_damaged_file(colours, tmp_path, m
         main()
     assert not ended.value.code and "blue/0.png" in capsys.readouterr().err
     model = autoeval.load_model("model")
-    assert np.array_equal(np.array(model.classes)[logits_of(model, images).argmax(axis=1)], labels)
+    read = read_images("data", model.preprocessing, labelled=True)
+    assert np.array_equal(np.array(model.classes)[logits_of(model, read.images).argmax(axis=1)], read.labels)
 
 
 @pytest.mark.parametrize(
