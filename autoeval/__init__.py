@@ -27,7 +27,7 @@ _MODULES = {
     "load_model": "models.files",
     "load_onnx": "models.onnx",
     "load_resnet": "models.pretrained",
-    "read_coco": "data.coco",
+    "read_coco": "data.coco_choice",
     "save_model": "models.files",
     "train": "models.training",
     "write_report": "report.writing",
@@ -36,7 +36,7 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
-    from autoeval.data.coco import read_coco as read_coco
+    from autoeval.data.coco_choice import read_coco as read_coco
     from autoeval.drawing import draw_set as draw_set
     from autoeval.errors import InputError as InputError
     from autoeval.estimators.base import Estimator as Estimator

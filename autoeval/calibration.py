@@ -23,13 +23,14 @@ def unseen_trials(estimator: Estimator, state: Arrays, prepared: Prepared, row_o
     recipe, table = prepared.sampler.recipe, prepared.table
     if (
         recipe.validation_images
-        and len({step.family or step.operation.name for step in recipe.steps}) >= 2 * FOLDS
+        and len({step.family or step.operation.name for step in recipe.steps if step.probability})
+        >= 2 * FOLDS
     ):
         contents = prepared.sampler.contents(table.numbers)
         return hold_out_families(estimator, table, contents, jax.random.key(prepared.seed))
 
     wide = replace(WIDE, small=0, companion_images=recipe.companion_images, balanced=recipe.balanced)
-    sampler = prepared.sampler_for(wide)
+    sampler = prepared.sampler_for(recipe._restrict(wide))
     sets = int(np.clip(len(table) // VALIDATION_EVERY, _FEWEST_SETS, _MOST_SETS))
     trials = []
     for index in track(range(1, sets + 1), "Calibrating the interval"):

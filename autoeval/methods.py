@@ -1,7 +1,7 @@
 """The representations and estimators of one evaluator: the built-in ones and the user's."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Methods(NamedTuple):
 PAPER_METHODS = Methods(PAPER_REPRESENTATIONS, PAPER_ESTIMATORS)
 DEFAULT_METHODS = Methods(REPRESENTATIONS, ESTIMATORS)
 
-# Earlier versions, for the stored evaluators that name them.
+# Earlier versions, for the stored evaluators and meta-sets that name them.
 SUPERSEDED = Methods((FIRST_SIGNALS,), (replace(DEFAULT, version=1),))
 
 # Those that need further forward passes or much time, by the names of their representations.
@@ -45,6 +45,16 @@ def own_methods(representations: Sequence[Representation], estimators: Sequence[
             raise InputError(f"{kind.__name__.lower()}s must be a list of autoeval.{kind.__name__} values.")
     return Methods(
         tuple(representations), (*(regression_on(each.name) for each in representations), *estimators)
+    )
+
+
+def with_versions(methods: Methods, versions: Mapping[str, int]) -> Methods:
+    """With the superseded representations that `versions` name in the place of today's."""
+    earlier = {
+        each.name: each for each in SUPERSEDED.representations if versions.get(each.name) == each.version
+    }
+    return methods._replace(
+        representations=tuple(earlier.get(each.name, each) for each in methods.representations)
     )
 
 

@@ -26,9 +26,17 @@ from autoeval.metaset.generate import generate_table
 from autoeval.metaset.host_rows import HostRowMaker
 from autoeval.metaset.identity import PROBES, differences, identify
 from autoeval.metaset.rows import RowMaker
-from autoeval.metaset.store import Store, open_store
+from autoeval.metaset.store import Store, open_store, stored_versions
 from autoeval.metaset.table import Table
-from autoeval.methods import DEFAULT_METHODS, OPTIONAL, Methods, check_names, joined, own_methods
+from autoeval.methods import (
+    DEFAULT_METHODS,
+    OPTIONAL,
+    Methods,
+    check_names,
+    joined,
+    own_methods,
+    with_versions,
+)
 from autoeval.models.adapters import HostModel
 from autoeval.models.classifier import Classifier
 from autoeval.models.fingerprint import take_fingerprint
@@ -144,9 +152,13 @@ def prepare(request: Request) -> Prepared:
     classifier = replace(classifier, second=second, views="invariance" in optional)
     fingerprint = take_fingerprint(classifier, images, labels)
 
+    built_in = request.built_in
+    if request.metaset is not None and not request.replace_metaset:
+        built_in = with_versions(built_in, stored_versions(Path(request.metaset)))
+
     def methods_with(companion: Arrays | None) -> Methods:
         names = [*(["companion_agreement"] if companion else []), *optional]
-        return joined([request.built_in, *(OPTIONAL[name] for name in names), own])
+        return joined([built_in, *(OPTIONAL[name] for name in names), own])
 
     def identity() -> Content:
         versions = {

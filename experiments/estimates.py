@@ -1,6 +1,7 @@
 """Estimates for real targets from a meta-set. The targets' labels give `truth_of`, and nothing else."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -45,6 +46,17 @@ def truth_of(prepared: Prepared, targets: Mapping[str, ImageSet]) -> dict[str, f
         name: true_accuracy(prepared.classifier, target.images, np.asarray(target.labels))
         for name, target in targets.items()
     }
+
+
+def best_first(runs: Sequence[dict[str, Any]], names: Sequence[str]) -> list[str]:
+    """The methods by their RMSE on these targets. One that a run lacks (no companion) is left out."""
+    shared = [method for method in runs[0]["methods"] if all(method in run["methods"] for run in runs)]
+    return sorted(shared, key=lambda method: np.mean(errors_by_seed(runs, method, names)))
+
+
+def errors_by_seed(runs: Sequence[dict[str, Any]], method: str, names: Sequence[str]) -> list[float]:
+    """On a single target, the RMSE is the absolute error."""
+    return [rmse_over(names, run["methods"][method], run["truth"]) for run in runs]
 
 
 def rmse_over(names: Sequence[str], estimates: Mapping[str, float], truth: Mapping[str, float]) -> float:

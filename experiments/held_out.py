@@ -81,10 +81,12 @@ def with_transformed(targets: dict[str, ImageSet]) -> dict[str, ImageSet]:
 
 
 def without_held_out(recipe: Recipe) -> Recipe:
-    steps = [step for step in recipe.steps if step.operation.name not in HELD_OUT]
+    steps = [
+        replace(each, probability=0) if each.operation.name in HELD_OUT else each for each in recipe.steps
+    ]
     return (
         recipe
-        if len(steps) == len(recipe.steps)
+        if tuple(steps) == recipe.steps
         else replace(recipe, name=f"{recipe.name} held out", steps=steps)
     )
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from autoeval.data.coco import CocoImages, open_coco
+from autoeval.data.coco import CocoImages
+from autoeval.data.coco_choice import choose_objects
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.readers import ImageSet, read_images
 from autoeval.errors import InputError
@@ -53,7 +54,7 @@ def open_source(data: Path, seed: int) -> NaturalSource:
             raise InputError(
                 f"COCO is missing: there is no {file}. Run python -m data_scripts coco --out {data}"
             )
-    train, labelled = (open_coco(file, None, CLASSES, _MOST, seed) for file in files)
+    train, labelled = (choose_objects(file, None, CLASSES, _MOST, seed) for file in files)
     # Objects of one photograph share their light and surroundings, so each photograph has one role.
     apart = [
         each

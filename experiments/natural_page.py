@@ -1,14 +1,13 @@
 """The natural-image experiment's results as a page."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from autoeval.estimators.builtin import DEFAULT
 from autoeval.report.tables import Rows, points
-from experiments.estimates import rmse_over
+from experiments.estimates import best_first, errors_by_seed
 from experiments.natural_data import KEPT_BACK
 from experiments.pages import Page, Table, lacking, over_seeds
 
@@ -63,16 +62,8 @@ def natural_page(results: dict[str, Any]) -> Page:
     ]
 
 
-def _errors(runs: list[Run], method: str, names: Sequence[str]) -> list[float]:
-    return [rmse_over(names, run["methods"][method], run["truth"]) for run in runs]
-
-
 def _sampling_error(accuracy: float, count: int) -> float:
     return math.sqrt(accuracy * (1 - accuracy) / count)
-
-
-def _best_first(runs: list[Run]) -> list[str]:
-    return sorted(runs[0]["methods"], key=lambda name: np.mean(_errors(runs, name, list(runs[0]["truth"]))))
 
 
 def _method_rows(runs: list[Run], domains: list[str], images: dict[str, int]) -> Rows:
@@ -88,9 +79,11 @@ def _method_rows(runs: list[Run], domains: list[str], images: dict[str, int]) ->
             *blank,
         ],
     ]
-    for method in _best_first(runs):
+    for method in best_first(runs, list(runs[0]["truth"])):
         estimates = (over_seeds([run["methods"][method][name] for run in runs]) for name in domains)
-        rows.append([method, *estimates, *(over_seeds(_errors(runs, method, names)) for names in groups)])
+        rows.append(
+            [method, *estimates, *(over_seeds(errors_by_seed(runs, method, names)) for names in groups)]
+        )
     return rows
 
 
@@ -112,7 +105,10 @@ def _seed_rows(runs: list[Run]) -> Rows:
     names = list(runs[0]["truth"])
     return [
         ["Method", *(f"Seed {run['seed']}" for run in runs)],
-        *([method, *map(points, _errors(runs, method, names))] for method in _best_first(runs)),
+        *(
+            [method, *map(points, errors_by_seed(runs, method, names))]
+            for method in best_first(runs, list(runs[0]["truth"]))
+        ),
     ]
 
 

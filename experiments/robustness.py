@@ -14,7 +14,7 @@ from autoeval.report.figures import save_figure
 from autoeval.report.tables import Rows, points
 from experiments import common, held_out, settings
 from experiments.common import Preset
-from experiments.estimates import Estimates, estimates_from, rmse_over, rows_of, truth_of
+from experiments.estimates import Estimates, best_first, errors_by_seed, estimates_from, rows_of, truth_of
 from experiments.pages import Page, Table, over_seeds
 from experiments.settings import Setting
 
@@ -61,34 +61,25 @@ def _study(plain: Setting) -> Study:
             {"seed": seed, "ops": ops, "truth": truth_of(prepared, setting.targets), "methods": methods}
         )
     groups = {"plain": list(plain.targets)}
-    groups |= {f"-{each.name}": [f"{name}-{each.name}" for name in plain.targets] for each in held_out.GROUPS}
+    groups |= {
+        f"group {each.name}": [f"{name}-{each.name}" for name in plain.targets] for each in held_out.GROUPS
+    }
     return {"groups": groups, "runs": runs}
-
-
-def _errors(study: Study, method: str, targets: list[str]) -> list[float]:
-    """For each seed. On a single target, the RMSE is the absolute error."""
-    return [rmse_over(targets, run["methods"][method], run["truth"]) for run in study["runs"]]
 
 
 def _transformed(study: Study) -> list[str]:
     return [name for group, names in study["groups"].items() if group != "plain" for name in names]
 
 
-def _best_first(study: Study) -> list[str]:
-    """The methods that every seed has: a seed's companion can be refused."""
-    shared = [
-        name for name in study["runs"][0]["methods"] if all(name in run["methods"] for run in study["runs"])
-    ]
-    return sorted(shared, key=lambda method: np.mean(_errors(study, method, _transformed(study))))
-
-
 def _plot(study: Study, path: Path) -> None:
-    methods, domains = _best_first(study), study["groups"]["plain"]
+    methods, domains = best_first(study["runs"], _transformed(study)), study["groups"]["plain"]
     figure = Figure(figsize=(2.4 + 3 * len(domains), 1.2 + 0.36 * len(methods)), layout="constrained")
     panels = figure.subplots(1, len(domains), sharex=True, sharey=True, squeeze=False)[0]
     for index, axes in enumerate(panels):
         for place, (group, targets) in enumerate(study["groups"].items()):
-            errors = 100 * np.array([_errors(study, method, [targets[index]]) for method in methods])
+            errors = 100 * np.array(
+                [errors_by_seed(study["runs"], method, [targets[index]]) for method in methods]
+            )
             heights = np.arange(len(methods)) + 0.27 * (place - 1)
             axes.barh(heights, errors.mean(axis=1), 0.27, color=common.COLOURS[place], label=group)
             axes.plot(errors, heights, "k.", markersize=2.5)
@@ -121,10 +112,13 @@ def _page(results: dict[str, Any]) -> Page:
 
 def _rmse_rows(study: Study) -> Rows:
     both, seeds = _transformed(study), [f"Seed {run['seed']}" for run in study["runs"]]
-    rows = [["RMSE", *study["groups"], "-A and -B", *seeds]]
-    for method in _best_first(study):
-        means = (over_seeds(_errors(study, method, names)) for names in [*study["groups"].values(), both])
-        rows.append([method, *means, *map(points, _errors(study, method, both))])
+    rows = [["RMSE", *study["groups"], "Both groups", *seeds]]
+    for method in best_first(study["runs"], _transformed(study)):
+        means = (
+            over_seeds(errors_by_seed(study["runs"], method, names))
+            for names in [*study["groups"].values(), both]
+        )
+        rows.append([method, *means, *map(points, errors_by_seed(study["runs"], method, both))])
     return rows
 
 
@@ -134,8 +128,13 @@ def _error_rows(study: Study) -> Rows:
     rows.append(
         ["true", *(points(np.mean([run["truth"][name] for run in study["runs"]])) for name in targets)]
     )
-    for method in _best_first(study):
-        rows.append([method, *(points(np.mean(_errors(study, method, [name])).item()) for name in targets)])
+    for method in best_first(study["runs"], _transformed(study)):
+        rows.append(
+            [
+                method,
+                *(points(np.mean(errors_by_seed(study["runs"], method, [name])).item()) for name in targets),
+            ]
+        )
     return rows
 
 

@@ -13,7 +13,8 @@ from typer import Option
 
 import autoeval
 from autoeval import Background, Recipe
-from autoeval.data.coco import CocoImages, read_objects
+from autoeval.data.coco import CocoImages
+from autoeval.data.coco_choice import read_objects
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.readers import ImageSet

@@ -1,12 +1,15 @@
 """The fixtures are never made again: they are what users have."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 import autoeval
+from autoeval.preparation import Request, prepare
 
 RELEASES = ["0.1.0"]
 
@@ -35,3 +38,11 @@ def test_a_metaset_opens_whole(folder, expected):
     assert table.accuracy.tolist() == expected["accuracies"]
     sums = {name: column.sum(dtype=np.float64) for name, column in table.columns.items()}
     assert sums == pytest.approx(expected["column_sums"])
+
+
+def test_a_fit_goes_on_from_a_metaset(folder, expected, tmp_path):
+    digits, stored = load_digits(), shutil.copytree(folder / "metaset", tmp_path / "metaset")
+    images = np.pad((digits.images * 255 / 16).astype(np.uint8), ((0, 0), (2, 2), (2, 2)))
+    given = autoeval.load_model(folder / "model"), images[1000:1500], digits.target[1000:1500]
+    prepared = prepare(Request(*given, sets=4, set_size=20, recipe="paper", metaset=stored))
+    assert prepared.resumed and prepared.table.accuracy[4:].tolist() == expected["accuracies"][-4:]

@@ -2,41 +2,27 @@
 
 import logging
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool
 from PIL import Image
 
-from autoeval.data.array_files import check_size
 from autoeval.data.coco_file import Annotation, mask_of, read_annotations
 from autoeval.data.image_files import open_rgb
 from autoeval.data.labels import Labels
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sources import FileImages, Indices
-from autoeval.errors import InputError, announced, checked_seed, listed, whole_number
+from autoeval.errors import InputError, listed
 from autoeval.storage import PathLike
 
 # On each side, as a share of the box's.
 _MARGIN = 0.15
 
-# A class with fewer large objects is filled up with the largest of its others.
-_FEWEST_FOR_A_CLASS = 20
-
 _log = logging.getLogger("autoeval")
-
-
-@dataclass(frozen=True)
-class Objects:
-    """`groups` are the photographs' ids. `masks` is None where the objects have only boxes."""
-
-    images: UInt8[np.ndarray, "n h w 3"]
-    labels: Labels
-    masks: Bool[np.ndarray, "n h w"] | None
-    groups: np.ndarray
 
 
 class CocoImages(FileImages):
@@ -46,6 +32,7 @@ class CocoImages(FileImages):
 
     @property
     def labels(self) -> Labels:
+        require_categories(self.objects, self.folder)
         return np.array([each.category for each in self.objects])
 
     @property
@@ -60,7 +47,7 @@ class CocoImages(FileImages):
                 f"The image {listed_as.name} is {whole.width} x {whole.height}, but its annotations are for "
                 f"{listed_as.width} x {listed_as.height}."
             )
-        return whole.crop(_frame(self.objects[index]))
+        return whole.crop(frame_of(self.objects[index]))
 
     def masks(self, indices: Indices, convert: Preprocessing) -> Bool[np.ndarray, "n h w"] | None:
         """Among objects with masks, one that has only a box gets that as its mask."""
@@ -71,120 +58,51 @@ class CocoImages(FileImages):
         return np.stack([convert(_cropped_mask(each)[None, ..., None])[0, ..., 0] > 0.5 for each in chosen])
 
 
-def read_coco(
-    annotations: PathLike,
-    *,
-    images: PathLike | None = None,
-    size: int = 224,
-    classes: Sequence[str] | Mapping[str, str] | None = None,
-    most: Mapping[str, int] | None = None,
-    seed: int = 0,
-) -> Objects:
-    """A `size` x `size` crop of each large object in a COCO file, with its mask.
-
-    Crowds are left out, and so are objects whose crop shows more of another class.
-
-    images: the photographs' folder. By default it is looked for beside the file, and where COCO has it.
-    classes: the categories to keep, or a dict from those to the names that their labels get.
-    most: a limit on the objects of some classes, as in {"person": 600}. `seed` fixes which ones stay.
-    """
-    side = whole_number("size", size, 1, 4096)
-    return read_objects(
-        open_coco(Path(annotations), images, classes, most, seed), Preprocessing(side, side, 3)
-    )
+def open_coco(path: Path) -> CocoImages:
+    """The large single objects, or all single ones if none is large. A target's labels must not choose."""
+    found = read_annotations(path)
+    single = [each for each in found if each.single]
+    return as_images(path, [each for each in single if each.large] or single, len(found))
 
 
-def read_objects(source: CocoImages, convert: Preprocessing) -> Objects:
-    check_size((len(source), *convert.shape), "The objects")
-    blocks = [
-        (block.indices, np.rint(255 * block.images).astype(np.uint8))
-        for block in source.blocks(np.arange(len(source)), convert)
-    ]
-    read, pixels = map(np.concatenate, zip(*blocks, strict=True))
-    announced(*source.notices)
-    return Objects(pixels, source.labels[read], source.masks(read, convert), source.groups[read])
-
-
-def open_coco(
-    path: Path,
-    folder: PathLike | None = None,
-    classes: Sequence[str] | Mapping[str, str] | None = None,
-    most: Mapping[str, int] | None = None,
-    seed: int = 0,
+def as_images(
+    path: Path, objects: Sequence[Annotation], among: int, folder: PathLike | None = None
 ) -> CocoImages:
-    found = _of_classes(read_annotations(path), classes, path)
-    objects = _chosen(found, most or {}, checked_seed(seed))
     if not objects:
         raise InputError(f"{path} has no single objects with a box.")
-    if len(objects) < len(found):
-        _log.info(f"Using {len(objects):,} of the {len(found):,} objects in {path}.")
-    return CocoImages(_folder_for(path, objects) if folder is None else Path(folder), objects)
-
-
-def _of_classes(
-    found: list[Annotation], classes: Sequence[str] | Mapping[str, str] | None, path: Path
-) -> list[Annotation]:
-    if classes is None:
-        return found
-    if isinstance(classes, str):
-        raise InputError(
-            f"classes must be a list of categories, or a dict from them to names; got {classes!r}."
-        )
-    names = classes if isinstance(classes, Mapping) else {name: name for name in classes}
-    present = {each.category for each in found}
-    if lacking := [str(name) for name in names if name not in present]:
-        raise InputError(
-            f"{path} has no objects of {listed(lacking)}. It has {listed(sorted(present), 100)}."
-        )
-    return [replace(each, category=names[each.category]) for each in found if each.category in names]
-
-
-def _chosen(found: list[Annotation], most: Mapping[str, int], seed: int) -> list[Annotation]:
-    by_class, by_photograph = defaultdict(list), defaultdict(list)
-    for each in found:
-        by_photograph[each.photograph].append(each)
-    for place, each in enumerate(found):
-        if not each.crowd and min(each.sides) >= 1 and _is_main(each, by_photograph[each.photograph]):
-            by_class[each.category].append(place)
-    if not isinstance(most, Mapping) or not set(most) <= set(by_class):
-        raise InputError(
-            f"most must be a dict from some of {listed(sorted(by_class), 100)} to limits; got {most!r}."
-        )
-    rng, kept = np.random.default_rng(seed), []
-    for name, places in by_class.items():
-        places.sort(key=lambda place: (not found[place].large, -max(found[place].sides)))
-        wanted = max(_FEWEST_FOR_A_CLASS, sum(found[place].large for place in places))
-        limit = whole_number(f"The limit for {name}", most[name], 1, 10**9) if name in most else wanted
-        kept += rng.permutation(places[:wanted])[:limit].tolist()
-    return [found[place] for place in sorted(kept)]
-
-
-def _is_main(annotation: Annotation, beside: Sequence[Annotation]) -> bool:
-    """A rider's crop that shows more horse than rider would have a misleading label."""
-    left, top, right, bottom = _frame(annotation)
-    for other in beside:
-        if other.category != annotation.category and min(other.sides) > 0:
-            across = max(0, min(other.box[2], right) - max(other.box[0], left))
-            down = max(0, min(other.box[3], bottom) - max(other.box[1], top))
-            if other.area * across * down / math.prod(other.sides) > annotation.area:
-                return False
-    return True
-
-
-def _folder_for(path: Path, objects: Sequence[Annotation]) -> Path:
-    """COCO itself has annotations/instances_val2017.json beside val2017."""
+    if len(objects) < among:
+        _log.info(f"Using {len(objects):,} of the {among:,} objects in {path}.")
+    # COCO itself has annotations/instances_val2017.json beside val2017.
     above, split = path.absolute().parent.parent, path.stem.rpartition("_")[2]
-    folders = [path.parent / "images", path.parent, above / split, above / "images" / split, above / "images"]
-    for folder in folders:
-        if any((folder / each.photograph.name).is_file() for each in objects[:100]):
-            return folder
+    usual = [path.parent / "images", path.parent, above / split, above / "images" / split, above / "images"]
+    folders = usual if folder is None else [Path(folder)]
+    for named in (objects, _without_folders(objects)):
+        for each in folders:
+            if any(os.path.isfile(each / one.photograph.name) for one in named[:100]):  # noqa: PTH113
+                return CocoImages(each, named)
     raise InputError(
         f"The photographs of {path}, such as {objects[0].photograph.name}, are not in any of: "
         f"{listed(list(map(str, folders)))}."
     )
 
 
-def _frame(annotation: Annotation) -> tuple[int, int, int, int]:
+def require_categories(objects: Sequence[Annotation], where: Path) -> None:
+    if lacking := [str(each.number) for each in objects if each.category is None]:
+        raise InputError(f"Some annotations for {where} have no listed category: {listed(lacking)}.")
+
+
+def _without_folders(objects: Sequence[Annotation]) -> list[Annotation]:
+    """Labelling tools write their own server's paths. Empty if the folders tell photographs apart."""
+    short = {each.photograph.name: each.photograph.name.rpartition("/")[2] for each in objects}
+    if len(set(short.values())) < len(short):
+        return []
+    return [
+        replace(each, photograph=replace(each.photograph, name=short[each.photograph.name]))
+        for each in objects
+    ]
+
+
+def frame_of(annotation: Annotation) -> tuple[int, int, int, int]:
     (left, top, right, bottom), (width, height) = annotation.box, annotation.sides
     return (
         max(0, math.floor(left - _MARGIN * width)),
@@ -198,5 +116,5 @@ def _cropped_mask(annotation: Annotation) -> np.ndarray:
     left, top, right, bottom = annotation.box
     box = [[left, top, right, top, right, bottom, left, bottom]]
     whole = mask_of(replace(annotation, outline=annotation.outline or box))
-    left, top, right, bottom = _frame(annotation)
+    left, top, right, bottom = frame_of(annotation)
     return whole[top:bottom, left:right].astype(np.float32)

@@ -14,6 +14,9 @@ from autoeval.errors import InputError
 # The longer side of a large object's box, in pixels.
 LARGE = 80
 
+# How far out a polygon's point may lie, in sides of the photograph.
+_FARTHEST = 10
+
 
 @dataclass(frozen=True)
 class Photograph:
@@ -29,12 +32,16 @@ class Annotation:
 
     number: int | str
     photograph: Photograph
-    category: str
+    category: str | None
     box: tuple[float, float, float, float]
     area: float
     outline: Any
     crowd: bool
     large: bool
+
+    @property
+    def single(self) -> bool:
+        return not self.crowd and min(self.sides) >= 1
 
     @property
     def sides(self) -> tuple[float, float]:
@@ -52,25 +59,27 @@ def read_annotations(path: Path) -> list[Annotation]:
         content = json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
+    where = ""
     try:
-        categories = {each["id"]: str(each["name"]) for each in content["categories"]}
-        photographs = {each["id"]: _photograph(each) for each in content["images"]}
-        for each in content["annotations"]:
-            for key, known in (("image_id", photographs), ("category_id", categories)):
-                if each[key] not in known:
-                    raise InputError(
-                        f"In {path}, an annotation has the {key} {each[key]!r}, which is not listed."
-                    )
-        return [
-            _annotation(place, each, photographs[each["image_id"]], categories[each["category_id"]])
-            for place, each in enumerate(content["annotations"])
-        ]
-    except InputError:
-        raise
+        # Ids are compared as text, since tools mix 1 and "1".
+        categories = {str(each["id"]): str(each["name"]) for each in content.get("categories") or ()}
+        records, found = {str(each["id"]): each for each in content["images"]}, []
+        if len(records) < len(content["images"]):
+            raise ValueError("two of its images have the same id")
+        for place, each in enumerate(content["annotations"]):
+            where = f" in annotation {each.get('id', place)} or its image"
+            if str(each["image_id"]) not in records:
+                raise ValueError(f"no image has the id {each['image_id']}")
+            if each.get("bbox"):
+                photograph = _photograph(records[str(each["image_id"])])
+                found.append(
+                    _annotation(place, each, photograph, categories.get(str(each.get("category_id"))))
+                )
     except KeyError as error:
-        raise InputError(f"{path} is not in COCO's format: the field {error} is missing.") from error
+        raise InputError(f"{path} is not in COCO's format: the field {error} is missing{where}.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InputError(f"{path} is not in COCO's format: {error}.") from error
+        raise InputError(f"{path} is not in COCO's format{where}: {error}.") from error
+    return found
 
 
 def mask_of(annotation: Annotation) -> Bool[np.ndarray, "h w"]:
@@ -79,19 +88,31 @@ def mask_of(annotation: Annotation) -> Bool[np.ndarray, "h w"]:
         from pycocotools import mask as coco
     except ImportError as error:
         raise InputError('Reading COCO\'s masks needs an extra: pip install "autoeval[coco]".') from error
-    outline, size = annotation.outline, (annotation.photograph.height, annotation.photograph.width)
+    size = annotation.photograph.height, annotation.photograph.width
+
+    def decoded(part: Any) -> Bool[np.ndarray, "h w"]:
+        """pycocotools checks little: it would exhaust the memory, or leave a part of the mask unwritten."""
+        if not isinstance(part, dict):
+            points = np.array(part, float).reshape(-1, 2)
+            if not np.all(np.abs(points) < _FARTHEST * max(size)):
+                raise ValueError("a point is NaN, or far outside the photograph")
+            if len(points) < 3:
+                return np.zeros(size, bool)
+            return coco.decode(coco.frPyObjects([points.ravel().tolist()], *size))[..., 0]
+        if tuple(part["size"]) != size:
+            raise ValueError(f"its size is {part['size']}, and the photograph's {list(size)}")
+        if isinstance(part["counts"], list):
+            if sum(part["counts"]) == size[0] * size[1]:
+                return coco.decode(coco.frPyObjects(part, *size))
+        elif coco.encode(mask := coco.decode(part))["counts"].decode() == part["counts"]:
+            return mask
+        raise ValueError("its run lengths do not add up to the photograph's pixels")
+
     try:
-        if isinstance(outline, list):
-            outline = coco.merge(coco.frPyObjects(outline, *size))
-        elif tuple(outline["size"]) != size:
-            raise ValueError(f"its size is {outline['size']}, and the photograph's {list(size)}")
-        elif isinstance(outline["counts"], list):
-            if sum(outline["counts"]) != size[0] * size[1]:
-                raise ValueError("its run lengths do not add up to the photograph's pixels")
-            outline = coco.frPyObjects(outline, *size)
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # its own, from NumPy 2
-            return coco.decode(outline).astype(bool)
-    except Exception as error:  # pycocotools raises the base class itself.
+            parts = annotation.outline if isinstance(annotation.outline, list) else [annotation.outline]
+            return np.logical_or.reduce([decoded(part) for part in parts])
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"The mask of annotation {annotation.number} in {annotation.photograph.name} is faulty: {error}."
         ) from error
@@ -100,23 +121,26 @@ def mask_of(annotation: Annotation) -> Bool[np.ndarray, "h w"]:
 def _photograph(record: dict[str, Any]) -> Photograph:
     # Tools on Windows write backslashes.
     name = str(record["file_name"]).replace("\\", "/")
+    if not record["width"] or not record["height"]:
+        raise ValueError(f"{name} has no size")
     return Photograph(record["id"], name, int(record["width"]), int(record["height"]))
 
 
-def _annotation(place: int, record: dict[str, Any], photograph: Photograph, category: str) -> Annotation:
-    left, top, width, height = map(float, record["bbox"])
+def _annotation(
+    place: int, record: dict[str, Any], photograph: Photograph, category: str | None
+) -> Annotation:
+    box = np.array(record["bbox"], float)
+    if box.shape != (4,) or not np.isfinite(box).all():
+        raise ValueError("a bbox must be four numbers")
+    left, top, width, height = box.tolist()
     right, bottom = min(left + width, photograph.width), min(top + height, photograph.height)
-    outline = record.get("segmentation")
-    if isinstance(outline, list):
-        # pycocotools would take four numbers for a box.
-        outline = [polygon for polygon in outline if len(polygon) >= 6]
     return Annotation(
         record.get("id", place),
         photograph,
         category,
         (max(left, 0), max(top, 0), right, bottom),
         float(record.get("area") or width * height),
-        outline or None,
-        bool(int(record.get("iscrowd", 0))),
-        bool(int(record.get("large", max(width, height) >= LARGE))),
+        record.get("segmentation") if record.get("segmentation") != [[]] else None,
+        bool(int(record.get("iscrowd") or 0)),
+        max(width, height) >= LARGE if record.get("large") is None else bool(int(record["large"])),
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -84,10 +83,7 @@ def train_companion(sampler: Sampler, classes: int, budget: int) -> Arrays:
 
 
 def companion_recipe(recipe: Recipe) -> Recipe:
-    """Without the ops that `recipe` lacks, which may be held out, or may change the task's labels."""
-    allowed = {step.op for step in recipe.steps if step.probability}
-    steps = [step if step.op in allowed else replace(step, probability=0) for step in _RECIPE.steps]
-    return replace(_RECIPE, steps=steps)
+    return recipe._restrict(_RECIPE)
 
 
 def _batches(recipe: Recipe, source: Source, rounds: int) -> Iterator[Examples]:

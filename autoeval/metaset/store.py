@@ -74,6 +74,18 @@ def open_store(
     return store, Content(description["groundwork"], under("groundwork", arrays))
 
 
+def stored_versions(folder: Path) -> dict[str, int]:
+    """Those of the representations in the folder's meta-set, if it has one."""
+
+    def read() -> Content | None:
+        if not (folder / _GROUNDWORK).is_file():
+            return None
+        head = read_container(folder / _GROUNDWORK, "meta-set", _FORMAT_VERSION)
+        return Content(head.description["identity"]["representations"], {})
+
+    return {name: version for name, (version, *_) in from_first(read).description.items()}
+
+
 def read_store(folder: Path) -> tuple[dict[str, Any], list[Table]]:
     """The groundwork's description and the pieces, without changing the folder."""
     if not (folder / _GROUNDWORK).is_file():

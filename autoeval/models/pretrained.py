@@ -30,10 +30,21 @@ def load_resnet(weights: PathLike, *, size: int = SIDE, aspect: Aspect = "stretc
     weights: "resnet18", "resnet50", a repository on Hugging Face such as "timm/resnet50.a1_in1k", or a
         safetensors file or its folder.
     """
+    return read_resnet(weights, size, aspect, with_head=True)
+
+
+def read_resnet(weights: PathLike, size: int, aspect: Aspect, with_head: bool) -> ResNet:
+    """Without its head, for which the file may lack weights, it has two classes and logits of zero."""
     side = whole_number("A ResNet's size", size, *_SIDES)
     preprocessing, stored = Preprocessing(side, side, 3, aspect), _read(_locate(weights))
     try:
-        layout, classes = _layout(stored), tuple(map(str, range(len(stored["fc.bias"]))))
+        layout = _layout(stored)
+        if not with_head:
+            stored |= {
+                "fc.weight": np.zeros((2, layout.features), np.float32),
+                "fc.bias": np.zeros(2, np.float32),
+            }
+        classes = tuple(map(str, range(len(stored["fc.bias"]))))
         blank = nnx.eval_shape(lambda: ResNet(preprocessing, classes, layout, nnx.Rngs(0)))
         shapes = {name: each.shape for name, each in weights_of(blank).items()}
         folded = _folded(stored, [name.removesuffix("/kernel") for name in shapes if "kernel" in name])
@@ -45,6 +56,8 @@ def load_resnet(weights: PathLike, *, size: int = SIDE, aspect: Aspect = "stretc
         raise _not_a_resnet(weights, f"it also has {listed(sorted(left), 3)}")
     if shapes != {name: each.shape for name, each in folded.items()}:
         raise _not_a_resnet(weights, "its layers have other shapes")
+    if not all(np.isfinite(each).all() for each in folded.values()):
+        raise InputError(f"The weights in {weights} have NaN or infinite values, or a negative variance.")
     return with_weights(blank, folded)
 
 
@@ -74,12 +87,19 @@ def _locate(weights: PathLike) -> Path:
 
 def _read(path: Path) -> Arrays:
     try:
-        return {name: each.astype(np.float32) for name, each in safetensors.numpy.load_file(path).items()}
+        stored = safetensors.numpy.load_file(path)
+    except (AttributeError, TypeError) as error:
+        raise InputError(f"{path} has numbers of a type that NumPy lacks. Save them as float32.") from error
     except safetensors.SafetensorError as error:
         raise InputError(
             f"{path} is damaged, or is not a safetensors file. PyTorch's own files are pickles, which can "
             "run code: convert one with safetensors.torch.save_file(net.state_dict(), ...)."
         ) from error
+    # PyTorch's wrappers for several devices and for compiling add these.
+    return {
+        re.sub(r"^(module\.|_orig_mod\.)+", "", name): each.astype(np.float32)
+        for name, each in stored.items()
+    }
 
 
 def _layout(stored: Arrays) -> Layout:
@@ -98,7 +118,7 @@ def _folded(stored: Arrays, layers: list[str]) -> Arrays:
         scale, shift, mean, variance = (
             stored.pop(f"{norm}.{part}") for part in ("weight", "bias", "running_mean", "running_var")
         )
-        gain = scale / np.sqrt(variance + _EPSILON)
+        gain = scale / np.sqrt(np.where(variance >= 0, variance + _EPSILON, np.nan))
         folded[f"{layer}/kernel"] = stored.pop(f"{convolution}.weight").transpose(2, 3, 1, 0) * gain
         folded[f"{layer}/bias"] = shift - mean * gain
     return folded

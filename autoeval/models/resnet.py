@@ -25,6 +25,10 @@ class Layout(NamedTuple):
     bottleneck: bool
     width: int = 64
 
+    @property
+    def features(self) -> int:
+        return self.width * 2 ** (len(self.blocks) - 1) * (_BOTTLENECK_GROWTH if self.bottleneck else 1)
+
 
 class ResNet(Network):
     """Its features are the means of the last maps."""

@@ -18,7 +18,7 @@ from autoeval.models import transfer
 from autoeval.models.descent import BATCH_SIZE, descend
 from autoeval.models.lenet import LeNet5
 from autoeval.models.network import Network
-from autoeval.models.pretrained import SIDE, load_resnet
+from autoeval.models.pretrained import SIDE, read_resnet
 from autoeval.storage import PathLike
 
 _LENET_SIDE = 28
@@ -69,7 +69,7 @@ def train(
     source, indices, labels = open_labelled(images, labels)
     if len(class_names(labels)) < 2:
         _classes_of(labels)  # refuses before the long part
-    model = load_resnet(pretrained, size=SIDE if size is None else size, aspect=aspect)
+    model = read_resnet(pretrained, SIDE if size is None else size, aspect, with_head=False)
     indices, labels, features = transfer.describe(model, source, indices, labels)
     announced(*source.notices)
     classes, numbers = _classes_of(labels)

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ _PHOTOGRAPHS_FOR_OPS = 4
 class Step:
     """An op, or a built-in op's name, with its range of magnitudes.
 
-    probability: the chance that a set may use this step.
+    probability: the chance that a set may use this step. At 0, the companion and calibration lose it too.
     spread: a set draws a window of this share of the range, and each image a magnitude inside the window.
     family: steps of one family are held out together when the interval is calibrated. By default, the op.
     """
@@ -115,6 +115,13 @@ class Recipe:
     @property
     def _photographs_for_a_set(self) -> int:
         return self.background.photographs if self.background else _PHOTOGRAPHS_FOR_OPS
+
+    def _restrict(self, other: "Recipe") -> "Recipe":
+        """`other`, with those ops switched off that are switched off in all of this recipe's steps."""
+        off = {each.op for each in self.steps} - {each.op for each in self.steps if each.probability}
+        return replace(
+            other, steps=[replace(each, probability=0) if each.op in off else each for each in other.steps]
+        )
 
     @staticmethod
     def named(name: PathLike) -> "Recipe":

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import autoeval
-from autoeval.data.readers import open_labelled
+from autoeval.data.readers import open_images, open_labelled
 
 coco = pytest.importorskip("pycocotools.mask")
 
@@ -18,6 +18,7 @@ TRIANGLE = (COLUMNS > 40) & (ROWS < 120) & (ROWS - 20 > COLUMNS - 40)
 EDGES = np.flatnonzero(np.diff(TRIANGLE.T.ravel(), prepend=False, append=True))
 OUTLINES = {
     "polygon": [[40, 20, 140, 120, 40, 120], [1, 1, 5, 5]],
+    "pairs": [[[40, 20], [140, 120], [40, 120]]],
     "runs": {"size": [HEIGHT, WIDTH], "counts": np.diff(EDGES, prepend=0).tolist()},
     "text": {"size": [HEIGHT, WIDTH], "counts": coco.encode(np.asfortranarray(TRIANGLE))["counts"].decode()},
 }
@@ -92,6 +93,27 @@ def test_a_file_serves_as_labelled_images(layout, tmp_path):
     assert labels.tolist() == ["vélo", "horse"] and source.picture(1).size == (130, 130)
 
 
+def test_a_targets_objects_do_not_depend_on_its_labels(tmp_path):
+    boxes = [{"area": 1000}, {"image_id": 0, "area": 2000}, {"bbox": [0, 0, 9, 9]}]
+    for categories in ([7, 7, 7], [7, 3, 3], [None] * 3):
+        path = written(
+            tmp_path, *(each | {"category_id": c} for each, c in zip(boxes, categories, strict=True))
+        )
+        assert open_images(path).names == ["0.png#0", "0.png#1"]
+
+
+def test_a_labelling_tools_habits_change_nothing(tmp_path):
+    path = written(tmp_path, {"segmentation": OUTLINES["text"]})
+    clean, content = autoeval.read_coco(path, size=16), json.loads(path.read_bytes())
+    content["images"][0] |= {"file_name": "\\data\\upload\\0.png", "width": float(WIDTH)}
+    content["images"].append({"id": 1, "file_name": "unused.png", "width": None, "height": None})
+    content["annotations"][0] |= {"image_id": "0", "iscrowd": None, "segmentation": [OUTLINES["text"]]}
+    content["annotations"].append({"image_id": 1, "category_id": 7, "bbox": []})
+    path.write_text(json.dumps(content))
+    found = autoeval.read_coco(path, size=16)
+    assert np.array_equal(found.images, clean.images) and np.array_equal(found.masks, clean.masks)
+
+
 def test_the_engine_replaces_the_background_behind_the_real_mask(tmp_path):
     path = written(tmp_path, {"segmentation": OUTLINES["polygon"]})
     recipe, blue = (
@@ -117,14 +139,19 @@ def test_a_photograph_of_another_size_is_left_out(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("annotation", "settings", "message"),
     [
-        ({"image_id": 9}, {}, "image_id 9, which is not listed"),
-        ({"bbox": [1, 2]}, {}, "not in COCO's format"),
+        ({"image_id": 9}, {}, "in annotation 0 or its image: no image has the id 9"),
+        ({"bbox": [1, 2]}, {}, "annotation 0.*four numbers"),
+        ({"bbox": [1, 2, 90, float("nan")]}, {}, "annotation 0.*four numbers"),
+        ({"category_id": 5}, {}, "no listed category: 0"),
+        ({"segmentation": [[1, 1, 50, float("nan"), 50, 50]]}, {}, "a point is NaN"),
+        ({"segmentation": [[1, 1, 50, 1e12, 50, 50]]}, {}, "far outside"),
+        ({"segmentation": {"size": [HEIGHT, WIDTH], "counts": "0<"}}, {}, "do not add up"),
         ({"iscrowd": 1}, {}, "no single objects"),
         ({"segmentation": {"size": [HEIGHT, WIDTH], "counts": [5, 10**6]}}, {}, "do not add up"),
         ({"segmentation": {"size": [3, 3], "counts": "09"}}, {}, r"its size is \[3, 3\]"),
         ({}, {"classes": ["dog"]}, "no objects of dog. It has vélo"),
         ({}, {"most": {"dog": 3}}, "most must be a dict from some of vélo"),
-        ({}, {"images": "nowhere"}, "No image in nowhere can be read"),
+        ({}, {"images": "nowhere"}, "are not in any of: nowhere"),
     ],
 )
 def test_a_faulty_file_names_the_cause(annotation, settings, message, tmp_path):
@@ -134,7 +161,12 @@ def test_a_faulty_file_names_the_cause(annotation, settings, message, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("{", "not valid JSON"), ("[]", "not in COCO's format"), ("{}", "'categories' is missing")],
+    [
+        ("{", "not valid JSON"),
+        ("[]", "not in COCO's format"),
+        ("{}", "'images' is missing"),
+        ('{"images": [{"id": 1}, {"id": "1"}]}', "the same id"),
+    ],
 )
 def test_other_json_is_refused(text, message, tmp_path):
     (tmp_path / "other.json").write_text(text)

@@ -91,7 +91,9 @@ def test_weights_that_cannot_be_opened_name_the_cause(tmp_path, monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     (tmp_path / "net.pth").write_bytes(b"PK\x03\x04 a pickle")
+    faulty = published_weights() | {"bn1.running_var": -np.ones(4)}
     for weights, message in {
+        saved(tmp_path / "faulty.safetensors", faulty): "negative variance",
         tmp_path / "net.pth": "pickles",
         "resnet19": "no weights at resnet19",
         "models/net.safetensors": "no weights at models/net",
@@ -110,7 +112,9 @@ def colours():
 
 
 def test_a_head_leaves_the_features_and_fine_tuning_lowers_the_loss(colours, tmp_path):
-    (images, labels), weights = colours, saved(tmp_path / "net.safetensors")
+    (images, labels), published = colours, saved(tmp_path / "net.safetensors")
+    backbone = {f"module.{name}": each for name, each in published_weights().items() if "fc" not in name}
+    weights = saved(tmp_path / "backbone.safetensors", backbone)
     noise = np.random.default_rng(0).permutation(labels)
     head, tuned = (
         autoeval.train(images, noise, pretrained=weights, size=32, **more)
@@ -121,10 +125,10 @@ def test_a_head_leaves_the_features_and_fine_tuning_lowers_the_loss(colours, tmp
         chances = jax.nn.log_softmax(logits_of(model, images))
         return -chances[np.arange(len(noise)), np.searchsorted(model.classes, noise)].mean()
 
-    for name, published in weights_of(autoeval.load_resnet(weights)).items():
+    for name, first in weights_of(autoeval.load_resnet(published)).items():
         if not name.startswith("head"):
-            assert np.array_equal(weights_of(head)[name], published), name
-            assert not np.array_equal(weights_of(tuned)[name], published), name
+            assert np.array_equal(weights_of(head)[name], first), name
+            assert not np.array_equal(weights_of(tuned)[name], first), name
     assert loss(tuned) < 0.9 * loss(head)
 
 

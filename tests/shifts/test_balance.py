@@ -47,7 +47,9 @@ def test_a_balanced_fit_weighs_the_classes_equally(quick_fit, lenet, seed_set):
     )
 
 
-def test_the_companion_has_only_the_recipes_ops():
-    assert companion_recipe(WIDE) == _RECIPE
-    steps = companion_recipe(replace(WIDE, steps=[s for s in WIDE.steps if s.op != "shear"])).steps
+def test_the_companion_loses_the_ops_that_the_recipe_switches_off():
+    assert companion_recipe(WIDE) == companion_recipe(autoeval.Recipe.named("paper")) == _RECIPE
+    steps = companion_recipe(
+        replace(WIDE, steps=[replace(s, probability=s.op != "shear") for s in WIDE.steps])
+    ).steps
     assert [step.op for step in steps if not step.probability] == ["shear"]
