@@ -1,7 +1,7 @@
 """The first half of `fit`: from checked arguments to a meta-set."""
 
 import logging
-import time
+import timeit
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -284,9 +284,9 @@ def _second_classifier(model: Any, first: Classifier, images: Images) -> Classif
 
 def _warn_if_long(classifier: Classifier, images: Images, count: int) -> None:
     batch = to_float(images[np.arange(classifier.batch_size) % len(images)])
-    start = time.perf_counter()
-    classifier.run(batch)
-    seconds = (time.perf_counter() - start) * count / len(batch) / jax.device_count()
+    # One short call alone can be off by a factor of two.
+    fastest = min(timeit.repeat(lambda: classifier.run(batch), number=1, repeat=3))
+    seconds = fastest * count / len(batch) / jax.device_count()
     if seconds > _LONG_SECONDS:
         _log.warning(
             f"The model alone needs about {seconds / 60:,.0f} minutes for the {count:,} images of the sample "
