@@ -72,7 +72,7 @@ SIZES = {
     },
     Name.NATURAL: {
         Preset.QUICK: Sizes((0,), Sets(40, 96), Sets(80, 96), {"pretrained": "resnet18", "size": 48}),
-        Preset.CPU: Sizes((0, 1, 2), Sets(200, 288), Sets(320, 192), {"pretrained": "resnet18", "size": 128}),
+        Preset.CPU: Sizes((0, 1, 2), Sets(200, 288), Sets(320, 192), {"pretrained": "resnet18", "size": 96}),
         Preset.PAPER: Sizes(
             (0, 1, 2),
             Sets(1600, 2000, 600),

@@ -101,9 +101,12 @@ class Classifier:
 
     @cached_property
     def batch_size(self) -> int:
-        """Each call to the host has a fixed cost, which larger batches share."""
-        size = batch_size_for(self.preprocessing.height, self.preprocessing.width)
-        return int(np.clip(4 * size, 16, 128)) if self.on_host else size
+        """A batch shares the cost of reading a large model's weights, and that of a call to the host."""
+        height, width = self.preprocessing.height, self.preprocessing.width
+        size = batch_size_for(height, width)
+        if self.on_host:
+            return int(np.clip(4 * size, 16, 128))
+        return max(size, 16) if height * width <= 256**2 else size
 
     @cached_property
     def output_shapes(self) -> Outputs:
