@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from autoeval.cli.running import new_app, run
 from autoeval.cluster import join_cluster
@@ -118,7 +119,7 @@ def _plot(study: Study, path: Path) -> None:
                 list(curve), errors.min(axis=1), errors.max(axis=1), color=colour, alpha=0.15, lw=0
             )
         axes.set(xlabel=label, xscale="log")
-        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:,.0f}", minor_formatter="")
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set(ylabel="RMSE on the real test sets, points", ylim=(0, None))
     figure.legend(
