@@ -16,7 +16,10 @@ _MODULES = {
     "Op": "shifts.ops",
     "Recipe": "shifts.recipe",
     "Representation": "representations.base",
-    "Step": "shifts.recipe",
+    "Score": "metrics.score",
+    "Split": "splitting",
+    "Step": "shifts.step",
+    "check_recipe": "label_check",
     "compare": "report.comparison",
     "draw_set": "drawing",
     "estimate_from_outputs": "saved_outputs",
@@ -29,6 +32,8 @@ _MODULES = {
     "load_resnet": "models.pretrained",
     "read_coco": "data.coco_choice",
     "save_model": "models.files",
+    "score": "scoring",
+    "split": "splitting",
     "train": "models.training",
     "write_report": "report.writing",
 }
@@ -43,6 +48,8 @@ if TYPE_CHECKING:
     from autoeval.evaluator import Evaluator as Evaluator
     from autoeval.evaluator import load as load
     from autoeval.fitting import fit as fit
+    from autoeval.label_check import check_recipe as check_recipe
+    from autoeval.metrics.score import Score as Score
     from autoeval.models.files import load_model as load_model
     from autoeval.models.files import save_model as save_model
     from autoeval.models.onnx import load_onnx as load_onnx
@@ -54,10 +61,13 @@ if TYPE_CHECKING:
     from autoeval.representations.frechet import frechet_distance as frechet_distance
     from autoeval.result import Estimate as Estimate
     from autoeval.saved_outputs import estimate_from_outputs as estimate_from_outputs
+    from autoeval.scoring import score as score
     from autoeval.shifts.background import Background as Background
     from autoeval.shifts.ops import Op as Op
     from autoeval.shifts.recipe import Recipe as Recipe
-    from autoeval.shifts.recipe import Step as Step
+    from autoeval.shifts.step import Step as Step
+    from autoeval.splitting import Split as Split
+    from autoeval.splitting import split as split
     from autoeval.stored_metaset import MetaSet as MetaSet
     from autoeval.stored_metaset import load_metaset as load_metaset
 else:

@@ -6,5 +6,8 @@ DEFAULT_SETS = 1000
 DEFAULT_SET_SIZE = 500
 DEFAULT_RECIPE = "wide"
 
+ROLES = ("training", "validation", "test")
+DEFAULT_SHARES = (0.6, 0.2, 0.2)
+
 Aspect = Literal["stretch", "crop", "pad"]
 Layout = Literal["nchw", "nhwc"]

@@ -11,6 +11,8 @@ from jaxtyping import Float
 from autoeval.data.priors import checked_prior
 from autoeval.data.readers import open_images
 from autoeval.data.sources import Indices
+from autoeval.data.subject_files import read_subjects, subjects_beside
+from autoeval.data.subjects import Subjects, effective_count
 from autoeval.doubts import doubt_target
 from autoeval.errors import Notice
 from autoeval.estimators.base import Estimator, predict_accuracy
@@ -20,6 +22,7 @@ from autoeval.estimators.intervals import interval
 from autoeval.evidence import Verdicts, gather_evidence
 from autoeval.fitted import Fitted, read_fitted, write_fitted
 from autoeval.known_labels import read_known, with_labels
+from autoeval.leaks.overlap import Trace, doubt_overlap, hashed
 from autoeval.metaset.real import Reading, RealRows
 from autoeval.metaset.table import Table
 from autoeval.methods import DEFAULT_METHODS, OPTIONAL, SUPERSEDED, joined, own_methods
@@ -27,6 +30,8 @@ from autoeval.representations.base import Representation, sample_order
 from autoeval.representations.streaming import Reducer
 from autoeval.result import Estimate
 from autoeval.storage import Arrays, PathLike, digest
+
+_CHECKED_FOR_OVERLAP = 10_000
 
 
 class Evaluator:
@@ -37,21 +42,35 @@ class Evaluator:
         reducer = Reducer(fitted.methods.representations, fitted.representation_states)
         self._row_of = row_of or RealRows(fitted.classifier, reducer)
 
-    def estimate(self, images: Any, *, class_prior: Any = None, labels: Any = None) -> Estimate:
+    def estimate(
+        self, images: Any, *, class_prior: Any = None, labels: Any = None, groups: Any = None
+    ) -> Estimate:
         """`images` is an array of any image size, or the path of a folder, a CSV table or an array file.
 
         class_prior: the target's class mix, as a weight for each class or a dict from classes to weights.
             By default it is that of the labelled images.
         labels: those of a few images picked at random, as a dict from file names or image numbers to labels,
             or a CSV table. The interval then holds even if the sample sets are unlike the target.
+        groups: each image's subject, as in `fit`. The interval then counts subjects, not images.
         """
         fitted, prior = self._fitted, np.array(self._fitted.facts.seed_class_mix, np.float32)
         if class_prior is not None:
             prior = checked_prior(class_prior, len(prior), fitted.classifier.class_names)
         source = open_images(images)
         known = None if labels is None else read_known(source, labels, fitted.classifier)
-        reading = self._row_of.in_order(source, sample_order(len(source)), "the target", prior)
-        result = self._from_row(reading.row, len(reading.indices), prior, source.notices)
+        subjects = groups if isinstance(groups, Subjects) else read_subjects(images, source, groups)
+        signed = _CHECKED_FOR_OVERLAP if fitted.traces else 0
+        reading = self._row_of.in_order(source, sample_order(len(source)), "the target", prior, signed)
+        overlaps = doubt_overlap(
+            Trace(reading.signatures, *hashed(subjects)), "target's images", fitted.traces
+        )
+        result = self._from_row(
+            reading.row,
+            len(reading.indices),
+            subjects[reading.indices].units if subjects else None,
+            prior,
+            [*source.notices, *overlaps],
+        )
         if self.method != DEFAULT.name:
             return result
         verdicts = self._verdicts(reading)
@@ -60,7 +79,8 @@ class Evaluator:
             def judge(order: Indices) -> Verdicts:
                 return self._verdicts(self._row_of.in_order(source, order, "the target", prior))
 
-            result = with_labels(result, known, verdicts, judge)
+            of_labels = subjects or subjects_beside(labels, source)
+            result = with_labels(result, known, verdicts, judge, of_labels.units if of_labels else None)
         evidence = gather_evidence(self._origin, source, verdicts, fitted.classifier.preprocessing, prior)
         return replace(result, _evidence=evidence)
 
@@ -73,7 +93,12 @@ class Evaluator:
         return digest("", {"accuracy": self.metaset.accuracy, **self._fitted.fingerprint})
 
     def _from_row(
-        self, row: Arrays, count: int, prior: Float[np.ndarray, " k"], notices: Sequence[Notice]
+        self,
+        row: Arrays,
+        count: int,
+        units: Indices | None,
+        prior: Float[np.ndarray, " k"],
+        notices: Sequence[Notice],
     ) -> Estimate:
         fitted = self._fitted
         columns = {name: value[None] for name, value in row.items()}
@@ -82,14 +107,16 @@ class Evaluator:
             for each in fitted.methods.estimators
         }
         value, reach = by_method[self.method], fitted.facts.interval_reach
+        independent = count if units is None else effective_count(units)
         return Estimate(
             value=value,
             metric="accuracy",
             method=self.method,
-            interval=None if reach is None else interval(value, reach, count),
+            interval=None if reach is None else interval(value, reach, independent),
             warnings=[*notices, *doubt_target(fitted, row, count, prior)],
             by_method=by_method,
             images=count,
+            subjects=None if units is None else len(np.unique(units)),
             representations=row,
         )
 

@@ -8,6 +8,7 @@ from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.readers import is_path
 from autoeval.errors import InputError, Notice
 from autoeval.estimators.base import Estimator
+from autoeval.leaks.overlap import Trace, pack_traces, unpack_traces
 from autoeval.metaset.gallery import Gallery, pack_gallery, unpack_gallery
 from autoeval.metaset.table import Table, pack_table, unpack_table
 from autoeval.methods import Methods
@@ -53,6 +54,7 @@ class Fitted:
     facts: Facts
     notices: tuple[Notice, ...]
     gallery: Gallery | None
+    traces: dict[str, Trace]
 
 
 def write_fitted(fitted: Fitted, path: PathLike) -> None:
@@ -82,6 +84,7 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
         **prefixed("companion", fitted.classifier.companion or {}),
         **prefixed("coverage", fitted.coverage),
         **prefixed("gallery", gallery.arrays),
+        **prefixed("traces", pack_traces(fitted.traces)),
         **table.arrays,
     }
     for name, state in fitted.representation_states.items():
@@ -141,6 +144,7 @@ def read_fitted(path: PathLike, model: Any, second_model: Any, available: Method
         unpack_gallery(Content(described, under("gallery", arrays)))
         if (described := description.get("gallery"))
         else None,
+        unpack_traces(under("traces", arrays)),
     )
 
 

@@ -20,9 +20,10 @@ from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.real import RealRows
 from autoeval.metaset.table import Table, select_rows
 from autoeval.models.inspection import Size
-from autoeval.preparation import Prepared, Request, prepare
+from autoeval.preparation import Prepared, prepare
 from autoeval.representations.base import Representation
 from autoeval.representations.builtin import BULKY
+from autoeval.request import Request
 from autoeval.shifts.recipe import Recipe
 from autoeval.storage import PathLike
 
@@ -52,6 +53,9 @@ def fit(
     channels: int | None = None,
     pictures: bool = True,
     balanced: bool = False,
+    groups: Any = None,
+    train_groups: Any = None,
+    rules: Mapping[str, Any] | None = None,
 ) -> Evaluator:
     """Learn to estimate `model`'s accuracy from shifted copies of labelled images it was not trained on.
 
@@ -74,6 +78,9 @@ def fit(
     size, channels: the side or (height, width), and the 1 or 3 channels, that the model takes.
     pictures: False keeps the small pictures of sample sets, which reports show, out of the evaluator.
     balanced: for a skewed seed set: draw sets class by class, and assume that targets have equal classes.
+    groups: each image's subject or (collection, subject), in the forms of `labels`. By default, the path's
+        own. Images are then held out by subject. `train_groups` are those of `train`.
+    rules: the recipe's label rules for this task, as `Recipe.with_rules` takes them.
     """
     return fit_on(prepare(Request(**locals())))
 
@@ -113,5 +120,10 @@ def fit_on(prepared: Prepared, command: str | None = None) -> Evaluator:
         facts,
         prepared.notices,
         gallery,
+        # A signature is a small picture too.
+        {
+            name: trace if prepared.pictures else trace._replace(signatures=trace.signatures[:0])
+            for name, trace in prepared.traces.items()
+        },
     )
     return Evaluator(fitted, row_of)

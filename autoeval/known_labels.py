@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 from autoeval.data.readers import labels_for
 from autoeval.data.sources import ImageSource, Indices
+from autoeval.data.subjects import effective_count
 from autoeval.errors import InputError, Notice
 from autoeval.estimators.few_labels import Guess, combine
 from autoeval.evidence import Verdicts
@@ -35,9 +36,13 @@ def read_known(source: ImageSource, labels: Any, classifier: Classifier) -> Know
 
 
 def with_labels(
-    result: Estimate, known: Known, sample: Verdicts, judge: Callable[[Indices], Verdicts]
+    result: Estimate,
+    known: Known,
+    sample: Verdicts,
+    judge: Callable[[Indices], Verdicts],
+    units: Indices | None = None,
 ) -> Estimate:
-    """`judge` gives the verdicts on other images than the sample's."""
+    """`judge` gives the verdicts on other images than the sample's. `units` are the images' subjects."""
     labelled = sample
     if len(sample.indices) < result.images:
         # A chance depends on the image's set, so labelled and other images must be judged in one.
@@ -48,7 +53,10 @@ def with_labels(
         raise InputError("None of the labelled images can be read.")
     hits = labelled.predicted[places] == known.classes[readable]
     label_free = Guess(result.value, result.interval or (0, 1))
-    value, (low, high) = combine(label_free, hits, labelled.chances[places], sample.chances, result.images)
+    worth = 1 if units is None else effective_count(units[known.indices[readable]]) / len(hits)
+    value, (low, high) = combine(
+        label_free, hits, labelled.chances[places], sample.chances, result.images, worth
+    )
     warnings = list(result.warnings)
     if high < label_free.interval[0] or low > label_free.interval[1]:
         message = (

@@ -2,7 +2,7 @@
 
 import logging
 import timeit
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -16,11 +16,12 @@ from jaxtyping import Int
 from autoeval.cluster import from_all, from_first
 from autoeval.data.balance import class_by_class
 from autoeval.data.images import Images, to_float
-from autoeval.data.photographs import Backgrounds
-from autoeval.data.readers import read_images
-from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
+from autoeval.data.readers import ImageSet, in_memory, open_images
+from autoeval.data.subject_files import read_subjects
 from autoeval.errors import InputError, Notice, announced, checked_seed, whole_number
-from autoeval.estimators.base import Estimator
+from autoeval.estimators.builtin import DEFAULT
+from autoeval.label_check import doubt_rules
+from autoeval.leaks.overlap import SEED, TRAINING, Trace, doubt_overlap, trace_of
 from autoeval.metaset.companion_choice import choose_companion
 from autoeval.metaset.generate import generate_table
 from autoeval.metaset.host_rows import HostRowMaker
@@ -29,7 +30,6 @@ from autoeval.metaset.rows import RowMaker
 from autoeval.metaset.store import Store, open_store, stored_versions
 from autoeval.metaset.table import Table
 from autoeval.methods import (
-    DEFAULT_METHODS,
     OPTIONAL,
     Methods,
     check_names,
@@ -40,15 +40,17 @@ from autoeval.methods import (
 from autoeval.models.adapters import HostModel
 from autoeval.models.classifier import Classifier
 from autoeval.models.fingerprint import take_fingerprint
-from autoeval.models.inspection import Size, classifier_for
-from autoeval.representations.base import Clean, Representation, sample_order
+from autoeval.models.inspection import classifier_for
+from autoeval.representations.base import Clean, sample_order
 from autoeval.representations.streaming import Reducer, fit_reducer
+from autoeval.request import Request
 from autoeval.seed_doubts import doubt_seed_set
 from autoeval.seed_set import read_seed_set
 from autoeval.shifts.plan import VALIDATION_EVERY, is_validation
-from autoeval.shifts.recipe import Recipe, as_recipe
+from autoeval.shifts.pools import parts_needed
+from autoeval.shifts.recipe import as_recipe
 from autoeval.shifts.sampler import Sampler, SamplerMaker, make_sampler
-from autoeval.storage import Arrays, Content, PathLike, prefixed, under
+from autoeval.storage import Arrays, Content, prefixed, under
 
 LARGEST_SET = 1_000_000
 
@@ -60,45 +62,12 @@ _EXTRA_SCORES = ("invariance", "semi_structured")
 _SETS_FOR_EACH_ANCHOR = 40
 _FEWEST_ANCHORS = 4
 
+# The check of the label rules gets one image for this many in the sample sets.
+_IMAGES_FOR_EACH_CHECKED = 30
+
 _LONG_SECONDS = 600
 
 _log = logging.getLogger("autoeval")
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """The arguments of `fit`. Experiments also choose the `built_in` methods.
-
-    validation_sets: how many of the sets are for validation, if not a quarter.
-    replace_metaset: for a folder that the user did not name, whose meta-set is replaced if it differs.
-    """
-
-    model: Any
-    images: Any
-    labels: Any = None
-    sets: int = DEFAULT_SETS
-    set_size: int = DEFAULT_SET_SIZE
-    recipe: Recipe | Mapping[str, Any] | PathLike = DEFAULT_RECIPE
-    seed: int = 0
-    train: Any = None
-    backgrounds: Backgrounds = None
-    masks: Any = None
-    aspect: Aspect | None = None
-    companion: bool = True
-    second_model: Any = None
-    extra_scores: Sequence[str] = ()
-    representations: Sequence[Representation] = ()
-    estimators: Sequence[Estimator] = ()
-    metaset: PathLike | None = None
-    bfloat16: bool = False
-    classes: Any = None
-    size: Size = None
-    channels: int | None = None
-    pictures: bool = True
-    balanced: bool = False
-    built_in: Methods = DEFAULT_METHODS
-    replace_metaset: bool = False
-    validation_sets: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,29 +87,48 @@ class Prepared:
     notices: tuple[Notice, ...]
     resumed: bool
     pictures: bool
+    traces: dict[str, Trace]
 
 
 def prepare(request: Request) -> Prepared:
     sets = whole_number("sets", request.sets, VALIDATION_EVERY, _MOST_SETS)
     set_size = whole_number("set_size", request.set_size, 2, LARGEST_SET)
-    seed, recipe = checked_seed(request.seed), as_recipe(request.recipe)
+    seed, recipe = checked_seed(request.seed), as_recipe(request.recipe, request.rules)
     recipe = replace(recipe, balanced=recipe.balanced or request.balanced)
     own, optional = own_methods(request.representations, request.estimators), _optional_scores(request)
     check_names(joined([request.built_in, *OPTIONAL.values(), own]))
     given = (request.model, request.images, request.labels, request.masks, request.classes)
-    seed_set = read_seed_set(*given, request.size, request.channels, request.aspect)
+    seed_set = read_seed_set(*given, request.size, request.channels, request.aspect, request.groups)
     classifier, images, labels, masks = seed_set.classifier, seed_set.images, seed_set.labels, seed_set.masks
     if request.bfloat16:
         if isinstance(classifier.model, HostModel):
             raise InputError("bfloat16 works on JAX models only. Set another model's precision inside it.")
         classifier = replace(classifier, bfloat16=True)
-    notices, train = announced(*seed_set.notices), None
+    notices, traces = (
+        announced(*seed_set.notices),
+        {SEED: trace_of(seed_set.given, seed_set.subjects, classifier.preprocessing)},
+    )
+    train = None
     if request.train is not None:
-        training_set = read_images(request.train, classifier.preprocessing, what="training images")
-        train, notices = training_set.images, notices + announced(*training_set.notices)
+        training_set, trace = _read_training_set(request, classifier)
+        overlaps = doubt_overlap(traces[SEED], "labelled images", {TRAINING: trace})
+        train, traces[TRAINING] = training_set.images, trace
+        notices += announced(*training_set.notices, *overlaps)
+    elif request.train_groups is not None:
+        raise InputError(
+            "The training images' subjects are given, but not the images, as `train` or --train."
+        )
     second = _second_classifier(request.second_model, classifier, images)
+    units = seed_set.subjects.units if seed_set.subjects else None
     sampler_for = partial(
-        make_sampler, images=images, labels=labels, masks=masks, backgrounds=request.backgrounds, seed=seed
+        make_sampler,
+        images=images,
+        labels=labels,
+        masks=masks,
+        backgrounds=request.backgrounds,
+        seed=seed,
+        units=units,
+        indices_of=classifier.class_indices,
     )
     sampler = sampler_for(recipe if request.companion else replace(recipe, companion_images=0))
 
@@ -169,6 +157,7 @@ def prepare(request: Request) -> Prepared:
             "labelled images": seed_set.given,
             "labels": labels,
             "masks": masks,
+            "subjects": units if parts_needed(recipe) > 1 else None,
             "training images": train,
             "backgrounds": sampler.source.photographs,
         }
@@ -188,6 +177,10 @@ def prepare(request: Request) -> Prepared:
     if refusal := groundwork.description["refusal"]:
         notices += announced(Notice(**refusal))
         sampler = sampler_for(replace(recipe, companion_images=0))
+    if DEFAULT in built_in.estimators:
+        notices += announced(
+            *doubt_rules(sampler, seed_set.classifier, sets * set_size // _IMAGES_FOR_EACH_CHECKED)
+        )
     classifier = replace(classifier, companion=under("companion", groundwork.arrays) or None)
     methods = methods_with(classifier.companion)
     states = {
@@ -212,6 +205,7 @@ def prepare(request: Request) -> Prepared:
         notices,
         resumed,
         bool(request.pictures),
+        traces,
     )
 
 
@@ -224,6 +218,13 @@ def set_numbers(sets: int, validation_sets: int | None = None) -> Int[np.ndarray
     return np.sort(
         np.concatenate([anchors, numbers[~validation][: sets - held_out], numbers[validation][:held_out]])
     )
+
+
+def _read_training_set(request: Request, classifier: Classifier) -> tuple[ImageSet, Trace]:
+    source, convert = open_images(request.train, "training images"), classifier.preprocessing
+    subjects = read_subjects(request.train, source, request.train_groups)
+    read = in_memory(request.train, source, np.arange(len(source)), None, convert)
+    return read, trace_of(read.images, subjects, convert)
 
 
 def _clean_outputs(

@@ -13,6 +13,7 @@ class Estimate:
     """`value` is `by_method[method]`, and `interval` its 90% interval. Accuracies run from 0 to 1.
 
     labels: how many of the target's labels went into `value` and `interval`.
+    subjects: how many subjects the images show, if the target records them.
     """
 
     value: float
@@ -23,6 +24,7 @@ class Estimate:
     by_method: dict[str, float]
     images: int
     labels: int = 0
+    subjects: int | None = None
     representations: Arrays = field(repr=False, compare=False)
     _evidence: Evidence | None = field(default=None, repr=False, compare=False)
 
@@ -45,7 +47,11 @@ class Estimate:
 
 def summary(result: Estimate) -> str:
     labels = f", {result.labels:,} of them labelled" if result.labels else ""
-    return f"{with_interval(result)} ({result.images:,} images{labels})"
+    return f"{with_interval(result)} ({counted(result.images, result.subjects)}{labels})"
+
+
+def counted(images: int, subjects: int | None) -> str:
+    return f"{images:,} images" + (f" of {subjects:,} subject{'s' * (subjects > 1)}" if subjects else "")
 
 
 def with_interval(result: Estimate) -> str:

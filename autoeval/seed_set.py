@@ -10,6 +10,8 @@ from autoeval.data.images import Images
 from autoeval.data.labels import assumed_names
 from autoeval.data.masks import Masks, checked_masks
 from autoeval.data.readers import in_memory, open_labelled
+from autoeval.data.subject_files import read_subjects
+from autoeval.data.subjects import Subjects
 from autoeval.defaults import Aspect
 from autoeval.errors import Notice
 from autoeval.models.classifier import Classifier
@@ -25,6 +27,7 @@ class SeedSet:
     images: Images
     labels: Int[np.ndarray, " n"]
     masks: Masks | None
+    subjects: Subjects | None
     names_assumed: bool
     notices: tuple[Notice, ...]
 
@@ -38,10 +41,12 @@ def read_seed_set(
     size: Size,
     channels: int | None,
     aspect: Aspect | None,
+    groups: Any = None,
 ) -> SeedSet:
-    source, indices, labels = open_labelled(images, labels, classes)
+    source, indices, found = open_labelled(images, labels, classes)
+    subjects = read_subjects(images, source, groups, labels)
     convert = preprocessing_for(model, source, size, channels, aspect)
-    read = in_memory(images, source, indices, labels, convert, with_masks=masks is None)
+    read = in_memory(images, source, indices, found, convert, with_masks=masks is None)
     assert read.labels is not None
     classifier = classifier_for(model, read.images, convert, classes)
     assumed = None if classifier.class_names else assumed_names(read.labels, classifier.classes)
@@ -54,6 +59,7 @@ def read_seed_set(
         convert(read.images),
         classifier.class_indices(read.labels),
         None if masks is None else checked_masks(masks, read.images, convert),
+        subjects and subjects[read.indices],
         assumed is not None,
         read.notices,
     )

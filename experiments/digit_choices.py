@@ -18,9 +18,9 @@ from autoeval.metrics.error import spearman
 from autoeval.models.adapters import Model
 from autoeval.models.classifier import Outputs
 from autoeval.models.lenet import LeNet5
-from autoeval.preparation import Request
 from autoeval.report.tables import points
 from autoeval.representations.features import Features, feature_statistics, unit_length
+from autoeval.request import Request
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import INPUT, read_source

@@ -17,9 +17,10 @@ from autoeval.errors import checked_seed
 from autoeval.fitting import fit_on
 from autoeval.methods import PAPER_METHODS
 from autoeval.metrics.error import spearman
-from autoeval.preparation import Prepared, Request
+from autoeval.preparation import Prepared
 from autoeval.report.comparison import Comparison
 from autoeval.report.sheet import save_sheet
+from autoeval.request import Request
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import DigitSource, read_source, read_targets

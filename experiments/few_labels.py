@@ -16,9 +16,9 @@ from autoeval.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
 from autoeval.estimators.few_labels import Guess, combine
 from autoeval.estimators.intervals import COVERAGE
 from autoeval.fitting import fit_on
-from autoeval.preparation import Request
 from autoeval.report.tables import points
 from autoeval.representations.base import sample_order
+from autoeval.request import Request
 from experiments import common
 from experiments.benchmark.domains import read_domains
 from experiments.common import Preset

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from tabulate import tabulate
 
+from autoeval.data.tables import as_text
 from autoeval.report.tables import Rows, markdown_table, points
 from autoeval.storage import write_text
 
@@ -50,14 +51,8 @@ def lacking(missing: Sequence[str]) -> str:
 def _as_csv(rows: Rows) -> str:
     """The byte order mark makes Excel read UTF-8."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([map(_as_text, row) for row in rows])
+    csv.writer(text, lineterminator="\n").writerows([map(as_text, row) for row in rows])
     return f"\ufeff{text.getvalue()}"
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a method's name that starts like a formula."""
-    is_formula = cell.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?[\d.]*", cell)
-    return f"'{cell}" if is_formula else cell
 
 
 def _as_latex(rows: Rows) -> str:

@@ -21,7 +21,8 @@ from autoeval.data.readers import ImageSet
 from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
 from autoeval.errors import InputError, checked_seed
 from autoeval.methods import PAPER_METHODS
-from autoeval.preparation import Prepared, Request
+from autoeval.preparation import Prepared
+from autoeval.request import Request
 from experiments import digit_data, natural_data
 from experiments.common import Preset
 from experiments.held_out import with_transformed

@@ -18,7 +18,8 @@ from autoeval.cluster import from_first
 from autoeval.data.readers import ImageSet
 from autoeval.models.files import pack_model, unpack_model
 from autoeval.models.network import Module, Network
-from autoeval.preparation import Prepared, Request, prepare
+from autoeval.preparation import Prepared, prepare
+from autoeval.request import Request
 from autoeval.storage import Arrays, Content, digest, read_container, write_container
 from experiments.digit_data import INPUT
 

@@ -14,7 +14,8 @@ import autoeval
 from autoeval.compilation import use_cache
 from autoeval.fitting import fit_on
 from autoeval.methods import PAPER_METHODS
-from autoeval.preparation import Request, prepare
+from autoeval.preparation import prepare
+from autoeval.request import Request
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")

@@ -39,6 +39,15 @@ def test_a_table_of_file_names_equals_a_dict_of_numbers(default_evaluator, targe
     assert found.labels == 33 and found.interval == pytest.approx(expected.interval, abs=2e-3)
 
 
+def test_labels_of_few_subjects_widen_the_interval(default_evaluator, target, tmp_path):
+    images, labels, _ = target
+    rows = "".join(f"{n},{labels[n]},{n // 10}\n" for n in range(40))
+    (tmp_path / "some.csv").write_text(f"image,label,subject\n{rows}")
+    plain = default_evaluator.estimate(images, labels=dict(enumerate(labels[:40])))
+    shared = default_evaluator.estimate(images, labels=tmp_path / "some.csv")
+    assert np.ptp(shared.interval) > 2 * np.ptp(plain.interval)
+
+
 def test_labels_that_contradict_the_estimate_win(default_evaluator, held_out):
     result = default_evaluator.estimate(held_out[0], labels=dict(enumerate((held_out[1][:50] + 1) % 10)))
     assert result.value < 0.1 and result.by_method["ensemble"] > 0.9

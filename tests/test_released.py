@@ -9,7 +9,8 @@ import pytest
 from sklearn.datasets import load_digits
 
 import autoeval
-from autoeval.preparation import Request, prepare
+from autoeval.preparation import prepare
+from autoeval.request import Request
 
 RELEASES = ["0.1.0"]
 

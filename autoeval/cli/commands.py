@@ -7,11 +7,13 @@ import typer
 from typer import Argument, Option
 
 import autoeval
+from autoeval.cli import guard_commands
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
 from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
 
 app = new_app()
+app.add_typer(guard_commands.app)
 
 
 def _print_version(asked: bool) -> None:
@@ -61,13 +63,23 @@ def train(
         bool, Option("--fine-tune", help="Train all of the ResNet, not its head alone.")
     ] = False,
     balanced: Annotated[bool, Option("--balanced", help="Give each class the same weight.")] = False,
+    recipe: Annotated[str | None, Option(help=f"Augment the training images. {o.RECIPE}")] = None,
+    rule: o.Rules = None,
+    backgrounds: o.Backgrounds = None,
 ) -> None:
     """Train LeNet-5, or a pretrained ResNet, on labelled images."""
     from autoeval.cli.making import run_train
 
     start()
     settings = {"seed": seed, "epochs": epochs, "size": size, "channels": channels, "aspect": aspect}
-    run_train(data, labels, out, pretrained, {**settings, "fine_tune": fine_tune, "balanced": balanced})
+    augmentation = {"recipe": recipe, "rules": o.parse_rules(rule), "backgrounds": backgrounds}
+    run_train(
+        data,
+        labels,
+        out,
+        pretrained,
+        {**settings, **augmentation, "fine_tune": fine_tune, "balanced": balanced},
+    )
 
 
 @app.command()
@@ -87,8 +99,11 @@ def fit(
     std: o.Std = None,
     outputs: o.Outputs = None,
     train: Annotated[Path | None, Option(help="The model's training images.")] = None,
-    backgrounds: Annotated[Path | None, Option(help="A folder of photographs.")] = None,
-    recipe: Annotated[str, Option(help="A built-in recipe's name, or a JSON file.")] = DEFAULT_RECIPE,
+    groups: o.Groups = None,
+    train_groups: Annotated[Path | None, Option(help="The same for the training images.")] = None,
+    backgrounds: o.Backgrounds = None,
+    recipe: Annotated[str, Option(help=o.RECIPE)] = DEFAULT_RECIPE,
+    rule: o.Rules = None,
     sets: Annotated[int, Option(help="Sample sets; every fourth is for validation.")] = DEFAULT_SETS,
     set_size: Annotated[int, Option(help="Images in a sample set.")] = DEFAULT_SET_SIZE,
     seed: o.Seed = 0,
@@ -108,6 +123,7 @@ def fit(
 
     start()
     settings: dict[str, object] = {"aspect": aspect, "balanced": balanced}
+    settings |= {"groups": groups, "train_groups": train_groups, "rules": o.parse_rules(rule)}
     settings |= {"train": train, "backgrounds": backgrounds, "recipe": recipe, "sets": sets, "seed": seed}
     settings |= {"set_size": set_size, "companion": companion, "pictures": pictures, "bfloat16": bfloat16}
     settings |= {"classes": o.parse_classes(classes), "size": o.parse_size(size), "channels": channels}
@@ -127,6 +143,10 @@ def estimate(
         list[Path] | None,
         Option(help="A CSV table with the labels of a few random images. Give it once for each target."),
     ] = None,
+    groups: Annotated[
+        list[Path] | None,
+        Option(help="A CSV table or an array file of the images' subjects. Give it once for each target."),
+    ] = None,
     class_prior: o.ClassPrior = None,
     report: Annotated[Path | None, Option(help="An .html or .pdf file to write.")] = None,
     fail_under: o.FailUnder = None,
@@ -137,7 +157,7 @@ def estimate(
 
     start()
     floor, prior = o.parse_accuracy(fail_under), o.parse_prior(class_prior)
-    show(run_estimate(evaluator, targets, model, labels or [], prior, report), as_json, floor)
+    show(run_estimate(evaluator, targets, model, labels or [], groups or [], prior, report), as_json, floor)
 
 
 @app.command()
@@ -159,29 +179,3 @@ def estimate_outputs(
     show(
         [(each, autoeval.estimate_from_outputs(labelled, each, **given)) for each in targets], as_json, floor
     )
-
-
-@app.command()
-def score(
-    data: o.Data,
-    model: o.Model,
-    labels: o.Labels = None,
-    classes: o.Classes = None,
-    size: o.Size = None,
-    channels: o.Channels = None,
-    aspect: o.AspectRule = None,
-    layout: o.OnnxLayout = None,
-    bgr: o.Bgr = False,
-    scale: o.Scale = None,
-    mean: o.Mean = None,
-    std: o.Std = None,
-    outputs: o.Outputs = None,
-    as_json: o.AsJson = False,
-) -> None:
-    """Measure a model's true accuracy on labelled images."""
-    from autoeval.cli.models import ModelChoice
-    from autoeval.cli.scoring import run_score
-
-    start()
-    choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
-    run_score(data, labels, choice, o.parse_classes(classes), o.parse_size(size), channels, aspect, as_json)

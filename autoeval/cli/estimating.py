@@ -32,25 +32,27 @@ def run_estimate(
     targets: list[str],
     model: str | None,
     labels: Sequence[Path],
+    groups: Sequence[Path],
     prior: Any,
     report: Path | None,
 ) -> Results:
-    for path in [*targets, *map(str, labels)]:
+    for path in [*targets, *map(str, [*labels, *groups])]:
         if not Path(path).exists():
             raise InputError(f"There is no file or folder at {path}.")
-    if len(labels) not in (0, len(targets)):
-        raise InputError(
-            f"--labels must be given once for each of the {len(targets)} targets, in their order."
-        )
+    for option, files in {"--labels": labels, "--groups": groups}.items():
+        if len(files) not in (0, len(targets)):
+            raise InputError(
+                f"{option} must be given once for each of the {len(targets)} targets, in their order."
+            )
     if report is not None:
         check_report(report, len(targets))
-        check_output("--report", report, evaluator, *labels)
+        check_output("--report", report, evaluator, *labels, *groups)
     with prints_aside():
         opened = None if model is None else model if ModelChoice(model).is_onnx else ModelChoice(model).open()
         loaded = autoeval.load(evaluator, model=opened)
         results = [
-            (target, loaded.estimate(target, class_prior=prior, labels=known))
-            for target, known in zip_longest(targets, labels)
+            (target, loaded.estimate(target, class_prior=prior, labels=known, groups=subjects))
+            for target, known, subjects in zip_longest(targets, labels, groups)
         ]
     if report is not None:
         save_report(report, loaded, dict(results), typed_command())
@@ -78,6 +80,7 @@ def _as_json(target: str, result: Estimate) -> dict[str, object]:
     return {
         "target": target,
         "images": result.images,
+        "subjects": result.subjects,
         "labels": result.labels,
         "metric": result.metric,
         "method": result.method,

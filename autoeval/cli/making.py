@@ -11,9 +11,10 @@ from autoeval.cli.running import check_output, typed_command
 from autoeval.cluster import join_cluster
 from autoeval.errors import InputError
 from autoeval.fitting import fit_on
-from autoeval.preparation import Request, prepare
+from autoeval.preparation import prepare
 from autoeval.report.comparison import comparison_rows
 from autoeval.report.tables import points, print_table
+from autoeval.request import Request
 from autoeval.result import with_interval
 
 
@@ -35,10 +36,21 @@ def run_train(
     data: Path, labels: Path | None, out: Path, pretrained: str | None, settings: dict[str, Any]
 ) -> None:
     """`settings` are further arguments of `train`."""
-    check_output("--out", out, data, labels, Path(pretrained) if pretrained else None)
+    named = (Path(each) for each in (pretrained, settings["recipe"]) if each)
+    check_output("--out", out, data, labels, *named)
     model = autoeval.train(data, labels, pretrained=pretrained, **settings)
     autoeval.save_model(model, out)
+    if record := model.augmentation:
+        steps = [
+            [s["op"], s["family"], f"{s['probability']:g}", _rule_text(s["rule"])] for s in record["steps"]
+        ]
+        print(f"Shifted half of the images by {record['recipe']['name']}, with ops {record['order']}:")
+        print_table([["Op", "Family", "Probability", "Labels"], *steps])
     print(f"Trained {type(model).__name__} for {len(model.classes)} classes. Saved {out}.")
+
+
+def _rule_text(rule: str | dict[str, str]) -> str:
+    return rule if isinstance(rule, str) else ", ".join(f"{old} to {new}" for old, new in rule.items())
 
 
 def run_fit(
@@ -51,7 +63,8 @@ def run_fit(
 ) -> None:
     """`settings` are further arguments of `fit`."""
     join_cluster()
-    check_output("--out", out, model.file, labelled, labels, settings["train"], Path(settings["recipe"]))
+    files = (settings[name] for name in ("train", "groups", "train_groups"))
+    check_output("--out", out, model.file, labelled, labels, *files, Path(settings["recipe"]))
     if metaset and out.resolve() in (metaset.resolve(), *metaset.resolve().parents):
         raise InputError("--out and --metaset need different names: one is a file, the other a folder.")
     folder = metaset or out.with_name(f"{out.name}.metaset")

@@ -19,6 +19,19 @@ OUTPUTS = "logits or probabilities: an .npy, .npz or CSV file."
 
 Data = Annotated[Path, Argument(metavar="DATA", help=LABELLED)]
 Labels = Annotated[Path | None, Option(help="A CSV table or an array file, if the labels are kept apart.")]
+Groups = Annotated[
+    Path | None, Option(help="A CSV table or an array file of the images' subjects, if they are kept apart.")
+]
+Backgrounds = Annotated[Path | None, Option(help="A folder of photographs.")]
+RECIPE = "A built-in recipe's name, or a JSON file."
+Rules = Annotated[
+    list[str] | None,
+    Option(
+        "--rule",
+        metavar="OP=RULE",
+        help="A label rule, as mirror=keep, colour=forbid or quarter_turn=tall:wide. May be repeated.",
+    ),
+]
 Seed = Annotated[int, Option(help="The random seed.")]
 AsJson = Annotated[bool, Option("--json", help="Write JSON alone to standard output.")]
 ClassPrior = Annotated[
@@ -63,6 +76,33 @@ def parse_prior(text: str | None) -> list[float] | dict[str, float] | None:
     if any(names) and len(set(filter(None, names))) < len(names):
         raise InputError(f"--class-prior must name each class once, or none of them; got {text!r}.")
     return dict(zip(names, weights, strict=True)) if any(names) else weights
+
+
+def parse_rules(texts: list[str] | None) -> dict[str, str | dict[str, str]] | None:
+    """a:b swaps two classes, a:b:c:d moves each to the next, and commas part several such cycles."""
+    rules: dict[str, str | dict[str, str]] = {}
+    for text in texts or ():
+        name, _, rule = (part.strip() for part in text.partition("="))
+        cycles = [[label.strip() for label in cycle.split(":")] for cycle in rule.split(",")]
+        labels = [label for cycle in cycles for label in cycle]
+        if name in rules:
+            raise InputError(
+                f"--rule is given twice for {name}. Join swaps with commas, as in {name}=b:d,p:q."
+            )
+        if rule.lower() in ("keep", "forbid"):
+            rules[name] = rule.lower()
+        elif min(map(len, cycles)) > 1 and all(labels) and len(set(labels)) == len(labels):
+            rules[name] = {cycle[at - 1]: new for cycle in cycles for at, new in enumerate(cycle)}
+        else:
+            raise InputError(
+                "--rule must look like mirror=keep, colour=forbid or quarter_turn=tall:wide, with each class "
+                f"at most once; got {text!r}."
+            )
+    return rules or None
+
+
+def parse_shares(text: str) -> list[float]:
+    return parse_numbers("--shares", re.sub(r"[%/:;]", " ", text))
 
 
 def parse_accuracy(text: str | None) -> float | None:

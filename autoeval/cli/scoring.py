@@ -1,45 +1,60 @@
 """The work of `score`."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+import autoeval
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import prints_aside
-from autoeval.data.labels import assumed_names
-from autoeval.data.readers import open_labelled
-from autoeval.defaults import Aspect
 from autoeval.errors import InputError, announced
-from autoeval.metrics.accuracy import judge
-from autoeval.models.inspection import Size, classifier_for, preprocessing_for
-from autoeval.seed_doubts import doubt_predictions
+from autoeval.metrics.score import Score, summary_lines
+from autoeval.report.blocks import encodable
+from autoeval.report.tables import Rows, points, print_table
 
-_IMAGES_TO_TRY = 128
+# A terminal holds a matrix of this many classes, and a list of that many.
+_MOST_IN_A_MATRIX, _MOST_IN_A_LIST = 12, 30
 
 
 def run_score(
-    data: Path,
-    labels: Path | None,
-    choice: ModelChoice,
-    classes: list[str] | None,
-    size: Size,
-    channels: int | None,
-    aspect: Aspect | None,
-    as_json: bool,
+    data: Path, labels: Path | None, choice: ModelChoice, settings: dict[str, Any], as_json: bool
 ) -> None:
+    """`settings` are further arguments of `score`. Without --model, `choice` has an empty name."""
+    if not choice.name and choice != ModelChoice(""):
+        raise InputError(
+            "--layout, --bgr, --scale, --mean, --std and --outputs need an ONNX file as --model."
+        )
     with prints_aside():
-        model, (source, indices, found) = choice.open(), open_labelled(data, labels, classes)
-        convert = preprocessing_for(model, source, size, channels, aspect)
-        tried = source.read(indices[:: max(1, len(indices) // _IMAGES_TO_TRY)], convert).images
-        if not len(tried):
-            raise InputError(source.notices[0].message)
-        classifier = classifier_for(model, tried, convert, classes)
-        names = classifier.class_names or assumed_names(found, classifier.classes)
-        judged = judge(replace(classifier, class_names=names), source, indices, found)
-    notices = announced(*source.notices, *doubt_predictions(*judged, classifier.classes, names))
-    accuracy, count, warnings = judged.accuracy, len(judged.predicted), [asdict(each) for each in notices]
+        result = autoeval.score(data, labels, model=choice.open() if choice.name else None, **settings)
     if as_json:
-        result = {"target": str(data), "images": count, "accuracy": accuracy, "warnings": warnings}
-        print(json.dumps(result, indent=2))
-    else:
-        print(f"{data}: accuracy {accuracy:.2%} ({count:,} images)")
+        announced(*result.warnings)
+        print(json.dumps({"target": str(data), **asdict(result)}, indent=2))
+        return
+    print(encodable(f"{data}: accuracy {result.accuracy:.2%} ({result.images:,} images)"))
+    print_table(_matrix(result) if len(result.classes) <= _MOST_IN_A_MATRIX else _worst_classes(result))
+    print(encodable("\n".join(summary_lines(result))), flush=True)
+    announced(*result.warnings)
+
+
+def _matrix(result: Score) -> Rows:
+    precision, recall = (
+        [points(each[name]) for each in result.by_class.values()] for name in ("precision", "recall")
+    )
+    rows = zip(result.classes, result.confusion or (), recall, strict=True)
+    return [
+        ["True \\ predicted", *result.classes, "Recall, %"],
+        *([name, *map(str, counts), share] for name, counts, share in rows),
+        *([["Precision, %", *precision, ""]] if len(precision) <= 6 else []),
+    ]
+
+
+def _worst_classes(result: Score) -> Rows:
+    worst = sorted(result.by_class.items(), key=lambda each: (each[1]["recall"] is None, each[1]["recall"]))
+    return [
+        ["Class, from the lowest recall", "Images", "Precision, %", "Recall, %"],
+        *(
+            [name, f"{c['images']:,}", points(c["precision"]), points(c["recall"])]
+            for name, c in worst[:_MOST_IN_A_LIST]
+        ),
+    ]

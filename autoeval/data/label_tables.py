@@ -12,7 +12,7 @@ import numpy as np
 
 from autoeval.data.image_files import is_image_name
 from autoeval.data.labels import Labels, label_key, plain_label
-from autoeval.data.tables import LABEL_HEADERS, TextTable, header_key, read_table
+from autoeval.data.tables import LABEL_HEADERS, MISSING, SUBJECT_HEADERS, TextTable, header_key, read_table
 from autoeval.errors import InputError, listed
 
 IMAGE_HEADERS = (
@@ -20,8 +20,7 @@ IMAGE_HEADERS = (
     *("image", "image name", "image file", "img", "image id", "index", "id", "name"),
 )
 
-# What programs and spreadsheets write for a missing value.
-_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
+_PLAIN_SUBJECTS = ("subject", "subject id", "groups")
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class LabelTable:
         """Labels by image, where `images` has the image of each row. With `partly`, labels may be missing.
 
         One of the `classes` stands as it is written, even if it is like another or like a missing value.
+        So does such a value after an apostrophe.
         """
         if self.labels is None:
             raise InputError(f"{self.table.path} has no column named label or class.")
@@ -43,10 +43,11 @@ class LabelTable:
         spellings: dict[str, str] = {}
         known = set() if classes is None else {plain_label(str(name)) for name in np.ravel(classes)}
         for row, image, label in zip(self.table.rows, images, map(plain_label, self.labels), strict=True):
-            if label not in known and label.casefold() in _MISSING:
+            if label not in known and label.casefold() in MISSING:
                 if partly:
                     continue
                 raise self.table.error(row, "the label is missing.")
+            label = label[1:] if label.startswith("'") and label[1:].casefold() in MISSING else label
             # "Cat" and "cat" are one class, which keeps its first spelling.
             label = label if label in known else spellings.setdefault(label_key(label), label)
             if found.setdefault(image, label) != label:
@@ -72,9 +73,17 @@ class LabelTable:
 def read_label_table(path: Path) -> LabelTable:
     table = read_table(path, _header_of, "columns named file and label")
     name, label = image_column(table), table.column(LABEL_HEADERS)
-    if label is None and name is not None and len(table.header) == 2:
+    if label is None and name is not None and len(table.header) == 2 and not has_subjects(table):
         label = 1 - name
     return LabelTable(table, table.cells(name), table.cells(label))
+
+
+def has_subjects(table: TextTable) -> bool:
+    """Beside the files alone, a column such as `writer` holds labels."""
+    place = table.column(SUBJECT_HEADERS)
+    return place is not None and (
+        len(table.header) != 2 or header_key(table.header[place]) in _PLAIN_SUBJECTS
+    )
 
 
 def image_column(table: TextTable) -> int | None:
@@ -85,7 +94,8 @@ def image_column(table: TextTable) -> int | None:
 def _header_of(cells: list[str]) -> list[str] | None:
     if any(map(is_image_name, cells)):
         return ["file" if is_image_name(cell) else "" for cell in cells]
-    return cells if any(header_key(cell) in (*IMAGE_HEADERS, *LABEL_HEADERS) for cell in cells) else None
+    known = (*IMAGE_HEADERS, *LABEL_HEADERS, *_PLAIN_SUBJECTS)
+    return cells if any(header_key(cell) in known for cell in cells) else None
 
 
 class FileFinder:

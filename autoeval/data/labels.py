@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -92,14 +93,19 @@ def checked_names(names: Any, classes: int) -> tuple[str, ...]:
 
 
 def plain_label(cell: str) -> str:
-    """A spreadsheet may write the label 3 as 3.0 or 3,00."""
-    whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", cell)
+    """A spreadsheet may write the label 3 as 3.0 or 3,00, and NumPy as 3.000e+00."""
+    digits = unicodedata.normalize("NFKC", cell)
+    if re.fullmatch(r"[-+]?\d[.,]\d+[eE][-+]\d\d", digits):
+        # Where the exponent outruns the digits, the number was rounded.
+        written = Decimal(digits.replace(",", "."))
+        digits = f"{written:f}" if int(written.as_tuple().exponent) <= 0 else digits
+    whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", digits)
     return whole[1] if whole else unicodedata.normalize("NFC", cell)
 
 
 def label_key(label: str) -> str:
     """The same for spellings that differ in case, spaces or leading zeros."""
-    key = " ".join(plain_label(label.strip()).casefold().split())
+    key = " ".join(unicodedata.normalize("NFKC", plain_label(label.strip())).casefold().split())
     return key.lstrip("0") or "0" if key.isdecimal() else key
 
 

@@ -29,11 +29,14 @@ def checked_masks(masks: Any, images: Images, preprocessing: Preprocessing) -> M
     return preprocessing(foreground.astype(np.float32))[..., :1] > 0.5
 
 
-def derive_masks(images: Images) -> Masks | None:
-    """Ink on a plain ground of any colour, or None where the ground is not plain, as in photographs."""
+def derive_masks(images: Images, plain: bool = False) -> Masks | None:
+    """Ink on a plain ground of any colour, or None where the ground is not plain, as in photographs.
+
+    plain: the ground is known to be.
+    """
     border = to_float(np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1))
     ground = np.median(border, axis=1, keepdims=True)
-    if np.mean(_distance(border, ground) < _PLAIN_TOLERANCE) < _PLAIN_SHARE:
+    if not plain and np.mean(_distance(border, ground) < _PLAIN_TOLERANCE) < _PLAIN_SHARE:
         return None
     ink = _distance(to_float(images), ground[:, None])
     return ink > ink.max(axis=(1, 2), keepdims=True) / 2

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,8 +23,8 @@ from autoeval.models.logits import rows_of_probabilities
 _ARRAY_NAMES = ("logits", "probabilities", "probs", "outputs", "scores")
 
 # Columns that hold no class's score. pandas leaves its index column unnamed.
-_OTHER_HEADERS = {
-    *(*IMAGE_HEADERS, *LABEL_HEADERS, "", "unnamed 0"),
+OTHER_HEADERS = {
+    *(*IMAGE_HEADERS, *LABEL_HEADERS, "", "unnamed 0", "subject", "collection"),
     *("prediction", "predicted", "pred", "y pred", "predicted label", "predicted class", "confidence"),
 }
 
@@ -79,7 +80,7 @@ def _from_table(path: Path, classes: Any, labelled: bool) -> SavedOutputs:
     places = [place for place in range(len(table.header)) if _holds_scores(table, place)]
     if not places:
         raise InputError(f"{path} has no column of logits or probabilities.")
-    scores = np.array([[_number(table, row, place) for place in places] for row in table.rows])
+    scores = np.array([[number_in(table, row, place) for place in places] for row in table.rows])
     kept = _without_further_columns(scores)
     scores, names = scores[:, kept], [table.header[place] for place in places[kept]]
     label, image = table.column(LABEL_HEADERS) if labelled else None, image_column(table)
@@ -98,11 +99,11 @@ def _holds_scores(table: TextTable, place: int) -> bool:
     """A class may be named like a column of labels or images, but only its column has fractions."""
     name, numbers = (
         header_key(table.header[place]),
-        filter(_is_number, (row.cells[place] for row in table.rows)),
+        filter(is_number, (row.cells[place] for row in table.rows)),
     )
     if name in (*LABEL_HEADERS, *IMAGE_HEADERS):
         return any(not plain_label(cell).lstrip("-").isdecimal() for cell in numbers)
-    return name not in _OTHER_HEADERS and any(numbers)
+    return name not in OTHER_HEADERS and any(numbers)
 
 
 def _without_further_columns(scores: Shaped[np.ndarray, "n k"]) -> slice:
@@ -117,24 +118,28 @@ def _without_further_columns(scores: Shaped[np.ndarray, "n k"]) -> slice:
 
 def _header_of(cells: list[str]) -> list[str] | None:
     """Made-up names for a row of data. pandas numbers its columns, in a row that only looks like data."""
-    numbers = [cell for cell in cells if _is_number(cell)]
+    numbers = [cell for cell in cells if is_number(cell)]
     counts_up = len(numbers) > 1 and any(
         numbers == [str(first + place) for place in range(len(numbers))] for first in (0, 1)
     )
-    if counts_up or any(header_key(cell) in _OTHER_HEADERS - {""} for cell in cells):
+    if counts_up or any(header_key(cell) in OTHER_HEADERS - {""} for cell in cells):
         return cells
     if not numbers or len(numbers) + sum(map(is_image_name, cells)) < sum(map(bool, cells)):
         return None
     return [f"column {place + 1}" if cell else "" for place, cell in enumerate(cells)]
 
 
-def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell.replace("\N{MINUS SIGN}", "-")))
+def _in_ascii(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
 
 
-def _number(table: TextTable, row: Row, place: int) -> float:
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_in_ascii(cell)))
+
+
+def number_in(table: TextTable, row: Row, place: int) -> float:
     """A comma is a decimal one: no logit or probability has thousands."""
-    cell = row.cells[place].replace("\N{MINUS SIGN}", "-")
-    if not _is_number(cell):
+    cell = _in_ascii(row.cells[place])
+    if not is_number(cell):
         raise table.error(row, f"{cell!r} under {table.header[place]!r} is not a logit or a probability.")
     return float(cell.rstrip("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)

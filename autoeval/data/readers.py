@@ -28,10 +28,13 @@ _log = logging.getLogger("autoeval")
 
 @dataclass(frozen=True)
 class ImageSet:
+    """`indices` are the images' places in their source."""
+
     images: Images
     labels: Labels | None = None
     masks: np.ndarray | None = None
     notices: tuple[Notice, ...] = ()
+    indices: Indices | None = None
 
 
 def is_path(given: Any) -> bool:
@@ -54,7 +57,7 @@ def open_images(given: Any, what: str = "images") -> ImageSource:
     if path.is_dir():
         return FileImages(path, image_names(path))
     if is_table(path):
-        return _listed_files(read_label_table(path))[0]
+        return listed_files(read_label_table(path))[0]
     if is_coco(path):
         return open_coco(path)
     if is_array_file(path):
@@ -68,7 +71,7 @@ def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[
     """The images, those of them that have labels, and the labels: `labels`, or else the path's own."""
     if labels is None and is_table(given):
         table = read_label_table(Path(given))
-        files, images = _listed_files(table)
+        files, images = listed_files(table)
         return files, *_sorted(table.labelled(images, classes, partly=False))
     source = open_images(given)
     if labels is None and is_path(given):
@@ -86,18 +89,30 @@ def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[
     return source, indices, found
 
 
+def has_labels(given: Any) -> bool:
+    """Whether a path is laid out as labelled images are."""
+    if not is_path(given) or not Path(given).exists():
+        return False
+    path = Path(given)
+    if path.is_dir():
+        return any("/" in name for name in image_names(path, quiet=True))
+    if is_table(path):
+        return read_label_table(path).labels is not None
+    return is_coco(path) or is_idx(path) or "labels" in array_names(path)
+
+
 def labels_for(source: ImageSource, labels: Any, classes: Any, *, partly: bool) -> tuple[Indices, Labels]:
     """From a label for each image, a dict from file names or image numbers to labels, or a file of them."""
     if is_table(labels):
         table = read_label_table(Path(labels))
         if table.names is not None or isinstance(source, FileImages):
-            return _sorted(table.labelled(table.found_by(_finder(source)), classes, partly=partly))
+            return _sorted(table.labelled(table.found_by(finder_for(source)), classes, partly=partly))
         labels = table.in_order(classes)
     elif is_path(labels):
         labels = read_label_array(Path(labels))
     elif isinstance(labels, Mapping):
         try:
-            by_image = _by_image(labels, _finder(source))
+            by_image = _by_image(labels, finder_for(source))
         except InputError as error:
             raise InputError(f"In the labels, {error}") from error
         return _sorted(by_image)
@@ -145,14 +160,14 @@ def in_memory(
         masks = open_array(Path(given), "masks").whole() if has_masks else None
         if len(indices) < len(source):
             images, masks = images[indices], None if masks is None else masks[indices]
-        return ImageSet(images, labels, masks)
+        return ImageSet(images, labels, masks, indices=indices)
     check_size((len(indices), *preprocessing.shape), str(given))
     read = source.read(indices, preprocessing)
     kept = None if labels is None else labels[np.isin(indices, read.indices)]
     masks = (
         source.masks(read.indices, preprocessing) if isinstance(source, CocoImages) and with_masks else None
     )
-    return ImageSet(read.images, kept, masks, source.notices)
+    return ImageSet(read.images, kept, masks, source.notices, read.indices)
 
 
 def _own_labels(path: Path, source: ImageSource) -> np.ndarray | None:
@@ -183,7 +198,7 @@ def _class_of(name: str, folder: Path) -> str:
     return unicodedata.normalize("NFC", name.partition("/")[0])
 
 
-def _listed_files(table: LabelTable) -> tuple[FileImages, list[int]]:
+def listed_files(table: LabelTable) -> tuple[FileImages, list[int]]:
     """The table's files in a folder's order, and each row's place among them."""
     folder = table.table.path.parent
     below = cache(partial(image_names, folder, quiet=True))
@@ -197,7 +212,7 @@ def _listed_files(table: LabelTable) -> tuple[FileImages, list[int]]:
     return FileImages(folder, list(places)), [places[name] for name in files]
 
 
-def _finder(source: ImageSource) -> Callable[[str], int]:
+def finder_for(source: ImageSource) -> Callable[[str], int]:
     return (
         FileFinder(source.names)
         if isinstance(source, FileImages)

@@ -20,6 +20,22 @@ LABEL_HEADERS = (
     *("category", "target", "y", "y true"),
 )
 
+# Not `group` or `dataset`: those as often say treated or control, and train or test.
+SUBJECT_HEADERS = (
+    *(
+        f"{name}{end}"
+        for name in ("subject", "patient", "writer", "participant", "person")
+        for end in ("", " id", "id", " no", " number", " name", "s")
+    ),
+    "groups",
+)
+COLLECTION_HEADERS = ("collection", "collections")
+
+# What programs and spreadsheets write for a missing value.
+MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
+
+_FORMULA = re.compile(r"(?![-+]?[\d.]*$)[-+=@]")
+
 _MOST_BYTES = 2**30
 
 # The rarer signs come first: a file with semicolons may have decimal commas too.
@@ -69,6 +85,11 @@ def header_key(cell: str) -> str:
     return re.sub(r"[\W_]+", " ", cell).strip().casefold()
 
 
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. Reading a table takes the mark off again."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
 def read_table(
     path: Path, header_of: Callable[[list[str]], list[str] | None], expected: str, *, headed: bool = False
 ) -> TextTable:
@@ -109,10 +130,14 @@ def _split(path: Path, text: str) -> list[Row]:
         delimiter = " "
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [Row(reader.line_num, [_unmarked(cell.strip()) for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: this is not CSV ({error}).") from error
     return [row for row in rows if any(row.cells)]
+
+
+def _unmarked(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
 def _table(path: Path, header: list[str], rows: list[Row]) -> TextTable:

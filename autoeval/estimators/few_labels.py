@@ -28,9 +28,10 @@ def combine(
     chances: Float[np.ndarray, " labels"],
     sample: Float[np.ndarray, " n"],
     count: int,
+    worth: float = 1,
 ) -> Guess:
     """`chances` are the labelled images' chances of being right, and `sample` those of a random part of
-    the target's `count` images.
+    the target's `count` images. A label is `worth` less than 1 where labelled images share subjects.
     """
     # Each of these has the target's accuracy as its mean, whatever the chances are worth.
     centre = sample.mean(dtype=np.float64)
@@ -45,17 +46,19 @@ def combine(
     share = np.clip(
         0.5 + 0.5 * np.tanh((label_free.value - _CANDIDATES) / error), _LEAST_SHARE, 1 - _LEAST_SHARE
     )
-    not_too_low = _chance_below(np.append(corrected, lowest), unseen, _CANDIDATES) >= (1 - COVERAGE) * share
-    not_too_high = _chance_below(-np.append(corrected, highest), unseen, -_CANDIDATES) >= (1 - COVERAGE) * (
-        1 - share
+    not_too_low = (
+        _chance_below(np.append(corrected, lowest), worth, unseen, _CANDIDATES) >= (1 - COVERAGE) * share
     )
+    not_too_high = _chance_below(-np.append(corrected, highest), worth, unseen, -_CANDIDATES) >= (
+        1 - COVERAGE
+    ) * (1 - share)
     # The labelled images are certain, and the others can at most be all right or all wrong.
     certain = hits.sum() / count, 1 - np.sum(~hits) / count
     ends = _CANDIDATES[not_too_low].min(initial=1), _CANDIDATES[not_too_high].max(initial=0)
     low, high = np.sort(np.clip(ends, *certain))
 
     # Each side weighs by its precision. The estimate's falls as far as the labels contradict it.
-    variance = np.append(corrected, [lowest, highest]).var() / len(hits)
+    variance = np.append(corrected, [lowest, highest]).var() / (worth * len(hits))
     gap = corrected.mean() - label_free.value
     doubt = max(error**2, gap**2 - variance)
     value = np.clip(label_free.value + gap * doubt / (doubt + variance), low, high)
@@ -63,12 +66,12 @@ def combine(
 
 
 def _chance_below(
-    values: Float[np.ndarray, " n"], extra_variance: float, limits: Float[np.ndarray, " limits"]
+    values: Float[np.ndarray, " n"], worth: float, extra_variance: float, limits: Float[np.ndarray, " limits"]
 ) -> Float[np.ndarray, " limits"]:
     """For the mean of `values` under uniformly random weights, by the beta distribution with its moments.
 
     With the worst possible value among them, its quantile is Gaffke's bound. For values of 0 and 1, that is
-    Clopper and Pearson's.
+    Clopper and Pearson's. That value comes last and counts once, and each other one counts as `worth`.
     """
     from scipy.special import betainc  # slow to import, and rarely needed
 
@@ -76,7 +79,9 @@ def _chance_below(
     start, span = values.min() - margin, np.ptp(values) + 2 * margin
     if span < 1e-9:
         return (limits >= start).astype(float)
-    mean = (values.mean() - start) / span
-    variance = (values.var() / (len(values) + 1) + extra_variance) / span**2
+    weights = np.append(np.full(len(values) - 1, worth), 1)
+    centre = np.average(values, weights=weights)
+    scatter = np.average((values - centre) ** 2, weights=weights)
+    mean, variance = (centre - start) / span, (scatter / (weights.sum() + 1) + extra_variance) / span**2
     size = mean * (1 - mean) / variance - 1
     return betainc(mean * size, (1 - mean) * size, np.clip((limits - start) / span, 0, 1))

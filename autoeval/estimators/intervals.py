@@ -59,8 +59,8 @@ def calibrate(trials: Trials) -> float:
     return float(relative[rank - 1]) if rank <= len(relative) else _UNBOUNDED
 
 
-def interval(estimate: float, reach: float, count: int) -> tuple[float, float]:
-    """The error from the shift and the binomial error of `count` images add as independent ones do."""
+def interval(estimate: float, reach: float, count: float) -> tuple[float, float]:
+    """The error from the shift and the binomial error of `count` subjects add as independent ones do."""
     half = float(_spread(estimate)) * math.sqrt(reach**2 + NORMAL_QUANTILE**2 / count)
     return max(0.0, estimate - half), min(1.0, estimate + half)
 

@@ -18,8 +18,9 @@ from autoeval.models.companion import SIDE, initial_weights, run_companion
 from autoeval.progress import track
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
-from autoeval.shifts.recipe import Recipe, Step
+from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import Sampler
+from autoeval.shifts.step import Step
 from autoeval.storage import Arrays
 
 # Milder than `wide`, and without several of its families. The sample sets then include shifts on which
@@ -121,7 +122,19 @@ def _small_grey_source(sampler: Sampler) -> Source:
         classes=source.classes[chosen],
         masks=None if masks is None else jnp.asarray(masks),
         photographs=jnp.asarray(np.rint(255 * to_float(photographs)), jnp.uint8),
+        label_maps=_label_maps(sampler),
     )
+
+
+def _label_maps(sampler: Sampler) -> Int[Array, "steps times k"] | None:
+    """Its recipe starts with the sampler's turns, and its other steps keep labels."""
+    if (maps := sampler.source.label_maps) is None:
+        return None
+    turns = np.flatnonzero([step._is_turn for step in sampler.recipe.steps])
+    kept = jnp.broadcast_to(
+        jnp.arange(maps.shape[2], dtype=maps.dtype), (len(_RECIPE.steps), *maps.shape[1:])
+    )
+    return jnp.concatenate([maps[turns], kept])
 
 
 @partial(jax.jit, static_argnums=0)

@@ -10,13 +10,12 @@ from autoeval.data.looks import look_of, strip_of
 from autoeval.evidence import IMAGES_IN_A_STRIP
 from autoeval.metaset.likeness import explaining_shifts
 from autoeval.progress import track
-from autoeval.shifts.sampler import Sampler
+from autoeval.shifts.sampler import SMALL_DRAW, Sampler
 from autoeval.storage import Content
 
 # They bound the time to draw the sets again, and the size of the evaluator's file.
 _MOST_SETS = 1000
 _MOST_PIXELS = 2**28
-_IMAGES_OF_A_SET = 24
 
 _NEIGHBOURS = 3
 
@@ -53,7 +52,7 @@ class Gallery:
 
 
 def draw_gallery(sampler: Sampler, sets: int, set_size: int, pictures: bool) -> Gallery:
-    count, (height, width) = min(_IMAGES_OF_A_SET, set_size), sampler.source.images.shape[1:3]
+    count, (height, width) = min(SMALL_DRAW, set_size), sampler.source.images.shape[1:3]
     numbers = np.arange(-1, min(sets, _MOST_SETS, max(100, _MOST_PIXELS // (count * height * width))))
     looks, ops, strips = [], [], []
     for number in track(numbers.tolist(), "Drawing pictures for reports"):

@@ -13,6 +13,7 @@ from autoeval.compilation import tuned_jit
 from autoeval.data.readers import open_images
 from autoeval.data.sources import ImageSource, Indices
 from autoeval.errors import InputError
+from autoeval.leaks.signatures import Signatures, signatures_of
 from autoeval.models.classifier import Answers, Classifier
 from autoeval.representations.base import sample_order
 from autoeval.representations.streaming import Reducer, Totals, cut_to
@@ -27,6 +28,7 @@ class Reading(NamedTuple):
     row: Arrays
     indices: Indices
     predicted: Int[np.ndarray, " sample"]
+    signatures: Signatures
 
 
 class RealRows:
@@ -42,7 +44,11 @@ class RealRows:
         source = open_images(images)
         return self.in_order(source, sample_order(len(source)), what, class_prior).row
 
-    def in_order(self, source: ImageSource, order: Indices, what: str, class_prior: Prior) -> Reading:
+    def in_order(
+        self, source: ImageSource, order: Indices, what: str, class_prior: Prior, signed: int = 0
+    ) -> Reading:
+        """The first `signed` images get signatures."""
+        signatures = [signatures_of(np.zeros((0, 1, 1, 1)))]
         totals, read, count = self._reducer.start(self._classifier.output_shapes, len(order)), order.copy(), 0
         with ThreadPoolExecutor(1) as pool:
             # The last step is compiled for each size of target, while the batches run.
@@ -51,6 +57,8 @@ class RealRows:
                 start, count = count, count + len(indices)
                 read[start:count], answers = indices, self._classifier.ask_host(batch)
                 totals = self._add(totals, batch, answers, np.int32(start), np.int32(count))
+                if start < signed:
+                    signatures.append(signatures_of(batch[: min(count, signed) - start]))
             if count == 0:
                 raise InputError(f"No image of {what} can be read.")
             if count == len(order):
@@ -59,7 +67,7 @@ class RealRows:
                 reduced = self._close(cut_to(totals, count), class_prior)
         row = self._reducer.finish(jax.device_get(reduced), count, what)
         predicted = np.asarray(totals.sample.logits).argmax(axis=1)[:count] if totals.sample else read[:0]
-        return Reading(row, read[:count], predicted)
+        return Reading(row, read[:count], predicted, np.concatenate(signatures))
 
 
 def _add_batch(

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from autoeval.data.labels import Labels
 from autoeval.data.readers import open_images
@@ -12,8 +12,12 @@ from autoeval.models.classifier import Classifier, is_finite, require_finite
 
 
 class Judged(NamedTuple):
+    """`indices` are the images that could be read, and `losses` their cross-entropies."""
+
+    indices: Indices
     predicted: Int[np.ndarray, " n"]
     labelled: Int[np.ndarray, " n"]
+    losses: Float[np.ndarray, " n"]
 
     @property
     def accuracy(self) -> float:
@@ -26,11 +30,14 @@ def true_accuracy(classifier: Classifier, images: Any, labels: Labels) -> float:
 
 def judge(classifier: Classifier, images: Any, indices: Indices, labels: Labels) -> Judged:
     """The classes of those of the sorted `indices` that can be read."""
-    expected, pairs, failures = classifier.class_indices(labels), [np.zeros((2, 0), int)], 0
+    expected, failures = classifier.class_indices(labels), 0
+    parts = [Judged(indices[:0], expected[:0], expected[:0], np.zeros(0))]
     for read, batch in classifier.alone.batches(open_images(images), indices):
         outputs = classifier.alone.run(batch)
         failures += int(np.sum(~is_finite(outputs)[: len(read)]))
-        predicted = np.asarray(outputs.logits)[: len(read)].argmax(axis=1)
-        pairs.append(np.stack([predicted, expected[np.searchsorted(indices, read)]]))
+        logits, due = np.asarray(outputs.logits, float)[: len(read)], expected[np.searchsorted(indices, read)]
+        with np.errstate(invalid="ignore"):
+            losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(read)), due]
+        parts.append(Judged(read, logits.argmax(axis=1), due, losses))
     require_finite(failures, "the images")
-    return Judged(*np.concatenate(pairs, axis=1))
+    return Judged(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,6 +1,6 @@
 """Gradient descent on the cross-entropy, for any network that returns logits and features."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ BATCH_SIZE = 128
 _PEAK_LEARNING_RATE = 3e-3
 
 Example = tuple[Float[np.ndarray, "b ..."], Int[np.ndarray, " b"]]
+Augment = Callable[[Example, int], Example]
 
 
 def shuffled_batches(
@@ -44,14 +45,20 @@ def descend(
     epochs: int,
     key: PRNGKeyArray,
     balanced: bool = False,
+    augment: Augment | None = None,
 ) -> Module:
     batches = shuffled_batches(labels, epochs, BATCH_SIZE, key, balanced)
     examples = ((to_float(inputs[batch]), labels[batch]) for batch in batches)
-    return follow(model, optax.adamw(schedule(_PEAK_LEARNING_RATE, len(batches))), examples, len(batches))
+    optimiser = optax.adamw(schedule(_PEAK_LEARNING_RATE, len(batches)))
+    return follow(model, optimiser, examples, len(batches), augment)
 
 
 def follow(
-    model: Module, optimiser: optax.GradientTransformation, examples: Iterable[Example], steps: int
+    model: Module,
+    optimiser: optax.GradientTransformation,
+    examples: Iterable[Example],
+    steps: int,
+    augment: Augment | None = None,
 ) -> Module:
     structure, weights = nnx.split(model)
 
@@ -65,6 +72,6 @@ def follow(
         return optax.apply_updates(weights, updates), state
 
     state = optimiser.init(weights)
-    for example in track(examples, "Training", steps):
-        weights, state = step(weights, state, *example)
+    for number, example in enumerate(track(examples, "Training", steps)):
+        weights, state = step(weights, state, *(augment(example, number) if augment else example))
     return nnx.merge(structure, weights)

@@ -11,7 +11,7 @@ from flax import nnx
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.errors import InputError
 from autoeval.models.lenet import LeNet5
-from autoeval.models.network import Network, weights_of, with_weights
+from autoeval.models.network import Network, weights_of, with_record, with_weights
 from autoeval.models.resnet import Layout, ResNet
 from autoeval.storage import Arrays, PathLike, read_container, write_container
 
@@ -41,6 +41,8 @@ def pack_model(model: Network) -> tuple[dict[str, Any], Arrays]:
         "preprocessing": asdict(model.preprocessing),
         "classes": model.classes,
     }
+    if model.augmentation is not None:
+        description["augmentation"] = model.augmentation
     if isinstance(model, ResNet):
         description |= {"architecture": "resnet", "layout": model.layout._asdict()}
     return description, jax.device_get(weights_of(model))
@@ -56,4 +58,5 @@ def unpack_model(description: dict[str, Any], weights: Arrays) -> Network:
         build = partial(ResNet, *given, Layout(**layout | {"blocks": tuple(layout["blocks"])}))
     else:
         raise InputError(f"This release has no architecture {description['architecture']}. Upgrade autoeval.")
-    return with_weights(nnx.eval_shape(lambda: build(nnx.Rngs(0))), weights)
+    model = with_weights(nnx.eval_shape(lambda: build(nnx.Rngs(0))), weights)
+    return with_record(model, description.get("augmentation"))

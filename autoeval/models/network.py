@@ -1,5 +1,6 @@
 """What the library's own classifiers have in common."""
 
+import json
 from typing import Any, TypeVar
 
 import jax
@@ -9,6 +10,7 @@ from autoeval.data.preprocessing import Preprocessing
 from autoeval.storage import Arrays
 
 Module = TypeVar("Module", bound=nnx.Module)
+Trained = TypeVar("Trained", bound="Network")
 
 
 class Network(nnx.Module):
@@ -16,6 +18,20 @@ class Network(nnx.Module):
 
     preprocessing: Preprocessing
     classes: tuple[str, ...]
+
+    # JSON text, since a module's plain attributes must be hashable.
+    _augmentation: str = "null"
+
+    @property
+    def augmentation(self) -> dict[str, Any] | None:
+        """The recipe that it was trained with, and each op's family, probability and rule, in order."""
+        return json.loads(self._augmentation)
+
+
+def with_record(model: Trained, augmentation: dict[str, Any] | None) -> Trained:
+    if augmentation is not None:
+        model._augmentation = json.dumps(augmentation)
+    return model
 
 
 def weights_of(module: nnx.Module) -> dict[str, Any]:

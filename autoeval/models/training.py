@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,16 +11,22 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Int
 
+from autoeval.data.images import to_float
 from autoeval.data.labels import Labels, class_indices, class_names
+from autoeval.data.photographs import Backgrounds
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.readers import in_memory, open_labelled
 from autoeval.defaults import Aspect
-from autoeval.errors import InputError, announced, checked_seed, whole_number
+from autoeval.errors import InputError, announced, checked_seed, listed, whole_number
 from autoeval.models import transfer
+from autoeval.models.augmentation import augmentation_for, record_of
 from autoeval.models.descent import BATCH_SIZE, descend
 from autoeval.models.lenet import LeNet5
-from autoeval.models.network import Network
+from autoeval.models.network import Network, with_record
 from autoeval.models.pretrained import SIDE, read_resnet
+from autoeval.representations.base import sample_order
+from autoeval.shifts.built_in import WIDE
+from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.storage import PathLike
 
 _LENET_SIDE = 28
@@ -39,6 +47,9 @@ def train(
     pretrained: PathLike | None = None,
     fine_tune: bool = False,
     balanced: bool = False,
+    recipe: Recipe | Mapping[str, Any] | PathLike | None = None,
+    rules: Mapping[str, Any] | None = None,
+    backgrounds: Backgrounds = None,
 ) -> Network:
     """Train LeNet-5, or a new head for a pretrained ResNet. The classes are the labels that occur, sorted.
 
@@ -48,7 +59,11 @@ def train(
     pretrained: a ResNet's weights, as `load_resnet` takes them.
     fine_tune: after the head, train all of the ResNet's layers. `epochs` then counts that part.
     balanced: draw the images class by class, so that a rare class weighs as much as a common one.
+    recipe, rules, backgrounds: as in `fit`. Half of the training images are then shifted, and the model's
+        `augmentation` records how. `rules` alone give only the mirrors and turns that they name.
     """
+    recipe = _recipe_for(recipe, rules, backgrounds)
+    record = None if recipe is None else record_of(recipe)
     model_key, order_key = jax.random.split(jax.random.key(checked_seed(seed)))
     epochs = None if epochs is None else whole_number("epochs", epochs, 1, 10_000)
     if pretrained is None:
@@ -60,7 +75,12 @@ def train(
         convert = _lenet_preprocessing(size, channels or given.images.shape[-1], aspect)
         classes, numbers = _classes_of(np.asarray(given.labels))
         lenet, epochs = LeNet5(convert, classes, nnx.Rngs(model_key)), epochs or _default_epochs(len(numbers))
-        return descend(lenet, convert(given.images), numbers, epochs, order_key, balanced)
+        inputs = convert(given.images)
+        sample = to_float(inputs[sample_order(len(inputs))[:BATCH_SIZE]])
+        augment = (
+            augmentation_for(recipe, sample, classes, backgrounds, seed).half_shifted if recipe else None
+        )
+        return with_record(descend(lenet, inputs, numbers, epochs, order_key, balanced, augment), record)
 
     if channels not in (None, 3):
         raise InputError(
@@ -70,16 +90,42 @@ def train(
     if len(class_names(labels)) < 2:
         _classes_of(labels)  # refuses before the long part
     model = read_resnet(pretrained, SIDE if size is None else size, aspect, with_head=False)
-    indices, labels, features = transfer.describe(model, source, indices, labels)
+    augmentation = None
+    if recipe is not None:  # before the long part, since a rule may name no class
+        sample = source.read(indices[sample_order(len(indices))[:BATCH_SIZE]], model.preprocessing).images
+        augmentation = augmentation_for(recipe, sample, class_names(labels), backgrounds, seed)
+    named, (indices, labels, features) = (
+        class_names(labels),
+        transfer.describe(model, source, indices, labels),
+    )
     announced(*source.notices)
     classes, numbers = _classes_of(labels)
+    for_head = features, numbers
+    if augmentation is not None:
+        if lost := sorted(set(named) - set(classes)):
+            raise InputError(f"No image of some classes can be read: {listed(lost)}.")
+        copies = transfer.describe_copies(model, source, indices, numbers, augmentation.shifted)
+        for_head = np.concatenate([features, copies[0]]), np.concatenate([numbers, copies[1]])
     head_epochs = (None if fine_tune else epochs) or _default_epochs(len(numbers))
-    model = transfer.with_new_head(model, classes, features, numbers, head_epochs, model_key, balanced)
-    if not fine_tune:
-        return model
-    return transfer.fine_tuned(
-        model, source, indices, numbers, epochs or _FINE_TUNING_EPOCHS, order_key, balanced
-    )
+    model = transfer.with_new_head(model, classes, *for_head, head_epochs, model_key, balanced)
+    if fine_tune:
+        epochs, augment = epochs or _FINE_TUNING_EPOCHS, augmentation.half_shifted if augmentation else None
+        model = transfer.fine_tuned(model, source, indices, numbers, epochs, order_key, balanced, augment)
+    return with_record(model, record)
+
+
+def _recipe_for(recipe: Any, rules: Mapping[str, Any] | None, backgrounds: Backgrounds) -> Recipe | None:
+    if recipe is not None:
+        return as_recipe(recipe, rules)
+    if backgrounds is not None:
+        raise InputError("Backgrounds serve a recipe's ops, and no recipe is given.")
+    if not rules:
+        return None
+    turns = [step for step in WIDE.with_rules(rules).steps if step._is_turn]
+    if not turns:
+        raise InputError("Without a recipe, the rules must allow mirror, flip or quarter_turn.")
+    steps = [replace(step, probability=1, spread=1) for step in turns]
+    return Recipe("turns", steps, rules={step.op: rules[str(step.op)] for step in steps})
 
 
 def _classes_of(labels: Labels) -> tuple[tuple[str, ...], Int[np.ndarray, " n"]]:

@@ -12,9 +12,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from autoeval.data.labels import Labels
 from autoeval.data.sources import ImageSource, Indices
 from autoeval.models.classifier import Classifier
-from autoeval.models.descent import descend, follow, schedule, shuffled_batches
+from autoeval.models.descent import Augment, descend, follow, schedule, shuffled_batches
 from autoeval.models.network import weights_of, with_weights
 from autoeval.models.resnet import ResNet
+from autoeval.representations.base import sample_order
 
 FINE_TUNING_BATCH_SIZE = 32
 
@@ -50,6 +51,19 @@ def describe(model: ResNet, source: ImageSource, indices: Indices, labels: Label
     return Described(read, labels[np.isin(indices, read)], features)
 
 
+def describe_copies(
+    model: ResNet, source: ImageSource, indices: Indices, labels: Int[np.ndarray, " n"], shift: Augment
+) -> tuple[Float[np.ndarray, "n d"], Int[np.ndarray, " n"]]:
+    """The features and the label of one shifted copy of each image. `indices` are sorted."""
+    classifier, parts = Classifier(model, model.preprocessing), []
+    # Neighbours share their shifts, and files are often sorted by class.
+    for number, (read, batch) in enumerate(classifier.batches(source, indices[sample_order(len(indices))])):
+        images, due = shift((batch, np.resize(labels[np.searchsorted(indices, read)], len(batch))), number)
+        parts.append((classifier.run(images).features[: len(read)], due[: len(read)]))
+    features, due = map(np.concatenate, zip(*parts, strict=True))
+    return features, due
+
+
 def with_new_head(
     model: ResNet,
     classes: tuple[str, ...],
@@ -78,6 +92,7 @@ def fine_tuned(
     epochs: int,
     key: PRNGKeyArray,
     balanced: bool,
+    augment: Augment | None,
 ) -> ResNet:
     """The normalisation's statistics stay as published. `indices` are sorted."""
     batches = shuffled_batches(labels, epochs, FINE_TUNING_BATCH_SIZE, key, balanced)
@@ -86,7 +101,7 @@ def fine_tuned(
         (images, np.resize(labels[np.searchsorted(indices, read)], len(images))) for read, images in blocks
     )
     optimiser = optax.chain(optax.adam(schedule(_FINE_TUNING_RATE, len(batches))), _relative_to_filters())
-    return follow(model, optimiser, examples, len(batches))
+    return follow(model, optimiser, examples, len(batches), augment)
 
 
 def _relative_to_filters() -> optax.GradientTransformation:

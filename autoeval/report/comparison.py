@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autoeval.data.readers import open_labelled
+from autoeval.data.subject_files import read_subjects
 from autoeval.errors import InputError
 from autoeval.evaluator import Evaluator
 from autoeval.metrics.accuracy import judge
@@ -41,7 +42,7 @@ def compare(evaluator: Evaluator, targets: Mapping[str, tuple[Any, Any]]) -> Com
     truth, estimates = {}, {}
     for name, (images, labels) in targets.items():
         source, indices, labels = open_labelled(images, labels, evaluator._fitted.classifier.class_names)
-        estimates[name] = evaluator.estimate(source)
+        estimates[name] = evaluator.estimate(source, groups=read_subjects(images, source))
         truth[name] = judge(evaluator._fitted.classifier, source, indices, labels).accuracy
     errors = {
         method: rmse([estimate.by_method[method] for estimate in estimates.values()], list(truth.values()))

@@ -10,7 +10,7 @@ from autoeval.fitted import Fitted
 from autoeval.metaset.gallery import Gallery
 from autoeval.report.blocks import Bar, Bars, Block, Chart, Figures, Grid, Heading, Picture, Pictures, Text
 from autoeval.report.position import position_chart
-from autoeval.result import Estimate, summary
+from autoeval.result import Estimate, counted, summary
 
 _SIMILAR_SETS = 3
 _MOST_CLASSES = 20
@@ -64,7 +64,7 @@ def _headline(result: Estimate, clean: float) -> Figures:
     labelled = f", {result.labels:,} with labels" if result.labels else ", without labels"
     return Figures(
         [
-            (f"{result.value:.1%}", f"estimated on {result.images:,} images{labelled}"),
+            (f"{result.value:.1%}", f"estimated on {counted(result.images, result.subjects)}{labelled}"),
             ("{:.1%} to {:.1%}".format(*result.interval or (0, 1)), "90% interval"),
             (f"{clean:.1%}", "measured on the clean labelled images"),
         ]

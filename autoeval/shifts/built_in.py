@@ -1,7 +1,8 @@
 """The built-in recipes. A released version never changes: stored evaluators name it."""
 
 from autoeval.shifts.background import Background
-from autoeval.shifts.recipe import Recipe, Step
+from autoeval.shifts.recipe import Recipe
+from autoeval.shifts.step import Step
 
 PAPER = Recipe(
     "paper",

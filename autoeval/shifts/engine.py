@@ -14,6 +14,7 @@ from autoeval.shifts.ops import Image, Op
 from autoeval.shifts.plan import FAR, Plan, Source, uniform
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.scene import DRAWS, Context, Scene, SceneOp
+from autoeval.shifts.turns import times
 
 
 class Batch(NamedTuple):
@@ -78,7 +79,7 @@ def draw_batch(
             return jax.vmap(apply)(scenes, magnitudes[:, slot], chances)
 
         # The switch is outside `vmap`, so only the chosen op runs.
-        branches = [partial(run, step.operation) for step in recipe.steps]
+        branches = [partial(run, step.operation) if step.probability else _unchanged for step in recipe.steps]
         changed = jax.lax.switch(plan.steps[slot], branches, scenes)
         if not recipe.mixed:
             return changed
@@ -87,7 +88,29 @@ def draw_batch(
 
     if recipe.steps:
         scenes = jax.lax.fori_loop(0, jnp.sum(plan.steps >= 0, dtype=jnp.int32), apply_slot, scenes)
-    return Batch(scenes.image, source.labels[chosen], scenes.mask if with_masks else None)
+    labels = _relabelled(source, plan, source.labels[chosen], magnitudes, parts)
+    return Batch(scenes.image, labels, scenes.mask if with_masks else None)
+
+
+def _relabelled(
+    source: Source,
+    plan: Plan,
+    labels: Int[Array, " b"],
+    magnitudes: Float[Array, "b slots"],
+    parts: Int[Array, " b"],
+) -> Int[Array, " b"]:
+    if (maps := source.label_maps) is None:
+        return labels
+
+    def apply_slot(slot: Array, labels: Array) -> Array:
+        mapped = maps[plan.steps[slot], times(magnitudes[:, slot]), labels].astype(labels.dtype)
+        return jnp.where((plan.steps[slot] >= 0) & plan.applies[slot, parts], mapped, labels)
+
+    return jax.lax.fori_loop(0, len(plan.steps), apply_slot, labels)
+
+
+def _unchanged(scenes: Scene) -> Scene:
+    return scenes
 
 
 def _choose_images(

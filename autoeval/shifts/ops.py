@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from autoeval.data.preprocessing import LUMA
 from autoeval.shifts.gathering import apart, take
+from autoeval.shifts.rules import KEEP, checked_rule
 
 Image = Float[Array, "h w c"]
 Magnitude = Float[Array, ""] | float
@@ -20,12 +22,18 @@ class Op:
     """A named JAX function `apply(image, magnitude, key)` on one image.
 
     An op that `moves_pixels` is also applied to the image's mask, with the same magnitude and key.
+    rule: what it does to labels, as in `Recipe.with_rules`. With None, each recipe must give the rule.
     """
 
     name: str
     apply: Callable[[Image, Float[Array, ""], PRNGKeyArray], Image]
     _: KW_ONLY
     moves_pixels: bool = False
+    rule: Any = KEEP
+
+    def __post_init__(self) -> None:
+        if self.rule is not None:
+            object.__setattr__(self, "rule", checked_rule(self.name, self.rule))
 
 
 def autocontrast(image: Image, strength: Magnitude) -> Image:

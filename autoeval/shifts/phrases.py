@@ -1,7 +1,7 @@
 """Shifts in everyday words."""
 
 from autoeval.shifts.ops import Op
-from autoeval.shifts.recipe import Step
+from autoeval.shifts.step import Step
 
 _PHRASES = {
     "aspect": "stretching",
@@ -12,6 +12,9 @@ _PHRASES = {
     "difference": "a photograph mixed in",
     "duotone": "other colours",
     "elastic": "warping",
+    "flip": "upside-down images",
+    "mirror": "mirror images",
+    "quarter_turn": "quarter turns",
     "fade": "low contrast",
     "invert": "inverted tones",
     "lines": "stray lines",

@@ -28,6 +28,7 @@ class Source(NamedTuple):
     pools: where in `order` the training sets' images start and how many they are, and then the same for the
         validation sets.
     classes: the labels, renumbered so that sets do not depend on what the classes are called.
+    label_maps: what each step makes of each label, if a rule maps labels.
     """
 
     key: PRNGKeyArray
@@ -38,6 +39,7 @@ class Source(NamedTuple):
     classes: Int[Array, " n"]
     masks: Bool[Array, "n h w 1"] | None
     photographs: UInt8[Array, "photographs big_h big_w c"] | None
+    label_maps: Int[Array, "steps times k"] | None = None
 
 
 class Plan(NamedTuple):

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Int
 
 from autoeval.data.balance import class_by_class
+from autoeval.data.roles import deal_roles
 from autoeval.shifts.recipe import Recipe
 
 Indices = Int[np.ndarray, " n"]
@@ -16,21 +17,42 @@ def renumbered(labels: Indices) -> Indices:
 
 
 def split_pools(
-    recipe: Recipe, shuffled: Indices, classes: Indices
+    recipe: Recipe, shuffled: Indices, classes: Indices, units: Indices | None = None
 ) -> tuple[Indices, Int[np.ndarray, "2 2"], Int[np.ndarray, " reserved"]]:
-    """`Source.order`, `Source.pools` and the companion's images. Each part has the whole's class mix."""
+    """`Source.order`, `Source.pools` and the companion's images. Each part has the whole's class mix.
+
+    units: the images' subjects, each of which then lies in one part.
+    """
     count = len(shuffled)
     reserved = int(recipe.companion_images * count)
     held_out = int(recipe.validation_images * (count - reserved))
     training = count - reserved - held_out
     parts = np.empty(count, np.int32)
     parts[_evenly_mixed(classes[shuffled])] = np.repeat([0, 1, 2], [training, held_out, reserved])
+    if units is not None:
+        parts = _by_subject(recipe, units[shuffled], classes[shuffled])
     *for_sets, for_companion = (shuffled[parts == part].astype(np.int32) for part in range(3))
     if recipe.balanced:
         for_sets = [class_by_class(pool, classes) if len(pool) else pool for pool in for_sets]
     training, held_out = map(len, for_sets)
     pools = [[0, training], [training, held_out] if held_out else [0, training]]
     return np.concatenate([*for_sets, for_companion]), np.array(pools, np.int32), for_companion
+
+
+def parts_needed(recipe: Recipe) -> int:
+    return 1 + bool(recipe.companion_images) + bool(recipe.validation_images)
+
+
+def _by_subject(recipe: Recipe, units: Indices, classes: Indices) -> Indices:
+    """The companion's first, so that recipes which differ in their validation share agree on its subjects."""
+    parts = 2 * deal_roles(units, classes, [1 - recipe.companion_images, recipe.companion_images])
+    if recipe.validation_images and len(np.unique(units[parts == 0])) == 1:
+        parts[units == units[parts == 2][0]] = 0
+    rest = parts == 0
+    parts[rest] = deal_roles(
+        units[rest], classes[rest], [1 - recipe.validation_images, recipe.validation_images]
+    )
+    return parts
 
 
 def _evenly_mixed(classes: Indices) -> Indices:

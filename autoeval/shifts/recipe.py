@@ -1,7 +1,6 @@
 """Recipes: the data that says how sample sets are shifted."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
@@ -9,53 +8,17 @@ from typing import Any
 
 from autoeval.errors import InputError, whole_number
 from autoeval.shifts.background import Background
-from autoeval.shifts.ops import OPS, Op
+from autoeval.shifts.ops import Op
+from autoeval.shifts.rules import BACKGROUND, FORBID, KEEP, Rule, described
+from autoeval.shifts.ruling import checked_rules, rule_of, ruled_steps, rules_by_op
 from autoeval.shifts.scene import SceneOp
-from autoeval.shifts.wide import WIDE_OPS
+from autoeval.shifts.step import Step, describe_step, step_from
 from autoeval.storage import PathLike
 
 _FORMAT_VERSION = 1
 
-_OPS: dict[str, Op | SceneOp] = {**OPS, **WIDE_OPS}
-
 # How many photographs a set's ops draw on, where no `Background` says so.
 _PHOTOGRAPHS_FOR_OPS = 4
-
-
-@dataclass(frozen=True)
-class Step:
-    """An op, or a built-in op's name, with its range of magnitudes.
-
-    probability: the chance that a set may use this step. At 0, the companion and calibration lose it too.
-    spread: a set draws a window of this share of the range, and each image a magnitude inside the window.
-    family: steps of one family are held out together when the interval is calibrated. By default, the op.
-    """
-
-    op: Op | str
-    low: float
-    high: float
-    _: KW_ONLY
-    probability: float = 1.0
-    spread: float = 1.0
-    family: str | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.op, Op) and self.op not in _OPS:
-            raise InputError(
-                f"There is no built-in op {self.op!r}; there are {', '.join(_OPS)}. Pass your own as an Op."
-            )
-        for name in ("low", "high", "probability", "spread"):
-            object.__setattr__(self, name, float(getattr(self, name)))
-        if not -math.inf < self.low <= self.high < math.inf:
-            raise InputError(
-                f"The step {self.operation.name} needs finite low <= high; got {self.low} and {self.high}."
-            )
-        if not (0 <= self.probability <= 1 and 0 <= self.spread <= 1):
-            raise InputError(f"The step {self.operation.name} needs a probability and a spread in [0, 1].")
-
-    @property
-    def operation(self) -> Op | SceneOp:
-        return self.op if isinstance(self.op, Op) else _OPS[self.op]
 
 
 @dataclass(frozen=True)
@@ -70,6 +33,7 @@ class Recipe:
     companion_images: the share of the seed images that train the companion, and that no set draws on.
     validation_images: the share of the others that only validation sets draw on.
     balanced: sets draw their images class by class, and estimates assume classes of equal size.
+    rules: for the ops of these names; see `with_rules`. The others have their own, which is to keep labels.
     """
 
     name: str
@@ -86,11 +50,13 @@ class Recipe:
     validation_images: float = 0.0
     balanced: bool = False
     version: int = 1
+    rules: Any = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", tuple(self.steps))
         if not all(isinstance(step, Step) for step in self.steps):
             raise InputError(f"Every step of the recipe {self.name} must be an autoeval.Step.")
+        self._apply_rules()
         if not self.steps and self.background is None:
             raise InputError(f"The recipe {self.name} has neither steps nor a background.")
         if self.choose is not None:
@@ -105,6 +71,32 @@ class Recipe:
             if not 0 <= getattr(self, name) <= highest:
                 raise InputError(f"A recipe's {name} must be from 0 to {highest}; got {getattr(self, name)}.")
 
+    def with_rules(self, rules: Mapping[str, Any]) -> "Recipe":
+        """This recipe for one task. A rule is "keep", "forbid", or a dict from old labels to new ones.
+
+        A key names an op, a family or a kind: colour, brightness, orientation, position, size or background.
+        Later keys win. Naming mirror, flip or quarter_turn with a rule that allows it adds that op.
+        """
+        return replace(self, rules=rules_by_op(dict(self.rules), rules, self.steps))
+
+    def rule_for(self, op: str) -> str | dict[str, str]:
+        """The rule that holds for the op of this name."""
+        steps = [step for step in self.steps if step.operation.name == op] or [Step(op, 0, 0)]
+        return described(self._rule_for(steps[0]) or FORBID)
+
+    def _rule_for(self, step: Step) -> Rule | None:
+        return rule_of(step, dict(self.rules))
+
+    def _apply_rules(self) -> None:
+        rules, background = checked_rules(self.rules, self.steps), self.background
+        if background and rules.get(BACKGROUND) == FORBID:
+            background = replace(background, probability=0)
+        if background and rules.get("invert") == FORBID:
+            background = replace(background, style="paste")
+        object.__setattr__(self, "steps", ruled_steps(self.steps, rules))
+        object.__setattr__(self, "rules", tuple(rules.items()))
+        object.__setattr__(self, "background", background)
+
     @property
     def _uses_surroundings(self) -> bool:
         """Whether sets need photographs, and masks if there can be any."""
@@ -117,11 +109,13 @@ class Recipe:
         return self.background.photographs if self.background else _PHOTOGRAPHS_FOR_OPS
 
     def _restrict(self, other: "Recipe") -> "Recipe":
-        """`other`, with those ops switched off that are switched off in all of this recipe's steps."""
+        """`other`, with this recipe's rules and turns, and without the ops that are off in all its steps."""
         off = {each.op for each in self.steps} - {each.op for each in self.steps if each.probability}
-        return replace(
-            other, steps=[replace(each, probability=0) if each.op in off else each for each in other.steps]
-        )
+        steps = [replace(each, probability=0) if each.op in off else each for each in other.steps]
+        turns = [each for each in self.steps if each._is_turn]
+        own = {each.op.name for each in self.steps if isinstance(each.op, Op)}
+        rules = {name: rule for name, rule in self.rules if name not in own}
+        return replace(other, steps=[*turns, *steps], rules=rules)
 
     @staticmethod
     def named(name: PathLike) -> "Recipe":
@@ -140,11 +134,20 @@ class Recipe:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values. Ops appear by name alone."""
+        own = {
+            s.op.name: s.op.rule for s in self.steps if isinstance(s.op, Op) and s.op.rule not in (KEEP, None)
+        }
+        rules = {name: described(rule) for name, rule in (own | dict(self.rules)).items()}
         return {
             "format_version": _FORMAT_VERSION,
-            # Stored meta-sets are compared by this, and those without `balanced` must still match.
-            **{name: value for name, value in vars(self).items() if name != "balanced" or value},
-            "steps": [_described(step) for step in self.steps],
+            # Stored meta-sets are compared by this, and those without `balanced` or `rules` must still match.
+            **{
+                name: value
+                for name, value in vars(self).items()
+                if name not in ("balanced", "rules") or value
+            },
+            **({"rules": rules} if rules else {}),
+            "steps": [describe_step(step) for step in self.steps],
             "background": asdict(self.background) if self.background else None,
         }
 
@@ -156,7 +159,7 @@ class Recipe:
             fields = dict(description)
             if fields.pop("format_version", 1) > _FORMAT_VERSION:
                 raise InputError("The recipe has a newer format than this release reads. Upgrade autoeval.")
-            steps = [_step_from(dict(step), own) for step in fields.pop("steps")]
+            steps = [step_from(dict(step), own) for step in fields.pop("steps")]
             background = fields.pop("background", None)
             return Recipe(
                 steps=steps, background=None if background is None else Background(**background), **fields
@@ -167,19 +170,9 @@ class Recipe:
             raise InputError(f"The recipe has a missing, unknown or mistyped field: {error}.") from error
 
 
-def _described(step: Step) -> dict[str, Any]:
-    """A user's op is marked, so that a built-in op of the same name never takes its place."""
-    return {**vars(step), "op": step.operation.name, **({"own": True} if isinstance(step.op, Op) else {})}
-
-
-def _step_from(fields: dict[str, Any], own: dict[str, Op]) -> Step:
-    name = fields.pop("op")
-    if fields.pop("own", False) and name not in own:
-        raise InputError(f"The recipe needs your own op {name!r}. Pass it to Recipe.from_dict in ops.")
-    return Step(own.get(name, name), **fields)
-
-
-def as_recipe(recipe: Recipe | Mapping[str, Any] | PathLike) -> Recipe:
-    if isinstance(recipe, Recipe):
-        return recipe
-    return Recipe.from_dict(recipe) if isinstance(recipe, Mapping) else Recipe.named(recipe)
+def as_recipe(
+    recipe: Recipe | Mapping[str, Any] | PathLike, rules: Mapping[str, Any] | None = None
+) -> Recipe:
+    if not isinstance(recipe, Recipe):
+        recipe = Recipe.from_dict(recipe) if isinstance(recipe, Mapping) else Recipe.named(recipe)
+    return recipe if rules is None else recipe.with_rules(rules)

@@ -17,10 +17,14 @@ from autoeval.shifts.background import Background
 from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.phrases import REPLACED_BACKGROUND, phrase_for
 from autoeval.shifts.plan import UNLIMITED, Plan, Source, plan_set
-from autoeval.shifts.pools import renumbered, split_pools
+from autoeval.shifts.pools import parts_needed, renumbered, split_pools
 from autoeval.shifts.recipe import Recipe
+from autoeval.shifts.relabelling import IndicesOf, label_maps
 
 _SMALLEST_SIDE = 3
+
+# Pictures for reports and the check of the label rules draw this many images at once, and share a program.
+SMALL_DRAW = 24
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,20 @@ class Sampler:
 
     def draw(self, number: int, count: int) -> SampleSet:
         """The first `count` images of a set."""
-        steps, batch = jax.device_get(_draw(self.recipe, count, self.source, number))
+        plan = _plan(self.recipe, self.source, np.int32(number))
+        steps, batch = jax.device_get((plan.steps, _draw(self.recipe, count, self.source, plan)))
         ops = tuple(self.recipe.steps[index].operation.name for index in steps if index >= 0)
         masks = None if batch.masks is None else batch.masks[..., 0] > 0.5
         return SampleSet(batch.images, batch.labels, masks, ops)
+
+    def try_step(
+        self, step: int, magnitude: float, start: int
+    ) -> tuple[Float[np.ndarray, "n h w c"], Int[np.ndarray, " n"]]:
+        """A few images from `start` on in `source.order`, under one step alone, or under none for -1."""
+        plan = _plan_for_step(
+            self.recipe, self.source, np.int32(step), np.float32(magnitude), np.int32(start)
+        )
+        return jax.device_get(_draw(self.recipe, SMALL_DRAW, self.source, plan)[:2])
 
     def contents(self, numbers: Int[np.ndarray, " sets"]) -> Contents:
         plans = _plans(self.recipe, self.source, numbers.astype(np.int32))
@@ -92,7 +106,10 @@ def make_sampler(
     masks: Masks | None,
     backgrounds: Backgrounds,
     seed: int,
+    units: Int[np.ndarray, " n"] | None = None,
+    indices_of: IndicesOf | None = None,
 ) -> Sampler:
+    """`units` are the images' subjects. `indices_of` turns the classes that rules name into labels."""
     count, height, width, channels = images.shape
     if min(height, width) < _SMALLEST_SIDE:
         raise InputError(f"Images must be at least {_SMALLEST_SIDE} pixels a side; got {height} x {width}.")
@@ -107,17 +124,35 @@ def make_sampler(
             notices.append(_BUNDLED_BACKGROUNDS)
     order_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
     classes = renumbered(labels)
-    order, pools, reserved = split_pools(
-        recipe, np.asarray(jax.random.permutation(order_key, count)), classes
+    if units is not None and len(np.unique(units)) < parts_needed(recipe):
+        units, notices = None, [*notices, _FEW_SUBJECTS]
+    shuffled, maps = (
+        np.asarray(jax.random.permutation(order_key, count)),
+        label_maps(recipe, labels, indices_of),
     )
-    source = Source(key, order, pools, images, labels, classes, masks, photographs)  # type: ignore[arg-type]
+    order, pools, reserved = split_pools(recipe, shuffled, classes, units)
+    source = Source(key, order, pools, images, labels, classes, masks, photographs, maps)  # type: ignore[arg-type]
     return Sampler(recipe, jax.device_put(source), reserved, tuple(notices))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _draw(recipe: Recipe, count: int, source: Source, number: Int[Array, ""]) -> tuple[Array, Batch]:
-    plan = plan_set(recipe, source, number)
-    return plan.steps, draw_batch(recipe, source, plan, jnp.arange(count, dtype=jnp.int32), with_masks=True)
+def _draw(recipe: Recipe, count: int, source: Source, plan: Plan) -> Batch:
+    return draw_batch(recipe, source, plan, jnp.arange(count, dtype=jnp.int32), with_masks=True)
+
+
+_plan = jax.jit(plan_set, static_argnums=0)
+
+
+def _plan_for_step(
+    recipe: Recipe, source: Source, step: np.int32, magnitude: np.float32, start: np.int32
+) -> Plan:
+    """An unshifted set's, which is neither small, uneven nor mixed. All share the set's random choices."""
+    plan = _plan(recipe, source, np.int32(-1))
+    first = np.arange(len(plan.steps)) == 0
+    magnitudes = np.full(len(first), magnitude)
+    changes = np.array([0, len(source.order)], np.int32), start, np.where(first, step, np.int32(-1))
+    pool, offset, steps, low = jax.device_put((*changes, magnitudes))
+    return plan._replace(pool=pool, offset=offset, steps=steps, low=low, high=low)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -128,6 +163,11 @@ def _plans(recipe: Recipe, source: Source, numbers: Int[Array, " sets"]) -> Plan
 _NO_MASKS = Notice(
     "no_masks",
     "The labelled images have no plain ground and no masks were given, so backgrounds are not replaced.",
+)
+_FEW_SUBJECTS = Notice(
+    "few_subjects",
+    "The labelled images have too few subjects to hold some out, so single images are held out instead. "
+    "The interval may be too narrow for new subjects.",
 )
 _BUNDLED_BACKGROUNDS = Notice(
     "bundled_backgrounds",

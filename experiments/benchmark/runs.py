@@ -13,7 +13,7 @@ from autoeval.data.readers import ImageSet
 from autoeval.fitting import fit_on
 from autoeval.methods import DEFAULT_METHODS, PAPER_METHODS, Methods
 from autoeval.models.adapters import Model
-from autoeval.preparation import Request
+from autoeval.request import Request
 from experiments.benchmark.convnet import ConvNet, train_convnet
 from experiments.benchmark.costs import command_seconds, method_seconds
 from experiments.benchmark.designs import DESIGNS, WITHOUT_COMPANION

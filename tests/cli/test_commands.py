@@ -42,6 +42,30 @@ def test_train_fit_estimate_and_score(command):
     assert truth > 85 and estimate == pytest.approx(truth, abs=5)
 
 
+def test_split_score_and_check(command, folder):
+    (folder / "who.csv").write_text("image,writer\n" + "".join(f"{n},{n // 3}\n" for n in range(297)))
+    assert re.search(
+        r"Subjects +7\d +0 +2\d", command("split 'all classes' --groups who.csv --out parts --shares 75/0/25")
+    )
+    scored = json.loads(command("score parts/test.csv --model model --json"))
+    assert scored["images"] == 3 * scored["subjects"] == np.sum(scored["confusion"])
+    (estimated,) = json.loads(command("estimate evaluator target.npz --groups who.csv --json"))
+    assert estimated["subjects"] == 99
+    assert "is there already" in command("split 'all classes' --out parts")
+    (folder / "table.csv").write_text(
+        "label,prediction,subject\n" + "".join(f"1,1,{n // 2}\n" for n in range(40))
+    )
+    assert json.loads(command("score table.csv --json"))["error_upper_bound"] == pytest.approx(
+        0.139, abs=1e-3
+    )
+    assert "at most 13.9%" in command("score table.csv")
+    (folder / "dim.json").write_text(
+        '{"name": "dim", "steps": [{"op": "brightness", "low": 0.9, "high": 0.9}]}'
+    )
+    assert "No op moves" in command("check seed.npz --model model --recipe dim.json")
+    assert command("check seed.npz --model model --recipe dim.json --rule mirror=0:1") == 3
+
+
 def test_estimate_writes_json_alone_and_a_folder_equals_its_arrays(command, evaluator, held_out):
     arrays, files = json.loads(command("estimate evaluator target.npz 'all classes' --json"))
     assert {"target", "images", "metric", "value", "accuracy", "interval", "warnings", "by_method"} <= set(

@@ -12,7 +12,8 @@ from autoeval.estimators.linear import linear
 from autoeval.metaset import companion_choice
 from autoeval.metaset.rows import RowMaker
 from autoeval.methods import PAPER_METHODS
-from autoeval.preparation import Request, prepare
+from autoeval.preparation import prepare
+from autoeval.request import Request
 
 
 def recipe_with(dim, high=0.9):

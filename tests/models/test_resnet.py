@@ -143,11 +143,13 @@ def test_the_command_trains_on_a_folder_with_a_damaged_file(colours, tmp_path, m
     saved(tmp_path / "net.safetensors")
     monkeypatch.chdir(tmp_path)
     line = "autoeval train data --out model --pretrained net.safetensors --size 32 --fine-tune --balanced"
+    line += " --rule mirror=keep"
     monkeypatch.setattr(sys, "argv", line.split())
     with pytest.raises(SystemExit) as ended:
         main()
     assert not ended.value.code and "blue/0.png" in capsys.readouterr().err
     model = autoeval.load_model("model")
+    assert [step["op"] for step in model.augmentation["steps"]] == ["mirror"]
     read = read_images("data", model.preprocessing, labelled=True)
     assert np.array_equal(np.array(model.classes)[logits_of(model, read.images).argmax(axis=1)], read.labels)
 

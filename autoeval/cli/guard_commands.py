@@ -1,0 +1,100 @@
+"""The commands that measure with labels and guard an evaluation."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from autoeval.cli import options as o
+from autoeval.cli.running import new_app, start
+from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SHARES
+
+app = new_app()
+
+
+@app.command()
+def score(
+    data: Annotated[
+        Path,
+        Argument(
+            metavar="DATA",
+            help="A CSV table of label, prediction and perhaps subject. With --model, labelled images.",
+        ),
+    ],
+    model: Annotated[str, Option(help="The model, as in `fit`.", show_default=False)] = "",
+    labels: o.Labels = None,
+    groups: o.Groups = None,
+    positive: Annotated[str | None, Option(help="The class whose precision and recall are given.")] = None,
+    seed: o.Seed = 0,
+    classes: o.Classes = None,
+    size: o.Size = None,
+    channels: o.Channels = None,
+    aspect: o.AspectRule = None,
+    layout: o.OnnxLayout = None,
+    bgr: o.Bgr = False,
+    scale: o.Scale = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    outputs: o.Outputs = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Measure with labels, with uncertainty by subject."""
+    from autoeval.cli.models import ModelChoice
+    from autoeval.cli.scoring import run_score
+
+    start()
+    settings: dict[str, object] = {"groups": groups, "positive": positive, "seed": seed, "aspect": aspect}
+    settings |= {"classes": o.parse_classes(classes), "size": o.parse_size(size), "channels": channels}
+    run_score(data, labels, ModelChoice(model, layout, bgr, scale, mean, std, outputs), settings, as_json)
+
+
+@app.command()
+def split(
+    data: Annotated[list[Path], Argument(metavar="DATA...", help=f"Each is {o.IMAGES}")],
+    out: Annotated[Path, Option(help="The folder for the training, validation and test sets.")],
+    labels: o.Labels = None,
+    groups: o.Groups = None,
+    shares: Annotated[str, Option(help="The weights of training, validation and test.")] = ",".join(
+        f"{100 * share:g}" for share in DEFAULT_SHARES
+    ),
+    seed: o.Seed = 0,
+    duplicates: Annotated[bool, Option(help="Keep exact and near-duplicates together.")] = True,
+) -> None:
+    """Split images by subject, with balanced classes."""
+    from autoeval.cli.guarding import run_split
+
+    run_split(
+        data, labels, groups, out, {"shares": o.parse_shares(shares), "seed": seed, "duplicates": duplicates}
+    )
+
+
+@app.command()
+def check(
+    data: o.Data,
+    model: o.Model,
+    recipe: Annotated[str, Option(help=o.RECIPE)] = DEFAULT_RECIPE,
+    rule: o.Rules = None,
+    backgrounds: o.Backgrounds = None,
+    seed: o.Seed = 0,
+    labels: o.Labels = None,
+    classes: o.Classes = None,
+    size: o.Size = None,
+    channels: o.Channels = None,
+    aspect: o.AspectRule = None,
+    layout: o.OnnxLayout = None,
+    bgr: o.Bgr = False,
+    scale: o.Scale = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    outputs: o.Outputs = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Find a recipe's ops that move predictions to another class. If any does, exit with status 3."""
+    from autoeval.cli.guarding import run_check
+    from autoeval.cli.models import ModelChoice
+
+    start()
+    settings: dict[str, object] = {"recipe": recipe, "rules": o.parse_rules(rule), "backgrounds": backgrounds}
+    settings |= {"classes": o.parse_classes(classes), "size": o.parse_size(size), "channels": channels}
+    choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
+    run_check(data, labels, choice, {**settings, "seed": seed, "aspect": aspect}, as_json)

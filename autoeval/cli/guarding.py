@@ -1,0 +1,52 @@
+"""The work of `split` and `check`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import autoeval
+from autoeval.cli.models import ModelChoice
+from autoeval.cli.running import prints_aside
+from autoeval.data.split_files import destinations
+from autoeval.defaults import ROLES
+from autoeval.report.blocks import encodable
+from autoeval.report.tables import print_table
+from autoeval.splitting import read_parts, split_parts
+
+# As for an estimate under --fail-under.
+_FLAGGED = 3
+
+
+def run_split(
+    data: list[Path], labels: Path | None, groups: Path | None, out: Path, settings: dict[str, Any]
+) -> None:
+    """`settings` are further arguments of `split`."""
+    parts = read_parts(data, labels, groups)
+    destinations(out, parts, ROLES)  # refuses before the long part
+    result = split_parts(parts, **settings)
+    written = result.save(out)
+    print_table(result._rows)
+    if settings["duplicates"]:
+        print(f"Duplicates of another image, each kept with it: {result.duplicates:,}.")
+    print(encodable(f"Saved {', '.join(path.name for path in written)} in {out}."))
+
+
+def run_check(
+    data: Path, labels: Path | None, choice: ModelChoice, settings: dict[str, Any], as_json: bool
+) -> None:
+    """`settings` are further arguments of `check_recipe`."""
+    with prints_aside():
+        moves = autoeval.check_recipe(choice.open(), data, labels, **settings)
+    if as_json:
+        print(json.dumps(list(map(asdict, moves)), indent=2))
+    elif not moves:
+        print("No op moves confident predictions from one class to another.")
+    else:
+        for move in moves:
+            print(encodable(f"{move}{', in a swap or cycle' * move.mutual}."))
+        print("Either the op changes the label and needs a --rule, or the model fails under it.")
+    if moves:
+        raise typer.Exit(_FLAGGED)

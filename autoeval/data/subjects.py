@@ -1,0 +1,92 @@
+"""The subject of each image, such as a writer, a patient or a photograph."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped
+
+from autoeval.data.images import as_array
+from autoeval.data.labels import label_key, plain_label
+from autoeval.data.tables import MISSING
+from autoeval.errors import InputError
+
+Names = Shaped[np.ndarray, " n"]
+
+_SEPARATOR = "\x1f"
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
+
+
+@dataclass(frozen=True, eq=False)
+class Subjects:
+    """A subject is its collection and its name together. Both are text, and empty where none is recorded."""
+
+    collections: Names
+    names: Names
+
+    def __getitem__(self, rows: Any) -> "Subjects":
+        return Subjects(self.collections[rows], self.names[rows])
+
+    @property
+    def recorded(self) -> Bool[np.ndarray, " n"]:
+        return self.names != ""
+
+    @property
+    def is_local(self) -> Bool[np.ndarray, " n"]:
+        """Every data set counts from 0 or 1, so a bare number means nothing outside its own."""
+        return (self.collections == "") & np.char.isdecimal(np.char.lstrip(self.names, "-"))
+
+    @property
+    def units(self) -> Int[np.ndarray, " n"]:
+        """Subjects, numbered by their first appearance. An image without one is a subject of its own."""
+        _, first, places = np.unique(self.keys, return_index=True, return_inverse=True)
+        return np.unique(np.where(self.recorded, first[places], np.arange(len(places))), return_inverse=True)[
+            1
+        ]
+
+    @property
+    def keys(self) -> Names:
+        collections, names = (_for_each(label_key, each) for each in (self.collections, self.names))
+        return np.char.add(np.char.add(collections, _SEPARATOR), names)
+
+
+def checked_subjects(groups: Any, count: int, collections: Any = None) -> Subjects:
+    """From a subject for each of `count` images, or a (collection, subject) pair for each."""
+    array = as_array(groups, "The groups")
+    if array.ndim == 2 and array.shape[1] in (1, 2):
+        array, collections = array[:, -1], array[:, 0] if array.shape[1] == 2 else collections
+    if array.shape != (count,):
+        raise InputError(
+            f"The groups must have a subject, or a (collection, subject) pair, for each of the {count:,} "
+            f"images; got shape {array.shape}."
+        )
+    collections = as_array("" if collections is None else collections, "The collections")
+    if collections.shape not in ((), (1,), (count,)):
+        raise InputError(f"There are {count:,} images, but the collections have shape {collections.shape}.")
+    return Subjects(_as_names(np.broadcast_to(collections, count)), _as_names(array))
+
+
+def effective_count(units: Int[np.ndarray, " n"]) -> float:
+    """Kish's: the number of subjects if they have equally many images, and fewer if some outweigh others."""
+    return len(units) ** 2 / float(np.sum(np.bincount(units).astype(float) ** 2))
+
+
+def _as_names(values: np.ndarray) -> Names:
+    text = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values.astype(str)
+    return _for_each(_as_name, text)
+
+
+def _as_name(text: str) -> str:
+    text = plain_label(text.strip())
+    if _ROUNDED.fullmatch(text):
+        raise InputError(
+            f"The subject {text} is a long number that a spreadsheet rounded, so it may stand for several. "
+            "Format the column as text."
+        )
+    return "" if text.casefold() in {*MISSING, "none", "<na>"} else text
+
+
+def _for_each(function: Any, names: Names) -> Names:
+    distinct, places = np.unique(names, return_inverse=True)
+    return np.array(list(map(function, distinct.tolist())), str)[places]

@@ -1,0 +1,85 @@
+"""Scores with labels, and their uncertainty where the subjects, not the images, are independent."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+Indices = Int[np.ndarray, " n"]
+
+LEVEL = 0.95
+
+_RESAMPLES, _FEWEST_RESAMPLES = 2000, 200
+_MOST_DRAWS = 10**8
+_DRAWS_IN_A_BLOCK = 2**21
+
+
+class Outcomes(NamedTuple):
+    """For each image. Classes and subjects are numbered from 0, and `losses` are cross-entropies."""
+
+    labelled: Indices
+    predicted: Indices
+    units: Indices
+    losses: Float[np.ndarray, " n"] | None
+
+
+class Rates(NamedTuple):
+    """NaN where undefined. Each has the leading axes of the counts."""
+
+    accuracy: Float[np.ndarray, "*b"]
+    precision: Float[np.ndarray, "*b k"]
+    recall: Float[np.ndarray, "*b k"]
+    cross_entropy: Float[np.ndarray, "*b"]
+
+
+def error_upper_bound(with_errors: int, subjects: int) -> float:
+    """Clopper and Pearson's one-sided bound on the chance that a subject has any error."""
+    from scipy.special import betaincinv  # slow to import
+
+    return (
+        1.0 if with_errors == subjects else float(betaincinv(with_errors + 1, subjects - with_errors, LEVEL))
+    )
+
+
+def rates_of(outcomes: Outcomes, classes: int) -> Rates:
+    return _rates(_counts_by_subject(outcomes, classes).sum(axis=0))
+
+
+def resampled_rates(outcomes: Outcomes, classes: int, seed: int) -> Iterator[Rates]:
+    """Blocks of a bootstrap that draws whole subjects."""
+    counts, rng = _counts_by_subject(outcomes, classes), np.random.default_rng(seed)
+    subjects = counts.shape[0]
+    resamples = int(np.clip(_MOST_DRAWS // subjects, _FEWEST_RESAMPLES, _RESAMPLES))
+    step = max(1, _DRAWS_IN_A_BLOCK // max(counts.shape))
+    for start in range(0, resamples, step):
+        rows = min(step, resamples - start)
+        drawn = rng.integers(subjects, size=(rows, subjects)) + subjects * np.arange(rows)[:, None]
+        yield _rates(np.bincount(drawn.ravel(), minlength=drawn.size).reshape(rows, -1) @ counts)
+
+
+def mean_of_defined(values: Float[np.ndarray, "*b k"]) -> Float[np.ndarray, "*b"]:
+    return _ratio(np.nansum(values, axis=-1), np.sum(~np.isnan(values), axis=-1))
+
+
+def _counts_by_subject(outcomes: Outcomes, classes: int) -> Any:
+    """A sparse row for each subject: its labels, predictions and hits by class, and the sum of its losses."""
+    from scipy.sparse import csr_array  # slow to import
+
+    labelled, predicted, units, losses = outcomes
+    ones = np.ones(len(units))
+    values = [ones, ones, labelled == predicted, np.nan * ones if losses is None else losses]
+    columns = [labelled, classes + predicted, 2 * classes + labelled, np.full(len(units), 3 * classes)]
+    return csr_array((np.concatenate(values), (np.tile(units, 4), np.concatenate(columns))))
+
+
+def _rates(counts: Float[np.ndarray, "*b columns"]) -> Rates:
+    labelled, predicted, hits = np.split(counts[..., :-1], 3, axis=-1)
+    images = labelled.sum(axis=-1)
+    return Rates(
+        hits.sum(-1) / images, _ratio(hits, predicted), _ratio(hits, labelled), counts[..., -1] / images
+    )
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return part / np.where(whole > 0, whole, np.nan)

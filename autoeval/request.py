@@ -1,0 +1,56 @@
+"""What `fit` is asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autoeval.data.photographs import Backgrounds
+from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
+from autoeval.estimators.base import Estimator
+from autoeval.methods import (
+    DEFAULT_METHODS,
+    Methods,
+)
+from autoeval.models.inspection import Size
+from autoeval.representations.base import Representation
+from autoeval.shifts.recipe import Recipe
+from autoeval.storage import PathLike
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The arguments of `fit`. Experiments also choose the `built_in` methods.
+
+    validation_sets: how many of the sets are for validation, if not a quarter.
+    replace_metaset: for a folder that the user did not name, whose meta-set is replaced if it differs.
+    """
+
+    model: Any
+    images: Any
+    labels: Any = None
+    sets: int = DEFAULT_SETS
+    set_size: int = DEFAULT_SET_SIZE
+    recipe: Recipe | Mapping[str, Any] | PathLike = DEFAULT_RECIPE
+    seed: int = 0
+    train: Any = None
+    backgrounds: Backgrounds = None
+    masks: Any = None
+    aspect: Aspect | None = None
+    companion: bool = True
+    second_model: Any = None
+    extra_scores: Sequence[str] = ()
+    representations: Sequence[Representation] = ()
+    estimators: Sequence[Estimator] = ()
+    metaset: PathLike | None = None
+    bfloat16: bool = False
+    classes: Any = None
+    size: Size = None
+    channels: int | None = None
+    pictures: bool = True
+    balanced: bool = False
+    groups: Any = None
+    train_groups: Any = None
+    rules: Mapping[str, Any] | None = None
+    built_in: Methods = DEFAULT_METHODS
+    replace_metaset: bool = False
+    validation_sets: int | None = None

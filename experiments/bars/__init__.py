@@ -1,0 +1,1 @@
+"""A study small enough to read whole: vertical against horizontal bars."""

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+from sklearn.datasets import load_sample_images
+
+import autoeval
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.readers import read_images
+from autoeval.leaks import duplicates
+from autoeval.leaks.duplicates import duplicate_sets, nearest_duplicates
+from autoeval.leaks.signatures import signatures_of
+from experiments.duplicates import COPIES, copy_of
+
+
+def signed(pictures):
+    return np.concatenate([signatures_of(np.atleast_3d(np.asarray(each))[None]) for each in pictures])
+
+
+def clouds(count, seed=0):
+    fields = gaussian_filter(np.random.default_rng(seed).normal(size=(count, 24, 24, 1)), (0, 2, 2, 0))
+    return (0.5 + fields).clip(0, 1).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def crops():
+    """Of the bundled photographs' busy parts."""
+    china, flower = load_sample_images().images
+    corners = [(y, x) for y in (100, 200, 300) for x in (100, 180, 260)]
+    return [Image.fromarray(each[y : y + 96, x : x + 128]) for each in (china, flower) for y, x in corners]
+
+
+@pytest.mark.parametrize("how", COPIES.values(), ids=COPIES)
+def test_resized_and_recompressed_copies_join_their_originals_alone(crops, how):
+    sets = duplicate_sets(signed([*crops, *(copy_of(each, *how) for each in crops)])).reshape(2, -1)
+    assert np.array_equal(*sets) and len(set(sets[0])) == len(crops)
+
+
+def test_another_colour_or_brightness_is_no_duplicate():
+    shape = clouds(1)
+    variants = np.concatenate([shape * tint for tint in ([1, 0, 0], [0, 1, 0], [1, 1, 1], [0.7] * 3)])
+    flat = np.ones((3, 24, 24, 3), np.float32) * np.float32([0.2, 0.2, 0.8])[:, None, None, None]
+    assert duplicate_sets(signatures_of(variants.astype(np.float32))).max() == 3
+    a, b, c = duplicate_sets(signatures_of(flat))
+    assert a == b != c
+
+
+def test_many_noisy_copies_form_one_set():
+    rng, originals = np.random.default_rng(0), clouds(100)
+    versions = originals[0] + rng.normal(0, 0.006, (8, 1, 24, 24, 1))
+    copies = (versions + rng.normal(0, 0.001, (8, 20, 24, 24, 1))).reshape(-1, 24, 24, 1).clip(0, 1)
+    sets = duplicate_sets(signatures_of(np.concatenate([originals, copies.astype(np.float32)])))
+    assert set(sets[100:]) == {sets[0]} and len(set(sets)) == 100
+
+
+def test_images_on_one_template_stay_apart():
+    images = (0.97 * clouds(1) + 0.03 * clouds(200, 1)).clip(0, 1)
+    sets = duplicate_sets(signatures_of(np.concatenate([images, images[:1]])))
+    assert sets[0] == sets[-1] and len(set(sets)) == 200
+
+
+def test_few_pairs_are_compared(monkeypatch):
+    compared, distances = [], duplicates._distances
+    monkeypatch.setattr(duplicates, "_distances", lambda a, b: compared.append(len(a)) or distances(a, b))
+    assert duplicate_sets(signatures_of(clouds(3000))).max() == 2999
+    assert sum(compared) < 10 * 3000
+
+
+@pytest.mark.parametrize("name", ["plates_easypr", "chars74k_font"])
+def test_real_duplicates_and_subjects_keep_one_role(real_data, name):
+    path = real_data / "digits" / f"{name}.npz"
+    if not path.exists():
+        pytest.skip(f"The data folder has no {name}")
+    stored, result = np.load(path), autoeval.split(path)
+    same = np.unique(stored["images"].reshape(3000, -1), axis=0, return_inverse=True)[1]
+    assert result.duplicates >= 3000 - len(set(same)) > 200
+    for keys in [same, *([stored["groups"]] if "groups" in stored else [])]:
+        assert sum(len(set(keys[each])) for each in (result.training, result.validation, result.test)) == len(
+            set(keys)
+        )
+    assert len(result.test) == pytest.approx(600, abs=60)
+
+
+def test_mnist_has_hardly_a_false_match(real_data):
+    (path,) = (real_data / "digits" / "mnist").glob("t10k-images*")
+    signatures = signatures_of(read_images(path, Preprocessing(28, 28, 1)).images)
+    assert np.isfinite(nearest_duplicates(signatures[:5000], signatures[5000:])).sum() <= 5
