@@ -12,6 +12,7 @@ _MODULES = {
     "Estimator": "estimators.base",
     "Evaluator": "evaluator",
     "InputError": "errors",
+    "MaskScores": "segmentation.scoring",
     "MetaSet": "stored_metaset",
     "Op": "shifts.ops",
     "Recipe": "shifts.recipe",
@@ -33,6 +34,7 @@ _MODULES = {
     "read_coco": "data.coco_choice",
     "save_model": "models.files",
     "score": "scoring",
+    "score_masks": "segmentation.scoring",
     "split": "splitting",
     "train": "models.training",
     "write_report": "report.writing",
@@ -62,6 +64,8 @@ if TYPE_CHECKING:
     from autoeval.result import Estimate as Estimate
     from autoeval.saved_outputs import estimate_from_outputs as estimate_from_outputs
     from autoeval.scoring import score as score
+    from autoeval.segmentation.scoring import MaskScores as MaskScores
+    from autoeval.segmentation.scoring import score_masks as score_masks
     from autoeval.shifts.background import Background as Background
     from autoeval.shifts.ops import Op as Op
     from autoeval.shifts.recipe import Recipe as Recipe

@@ -33,7 +33,7 @@ def test_the_public_names():
         *("train", "save_model", "load_model", "load_metaset", "MetaSet"),
         *("load_onnx", "estimate_from_outputs", "write_report", "load_resnet", "read_coco"),
         *("Recipe", "Step", "Op", "Background", "Representation", "Estimator"),
-        *("split", "Split", "score", "Score", "check_recipe"),
+        *("split", "Split", "score", "Score", "check_recipe", "score_masks", "MaskScores"),
     }
     assert all(hasattr(autoeval, name) for name in autoeval.__all__)
 

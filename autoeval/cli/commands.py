@@ -7,13 +7,14 @@ import typer
 from typer import Argument, Option
 
 import autoeval
-from autoeval.cli import guard_commands
+from autoeval.cli import guard_commands, segmentation
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
 from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
 
 app = new_app()
 app.add_typer(guard_commands.app)
+app.add_typer(segmentation.app, name="segmentation")
 
 
 def _print_version(asked: bool) -> None:

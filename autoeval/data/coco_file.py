@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
+from autoeval.data.images import MOST_PIXELS
 from autoeval.errors import InputError
 
 # The longer side of a large object's box, in pixels.
@@ -52,7 +54,50 @@ def is_coco(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
+@dataclass(frozen=True)
+class Drawing:
+    """All of one photograph's annotations. `categories` are the file's, by their ids."""
+
+    photograph: Photograph
+    annotations: list[Annotation]
+    categories: dict[int, str]
+
+    def pixels(self, annotations: Sequence[Annotation]) -> Bool[np.ndarray, "h w"]:
+        found = np.zeros((self.photograph.height, self.photograph.width), bool)
+        for each in annotations:
+            found |= mask_of(each)
+        return found
+
+
 def read_annotations(path: Path) -> list[Annotation]:
+    return _read(path, with_boxes=True)[0]
+
+
+def read_drawings(path: Path) -> dict[str, Drawing]:
+    """By the photographs' names, also for those without annotations."""
+    annotations, photographs, categories = _read(path, with_boxes=False)
+    # A category without a number gets one that no mask has.
+    ids = {
+        int(key) if key.isdecimal() else -(2**25) - at: name
+        for at, (key, name) in enumerate(categories.items())
+    }
+    drawings = {each.name: Drawing(each, [], ids) for each in photographs}
+    if len(drawings) < len(photographs):
+        raise InputError(f"Two of the images in {path} have the same file name.")
+    if large := [each.name for each in photographs if each.width * each.height > MOST_PIXELS]:
+        raise InputError(f"{large[0]} in {path} is past the limit of {MOST_PIXELS:,} pixels.")
+    for each in annotations:
+        if not each.outline or each.category is None:
+            lacking = "category" if each.outline else "mask"
+            raise InputError(
+                f"Annotation {each.number} for {each.photograph.name} in {path} has no {lacking}."
+            )
+        drawings[each.photograph.name].annotations.append(each)
+    return drawings
+
+
+def _read(path: Path, with_boxes: bool) -> tuple[list[Annotation], list[Photograph], dict[str, str]]:
+    """`with_boxes` takes only the annotations that have a box, and lists no photographs."""
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
     try:
@@ -70,16 +115,20 @@ def read_annotations(path: Path) -> list[Annotation]:
             where = f" in annotation {each.get('id', place)} or its image"
             if str(each["image_id"]) not in records:
                 raise ValueError(f"no image has the id {each['image_id']}")
+            if not with_boxes:
+                each = each | {"bbox": [0] * 4}
             if each.get("bbox"):
                 photograph = _photograph(records[str(each["image_id"])])
                 found.append(
                     _annotation(place, each, photograph, categories.get(str(each.get("category_id"))))
                 )
+        where = ""
+        photographs = [] if with_boxes else list(map(_photograph, records.values()))
     except KeyError as error:
         raise InputError(f"{path} is not in COCO's format: the field {error} is missing{where}.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} is not in COCO's format{where}: {error}.") from error
-    return found
+    return found, photographs, categories
 
 
 def mask_of(annotation: Annotation) -> Bool[np.ndarray, "h w"]:

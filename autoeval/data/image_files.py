@@ -27,8 +27,11 @@ def find_images(folder: Path) -> list[Path]:
     return [folder / name for name in image_names(folder)]
 
 
-def image_names(folder: Path, *, quiet: bool = False) -> list[str]:
-    """Image files at any depth, relative to `folder` and in a fixed order, without systems' own."""
+def image_names(folder: Path, *, quiet: bool = False, also: tuple[str, ...] = ()) -> list[str]:
+    """Image files at any depth, relative to `folder` and in a fixed order, without systems' own.
+
+    also: further endings of files to take.
+    """
     if not folder.is_dir():
         raise InputError(f"There is no folder at {folder}.")
     found: list[str] = []
@@ -37,7 +40,7 @@ def image_names(folder: Path, *, quiet: bool = False) -> list[str]:
         subfolders[:] = [n for n in subfolders if _is_visible(n) and not _leads_back(Path(parent, n))]
         inside = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
         for name in filter(_is_visible, names):
-            (found if is_image_name(name) else others).append(inside + name)
+            (found if is_image_name(name) or name.lower().endswith(also) else others).append(inside + name)
     if not found:
         raise InputError(f"There are no images in the folder {folder} (PNG, JPEG, WebP, BMP or TIFF).")
     if others and not quiet:

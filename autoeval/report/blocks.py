@@ -57,13 +57,21 @@ class Picture(NamedTuple):
 
 
 class Pictures(NamedTuple):
-    """`wide` pictures are strips of images."""
+    """`wide` pictures are strips of images, and `large` ones are to be looked at closely."""
 
     pictures: list[Picture]
     wide: bool
+    large: bool = False
 
 
-Block = Heading | Text | Figures | Grid | Bars | Chart | Pictures
+class Key(NamedTuple):
+    """What each colour means."""
+
+    colours: list[tuple[str, str]]
+    note: str
+
+
+Block = Heading | Text | Figures | Grid | Bars | Chart | Pictures | Key
 
 
 def encodable(text: str) -> str:

@@ -8,7 +8,7 @@ import jinja2
 from autoeval.report.blocks import Block, encodable
 
 
-def as_html(blocks: Sequence[Block]) -> bytes:
+def as_html(blocks: Sequence[Block], wide: bool) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("autoeval.report", "."),
         autoescape=True,
@@ -19,4 +19,4 @@ def as_html(blocks: Sequence[Block]) -> bytes:
     environment.filters["base64"] = lambda content: b64encode(content).decode()
     environment.filters["percent"] = "{:.2%}".format
     kinds = [(type(block).__name__, block) for block in blocks]
-    return encodable(environment.get_template("page.html").render(blocks=kinds)).encode()
+    return encodable(environment.get_template("page.html").render(blocks=kinds, wide=wide)).encode()

@@ -2,107 +2,124 @@
 
 import io
 from collections.abc import Sequence
+from functools import cache
 from html import escape
-from pathlib import Path
 from typing import Any
 
-import matplotlib
 from reportlab.graphics.shapes import Circle, Drawing, Rect
 from reportlab.lib.colors import HexColor
 from reportlab.lib.enums import TA_RIGHT
-from reportlab.lib.pagesizes import A4
+from reportlab.lib.pagesizes import A4, landscape
 from reportlab.lib.styles import ParagraphStyle
-from reportlab.pdfbase.pdfmetrics import registerFont
-from reportlab.pdfbase.ttfonts import TTFont
-from reportlab.platypus import Image, Paragraph, SimpleDocTemplate, Table
+from reportlab.platypus import CondPageBreak, Image, LongTable, Paragraph, SimpleDocTemplate, Table
 
 from autoeval.report import blocks as parts
-from autoeval.report.blocks import Block, encodable
+from autoeval.report.blocks import Block
+from autoeval.report.lettering import BOLD, MONO, PLAIN, marked_up, register_fonts
 
 _MARGIN = 48
-_WIDTH = A4[0] - 2 * _MARGIN - 12
 
-# PDF's own fonts have little beyond Western European letters, so matplotlib's serve.
-_PLAIN, _BOLD, _MONO = "DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono"
+_ROOM_FOR_A_SECTION = 200
+
+# The width of a digit in a table, and the longest word of a header that is kept whole.
+_DIGIT, _LONGEST_WORD = 5, 11
+
 _GREY, _PALE = HexColor("#525b66"), HexColor("#e9ecef")
 _BOXED = {"borderPadding": 5, "spaceBefore": 9, "spaceAfter": 12, "leftIndent": 5, "rightIndent": 5}
 
 # Each style's font, size and further settings.
 _STYLES: dict[str, tuple[str, float, dict[str, Any]]] = {
-    "1": (_BOLD, 20, {"spaceAfter": 6}),
-    "2": (_BOLD, 14, {"spaceBefore": 16, "spaceAfter": 4, "keepWithNext": True}),
-    "3": (_BOLD, 11, {"spaceBefore": 10, "spaceAfter": 2, "keepWithNext": True}),
-    "plain": (_PLAIN, 9.5, {"spaceAfter": 5}),
-    "note": (_PLAIN, 8, {"spaceBefore": 3, "spaceAfter": 4, "textColor": _GREY}),
-    "warning": (_PLAIN, 9, {"backColor": HexColor("#fff4e0"), **_BOXED}),
-    "code": (_MONO, 7.5, {"backColor": _PALE, **_BOXED}),
-    "figure": (_BOLD, 14, {}),
-    "cell": (_PLAIN, 8, {}),
-    "title": (_BOLD, 7.5, {}),
-    "number": (_PLAIN, 8, {"alignment": TA_RIGHT}),
-    "number's title": (_BOLD, 7.5, {"alignment": TA_RIGHT}),
+    "1": (BOLD, 20, {"spaceAfter": 6}),
+    "2": (BOLD, 14, {"spaceBefore": 16, "spaceAfter": 4}),
+    "3": (BOLD, 11, {"spaceBefore": 10, "spaceAfter": 2}),
+    "plain": (PLAIN, 9.5, {"spaceAfter": 5}),
+    "note": (PLAIN, 8, {"spaceBefore": 3, "spaceAfter": 4, "textColor": _GREY}),
+    "warning": (PLAIN, 9, {"backColor": HexColor("#fff4e0"), **_BOXED}),
+    "code": (MONO, 7.5, {"backColor": _PALE, **_BOXED}),
+    "figure": (BOLD, 14, {}),
+    "cell": (PLAIN, 8, {}),
+    "title": (BOLD, 7.5, {}),
+    "number": (PLAIN, 8, {"alignment": TA_RIGHT}),
+    "number's title": (BOLD, 7.5, {"alignment": TA_RIGHT}),
 }
 _TIGHT = [("TOPPADDING", (0, 0), (-1, -1), 2), ("BOTTOMPADDING", (0, 0), (-1, -1), 2)]
 
 
-def as_pdf(blocks: Sequence[Block]) -> bytes:
-    for name in (_PLAIN, _BOLD, _MONO):
-        registerFont(TTFont(name, Path(matplotlib.get_data_path(), "fonts", "ttf", f"{name}.ttf")))
-    file = io.BytesIO()
+def as_pdf(blocks: Sequence[Block], wide: bool) -> bytes:
+    register_fonts()
+    file, page = io.BytesIO(), landscape(A4) if wide else A4
     margins = {f"{side}Margin": _MARGIN for side in ("left", "right", "top", "bottom")}
-    SimpleDocTemplate(file, pagesize=A4, title="Estimated accuracy", **margins).build(
-        list(map(_laid_out, blocks))
-    )
+    laid_out = [part for block in blocks for part in _laid_out(block, page[0] - 2 * _MARGIN - 12)]
+    SimpleDocTemplate(file, pagesize=page, title=blocks[0][0], **margins).build(laid_out)
     return file.getvalue()
 
 
-def _laid_out(block: Block) -> Any:
+def _laid_out(block: Block, width: float) -> list[Any]:
     match block:
         case parts.Heading(text, level):
-            return _text(text, str(level))
+            # A heading that is kept with a long table would leave its page empty.
+            return [CondPageBreak(_ROOM_FOR_A_SECTION), _text(text, str(level))]
         case parts.Text(text, style):
-            return _text(text, style)
+            return [_text(text, style)]
         case parts.Figures(items):
             cells = [[_text(value, "figure"), _text(meaning, "cell")] for value, meaning in items]
-            return _table([cells], [1] * len(cells), ("BACKGROUND", (0, 0), (-1, -1), _PALE))
+            return [_table([cells], width, [1] * len(cells), ("BACKGROUND", (0, 0), (-1, -1), _PALE))]
         case parts.Bars(bars):
-            rows = [[_text(bar.label, "cell"), _bar(bar), _text(bar.caption, "number")] for bar in bars]
-            return _table(rows, [26, 47, 27], ("VALIGN", (0, 0), (-1, -1), "MIDDLE"), *_TIGHT)
-        case parts.Chart(png, _):
-            return _image(png, 0.8 * _WIDTH)
-        case parts.Pictures(pictures, wide):
-            return _pictures(pictures, 2 if wide else 6)
-        case parts.Grid(texts, prose):
-            later = ("title", "cell") if prose else ("number's title", "number")
-            cells = [
-                [
-                    _text(cell, (later if column else ("title", "cell"))[row > 0])
-                    for column, cell in enumerate(line)
-                ]
-                for row, line in enumerate(texts)
+            rows = [
+                [_text(b.label, "cell"), _bar(b, 0.47 * width - 12), _text(b.caption, "number")] for b in bars
             ]
-            shares = [1, 3] if prose else [2.2, *[1] * (len(texts[0]) - 1)]
-            return _table(cells, shares, ("LINEBELOW", (0, 0), (-1, -1), 0.5, _PALE), *_TIGHT, header=True)
+            return [_table(rows, width, [26, 47, 27], ("VALIGN", (0, 0), (-1, -1), "MIDDLE"), *_TIGHT)]
+        case parts.Chart(png, _):
+            return [_image(png, 0.8 * width)]
+        case parts.Pictures(pictures, wide, large):
+            return _pictures(pictures, width, 2 if wide else 4 if large else 6)
+        case parts.Key(colours, note):
+            squares = (
+                f'<font color="{colour}">\N{BLACK SQUARE}</font> {escape(name)}' for name, colour in colours
+            )
+            return [Paragraph(" &nbsp; ".join([*squares, escape(note)]), _style("plain"))]
+        case parts.Grid():
+            return [_grid(block, width)]
+
+
+def _grid(grid: parts.Grid, width: float) -> Table:
+    """Numbers are plain strings, which are laid out much faster, in columns at least as wide as they are."""
+    header, *rows = grid.rows
+    if grid.prose:
+        shares, cells = [1.0, 3.0], [[_text(cell, "cell") for cell in row] for row in rows]
+    else:
+        longest = [max((len(row[column]) for row in rows), default=0) for column in range(1, len(header))]
+        words = [min(max(map(len, cell.split()), default=0), _LONGEST_WORD) for cell in header[1:]]
+        needed = [
+            max(_DIGIT * max(n) + 12, width / (len(header) + 2.5)) for n in zip(longest, words, strict=True)
+        ]
+        shares = [max(width - sum(needed), width / 8), *needed]
+        cells = [[_text(row[0], "cell"), *row[1:]] for row in rows]
+    titles = [_text(c, "number's title" if at and not grid.prose else "title") for at, c in enumerate(header)]
+    numbers = [("FONT", (0, 0), (-1, -1), PLAIN, 8, 10.8), ("ALIGN", (1, 0), (-1, -1), "RIGHT")]
+    lines = ("LINEBELOW", (0, 0), (-1, -1), 0.5, _PALE)
+    return _table([titles, *cells], width, shares, lines, *numbers, *_TIGHT, header=True)
+
+
+@cache
+def _style(style: str) -> ParagraphStyle:
+    font, size, settings = _STYLES[style]
+    return ParagraphStyle(style, fontName=font, fontSize=size, leading=1.35 * size, **settings)
 
 
 def _text(text: str, style: str) -> Paragraph:
-    font, size, settings = _STYLES[style]
-    markup = escape(encodable(text)).replace("\n", "<br/>")
-    return Paragraph(
-        markup, ParagraphStyle(style, fontName=font, fontSize=size, leading=1.35 * size, **settings)
-    )
+    return Paragraph(marked_up(text, _STYLES[style][0]), _style(style))
 
 
 def _table(
-    cells: Sequence[Sequence[Any]], shares: Sequence[float], *style: Any, header: bool = False
+    cells: Sequence[Sequence[Any]], width: float, shares: Sequence[float], *style: Any, header: bool = False
 ) -> Table:
-    widths = [_WIDTH * share / sum(shares) for share in shares]
+    widths = [width * share / sum(shares) for share in shares]
     commands = [("VALIGN", (0, 0), (-1, -1), "TOP"), *style]
-    return Table(cells, widths, style=commands, repeatRows=int(header), spaceBefore=4, spaceAfter=4)
+    return LongTable(cells, widths, style=commands, repeatRows=int(header), spaceBefore=4, spaceAfter=4)
 
 
-def _bar(bar: parts.Bar) -> Drawing:
-    width = 0.47 * _WIDTH - 12
+def _bar(bar: parts.Bar, width: float) -> Drawing:
     drawing = Drawing(width, 11)
     drawing.add(Rect(0, 1.5, width, 8, fillColor=_PALE, strokeColor=None))
     band = (width * bar.start, 1.5, width * (bar.end - bar.start), 8)
@@ -113,17 +130,19 @@ def _bar(bar: parts.Bar) -> Drawing:
     return drawing
 
 
-def _pictures(pictures: Sequence[parts.Picture], across: int) -> Table:
+def _pictures(pictures: Sequence[parts.Picture], width: float, across: int) -> list[Table]:
     cells: list[Any] = [
         [
-            *([_image(jpeg, _WIDTH / across - 12)] if jpeg else []),
+            *([_image(jpeg, width / across - 12)] if jpeg else []),
             _text(title, "title"),
             _text(caption, "cell"),
         ]
         for jpeg, title, caption in pictures
     ]
     cells += [""] * (-len(cells) % across)
-    return _table([cells[start : start + across] for start in range(0, len(cells), across)], [1] * across)
+    return [
+        _table([cells[start : start + across]], width, [1] * across) for start in range(0, len(cells), across)
+    ]
 
 
 def _image(content: bytes, side: float) -> Image:

@@ -6,7 +6,7 @@ from pathlib import Path
 from autoeval.errors import InputError
 from autoeval.evaluator import Evaluator
 from autoeval.result import Estimate
-from autoeval.storage import PathLike, atomic_path, check_writable
+from autoeval.storage import PathLike, check_writable
 
 _MOST_TARGETS = 200
 
@@ -34,14 +34,8 @@ def save_report(
         if result._evidence is None or result._evidence.origin != evaluator._origin:
             raise InputError(f"The estimate for {name} was not made by this evaluator.")
     from autoeval.report.content import report_blocks  # these are slow to import
-    from autoeval.report.page import as_html
+    from autoeval.report.documents import write_document
 
-    blocks = list(report_blocks(evaluator._fitted, {str(k): v for k, v in estimates.items()}, command))
-    if Path(path).suffix.lower() == ".pdf":
-        from autoeval.report.pdf import as_pdf
-
-        content = as_pdf(blocks)
-    else:
-        content = as_html(blocks)
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(content)
+    write_document(
+        path, list(report_blocks(evaluator._fitted, {str(k): v for k, v in estimates.items()}, command))
+    )

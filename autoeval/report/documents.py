@@ -1,0 +1,20 @@
+"""Writes a report's blocks as a page or as a PDF."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from autoeval.report.blocks import Block
+from autoeval.report.page import as_html
+from autoeval.storage import PathLike, atomic_path
+
+
+def write_document(path: PathLike, blocks: Sequence[Block], wide: bool = False) -> None:
+    """The first block is the title. `wide` makes room for many columns."""
+    if Path(path).suffix.lower() == ".pdf":
+        from autoeval.report.pdf import as_pdf  # slow to import
+
+        content = as_pdf(blocks, wide)
+    else:
+        content = as_html(blocks, wide)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)

@@ -1,0 +1,146 @@
+"""The report on scored masks."""
+
+import csv
+import io
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from autoeval.data.array_files import open_array
+from autoeval.data.image_files import open_rgb
+from autoeval.data.images import checked_images, to_float
+from autoeval.data.tables import as_text
+from autoeval.errors import InputError
+from autoeval.progress import track
+from autoeval.report.blocks import Block, Grid, Heading, Key, Picture, Pictures, Text, encodable
+from autoeval.report.correctness import COLOURS, correctness_picture
+from autoeval.report.documents import write_document
+from autoeval.segmentation.pairing import Side, open_side, partners
+from autoeval.segmentation.pairs import Pairs
+from autoeval.segmentation.scores import AREAS, SCORES, MaskScore, shown
+from autoeval.storage import PathLike, check_writable, write_text
+
+_MOST_ROWS = 100_000
+_HEADER = [
+    *map(str.capitalize, SCORES),
+    "Predicted",
+    "Annotated",
+    "True pos.",
+    "False pos.",
+    "False neg.",
+    "True neg.",
+]
+
+
+def check_mask_report(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in (".html", ".htm", ".pdf", ".csv"):
+        raise InputError(f"A report's file name must end in .html, .pdf or .csv; got {path}.")
+    check_writable(path)
+
+
+def save_mask_report(path: PathLike, rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> None:
+    check_mask_report(path)
+    if Path(path).suffix.lower() == ".csv":
+        write_text(path, _as_csv(rows))
+        return
+    if len(rows) > _MOST_ROWS:
+        raise InputError(
+            f"The report would have {len(rows):,} rows, past the limit of {_MOST_ROWS:,}. Use a .csv file."
+        )
+    write_document(path, list(_blocks(rows, pairs, images)), wide=True)
+
+
+def _as_csv(rows: Sequence[MaskScore]) -> str:
+    """The byte order mark makes Excel read UTF-8."""
+
+    def cell(value: Any) -> Any:
+        return (
+            as_text(value)
+            if isinstance(value, str)
+            else "-"
+            if value is not None and math.isnan(value)
+            else value
+        )
+
+    text = io.StringIO()
+    lines = [[each.name for each in fields(MaskScore)], *(map(cell, astuple(row)) for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(lines)  # type: ignore[arg-type]
+    return encodable(f"\ufeff{text.getvalue()}")
+
+
+def _blocks(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> Iterator[Block]:
+    by_label = defaultdict(list)
+    for row in rows:
+        by_label[row.label].append(row)
+    yield Heading("Segmentation scores", 1)
+    yield Text(
+        f"Images: {len(pairs.partner):,}. Areas are in pixels, and a total comes from the summed areas."
+    )
+    yield Grid([["Label", *_HEADER], *([label, *_cells(own[0])] for label, own in by_label.items())])
+    yield Text(
+        "A dash is an undefined value. Where an image has no annotation for a label, only its specificity is "
+        "defined, and its false positives still count in the total.",
+        "note",
+    )
+    pictures = _pictures(rows, pairs, images)
+    for label, own in by_label.items():
+        yield Heading(label, 2)
+        yield Grid([["Image", *_HEADER], *([_title(row), *_cells(row)] for row in own)])
+        if pictures[label]:
+            yield Heading(f"{label}: pictures, from the lowest Dice", 3)
+            yield Key([*COLOURS.items()], "True negatives and ignored pixels are not painted.")
+            yield Pictures(pictures[label], wide=False, large=True)
+
+
+def _title(row: MaskScore) -> str:
+    return (
+        "Total" if row.image is None else row.image if row.roi is None else f"{row.image}, region {row.roi}"
+    )
+
+
+def _cells(row: MaskScore) -> list[str]:
+    return [shown(getattr(row, name)) for name in (*SCORES, *AREAS)]
+
+
+def _pictures(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> dict[str, list[Picture]]:
+    """One for each label that an image has on either side. An image with none is shown under the first."""
+    side = None if images is None else open_side(images, "images")
+    partner = {} if side is None else partners(side, pairs.annotated, spare=True)
+    by_image, found = defaultdict(list), defaultdict(list)
+    for row in (row for row in rows if row.image is not None and row.roi is None):
+        by_image[row.image].append(row)
+    for name in track(list(pairs), "Painting pictures"):
+        pair, own = pairs[name], list(enumerate(by_image[name], 1))
+        image = None if side is None else _image(side, partner[name], pair.shape)
+        for number, row in [(n, row) for n, row in own if row.predicted_area + row.annotated_area] or own[:1]:
+            caption = f"Dice {shown(row.dice)}" if row.annotated_area else "No annotation"
+            rank = row.dice if row.annotated_area else 1 + 1 / (1 + row.false_positive_area)
+            found[row.label].append(
+                (rank, Picture(correctness_picture(*pair.of_label(number), image), name, caption))
+            )
+    return {
+        label: [each for _, each in sorted(found[label], key=lambda each: each[0])]
+        for label in pairs.legend.labels
+    }
+
+
+def _image(side: Side, name: str, shape: tuple[int, ...]) -> Image.Image:
+    """It may have another size than its masks, but not another shape."""
+    item = side.items[name]
+    if isinstance(item, Path) and item.suffix.lower() != ".npy":
+        image = open_rgb(item)
+    else:
+        array = open_array(item).whole() if isinstance(item, Path) else item
+        image = Image.fromarray(np.uint8(255 * to_float(checked_images([array]))[0].mean(axis=2)))
+    if abs(math.log(image.width * shape[0] / (image.height * shape[1]))) > 0.05:
+        raise InputError(
+            f"The image {side.where(name)} is {image.width} x {image.height}, but its masks are "
+            f"{shape[1]} x {shape[0]}."
+        )
+    return image

@@ -1,0 +1,1 @@
+"""Masks: reading them, and scoring them against annotations."""

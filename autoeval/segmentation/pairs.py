@@ -1,0 +1,104 @@
+"""Predicted and annotated masks side by side, read one pair at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from autoeval.data.labels import label_key
+from autoeval.errors import InputError
+from autoeval.segmentation.counts import count_pixels
+from autoeval.segmentation.label_names import code_from, read_names
+from autoeval.segmentation.legend import Coding, Legend, find_legend
+from autoeval.segmentation.mask_files import read_mask
+from autoeval.segmentation.pairing import Side, open_side, partners
+
+Numbers = Int[np.ndarray, "h w"]
+
+# A number for each pixel or, from COCO, whose labels may overlap, the pixels of each label that occurs.
+Mask = Numbers | dict[int, Bool[np.ndarray, "h w"]]
+
+
+class Pair(NamedTuple):
+    predicted: Mask
+    annotated: Mask
+    shape: tuple[int, ...]
+    labels: int
+
+    def counts(self, region: Bool[np.ndarray, "h w"] | None = None) -> Int[np.ndarray, "labels 4"]:
+        def counted(predicted: Numbers, annotated: Numbers, labels: int) -> Int[np.ndarray, "labels 4"]:
+            if region is not None:
+                annotated = np.where(region, annotated, np.array(labels + 1, np.min_scalar_type(labels + 1)))
+            return count_pixels(predicted, annotated, labels)
+
+        if not isinstance(self.predicted, dict) and not isinstance(self.annotated, dict):
+            return counted(self.predicted, self.annotated, self.labels)
+        counts = np.repeat(counted(*self.of_label(-1), 1), self.labels, axis=0)
+        present = {
+            int(n)
+            for m in (self.predicted, self.annotated)
+            for n in (m if isinstance(m, dict) else np.unique(m))
+        }
+        for number in present - {0, self.labels + 1}:
+            counts[number - 1] = counted(*self.of_label(number), 1)[0]
+        return counts
+
+    def of_label(self, number: int) -> tuple[Numbers, Numbers]:
+        """As masks with that label alone: 1 for it, and 2 for what is ignored."""
+
+        def pixels(mask: Mask, wanted: int) -> Numbers:
+            found = mask.get(wanted, np.zeros(self.shape, bool)) if isinstance(mask, dict) else mask == wanted
+            return found.astype(np.uint8)
+
+        return pixels(self.predicted, number), pixels(self.annotated, number) + 2 * pixels(
+            self.annotated, self.labels + 1
+        )
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """`partner` has the predicted mask's name for each annotated one's."""
+
+    predicted: Side
+    annotated: Side
+    partner: dict[str, str]
+    legend: Legend
+
+    def __getitem__(self, name: str) -> Pair:
+        predicted, size = self._read(self.predicted, self.partner[name], self.legend.predicted)
+        annotated, shape = self._read(self.annotated, name, self.legend.annotated)
+        if size != shape:
+            raise InputError(
+                f"The sizes differ: {self.predicted.where(self.partner[name])} is {size[1]} x {size[0]}, and "
+                f"{self.annotated.where(name)} is {shape[1]} x {shape[0]}. Resize the prediction."
+            )
+        return Pair(predicted, annotated, shape, len(self.legend.labels))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.partner)
+
+    def _read(self, side: Side, name: str, coding: Coding | None) -> tuple[Mask, tuple[int, ...]]:
+        item = side.items[name]
+        if coding is not None:
+            numbers = coding(read_mask(item, side.where(name)))
+            return numbers, numbers.shape
+        layers = {
+            number: item.pixels(drawn)
+            for number, label in enumerate(map(label_key, self.legend.labels), 1)
+            if (drawn := [each for each in item.annotations if label_key(each.category) == label])
+        }
+        return layers, (item.photograph.height, item.photograph.width)
+
+
+def open_pairs(predicted: Any, annotated: Any, labels: Any, ignore: Any) -> Pairs:
+    names = read_names(labels)
+    ignored = {
+        code_from(each)
+        for each in (ignore if isinstance(ignore, list | set) else [ignore])
+        if each is not None
+    }
+    sides = open_side(predicted, "predicted masks"), open_side(annotated, "annotated masks")
+    partner = partners(*sides)
+    return Pairs(*sides, partner, find_legend(*sides, names, ignored))
