@@ -1,12 +1,15 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import hypothesis
 import jax
 import numpy as np
 import pytest
+from filelock import FileLock
 from jax.experimental.compilation_cache import compilation_cache
 from sklearn.datasets import load_digits
 
@@ -16,6 +19,7 @@ from autoeval.fitting import fit_on
 from autoeval.methods import PAPER_METHODS
 from autoeval.preparation import prepare
 from autoeval.request import Request
+from autoeval.shifts import built_in
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -36,13 +40,25 @@ def pytest_configure():
         os.environ["XLA_FLAGS"] = QUICK_COMPILATION if works else ""
 
 
-@pytest.fixture(scope="session", autouse=True)
-def shared_compilation(tmp_path_factory, worker_id):
-    """Tests and their processes share compiled programs, and leave the user's cache alone."""
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory, worker_id):
+    """A folder for all of the tests' processes."""
     base = tmp_path_factory.getbasetemp()
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(
-        (base if worker_id == "master" else base.parent) / "compiled"
-    )
+    return base if worker_id == "master" else base.parent
+
+
+def made_once(path, make, save, load):
+    with FileLock(f"{path}.lock"):
+        if path.exists():
+            return load(path)
+        save(made := make(), path)
+    return made
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilation(shared):
+    """Tests and their processes share compiled programs, and leave the user's cache alone."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(shared / "compiled")
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     compilation_cache.reset_cache()
     use_cache()
@@ -76,24 +92,39 @@ def held_out(digits):
 
 
 @pytest.fixture(scope="session")
-def lenet(digits):
-    return autoeval.train(digits[0][:1000], digits[1][:1000], size=12)
+def lenet(digits, shared):
+    make = partial(autoeval.train, digits[0][:1000], digits[1][:1000], size=12)
+    return made_once(shared / "lenet", make, autoeval.save_model, autoeval.load_model)
 
 
 @pytest.fixture(scope="session")
-def evaluator(lenet, seed_set):
-    return autoeval.fit(lenet, *seed_set, recipe="paper", sets=200, set_size=200)
+def evaluator(lenet, seed_set, shared):
+    make = partial(autoeval.fit, lenet, *seed_set, recipe="paper", sets=200, set_size=200)
+    return made_once(shared / "evaluator", make, autoeval.Evaluator.save, autoeval.load)
 
 
 @pytest.fixture(scope="session")
-def default_metaset(tmp_path_factory):
+def default_metaset(shared):
     """The folder of `default_evaluator`'s sets."""
-    return tmp_path_factory.mktemp("metaset")
+    return shared / "metaset"
 
 
 @pytest.fixture(scope="session")
-def default_evaluator(lenet, seed_set, default_metaset):
-    return autoeval.fit(lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset)
+def default_evaluator(lenet, seed_set, default_metaset, shared):
+    make = partial(autoeval.fit, lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset)
+    return made_once(shared / "default evaluator", make, autoeval.Evaluator.save, autoeval.load)
+
+
+@pytest.fixture
+def few_ops(monkeypatch):
+    """Puts a recipe that compiles quickly in the place of `wide`, for tests that are about something else."""
+    ranges = [("rotation", -60, 60), ("brightness", 0, 1), ("translation", 0, 0.3)] * 4
+    steps = [
+        autoeval.Step(*each, probability=0.15, spread=0.3, family=str(n)) for n, each in enumerate(ranges)
+    ]
+    light = replace(built_in.WIDE, steps=steps, companion_images=0)
+    monkeypatch.setitem(built_in.BUILT_IN, "wide", light)
+    monkeypatch.setattr("autoeval.calibration.WIDE", light)
 
 
 @pytest.fixture(scope="session")

@@ -58,7 +58,7 @@ def test_docstring_examples():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_python_examples_run(page, tmp_path, monkeypatch, capsys):
+def test_a_pages_python_examples_run(page, few_ops, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
     if "import torch" in page.read_text("utf-8"):

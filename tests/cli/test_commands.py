@@ -31,7 +31,7 @@ def folder(tmp_path_factory, lenet, evaluator, seed_set, held_out):
 
 
 def test_train_fit_estimate_and_score(command):
-    assert "500 images of 10 classes" in command("train seed.npz --out new.model --size 12")
+    assert "LeNet5 for 10 classes" in command("train seed.npz --out new.model --size 12")
     fitted = command(
         "fit --model new.model --labelled target.npz --train seed.npz --out new.autoeval "
         "--sets 40 --set-size 200 --recipe paper --no-companion"

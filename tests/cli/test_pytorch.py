@@ -50,7 +50,7 @@ def folder(tmp_path_factory, digits, seed_set, held_out):
     return folder
 
 
-def test_a_network_and_its_onnx_file_give_the_same_estimate(command):
+def test_a_network_and_its_onnx_file_give_the_same_estimate(command, few_ops):
     common = "--labelled validation --classes classes.txt --sets 160 --set-size 200 --no-companion"
     assert "Saved a." in command(f"fit --model digit_net:predict --out a {common}")
     assert "Saved b." in command(f"fit --model net.onnx --mean 0.25 --std 0.5 --out b {common}")

@@ -18,8 +18,11 @@ SETS = 43
 
 # The command without the estimators, which take most of a small fit's time and are not read here.
 SCRIPT = """
+import signal
 from unittest.mock import patch
 import autoeval.cli
+# A shell that runs the tests in the background makes them ignore Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 with patch("autoeval.cli.making.fit_on", lambda prepared, line: exit(print(len(prepared.table), "rows"))):
     autoeval.cli.main()
 """
