@@ -95,7 +95,7 @@ def checked_names(names: Any, classes: int) -> tuple[str, ...]:
 def plain_label(cell: str) -> str:
     """A spreadsheet may write the label 3 as 3.0 or 3,00, and NumPy as 3.000e+00."""
     digits = unicodedata.normalize("NFKC", cell)
-    if re.fullmatch(r"[-+]?\d[.,]\d+[eE][-+]\d\d", digits):
+    if re.fullmatch(r"[-+]?\d([.,]\d+)?[eE][-+]\d\d", digits):
         # Where the exponent outruns the digits, the number was rounded.
         written = Decimal(digits.replace(",", "."))
         digits = f"{written:f}" if int(written.as_tuple().exponent) <= 0 else digits

@@ -1,6 +1,7 @@
 """Regions of interest: rectangles, polygons and masks."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,14 @@ def _from_table(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} must be a table with {expected}.")
     image = table.column([each for each in IMAGE_HEADERS if each not in ("name", "id", "index")])
     name, found = table.column(("roi", "region", "name", "label")), dict[str, Any]()
+    fractions = [
+        (row, cell) for row in table.rows for at in places if re.search(r"[.,]", cell := row.cells[at])
+    ]
+    if fractions and all(re.fullmatch(r"[1-9]\d?[.,]\d{3}", cell) for _, cell in fractions):
+        row, cell = fractions[0]
+        raise table.error(
+            row, f"{cell} may be thousands or a fraction. Write it without a thousands separator."
+        )
     for row in table.rows:
         if faulty := [row.cells[place] for place in places if not is_number(row.cells[place])]:
             raise table.error(row, f"{faulty[0]!r} is not a number of pixels.")

@@ -110,7 +110,7 @@ def test_binary_masks_against_zeros_and_ones(form, labels, tmp_path):
     [
         ("labels.txt", "background\r\nartery\r\nvein\r\n"),
         ("labels.csv", "Our classes;;\n\nID;Name;Colour\n1,0;artery;#800000\n2;vein;0, 128, 0\n"),
-        ("labels.csv", "name,value,r,g,b\nartery,1,128,0,0\nvein,2,0,128,0\n"),
+        ("labels.csv", "name,value,r,g,b\nartery,1E+00,128,0,0\nvein,2,0,128,0\n"),
         ("labels.json", '{"background": 0, "artery": 1, "vein": 2}'),
     ],
 )

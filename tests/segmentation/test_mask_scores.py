@@ -108,6 +108,12 @@ def test_regions(tmp_path):
     ] == inside[:2]
 
 
+def test_a_box_with_a_thousands_separator_is_refused(tmp_path):
+    (tmp_path / "boxes.csv").write_text("x;y;width;height\n1.500;0;20;2\n")
+    with pytest.raises(InputError, match=r"line 2: 1\.500 may be thousands"):
+        autoeval.score_masks(*np.ones((2, 2, 2000)), regions=tmp_path / "boxes.csv")
+
+
 @pytest.mark.parametrize(
     ("regions", "message"),
     [
