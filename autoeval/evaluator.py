@@ -59,7 +59,7 @@ class Evaluator:
         source = open_images(images)
         known = None if labels is None else read_known(source, labels, fitted.classifier)
         subjects = groups if isinstance(groups, Subjects) else read_subjects(images, source, groups)
-        signed = _CHECKED_FOR_OVERLAP if fitted.traces else 0
+        signed = _CHECKED_FOR_OVERLAP if any(len(each.signatures) for each in fitted.traces.values()) else 0
         reading = self._row_of.in_order(source, sample_order(len(source)), "the target", prior, signed)
         overlaps = doubt_overlap(
             Trace(reading.signatures, *hashed(subjects)), "target's images", fitted.traces

@@ -110,7 +110,8 @@ def doubt_rules(sampler: Sampler, classifier: Classifier, budget: int) -> Iterat
 def find_moves(sampler: Sampler, classifier: Classifier, count: int) -> list[Move] | None:
     """Each op's strongest moves. None if the model is sure of too few of the `count` images."""
     count = min(count, len(sampler.source.order))
-    places, labels, predicted = _trial(sampler, classifier.alone, -1, 0, count)
+    places = np.asarray(sampler.source.order)[:count]
+    labels, predicted = _trial(sampler, classifier.alone, -1, 0, count)
     sure = (predicted == labels) & np.isin(np.arange(count), np.unique(places, return_index=True)[1])
     if np.bincount(labels[sure], minlength=1).max() < _FEWEST_IMAGES:
         return None
@@ -119,7 +120,7 @@ def find_moves(sampler: Sampler, classifier: Classifier, count: int) -> list[Mov
     steps = [(index, step) for index, step in enumerate(sampler.recipe.steps) if step.probability]
     for index, step in track(steps, "Checking the label rules"):
         for magnitude in _magnitudes(step):
-            _, due, predicted = _trial(sampler, classifier.alone, index, magnitude, count)
+            due, predicted = _trial(sampler, classifier.alone, index, magnitude, count)
             for source, target, share, images, mutual in _systematic(due[sure], predicted[sure]):
                 key = step.operation.name, names[source], names[target]
                 move = Move(key[0], magnitude, key[1], key[2], share, images, mutual)
@@ -136,15 +137,15 @@ def _magnitudes(step: Step) -> list[float]:
 
 def _trial(
     sampler: Sampler, classifier: Classifier, step: int, magnitude: float, count: int
-) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
-    """The seed images, their labels by the rule, and the predictions; -1 for one that is not confident."""
+) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+    """The labels by the rule, and the predictions; -1 for one that is not confident."""
     drawn = [sampler.try_step(step, magnitude, start) for start in range(0, count, SMALL_DRAW)]
     images, labels = (np.concatenate(each)[:count] for each in zip(*drawn, strict=True))
     size = classifier.batch_size
     batches = np.resize(images, (-(-count // size), size, *images.shape[1:]))
     logits = np.concatenate([classifier.run(batch).logits for batch in batches])[:count]
     confident = np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1) <= 1 / _CONFIDENT
-    return np.asarray(sampler.source.order)[:count], labels, np.where(confident, logits.argmax(axis=1), -1)
+    return labels, np.where(confident, logits.argmax(axis=1), -1)
 
 
 def _systematic(

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +14,7 @@ from jaxtyping import Float
 from typer import Option
 
 import autoeval
+from autoeval.errors import checked_seed
 from autoeval.storage import check_writable, write_text
 from experiments.pages import Page, write_page
 
@@ -29,6 +31,7 @@ class Preset(StrEnum):
 
 
 DataOption = Annotated[Path, Option(help="The data folder, as `python -m data_scripts` builds it.")]
+UnreadDataOption = Annotated[Path | None, Option(help="Not read: this experiment makes its own data.")]
 OutOption = Annotated[Path, Option(help="The folder for the results.")]
 PresetOption = Annotated[Preset, Option(help="The size of the run.")]
 SeedsOption = Annotated[list[int] | None, Option(help="Run this seed, not the preset's. May be repeated.")]
@@ -36,6 +39,10 @@ WorkOption = Annotated[
     Path | None,
     Option(help="A folder for models and meta-sets, which experiments can share. By default, OUT."),
 ]
+
+
+def chosen_seeds(given: Sequence[int] | None, usual: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(checked_seed, dict.fromkeys(given or usual)))
 
 
 def check_out(out: Path) -> None:

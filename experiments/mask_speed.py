@@ -2,12 +2,10 @@
 
 import timeit
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import confusion_matrix
-from typer import Option
 
 from autoeval.cli.running import new_app, run
 from autoeval.segmentation.counts import count_pixels
@@ -24,7 +22,7 @@ app = new_app()
 @app.command(help=__doc__)
 def main(
     out: common.OutOption,
-    data: Annotated[Path | None, Option(help="Not read: the masks are made here.")] = None,
+    data: common.UnreadDataOption = None,
     preset: common.PresetOption = Preset.QUICK,
 ) -> None:
     common.check_out(out)

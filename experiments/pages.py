@@ -1,7 +1,5 @@
 """A results page: paragraphs and named tables. Each table is also written as CSV and as LaTeX."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from tabulate import tabulate
 
-from autoeval.data.tables import as_text
+from autoeval.data.tables import as_csv
 from autoeval.report.tables import Rows, markdown_table, points
 from autoeval.storage import write_text
 
@@ -29,7 +27,7 @@ def write_page(out: Path, parts: Page) -> str:
     """Writes results.md, tables/NAME.csv and tables/NAME.tex, and returns the Markdown."""
     for table in (part for part in parts if isinstance(part, Table)):
         name = re.sub(r"\W+", "_", table.name.lower()).strip("_")
-        write_text(out / "tables" / f"{name}.csv", _as_csv(table.rows))
+        write_text(out / "tables" / f"{name}.csv", as_csv(table.rows))
         write_text(out / "tables" / f"{name}.tex", _as_latex(table.rows))
     page = (
         "\n\n".join(markdown_table(part.rows) if isinstance(part, Table) else part for part in parts) + "\n"
@@ -46,13 +44,6 @@ def over_seeds(shares: Sequence[float]) -> str:
 
 def lacking(missing: Sequence[str]) -> str:
     return f" Not in the data folder: {', '.join(missing)}." if missing else ""
-
-
-def _as_csv(rows: Rows) -> str:
-    """The byte order mark makes Excel read UTF-8."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([map(as_text, row) for row in rows])
-    return f"\ufeff{text.getvalue()}"
 
 
 def _as_latex(rows: Rows) -> str:

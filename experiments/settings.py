@@ -19,12 +19,12 @@ from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.readers import ImageSet
 from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
-from autoeval.errors import InputError, checked_seed
+from autoeval.errors import InputError
 from autoeval.methods import PAPER_METHODS
 from autoeval.preparation import Prepared
 from autoeval.request import Request
 from experiments import digit_data, natural_data
-from experiments.common import Preset
+from experiments.common import Preset, chosen_seeds
 from experiments.held_out import with_transformed
 from experiments.pages import lacking
 from experiments.workspace import Workspace
@@ -142,7 +142,7 @@ class Setting:
 
 def sizes_for(name: Name, preset: Preset, seeds: Sequence[int] | None) -> Sizes:
     sizes = SIZES[name][preset]
-    return replace(sizes, seeds=tuple(map(checked_seed, dict.fromkeys(seeds or sizes.seeds))))
+    return replace(sizes, seeds=chosen_seeds(seeds, sizes.seeds))
 
 
 def study_each(

@@ -93,8 +93,9 @@ def _classes_in(table: TextTable, place: int | None, what: str, classes: tuple[s
         if is_number(cell) and not cell.lstrip("-").isdecimal():
             cause = f'the {what} {cell} is not a class. Name a column of probabilities "probability".'
             raise table.error(table.rows[cells.index(cell)], cause)
-    firsts = [header_key(row.cells[0]) for row in table.rows]
-    if firsts[-1] in _SUMS and firsts.count(firsts[-1]) == 1 and table.rows[-1].cells[0] not in classes:
+    last = table.rows[-1].cells[0]
+    others = (header_key(row.cells[0]) for row in table.rows[:-1])
+    if header_key(last) in _SUMS and header_key(last) not in others and last not in classes:
         raise table.error(table.rows[-1], "this row sums up the others. Delete it.")
     return cells
 

@@ -135,12 +135,10 @@ def read_label_array(path: Path) -> np.ndarray:
     return open_array(path, "labels").whole()
 
 
-def read_images(
-    given: Any, preprocessing: Preprocessing, *, labelled: bool = False, what: str = "images"
-) -> ImageSet:
+def read_images(given: Any, preprocessing: Preprocessing, *, labelled: bool = False) -> ImageSet:
     if labelled:
         return in_memory(given, *open_labelled(given), preprocessing, with_masks=True)
-    source = open_images(given, what)
+    source = open_images(given)
     return in_memory(given, source, np.arange(len(source)), None, preprocessing)
 
 

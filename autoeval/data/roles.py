@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-Indices = Int[np.ndarray, " n"]
+from autoeval.data.sources import Indices
 
 # Moves and swaps are tried among this many subjects. With more, the first deal is near enough.
 _MOST_TO_IMPROVE = 400

@@ -1,7 +1,5 @@
 """Writes the roles of a split as data sets that every command reads."""
 
-import csv
-import io
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +15,7 @@ from autoeval.data.labels import Labels
 from autoeval.data.readers import is_path
 from autoeval.data.sources import ArrayImages, FileImages, ImageSource, Indices
 from autoeval.data.subjects import Subjects
-from autoeval.data.tables import MISSING, as_text
+from autoeval.data.tables import MISSING, as_csv
 from autoeval.errors import InputError
 from autoeval.storage import atomic_path, check_writable
 
@@ -116,11 +114,9 @@ def _write_table(path: Path, parts: Sequence[Part]) -> None:
         columns["labels"] = np.where(
             np.isin(np.char.lower(labels), list(MISSING)), np.char.add("'", labels), labels
         )
-    rows = zip(files, *(map(as_text, each.astype(str)) for each in columns.values()), strict=True)
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([["file", *map(headers.get, columns)], *rows])
+    rows = zip(files, *(each.astype(str) for each in columns.values()), strict=True)
     try:
-        path.write_text(text.getvalue(), encoding="utf-8-sig")
+        path.write_text(as_csv([["file", *map(headers.get, columns)], *rows]), encoding="utf-8")
     except UnicodeEncodeError as error:
         near = error.object[max(0, error.start - 30) : error.end + 10].splitlines()[-1]
         raise InputError(f"A table cannot list a file whose name is not UTF-8: {near!a}.") from error

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Subjects:
         """Every data set counts from 0 or 1, so a bare number means nothing outside its own."""
         return (self.collections == "") & np.char.isdecimal(np.char.lstrip(self.names, "-"))
 
-    @property
+    @cached_property
     def units(self) -> Int[np.ndarray, " n"]:
         """Subjects, numbered by their first appearance. An image without one is a subject of its own."""
         _, first, places = np.unique(self.keys, return_index=True, return_inverse=True)
@@ -45,7 +46,7 @@ class Subjects:
             1
         ]
 
-    @property
+    @cached_property
     def keys(self) -> Names:
         collections, names = (_for_each(label_key, each) for each in (self.collections, self.names))
         return np.char.add(np.char.add(collections, _SEPARATOR), names)

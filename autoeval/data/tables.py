@@ -2,8 +2,9 @@
 
 import csv
 import io
+import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -85,9 +86,11 @@ def header_key(cell: str) -> str:
     return re.sub(r"[\W_]+", " ", cell).strip().casefold()
 
 
-def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. Reading a table takes the mark off again."""
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+def as_csv(rows: Iterable[Iterable[Any]]) -> str:
+    """The byte order mark makes Excel read UTF-8."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_marked, row) for row in rows)
+    return f"\ufeff{text.getvalue()}"
 
 
 def read_table(
@@ -122,6 +125,13 @@ def read_text(path: Path) -> str:
     return str(decoded)
 
 
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+
 def _split(path: Path, text: str) -> list[Row]:
     lines = [line for line in text[-(2**20) :].splitlines() if line.strip()][-_HEADER_WITHIN:]
     bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
@@ -134,6 +144,11 @@ def _split(path: Path, text: str) -> list[Row]:
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: this is not CSV ({error}).") from error
     return [row for row in rows if any(row.cells)]
+
+
+def _marked(cell: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula. Reading a table takes the mark off again."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def _unmarked(cell: str) -> str:

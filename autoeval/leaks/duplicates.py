@@ -1,11 +1,10 @@
 """Finds exact and near-duplicates. A k-d tree proposes a few neighbours, and only those are compared."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
+from autoeval.data.sources import Indices
 from autoeval.leaks.signatures import BROAD, FREQUENCIES, Signatures, patterns, tones, unit_length
-
-Indices = Int[np.ndarray, " n"]
 
 # Distances between patterns of unit length: for a near-duplicate, and for a neighbour worth comparing.
 NEAR = 0.07

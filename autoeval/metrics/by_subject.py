@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-Indices = Int[np.ndarray, " n"]
+from autoeval.data.sources import Indices
 
 LEVEL = 0.95
 
@@ -42,14 +42,13 @@ def error_upper_bound(with_errors: int, subjects: int) -> float:
     )
 
 
-def rates_of(outcomes: Outcomes, classes: int) -> Rates:
-    return _rates(_counts_by_subject(outcomes, classes).sum(axis=0))
+def rates_of(counts: Any) -> Rates:
+    return _rates(counts.sum(axis=0))
 
 
-def resampled_rates(outcomes: Outcomes, classes: int, seed: int) -> Iterator[Rates]:
+def resampled_rates(counts: Any, seed: int) -> Iterator[Rates]:
     """Blocks of a bootstrap that draws whole subjects."""
-    counts, rng = _counts_by_subject(outcomes, classes), np.random.default_rng(seed)
-    subjects = counts.shape[0]
+    subjects, rng = counts.shape[0], np.random.default_rng(seed)
     resamples = int(np.clip(_MOST_DRAWS // subjects, _FEWEST_RESAMPLES, _RESAMPLES))
     step = max(1, _DRAWS_IN_A_BLOCK // max(counts.shape))
     for start in range(0, resamples, step):
@@ -62,7 +61,7 @@ def mean_of_defined(values: Float[np.ndarray, "*b k"]) -> Float[np.ndarray, "*b"
     return _ratio(np.nansum(values, axis=-1), np.sum(~np.isnan(values), axis=-1))
 
 
-def _counts_by_subject(outcomes: Outcomes, classes: int) -> Any:
+def counts_by_subject(outcomes: Outcomes, classes: int) -> Any:
     """A sparse row for each subject: its labels, predictions and hits by class, and the sum of its losses."""
     from scipy.sparse import csr_array  # slow to import
 

@@ -13,6 +13,7 @@ from autoeval.metrics.by_subject import (
     LEVEL,
     Outcomes,
     Rates,
+    counts_by_subject,
     error_upper_bound,
     mean_of_defined,
     rates_of,
@@ -67,8 +68,9 @@ def measure(
         )
         return rates._replace(precision=precision, recall=recall)._asdict()
 
-    rates, sizes = rates_of(outcomes, count), np.bincount(labelled, minlength=count)
-    blocks = [headline(each) for each in resampled_rates(outcomes, count, seed)]
+    counts = counts_by_subject(outcomes, count)
+    rates, sizes = rates_of(counts), np.bincount(labelled, minlength=count)
+    blocks = [headline(each) for each in resampled_rates(counts, seed)]
     shown = list(range(count)) if count <= 2 else np.union1d(labelled, predicted).tolist()
     confusion = None
     if len(shown) <= _MOST_CLASSES_IN_A_MATRIX:

@@ -75,11 +75,10 @@ def train(
         convert = _lenet_preprocessing(size, channels or given.images.shape[-1], aspect)
         classes, numbers = _classes_of(np.asarray(given.labels))
         lenet, epochs = LeNet5(convert, classes, nnx.Rngs(model_key)), epochs or _default_epochs(len(numbers))
-        inputs = convert(given.images)
-        sample = to_float(inputs[sample_order(len(inputs))[:BATCH_SIZE]])
-        augment = (
-            augmentation_for(recipe, sample, classes, backgrounds, seed).half_shifted if recipe else None
-        )
+        inputs, augment = convert(given.images), None
+        if recipe is not None:
+            sample = to_float(inputs[sample_order(len(inputs))[:BATCH_SIZE]])
+            augment = augmentation_for(recipe, sample, classes, backgrounds, seed).half_shifted
         return with_record(descend(lenet, inputs, numbers, epochs, order_key, balanced, augment), record)
 
     if channels not in (None, 3):
@@ -87,17 +86,15 @@ def train(
             f"A ResNet takes 3 channels, and grey images are converted to those; got {channels!r}."
         )
     source, indices, labels = open_labelled(images, labels)
-    if len(class_names(labels)) < 2:
+    named = class_names(labels)
+    if len(named) < 2:
         _classes_of(labels)  # refuses before the long part
     model = read_resnet(pretrained, SIDE if size is None else size, aspect, with_head=False)
     augmentation = None
     if recipe is not None:  # before the long part, since a rule may name no class
         sample = source.read(indices[sample_order(len(indices))[:BATCH_SIZE]], model.preprocessing).images
-        augmentation = augmentation_for(recipe, sample, class_names(labels), backgrounds, seed)
-    named, (indices, labels, features) = (
-        class_names(labels),
-        transfer.describe(model, source, indices, labels),
-    )
+        augmentation = augmentation_for(recipe, sample, named, backgrounds, seed)
+    indices, labels, features = transfer.describe(model, source, indices, labels)
     announced(*source.notices)
     classes, numbers = _classes_of(labels)
     for_head = features, numbers

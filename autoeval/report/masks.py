@@ -1,7 +1,5 @@
 """The report on scored masks."""
 
-import csv
-import io
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +13,7 @@ from PIL import Image
 from autoeval.data.array_files import open_array
 from autoeval.data.image_files import open_rgb
 from autoeval.data.images import checked_images, to_float
-from autoeval.data.tables import as_text
+from autoeval.data.tables import as_csv
 from autoeval.errors import InputError
 from autoeval.progress import track
 from autoeval.report.blocks import Block, Grid, Heading, Key, Picture, Pictures, Text, encodable
@@ -57,21 +55,11 @@ def save_mask_report(path: PathLike, rows: Sequence[MaskScore], pairs: Pairs, im
 
 
 def _as_csv(rows: Sequence[MaskScore]) -> str:
-    """The byte order mark makes Excel read UTF-8."""
-
     def cell(value: Any) -> Any:
-        return (
-            as_text(value)
-            if isinstance(value, str)
-            else "-"
-            if value is not None and math.isnan(value)
-            else value
-        )
+        return "-" if isinstance(value, float) and math.isnan(value) else value
 
-    text = io.StringIO()
-    lines = [[each.name for each in fields(MaskScore)], *(map(cell, astuple(row)) for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows(lines)  # type: ignore[arg-type]
-    return encodable(f"\ufeff{text.getvalue()}")
+    header = [each.name for each in fields(MaskScore)]
+    return encodable(as_csv([header, *(map(cell, astuple(row)) for row in rows)]))
 
 
 def _blocks(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> Iterator[Block]:

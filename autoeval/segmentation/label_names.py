@@ -1,6 +1,5 @@
 """The user's names for mask values and colours."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +10,7 @@ from PIL import ImageColor
 
 from autoeval.data.labels import plain_label
 from autoeval.data.readers import is_path
-from autoeval.data.tables import header_key, is_table, read_table, read_text
+from autoeval.data.tables import header_key, is_table, read_json, read_table, read_text
 from autoeval.errors import InputError
 from autoeval.segmentation.mask_files import code_of
 
@@ -60,10 +59,7 @@ def _pairs_of(labels: Any) -> list[tuple[Any, Any]]:
 
 def _pairs_in(path: Path) -> list[tuple[Any, Any]]:
     if path.suffix.lower() == ".json":
-        try:
-            return _pairs_of(json.loads(read_text(path)))
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path} is not valid JSON: {error}.") from error
+        return _pairs_of(read_json(path))
     lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
     if not is_table(path) or not any(re.search(r"[,;\t|]", line) for line in lines):
         return _pairs_of(lines)

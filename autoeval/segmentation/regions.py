@@ -1,6 +1,5 @@
 """Regions of interest: rectangles, polygons and masks."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ from autoeval.data.coco_file import Drawing, is_coco
 from autoeval.data.label_tables import IMAGE_HEADERS
 from autoeval.data.output_files import is_number, number_in
 from autoeval.data.readers import is_path
-from autoeval.data.tables import header_key, is_table, read_table, read_text
+from autoeval.data.tables import header_key, is_table, read_json, read_table
 from autoeval.errors import InputError
 from autoeval.segmentation.mask_files import code_name, read_mask
 from autoeval.segmentation.pairing import Side, open_side, partners
@@ -45,10 +44,7 @@ def _read(given: Any) -> dict[str, Any]:
     if is_table(given):
         return _from_table(Path(given))
     if is_path(given) and is_coco(Path(given)):
-        try:
-            content = json.loads(read_text(Path(given)))
-        except json.JSONDecodeError as error:
-            raise InputError(f"{given} is not valid JSON: {error}.") from error
+        content = read_json(Path(given))
         given = given if isinstance(content, dict) and "annotations" in content else content
     if is_path(given):
         side = open_side(given, "regions")

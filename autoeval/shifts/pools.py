@@ -23,13 +23,9 @@ def split_pools(
 
     units: the images' subjects, each of which then lies in one part.
     """
-    count = len(shuffled)
-    reserved = int(recipe.companion_images * count)
-    held_out = int(recipe.validation_images * (count - reserved))
-    training = count - reserved - held_out
-    parts = np.empty(count, np.int32)
-    parts[_evenly_mixed(classes[shuffled])] = np.repeat([0, 1, 2], [training, held_out, reserved])
-    if units is not None:
+    if units is None:
+        parts = _by_image(recipe, classes[shuffled])
+    else:
         parts = _by_subject(recipe, units[shuffled], classes[shuffled])
     *for_sets, for_companion = (shuffled[parts == part].astype(np.int32) for part in range(3))
     if recipe.balanced:
@@ -41,6 +37,15 @@ def split_pools(
 
 def parts_needed(recipe: Recipe) -> int:
     return 1 + bool(recipe.companion_images) + bool(recipe.validation_images)
+
+
+def _by_image(recipe: Recipe, classes: Indices) -> Indices:
+    count = len(classes)
+    reserved = int(recipe.companion_images * count)
+    held_out = int(recipe.validation_images * (count - reserved))
+    parts = np.empty(count, np.int32)
+    parts[_evenly_mixed(classes)] = np.repeat([0, 1, 2], [count - reserved - held_out, held_out, reserved])
+    return parts
 
 
 def _by_subject(recipe: Recipe, units: Indices, classes: Indices) -> Indices:

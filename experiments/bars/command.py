@@ -1,12 +1,6 @@
 """Choose and test a tiny model by subject, and see what a leak and a wrong label rule do."""
 
-from pathlib import Path
-from typing import Annotated
-
-from typer import Option
-
 from autoeval.cli.running import new_app
-from autoeval.errors import checked_seed
 from experiments import common
 from experiments.bars import study
 from experiments.bars.page import FIGURE, page, save_overview
@@ -25,14 +19,14 @@ app = new_app()
 @app.command(help=__doc__)
 def main(
     out: common.OutOption,
-    data: Annotated[Path | None, Option(help="Not read: this study makes its own images.")] = None,
+    data: common.UnreadDataOption = None,
     preset: common.PresetOption = Preset.QUICK,
     seed: common.SeedsOption = None,
 ) -> None:
     seeds, sets, set_size = _SIZES[preset]
     common.check_out(out)
     runs = []
-    for each in list(map(checked_seed, dict.fromkeys(seed or seeds))):
+    for each in common.chosen_seeds(seed, seeds):
         model, record = study.select_and_test(each)
         runs.append(record | {"autoeval": study.estimate_with_and_without_rule(model, each, sets, set_size)})
     save_overview(runs[0], out / FIGURE)
