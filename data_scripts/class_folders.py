@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from PIL import Image, ImageOps
 
 from autoeval.errors import InputError, listed
 from autoeval.progress import track
 from autoeval.storage import atomic_path
+from data_scripts.conversion import atomic_folder
 from experiments.natural_data import CLASSES
 
 # The class, the file's name without a suffix, and the picture.
@@ -19,19 +19,13 @@ _JPEG_QUALITY = 90
 
 
 def write_domain(out: Path, domain: str, pictures: Iterable[Labelled]) -> None:
-    """The experiments take any folder of this name as complete, so it is built aside and renamed."""
     folder = out / "imageclef" / domain
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=f".{domain}-", dir=folder.parent) as aside:
-        new = Path(aside, "new")
+    with atomic_folder(folder) as new:
         for label, stem, picture in track(pictures, domain):
             with atomic_path(new / label / f"{stem}.jpg") as scratch:
                 _reduced(picture).save(scratch, quality=_JPEG_QUALITY)
         if lacking := [label for label in CLASSES.values() if not (new / label).exists()]:
             raise InputError(f"{folder} was not written: the files have no images of {listed(lacking, 12)}.")
-        if folder.exists():
-            folder.rename(Path(aside, "old"))
-        new.rename(folder)
     print(f"Wrote {len(list(folder.glob('*/*.jpg'))):,} images to {folder}")
 
 

@@ -17,6 +17,7 @@ from data_scripts.coco import build_coco
 from data_scripts.digits import build_mnist, build_svhn, build_usps
 from data_scripts.imagenet import build_imagenet
 from data_scripts.pascal import build_pascal
+from data_scripts.retinal_vessels import build_segmentation
 from data_scripts.sources import ManualDownload, Sources
 from data_scripts.sudoku_photographs import build_sudoku_wicht
 
@@ -42,16 +43,19 @@ class Name(StrEnum):
     PASCAL = "pascal"
     CALTECH = "caltech"
     IMAGENET = "imagenet"
+    SEGMENTATION = "segmentation"
 
 
 # These take gigabytes and hours, which someone who wants the digit experiments should not have to spend.
 NATURAL = (Name.COCO, Name.PASCAL, Name.CALTECH, Name.IMAGENET)
+# Segmentation downloads 165 MB to write 7 MB, which no digit experiment reads.
+DEFAULT = tuple(name for name in Name if name not in (*NATURAL, Name.SEGMENTATION))
 
 
 @app.command()
 def main(
     names: Annotated[
-        list[Name] | None, Argument(help="The data sets to build. By default, all but the natural images.")
+        list[Name] | None, Argument(help="The data sets to build. By default, the digits and backgrounds.")
     ] = None,
     out: Annotated[Path, Option(help="The data folder.")] = Path("data"),
     local: Annotated[
@@ -91,10 +95,11 @@ def main(
         Name.PASCAL: build_pascal,
         Name.CALTECH: build_caltech,
         Name.IMAGENET: build_imagenet,
+        Name.SEGMENTATION: build_segmentation,
     }
     sources = Sources(out / "downloads", local, mirror)
     failures = []
-    chosen = names or [name for name in Name if name not in NATURAL]
+    chosen = names or DEFAULT
     for name in dict.fromkeys([*chosen, *(NATURAL if natural else ())]):
         try:
             builders[name](sources, out)
@@ -106,5 +111,7 @@ def main(
                 failures.append(f"{name}: {error}")
     if not names and not natural:
         print(f"Left out: {', '.join(NATURAL)}. --natural adds them; ImageNet must be downloaded by hand.")
+    if not names:
+        print(f"Left out: {Name.SEGMENTATION}, a download of about 165 MB. It is built only when named.")
     if failures:
         raise InputError("\n".join(failures))

@@ -1,8 +1,10 @@
-"""The steps that data sets share: decoding, choosing a subset and saving digits."""
+"""The steps that data sets share: decoding, choosing a subset and saving."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -35,6 +37,19 @@ def random_subset(items: Sequence[T], size: int | None = None) -> list[T]:
     count = min(size or SUBSET_SIZE, len(items))
     chosen = np.random.default_rng(0).choice(len(items), count, replace=False)
     return [items[index] for index in sorted(chosen)]
+
+
+@contextmanager
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """The experiments take any folder that exists as complete, so it is built aside and renamed."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as aside:
+        new = Path(aside, "new")
+        new.mkdir()
+        yield new
+        if folder.exists():
+            folder.rename(Path(aside, "old"))
+        new.rename(folder)
 
 
 def save_digits(

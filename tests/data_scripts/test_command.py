@@ -14,7 +14,7 @@ from PIL import Image
 
 from autoeval.data.readers import read_images
 from data_scripts import digits
-from data_scripts.command import NATURAL, Name
+from data_scripts.command import DEFAULT
 from tests.data_scripts.small_domains import EXPECTED
 from tests.data_scripts.small_files import FILES, LABELS, MNIST, PHOTOGRAPHS, SVHN, USPS
 
@@ -41,10 +41,12 @@ def assert_complete(data):
     ] * 4
 
 
-def test_builds_the_whole_folder_but_the_natural_images(build, tmp_path, capsys):
+def test_builds_the_whole_folder_but_the_natural_images_and_segmentation(build, tmp_path, capsys):
     assert not build()
     assert_complete(tmp_path / "data")
-    assert "--natural adds them; ImageNet must be downloaded by hand" in capsys.readouterr().out
+    *_, natural, last = capsys.readouterr().out.splitlines()
+    assert "--natural adds them; ImageNet must be downloaded by hand" in natural
+    assert "segmentation" in last and "only when named" in last
 
 
 def test_backgrounds_need_a_small_part_of_the_archive(build, server):
@@ -70,7 +72,7 @@ def test_files_that_the_user_has_need_no_download(build, server, tmp_path, unpac
 
 def test_a_cut_off_download_leaves_nothing_and_a_second_run_completes(build, server, tmp_path):
     server.cut_after = 0
-    assert build().count("cut off") == len(Name) - len(NATURAL) - 1
+    assert build().count("cut off") == len(DEFAULT) - 1
     # This one needs no download.
     assert [path.name for path in files_in(tmp_path / "data")] == ["optdigits_8x8.npz"]
     server.cut_after = np.inf
