@@ -12,29 +12,36 @@ from autoeval.preparation import Prepared
 from autoeval.progress import track
 from autoeval.shifts.built_in import WIDE
 from autoeval.shifts.plan import VALIDATION_EVERY
+from autoeval.shifts.recipe import Recipe
 from autoeval.storage import Arrays
 
 _FEWEST_SETS, _MOST_SETS = 20, 100
 _SET_SIZE = 200
 
 
+def has_many_families(recipe: Recipe) -> bool:
+    families = {step.family or step.operation.name for step in recipe.steps if step.probability}
+    return bool(recipe.validation_images) and len(families) >= 2 * FOLDS
+
+
+def validation_numbers(sets: int) -> list[int]:
+    """The sets of a broad recipe to try, beside so many of a narrow one."""
+    count = int(np.clip(sets // VALIDATION_EVERY, _FEWEST_SETS, _MOST_SETS))
+    return [index * VALIDATION_EVERY - 1 for index in range(1, count + 1)]
+
+
 def unseen_trials(estimator: Estimator, state: Arrays, prepared: Prepared, row_of: RealRows) -> Trials:
     """A broad recipe holds out its own families. A narrow one has too few, and is tried on `wide` sets."""
     recipe, table = prepared.sampler.recipe, prepared.table
-    if (
-        recipe.validation_images
-        and len({step.family or step.operation.name for step in recipe.steps if step.probability})
-        >= 2 * FOLDS
-    ):
+    if has_many_families(recipe):
         contents = prepared.sampler.contents(table.numbers)
         return hold_out_families(estimator, table, contents, jax.random.key(prepared.seed))
 
     wide = replace(WIDE, small=0, companion_images=recipe.companion_images, balanced=recipe.balanced)
     sampler = prepared.sampler_for(recipe._restrict(wide))
-    sets = int(np.clip(len(table) // VALIDATION_EVERY, _FEWEST_SETS, _MOST_SETS))
     trials = []
-    for index in track(range(1, sets + 1), "Calibrating the interval"):
-        drawn, name = sampler.draw(index * VALIDATION_EVERY - 1, _SET_SIZE), "a calibration set"
+    for number in track(validation_numbers(len(table)), "Calibrating the interval"):
+        drawn, name = sampler.draw(number, _SET_SIZE), "a calibration set"
         columns = {
             key: value[None] for key, value in row_of(drawn.images, name, prepared.clean.class_mix).items()
         }

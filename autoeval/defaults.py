@@ -1,13 +1,21 @@
 """Defaults and choices that the commands show in their help, which loads no array library."""
 
-from typing import Literal
+from typing import Any, Literal
 
 DEFAULT_SETS = 1000
 DEFAULT_SET_SIZE = 500
 DEFAULT_RECIPE = "wide"
+
+SEGMENTER_SETS = 600
+SEGMENTER_SET_SIZE = 8
+SEGMENTER_RECIPE = "imaging"
 
 ROLES = ("training", "validation", "test")
 DEFAULT_SHARES = (0.6, 0.2, 0.2)
 
 Aspect = Literal["stretch", "crop", "pad"]
 Layout = Literal["nchw", "nhwc"]
+
+
+def given_or(given: Any, default: Any) -> Any:
+    return default if given is None else given

@@ -24,6 +24,15 @@ def doubt_target(
 ) -> Iterator[Notice]:
     yield from doubt_size(count, expected)
     yield from doubt_unseen_classes(row, np.array(fitted.facts.seed_class_mix))
+    columns = {name: value[None] for name, value in row.items()}
+    yield from doubt_distance(
+        fitted, row, remoteness(fitted.coverage, set_scores(columns)[0]) if fitted.coverage else 0
+    )
+    yield from doubt_class_mix(row, count, expected)
+
+
+def doubt_distance(fitted: Fitted, row: Arrays, radii: float) -> Iterator[Notice]:
+    """`radii` is the target's `remoteness`."""
     distance, farthest = row["fd"][0], fitted.metaset.columns["fd"].max()
     if distance > farthest:
         yield Notice(
@@ -31,16 +40,12 @@ def doubt_target(
             f"The target lies farther from the clean data than any sample set (Fréchet distance "
             f"{distance:.3g} against {farthest:.3g}), so the estimate is an extrapolation.",
         )
-    elif (
-        fitted.coverage
-        and remoteness(fitted.coverage, set_scores({k: v[None] for k, v in row.items()})[0]) > 1
-    ):
+    elif radii > 1:
         yield Notice(
             "outside_metaset",
             "The model responds to the target unlike it does to any sample set, so the estimate is an "
             "extrapolation and the interval may be too narrow.",
         )
-    yield from doubt_class_mix(row, count, expected)
 
 
 def doubt_size(count: int, expected: Float[np.ndarray, " k"]) -> Iterator[Notice]:

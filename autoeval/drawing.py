@@ -1,7 +1,8 @@
 """Draws a sample set again, to look at."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,16 @@ from autoeval.data.masks import checked_masks
 from autoeval.data.photographs import Backgrounds
 from autoeval.data.readers import in_memory, open_labelled
 from autoeval.data.subject_files import read_subjects
-from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, Aspect
+from autoeval.defaults import Aspect, given_or
 from autoeval.errors import checked_seed, whole_number
-from autoeval.models.inspection import Size, preprocessing_for
+from autoeval.measures import ACCURACY, DICE, measure_for
+from autoeval.models.inspection import Size, classifier_for, preprocessing_for
+from autoeval.models.segmenter import Segmenter
 from autoeval.preparation import LARGEST_SET
+from autoeval.request import Request
+from autoeval.segmentation.annotated import background_of, masks_for, open_annotated
 from autoeval.shifts.recipe import Recipe, as_recipe
-from autoeval.shifts.sampler import SampleSet, make_sampler
+from autoeval.shifts.sampler import Sampler, SampleSet, make_sampler
 from autoeval.storage import PathLike
 
 
@@ -26,8 +31,8 @@ def draw_set(
     labels: Any,
     number: int,
     *,
-    set_size: int = DEFAULT_SET_SIZE,
-    recipe: Recipe | Mapping[str, Any] | PathLike = DEFAULT_RECIPE,
+    set_size: int | None = None,
+    recipe: Recipe | Mapping[str, Any] | PathLike | None = None,
     seed: int = 0,
     backgrounds: Backgrounds = None,
     masks: Any = None,
@@ -37,18 +42,60 @@ def draw_set(
     aspect: Aspect | None = None,
     groups: Any = None,
     classes: Any = None,
+    ignore: Any = None,
 ) -> SampleSet:
     """Draw sample set `number` as `fit` did with these `settings`. A smaller set is a larger one's start.
 
     groups: as in `fit`, where they decide which images a set draws on.
     classes: as in `fit`; needed only where label rules name classes that the labels number, or the reverse.
     model, size, channels, aspect: as in `fit`; needed only where `fit` converted the images.
+    ignore: as in `fit`. With masks for `labels`, the set's `labels` are masks of the model's classes.
     """
     number = whole_number("number", number, 0, 2**31 - 1)
-    set_size = whole_number("set_size", set_size, 1, LARGEST_SET)
+    given = Request(model, images, labels, masks=masks, groups=groups, classes=classes, ignore=ignore)
+    given = replace(given, size=size, channels=channels, aspect=aspect)
+    measure = DICE if model is None and masks_for(None, labels, None) is not None else ACCURACY
+    measure = measure if model is None else measure_for(given)
+    set_size = whole_number("set_size", given_or(set_size, measure.set_size), 1, LARGEST_SET)
+    sampler_for = partial(
+        make_sampler,
+        as_recipe(given_or(recipe, measure.recipe)),
+        backgrounds=backgrounds,
+        seed=checked_seed(seed),
+    )
+    return (_draw_with_masks if measure is DICE else _draw_with_labels)(given, sampler_for, number, set_size)
+
+
+def _draw_with_masks(
+    given: Request, sampler_for: Callable[..., Sampler], number: int, count: int
+) -> SampleSet:
+    annotated = open_annotated(given.images, masks_for(given.images, given.labels, given.masks))
+    source, model = annotated.source, given.model
+    subjects = read_subjects(given.images, source, given.groups)
+    convert = preprocessing_for(model, source, given.size, given.channels, given.aspect)
+    read = in_memory(given.images, source, np.arange(len(source)), None, convert)
+    assert read.indices is not None
+    outputs = None if model is None else classifier_for(model, read.images, convert, kind=Segmenter).classes
+    masks, names = annotated.read(read.indices, convert, outputs, given.classes, given.ignore)
+    sampler = sampler_for(
+        convert(read.images),
+        masks,
+        None,
+        units=subjects[read.indices].units if subjects else None,
+        indices_of=partial(class_indices, classes=len(names), names=names),
+        background=background_of(names),
+    )
+    return sampler.draw(number, count)
+
+
+def _draw_with_labels(
+    request: Request, sampler_for: Callable[..., Sampler], number: int, set_size: int
+) -> SampleSet:
+    images, labels, masks, groups = request.images, request.labels, request.masks, request.groups
+    model, classes = request.model, request.classes
     given, (source, indices, labels) = labels, open_labelled(images, labels)
     subjects = read_subjects(images, source, groups, given)
-    convert = preprocessing_for(model, source, size, channels, aspect)
+    convert = preprocessing_for(model, source, request.size, request.channels, request.aspect)
     read = in_memory(images, source, indices, labels, convert, with_masks=masks is None)
     masks = read.masks if masks is None else masks
     masks = None if masks is None else checked_masks(masks, read.images, convert)
@@ -63,15 +110,7 @@ def draw_set(
             )
         return class_indices(named, len(known), known.tolist())
 
-    sampler = make_sampler(
-        as_recipe(recipe),
-        convert(read.images),
-        indices,
-        masks,
-        backgrounds,
-        checked_seed(seed),
-        subjects[read.indices].units if subjects else None,
-        indices_of,
-    )
+    units = subjects[read.indices].units if subjects else None
+    sampler = sampler_for(convert(read.images), indices, masks, units=units, indices_of=indices_of)
     drawn = sampler.draw(number, set_size)
     return replace(drawn, labels=present[drawn.labels])

@@ -14,7 +14,7 @@ from autoeval.data.sources import Indices
 from autoeval.data.subject_files import read_subjects, subjects_beside
 from autoeval.data.subjects import Subjects, effective_count
 from autoeval.doubts import doubt_target
-from autoeval.errors import Notice
+from autoeval.errors import InputError, Notice
 from autoeval.estimators.base import Estimator, predict_accuracy
 from autoeval.estimators.builtin import DEFAULT
 from autoeval.estimators.ensemble import chances_by_image
@@ -25,17 +25,19 @@ from autoeval.known_labels import read_known, with_labels
 from autoeval.leaks.overlap import Trace, doubt_overlap, hashed
 from autoeval.metaset.real import Reading, RealRows
 from autoeval.metaset.table import Table
-from autoeval.methods import DEFAULT_METHODS, OPTIONAL, SUPERSEDED, joined, own_methods
+from autoeval.methods import DEFAULT_METHODS, DICE_METHODS, OPTIONAL, SUPERSEDED, joined, own_methods
 from autoeval.representations.base import Representation, sample_order
 from autoeval.representations.streaming import Reducer
 from autoeval.result import Estimate
+from autoeval.segmentation.annotated import images_in
+from autoeval.segmentation.estimating import estimate_dice
 from autoeval.storage import Arrays, PathLike, digest
 
 _CHECKED_FOR_OVERLAP = 10_000
 
 
 class Evaluator:
-    """Estimates one model's accuracy on unlabelled images. Made by `fit` or `load`, not directly."""
+    """Estimates one model's accuracy or Dice on unlabelled images. Made by `fit` or `load`, not directly."""
 
     def __init__(self, fitted: Fitted, row_of: RealRows | None = None) -> None:
         self._fitted = fitted
@@ -54,6 +56,13 @@ class Evaluator:
         groups: each image's subject, as in `fit`. The interval then counts subjects, not images.
         """
         fitted, prior = self._fitted, np.array(self._fitted.facts.seed_class_mix, np.float32)
+        if self.metric == "dice":
+            if class_prior is not None or labels is not None:
+                raise InputError(
+                    "A class prior and a few labels are for classifiers, and the model is a segmenter. "
+                    "With masks, `autoeval segmentation score` measures its Dice."
+                )
+            images = images_in(images)
         if class_prior is not None:
             prior = checked_prior(class_prior, len(prior), fitted.classifier.class_names)
         source = open_images(images)
@@ -64,13 +73,10 @@ class Evaluator:
         overlaps = doubt_overlap(
             Trace(reading.signatures, *hashed(subjects)), "target's images", fitted.traces
         )
-        result = self._from_row(
-            reading.row,
-            len(reading.indices),
-            subjects[reading.indices].units if subjects else None,
-            prior,
-            [*source.notices, *overlaps],
-        )
+        units, notices = subjects[reading.indices].units if subjects else None, [*source.notices, *overlaps]
+        if self.metric == "dice":
+            return estimate_dice(fitted, self._origin, source, reading, units, notices)
+        result = self._from_row(reading.row, len(reading.indices), units, prior, notices)
         if self.method != DEFAULT.name:
             return result
         verdicts = self._verdicts(reading)
@@ -125,6 +131,11 @@ class Evaluator:
         write_fitted(self._fitted, path)
 
     @property
+    def metric(self) -> str:
+        """What is estimated: "accuracy" or "dice"."""
+        return self._fitted.classifier.metric
+
+    @property
     def method(self) -> str:
         """The estimator behind `Estimate.value`."""
         return self._fitted.facts.method
@@ -136,7 +147,7 @@ class Evaluator:
 
     @property
     def seed_accuracy(self) -> float:
-        """The model's accuracy on the clean labelled images."""
+        """The model's accuracy on the clean labelled images, or the mean of its labels' Dice."""
         return self._fitted.facts.seed_accuracy
 
     @property
@@ -173,5 +184,5 @@ def load(
     """
     # The user's come last, and so keep their names even if a later release has a built-in one of the same.
     own = own_methods(representations, estimators)
-    available = joined([DEFAULT_METHODS, *OPTIONAL.values(), SUPERSEDED, own])
+    available = joined([DEFAULT_METHODS, DICE_METHODS, *OPTIONAL.values(), SUPERSEDED, own])
     return Evaluator(read_fitted(path, model, second_model, available))

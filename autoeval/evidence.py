@@ -13,6 +13,7 @@ from autoeval.data.sources import ImageSource, Indices
 IMAGES_IN_A_STRIP = 6
 
 _LOOKED_AT = 64
+_MOST_PIXELS = 2**24
 _SUSPECTS = 12
 
 
@@ -25,8 +26,10 @@ class Verdicts(NamedTuple):
 
 
 class Suspect(NamedTuple):
+    """A segmenter's prediction is in the picture, and its `chance` is the estimated Dice."""
+
     name: str
-    predicted: int
+    predicted: int | None
     chance: float
     picture: bytes
 
@@ -40,7 +43,7 @@ class Evidence:
     strip: bytes
     suspects: tuple[Suspect, ...]
     examined: int
-    prior: Float[np.ndarray, " k"]
+    prior: Float[np.ndarray, " k"] | None
 
 
 def gather_evidence(
@@ -50,9 +53,8 @@ def gather_evidence(
     convert: Preprocessing,
     prior: Float[np.ndarray, " k"],
 ) -> Evidence:
-    sample = source.read(verdicts.indices[:_LOOKED_AT], convert).images
-    places = {int(verdicts.indices[at]): at for at in np.argsort(verdicts.chances, kind="stable")[:_SUSPECTS]}
-    suspects = tuple(
+    places = most_suspect(verdicts.indices, verdicts.chances)
+    suspects = [
         Suspect(
             source.name(index),
             int(verdicts.predicted[places[index]]),
@@ -60,6 +62,24 @@ def gather_evidence(
             strip_of(image[None]),
         )
         for index, image in zip(*source.read(np.array(list(places)), convert), strict=True)
-    )
+    ]
+    return evidence_with(suspects, origin, source, verdicts.indices, convert, prior)
+
+
+def most_suspect(indices: Indices, chances: Float[np.ndarray, " n"]) -> dict[int, int]:
+    """From the worst image on, each one's place in `indices`."""
+    return {int(indices[at]): at for at in np.argsort(chances, kind="stable")[:_SUSPECTS]}
+
+
+def evidence_with(
+    suspects: list[Suspect],
+    origin: str,
+    source: ImageSource,
+    examined: Indices,
+    convert: Preprocessing,
+    prior: Float[np.ndarray, " k"] | None,
+) -> Evidence:
+    count = np.clip(_MOST_PIXELS // (convert.height * convert.width), IMAGES_IN_A_STRIP, _LOOKED_AT)
+    sample = source.read(examined[:count], convert).images
     strip = strip_of(sample[:IMAGES_IN_A_STRIP])
-    return Evidence(origin, look_of(sample), strip, suspects, len(verdicts.indices), prior)
+    return Evidence(origin, look_of(sample), strip, tuple(suspects), len(examined), prior)

@@ -18,6 +18,7 @@ from autoeval.models.files import can_be_stored, pack_model, unpack_model
 from autoeval.models.fingerprint import check_fingerprint
 from autoeval.models.network import Network
 from autoeval.models.onnx import OnnxModel, load_onnx
+from autoeval.models.segmenter import Segmenter
 from autoeval.representations.base import Representation
 from autoeval.storage import Arrays, Content, PathLike, prefixed, read_container, under, write_container
 
@@ -55,6 +56,7 @@ class Fitted:
     notices: tuple[Notice, ...]
     gallery: Gallery | None
     traces: dict[str, Trace]
+    labels: Arrays
 
 
 def write_fitted(fitted: Fitted, path: PathLike) -> None:
@@ -64,6 +66,7 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
     gallery = pack_gallery(fitted.gallery) if fitted.gallery else Content({}, {})
     description = {
         "model": model_description,
+        "metric": fitted.classifier.metric,
         "preprocessing": asdict(fitted.classifier.preprocessing),
         "probabilities": fitted.classifier.probabilities,
         "second_model": None if second is None else {"probabilities": second.probabilities},
@@ -85,6 +88,7 @@ def write_fitted(fitted: Fitted, path: PathLike) -> None:
         **prefixed("coverage", fitted.coverage),
         **prefixed("gallery", gallery.arrays),
         **prefixed("traces", pack_traces(fitted.traces)),
+        **prefixed("labels", fitted.labels),
         **table.arrays,
     }
     for name, state in fitted.representation_states.items():
@@ -118,7 +122,7 @@ def read_fitted(path: PathLike, model: Any, second_model: Any, available: Method
         )
     held = unpack_model(description["model"], under("model", arrays)) if model is None else model
     names = description.get("class_names", held.classes if isinstance(held, Network) else None)
-    classifier = Classifier(
+    classifier = (Segmenter if description.get("metric") == Segmenter.metric else Classifier)(
         adapted(held, preprocessing.shape),
         preprocessing,
         description["probabilities"],
@@ -145,6 +149,7 @@ def read_fitted(path: PathLike, model: Any, second_model: Any, available: Method
         if (described := description.get("gallery"))
         else None,
         unpack_traces(under("traces", arrays)),
+        under("labels", arrays),
     )
 
 

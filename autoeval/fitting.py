@@ -3,19 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
-
-from autoeval.calibration import unseen_trials
 from autoeval.data.photographs import Backgrounds
-from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
+from autoeval.defaults import Aspect
 from autoeval.estimators.base import Estimator
-from autoeval.estimators.builtin import DEFAULT
-from autoeval.estimators.coverage import fit_coverage
-from autoeval.estimators.ensemble import set_scores
-from autoeval.estimators.intervals import calibrate
-from autoeval.estimators.selection import fit_estimators
 from autoeval.evaluator import Evaluator
 from autoeval.fitted import Facts, Fitted
+from autoeval.learning import learn_accuracy
 from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.real import RealRows
 from autoeval.metaset.table import Table, select_rows
@@ -24,6 +17,7 @@ from autoeval.preparation import Prepared, prepare
 from autoeval.representations.base import Representation
 from autoeval.representations.builtin import BULKY
 from autoeval.request import Request
+from autoeval.segmentation.learning import learn_dice
 from autoeval.shifts.recipe import Recipe
 from autoeval.storage import PathLike
 
@@ -33,9 +27,9 @@ def fit(
     images: Any,
     labels: Any = None,
     *,
-    sets: int = DEFAULT_SETS,
-    set_size: int = DEFAULT_SET_SIZE,
-    recipe: Recipe | Mapping[str, Any] | PathLike = DEFAULT_RECIPE,
+    sets: int | None = None,
+    set_size: int | None = None,
+    recipe: Recipe | Mapping[str, Any] | PathLike | None = None,
     seed: int = 0,
     train: Any = None,
     backgrounds: Backgrounds = None,
@@ -48,7 +42,7 @@ def fit(
     estimators: Sequence[Estimator] = (),
     metaset: PathLike | None = None,
     bfloat16: bool = False,
-    classes: Sequence[Any] | None = None,
+    classes: Any = None,
     size: Size = None,
     channels: int | None = None,
     pictures: bool = True,
@@ -56,14 +50,19 @@ def fit(
     groups: Any = None,
     train_groups: Any = None,
     rules: Mapping[str, Any] | None = None,
+    ignore: Any = None,
 ) -> Evaluator:
     """Learn to estimate `model`'s accuracy from shifted copies of labelled images it was not trained on.
+
+    With a segmenter for `model` and masks for `labels`, it learns each label's Dice instead.
 
     model: a callable from float32 N x H x W x C images in [0, 1] to logits, probabilities or
         (logits, features), on JAX or NumPy arrays; a Flax NNX module; or a Linen (module, variables).
     images: an array, or the path of a folder, a CSV table, a COCO file or an array file.
     labels: a list, a dict from file names to labels, or a file of them. By default, the path's own.
-    sets: the number of sample sets. Every fourth is a validation set.
+        Masks are an N x H x W array, a folder or a COCO file.
+    sets, set_size, recipe: by default 1,000 sets of 500 images by "wide", and for a segmenter 600 of 8 by
+        "imaging". Every fourth set is a validation set.
     train: the model's training images, to measure distances to. Without them, `images` serve.
     backgrounds: a folder or a list of photographs. Without them, scikit-learn's two serve.
     masks: N x H x W foreground masks. Without them, they are derived for images on a plain ground.
@@ -75,26 +74,24 @@ def fit(
     metaset: a folder in which the sets' rows are stored as they are made. A later call goes on from them.
     bfloat16: multiply in bfloat16 inside the model, here and in the estimates. It suits accelerators.
     classes: the class names in the order of the model's outputs. By default, the labels' names, sorted.
+        For masks, also a dict from their values or colours to names.
     size, channels: the side or (height, width), and the 1 or 3 channels, that the model takes.
     pictures: False keeps the small pictures of sample sets, which reports show, out of the evaluator.
     balanced: for a skewed seed set: draw sets class by class, and assume that targets have equal classes.
     groups: each image's subject or (collection, subject), in the forms of `labels`. By default, the path's
         own. Images are then held out by subject. `train_groups` are those of `train`.
     rules: the recipe's label rules for this task, as `Recipe.with_rules` takes them.
+    ignore: values or colours in a segmenter's masks whose pixels count for nothing.
     """
     return fit_on(prepare(Request(**locals())))
 
 
 def fit_on(prepared: Prepared, command: str | None = None) -> Evaluator:
-    """Without the default estimator, as in the paper's experiment, validation chooses."""
-    table, clean, estimators = prepared.table, prepared.clean, prepared.methods.estimators
-    states, errors = fit_estimators(estimators, table, jax.random.key(prepared.seed))
-    row_of = RealRows(prepared.classifier, prepared.reducer)
-    method, reach, coverage = min(errors, key=errors.__getitem__), None, {}
+    table, clean, row_of = prepared.table, prepared.clean, RealRows(prepared.classifier, prepared.reducer)
+    is_dice = prepared.classifier.metric == "dice"
+    learned = learn_dice(prepared) if is_dice else learn_accuracy(prepared, row_of)
     gallery, sets = None, int(table.numbers.max()) + 1
-    if DEFAULT in estimators:
-        method, coverage = DEFAULT.name, fit_coverage(set_scores(table.columns))
-        reach = calibrate(unseen_trials(DEFAULT, states[method], prepared, row_of))
+    if learned.coverage:
         gallery = draw_gallery(prepared.sampler, sets, prepared.set_size, prepared.pictures)
     facts = Facts(
         recipe=prepared.sampler.recipe.to_dict(),
@@ -102,9 +99,9 @@ def fit_on(prepared: Prepared, command: str | None = None) -> Evaluator:
         set_size=prepared.set_size,
         seed_accuracy=clean.accuracy,
         seed_class_mix=clean.class_mix.tolist(),
-        validation_rmse=errors,
-        method=method,
-        interval_reach=reach,
+        validation_rmse=learned.errors,
+        method=learned.method,
+        interval_reach=learned.reach,
         seed_images=len(prepared.sampler.source.labels),
         command=command,
     )
@@ -114,8 +111,8 @@ def fit_on(prepared: Prepared, command: str | None = None) -> Evaluator:
         prepared.fingerprint,
         prepared.methods,
         prepared.reducer.states,
-        states,
-        coverage,
+        learned.states,
+        learned.coverage,
         select_rows(kept, table.numbers >= 0),
         facts,
         prepared.notices,
@@ -125,5 +122,6 @@ def fit_on(prepared: Prepared, command: str | None = None) -> Evaluator:
             name: trace if prepared.pictures else trace._replace(signatures=trace.signatures[:0])
             for name, trace in prepared.traces.items()
         },
+        learned.labels,
     )
     return Evaluator(fitted, row_of)

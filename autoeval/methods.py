@@ -15,6 +15,8 @@ from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.features import PAPER_REPRESENTATIONS
 from autoeval.representations.semi_structured import SEMI_STRUCTURED
 from autoeval.representations.signals import FIRST_SIGNALS
+from autoeval.segmentation.estimators import DICE_ESTIMATORS
+from autoeval.segmentation.signals import CALIBRATED_SOFT_DICE, MASK_SIGNALS, SOFT_DICE
 
 
 class Methods(NamedTuple):
@@ -24,6 +26,9 @@ class Methods(NamedTuple):
 
 PAPER_METHODS = Methods(PAPER_REPRESENTATIONS, PAPER_ESTIMATORS)
 DEFAULT_METHODS = Methods(REPRESENTATIONS, ESTIMATORS)
+DICE_METHODS = Methods(
+    (PAPER_REPRESENTATIONS[0], SOFT_DICE, CALIBRATED_SOFT_DICE, MASK_SIGNALS), DICE_ESTIMATORS
+)
 
 # Earlier versions, for the stored evaluators and meta-sets that name them.
 SUPERSEDED = Methods((FIRST_SIGNALS,), (replace(DEFAULT, version=1),))

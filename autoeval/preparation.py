@@ -5,7 +5,6 @@ import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +13,20 @@ import numpy as np
 from jaxtyping import Int
 
 from autoeval.cluster import from_all, from_first
-from autoeval.data.balance import class_by_class
 from autoeval.data.images import Images, to_float
 from autoeval.data.readers import ImageSet, in_memory, open_images
 from autoeval.data.subject_files import read_subjects
+from autoeval.data.subjects import effective_count
+from autoeval.defaults import given_or
 from autoeval.errors import InputError, Notice, announced, checked_seed, whole_number
 from autoeval.estimators.builtin import DEFAULT
 from autoeval.label_check import doubt_rules
 from autoeval.leaks.overlap import SEED, TRAINING, Trace, doubt_overlap, trace_of
+from autoeval.measures import measure_for
 from autoeval.metaset.companion_choice import choose_companion
 from autoeval.metaset.generate import generate_table
-from autoeval.metaset.host_rows import HostRowMaker
+from autoeval.metaset.host_rows import row_maker
 from autoeval.metaset.identity import PROBES, differences, identify
-from autoeval.metaset.rows import RowMaker
 from autoeval.metaset.store import Store, open_store, stored_versions
 from autoeval.metaset.table import Table
 from autoeval.methods import (
@@ -41,11 +41,10 @@ from autoeval.models.adapters import HostModel
 from autoeval.models.classifier import Classifier
 from autoeval.models.fingerprint import take_fingerprint
 from autoeval.models.inspection import classifier_for
-from autoeval.representations.base import Clean, sample_order
+from autoeval.representations.base import Clean
 from autoeval.representations.streaming import Reducer, fit_reducer
 from autoeval.request import Request
-from autoeval.seed_doubts import doubt_seed_set
-from autoeval.seed_set import read_seed_set
+from autoeval.segmentation.annotated import background_of, images_in
 from autoeval.shifts.plan import VALIDATION_EVERY, is_validation
 from autoeval.shifts.pools import parts_needed
 from autoeval.shifts.recipe import as_recipe
@@ -88,17 +87,19 @@ class Prepared:
     resumed: bool
     pictures: bool
     traces: dict[str, Trace]
+    seed_subjects: float
 
 
 def prepare(request: Request) -> Prepared:
-    sets = whole_number("sets", request.sets, VALIDATION_EVERY, _MOST_SETS)
-    set_size = whole_number("set_size", request.set_size, 2, LARGEST_SET)
-    seed, recipe = checked_seed(request.seed), as_recipe(request.recipe, request.rules)
+    measure = measure_for(request)
+    sets = whole_number("sets", given_or(request.sets, measure.sets), VALIDATION_EVERY, _MOST_SETS)
+    set_size = whole_number("set_size", given_or(request.set_size, measure.set_size), 2, LARGEST_SET)
+    seed, built_in = checked_seed(request.seed), request.built_in or measure.methods
+    recipe = as_recipe(given_or(request.recipe, measure.recipe), request.rules)
     recipe = replace(recipe, balanced=recipe.balanced or request.balanced)
     own, optional = own_methods(request.representations, request.estimators), _optional_scores(request)
-    check_names(joined([request.built_in, *OPTIONAL.values(), own]))
-    given = (request.model, request.images, request.labels, request.masks, request.classes)
-    seed_set = read_seed_set(*given, request.size, request.channels, request.aspect, request.groups)
+    check_names(joined([built_in, *OPTIONAL.values(), own]))
+    seed_set = measure.read(request)
     classifier, images, labels, masks = seed_set.classifier, seed_set.images, seed_set.labels, seed_set.masks
     if request.bfloat16:
         if isinstance(classifier.model, HostModel):
@@ -129,18 +130,18 @@ def prepare(request: Request) -> Prepared:
         seed=seed,
         units=units,
         indices_of=classifier.class_indices,
+        background=background_of(classifier.class_names or ()),
     )
     sampler = sampler_for(recipe if request.companion else replace(recipe, companion_images=0))
 
-    clean = _clean_outputs(classifier, images, labels, train, recipe.balanced)
+    clean = measure.clean(classifier, images, labels, train, recipe.balanced)
     notices += announced(
-        *doubt_seed_set(clean, classifier.class_names, seed_set.names_assumed), *sampler.notices
+        *measure.doubt(clean, classifier.class_names, seed_set.names_assumed), *sampler.notices
     )
     _warn_if_long(classifier, images, sets * set_size)
     classifier = replace(classifier, second=second, views="invariance" in optional)
     fingerprint = take_fingerprint(classifier, images, labels)
 
-    built_in = request.built_in
     if request.metaset is not None and not request.replace_metaset:
         built_in = with_versions(built_in, stored_versions(Path(request.metaset)))
 
@@ -188,7 +189,7 @@ def prepare(request: Request) -> Prepared:
     }
     reducer = Reducer(methods.representations, states)
 
-    make_rows = (HostRowMaker if classifier.on_host else RowMaker)(sampler, classifier, reducer, set_size)
+    make_rows = row_maker(sampler, classifier, reducer, set_size)
     table = generate_table(make_rows, set_numbers(sets, request.validation_sets).tolist(), store)
     resumed = store is not None and store.resumed
     return Prepared(
@@ -206,6 +207,7 @@ def prepare(request: Request) -> Prepared:
         resumed,
         bool(request.pictures),
         traces,
+        len(labels) if units is None else effective_count(units),
     )
 
 
@@ -221,29 +223,11 @@ def set_numbers(sets: int, validation_sets: int | None = None) -> Int[np.ndarray
 
 
 def _read_training_set(request: Request, classifier: Classifier) -> tuple[ImageSet, Trace]:
-    source, convert = open_images(request.train, "training images"), classifier.preprocessing
+    given = images_in(request.train) if classifier.metric == "dice" else request.train
+    source, convert = open_images(given, "training images"), classifier.preprocessing
     subjects = read_subjects(request.train, source, request.train_groups)
     read = in_memory(request.train, source, np.arange(len(source)), None, convert)
     return read, trace_of(read.images, subjects, convert)
-
-
-def _clean_outputs(
-    classifier: Classifier,
-    images: Images,
-    labels: Int[np.ndarray, " n"],
-    train: Images | None,
-    balanced: bool,
-) -> Clean:
-    outputs, copies = classifier.outputs(images, "the labelled images"), np.ones(len(labels), int)
-    if balanced:
-        rows = class_by_class(sample_order(len(labels)), labels)
-        outputs, labels, copies = (
-            jax.tree.map(itemgetter(rows), outputs),
-            labels[rows],
-            np.bincount(rows)[rows],
-        )
-    reference = outputs if train is None else classifier.outputs(train, "the training images")
-    return Clean(outputs, labels, reference, copies)
 
 
 def _shared_groundwork(
@@ -289,7 +273,8 @@ def _warn_if_long(classifier: Classifier, images: Images, count: int) -> None:
     fastest = min(timeit.repeat(lambda: classifier.run(batch), number=1, repeat=3))
     seconds = fastest * count / len(batch) / jax.device_count()
     if seconds > _LONG_SECONDS:
+        fewer = "200 of 100" if classifier.metric == "accuracy" else "200 of 4"
         _log.warning(
             f"The model alone needs about {seconds / 60:,.0f} minutes for the {count:,} images of the sample "
-            "sets. For a first answer, ask for fewer and smaller sets, such as 200 of 100 images."
+            f"sets. For a first answer, ask for fewer and smaller sets, such as {fewer} images."
         )

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from autoeval.data.photographs import Backgrounds
-from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
+from autoeval.defaults import Aspect
 from autoeval.estimators.base import Estimator
-from autoeval.methods import (
-    DEFAULT_METHODS,
-    Methods,
-)
+from autoeval.methods import Methods
 from autoeval.models.inspection import Size
 from autoeval.representations.base import Representation
 from autoeval.shifts.recipe import Recipe
@@ -28,9 +25,9 @@ class Request:
     model: Any
     images: Any
     labels: Any = None
-    sets: int = DEFAULT_SETS
-    set_size: int = DEFAULT_SET_SIZE
-    recipe: Recipe | Mapping[str, Any] | PathLike = DEFAULT_RECIPE
+    sets: int | None = None
+    set_size: int | None = None
+    recipe: Recipe | Mapping[str, Any] | PathLike | None = None
     seed: int = 0
     train: Any = None
     backgrounds: Backgrounds = None
@@ -51,6 +48,7 @@ class Request:
     groups: Any = None
     train_groups: Any = None
     rules: Mapping[str, Any] | None = None
-    built_in: Methods = DEFAULT_METHODS
+    ignore: Any = None
+    built_in: Methods | None = None
     replace_metaset: bool = False
     validation_sets: int | None = None

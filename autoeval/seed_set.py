@@ -1,21 +1,26 @@
 """The labelled seed set, read in the form that its model takes."""
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Int
 
+from autoeval.data.balance import class_by_class
 from autoeval.data.images import Images
 from autoeval.data.labels import assumed_names
 from autoeval.data.masks import Masks, checked_masks
-from autoeval.data.readers import in_memory, open_labelled
+from autoeval.data.readers import in_memory, is_path, open_labelled
 from autoeval.data.subject_files import read_subjects
 from autoeval.data.subjects import Subjects
 from autoeval.defaults import Aspect
-from autoeval.errors import Notice
+from autoeval.errors import InputError, Notice
 from autoeval.models.classifier import Classifier
 from autoeval.models.inspection import Size, classifier_for, preprocessing_for
+from autoeval.representations.base import Clean, sample_order
+from autoeval.request import Request
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +30,7 @@ class SeedSet:
     classifier: Classifier
     given: Images
     images: Images
-    labels: Int[np.ndarray, " n"]
+    labels: Int[np.ndarray, " n *pixels"]
     masks: Masks | None
     subjects: Subjects | None
     names_assumed: bool
@@ -63,3 +68,33 @@ def read_seed_set(
         assumed is not None,
         read.notices,
     )
+
+
+def read_seed_labels(request: Request) -> SeedSet:
+    if request.ignore is not None:
+        raise InputError("`ignore` or --ignore names values in a segmenter's masks, and there are none.")
+    if is_path(request.masks):
+        raise InputError(
+            "Masks in files are for a segmenter, but the model does not return a map for an image."
+        )
+    given = (request.model, request.images, request.labels, request.masks, request.classes)
+    return read_seed_set(*given, request.size, request.channels, request.aspect, request.groups)
+
+
+def clean_outputs(
+    classifier: Classifier,
+    images: Images,
+    labels: Int[np.ndarray, " n"],
+    train: Images | None,
+    balanced: bool,
+) -> Clean:
+    outputs, copies = classifier.outputs(images, "the labelled images"), np.ones(len(labels), int)
+    if balanced:
+        rows = class_by_class(sample_order(len(labels)), labels)
+        outputs, labels, copies = (
+            jax.tree.map(itemgetter(rows), outputs),
+            labels[rows],
+            np.bincount(rows)[rows],
+        )
+    reference = outputs if train is None else classifier.outputs(train, "the training images")
+    return Clean(outputs, labels, reference, copies)

@@ -14,6 +14,7 @@ from autoeval.estimators.selection import fit_estimators
 from autoeval.metaset.store import read_store
 from autoeval.metaset.table import Table, merged
 from autoeval.methods import check_names, own_methods
+from autoeval.segmentation.by_label import label_tables, overall_errors
 from autoeval.shifts.plan import is_validation
 from autoeval.storage import PathLike
 
@@ -30,7 +31,10 @@ class MetaSet:
         check_names(own_methods((), estimators))
         if not np.any(is_validation(self.table.numbers)):
             raise InputError("The meta-set has no validation set yet. Run the fit again to finish it.")
-        return fit_estimators(estimators, self.table, jax.random.key(self.settings["seed"]))[1]
+        tables, key = [self.table], jax.random.key(self.settings["seed"])
+        if self.table.accuracy.ndim > 1:
+            tables = list(label_tables(self.table).values())
+        return overall_errors([fit_estimators(estimators, table, key)[1] for table in tables])
 
 
 def load_metaset(folder: PathLike) -> MetaSet:

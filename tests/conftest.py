@@ -119,7 +119,7 @@ def default_evaluator(lenet, seed_set, default_metaset, shared):
 
 @pytest.fixture
 def few_ops(monkeypatch):
-    """Puts a recipe that compiles quickly in the place of `wide`, for tests that are about something else."""
+    """Puts a recipe that compiles quickly in the place of each default, for tests about something else."""
     ranges = [("rotation", -60, 60), ("brightness", 0, 1), ("translation", 0, 0.3)] * 4
     steps = [
         autoeval.Step(*each, probability=0.15, spread=0.3, family=str(n)) for n, each in enumerate(ranges)
@@ -127,6 +127,8 @@ def few_ops(monkeypatch):
     light = replace(built_in.WIDE, steps=steps, companion_images=0)
     monkeypatch.setitem(built_in.BUILT_IN, "wide", light)
     monkeypatch.setattr("autoeval.calibration.WIDE", light)
+    monkeypatch.setitem(built_in.BUILT_IN, "imaging", replace(built_in.IMAGING, steps=steps))
+    monkeypatch.setattr("autoeval.segmentation.learning.IMAGING", built_in.BUILT_IN["imaging"])
 
 
 @pytest.fixture(scope="session")

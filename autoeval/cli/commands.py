@@ -7,14 +7,19 @@ import typer
 from typer import Argument, Option
 
 import autoeval
+from autoeval import defaults as d
 from autoeval.cli import guard_commands, segmentation
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
-from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS, Aspect
+from autoeval.defaults import Aspect
 
 app = new_app()
 app.add_typer(guard_commands.app)
 app.add_typer(segmentation.app, name="segmentation")
+
+
+def _usually(for_a_classifier: object, for_a_segmenter: object) -> str:
+    return f"By default {for_a_classifier}, and for a segmenter {for_a_segmenter}."
 
 
 def _print_version(asked: bool) -> None:
@@ -89,6 +94,10 @@ def fit(
     labelled: Annotated[Path, Option(help=f"{o.LABELLED} The model must not have been trained on them.")],
     out: Annotated[Path, Option(help="The evaluator file to write.")],
     labels: o.Labels = None,
+    masks: Annotated[
+        Path | None, Option(help="A segmenter's masks, unless LABELLED has the folders images and masks.")
+    ] = None,
+    ignore: o.Ignore = None,
     classes: o.Classes = None,
     size: o.Size = None,
     channels: o.Channels = None,
@@ -103,10 +112,20 @@ def fit(
     groups: o.Groups = None,
     train_groups: Annotated[Path | None, Option(help="The same for the training images.")] = None,
     backgrounds: o.Backgrounds = None,
-    recipe: Annotated[str, Option(help=o.RECIPE)] = DEFAULT_RECIPE,
+    recipe: Annotated[
+        str | None, Option(help=f"{o.RECIPE} {_usually(d.DEFAULT_RECIPE, d.SEGMENTER_RECIPE)}")
+    ] = None,
     rule: o.Rules = None,
-    sets: Annotated[int, Option(help="Sample sets; every fourth is for validation.")] = DEFAULT_SETS,
-    set_size: Annotated[int, Option(help="Images in a sample set.")] = DEFAULT_SET_SIZE,
+    sets: Annotated[
+        int | None,
+        Option(
+            help=f"Sample sets; every fourth is for validation. {_usually(d.DEFAULT_SETS, d.SEGMENTER_SETS)}"
+        ),
+    ] = None,
+    set_size: Annotated[
+        int | None,
+        Option(help=f"Images in a sample set. {_usually(d.DEFAULT_SET_SIZE, d.SEGMENTER_SET_SIZE)}"),
+    ] = None,
     seed: o.Seed = 0,
     companion: Annotated[bool, Option(help="Train a small network as a second opinion.")] = True,
     pictures: Annotated[bool, Option(help="Keep small pictures of the sample sets, for reports.")] = True,
@@ -118,7 +137,7 @@ def fit(
         bool, Option("--balanced", help="Draw sets class by class, and assume equal classes in targets.")
     ] = False,
 ) -> None:
-    """Learn to estimate a model's accuracy. Run it again to go on after a stop."""
+    """Learn to estimate a classifier's accuracy or a segmenter's Dice. Run it again to go on after a stop."""
     from autoeval.cli.making import run_fit
     from autoeval.cli.models import ModelChoice
 
@@ -127,7 +146,8 @@ def fit(
     settings |= {"groups": groups, "train_groups": train_groups, "rules": o.parse_rules(rule)}
     settings |= {"train": train, "backgrounds": backgrounds, "recipe": recipe, "sets": sets, "seed": seed}
     settings |= {"set_size": set_size, "companion": companion, "pictures": pictures, "bfloat16": bfloat16}
-    settings |= {"classes": o.parse_classes(classes), "size": o.parse_size(size), "channels": channels}
+    settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
+    settings |= {"masks": masks, "ignore": ignore}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
     run_fit(choice, labelled, labels, out, metaset, settings)
 
@@ -153,7 +173,7 @@ def estimate(
     fail_under: o.FailUnder = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Estimate accuracy on unlabelled images."""
+    """Estimate accuracy, or Dice, on unlabelled images."""
     from autoeval.cli.estimating import run_estimate, show
 
     start()

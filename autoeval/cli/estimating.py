@@ -15,14 +15,16 @@ from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import check_output, prints_aside, typed_command
 from autoeval.errors import InputError
 from autoeval.report.blocks import encodable
-from autoeval.report.tables import points, print_table
+from autoeval.report.tables import Rows, defined, points, print_table
 from autoeval.report.writing import check_report, save_report
-from autoeval.result import Estimate, summary
+from autoeval.result import METRIC_NAMES, Estimate, label_rows, shown, summary
 
 Results = list[tuple[str, Estimate]]
 
 # Bad input ends with 1, and a wrong option with 2.
 _TOO_LOW = 3
+
+_WORST_IMAGES = 10
 
 _log = logging.getLogger("autoeval")
 
@@ -65,18 +67,33 @@ def show(results: Results, as_json: bool, fail_under: float | None) -> None:
         print(json.dumps([_as_json(target, result) for target, result in results], indent=2))
     else:
         for target, result in results:
-            print(encodable(f"{target}: estimated accuracy {summary(result)}"))
+            print(encodable(f"{target}: estimated {METRIC_NAMES[result.metric]} {summary(result)}"))
             for warning in result.warnings:
                 print(encodable(f"Warning: {warning.message}"))
-            values = [[method, points(value)] for method, value in result.by_method.items()]
-            print_table([["Method", "Estimate, %"], *values])
+            for rows in _tables(result):
+                print_table([[encodable(cell) for cell in row] for row in rows])
     low = [f"{name} ({result.value:.2%})" for name, result in results if result.value < (fail_under or 0)]
     if low:
         _log.info(f"Estimated under {fail_under:.2%}: {', '.join(low)}.")
         raise typer.Exit(_TOO_LOW)
 
 
+def _tables(result: Estimate) -> list[Rows]:
+    if result.metric == "accuracy":
+        return [
+            [["Method", "Estimate, %"], *([name, points(value)] for name, value in result.by_method.items())]
+        ]
+    worst = ([each.image, shown(each.dice, "dice")] for each in result.ranking[:_WORST_IMAGES])
+    methods = ([name, shown(value, "dice")] for name, value in result.by_method.items())
+    return [label_rows(result), [["Most likely to be wrong", "Dice"], *worst], [["Method", "Dice"], *methods]]
+
+
 def _as_json(target: str, result: Estimate) -> dict[str, object]:
+    for_a_segmenter = {
+        "by_label": {label: defined(dice) for label, dice in result.by_label.items()},
+        "interval_by_label": result.interval_by_label,
+        "ranking": [each._asdict() for each in result.ranking],
+    }
     return {
         "target": target,
         "images": result.images,
@@ -85,8 +102,9 @@ def _as_json(target: str, result: Estimate) -> dict[str, object]:
         "metric": result.metric,
         "method": result.method,
         "value": result.value,
-        "accuracy": result.accuracy,
+        "accuracy": defined(result.accuracy),
         "interval": result.interval,
         "warnings": [asdict(warning) for warning in result.warnings],
         "by_method": result.by_method,
+        **(for_a_segmenter if result.metric == "dice" else {}),
     }

@@ -1,21 +1,29 @@
 """The work of `demo`, `train` and `fit`."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 import autoeval
 from autoeval.cli.models import ModelChoice
+from autoeval.cli.options import parse_classes, parse_label_names
 from autoeval.cli.running import check_output, typed_command
 from autoeval.cluster import join_cluster
 from autoeval.errors import InputError
+from autoeval.evaluator import Evaluator
 from autoeval.fitting import fit_on
-from autoeval.preparation import prepare
+from autoeval.models.segmenter import Segmenter
+from autoeval.preparation import Prepared, prepare
 from autoeval.report.comparison import comparison_rows
 from autoeval.report.tables import points, print_table
 from autoeval.request import Request
-from autoeval.result import with_interval
+from autoeval.result import shown, with_interval
+from autoeval.segmentation.seed_masks import is_for_a_segmenter
+from autoeval.segmentation.signals import CleanMasks
 
 
 def run_demo_command(out: Path) -> None:
@@ -63,23 +71,41 @@ def run_fit(
 ) -> None:
     """`settings` are further arguments of `fit`."""
     join_cluster()
-    files = (settings[name] for name in ("train", "groups", "train_groups"))
-    check_output("--out", out, model.file, labelled, labels, *files, Path(settings["recipe"]))
+    files = (settings[name] for name in ("train", "groups", "train_groups", "masks", "recipe"))
+    check_output("--out", out, model.file, labelled, labels, *(Path(each) for each in files if each))
     if metaset and out.resolve() in (metaset.resolve(), *metaset.resolve().parents):
         raise InputError("--out and --metaset need different names: one is a file, the other a folder.")
     folder = metaset or out.with_name(f"{out.name}.metaset")
-    prepared = prepare(
-        Request(model.open(), labelled, labels, metaset=folder, replace_metaset=metaset is None, **settings)
+    request = Request(
+        model.open(), labelled, labels, metaset=folder, replace_metaset=metaset is None, **settings
     )
+    read_classes = partial(parse_label_names, "--classes") if is_for_a_segmenter(request) else parse_classes
+    prepared = prepare(replace(request, classes=read_classes(request.classes)))
     if jax.process_index() > 0:
         return
     evaluator = fit_on(prepared, typed_command())
     evaluator.save(out)
+    (_show_dice if evaluator.metric == "dice" else _show_accuracy)(evaluator, prepared)
+    errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
+    print_table([["Method", "Validation RMSE, points"], *errors])
+    print(f"Estimates come from {evaluator.method}. Saved {out}.")
+
+
+def _show_dice(evaluator: Evaluator, prepared: Prepared) -> None:
+    segmenter, clean, sets = prepared.classifier, prepared.clean, evaluator.metaset.accuracy
+    assert isinstance(segmenter, Segmenter) and isinstance(clean, CleanMasks)
+    lowest, highest = np.fmin.reduce(sets), np.fmax.reduce(sets)
+    rows = [
+        [label, *(shown(value, "dice") for value in values)]
+        for label, *values in zip(segmenter.scored, clean.dice, lowest, highest, strict=True)
+    ]
+    print(f"Dice on the {len(clean.labels):,} annotated images, and on the {len(sets):,} sample sets:")
+    print_table([["Label", "Annotated images", "Lowest set", "Highest set"], *rows])
+
+
+def _show_accuracy(evaluator: Evaluator, prepared: Prepared) -> None:
     accuracy = evaluator.metaset.accuracy
     count = len(prepared.sampler.source.labels)
     weighted = ", with equal classes" if prepared.sampler.recipe.balanced else ""
     print(f"Accuracy on the {count:,} labelled images{weighted}: {evaluator.seed_accuracy:.1%}.")
     print(f"Accuracy on the {len(accuracy):,} sample sets: {accuracy.min():.1%} to {accuracy.max():.1%}.")
-    errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
-    print_table([["Method", "Validation RMSE, points"], *errors])
-    print(f"Estimates come from {evaluator.method}. Saved {out}.")

@@ -32,6 +32,9 @@ Rules = Annotated[
         help="A label rule, as mirror=keep, colour=forbid or quarter_turn=tall:wide. May be repeated.",
     ),
 ]
+Ignore = Annotated[
+    list[str] | None, Option(help="A value or colour whose annotated pixels do not count. May be repeated.")
+]
 Seed = Annotated[int, Option(help="The random seed.")]
 AsJson = Annotated[bool, Option("--json", help="Write JSON alone to standard output.")]
 ClassPrior = Annotated[
@@ -137,6 +140,20 @@ def parse_classes(text: str | None) -> list[str] | None:
     else:
         names = next(csv.reader([text], skipinitialspace=True))
     return [name.strip() for name in names if name.strip()]
+
+
+def parse_label_names(option: str, text: str | None) -> Path | list[str] | dict[str, str] | None:
+    if text is None:
+        return None
+    if "=" not in text and "," not in text and (Path(text).suffix or Path(text).is_file()):
+        return Path(text)
+    items = [item.strip() for item in text.split(",")]
+    pairs = dict(item.split("=", 1) for item in items if "=" in item)
+    if len(pairs) not in (0, len(items)):
+        raise InputError(
+            f"{option} must look like artery,vein or 1=artery,2=vein, each value once; got {text!r}."
+        )
+    return pairs or items
 
 
 def parse_numbers(option: str, text: str) -> list[float]:

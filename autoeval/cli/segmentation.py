@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -31,10 +30,7 @@ def score(
     labels: Annotated[
         str | None, Option(help="The labels' names: 1=artery,2=vein or #ff0000=artery, or a file of them.")
     ] = None,
-    ignore: Annotated[
-        list[str] | None,
-        Option(help="A value or colour whose annotated pixels do not count. May be repeated."),
-    ] = None,
+    ignore: o.Ignore = None,
     regions: Annotated[
         Path | None,
         Option(help="Regions of interest: a CSV table, a JSON or COCO file, a mask or a folder of them."),
@@ -47,11 +43,11 @@ def score(
 ) -> None:
     """Dice, precision, recall and specificity, for each label, image and region."""
     from autoeval.report.masks import check_mask_report
-    from autoeval.report.tables import print_table
+    from autoeval.report.tables import defined, print_table
     from autoeval.segmentation.scoring import total_rows
 
     start()
-    names = _parse_labels(labels)
+    names = o.parse_label_names("--labels", labels)
     for path in report or ():
         check_mask_report(path)
         check_output("--report", path, regions, names if isinstance(names, Path) else None)
@@ -62,25 +58,8 @@ def score(
         scores.write_report(path, images=images)
         logging.getLogger("autoeval").info(f"Saved {path}.")
     if as_json:
-        rows = [
-            {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in asdict(row).items()}
-            for row in scores
-        ]
+        rows = [{k: defined(v) for k, v in asdict(row).items()} for row in scores]
         print(json.dumps(rows, indent=2))
     else:
         print(f"Totals over {len(scores._pairs.partner):,} images. --json and --report have each image.")
         print_table(total_rows(scores))
-
-
-def _parse_labels(text: str | None) -> Path | list[str] | dict[str, str] | None:
-    if text is None:
-        return None
-    if "=" not in text and "," not in text and (Path(text).suffix or Path(text).exists()):
-        return Path(text)
-    items = [item.strip() for item in text.split(",")]
-    pairs = dict(item.split("=", 1) for item in items if "=" in item)
-    if len(pairs) not in (0, len(items)):
-        raise InputError(
-            f"--labels must look like artery,vein or 1=artery,2=vein, each value once; got {text!r}."
-        )
-    return pairs or items

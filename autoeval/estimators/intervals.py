@@ -54,17 +54,20 @@ def hold_out_families(estimator: Estimator, table: Table, contents: Contents, ke
 
 def calibrate(trials: Trials) -> float:
     """The reach: the conformal quantile of the errors, each relative to its estimate's spread."""
-    relative = np.sort(np.abs(trials.estimates - trials.accuracy) / _spread(trials.estimates))
+    relative = np.sort(np.abs(trials.estimates - trials.accuracy) / spread_at(trials.estimates))
     rank = math.ceil(COVERAGE * (len(relative) + 1))
     return float(relative[rank - 1]) if rank <= len(relative) else _UNBOUNDED
 
 
-def interval(estimate: float, reach: float, count: float) -> tuple[float, float]:
-    """The error from the shift and the binomial error of `count` subjects add as independent ones do."""
-    half = float(_spread(estimate)) * math.sqrt(reach**2 + NORMAL_QUANTILE**2 / count)
+def interval(estimate: float, reach: float, count: float, scatter: float = 1) -> tuple[float, float]:
+    """The error from the shift and that of `count` subjects add as independent ones do.
+
+    scatter: the standard deviation of one subject's error, as a share of the binomial one.
+    """
+    half = float(spread_at(estimate)) * math.sqrt(reach**2 + (NORMAL_QUANTILE * scatter) ** 2 / count)
     return max(0.0, estimate - half), min(1.0, estimate + half)
 
 
-def _spread(accuracy: Any) -> Any:
+def spread_at(accuracy: Any) -> Any:
     inside = np.clip(accuracy, _EDGE, 1 - _EDGE)
     return np.sqrt(inside * (1 - inside))

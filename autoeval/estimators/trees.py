@@ -9,14 +9,19 @@ _TREES = 100
 _MOST_LEAVES = 400
 
 
-def fit_trees(inputs: Float[np.ndarray, "sets d"], accuracy: Float[np.ndarray, " sets"], seed: int) -> Arrays:
+def fit_trees(
+    inputs: Float[np.ndarray, "sets d"],
+    accuracy: Float[np.ndarray, " sets"],
+    seed: int,
+    weights: Float[np.ndarray, " sets"] | None = None,
+) -> Arrays:
     """All trees' nodes in one list. A leaf is its own child on both sides."""
     from sklearn.ensemble import ExtraTreesRegressor  # slow to import, and only `fit` needs it
 
     forest = ExtraTreesRegressor(
         _TREES, min_samples_leaf=2, max_features=0.5, max_leaf_nodes=_MOST_LEAVES, random_state=seed
     )
-    trees = [each.tree_ for each in forest.fit(inputs, accuracy).estimators_]
+    trees = [each.tree_ for each in forest.fit(inputs, accuracy, weights).estimators_]
     sizes = np.array([tree.node_count for tree in trees])
     roots = sizes.cumsum() - sizes
     children = np.concatenate([np.stack([tree.children_left, tree.children_right], 1) for tree in trees])

@@ -13,8 +13,11 @@ from jaxtyping import Array, Int
 from autoeval.compilation import tuned_jit
 from autoeval.metaset.rows import RowMaker, Tally
 from autoeval.metaset.table import Table
+from autoeval.models.classifier import Classifier
+from autoeval.representations.streaming import Reducer
 from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.plan import Source, plan_set
+from autoeval.shifts.sampler import Sampler
 
 
 class _Programs(NamedTuple):
@@ -50,3 +53,7 @@ class HostRowMaker(RowMaker):
             batch = draw(self.sampler.source, np.int32(number), index)
             tally = add(tally, batch, index, self.classifier.ask_host(batch.images))
         return self._finish(number, jax.device_get(close(tally)))
+
+
+def row_maker(sampler: Sampler, classifier: Classifier, reducer: Reducer, set_size: int) -> RowMaker:
+    return (HostRowMaker if classifier.on_host else RowMaker)(sampler, classifier, reducer, set_size)

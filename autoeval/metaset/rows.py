@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Int, Shaped
 
 from autoeval.compilation import tuned_jit
 from autoeval.metaset.table import Table
 from autoeval.models.classifier import Answers, Classifier
+from autoeval.representations.base import ByImage
 from autoeval.representations.signals import SIGNALS
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.engine import Batch, draw_batch
@@ -31,8 +32,7 @@ _EVERYWHERE, _BY_SET = PartitionSpec(), PartitionSpec("sets")
 class Tally(NamedTuple):
     """`totals` are the reducer's `Totals` or, once closed, its `Reduced` values."""
 
-    correct: Int[Array, ""]
-    hits: Bool[Array, " kept"]
+    outcomes: Shaped[Array, " set_size ..."]
     totals: Any
 
 
@@ -87,15 +87,16 @@ class RowMaker:
         return (index * self.classifier.batch_size + jnp.arange(self.classifier.batch_size)).astype(jnp.int32)
 
     def _empty(self) -> Tally:
-        correct, hits = jax.device_put((np.int32(0), np.zeros(min(self.set_size, _IMAGES_KEPT), bool)))
-        return Tally(correct, hits, self.reducer.start(self.classifier.output_shapes, self.set_size))
+        shapes, labels = self.classifier.output_shapes, self.sampler.source.labels
+        batch = jax.ShapeDtypeStruct((self.classifier.batch_size, *labels.shape[1:]), labels.dtype)
+        outcome = jax.eval_shape(self.classifier.outcomes, shapes, batch)
+        outcomes = jax.device_put(np.zeros((self.set_size, *outcome.shape[1:]), outcome.dtype))
+        return Tally(outcomes, self.reducer.start(shapes, self.set_size))
 
     def _add(self, tally: Tally, batch: Batch, index: Int[Array, ""], answers: Answers) -> Tally:
         positions, outputs = self._positions(index), self.classifier.forward(batch.images, answers)
-        hits = (outputs.logits.argmax(axis=1) == batch.labels) & (positions < self.set_size)
         return Tally(
-            tally.correct + hits.sum(dtype=jnp.int32),
-            tally.hits.at[positions].set(hits, mode="drop"),
+            tally.outcomes.at[positions].set(self.classifier.outcomes(outputs, batch.labels), mode="drop"),
             self.reducer.add(tally.totals, outputs, positions, self.set_size),
         )
 
@@ -103,10 +104,12 @@ class RowMaker:
         return tally._replace(totals=self.reducer.close(tally.totals))
 
     def _finish(self, number: int, run: Tally) -> Table:
-        correct, hits, reduced = run
+        outcomes, reduced = np.asarray(run.outcomes), run.totals
         name = f"sample set {number}" if number >= 0 else "the labelled set"
         row = self.reducer.finish(reduced, self.set_size, name)
-        if SIGNALS.name in row:
-            row[SIGNALS.name] = row[SIGNALS.name][:_IMAGES_KEPT]
+        for each in self.reducer.representations:
+            if each.name == SIGNALS.name or isinstance(each, ByImage):
+                row[each.name] = row[each.name][:_IMAGES_KEPT]
         columns = {name: value[None].copy() for name, value in row.items()}
-        return Table(np.array([number]), np.array([int(correct) / self.set_size]), columns, np.array([hits]))
+        measured, hits = self.classifier.measure(outcomes), outcomes[:_IMAGES_KEPT]
+        return Table(np.array([number]), np.array([measured]), columns, np.array([hits]))

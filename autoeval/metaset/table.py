@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from autoeval.storage import Arrays, Content, prefixed
 
@@ -15,12 +15,13 @@ class Table:
     """One row for each set: its number, its true accuracy and an array for each representation.
 
     `hits` says which of a set's first images the model got right. It is there while estimators are fitted.
+    For a segmenter, `accuracy` has each label's Dice, and `hits` each label's counts of pixels.
     """
 
     numbers: Int[np.ndarray, " sets"]
-    accuracy: Float[np.ndarray, " sets"]
+    accuracy: Float[np.ndarray, " sets *labels"]
     columns: Arrays
-    hits: Bool[np.ndarray, "sets images"] | None = None
+    hits: Shaped[np.ndarray, "sets images ..."] | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)

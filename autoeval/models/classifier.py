@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import and_
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from autoeval.compilation import tuned_jit
 from autoeval.data.images import Images
@@ -22,7 +22,7 @@ from autoeval.errors import InputError, one_line
 from autoeval.models.adapters import HostModel, Model, is_pair
 from autoeval.models.bfloat16 import in_bfloat16
 from autoeval.models.companion import run_companion
-from autoeval.models.logits import as_logits
+from autoeval.models.logits import are_probabilities, as_logits
 from autoeval.models.views import views_of
 from autoeval.progress import track
 from autoeval.storage import Arrays
@@ -36,12 +36,14 @@ Answers = dict[str, Any]
 class Outputs:
     """A model's float32 outputs for some images. Without features from the model, the logits serve.
 
-    `others` has the results of the further forward passes that are switched on.
+    `others` has the results of the further forward passes that are switched on. A segmenter's `pixels` are
+    log-probabilities, and its `logits` the logarithms of each class's mean probability.
     """
 
     logits: Float[Array, "n k"]
     features: Float[Array, "n d"]
     others: dict[str, Float[Array, "n ..."]] = field(default_factory=dict)
+    pixels: Float[Array, "n h w k"] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,8 @@ class Classifier:
 
     The companion's weights, a second model and `views` each add forward passes.
     """
+
+    metric: ClassVar[str] = "accuracy"
 
     model: Model
     preprocessing: Preprocessing
@@ -95,9 +99,27 @@ class Classifier:
         if answer is None:
             answer = in_bfloat16(self.model, images) if self.bfloat16 else self.model(images)
         scores, features = answer if is_pair(answer) else (answer, None)
-        logits = as_logits(checked_output(scores, "logits", len(images)), self.probabilities)
-        features = logits if features is None else checked_output(features, "features", len(images))
-        return Outputs(logits, jnp.asarray(features, jnp.float32).reshape(len(images), -1))
+        checked_output(scores, "logits", len(images))
+        return self._as_outputs(
+            scores, None if features is None else checked_output(features, "features", len(images))
+        )
+
+    def _as_outputs(self, scores: Any, features: Any) -> Outputs:
+        logits = as_logits(scores, self.probabilities)
+        features = logits if features is None else jnp.asarray(features, jnp.float32)
+        return Outputs(logits, features.reshape(len(logits), -1))
+
+    def are_probabilities(self, scores: Any) -> bool:
+        """Of what the model returned for a batch."""
+        return are_probabilities(scores)
+
+    def outcomes(self, outputs: Outputs, labels: Int[Array, " b *pixels"]) -> Shaped[Array, " b ..."]:
+        """How the model did on each image."""
+        return outputs.logits.argmax(axis=1) == labels
+
+    def measure(self, outcomes: Shaped[np.ndarray, " n ..."]) -> Float[np.ndarray, "*labels"]:
+        """The `metric` of a set."""
+        return outcomes.mean()
 
     @cached_property
     def batch_size(self) -> int:
@@ -148,11 +170,13 @@ class Classifier:
 
     def outputs(self, images: Images, what: str) -> Outputs:
         """The outputs for every image, on the host."""
-        parts = [
-            self.run(batch.images) for batch in self.batches(open_images(images), np.arange(len(images)))
-        ]
+        batches = self.batches(open_images(images), np.arange(len(images)))
+        parts = [self._to_keep(self.run(batch.images), len(images)) for batch in batches]
         outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(images)], *parts)
         require_finite(int(np.sum(~is_finite(outputs))), what)
+        return outputs
+
+    def _to_keep(self, outputs: Outputs, count: int) -> Outputs:
         return outputs
 
     @cached_property

@@ -1,6 +1,7 @@
 """Finds out what a user's model takes and what it returns."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -16,9 +17,9 @@ from autoeval.defaults import Aspect
 from autoeval.errors import InputError, whole_number
 from autoeval.models.adapters import adapted, is_pair
 from autoeval.models.classifier import Classifier, checked_output
-from autoeval.models.logits import are_probabilities
 from autoeval.models.network import Network
 from autoeval.models.onnx import OnnxModel
+from autoeval.models.segmenter import returns_maps
 
 Size = int | tuple[int, int] | None
 
@@ -56,11 +57,15 @@ def preprocessing_for(
 
 
 def classifier_for(
-    model: Any, images: Images, preprocessing: Preprocessing | None = None, classes: Any = None
+    model: Any,
+    images: Images,
+    preprocessing: Preprocessing | None = None,
+    classes: Any = None,
+    kind: type[Classifier] = Classifier,
 ) -> Classifier:
     """Tries the model on some of `images`. `classes` are names in the order of its logits."""
     preprocessing = preprocessing or preprocessing_for(model, ArrayImages(images))
-    plain = Classifier(adapted(model, preprocessing.shape), preprocessing)
+    plain = kind(adapted(model, preprocessing.shape), preprocessing)
     count = plain.classes
     names = model.classes if isinstance(model, Network) else None
     names = names if classes is None else checked_names(classes, count)
@@ -73,7 +78,7 @@ def classifier_for(
     )
     scores = scores_of(batch)
     _require_steady(scores_of, batch, scores)
-    return Classifier(plain.model, preprocessing, are_probabilities(scores), class_names=names)
+    return replace(plain, probabilities=plain.are_probabilities(scores), class_names=names)
 
 
 def _scores(model: Callable[[Any], Any], batch: np.ndarray) -> np.ndarray:
@@ -131,9 +136,8 @@ def _channels_taken(model: Any, height: int, width: int) -> int:
         return 3
     failures = []
     for channels in (3, 1):
-        preprocessing = Preprocessing(height, width, channels)
         try:
-            _ = Classifier(adapted(model, preprocessing.shape), preprocessing).output_shapes
+            returns_maps(model, Preprocessing(height, width, channels))
         except InputError as error:
             failures.append(error)
         else:

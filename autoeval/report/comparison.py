@@ -4,14 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from autoeval.data.readers import open_labelled
 from autoeval.data.subject_files import read_subjects
-from autoeval.errors import InputError
+from autoeval.defaults import given_or
+from autoeval.errors import InputError, listed
 from autoeval.evaluator import Evaluator
 from autoeval.metrics.accuracy import judge
 from autoeval.metrics.error import rmse
+from autoeval.models.segmenter import Segmenter
 from autoeval.report.tables import Rows, markdown_table, points
-from autoeval.result import Estimate
+from autoeval.result import METRIC_NAMES, Estimate
+from autoeval.segmentation.annotated import masks_for, open_annotated
+from autoeval.segmentation.seed_masks import count_pixels
 from autoeval.storage import PathLike
 
 
@@ -32,15 +38,24 @@ class Comparison:
         from autoeval.report.scatter import save_scatter  # keeps matplotlib out of `import autoeval`
 
         targets = {name: (self.estimates[name].representations, truth) for name, truth in self.truth.items()}
-        save_scatter(self.evaluator.metaset, targets, path)
+        save_scatter(self.evaluator.metaset, targets, path, self.evaluator.metric)
 
 
-def compare(evaluator: Evaluator, targets: Mapping[str, tuple[Any, Any]]) -> Comparison:
-    """Estimate each named `(images, labels)` target from its images, then score that with its labels."""
+def compare(
+    evaluator: Evaluator, targets: Mapping[str, tuple[Any, Any]], *, classes: Any = None, ignore: Any = None
+) -> Comparison:
+    """Estimate each named `(images, labels)` target from its images, then score that with its labels.
+
+    For a segmenter, the labels are masks, which `classes` and `ignore` describe as in `fit`.
+    """
     if not isinstance(targets, Mapping) or any(len(pair) != 2 for pair in targets.values()):
         raise InputError("The targets must be a dict from names to (images, labels) pairs.")
     truth, estimates = {}, {}
     for name, (images, labels) in targets.items():
+        if evaluator.metric == "dice":
+            estimates[name] = evaluator.estimate(images)
+            truth[name] = _mean_dice(evaluator, estimates[name], images, labels, classes, ignore)
+            continue
         source, indices, labels = open_labelled(images, labels, evaluator._fitted.classifier.class_names)
         estimates[name] = evaluator.estimate(source, groups=read_subjects(images, source))
         truth[name] = judge(evaluator._fitted.classifier, source, indices, labels).accuracy
@@ -51,9 +66,28 @@ def compare(evaluator: Evaluator, targets: Mapping[str, tuple[Any, Any]]) -> Com
     return Comparison(truth, estimates, errors, evaluator)
 
 
+def _mean_dice(
+    evaluator: Evaluator, result: Estimate, images: Any, masks: Any, classes: Any, ignore: Any
+) -> float:
+    """Over the labels that were estimated and are annotated."""
+    segmenter, indices = evaluator._fitted.classifier, np.sort([each.number for each in result.ranking])
+    assert isinstance(segmenter, Segmenter)
+    annotated = open_annotated(images, masks_for(images, masks, None))
+    classes = given_or(classes, segmenter.class_names)
+    read, names = annotated.read(indices, segmenter.preprocessing, segmenter.classes, classes, ignore)
+    if names != segmenter.class_names:
+        raise InputError(f"The classes must be the evaluator's: {listed(segmenter.class_names or ())}.")
+    dice = segmenter.measure(count_pixels(segmenter, annotated.source, indices, read))
+    dice = dice[~np.isnan(list(result.by_label.values()))]
+    if np.isnan(dice).all():
+        raise InputError("The masks have none of the estimated labels, so their Dice is undefined.")
+    return float(np.nanmean(dice))
+
+
 def comparison_rows(comparison: Comparison) -> Rows:
+    title = METRIC_NAMES[comparison.evaluator.metric].capitalize()
     rows = [
-        ["Accuracy, %", *comparison.truth, "RMSE", "Validation RMSE"],
+        [f"{title}, %", *comparison.truth, "RMSE", "Validation RMSE"],
         ["true", *map(points, comparison.truth.values()), "", ""],
     ]
     for method, validation in comparison.evaluator.validation_rmse.items():

@@ -8,34 +8,39 @@ import autoeval
 from autoeval.evidence import Evidence
 from autoeval.fitted import Fitted
 from autoeval.metaset.gallery import Gallery
-from autoeval.report.blocks import Bar, Bars, Block, Chart, Figures, Grid, Heading, Picture, Pictures, Text
+from autoeval.report.blocks import Bars, Block, Chart, Figures, Grid, Heading, Picture, Pictures, Text
+from autoeval.report.findings import about_classes, about_labels, interval_bar
 from autoeval.report.position import position_chart
-from autoeval.result import Estimate, counted, summary
+from autoeval.result import METRIC_NAMES, Estimate, counted, shown, shown_range, summary
+from autoeval.segmentation.by_label import mean_over_labels
 
 _SIMILAR_SETS = 3
-_MOST_CLASSES = 20
 _TARGETS_IN_A_TABLE = 5
 
 Targets = Mapping[str, Estimate]
 
 
 def report_blocks(fitted: Fitted, targets: Targets, command: str | None) -> Iterator[Block]:
-    clean, several = fitted.facts.seed_accuracy, len(targets) > 1
+    clean, several, metric = fitted.facts.seed_accuracy, len(targets) > 1, fitted.classifier.metric
+    noun = METRIC_NAMES[metric]
     titles = [f"{number}. {name}" if several else name for number, name in enumerate(targets, start=1)]
     titled = dict(zip(titles, targets.values(), strict=True))
-    yield Heading("Estimated accuracy", 1)
+    yield Heading(f"Estimated {noun}", 1)
     if several:
         yield Text(
-            f"{len(targets)} targets. On its clean labelled images, the model is right on {clean:.1%}."
+            f"{len(targets)} targets. On its clean labelled images, the model's {noun} is "
+            f"{shown(clean, metric)}."
         )
     else:
         yield Text(titles[0])
         yield _headline(titled[titles[0]], clean)
-    yield Bars([_interval_bar(title, result, clean) for title, result in titled.items()])
+    yield Bars(
+        [interval_bar(title, each.value, each.interval, clean, metric) for title, each in titled.items()]
+    )
     yield Text(
-        "The dot is the estimate, the band its 90% interval and the black line the clean accuracy, on a "
-        "scale from 0 to 100%. An estimate without labels is only as good as the sample sets' likeness to "
-        "the target.",
+        f"The dot is the estimate, the band its 90% interval and the black line the clean {noun}, on a scale "
+        f"from 0 to {'100%' if metric == 'accuracy' else '1'}. An estimate without labels is only as good as "
+        "the sample sets' likeness to the target.",
         "note",
     )
     for title, result in titled.items():
@@ -45,16 +50,16 @@ def report_blocks(fitted: Fitted, targets: Targets, command: str | None) -> Iter
     yield Heading("Among the sample sets", 2)
     yield Text(
         f"The estimate is learned from {len(fitted.metaset):,} shifted copies of the labelled images, "
-        "on which the model's accuracy is known. A target far from all of them is an extrapolation."
+        f"on which the model's {noun} is known. A target far from all of them is an extrapolation."
     )
-    chart = position_chart(fitted.metaset, list(targets.values()))
+    chart = position_chart(fitted.metaset, list(targets.values()), metric)
     yield Chart(
-        chart, "The sample sets' accuracy against their distance from the clean data, with the targets"
+        chart, f"The sample sets' {noun} against their distance from the clean data, with the targets"
     )
     for title, result in titled.items():
         if several:
             yield Heading(title, 2)
-            yield Text(f"Estimated accuracy {summary(result)}.")
+            yield Text(f"Estimated {noun} {summary(result)}.")
         yield from _about_target(fitted, result, level=3 if several else 2)
     yield from _methods(fitted, titled)
     yield from _reproduction(fitted, command)
@@ -64,49 +69,33 @@ def _headline(result: Estimate, clean: float) -> Figures:
     labelled = f", {result.labels:,} with labels" if result.labels else ", without labels"
     return Figures(
         [
-            (f"{result.value:.1%}", f"estimated on {counted(result.images, result.subjects)}{labelled}"),
-            ("{:.1%} to {:.1%}".format(*result.interval or (0, 1)), "90% interval"),
-            (f"{clean:.1%}", "measured on the clean labelled images"),
+            (
+                shown(result.value, result.metric),
+                f"estimated on {counted(result.images, result.subjects)}{labelled}",
+            ),
+            (shown_range(result.interval or (0, 1), result.metric), "90% interval"),
+            (shown(clean, result.metric), "measured on the clean labelled images"),
         ]
     )
 
 
-def _interval_bar(title: str, result: Estimate, clean: float) -> Bar:
-    low, high = result.interval or (0, 1)
-    return Bar(title, f"{result.value:.1%} ({low:.1%} to {high:.1%})", low, high, clean, result.value)
-
-
 def _about_target(fitted: Fitted, result: Estimate, level: int) -> Iterator[Block]:
-    evidence, mix = result._evidence, result.representations["class_mix"]
-    assert evidence is not None
-    names = fitted.classifier.class_names or [f"class {index}" for index in range(len(mix))]
-    yield Heading("What it looks like", level)
-    yield from _similar_sets(fitted, evidence)
-
-    yield Heading("Predicted classes", level)
-    shown = np.sort(np.argsort(-np.abs(mix - evidence.prior), kind="stable")[:_MOST_CLASSES])
-    widest = 1.05 * max(mix[shown].max(), evidence.prior[shown].max())
-    part = f" These {len(shown)} of {len(mix):,} classes differ most." if len(shown) < len(mix) else ""
-    yield Text(f"Bars are shares of the predictions, and black lines the assumed shares.{part}", "note")
-    shares = zip(shown, mix[shown].tolist(), evidence.prior[shown].tolist(), strict=True)
-    yield Bars(
-        [Bar(names[k], f"{got:.1%} ({due:.1%})", 0, got / widest, due / widest) for k, got, due in shares]
-    )
-
-    yield Heading("Most likely to be wrong", level)
-    among = f", among a random {evidence.examined:,}" if evidence.examined < result.images else ""
-    yield Text(
-        f"Images as the model gets them{among}, with its prediction and the chance that it is right.", "note"
-    )
-    suspects = [
-        Picture(each.picture, each.name, f"Predicted {names[each.predicted]}, {each.chance:.0%} likely")
-        for each in evidence.suspects
-    ]
-    yield Pictures(suspects, wide=False)
+    assert result._evidence is not None
+    looks: list[Block] = [Heading("What it looks like", level), *_similar_sets(fitted, result._evidence)]
+    if result.metric == "dice":
+        yield from (*about_labels(fitted, result, level), *looks)
+    else:
+        yield from (*looks, *about_classes(fitted, result, level))
 
 
 def _similar_sets(fitted: Fitted, evidence: Evidence) -> Iterator[Block]:
     gallery, pictures = fitted.gallery, [Picture(evidence.strip, "The target", "Random images")]
+
+    def measured(value: float) -> str:
+        return (
+            f"{value:.1%} right" if fitted.classifier.metric == "accuracy" else f"Dice {shown(value, 'dice')}"
+        )
+
     if gallery is None:
         yield Text("This evaluator has no pictures of its sample sets. Fit it again to compare.", "note")
     else:
@@ -115,10 +104,10 @@ def _similar_sets(fitted: Fitted, evidence: Evidence) -> Iterator[Block]:
             number, strip = gallery.numbers[place], gallery.strips[place]
             if number < 0:
                 pictures.append(
-                    Picture(strip, f"Clean images: {fitted.facts.seed_accuracy:.1%} right", "No shift")
+                    Picture(strip, f"Clean images: {measured(fitted.facts.seed_accuracy)}", "No shift")
                 )
                 continue
-            title = f"Sample set {number}: {fitted.metaset.accuracy[number]:.1%} right"
+            title = f"Sample set {number}: {measured(mean_over_labels(fitted.metaset)[number])}"
             shifts, ops = ", ".join(gallery.shifts[place]), ", ".join(gallery.ops[place])
             pictures.append(
                 Picture(
@@ -140,10 +129,12 @@ def likeness(gallery: Gallery, evidence: Evidence) -> str:
 
 def _methods(fitted: Fitted, targets: Targets) -> Iterator[Block]:
     yield Heading("Every method's answer", 2)
+    metric = fitted.classifier.metric
+    unit = ", in points" if metric == "accuracy" else ""
     used = " or ".join(dict.fromkeys(result.method for result in targets.values()))
     yield Text(
         f"The estimate above is that of {used}. The others are simpler, and usually less exact. "
-        "The last column is each one's RMSE on held-out sample sets, in points.",
+        f"The last column is each one's RMSE on held-out sample sets{unit}.",
         "note",
     )
     titles, errors = list(targets), fitted.facts.validation_rmse
@@ -154,9 +145,9 @@ def _methods(fitted: Fitted, targets: Targets) -> Iterator[Block]:
         part = titles[start : start + _TARGETS_IN_A_TABLE]
         rows = [["Method", *(part if len(titles) > 1 else ["Estimate"]), "Error"]]
         for method in methods:
-            values = [targets[title].by_method.get(method) for title in part]
-            error = f"{100 * errors[method]:.1f}" if method in errors else "-"
-            rows.append([method, *("-" if value is None else f"{value:.1%}" for value in values), error])
+            values = [targets[title].by_method.get(method, np.nan) for title in part]
+            error = shown(errors.get(method, np.nan), metric).removesuffix("%")
+            rows.append([method, *(shown(value, metric) for value in values), error])
         yield Grid(rows)
 
 
@@ -171,8 +162,9 @@ def _reproduction(fitted: Fitted, command: str | None) -> Iterator[Block]:
         ["Sample sets", f"{len(fitted.metaset):,} of {facts.set_size:,} images"],
         ["Recipe", f"{facts.recipe['name']}, version {facts.recipe['version']}"],
         ["Seed", str(facts.seed)],
-        ["Companion network", "yes" if fitted.classifier.companion else "no"],
     ]
+    if fitted.classifier.metric == "accuracy":
+        rows.append(["Companion network", "yes" if fitted.classifier.companion else "no"])
     yield Grid(rows, prose=True)
     fit = (
         f"evaluator = autoeval.fit(model, images, labels, sets={len(fitted.metaset)}, "

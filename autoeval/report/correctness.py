@@ -1,13 +1,17 @@
-"""A picture of one label's right and wrong pixels."""
+"""Pictures of masks over their images: one label's right and wrong pixels, or all that is predicted."""
 
 import io
+from collections.abc import Iterable, Sequence
+from itertools import cycle
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Float, Int
 from PIL import Image, ImageColor
 
 # Okabe and Ito's. They differ in lightness too, and none is grey like the image below them.
 COLOURS = {"True positive": "#f0e442", "False positive": "#d55e00", "False negative": "#56b4e9"}
+
+LABEL_COLOURS = ("#f0e442", "#56b4e9", "#d55e00", "#009e73", "#cc79a7", "#0072b2", "#e69f00")
 
 _SIDE = 400
 _GROUND = 70
@@ -20,13 +24,27 @@ def correctness_picture(
     predicted: Int[np.ndarray, "h w"], annotated: Int[np.ndarray, "h w"], image: Image.Image | None
 ) -> bytes:
     """The masks have 1 for the label. What the annotation marks 2 is ignored, and stays unpainted."""
-    height, width = annotated.shape
+    layers = ((predicted == claimed) & (annotated == marked) for claimed, marked in [(1, 1), (1, 0), (0, 1)])
+    return _painted(image, annotated.shape, zip(COLOURS.values(), layers, strict=True))
+
+
+def prediction_picture(
+    image: Float[np.ndarray, "h w c"], predicted: Int[np.ndarray, "h w"], labels: Sequence[int]
+) -> bytes:
+    grey = Image.fromarray(np.rint(255 * image.mean(axis=2)).astype(np.uint8))
+    return _painted(grey, predicted.shape, zip(cycle(LABEL_COLOURS), (predicted == each for each in labels)))
+
+
+def _painted(
+    image: Image.Image | None, shape: tuple[int, ...], layers: Iterable[tuple[str, Bool[np.ndarray, "h w"]]]
+) -> bytes:
+    height, width = shape
     scale = _SIDE / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
     ground = Image.new("L", size, _GROUND) if image is None else image.convert("L").resize(size)
     picture = ground.convert("RGB")
-    for colour, (claimed, marked) in zip(COLOURS.values(), [(1, 1), (1, 0), (0, 1)], strict=True):
-        layer = Image.fromarray(np.uint8(255) * ((predicted == claimed) & (annotated == marked)))
+    for colour, pixels in layers:
+        layer = Image.fromarray(np.uint8(255) * pixels)
         cover = layer.resize(size, Image.Resampling.BOX).point(lambda v: min(255, round(v / _LEAST_COVER)))
         picture.paste(ImageColor.getrgb(colour), mask=cover)
     file = io.BytesIO()

@@ -7,6 +7,9 @@ from matplotlib.figure import Figure
 from autoeval.errors import InputError
 from autoeval.storage import PathLike, atomic_path
 
+# The title of each metric's axis, and what 1 is on it.
+AXES = {"accuracy": ("Accuracy, %", 100), "dice": ("Dice", 1)}
+
 
 def save_figure(figure: Figure, path: PathLike) -> None:
     kind = Path(path).suffix[1:].lower()

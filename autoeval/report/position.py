@@ -6,20 +6,24 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from autoeval.metaset.table import Table
+from autoeval.report.figures import AXES
 from autoeval.result import Estimate
+from autoeval.segmentation.by_label import mean_over_labels
 
 
-def position_chart(metaset: Table, results: Sequence[Estimate]) -> bytes:
+def position_chart(metaset: Table, results: Sequence[Estimate], metric: str) -> bytes:
     """A PNG file. Targets are numbered, so that their names stay in the text."""
     figure = Figure(figsize=(5.6, 3.5), layout="constrained")
     axes = figure.add_subplot()
-    distances = metaset.columns["fd"].ravel()
-    axes.scatter(distances, 100 * metaset.accuracy, 8, "#0072B2", alpha=0.3, lw=0, label="Sample sets")
+    distances, (title, unit) = metaset.columns["fd"].ravel(), AXES[metric]
+    axes.scatter(
+        distances, unit * mean_over_labels(metaset), 8, "#0072B2", alpha=0.3, lw=0, label="Sample sets"
+    )
     for number, result in enumerate(results, start=1):
-        place = float(result.representations["fd"][0]), 100 * result.value
+        place = float(result.representations["fd"][0]), unit * result.value
         label = "Estimate and interval" if number == 1 else None
         low, high = result.interval or (0, 1)
-        axes.vlines(place[0], 100 * low, 100 * high, "#D55E00", lw=2)
+        axes.vlines(place[0], unit * low, unit * high, "#D55E00", lw=2)
         axes.scatter(
             *place, 130 if len(results) > 1 else 60, "#D55E00", edgecolors="w", label=label, zorder=3
         )
@@ -27,7 +31,7 @@ def position_chart(metaset: Table, results: Sequence[Estimate]) -> bytes:
             axes.text(
                 *place, str(number), color="w", size=7, weight="bold", ha="center", va="center_baseline"
             )
-    axes.set(xlabel="Distance from the clean data (Fréchet)", ylabel="Accuracy, %", ylim=(-2, 104))
+    axes.set(xlabel="Distance from the clean data (Fréchet)", ylabel=title, ylim=(-0.02 * unit, 1.04 * unit))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, loc="outside upper center", ncols=2)
     file = io.BytesIO()

@@ -4,13 +4,15 @@ import math
 from collections.abc import Mapping
 from itertools import cycle
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from autoeval.metaset.table import Table
-from autoeval.methods import DEFAULT_METHODS, OPTIONAL, joined
+from autoeval.methods import DEFAULT_METHODS, DICE_METHODS, OPTIONAL, joined
 from autoeval.metrics.error import spearman
-from autoeval.report.figures import save_figure
+from autoeval.report.figures import AXES, save_figure
+from autoeval.segmentation.by_label import mean_over_labels
 from autoeval.storage import Arrays, PathLike
 
 Targets = Mapping[str, tuple[Arrays, float]]
@@ -21,26 +23,29 @@ _PANELS_ACROSS = 3
 _TARGET_STYLES = list(zip(["#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000"], "Ds^vP", strict=True))
 
 
-def save_scatter(metaset: Table, targets: Targets, path: PathLike) -> None:
+def save_scatter(metaset: Table, targets: Targets, path: PathLike, metric: str = "accuracy") -> None:
     """A panel for FD and for each added single-number representation. Targets are at their true accuracy."""
-    others = {each.name for each in joined([DEFAULT_METHODS, *OPTIONAL.values()]).representations} - {"fd"}
+    others = {
+        each.name for each in joined([DEFAULT_METHODS, DICE_METHODS, *OPTIONAL.values()]).representations
+    } - {"fd"}
     names = [name for name, column in metaset.columns.items() if column[0].size == 1 and name not in others]
     across, down = min(len(names), _PANELS_ACROSS), math.ceil(len(names) / _PANELS_ACROSS)
     figure = Figure(figsize=(6.4 * across, 4.6 * down), layout="constrained")
     for index, name in enumerate(names, start=1):
-        _scatter(figure.add_subplot(down, across, index), name, metaset, targets)
+        _scatter(figure.add_subplot(down, across, index), name, metaset, targets, metric)
     save_figure(figure, path)
 
 
-def _scatter(axes: Axes, name: str, metaset: Table, targets: Targets) -> None:
-    values = metaset.columns[name].ravel()
+def _scatter(axes: Axes, name: str, metaset: Table, targets: Targets, metric: str) -> None:
+    measured, (title, unit) = mean_over_labels(metaset), AXES[metric]
+    values, measured = metaset.columns[name].ravel()[~np.isnan(measured)], measured[~np.isnan(measured)]
     label = f"{len(metaset):,} sample sets"
-    axes.scatter(values, 100 * metaset.accuracy, s=9, color="#0072B2", alpha=0.35, linewidths=0, label=label)
+    axes.scatter(values, unit * measured, s=9, color="#0072B2", alpha=0.35, linewidths=0, label=label)
     for (target, (row, truth)), (colour, marker) in zip(targets.items(), cycle(_TARGET_STYLES)):
         label = f"{target} (true)"
-        axes.scatter(row[name], 100 * truth, s=70, color=colour, marker=marker, edgecolors="w", label=label)
-    axes.set_title(f"Spearman's rho = {spearman(values, metaset.accuracy):.3f}")
-    axes.set(xlabel="Fréchet distance" if name == "fd" else name, ylabel="Accuracy, %", ylim=(0, 102))
+        axes.scatter(row[name], unit * truth, s=70, color=colour, marker=marker, edgecolors="w", label=label)
+    axes.set_title(f"Spearman's rho = {spearman(values, measured):.3f}")
+    axes.set(xlabel="Fréchet distance" if name == "fd" else name, ylabel=title, ylim=(0, 1.02 * unit))
     axes.spines[["top", "right"]].set_visible(False)
     for text in axes.legend(frameon=False).get_texts():
         text.set_parse_math(False)

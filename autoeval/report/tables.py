@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -14,6 +15,11 @@ Rows = Sequence[Sequence[str]]
 def points(share: float | None) -> str:
     """A share as percentage points."""
     return "-" if share is None or math.isnan(share) else f"{100 * share:.2f}"
+
+
+def defined(value: Any) -> Any:
+    """JSON has null for NaN."""
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def print_table(rows: Rows) -> None:

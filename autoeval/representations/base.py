@@ -76,6 +76,10 @@ class Representation:
             raise InputError(f"The representation {self.name} needs a finish step to turn moments to values.")
 
 
+class ByImage(Representation):
+    """Keeps the row of every image."""
+
+
 def sample_order(count: int) -> Int[np.ndarray, " count"]:
     """Files are often sorted by class. RandomState's stream is frozen, so a sample never changes."""
     return np.random.RandomState(0).permutation(count)

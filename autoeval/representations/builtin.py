@@ -11,4 +11,4 @@ from autoeval.representations.transport import TRANSPORT
 REPRESENTATIONS = (*PAPER_REPRESENTATIONS, *CONFIDENCE, TRANSPORT, *SPREAD, *DISTANCES, SIGNALS)
 
 # Too large to keep for every set once the estimators are fitted.
-BULKY = ("covariance", "signals", "semi_structured")
+BULKY = ("covariance", "signals", "semi_structured", "mask_signals")

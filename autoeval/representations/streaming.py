@@ -1,7 +1,7 @@
 """Reduces a set to its representations, batch by batch. Synthetic and real sets share this code."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.errors import InputError
 from autoeval.models.classifier import Outputs, is_finite, require_finite
-from autoeval.representations.base import Clean, Representation, checked_state
+from autoeval.representations.base import ByImage, Clean, Representation, checked_state
 from autoeval.representations.moments import ManyRows, Moments, moments_of
 from autoeval.storage import Arrays
 
@@ -55,15 +55,17 @@ class Reducer:
         running: dict[str, Running | Kept] = {}
         for representation in self._with("mean", "moments"):
             row = np.zeros(jax.eval_shape(partial(self._rows, representation), shapes).shape[1:], np.float32)
-            if representation.reduce == "moments" and count < len(row):
-                running[representation.name] = Kept(jnp.zeros((count, len(row)), jnp.float32))
+            if isinstance(representation, ByImage) or (
+                representation.reduce == "moments" and count < len(row)
+            ):
+                running[representation.name] = Kept(jnp.zeros((count, *row.shape), jnp.float32))
                 continue
             scatter = np.outer(row, row) if representation.reduce == "moments" else None
             running[representation.name] = Running(*jax.device_put((row, row.copy(), scatter)))
         sample = None
         if self._with("sample"):
             kept = min(count, max(each.cap for each in self._with("sample")))
-            sample = jax.tree.map(lambda shape: np.zeros((kept, *shape.shape[1:]), shape.dtype), shapes)
+            sample = jax.tree.map(lambda a: np.zeros((kept, *a.shape[1:]), a.dtype), _for_a_sample(shapes))
         return Totals(running, *jax.device_put((sample, np.int32(0))))
 
     def add(self, totals: Totals, outputs: Outputs, positions: Int[Array, " b"], count: Any) -> Totals:
@@ -75,7 +77,9 @@ class Reducer:
         }
         sample = totals.sample
         if sample is not None:
-            sample = jax.tree.map(lambda kept, new: kept.at[positions].set(new, mode="drop"), sample, outputs)
+            sample = jax.tree.map(
+                lambda kept, new: kept.at[positions].set(new, mode="drop"), sample, _for_a_sample(outputs)
+            )
         not_finite = jnp.sum(real & ~is_finite(outputs), dtype=jnp.int32)
         return Totals(running, sample, totals.not_finite + not_finite)
 
@@ -91,7 +95,8 @@ class Reducer:
         require_finite(int(reduced.not_finite), f"the images of {what}")
         row = {}
         for representation in self.representations:
-            value = _on_host(reduced.values[representation.name], count)
+            value = reduced.values[representation.name]
+            value = value.rows if isinstance(representation, ByImage) else _on_host(value, count)
             if representation.finish is not None:
                 value = representation.finish(value, self.states[representation.name])
             row[representation.name] = np.atleast_1d(np.asarray(value, np.float32))
@@ -139,6 +144,11 @@ def cut_to(totals: Totals, count: int) -> Totals:
     """For a set that turned out to have only `count` images."""
     running = {k: Kept(v.rows[:count]) if isinstance(v, Kept) else v for k, v in totals.running.items()}
     return Totals(running, jax.tree.map(itemgetter(slice(count)), totals.sample), totals.not_finite)
+
+
+def _for_a_sample(outputs: Outputs) -> Outputs:
+    """Thousands of a segmenter's maps would not fit in memory."""
+    return replace(outputs, pixels=None)
 
 
 def _merge(

@@ -34,6 +34,11 @@ def code_from(given: Any) -> int:
     )
 
 
+def read_ignored(ignore: Any) -> set[int]:
+    given = ignore if isinstance(ignore, list | set) else [ignore]
+    return {code_from(each) for each in given if each is not None}
+
+
 def read_names(labels: Any) -> dict[int, str]:
     """Names by code. A label may have several codes, such as a value and a colour."""
     if labels is None:

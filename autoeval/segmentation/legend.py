@@ -26,8 +26,6 @@ _ON = (1, 255, 65535)
 # More levels than this in one mask, up to a bright one, are soft edges.
 _MOST_LEVELS, _BRIGHT = 24, 200
 
-_REMEDY = "Name it with `labels` or --labels, or leave it out with `ignore` or --ignore."
-
 
 class Survey(NamedTuple):
     """One mask's distinct values and, with a palette, their colours."""
@@ -68,8 +66,12 @@ class Legend(NamedTuple):
     annotated: Coding | None
 
 
-def find_legend(predicted: Side, annotated: Side, names: dict[int, str], ignore: set[int]) -> Legend:
-    sides, surveys = (predicted, annotated), [list(_survey(side)) for side in (predicted, annotated)]
+def find_legend(
+    predicted: Side, annotated: Side, names: dict[int, str], ignore: set[int], option: str = "labels"
+) -> Legend:
+    """The sides may be one and the same. `option` is the argument that gives the names."""
+    sides, first = (predicted, annotated), list(_survey(predicted))
+    surveys = [first, first if annotated is predicted else list(_survey(annotated))]
     by_colour = _palettes_mean_colours(surveys, names, ignore)
     used = [_codes_by_file(each, by_colour) for each in surveys]
     categories = _categories(annotated) | _categories(predicted)
@@ -81,7 +83,7 @@ def find_legend(predicted: Side, annotated: Side, names: dict[int, str], ignore:
         names = {code: label for code in (*codes[0], *codes[1]) if code}
         labels = [label]
     else:
-        _require_clear(used, codes, names or categories)
+        _require_clear(used, codes, names or categories, f"`{option}` or --{option}")
         names = names or categories or {code: code_name(code) for code in sorted(codes[0] | codes[1]) if code}
         kept = (name for code, name in names.items() if code not in ignore)
         labels = _distinct(name for name in (*kept, *categories.values()) if not is_background(name))
@@ -173,8 +175,11 @@ def _are_binary(
     )
 
 
-def _require_clear(used: list[dict[str, set[int]]], codes: list[set[int]], names: dict[int, str]) -> None:
+def _require_clear(
+    used: list[dict[str, set[int]]], codes: list[set[int]], names: dict[int, str], option: str
+) -> None:
     """`codes` are each side's, without those that are ignored."""
+    remedy = f"Name it with {option}, or leave it out with `ignore` or --ignore."
     unknown = [
         (where, sorted(found & own - {0, *names}), other)
         for files, own, other in zip(used, codes, codes[::-1], strict=True)
@@ -185,16 +190,16 @@ def _require_clear(used: list[dict[str, set[int]]], codes: list[set[int]], names
             raise InputError(
                 f"The mask {where} has {len(found)} shades, as soft edges, probabilities or JPEG give. Save "
                 "it with one value for each label, and resize masks by the nearest neighbour. If they all "
-                "are labels, name them with `labels` or --labels."
+                f"are labels, name them with {option}."
             )
     for where, found, other in unknown:
         if names and found:
             shown = listed(list(map(code_name, found)), 6)
-            raise InputError(f"The mask {where} has values that no label has: {shown}. {_REMEDY}")
+            raise InputError(f"The mask {where} has values that no label has: {shown}. {remedy}")
         if void := [code for code in found if (code in _ON[1:] or code < 0) and code not in other]:
             raise InputError(
                 f"The mask {where} has the value {void[0]}, which the other side never has. It may be a "
-                f"label, or mark pixels to leave out. {_REMEDY}"
+                f"label, or mark pixels to leave out. {remedy}"
             )
     if not names and all(each - {0} for each in codes) and not codes[0] & codes[1] - {0}:
         predicted, annotated = (listed(list(map(code_name, sorted(each - {0}))), 6) for each in codes)

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 from autoeval.data.labels import label_key
 from autoeval.errors import InputError
 from autoeval.segmentation.counts import count_pixels
-from autoeval.segmentation.label_names import code_from, read_names
+from autoeval.segmentation.label_names import read_ignored, read_names
 from autoeval.segmentation.legend import Coding, Legend, find_legend
 from autoeval.segmentation.mask_files import read_mask
 from autoeval.segmentation.pairing import Side, open_side, partners
@@ -67,8 +67,9 @@ class Pairs:
     legend: Legend
 
     def __getitem__(self, name: str) -> Pair:
-        predicted, size = self._read(self.predicted, self.partner[name], self.legend.predicted)
-        annotated, shape = self._read(self.annotated, name, self.legend.annotated)
+        labels, of_predicted, of_annotated = self.legend
+        predicted, size = read_numbered(self.predicted, self.partner[name], of_predicted, labels)
+        annotated, shape = read_numbered(self.annotated, name, of_annotated, labels)
         if size != shape:
             raise InputError(
                 f"The sizes differ: {self.predicted.where(self.partner[name])} is {size[1]} x {size[0]}, and "
@@ -79,26 +80,25 @@ class Pairs:
     def __iter__(self) -> Iterator[str]:
         return iter(self.partner)
 
-    def _read(self, side: Side, name: str, coding: Coding | None) -> tuple[Mask, tuple[int, ...]]:
-        item = side.items[name]
-        if coding is not None:
-            numbers = coding(read_mask(item, side.where(name)))
-            return numbers, numbers.shape
-        layers = {
-            number: item.pixels(drawn)
-            for number, label in enumerate(map(label_key, self.legend.labels), 1)
-            if (drawn := [each for each in item.annotations if label_key(each.category) == label])
-        }
-        return layers, (item.photograph.height, item.photograph.width)
+
+def read_numbered(
+    side: Side, name: str, coding: Coding | None, labels: list[str]
+) -> tuple[Mask, tuple[int, ...]]:
+    """A mask, in which the `labels` count from 1, and its shape."""
+    item = side.items[name]
+    if coding is not None:
+        numbers = coding(read_mask(item, side.where(name)))
+        return numbers, numbers.shape
+    layers = {
+        number: item.pixels(drawn)
+        for number, label in enumerate(map(label_key, labels), 1)
+        if (drawn := [each for each in item.annotations if label_key(each.category) == label])
+    }
+    return layers, (item.photograph.height, item.photograph.width)
 
 
 def open_pairs(predicted: Any, annotated: Any, labels: Any, ignore: Any) -> Pairs:
-    names = read_names(labels)
-    ignored = {
-        code_from(each)
-        for each in (ignore if isinstance(ignore, list | set) else [ignore])
-        if each is not None
-    }
+    names, ignored = read_names(labels), read_ignored(ignore)
     sides = open_side(predicted, "predicted masks"), open_side(annotated, "annotated masks")
     partner = partners(*sides)
     return Pairs(*sides, partner, find_legend(*sides, names, ignored))

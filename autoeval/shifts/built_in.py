@@ -1,5 +1,7 @@
 """The built-in recipes. A released version never changes: stored evaluators name it."""
 
+from collections.abc import Sequence
+
 from autoeval.shifts.background import Background
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.step import Step
@@ -57,12 +59,17 @@ _WIDE_STEPS = [
     ("compression", 0.05, 1.0, 0.2, "compression"),
 ]
 
+
+def _steps(rows: Sequence[tuple[str, float, float, float, str]]) -> list[Step]:
+    return [
+        Step(op, low, high, probability=probability, spread=0.3, family=family)
+        for op, low, high, probability, family in rows
+    ]
+
+
 WIDE = Recipe(
     "wide",
-    [
-        Step(op, low, high, probability=probability, spread=0.3, family=family)
-        for op, low, high, probability, family in _WIDE_STEPS
-    ],
+    _steps(_WIDE_STEPS),
     choose=8,
     fewest=1,
     mixed=0.2,
@@ -72,4 +79,37 @@ WIDE = Recipe(
     validation_images=0.4,
 )
 
-BUILT_IN = {recipe.name: recipe for recipe in (WIDE, PAPER)}
+# For segmenters, whose images are larger and whose subjects can be a pixel wide. Contrast, blur and noise
+# come in a mild and a harsh range, since what ruins a vessel leaves an organ as it is.
+_IMAGING_STEPS = [
+    ("elastic", 0.005, 0.05, 0.3, "warp"),
+    ("tilt", -40, 40, 0.3, "slant"),
+    ("aspect", -0.5, 0.5, 0.2, "scale"),
+    ("scale", -0.8, 0.9, 0.6, "scale"),
+    ("shift", 0.0, 0.2, 0.2, "framing"),
+    ("shading", 0.05, 0.6, 0.5, "shading"),
+    ("invert", 0.0, 2.0, 0.05, "polarity"),
+    ("recolour", 0.05, 0.7, 0.6, "colour"),
+    ("colour", 0.0, 2.0, 0.4, "colour"),
+    ("gamma", -1.3, 1.3, 0.5, "light"),
+    ("brightness", 0.3, 1.8, 0.5, "light"),
+    ("fade", 0.05, 0.85, 0.5, "contrast"),
+    ("contrast", 0.4, 2.0, 0.3, "contrast"),
+    ("contrast", 2.0, 6.0, 0.3, "contrast"),
+    ("autocontrast", 0.2, 1.0, 0.2, "contrast"),
+    ("occlusion", 0.1, 0.45, 0.25, "occlusion"),
+    ("blur", 0.001, 0.008, 0.4, "blur"),
+    ("blur", 0.008, 0.05, 0.15, "blur"),
+    ("resolution", 0.2, 2.5, 0.3, "resolution"),
+    ("sharpness", 1.5, 8.0, 0.35, "sharpening"),
+    ("noise", 0.003, 0.05, 0.4, "noise"),
+    ("noise", 0.05, 0.35, 0.15, "noise"),
+    ("speckle", 0.001, 0.06, 0.15, "noise"),
+    ("compression", 0.01, 0.4, 0.3, "compression"),
+]
+
+IMAGING = Recipe(
+    "imaging", _steps(_IMAGING_STEPS), choose=5, fewest=1, mixed=0.2, imbalanced=0.2, validation_images=0.25
+)
+
+BUILT_IN = {recipe.name: recipe for recipe in (WIDE, PAPER, IMAGING)}

@@ -19,7 +19,7 @@ from autoeval.shifts.turns import times
 
 class Batch(NamedTuple):
     images: Float[Array, "b h w c"]
-    labels: Int[Array, " b"]
+    labels: Int[Array, " b *pixels"]
     masks: Float[Array, "b h w 1"] | None
 
 
@@ -88,17 +88,25 @@ def draw_batch(
 
     if recipe.steps:
         scenes = jax.lax.fori_loop(0, jnp.sum(plan.steps >= 0, dtype=jnp.int32), apply_slot, scenes)
-    labels = _relabelled(source, plan, source.labels[chosen], magnitudes, parts)
+    labels = source.labels[chosen] if scenes.annotation is None else _hardened(source, scenes.annotation)
+    labels = _relabelled(source, plan, labels, magnitudes, parts)
     return Batch(scenes.image, labels, scenes.mask if with_masks else None)
+
+
+def _hardened(source: Source, annotation: Float[Array, "b h w labels"]) -> Int[Array, "b h w"]:
+    """Each pixel takes the label that covers most of it."""
+    assert source.pixel_values is not None
+    rest = 1 - annotation.sum(axis=3, keepdims=True)
+    return source.pixel_values[jnp.concatenate([rest, annotation], axis=3).argmax(axis=3)]
 
 
 def _relabelled(
     source: Source,
     plan: Plan,
-    labels: Int[Array, " b"],
+    labels: Int[Array, " b *pixels"],
     magnitudes: Float[Array, "b slots"],
     parts: Int[Array, " b"],
-) -> Int[Array, " b"]:
+) -> Int[Array, " b *pixels"]:
     if (maps := source.label_maps) is None:
         return labels
 
@@ -106,7 +114,8 @@ def _relabelled(
         mapped = maps[plan.steps[slot], times(magnitudes[:, slot]), labels].astype(labels.dtype)
         return jnp.where((plan.steps[slot] >= 0) & plan.applies[slot, parts], mapped, labels)
 
-    return jax.lax.fori_loop(0, len(plan.steps), apply_slot, labels)
+    # With the images' axis last, each image's choices spread over its pixels.
+    return jax.lax.fori_loop(0, len(plan.steps), apply_slot, labels.T).T
 
 
 def _unchanged(scenes: Scene) -> Scene:
@@ -127,7 +136,10 @@ def _choose_images(
 
 def _seed_scene(source: Source, index: Int[Array, "*b"]) -> Scene:
     mask = None if source.masks is None else source.masks[index].astype(jnp.float32)
-    return Scene(to_float(source.images[index]), mask)
+    annotation = None
+    if source.pixel_values is not None:
+        annotation = (source.labels[index][..., None] == source.pixel_values[1:]).astype(jnp.float32)
+    return Scene(to_float(source.images[index]), mask, annotation)
 
 
 def _photograph(source: Source, plan: Plan, draws: Float[Array, "3"]) -> Image:
@@ -167,9 +179,15 @@ def _apply(
         context = Context(chances.own, shared, chances.key, chances.class_key, photograph, seed_image)
         result = op.apply(scene, magnitude, context)
     else:
-        moves_mask = op.moves_pixels and scene.mask is not None
-        mask = op.apply(scene.mask, magnitude, chances.key) if moves_mask else scene.mask  # type: ignore[arg-type]
-        result = Scene(op.apply(scene.image, magnitude, chances.key), mask)
+        result = _with_masks(op, scene, magnitude, chances.key)
     if result.image.shape != scene.image.shape:
         raise InputError(f"The op {op.name} turned the shape {scene.image.shape} into {result.image.shape}.")
     return jax.tree.map(lambda layer: jnp.clip(layer.astype(jnp.float32), 0, 1), result)
+
+
+def _with_masks(op: Op, scene: Scene, magnitude: Float[Array, ""], key: PRNGKeyArray) -> Scene:
+    """The op gets each channel of the masks as a grey image."""
+    if op.moves_pixels:
+        move = jax.vmap(lambda layer: op.apply(layer[..., None], magnitude, key)[..., 0], 2, 2)
+        scene = Scene(scene.image, *jax.tree.map(move, scene[1:]))
+    return scene._replace(image=op.apply(scene.image, magnitude, key))

@@ -27,19 +27,22 @@ class Source(NamedTuple):
 
     pools: where in `order` the training sets' images start and how many they are, and then the same for the
         validation sets.
-    classes: the labels, renumbered so that sets do not depend on what the classes are called.
+    labels: one for each image or, for a segmenter, for each pixel.
+    classes: each image's label, renumbered so that sets do not depend on what the classes are called.
     label_maps: what each step makes of each label, if a rule maps labels.
+    pixel_values: those that a segmenter's `labels` may have. What an op uncovers takes the first.
     """
 
     key: PRNGKeyArray
     order: Int[Array, " places"]
     pools: Int[Array, "2 2"]
     images: Shaped[Array, "n h w c"]
-    labels: Int[Array, " n"]
+    labels: Int[Array, " n *pixels"]
     classes: Int[Array, " n"]
     masks: Bool[Array, "n h w 1"] | None
     photographs: UInt8[Array, "photographs big_h big_w c"] | None
     label_maps: Int[Array, "steps times k"] | None = None
+    pixel_values: Int[Array, " values"] | None = None
 
 
 class Plan(NamedTuple):

@@ -13,6 +13,7 @@ from autoeval.data.images import Images
 from autoeval.data.masks import Masks, derive_masks
 from autoeval.data.photographs import Backgrounds, load_photographs
 from autoeval.errors import InputError, Notice
+from autoeval.shifts.annotations import for_annotations, needs_foreground, pixel_values, rarest_labels
 from autoeval.shifts.background import Background
 from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.phrases import REPLACED_BACKGROUND, phrase_for
@@ -29,7 +30,7 @@ SMALL_DRAW = 24
 
 @dataclass(frozen=True)
 class SampleSet:
-    """A drawn set. `ops` names its ops in the order applied."""
+    """A drawn set. `ops` names its ops in the order applied. A segmenter's `labels` are N x H x W."""
 
     images: Float[np.ndarray, "n h w c"]
     labels: np.ndarray
@@ -43,6 +44,9 @@ class Contents:
 
     families: dict[str, Bool[np.ndarray, " sets"]]
     small: Bool[np.ndarray, " sets"]
+
+    def of(self, chosen: Bool[np.ndarray, " sets"]) -> "Contents":
+        return Contents({name: has[chosen] for name, has in self.families.items()}, self.small[chosen])
 
 
 @dataclass(frozen=True)
@@ -102,19 +106,27 @@ SamplerMaker = Callable[[Recipe], Sampler]
 def make_sampler(
     recipe: Recipe,
     images: Images,
-    labels: Int[np.ndarray, " n"],
+    labels: Int[np.ndarray, " n *pixels"],
     masks: Masks | None,
     backgrounds: Backgrounds,
     seed: int,
     units: Int[np.ndarray, " n"] | None = None,
     indices_of: IndicesOf | None = None,
+    background: int = 0,
 ) -> Sampler:
-    """`units` are the images' subjects. `indices_of` turns the classes that rules name into labels."""
+    """`units` are the images' subjects. `indices_of` turns the classes that rules name into labels.
+
+    background: for labels by pixel, that of the pixels which an op uncovers.
+    """
     count, height, width, channels = images.shape
     if min(height, width) < _SMALLEST_SIDE:
         raise InputError(f"Images must be at least {_SMALLEST_SIDE} pixels a side; got {height} x {width}.")
-    photographs, notices = None, []
-    if recipe._uses_surroundings:
+    photographs, notices, surroundings, values = None, [], recipe._uses_surroundings, None
+    if labels.ndim > 1:
+        recipe, values = for_annotations(recipe), pixel_values(labels, background)
+        surroundings = needs_foreground(recipe)
+        masks = (labels != background)[..., None] if surroundings else None
+    if surroundings:
         size = (recipe.background or Background()).photograph_size(height, width)
         photographs = load_photographs(backgrounds, *size, channels)
         masks = derive_masks(images) if masks is None else masks
@@ -123,15 +135,15 @@ def make_sampler(
         elif backgrounds is None:
             notices.append(_BUNDLED_BACKGROUNDS)
     order_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
-    classes = renumbered(labels)
+    classes = renumbered(labels if values is None else rarest_labels(labels, values))
     if units is not None and len(np.unique(units)) < parts_needed(recipe):
         units, notices = None, [*notices, _FEW_SUBJECTS]
     shuffled, maps = (
         np.asarray(jax.random.permutation(order_key, count)),
-        label_maps(recipe, labels, indices_of),
+        label_maps(recipe, labels if values is None else values, indices_of),
     )
     order, pools, reserved = split_pools(recipe, shuffled, classes, units)
-    source = Source(key, order, pools, images, labels, classes, masks, photographs, maps)  # type: ignore[arg-type]
+    source = Source(key, order, pools, images, labels, classes, masks, photographs, maps, values)  # type: ignore[arg-type]
     return Sampler(recipe, jax.device_put(source), reserved, tuple(notices))
 
 

@@ -14,10 +14,11 @@ DRAWS = 32
 
 
 class Scene(NamedTuple):
-    """The mask is soft, and None where the seed set has none."""
+    """The foreground's `mask`, and a segmenter's `annotation`, are soft. Without one, it is None."""
 
     image: Image
     mask: Float[Array, "h w 1"] | None
+    annotation: Float[Array, "h w labels"] | None = None
 
 
 class Context(NamedTuple):

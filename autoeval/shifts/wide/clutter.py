@@ -1,5 +1,7 @@
 """Ops that add things which are not the subject."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -21,9 +23,9 @@ def neighbours(scene: Scene, distance: Array, context: Context) -> Scene:
         )
         if scene.mask is None or other.mask is None:
             covered = present & (direction * x > 0.65 * distance)
-            return Scene(jnp.where(covered[..., None], other.image, scene.image), None)
+            return jax.tree.map(partial(jnp.where, covered[..., None]), other, scene)
         share = present * other.mask * (1 - scene.mask)
-        return Scene(mix(scene.image, other.image, share), scene.mask + share)
+        return jax.tree.map(partial(mix, share=share), scene, other)._replace(mask=scene.mask + share)
 
     return jax.lax.fori_loop(0, 2, add, scene)
 
@@ -41,7 +43,8 @@ def lines(scene: Scene, opacity: Array, context: Context) -> Scene:
     share = opacity * covered.max(axis=0)[..., None]
     bright = scene.image.mean() >= ground_colour(scene.image).mean()
     ink = jnp.where(bright, scene.image.max(axis=(0, 1)), scene.image.min(axis=(0, 1)))
-    return Scene(mix(scene.image, ink, share), None if scene.mask is None else jnp.maximum(scene.mask, share))
+    mask = None if scene.mask is None else jnp.maximum(scene.mask, share)
+    return scene._replace(image=mix(scene.image, ink, share), mask=mask)
 
 
 def occlusion(image: Image, side: Array, context: Context) -> Image:

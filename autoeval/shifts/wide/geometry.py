@@ -1,5 +1,7 @@
 """Ops that move pixels. What they uncover takes the colour of the image's border."""
 
+from itertools import accumulate
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -18,13 +20,14 @@ from autoeval.shifts.scene import (
 
 
 def resample(scene: Scene, y: Float[Array, "#h #w"], x: Float[Array, "#h #w"]) -> Scene:
-    """Read the scene at `coordinates`. The mask travels as one more channel, so one gather serves both."""
-    height, width, channels = scene.image.shape
+    """Read the scene at `coordinates`. The masks travel as more channels, so one gather serves all."""
+    height, width, _ = scene.image.shape
     ground = ground_colour(scene.image)
-    layers = jnp.concatenate([scene.image - ground, *([] if scene.mask is None else [scene.mask])], axis=-1)
+    layers, structure = jax.tree.flatten(scene._replace(image=scene.image - ground))
     y, x = jnp.broadcast_arrays((y + 0.5) * height - 0.5, (x + 0.5) * width - 0.5)
-    moved = apart(_read, layers, y, x)
-    return Scene(moved[..., :channels] + ground, None if scene.mask is None else moved[..., channels:])
+    ends = list(accumulate(each.shape[2] for each in layers))
+    moved = jnp.split(apart(_read, jnp.concatenate(layers, axis=2), y, x), ends[:-1], axis=2)
+    return jax.tree.unflatten(structure, [moved[0] + ground, *moved[1:]])
 
 
 def _read(layers: Float[Array, "h w c"], y: Float[Array, "h w"], x: Float[Array, "h w"]) -> Array:

@@ -1,0 +1,58 @@
+"""What `fit` can learn to estimate: a classifier's accuracy, or a segmenter's Dice."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from autoeval import defaults
+from autoeval.data.images import Images
+from autoeval.errors import Notice
+from autoeval.methods import DEFAULT_METHODS, DICE_METHODS, Methods
+from autoeval.models.classifier import Classifier
+from autoeval.representations.base import Clean
+from autoeval.request import Request
+from autoeval.seed_doubts import doubt_seed_set
+from autoeval.seed_set import SeedSet, clean_outputs, read_seed_labels
+from autoeval.segmentation.seed_masks import (
+    clean_masks,
+    doubt_seed_masks,
+    is_for_a_segmenter,
+    read_seed_masks,
+)
+
+
+class Measure(NamedTuple):
+    """Its defaults, and how its seed set is read, run through the model and checked."""
+
+    sets: int
+    set_size: int
+    recipe: str
+    methods: Methods
+    read: Callable[[Request], SeedSet]
+    clean: Callable[[Classifier, Images, np.ndarray, Images | None, bool], Clean]
+    doubt: Callable[[Clean, Sequence[str] | None, bool], Iterator[Notice]]
+
+
+ACCURACY = Measure(
+    defaults.DEFAULT_SETS,
+    defaults.DEFAULT_SET_SIZE,
+    defaults.DEFAULT_RECIPE,
+    DEFAULT_METHODS,
+    read_seed_labels,
+    clean_outputs,
+    doubt_seed_set,
+)
+DICE = Measure(
+    defaults.SEGMENTER_SETS,
+    defaults.SEGMENTER_SET_SIZE,
+    defaults.SEGMENTER_RECIPE,
+    DICE_METHODS,
+    read_seed_masks,
+    clean_masks,
+    doubt_seed_masks,
+)
+
+
+def measure_for(request: Request) -> Measure:
+    return DICE if is_for_a_segmenter(request) else ACCURACY

@@ -1,0 +1,170 @@
+"""Images with annotated masks, as a segmenter's classes and at its size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from autoeval.data.array_files import array_names, is_array_file, open_array
+from autoeval.data.coco_file import is_coco
+from autoeval.data.labels import checked_names, label_key
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.readers import is_path, open_images
+from autoeval.data.sources import ArrayImages, FileImages, ImageSource, Indices
+from autoeval.errors import InputError, listed
+from autoeval.progress import track
+from autoeval.segmentation.label_names import is_background, read_ignored, read_names
+from autoeval.segmentation.legend import Legend, find_legend
+from autoeval.segmentation.pairing import Side, open_side, partners
+from autoeval.segmentation.pairs import read_numbered
+from autoeval.shifts.annotations import Annotations
+
+_MASK_FOLDERS = ("masks", "labels", "annotations")
+_BACKGROUND = "background"
+
+
+def images_in(given: Any) -> Any:
+    """The folder `images`, if `given` is a folder with that one and one of masks."""
+    found = _subfolders(given)
+    return found["images"] if "images" in found and found.keys() & {*_MASK_FOLDERS} else given
+
+
+def masks_for(images: Any, labels: Any, masks: Any) -> Any:
+    """What could hold a segmenter's masks, or None."""
+    if masks is not None or labels is not None:
+        return labels if _are_masks(labels) else masks
+    if images_in(images) is not images:
+        return next(_subfolders(images)[name] for name in _MASK_FOLDERS if name in _subfolders(images))
+    return (
+        images if is_path(images) and Path(images).suffix.lower() == ".npz" and _are_masks(images) else None
+    )
+
+
+def _subfolders(given: Any) -> dict[str, Path]:
+    inside = Path(given).iterdir() if is_path(given) and Path(given).is_dir() else ()
+    return {each.name.lower(): each for each in inside if each.is_dir()}
+
+
+def _are_masks(labels: Any) -> bool:
+    if is_path(labels):
+        path = Path(labels)
+        if not path.is_file() or not is_array_file(path):
+            return path.is_dir() or (path.is_file() and is_coco(path))
+        names = array_names(path)
+        return "masks" in names or (
+            ("labels" in names or not names) and len(open_array(path, "labels").shape) > 2
+        )
+    if isinstance(labels, Mapping | list | tuple):
+        first = next(iter(labels.values() if isinstance(labels, Mapping) else labels), None)
+        return isinstance(first, Path) or np.ndim(np.asarray(first, object)) > 1
+    return len(getattr(labels, "shape", ())) > 2
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """`names` has each image's name in `side`."""
+
+    source: ImageSource
+    side: Side
+    names: list[str]
+
+    def read(
+        self, indices: Indices, convert: Preprocessing, outputs: int | None, classes: Any, ignore: Any
+    ) -> tuple[Annotations, tuple[str, ...]]:
+        """The masks, and the names of the model's `outputs`. An ignored pixel has their count."""
+        legend, names = _legend(self.side, outputs, classes, read_ignored(ignore))
+        places = {label_key(name): at for at, name in enumerate(names)}
+        values = [background_of(names), *(places[label_key(each)] for each in legend.labels), len(names)]
+        table = np.array(values, np.min_scalar_type(len(names)))
+        masks = [
+            table[_resized(self._numbers(index, legend), convert)]
+            for index in track(indices.tolist(), "Converting the masks")
+        ]
+        return np.stack(masks), names
+
+    def _numbers(self, index: int, legend: Legend) -> Int[np.ndarray, "h w"]:
+        mask, shape = read_numbered(self.side, self.names[index], legend.annotated, legend.labels)
+        if isinstance(self.source, FileImages):
+            height, width = self.source.picture(index).size[::-1]
+        else:
+            assert isinstance(self.source, ArrayImages)
+            height, width = self.source.shape[1:3]
+        if shape != (height, width):
+            raise InputError(
+                f"The sizes differ: {self.source.name(index)} is {width} x {height}, and its mask "
+                f"{self.side.where(self.names[index])} is {shape[1]} x {shape[0]}."
+            )
+        if not isinstance(mask, dict):
+            return mask
+        # Where COCO's objects overlap, the smaller label is usually in front.
+        numbers = np.zeros(shape, int)
+        for number, pixels in sorted(mask.items(), key=lambda each: -each[1].sum()):
+            numbers[pixels] = number
+        return numbers
+
+
+def open_annotated(images: Any, masks: Any) -> Annotated:
+    """Files pair by name, and a stack of masks with the images in their order."""
+    if masks is None:
+        raise InputError("A segmenter's labels must be masks: an N x H x W array, a folder or a COCO file.")
+    source = open_images(images_in(images))
+    if is_path(masks) and Path(masks).is_file() and is_array_file(Path(masks)):
+        masks = open_array(Path(masks), "masks", "labels").whole()
+    side = open_side(masks, "masks")
+    if not is_path(masks) and not isinstance(masks, Mapping):
+        if len(side.items) != len(source):
+            raise InputError(f"There are {len(source):,} images but {len(side.items):,} masks.")
+        return Annotated(source, side, list(side.items))
+    own: dict[str, Any] = dict.fromkeys(map(str, range(len(source))))
+    if isinstance(source, FileImages):
+        own = {name: source.folder / name for name in source.names}
+    partner = partners(side, Side("images", own), spare=True)
+    return Annotated(source, side, [partner[name] for name in own])
+
+
+def background_of(names: tuple[str, ...]) -> int:
+    """Without a class for it, pixels of no label are ignored."""
+    return next((at for at, name in enumerate(names) if is_background(name)), len(names))
+
+
+def _legend(
+    side: Side, outputs: int | None, classes: Any, ignore: set[int]
+) -> tuple[Legend, tuple[str, ...]]:
+    if classes is None:
+        # Beyond one label, a value can only be the number of an output.
+        numbered = outputs is not None and outputs > 2 and not side.is_coco
+        given = {value: str(value) for value in range(1, outputs or 0)} if numbered else {}
+    elif isinstance(classes, Mapping) or is_path(classes):
+        given = read_names(classes)
+    else:
+        listed_names = checked_names(classes, np.size(classes))
+        whole = len(listed_names) == outputs or any(map(is_background, listed_names))
+        given = dict(enumerate(listed_names, int(not whole)))
+    legend = find_legend(side, side, given, ignore, "classes")
+    names = tuple(dict.fromkeys(given.values())) or tuple(legend.labels)
+    if len(names) != outputs and not any(map(is_background, names)):
+        names = (_BACKGROUND, *names)
+    if outputs not in (None, len(names)) or (not given and names[0] != _BACKGROUND):
+        raise InputError(
+            f"The model has {outputs} outputs for a pixel, the background included, but the labels beside "
+            f"that are {listed(legend.labels)}. Name them in the outputs' order with `classes` or --classes, "
+            "and leave others out with `ignore` or --ignore."
+        )
+    if unknown := [each for each in legend.labels if label_key(each) not in map(label_key, names)]:
+        raise InputError(f"The masks have {listed(unknown)}, but the model's classes are {listed(names)}.")
+    return legend, names
+
+
+def _resized(numbers: Int[np.ndarray, "h w"], convert: Preprocessing) -> Int[np.ndarray, "height width"]:
+    """As its image is converted. A pixel takes the number that covers most of it, and padding takes 0."""
+    if numbers.shape == convert.shape[:2]:
+        return numbers
+    grey = Preprocessing(convert.height, convert.width, 1, convert.aspect)
+    present = np.union1d(numbers, [0])
+    cover = np.stack(
+        [grey((numbers == each)[None, ..., None].astype(np.float32))[0, ..., 0] for each in present]
+    )
+    return present[cover.argmax(axis=0)]

@@ -1,0 +1,94 @@
+"""A segmenter's seed set, and how the model does on it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from autoeval.compilation import tuned_jit
+from autoeval.data.images import Images
+from autoeval.data.readers import in_memory, open_images
+from autoeval.data.sources import ImageSource, Indices
+from autoeval.data.subject_files import read_subjects
+from autoeval.errors import InputError, Notice, listed
+from autoeval.models.classifier import is_finite, require_finite
+from autoeval.models.inspection import classifier_for, preprocessing_for
+from autoeval.models.segmenter import Segmenter, returns_maps
+from autoeval.request import Request
+from autoeval.seed_set import SeedSet
+from autoeval.segmentation.annotated import images_in, masks_for, open_annotated
+from autoeval.segmentation.signals import CleanMasks
+from autoeval.shifts.annotations import Annotations
+
+_FEWEST_IMAGES = 2
+_LOW_DICE = 0.3
+
+
+def is_for_a_segmenter(request: Request) -> bool:
+    """A classifier can have masks too, so the model decides."""
+    if masks_for(request.images, request.labels, request.masks) is None:
+        return False
+    source = open_images(images_in(request.images))
+    convert = preprocessing_for(request.model, source, request.size, request.channels, request.aspect)
+    return returns_maps(request.model, convert)
+
+
+def read_seed_masks(request: Request) -> SeedSet:
+    unused = {"second_model": request.second_model is not None, "balanced": request.balanced}
+    for name, given in (unused | {"extra_scores": request.extra_scores}).items():
+        if given:
+            raise InputError(f"`{name}` is for classifiers, and the model is a segmenter.")
+    annotated = open_annotated(request.images, masks_for(request.images, request.labels, request.masks))
+    source = annotated.source
+    subjects = read_subjects(request.images, source, request.groups)
+    convert = preprocessing_for(request.model, source, request.size, request.channels, request.aspect)
+    read = in_memory(request.images, source, np.arange(len(source)), None, convert)
+    assert read.indices is not None
+    if len(read.images) < _FEWEST_IMAGES:
+        raise InputError(f"A segmenter needs at least {_FEWEST_IMAGES} annotated images; got one.")
+    segmenter = classifier_for(request.model, read.images, convert, kind=Segmenter)
+    masks, names = annotated.read(read.indices, convert, segmenter.classes, request.classes, request.ignore)
+    segmenter = replace(segmenter, class_names=names)
+    assert isinstance(segmenter, Segmenter)
+    if not any((masks == label).any() for label in segmenter.scored.values()):
+        raise InputError("The masks are empty: at the model's size, no pixel has a label.")
+    subjects = subjects and subjects[read.indices]
+    return SeedSet(segmenter, read.images, convert(read.images), masks, None, subjects, False, read.notices)
+
+
+def count_pixels(
+    segmenter: Segmenter, source: ImageSource, indices: Indices, masks: Annotations
+) -> Int[np.ndarray, "n labels 3"]:
+    """Each image's `outcomes`. `masks` are those of the `indices`, which can all be read."""
+    count, outcomes, failures = tuned_jit(segmenter.outcomes), [], 0
+    for number, (read, batch) in enumerate(segmenter.batches(source, indices)):
+        outputs, places = segmenter.run(batch), number * len(batch) + np.arange(len(batch))
+        failures += int(np.sum(~is_finite(outputs)[: len(read)]))
+        outcomes.append(np.asarray(count(outputs, masks[places.clip(max=len(masks) - 1)]))[: len(read)])
+    require_finite(failures, "the images")
+    return np.concatenate(outcomes)
+
+
+def clean_masks(
+    segmenter: Any, images: Images, masks: Annotations, train: Images | None, _: bool
+) -> CleanMasks:
+    outputs = segmenter.outputs(images, "the labelled images")
+    return CleanMasks(
+        outputs,
+        segmenter.thinned(masks, len(masks)),
+        outputs if train is None else segmenter.outputs(train, "the training images"),
+        scored=np.array(list(segmenter.scored.values())),
+        dice=segmenter.measure(count_pixels(segmenter, open_images(images), np.arange(len(images)), masks)),
+    )
+
+
+def doubt_seed_masks(clean: Any, names: Any, _: bool) -> Iterator[Notice]:
+    found = zip(clean.scored, clean.dice, strict=True)
+    if low := [f"{dice:.2f} for {names[label]}" for label, dice in found if dice < _LOW_DICE]:
+        yield Notice(
+            "low_seed_accuracy",
+            f"On the annotated images, the model's Dice is only {listed(low)}. Check the order of the "
+            "classes and the preprocessing: the model gets RGB or grey images in 0..1, with channels last.",
+        )

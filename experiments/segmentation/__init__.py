@@ -1,0 +1,1 @@
+"""Dice estimates for a U-Net across three retinal domains."""
