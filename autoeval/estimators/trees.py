@@ -14,12 +14,13 @@ def fit_trees(
     accuracy: Float[np.ndarray, " sets"],
     seed: int,
     weights: Float[np.ndarray, " sets"] | None = None,
+    count: int = _TREES,
 ) -> Arrays:
     """All trees' nodes in one list. A leaf is its own child on both sides."""
     from sklearn.ensemble import ExtraTreesRegressor  # slow to import, and only `fit` needs it
 
     forest = ExtraTreesRegressor(
-        _TREES, min_samples_leaf=2, max_features=0.5, max_leaf_nodes=_MOST_LEAVES, random_state=seed
+        count, min_samples_leaf=2, max_features=0.5, max_leaf_nodes=_MOST_LEAVES, random_state=seed
     )
     trees = [each.tree_ for each in forest.fit(inputs, accuracy, weights).estimators_]
     sizes = np.array([tree.node_count for tree in trees])

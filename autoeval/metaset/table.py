@@ -15,7 +15,7 @@ class Table:
     """One row for each set: its number, its true accuracy and an array for each representation.
 
     `hits` says which of a set's first images the model got right. It is there while estimators are fitted.
-    For a segmenter, `accuracy` has each label's Dice, and `hits` each label's counts of pixels.
+    For a segmenter, `accuracy` has each label's Dice, and `hits` its shares of right and wrong pixels.
     """
 
     numbers: Int[np.ndarray, " sets"]

@@ -68,19 +68,19 @@ class Segmenter(Classifier):
             )
         return False
 
-    def outcomes(self, outputs: Outputs, labels: Int[Array, "b h w"]) -> Int[Array, "b labels 3"]:
-        """Each label's true positives, false positives and false negatives."""
+    def outcomes(self, outputs: Outputs, labels: Int[Array, "b h w"]) -> Float[Array, "b labels 3"]:
+        """Each label's true positives, false positives and false negatives, as shares of the image."""
         assert outputs.pixels is not None
         scored = jnp.array(list(self.scored.values()))[:, None, None]
         predicted = jnp.where(labels < outputs.pixels.shape[3], outputs.pixels.argmax(axis=3), -1)
         claimed, marked = predicted[:, None] == scored, labels[:, None] == scored
         kinds = (claimed & marked, claimed & ~marked, ~claimed & marked)
-        return jnp.stack([each.sum(axis=(2, 3), dtype=jnp.int32) for each in kinds], axis=2)
+        return jnp.stack([each.sum(axis=(2, 3), dtype=jnp.int32) for each in kinds], axis=2) / labels[0].size
 
-    def measure(self, outcomes: Int[np.ndarray, "n labels 3"]) -> Float[np.ndarray, " labels"]:
+    def measure(self, outcomes: Float[np.ndarray, "n labels 3"]) -> Float[np.ndarray, " labels"]:
         """NaN for a label that is annotated nowhere."""
-        hits, false, missed = outcomes.sum(axis=0, dtype=np.int64).T
-        return np.where(hits + missed, 2 * hits / np.maximum(2 * hits + false + missed, 1), np.nan)
+        hits, false, missed = outcomes.sum(axis=0, dtype=np.float64).T
+        return np.where(hits + missed, 2 * hits / np.maximum(2 * hits + false + missed, 1e-30), np.nan)
 
     def thinned(self, maps: Shaped[Any, "b h w ..."], count: int) -> Shaped[Any, "b rows columns ..."]:
         """A grid of the pixels, coarse enough that the maps of `count` images fit in memory."""

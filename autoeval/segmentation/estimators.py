@@ -1,6 +1,6 @@
 """Estimators of one label's Dice. A released version never changes."""
 
-from typing import Any
+import math
 
 import jax
 import numpy as np
@@ -11,37 +11,50 @@ from autoeval.estimators.builtin import direct
 from autoeval.estimators.linear import linear
 from autoeval.estimators.trees import fit_trees, predict_trees
 from autoeval.metaset.table import Table
-from autoeval.segmentation.signals import CALIBRATED_SOFT_DICE, MASK_SIGNALS, SOFT_DICE
+from autoeval.segmentation.signals import CALIBRATED_SOFT_DICE, MASK_SIGNALS, SOFT_DICE, soft_dice
 from autoeval.storage import Arrays, prefixed, under
 
 Signals = Float[np.ndarray, "sets n signals"]
 
+_FORESTS = ("annotated", "recall", "precision", "missed")
+_TREES = 40
+
+# This many images are learned from, or go through the trees at once.
 _MOST_IMAGES = 20_000
 
 
-def mask_scores(shares: Float[np.ndarray, "*shape signals"]) -> Float[np.ndarray, "*shape scores"]:
-    area = shares[..., :1] + 1e-5
-    return np.concatenate([np.log(area), np.log(shares[..., 1:] / area + 0.01)], axis=-1).astype(np.float32)
-
-
 def set_scores(columns: Arrays) -> Float[np.ndarray, "sets scores"]:
-    return mask_scores(columns[MASK_SIGNALS.name].mean(axis=1))
+    return _scores(columns[MASK_SIGNALS.name].mean(axis=1))
+
+
+def _scores(signals: Float[np.ndarray, "*shape signals"]) -> Float[np.ndarray, "*shape scores"]:
+    """The predicted area, the other signals as multiples of it, and the soft Dice."""
+    area = signals[..., :1] + 1e-5
+    parts = [np.log(area), np.log(signals[..., 1:] / area + 0.01), soft_dice(signals)[..., None]]
+    return np.concatenate(parts, axis=-1).astype(np.float32)
 
 
 def _inputs(signals: Signals) -> Float[np.ndarray, "images scores"]:
-    around = np.broadcast_to(mask_scores(signals.mean(axis=1, keepdims=True)), signals.shape)
-    return np.concatenate([mask_scores(signals), around], axis=2).reshape(-1, 2 * signals.shape[2])
+    """With its set's scores, an image that has nothing to find can be told from one that was missed."""
+    both = np.broadcast_arrays(_scores(signals), _scores(signals.mean(axis=1, keepdims=True)))
+    return np.concatenate(both, axis=2).reshape(signals[..., 0].size, -1)
 
 
 def expected_counts(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n 3"]:
-    """Each image's true positives, false positives and false negatives, as shares of its pixels."""
-    inputs, area = _inputs(signals), signals[..., 0]
-    precision, missed = (
-        predict_trees(under(n, state), inputs).reshape(area.shape) for n in ("precision", "missed")
+    """Each image's true positives, false positives and false negatives, as shares of its pixels.
+
+    One guess starts from the annotated area, and counts as far as that is the same in all images. The other
+    starts from the predicted area.
+    """
+    predicted, inputs = signals[..., 0], _inputs(signals)
+    parts = np.array_split(inputs, math.ceil(len(inputs) / _MOST_IMAGES))
+    annotated, recall, precision, missed = (
+        np.concatenate([predict_trees(under(name, state), part) for part in parts]).reshape(predicted.shape)
+        for name in _FORESTS
     )
-    return np.stack(
-        [precision * area, (1 - precision) * area, missed * state["area"] / state["pixels"]], axis=2
-    )
+    recalled, weight = np.minimum(recall * annotated, predicted), state["sameness"]
+    hits = weight * recalled + (1 - weight) * precision * predicted
+    return np.stack([hits, predicted - hits, weight * (annotated - recalled) + (1 - weight) * missed], axis=2)
 
 
 def _predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
@@ -52,16 +65,19 @@ def _predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
 def _fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
     assert training.hits is not None
     seed, signals = int(jax.random.bits(key, (), np.uint16)), training.columns[MASK_SIGNALS.name]
-    inputs, (hits, false, missed) = _inputs(signals), training.hits.reshape(-1, 3).T.astype(float)
-    area: Any = (hits + missed).mean()
-    return {
-        "area": np.asarray(area),
-        "pixels": np.asarray((hits + false).sum() / signals[..., 0].sum()),
-        **prefixed(
-            "precision", fit_trees(inputs, hits / np.maximum(hits + false, 1), seed, hits + false + 1e-3)
-        ),
-        **prefixed("missed", fit_trees(inputs, missed / area, seed)),
+    kept = np.random.default_rng(seed).permutation(signals[..., 0].size)[:_MOST_IMAGES]
+    inputs, (hits, false, missed) = _inputs(signals)[kept], training.hits.reshape(-1, 3)[kept].T.astype(float)
+    annotated, predicted = hits + missed, hits + false
+    targets = {
+        "annotated": (annotated, None),
+        "recall": (hits / np.maximum(annotated, 1e-30), annotated + 1e-9),
+        "precision": (hits / np.maximum(predicted, 1e-30), predicted + 1e-9),
+        "missed": (missed, None),
     }
+    state = {"sameness": np.asarray(max(0.0, 1 - annotated.std() / (annotated.mean() + 1e-30)))}
+    for name, (values, weights) in targets.items():
+        state |= prefixed(name, fit_trees(inputs, values, seed, weights, _TREES))
+    return state
 
 
 DEFAULT_FOR_DICE = Estimator("expected_counts", _predict, fit=_fit)

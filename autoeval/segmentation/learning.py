@@ -81,7 +81,5 @@ def _scatter(table: Table, state: Arrays) -> float:
         usual = np.maximum(areas.mean(axis=1, keepdims=True), 1e-30)
         return (2 * counts[..., 0] - 2 * counts[..., 0].mean(axis=1, keepdims=True) * areas / usual) / usual
 
-    errors = pulls(expected_counts(state, tested.columns[MASK_SIGNALS.name])) - pulls(
-        tested.hits.astype(float)
-    )
+    errors = pulls(expected_counts(state, tested.columns[MASK_SIGNALS.name])) - pulls(tested.hits)
     return float(np.sqrt(np.mean(errors.var(axis=1, ddof=1) / spread_at(tested.accuracy) ** 2)))

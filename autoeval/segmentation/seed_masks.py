@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float
 
 from autoeval.compilation import tuned_jit
 from autoeval.data.images import Images
@@ -60,7 +60,7 @@ def read_seed_masks(request: Request) -> SeedSet:
 
 def count_pixels(
     segmenter: Segmenter, source: ImageSource, indices: Indices, masks: Annotations
-) -> Int[np.ndarray, "n labels 3"]:
+) -> Float[np.ndarray, "n labels 3"]:
     """Each image's `outcomes`. `masks` are those of the `indices`, which can all be read."""
     count, outcomes, failures = tuned_jit(segmenter.outcomes), [], 0
     for number, (read, batch) in enumerate(segmenter.batches(source, indices)):

@@ -49,11 +49,12 @@ def test_a_run_on_two_domains(data, tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "RECIPE", Recipe("light", steps, choose=2, validation_images=0.25))
     monkeypatch.setattr("autoeval.estimators.intervals.FOLDS", 1)
     monkeypatch.setattr("experiments.segmentation.unet._WIDTHS", (2, 2, 2))
-    monkeypatch.setitem(command.SIZES, "quick", runs.Sizes(40, 16, 2, (0,), 8, 48))
+    monkeypatch.setitem(command.SIZES, "quick", runs.Sizes(150, 16, 2, (0,), 8, 48))
     command.main(data, tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
     cases = [case for run in results["runs"] for case in run["targets"]]
     assert [case["domain"] for case in cases] == ["CHASE_DB1"] * 6 + ["DRIVE"] * 6
+    assert min(run["seed_dice"] for run in results["runs"]) > 0.8
     error = np.mean([abs(case["estimates"]["soft_dice"] - case["truth"]) for case in cases])
     assert results["errors"]["soft_dice"]["All"] == pytest.approx(error)
     assert "Not in the data folder: STARE." in (tmp_path / "results.md").read_text()
