@@ -16,11 +16,11 @@ from autoeval.data.subject_files import read_subjects
 from autoeval.defaults import Aspect, given_or
 from autoeval.errors import checked_seed, whole_number
 from autoeval.measures import ACCURACY, DICE, measure_for
-from autoeval.models.inspection import Size, classifier_for, preprocessing_for
-from autoeval.models.segmenter import Segmenter
+from autoeval.models.inspection import Size, preprocessing_for
 from autoeval.preparation import LARGEST_SET
 from autoeval.request import Request
-from autoeval.segmentation.annotated import background_of, masks_for, open_annotated
+from autoeval.segmentation.annotated import background_of, masks_for
+from autoeval.segmentation.seed_masks import read_annotated
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import Sampler, SampleSet, make_sampler
 from autoeval.storage import PathLike
@@ -69,19 +69,12 @@ def draw_set(
 def _draw_with_masks(
     given: Request, sampler_for: Callable[..., Sampler], number: int, count: int
 ) -> SampleSet:
-    annotated = open_annotated(given.images, masks_for(given.images, given.labels, given.masks))
-    source, model = annotated.source, given.model
-    subjects = read_subjects(given.images, source, given.groups)
-    convert = preprocessing_for(model, source, given.size, given.channels, given.aspect)
-    read = in_memory(given.images, source, np.arange(len(source)), None, convert)
-    assert read.indices is not None
-    outputs = None if model is None else classifier_for(model, read.images, convert, kind=Segmenter).classes
-    masks, names = annotated.read(read.indices, convert, outputs, given.classes, given.ignore)
+    read, convert, _, masks, names, subjects = read_annotated(given)
     sampler = sampler_for(
         convert(read.images),
         masks,
         None,
-        units=subjects[read.indices].units if subjects else None,
+        units=subjects.units if subjects else None,
         indices_of=partial(class_indices, classes=len(names), names=names),
         background=background_of(names),
     )

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from autoeval.compilation import tuned_jit
 from autoeval.data.images import Images
-from autoeval.data.readers import in_memory, open_images
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.readers import ImageSet, in_memory, open_images
 from autoeval.data.sources import ImageSource, Indices
 from autoeval.data.subject_files import read_subjects
+from autoeval.data.subjects import Subjects
 from autoeval.errors import InputError, Notice, listed
-from autoeval.models.classifier import is_finite, require_finite
+from autoeval.models.classifier import Classifier, is_finite, require_finite
 from autoeval.models.inspection import classifier_for, preprocessing_for
 from autoeval.models.segmenter import Segmenter, returns_maps
 from autoeval.request import Request
@@ -24,6 +26,17 @@ from autoeval.shifts.annotations import Annotations
 
 _FEWEST_IMAGES = 2
 _LOW_DICE = 0.3
+
+
+class AnnotatedSet(NamedTuple):
+    """`masks` index `names`, and have the size that `convert` gives. `draw_set` may have no model."""
+
+    read: ImageSet
+    convert: Preprocessing
+    segmenter: Classifier | None
+    masks: Annotations
+    names: tuple[str, ...]
+    subjects: Subjects | None
 
 
 def is_for_a_segmenter(request: Request) -> bool:
@@ -40,22 +53,27 @@ def read_seed_masks(request: Request) -> SeedSet:
     for name, given in (unused | {"extra_scores": request.extra_scores}).items():
         if given:
             raise InputError(f"`{name}` is for classifiers, and the model is a segmenter.")
-    annotated = open_annotated(request.images, masks_for(request.images, request.labels, request.masks))
-    source = annotated.source
-    subjects = read_subjects(request.images, source, request.groups)
-    convert = preprocessing_for(request.model, source, request.size, request.channels, request.aspect)
-    read = in_memory(request.images, source, np.arange(len(source)), None, convert)
-    assert read.indices is not None
+    read, convert, segmenter, masks, names, subjects = read_annotated(request)
+    assert isinstance(segmenter, Segmenter)
     if len(read.images) < _FEWEST_IMAGES:
         raise InputError(f"A segmenter needs at least {_FEWEST_IMAGES} annotated images; got one.")
-    segmenter = classifier_for(request.model, read.images, convert, kind=Segmenter)
-    masks, names = annotated.read(read.indices, convert, segmenter.classes, request.classes, request.ignore)
     segmenter = replace(segmenter, class_names=names)
-    assert isinstance(segmenter, Segmenter)
     if not any((masks == label).any() for label in segmenter.scored.values()):
         raise InputError("The masks are empty: at the model's size, no pixel has a label.")
-    subjects = subjects and subjects[read.indices]
     return SeedSet(segmenter, read.images, convert(read.images), masks, None, subjects, False, read.notices)
+
+
+def read_annotated(request: Request) -> AnnotatedSet:
+    annotated = open_annotated(request.images, masks_for(request.images, request.labels, request.masks))
+    source, model = annotated.source, request.model
+    subjects = read_subjects(request.images, source, request.groups)
+    convert = preprocessing_for(model, source, request.size, request.channels, request.aspect)
+    read = in_memory(request.images, source, np.arange(len(source)), None, convert)
+    assert read.indices is not None
+    segmenter = None if model is None else classifier_for(model, read.images, convert, kind=Segmenter)
+    outputs = None if segmenter is None else segmenter.classes
+    masks, names = annotated.read(read.indices, convert, outputs, request.classes, request.ignore)
+    return AnnotatedSet(read, convert, segmenter, masks, names, subjects and subjects[read.indices])
 
 
 def count_pixels(
