@@ -19,7 +19,8 @@ from autoeval.measures import ACCURACY, DICE, measure_for
 from autoeval.models.inspection import Size, preprocessing_for
 from autoeval.preparation import LARGEST_SET
 from autoeval.request import Request
-from autoeval.segmentation.annotated import background_of, masks_for
+from autoeval.segmentation.annotated import masks_for
+from autoeval.segmentation.output_classes import background_of
 from autoeval.segmentation.seed_masks import read_annotated
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import Sampler, SampleSet, make_sampler

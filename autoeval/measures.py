@@ -7,7 +7,7 @@ import numpy as np
 
 from autoeval import defaults
 from autoeval.data.images import Images
-from autoeval.errors import Notice
+from autoeval.errors import InputError, Notice
 from autoeval.methods import DEFAULT_METHODS, DICE_METHODS, Methods
 from autoeval.models.classifier import Classifier
 from autoeval.representations.base import Clean
@@ -17,6 +17,7 @@ from autoeval.seed_set import SeedSet, clean_outputs, read_seed_labels
 from autoeval.segmentation.seed_masks import (
     clean_masks,
     doubt_seed_masks,
+    explain_missing_masks,
     is_for_a_segmenter,
     read_seed_masks,
 )
@@ -34,12 +35,20 @@ class Measure(NamedTuple):
     doubt: Callable[[Clean, Sequence[str] | None, bool], Iterator[Notice]]
 
 
+def _read_labels(request: Request) -> SeedSet:
+    try:
+        return read_seed_labels(request)
+    except InputError:
+        explain_missing_masks(request)
+        raise
+
+
 ACCURACY = Measure(
     defaults.DEFAULT_SETS,
     defaults.DEFAULT_SET_SIZE,
     defaults.DEFAULT_RECIPE,
     DEFAULT_METHODS,
-    read_seed_labels,
+    _read_labels,
     clean_outputs,
     doubt_seed_set,
 )

@@ -44,7 +44,8 @@ from autoeval.models.inspection import classifier_for
 from autoeval.representations.base import Clean
 from autoeval.representations.streaming import Reducer, fit_reducer
 from autoeval.request import Request
-from autoeval.segmentation.annotated import background_of, images_in
+from autoeval.segmentation.annotated import images_in
+from autoeval.segmentation.output_classes import background_of
 from autoeval.shifts.plan import VALIDATION_EVERY, is_validation
 from autoeval.shifts.pools import parts_needed
 from autoeval.shifts.recipe import as_recipe

@@ -14,7 +14,7 @@ METRIC_NAMES = {"accuracy": "accuracy", "dice": "Dice"}
 
 
 class RankedImage(NamedTuple):
-    """`number` is the image's place in the target, and `dice` an estimate over all its labels."""
+    """`number` is the image's place in the target, and `dice` the estimate for its worst label."""
 
     image: str
     number: int

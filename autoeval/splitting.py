@@ -21,6 +21,7 @@ from autoeval.leaks.duplicates import connected, duplicate_sets
 from autoeval.leaks.signatures import THUMBNAIL, Signatures, signatures_of
 from autoeval.progress import track
 from autoeval.report.tables import Rows, markdown_table
+from autoeval.segmentation.annotated import images_in
 from autoeval.storage import PathLike, digest
 
 _MOST_IMAGES = 2_000_000
@@ -83,7 +84,7 @@ def read_parts(images: Any, labels: Any, groups: Any) -> list[Part]:
         raise InputError("Several data sets must all be given as paths.")
     if len(given) > 1 and len({Path(each).resolve() for each in given}) < len(given):
         raise InputError("A data set is given twice.")
-    parts = [_read_part(each, labels, groups) for each in given]
+    parts = [_read_part(images_in(each), labels, groups) for each in given]
     if len({part.labels is None for part in parts}) > 1:
         raise InputError("Some of the data sets have labels and others have none. Split them apart.")
     if (count := sum(len(part.source) for part in parts)) > _MOST_IMAGES:

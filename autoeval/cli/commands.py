@@ -32,7 +32,7 @@ def _print_version(asked: bool) -> None:
 def _main(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Estimate a classifier's accuracy on data that has no labels."""
+    """Estimate a classifier's accuracy, or a segmenter's Dice, on data that has no labels."""
 
 
 @app.command()

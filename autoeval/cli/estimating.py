@@ -72,9 +72,10 @@ def show(results: Results, as_json: bool, fail_under: float | None) -> None:
                 print(encodable(f"Warning: {warning.message}"))
             for rows in _tables(result):
                 print_table([[encodable(cell) for cell in row] for row in rows])
-    low = [f"{name} ({result.value:.2%})" for name, result in results if result.value < (fail_under or 0)]
+    form = ".2%" if results[0][1].metric == "accuracy" else ".4f"
+    low = [f"{name} ({result.value:{form}})" for name, result in results if result.value < (fail_under or 0)]
     if low:
-        _log.info(f"Estimated under {fail_under:.2%}: {', '.join(low)}.")
+        _log.info(f"Estimated under {fail_under:{form}}: {', '.join(low)}.")
         raise typer.Exit(_TOO_LOW)
 
 

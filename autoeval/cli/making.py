@@ -86,8 +86,6 @@ def run_fit(
     evaluator = fit_on(prepared, typed_command())
     evaluator.save(out)
     (_show_dice if evaluator.metric == "dice" else _show_accuracy)(evaluator, prepared)
-    errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
-    print_table([["Method", "Validation RMSE, points"], *errors])
     print(f"Estimates come from {evaluator.method}. Saved {out}.")
 
 
@@ -101,6 +99,8 @@ def _show_dice(evaluator: Evaluator, prepared: Prepared) -> None:
     ]
     print(f"Dice on the {len(clean.labels):,} annotated images, and on the {len(sets):,} sample sets:")
     print_table([["Label", "Annotated images", "Lowest set", "Highest set"], *rows])
+    errors = [[method, shown(error, "dice")] for method, error in evaluator.validation_rmse.items()]
+    print_table([["Method", "Validation RMSE"], *errors])
 
 
 def _show_accuracy(evaluator: Evaluator, prepared: Prepared) -> None:
@@ -109,3 +109,5 @@ def _show_accuracy(evaluator: Evaluator, prepared: Prepared) -> None:
     weighted = ", with equal classes" if prepared.sampler.recipe.balanced else ""
     print(f"Accuracy on the {count:,} labelled images{weighted}: {evaluator.seed_accuracy:.1%}.")
     print(f"Accuracy on the {len(accuracy):,} sample sets: {accuracy.min():.1%} to {accuracy.max():.1%}.")
+    errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
+    print_table([["Method", "Validation RMSE, points"], *errors])

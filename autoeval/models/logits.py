@@ -20,8 +20,7 @@ def as_logits(scores: Any, probabilities: bool) -> Float[Array, "n k"]:
     if any(side != 1 for side in scores.shape[2:]):
         raise InputError(
             f"A classifier must return N x K logits or probabilities; got shape {scores.shape}. "
-            "A segmenter needs masks for labels: give them to `fit` as `labels` or --labels, or score its "
-            "predictions with `autoeval segmentation score`."
+            "A segmenter goes to `fit`, and its saved masks to `autoeval segmentation score`."
         )
     values = jnp.asarray(scores, jnp.float32).reshape(len(scores), -1)
     if values.shape[1] == 1 and not jnp.issubdtype(scores.dtype, jnp.floating):

@@ -42,7 +42,7 @@ class Segmenter(Classifier):
     def _as_outputs(self, scores: Any, features: Any) -> Outputs:
         height, width, _ = self.preprocessing.shape
         maps = _channels_last(scores, height, width)
-        if maps.shape[1:3] != (height, width) and 1.9 * maps.shape[1] > height > maps.shape[1]:
+        if not _cover(maps.shape[1], maps.shape[2], height, width):
             raise InputError(
                 f"The model gives maps of {maps.shape[1]} x {maps.shape[2]} for images of {height} x "
                 f"{width}. Pad or resize them in the model, so that they cover the image."
@@ -106,6 +106,12 @@ class _Unread(Classifier):
 
     def _as_outputs(self, scores: Any, features: Any) -> Outputs:
         return Outputs(scores, scores)
+
+
+def _cover(rows: int, columns: int, height: int, width: int) -> bool:
+    """Maps have the image's size, or a stride's share of it. A little smaller, they lack a border."""
+    strided = 2 * rows <= height + 1 and abs(rows * width - columns * height) < height + width
+    return strided or (rows, columns) == (height, width)
 
 
 def _channels_last(maps: Any, height: int, width: int) -> Any:

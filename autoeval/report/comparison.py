@@ -17,7 +17,7 @@ from autoeval.models.segmenter import Segmenter
 from autoeval.report.tables import Rows, markdown_table, points
 from autoeval.result import METRIC_NAMES, Estimate
 from autoeval.segmentation.annotated import masks_for, open_annotated
-from autoeval.segmentation.seed_masks import count_pixels
+from autoeval.segmentation.seed_masks import outcomes_by_image
 from autoeval.storage import PathLike
 
 
@@ -69,7 +69,7 @@ def compare(
 def _mean_dice(
     evaluator: Evaluator, result: Estimate, images: Any, masks: Any, classes: Any, ignore: Any
 ) -> float:
-    """Over the labels that were estimated and are annotated."""
+    """Over the labels that were estimated."""
     segmenter, indices = evaluator._fitted.classifier, np.sort([each.number for each in result.ranking])
     assert isinstance(segmenter, Segmenter)
     annotated = open_annotated(images, masks_for(images, masks, None))
@@ -77,11 +77,16 @@ def _mean_dice(
     read, names = annotated.read(indices, segmenter.preprocessing, segmenter.classes, classes, ignore)
     if names != segmenter.class_names:
         raise InputError(f"The classes must be the evaluator's: {listed(segmenter.class_names or ())}.")
-    dice = segmenter.measure(count_pixels(segmenter, annotated.source, indices, read))
-    dice = dice[~np.isnan(list(result.by_label.values()))]
-    if np.isnan(dice).all():
-        raise InputError("The masks have none of the estimated labels, so their Dice is undefined.")
-    return float(np.nanmean(dice))
+    dice = segmenter.measure(outcomes_by_image(segmenter, annotated.source, indices, read))
+    truth = {
+        label: own for (label, value), own in zip(result.by_label.items(), dice, strict=True) if value >= 0
+    }
+    if absent := [label for label, own in truth.items() if np.isnan(own)]:
+        raise InputError(
+            f"A target's masks lack {listed(absent)}, so its mean Dice is undefined. "
+            "Compare `by_label` with the totals of `score_masks` instead."
+        )
+    return float(np.mean(list(truth.values())))
 
 
 def comparison_rows(comparison: Comparison) -> Rows:

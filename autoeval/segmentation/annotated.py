@@ -10,20 +10,19 @@ from jaxtyping import Int
 
 from autoeval.data.array_files import array_names, is_array_file, open_array
 from autoeval.data.coco_file import is_coco
-from autoeval.data.labels import checked_names, label_key
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.readers import is_path, open_images
 from autoeval.data.sources import ArrayImages, FileImages, ImageSource, Indices
 from autoeval.errors import InputError, listed
 from autoeval.progress import track
-from autoeval.segmentation.label_names import is_background, read_ignored, read_names
-from autoeval.segmentation.legend import Legend, find_legend
+from autoeval.segmentation.label_names import read_ignored
+from autoeval.segmentation.legend import Legend
+from autoeval.segmentation.output_classes import background_of, output_classes
 from autoeval.segmentation.pairing import Side, open_side, partners
 from autoeval.segmentation.pairs import read_numbered
 from autoeval.shifts.annotations import Annotations
 
 _MASK_FOLDERS = ("masks", "labels", "annotations")
-_BACKGROUND = "background"
 
 
 def images_in(given: Any) -> Any:
@@ -75,14 +74,19 @@ class Annotated:
         self, indices: Indices, convert: Preprocessing, outputs: int | None, classes: Any, ignore: Any
     ) -> tuple[Annotations, tuple[str, ...]]:
         """The masks, and the names of the model's `outputs`. An ignored pixel has their count."""
-        legend, names = _legend(self.side, outputs, classes, read_ignored(ignore))
-        places = {label_key(name): at for at, name in enumerate(names)}
-        values = [background_of(names), *(places[label_key(each)] for each in legend.labels), len(names)]
-        table = np.array(values, np.min_scalar_type(len(names)))
-        masks = [
-            table[_resized(self._numbers(index, legend), convert)]
-            for index in track(indices.tolist(), "Converting the masks")
-        ]
+        legend, names, places = output_classes(self.side, outputs, classes, read_ignored(ignore))
+        table, masks = (
+            np.array([background_of(names), *places, len(names)], np.min_scalar_type(len(names))),
+            [],
+        )
+        for index in track(indices.tolist(), "Converting the masks"):
+            numbers = self._numbers(index, legend)
+            if table[0] == len(names) and not numbers.all():
+                raise InputError(
+                    f"The masks have a background, but the model's outputs are {listed(names)}. If each is "
+                    "one label's own logit, put a map of zeros in front of them, for the background."
+                )
+            masks.append(table[_resized(numbers, convert)])
         return np.stack(masks), names
 
     def _numbers(self, index: int, legend: Legend) -> Int[np.ndarray, "h w"]:
@@ -123,39 +127,6 @@ def open_annotated(images: Any, masks: Any) -> Annotated:
         own = {name: source.folder / name for name in source.names}
     partner = partners(side, Side("images", own), spare=True)
     return Annotated(source, side, [partner[name] for name in own])
-
-
-def background_of(names: tuple[str, ...]) -> int:
-    """Without a class for it, pixels of no label are ignored."""
-    return next((at for at, name in enumerate(names) if is_background(name)), len(names))
-
-
-def _legend(
-    side: Side, outputs: int | None, classes: Any, ignore: set[int]
-) -> tuple[Legend, tuple[str, ...]]:
-    if classes is None:
-        # Beyond one label, a value can only be the number of an output.
-        numbered = outputs is not None and outputs > 2 and not side.is_coco
-        given = {value: str(value) for value in range(1, outputs or 0)} if numbered else {}
-    elif isinstance(classes, Mapping) or is_path(classes):
-        given = read_names(classes)
-    else:
-        listed_names = checked_names(classes, np.size(classes))
-        whole = len(listed_names) == outputs or any(map(is_background, listed_names))
-        given = dict(enumerate(listed_names, int(not whole)))
-    legend = find_legend(side, side, given, ignore, "classes")
-    names = tuple(dict.fromkeys(given.values())) or tuple(legend.labels)
-    if len(names) != outputs and not any(map(is_background, names)):
-        names = (_BACKGROUND, *names)
-    if outputs not in (None, len(names)) or (not given and names[0] != _BACKGROUND):
-        raise InputError(
-            f"The model has {outputs} outputs for a pixel, the background included, but the labels beside "
-            f"that are {listed(legend.labels)}. Name them in the outputs' order with `classes` or --classes, "
-            "and leave others out with `ignore` or --ignore."
-        )
-    if unknown := [each for each in legend.labels if label_key(each) not in map(label_key, names)]:
-        raise InputError(f"The masks have {listed(unknown)}, but the model's classes are {listed(names)}.")
-    return legend, names
 
 
 def _resized(numbers: Int[np.ndarray, "h w"], convert: Preprocessing) -> Int[np.ndarray, "height width"]:

@@ -19,7 +19,7 @@ from autoeval.models.segmenter import Segmenter
 from autoeval.report.correctness import prediction_picture
 from autoeval.result import Estimate, RankedImage
 from autoeval.segmentation.by_label import label_columns, lessons_in
-from autoeval.segmentation.estimators import expected_counts, set_scores
+from autoeval.segmentation.estimators import expected_dice, set_scores
 from autoeval.segmentation.signals import MASK_SIGNALS
 from autoeval.storage import Arrays, under
 
@@ -27,9 +27,6 @@ _SMALLEST_TARGET = 5
 
 # A label's predicted area is in doubt if it is this many times more, or less, than the annotated one.
 _AREA_FACTOR = 3
-
-# As a share of an average image's area. With it, an image with nothing to find counts as right.
-_SMOOTHING = 0.02
 
 
 def estimate_dice(
@@ -61,8 +58,9 @@ def estimate_dice(
     }
     by_method = {name: float(np.mean(list(values.values()))) for name, values in found.items()}
     low, high = np.mean(list(intervals.values()), axis=0).tolist()
-    counts = sum(expected_counts(state(method, at), columns[at][MASK_SIGNALS.name])[0] for at in lessons)
-    dice = _each_images_dice(np.asarray(counts))
+    dice = np.min(
+        [expected_dice(state(method, at), columns[at][MASK_SIGNALS.name])[0] for at in lessons], axis=0
+    )
     worst_first = np.lexsort((reading.indices, dice))
     ranking = zip(reading.indices[worst_first].tolist(), dice[worst_first].tolist(), strict=True)
     return Estimate(
@@ -80,12 +78,6 @@ def estimate_dice(
         representations=reading.row,
         _evidence=_evidence(origin, segmenter, source, reading.indices, dice),
     )
-
-
-def _each_images_dice(counts: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, " n"]:
-    hits, areas = 2 * counts[:, 0], 2 * counts[:, 0] + counts[:, 1] + counts[:, 2]
-    smoothing = _SMOOTHING * areas.mean() + 1e-30
-    return (hits + smoothing) / (areas + smoothing)
 
 
 def _doubts(

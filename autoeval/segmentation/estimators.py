@@ -16,8 +16,10 @@ from autoeval.storage import Arrays, prefixed, under
 
 Signals = Float[np.ndarray, "sets n signals"]
 
-_FORESTS = ("annotated", "recall", "precision", "missed")
 _TREES = 40
+
+# Added to both sides of an image's Dice, as a share of the mean annotated area. An empty one is then right.
+_SMOOTHING = 0.05
 
 # This many images are learned from, or go through the trees at once.
 _MOST_IMAGES = 20_000
@@ -40,17 +42,29 @@ def _inputs(signals: Signals) -> Float[np.ndarray, "images scores"]:
     return np.concatenate(both, axis=2).reshape(signals[..., 0].size, -1)
 
 
+def _by_image(state: Arrays, signals: Signals, *forests: str) -> list[Float[np.ndarray, "sets n"]]:
+    inputs = _inputs(signals)
+    parts = np.array_split(inputs, math.ceil(len(inputs) / _MOST_IMAGES))
+    return [
+        np.concatenate([predict_trees(under(name, state), part) for part in parts]).reshape(signals.shape[:2])
+        for name in forests
+    ]
+
+
+def expected_dice(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n"]:
+    """Each image's own. The Dice of its expected counts would be 0 wherever nothing is predicted."""
+    return _by_image(state, signals, "dice")[0]
+
+
 def expected_counts(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n 3"]:
     """Each image's true positives, false positives and false negatives, as shares of its pixels.
 
     One guess starts from the annotated area, and counts as far as that is the same in all images. The other
     starts from the predicted area.
     """
-    predicted, inputs = signals[..., 0], _inputs(signals)
-    parts = np.array_split(inputs, math.ceil(len(inputs) / _MOST_IMAGES))
-    annotated, recall, precision, missed = (
-        np.concatenate([predict_trees(under(name, state), part) for part in parts]).reshape(predicted.shape)
-        for name in _FORESTS
+    predicted = signals[..., 0]
+    annotated, recall, precision, missed = _by_image(
+        state, signals, "annotated", "recall", "precision", "missed"
     )
     recalled, weight = np.minimum(recall * annotated, predicted), state["sameness"]
     hits = weight * recalled + (1 - weight) * precision * predicted
@@ -68,11 +82,13 @@ def _fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
     kept = np.random.default_rng(seed).permutation(signals[..., 0].size)[:_MOST_IMAGES]
     inputs, (hits, false, missed) = _inputs(signals)[kept], training.hits.reshape(-1, 3)[kept].T.astype(float)
     annotated, predicted = hits + missed, hits + false
+    smoothing = _SMOOTHING * annotated.mean() + 1e-30
     targets = {
         "annotated": (annotated, None),
         "recall": (hits / np.maximum(annotated, 1e-30), annotated + 1e-9),
         "precision": (hits / np.maximum(predicted, 1e-30), predicted + 1e-9),
         "missed": (missed, None),
+        "dice": ((2 * hits + smoothing) / (annotated + predicted + smoothing), None),
     }
     state = {"sameness": np.asarray(max(0.0, 1 - annotated.std() / (annotated.mean() + 1e-30)))}
     for name, (values, weights) in targets.items():

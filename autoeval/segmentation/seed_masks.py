@@ -1,7 +1,8 @@
 """A segmenter's seed set, and how the model does on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from jaxtyping import Float
 from autoeval.compilation import tuned_jit
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import ImageSet, in_memory, open_images
+from autoeval.data.readers import ImageSet, in_memory, is_path, open_images
 from autoeval.data.sources import ImageSource, Indices
 from autoeval.data.subject_files import read_subjects
 from autoeval.data.subjects import Subjects
@@ -27,6 +28,9 @@ from autoeval.shifts.annotations import Annotations
 _FEWEST_IMAGES = 2
 _LOW_DICE = 0.3
 
+# What another order of the classes must add to their Dice.
+_LEAST_GAIN = 0.4
+
 
 class AnnotatedSet(NamedTuple):
     """`masks` index `names`, and have the size that `convert` gives. `draw_set` may have no model."""
@@ -41,8 +45,26 @@ class AnnotatedSet(NamedTuple):
 
 def is_for_a_segmenter(request: Request) -> bool:
     """A classifier can have masks too, so the model decides."""
-    if masks_for(request.images, request.labels, request.masks) is None:
-        return False
+    return masks_for(request.images, request.labels, request.masks) is not None and _returns_maps(request)
+
+
+def explain_missing_masks(request: Request) -> None:
+    """For labels that could not be read as a classifier's."""
+    try:
+        lacking = _returns_maps(request)
+    except InputError:
+        return
+    if lacking:
+        typo = is_path(request.labels) and not Path(request.labels).exists()
+        raise InputError(
+            f"There is no file or folder at {request.labels}."
+            if typo
+            else "The model returns a map for each image, and a segmenter needs masks. Give the images, "
+            "and as `labels` or --masks a folder of masks, a COCO file or an N x H x W array."
+        )
+
+
+def _returns_maps(request: Request) -> bool:
     source = open_images(images_in(request.images))
     convert = preprocessing_for(request.model, source, request.size, request.channels, request.aspect)
     return returns_maps(request.model, convert)
@@ -76,7 +98,7 @@ def read_annotated(request: Request) -> AnnotatedSet:
     return AnnotatedSet(read, convert, segmenter, masks, names, subjects and subjects[read.indices])
 
 
-def count_pixels(
+def outcomes_by_image(
     segmenter: Segmenter, source: ImageSource, indices: Indices, masks: Annotations
 ) -> Float[np.ndarray, "n labels 3"]:
     """Each image's `outcomes`. `masks` are those of the `indices`, which can all be read."""
@@ -98,15 +120,36 @@ def clean_masks(
         segmenter.thinned(masks, len(masks)),
         outputs if train is None else segmenter.outputs(train, "the training images"),
         scored=np.array(list(segmenter.scored.values())),
-        dice=segmenter.measure(count_pixels(segmenter, open_images(images), np.arange(len(images)), masks)),
+        dice=segmenter.measure(
+            outcomes_by_image(segmenter, open_images(images), np.arange(len(images)), masks)
+        ),
     )
 
 
 def doubt_seed_masks(clean: Any, names: Any, _: bool) -> Iterator[Notice]:
+    _require_best_order(np.asarray(clean.seed.pixels).argmax(axis=3), clean.labels, names)
     found = zip(clean.scored, clean.dice, strict=True)
     if low := [f"{dice:.2f} for {names[label]}" for label, dice in found if dice < _LOW_DICE]:
         yield Notice(
             "low_seed_accuracy",
             f"On the annotated images, the model's Dice is only {listed(low)}. Check the order of the "
-            "classes and the preprocessing: the model gets RGB or grey images in 0..1, with channels last.",
+            "classes, that each mask is its image's, and the preprocessing: the model gets RGB or grey "
+            "images in 0..1, with channels last.",
+        )
+
+
+def _require_best_order(predicted: Annotations, masks: Annotations, names: Sequence[str]) -> None:
+    from scipy.optimize import linear_sum_assignment  # slow to import, and only `fit` needs it
+
+    count = len(names)
+    pairs = (predicted * count + masks)[masks < count]
+    shared = np.bincount(pairs, minlength=count**2).reshape(count, count)
+    dice = 2 * shared / np.maximum(shared.sum(axis=0) + shared.sum(axis=1, keepdims=True), 1)
+    order = linear_sum_assignment(dice + _LEAST_GAIN * np.eye(count), maximize=True)[1]
+    moved = np.flatnonzero(order != np.arange(count))
+    if len(moved) and dice[moved, order[moved]].min() > _LOW_DICE:
+        better = listed([names[index] for index in order], 100)
+        raise InputError(
+            f"The model fits the masks much better if its outputs stand for {better}. Give `classes` or "
+            "--classes in the outputs' order, each with its value in the masks, as in 2=vein,1=artery."
         )

@@ -84,22 +84,13 @@ def page(results: Record) -> Page:
         Table(
             "models",
             [
-                [
-                    "Source",
-                    "Seed",
-                    "Training images",
-                    "Seed images",
-                    "Their Dice",
-                    "Validation RMSE",
-                    "Fit, s",
-                ],
+                ["Source", "Seed", "Training images", "Seed images", "Their Dice", "Validation RMSE"],
                 *(
                     [
                         run["source"],
                         *map(str, [run["seed"], *run["images"]]),
                         f"{run['seed_dice']:.3f}",
                         f"{run['validation_rmse'][_DEFAULT]:.3f}",
-                        f"{run['seconds']:.0f}".replace("nan", "-"),
                     ]
                     for run in runs
                 ),

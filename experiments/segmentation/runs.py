@@ -1,7 +1,5 @@
 """One U-Net, its evaluator, and its estimates beside the truth."""
 
-import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +12,7 @@ from autoeval.metrics.error import spearman
 from autoeval.models.segmenter import Segmenter
 from autoeval.representations.base import sample_order
 from autoeval.request import Request
-from autoeval.segmentation.seed_masks import count_pixels
+from autoeval.segmentation.seed_masks import outcomes_by_image
 from autoeval.segmentation.signals import MASK_SIGNALS, soft_dice
 from experiments.segmentation.corruptions import RECIPE
 from experiments.segmentation.data import Domain, halves
@@ -49,7 +47,6 @@ def run_from(
     unet = workspace.network(
         untrained_unet, train_unet, ImageSet(train.images, train.labels), sizes.steps, seed
     )
-    start = time.perf_counter()
     request = Request(
         unet,
         seed_set.images,
@@ -65,13 +62,11 @@ def run_from(
     )
     prepared = workspace.prepare(f"{source} {seed}", request)
     evaluator = fit_on(prepared)
-    seconds = math.nan if prepared.resumed else time.perf_counter() - start
     assert isinstance(prepared.classifier, Segmenter)
     return {
         "source": source,
         "seed": seed,
         "images": [len(train.images), len(seed_set.images)],
-        "seconds": seconds,
         "seed_dice": evaluator.seed_accuracy,
         "validation_rmse": evaluator.validation_rmse,
         "targets": [
@@ -85,7 +80,7 @@ def run_from(
 def _scored(evaluator: Evaluator, segmenter: Segmenter, target: Domain) -> dict[str, Any]:
     """The rankings are scored by Spearman's rho with each image's true Dice."""
     result, numbers = evaluator.estimate(target.images, groups=target.subjects), np.arange(len(target.images))
-    counts = count_pixels(segmenter, open_images(target.images), numbers, target.labels)
+    counts = outcomes_by_image(segmenter, open_images(target.images), numbers, target.labels)
     truths = np.concatenate([segmenter.measure(each[None]) for each in counts])
     soft = soft_dice(result.representations[MASK_SIGNALS.name][:, 0])
     _, order, estimates = zip(*result.ranking, strict=True)

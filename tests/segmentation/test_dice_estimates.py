@@ -146,6 +146,8 @@ def test_subjects_widen_the_interval_and_odd_targets_get_warnings(fitted, result
     assert "small_target" in [each.code for each in fitted.estimate(target[0][:1]).warnings]
     blank = fitted.estimate(np.zeros_like(target[0]))
     assert "class_mix" in [each.code for each in blank.warnings] and blank.by_method["soft_dice"] == 0
+    with pytest.raises(InputError, match="masks lack box"):
+        autoeval.compare(fitted, {"discs": (target[0], target[1] % 2)})
     with pytest.raises(InputError, match="for classifiers"):
         fitted.estimate(target[0], labels={0: "disc"})
 
@@ -215,6 +217,85 @@ def test_masks_are_read_as_users_keep_them(annotated, tmp_path):
     assert np.array_equal(binary.labels, masks == 1)
 
 
+def test_outputs_without_a_background_need_masks_without_one(annotated):
+    images, masks = annotated
+    with pytest.raises(InputError, match="map of zeros in front"):
+        read_seed_masks(Request(lambda x: model(x)[..., 1:], images, masks, classes={1: "disc", 2: "box"}))
+    found = read_seed_masks(
+        Request(lambda x: model(x)[..., 1:], images, masks, classes={1: "disc", 2: "box"}, ignore=0)
+    )
+    assert np.array_equal(found.labels, np.array([2, 0, 1])[masks])
+
+
+@pytest.mark.parametrize(
+    ("settings", "names", "places"),
+    [
+        ({"classes": {2: "box", 1: "disc"}}, "background box disc", [0, 2, 1]),
+        ({"classes": {1: "disc", 2: "box", 0: "background"}}, "disc box background", [2, 0, 1]),
+        ({"classes": ["disc", "box", "background"]}, "disc box background", [0, 1, 2]),
+        ({"classes": {1: "disc", 2: "background", 3: "star"}}, "background disc star", [0, 1, 0]),
+        ({"classes": {1: "disc", 2: "box", 255: "void"}, "ignore": 255}, "background disc box", [0, 1, 2]),
+        ({"ignore": 2}, "background 1 2", [0, 1, 3]),
+    ],
+)
+def test_classes_give_the_outputs_order_and_the_masks_values(annotated, settings, names, places):
+    found = read_seed_masks(Request(model, *annotated, **settings))
+    assert found.classifier.class_names == tuple(names.split())
+    assert np.array_equal(found.labels, np.array(places)[annotated[1]])
+
+
+@pytest.mark.parametrize(
+    ("outputs", "settings", "names", "places"),
+    [
+        (3, {}, "background disc box", [1, 2]),
+        (3, {"classes": ["box", "disc"]}, "background box disc", [2, 1]),
+        (3, {"classes": {4: "round", 7: "square"}}, "background round square", [1, 2]),
+        (2, {"classes": ["box"]}, "background box", [0, 1]),
+        (2, {"ignore": 4}, "background box", [2, 1]),
+    ],
+)
+def test_coco_categories_become_classes(annotated, tmp_path, outputs, settings, names, places):
+    folder = save_folder(tmp_path, annotated[0][:2], annotated[1][:2]) / "images"
+    polygons = {4: [0, 0, 8, 0, 8, 8, 0, 8], 7: [12, 12, 20, 12, 20, 20, 12, 20]}
+    content = {
+        "images": [{"id": n, "file_name": f"0{n}.png", "height": 20, "width": 24} for n in range(2)],
+        "categories": [{"id": 7, "name": "box"}, {"id": 0, "name": "shapes"}, {"id": 4, "name": "disc"}],
+        "annotations": [
+            {"id": n, "image_id": 0, "category_id": n, "segmentation": [p]} for n, p in polygons.items()
+        ],
+    }
+    (tmp_path / "coco.json").write_text(json.dumps(content))
+    found = read_seed_masks(
+        Request(lambda x: model(x)[..., :outputs], folder, tmp_path / "coco.json", **settings)
+    )
+    assert found.classifier.class_names == tuple(names.split())
+    assert found.labels[0, [4, 16, 4], [4, 16, 16]].tolist() == [*places, 0] and not found.labels[1].any()
+
+
+def test_a_split_of_images_and_masks_is_a_seed_set(annotated, tmp_path):
+    split = autoeval.split(save_folder(tmp_path, *annotated), shares=(1, 1, 0), duplicates=False)
+    found = read_seed_masks(Request(model, split.save(tmp_path / "parts")[1], masks=tmp_path / "masks"))
+    assert np.array_equal(found.labels, annotated[1][split.validation]) and len(found.labels) == 8
+
+
+def test_images_with_nothing_to_find_are_not_ranked_as_wrong():
+    def half_empty(seed):
+        images, masks = shapes(16, seed)
+        images[::2], masks[::2] = images[::2].clip(90, 114), 0
+        return images, masks == 1
+
+    recipe = Recipe(
+        "light",
+        [Step("brightness", 0.3, 1, probability=0.1, family=str(n)) for n in range(12)],
+        choose=1,
+        validation_images=0.25,
+    )
+    evaluator = autoeval.fit(lambda x: model(x)[..., 1], *half_empty(0), recipe=recipe, sets=80, set_size=4)
+    images = half_empty(1)[0]
+    images[[3, 5]] = 0.55 * images[[3, 5]]
+    assert {each.number for each in evaluator.estimate(images).ranking[:2]} == {3, 5}
+
+
 def test_ignored_pixels_count_for_nothing(annotated):
     images, masks = shapes(4, 0, noise=0.15)
     seed_set = read_seed_masks(Request(model, images, np.where(np.arange(24) < 6, 255, masks), ignore=255))
@@ -237,6 +318,10 @@ def test_ignored_pixels_count_for_nothing(annotated):
         (lambda x, y: (lambda z: model(z).argmax(axis=3), x, y), "predicted classes"),
         (lambda x, y: (lambda z: jax.nn.sigmoid(model(z)), x, y), "do not add up to 1"),
         (lambda x, y: (lambda z: model(z)[:, 2:-2, 2:-2], x, y), "maps of 16 x 20"),
+        (lambda x, y: (lambda z: model(z)[:, :, 2:-2], x, y), "maps of 20 x 20"),
+        (lambda x, y: (lambda z: model(z)[..., np.array([0, 2, 1])], x, y), "stand for background, 2, 1"),
+        (lambda x, y: (lambda z: -model(z)[..., 1], x, y == 1), "stand for foreground, background"),
+        (lambda x, y: (model, x, "no such folder"), "no file or folder"),
     ],
 )
 def test_bad_input_names_its_cause(annotated, change, message):
