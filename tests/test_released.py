@@ -34,6 +34,15 @@ def test_an_evaluator_and_its_model_give_the_same_estimates(folder, expected):
     assert result.interval == pytest.approx(expected["interval"], abs=1e-3)
 
 
+def test_a_segmenters_evaluator_gives_the_same_estimates(folder):
+    expected = json.loads((folder / "segmenter.json").read_text())
+    evaluator = autoeval.load(folder / "segmenter", model=lambda images: 12 * (images[..., 0] - 0.5))
+    result = evaluator.estimate(np.load(folder / "target.npz")["images"][:12] // 4 * 3)
+    assert result.by_method == pytest.approx(expected["by_method"], abs=1e-3)
+    assert result.interval_by_label["ink"] == pytest.approx(expected["interval"], abs=1e-3)
+    assert [each.dice for each in result.ranking] == pytest.approx(expected["ranking"], abs=5e-3)
+
+
 def test_a_metaset_opens_whole(folder, expected):
     table = autoeval.load_metaset(folder / "metaset").table
     assert table.accuracy.tolist() == expected["accuracies"]

@@ -20,7 +20,7 @@ _PATCH, _BATCH_SIZE = 48, 8
 _PEAK_LEARNING_RATE = 6e-3
 
 # Vessels differ from their ground by a few grey levels, which a network learns slowly at their own scale.
-_GAIN = 8
+_GAIN, _WINDOW = 8, 9
 
 
 class _Block(nnx.Module):
@@ -50,13 +50,22 @@ class UNet(nnx.Module):
     def __call__(
         self, images: Float[Array, "n h w 3"]
     ) -> tuple[Float[Array, "n h w 1"], Float[Array, "n quarter_h quarter_w 32"]]:
-        ground = nnx.avg_pool(images, (9, 1), padding="SAME", count_include_pad=False)
-        ground = nnx.avg_pool(ground, (1, 9), padding="SAME", count_include_pad=False)
+        ground = _local_means(images)
         fine = self.fine(_GAIN * (images - ground) + ground - 0.5)
         middle = self.middle(_halved(fine))
         coarse = self.coarse(_halved(middle))
         middle = self.middle_up(jnp.concatenate([_doubled(coarse), middle], axis=3))
         return self.head(self.fine_up(jnp.concatenate([_doubled(middle), fine], axis=3))), coarse
+
+
+def _local_means(images: Float[Array, "n h w c"]) -> Float[Array, "n h w c"]:
+    """`count_include_pad=False` would do, but takes seconds to compile."""
+    for window in ((_WINDOW, 1), (1, _WINDOW)):
+        images = nnx.avg_pool(images, window, padding="SAME")
+    rows, columns = (
+        np.convolve(np.ones(side), np.ones(_WINDOW), "same") / _WINDOW for side in images.shape[1:3]
+    )
+    return images / np.outer(rows, columns)[..., None].astype(np.float32)
 
 
 def _halved(values: Float[Array, "n h w c"]) -> Float[Array, "n half_h half_w c"]:
