@@ -115,7 +115,7 @@ def _row(case: Record) -> list[str]:
 
 
 def save_plot(runs: Sequence[Record], path: Path) -> None:
-    cases, figure = _cases(runs), Figure(figsize=(9.6, 5.2), layout="constrained")
+    cases, figure = _cases(runs), Figure(figsize=(9.6, 5.7), layout="constrained")
     for axes, method in zip(figure.subplots(1, 2), (_DEFAULT, _RIVAL), strict=True):
         axes.axline((0, 0), slope=1, color="grey", lw=0.8)
         for source, colour in zip(dict.fromkeys(case["source"] for case in cases), COLOURS, strict=False):
