@@ -118,7 +118,14 @@ def default_evaluator(lenet, seed_set, default_metaset, shared):
 
 
 @pytest.fixture
-def few_ops(monkeypatch):
+def brief_fits(monkeypatch):
+    """The interval and the paper's network get less work, for tests about something else."""
+    monkeypatch.setattr("autoeval.estimators.intervals.FOLDS", 1)
+    monkeypatch.setattr("autoeval.estimators.network._CHECKPOINTS", 2)
+
+
+@pytest.fixture
+def few_ops(monkeypatch, brief_fits):
     """Puts a recipe that compiles quickly in the place of each default, for tests about something else."""
     ranges = [("rotation", -60, 60), ("brightness", 0, 1), ("translation", 0, 0.3)] * 4
     steps = [

@@ -79,7 +79,9 @@ def test_a_bad_class_prior_is_refused(default_evaluator, held_out, prior):
         default_evaluator.estimate(held_out[0], class_prior=prior)
 
 
-def test_a_perfect_model_with_every_optional_score_under_64_bit_jax(lenet, own_model, seed_set, tmp_path):
+def test_a_perfect_model_with_every_optional_score_under_64_bit_jax(
+    lenet, own_model, seed_set, tmp_path, brief_fits
+):
     images, path = seed_set[0], tmp_path / "optional.autoeval"
     labels = np.asarray(lenet(images / np.float32(255))[0].argmax(axis=1))
     optional = {"second_model": own_model, "extra_scores": ["invariance", "semi_structured"]}

@@ -30,7 +30,7 @@ def folder(tmp_path_factory, lenet, evaluator, seed_set, held_out):
     return folder
 
 
-def test_train_fit_estimate_and_score(command):
+def test_train_fit_estimate_and_score(command, few_ops):
     assert "LeNet5 for 10 classes" in command("train seed.npz --out new.model --size 12")
     fitted = command(
         "fit --model new.model --labelled target.npz --train seed.npz --out new.autoeval "

@@ -9,12 +9,16 @@ from autoeval import Step
 from autoeval.shifts import built_in
 
 
+@pytest.fixture(autouse=True)
+def always_brief(brief_fits):
+    """These tests are about the experiments' plumbing."""
+
+
 @pytest.fixture
 def light_recipe(monkeypatch):
     """Puts a recipe that compiles quickly in the place of `wide`."""
     steps = [Step("brightness", 0, 1, probability=0.1, family=str(index)) for index in range(12)]
     monkeypatch.setitem(built_in.BUILT_IN, "wide", replace(built_in.WIDE, steps=steps, companion_images=0))
-    monkeypatch.setattr("autoeval.estimators.intervals.FOLDS", 1)
 
 
 @pytest.fixture(scope="package")

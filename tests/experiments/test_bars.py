@@ -28,7 +28,6 @@ def test_the_study(tmp_path, monkeypatch):
         return Recipe("light", [turn, *steps], validation_images=0.4, rules={"quarter_turn": rule})
 
     monkeypatch.setattr(study, "recipe_for", light)
-    monkeypatch.setattr("autoeval.estimators.intervals.FOLDS", 1)
     monkeypatch.setitem(command._SIZES, "quick", ((0,), 40, 200))
     command.main(tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())

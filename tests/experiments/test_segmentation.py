@@ -47,7 +47,6 @@ def test_no_sample_set_has_a_corruption_and_shear_moves_the_masks(data):
 def test_a_run_on_two_domains(data, tmp_path, monkeypatch):
     steps = [Step("brightness", 0, 1, probability=0.1, family=str(index)) for index in range(12)]
     monkeypatch.setattr(runs, "RECIPE", Recipe("light", steps, choose=2, validation_images=0.25))
-    monkeypatch.setattr("autoeval.estimators.intervals.FOLDS", 1)
     monkeypatch.setattr("experiments.segmentation.unet._WIDTHS", (4, 4, 4))
     monkeypatch.setitem(command.SIZES, "quick", runs.Sizes(150, 16, 2, (0,), 8, 48))
     command.main(data, tmp_path)
