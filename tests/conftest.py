@@ -15,6 +15,7 @@ from sklearn.datasets import load_digits
 
 import autoeval
 from autoeval.compilation import use_cache
+from autoeval.estimators import network
 from autoeval.fitting import fit_on
 from autoeval.methods import PAPER_METHODS
 from autoeval.preparation import prepare
@@ -29,6 +30,9 @@ QUICK_COMPILATION = (
     "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
     "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
 )
+
+# Traced apart, so that no other test gets the program that `brief_fits` shortens.
+BRIEF_TRAINING = jax.jit(partial(network._train.__wrapped__))
 
 
 def pytest_configure():
@@ -122,6 +126,7 @@ def brief_fits(monkeypatch):
     """The interval and the paper's network get less work, for tests about something else."""
     monkeypatch.setattr("autoeval.estimators.intervals.FOLDS", 1)
     monkeypatch.setattr("autoeval.estimators.network._CHECKPOINTS", 2)
+    monkeypatch.setattr(network, "_train", BRIEF_TRAINING)
 
 
 @pytest.fixture
