@@ -167,7 +167,7 @@ def test_an_error_reaches_standard_error_without_a_traceback(folder):
     assert "is damaged" in result.stderr and "Traceback" not in result.stderr
 
 
-def test_the_demo_prints_every_method_and_saves_its_files(command, folder):
+def test_the_demo_prints_every_method_and_saves_its_files(command, folder, few_ops):
     printed = command("demo --out demo")
     for row in ("true", "ensemble", "cott", "threshold_0.9", "linear", "mlp"):
         assert re.search(rf"{row}( +\d+\.\d\d){{4}}", printed)
