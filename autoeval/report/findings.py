@@ -54,10 +54,10 @@ def about_labels(fitted: Fitted, result: Estimate, level: int) -> Iterator[Block
     if len(names) > 1:
         yield Heading("Each label", level)
         yield Text("Each Dice is a total, from all images' pixels. The estimate above is their mean.", "note")
+        clean = {names[at]: each.seed_dice for at, each in lessons_in(fitted.labels).items()}
         bars = [
-            interval_bar(name, result.by_label[name], result.interval_by_label[name], each.seed_dice, "dice")
-            for at, each in lessons_in(fitted.labels).items()
-            for name in [names[at]]
+            interval_bar(name, result.by_label[name], result.interval_by_label[name], dice, "dice")
+            for name, dice in clean.items()
         ]
         yield Bars(bars)
 

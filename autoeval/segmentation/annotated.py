@@ -27,24 +27,26 @@ _MASK_FOLDERS = ("masks", "labels", "annotations")
 
 def images_in(given: Any) -> Any:
     """The folder `images`, if `given` is a folder with that one and one of masks."""
-    found = _subfolders(given)
-    return found["images"] if "images" in found and found.keys() & {*_MASK_FOLDERS} else given
+    folders = _images_and_masks(given)
+    return folders[0] if folders else given
 
 
 def masks_for(images: Any, labels: Any, masks: Any) -> Any:
     """What could hold a segmenter's masks, or None."""
     if masks is not None or labels is not None:
         return labels if _are_masks(labels) else masks
-    if images_in(images) is not images:
-        return next(_subfolders(images)[name] for name in _MASK_FOLDERS if name in _subfolders(images))
+    if folders := _images_and_masks(images):
+        return folders[1]
     return (
         images if is_path(images) and Path(images).suffix.lower() == ".npz" and _are_masks(images) else None
     )
 
 
-def _subfolders(given: Any) -> dict[str, Path]:
+def _images_and_masks(given: Any) -> tuple[Path, Path] | None:
     inside = Path(given).iterdir() if is_path(given) and Path(given).is_dir() else ()
-    return {each.name.lower(): each for each in inside if each.is_dir()}
+    found = {each.name.lower(): each for each in inside if each.is_dir()}
+    masks = [found[name] for name in _MASK_FOLDERS if name in found]
+    return (found["images"], masks[0]) if masks and "images" in found else None
 
 
 def _are_masks(labels: Any) -> bool:

@@ -84,14 +84,13 @@ def _for_categories(
         raise InputError(
             f"The file has no category {listed(unknown)}. It has {listed(list(labels.values()))}."
         )
-    places = [
-        len(names)
-        if number in ignore
-        else names.index(named[number])
-        if number in named
-        else background_of(names)
-        for number in categories
-    ]
+
+    def place_of(number: int) -> int:
+        if number in ignore:
+            return len(names)
+        return names.index(named[number]) if number in named else background_of(names)
+
+    places = [place_of(number) for number in categories]
     return OutputClasses(Legend(list(categories.values()), None, None), names, places)
 
 

@@ -1,6 +1,6 @@
 """A segmenter's representations: what its own probabilities say of each label."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -26,8 +26,8 @@ _LEVELS = (-4.0, -2.0, -1.0, 1.0, 2.0, 4.0)
 class CleanMasks(Clean):
     """`labels` and the outputs' `pixels` are a grid of a large set's. `dice` is from all pixels."""
 
-    scored: Int[np.ndarray, " labels"] = field()
-    dice: Float[np.ndarray, " labels"] = field()
+    scored: Int[np.ndarray, " labels"]
+    dice: Float[np.ndarray, " labels"]
 
     @cached_property
     def accuracy(self) -> float:
@@ -107,9 +107,7 @@ def _signals(outputs: Outputs, state: Any) -> Float[Array, "b labels signals"]:
     )
     chances = jax.nn.sigmoid(odds)
     far = chances * (around == 0)
-    return jnp.concatenate(
-        [_sums(outputs, state), _shares(*(odds > each for each in _LEVELS), *shape, far)], 2
-    )
+    return _shares(claimed, chances * claimed, chances, *(odds > each for each in _LEVELS), *shape, far)
 
 
 def _calibrated(clean: Any) -> Arrays:
