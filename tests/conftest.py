@@ -143,6 +143,13 @@ def few_ops(monkeypatch, brief_fits):
     monkeypatch.setattr("autoeval.segmentation.learning.IMAGING", built_in.BUILT_IN["imaging"])
 
 
+@pytest.fixture
+def few_ops_to_calibrate(monkeypatch, brief_fits):
+    """A narrow recipe's interval is then calibrated on sets that compile quickly."""
+    light = replace(built_in.WIDE, steps=[autoeval.Step("rotation", -60, 60)], choose=1)
+    monkeypatch.setattr("autoeval.calibration.WIDE", light)
+
+
 @pytest.fixture(scope="session")
 def quick_fit():
     """`fit` with the paper's recipe and methods alone, which compiles in a fraction of the time."""

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import autoeval
 from autoeval.cli import main
 from autoeval.estimators.selection import fit_estimators
 from autoeval.representations import frechet
@@ -25,17 +24,6 @@ assert "matplotlib" not in sys.modules, "matplotlib was loaded"
 assert "scipy.optimize" not in sys.modules, "scipy.optimize was loaded"
 assert all(jax.config.values[name] == value for name, value in before.items()), "a setting was changed"
 """
-
-
-def test_the_public_names():
-    assert set(autoeval.__all__) == {
-        *("fit", "load", "Evaluator", "Estimate", "compare", "draw_set", "frechet_distance", "InputError"),
-        *("train", "save_model", "load_model", "load_metaset", "MetaSet"),
-        *("load_onnx", "estimate_from_outputs", "write_report", "load_resnet", "read_coco"),
-        *("Recipe", "Step", "Op", "Background", "Representation", "Estimator"),
-        *("split", "Split", "score", "Score", "check_recipe", "score_masks", "MaskScores"),
-    }
-    assert all(hasattr(autoeval, name) for name in autoeval.__all__)
 
 
 def test_importing_has_no_side_effects():

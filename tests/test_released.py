@@ -1,4 +1,4 @@
-"""The fixtures are never made again: they are what users have."""
+"""Files that a release stored give the figures that they gave then. The fixtures are never made again."""
 
 import json
 import shutil
@@ -6,53 +6,69 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits
 
 import autoeval
-from autoeval.preparation import prepare
-from autoeval.request import Request
+from tests.fixtures import cases
 
-RELEASES = ["0.1.0"]
+FOLDER = Path(__file__).parent / "fixtures" / "17a4833"
+FIGURES = json.loads((FOLDER / "figures.json").read_text())
 
-
-@pytest.fixture(params=RELEASES)
-def folder(request):
-    return Path(__file__).with_name("fixtures") / request.param
+# Processors round differently. That can move one of a target's 297 images across a threshold.
+ONE_IMAGE = 1.1 / len(cases.TARGET)
 
 
-@pytest.fixture
-def expected(folder):
-    return json.loads((folder / "expected.json").read_text())
+def assert_close(found, expected, tolerance, where="figures"):
+    if isinstance(expected, dict):
+        assert sorted(found) == sorted(expected), where
+        for name, value in expected.items():
+            assert_close(found[name], value, tolerance, f"{where}/{name}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for place, value in enumerate(expected):
+            assert_close(found[place], value, tolerance, f"{where}/{place}")
+    else:
+        assert found == pytest.approx(expected, abs=tolerance, nan_ok=True), where
 
 
-def test_an_evaluator_and_its_model_give_the_same_estimates(folder, expected):
-    model = autoeval.load_model(folder / "model")
-    autoeval.load(folder / "evaluator", model=model, second_model=model)
-    result = autoeval.load(folder / "evaluator", second_model=model).estimate(folder / "target.npz")
-    assert result.by_method == pytest.approx(expected["by_method"], abs=1e-3)
-    assert result.method == expected["method"]
-    assert result.interval == pytest.approx(expected["interval"], abs=1e-3)
+@pytest.mark.parametrize("name", FIGURES["models"])
+def test_a_model_gives_its_outputs(name):
+    found = cases.model_figures(autoeval.load_model(FOLDER / f"{name}.model"))
+    assert_close(found, FIGURES["models"][name], 1e-4)
 
 
-def test_a_segmenters_evaluator_gives_the_same_estimates(folder):
-    expected = json.loads((folder / "segmenter.json").read_text())
-    evaluator = autoeval.load(folder / "segmenter", model=lambda images: 12 * (images[..., 0] - 0.5))
-    result = evaluator.estimate(np.load(folder / "target.npz")["images"][:12] // 4 * 3)
-    assert result.by_method == pytest.approx(expected["by_method"], abs=1e-3)
-    assert result.interval_by_label["ink"] == pytest.approx(expected["interval"], abs=1e-3)
-    assert [each.dice for each in result.ranking] == pytest.approx(expected["ranking"], abs=5e-3)
+@pytest.mark.parametrize("name", FIGURES["evaluators"])
+def test_an_evaluator_gives_its_estimates_also_when_it_is_saved_again(name, tmp_path):
+    autoeval.load(FOLDER / f"{name}.autoeval", **cases.LOAD_ARGUMENTS[name]).save(tmp_path / "again")
+    evaluator = autoeval.load(tmp_path / "again", **cases.LOAD_ARGUMENTS[name])
+    assert_close(cases.evaluator_figures(name, evaluator), FIGURES["evaluators"][name], ONE_IMAGE)
 
 
-def test_a_metaset_opens_whole(folder, expected):
-    table = autoeval.load_metaset(folder / "metaset").table
-    assert table.accuracy.tolist() == expected["accuracies"]
-    sums = {name: column.sum(dtype=np.float64) for name, column in table.columns.items()}
-    assert sums == pytest.approx(expected["column_sums"])
+@pytest.mark.parametrize("name", FIGURES["metasets"])
+def test_a_metaset_opens_whole_and_serves_an_estimator(name):
+    stored = autoeval.load_metaset(FOLDER / f"{name}.sets")
+    found = {"table": cases.table_figures(stored.table), "errors": stored.validation_rmse([cases.NEARBY])}
+    assert_close(found, FIGURES["metasets"][name], 1e-6)
 
 
-def test_a_fit_goes_on_from_a_metaset(folder, expected, tmp_path):
-    digits, stored = load_digits(), shutil.copytree(folder / "metaset", tmp_path / "metaset")
-    images = np.pad((digits.images * 255 / 16).astype(np.uint8), ((0, 0), (2, 2), (2, 2)))
-    given = autoeval.load_model(folder / "model"), images[1000:1500], digits.target[1000:1500]
-    prepared = prepare(Request(*given, sets=4, set_size=20, recipe="paper", metaset=stored))
-    assert prepared.resumed and prepared.table.accuracy[4:].tolist() == expected["accuracies"][-4:]
+@pytest.mark.parametrize("name", FIGURES["metasets"])
+def test_a_fit_makes_a_metasets_missing_sets_as_they_were(name, tmp_path, few_ops_to_calibrate):
+    folder = shutil.copytree(FOLDER / f"{name}.sets", tmp_path / "sets")
+    next(folder.glob("sets_1_to_*")).unlink()
+    data, settings = cases.fit_arguments(name, None)
+    autoeval.fit(*data, **settings, metaset=folder)
+    found, expected = (autoeval.load_metaset(each).table for each in (folder, FOLDER / f"{name}.sets"))
+    np.testing.assert_allclose(found.accuracy, expected.accuracy, atol=1e-6)
+    for column, values in expected.columns.items():
+        np.testing.assert_allclose(found.columns[column], values, rtol=1e-3, atol=1e-3, err_msg=column)
+
+
+def test_a_recipe_file_gives_its_recipe():
+    stored = json.loads((FOLDER / "recipe.json").read_text())
+    assert autoeval.Recipe.from_dict(stored, ops=[cases.SOLARISE]) == cases.OWN_RECIPE
+    assert cases.OWN_RECIPE.to_dict() == stored
+
+
+@pytest.mark.parametrize("name", FIGURES["drawn"])
+def test_a_recipe_draws_the_same_sets(name):
+    found = cases.drawn_figures(cases.OWN_RECIPE if name == "own" else name)
+    assert_close(found, FIGURES["drawn"][name], 1e-4)
