@@ -100,6 +100,7 @@ def estimate_with_and_without_rule(model: Trained, seed: int, sets: int, set_siz
             "estimates": {
                 key: {"value": each.value, "interval": each.interval} for key, each in found.items()
             },
+            "validation_rmse": evaluator.validation_rmse[evaluator.method],
             "flags": [each.message for each in evaluator.warnings if each.code == "label_rule"],
         }
     return record

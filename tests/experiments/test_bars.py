@@ -40,4 +40,6 @@ def test_the_study(tmp_path, monkeypatch):
     assert (leak["by_subject"], leak["sides"]) == (0, [24, 12])
     right, wrong = (run["autoeval"][name] for name in study.RULES)
     assert right["estimates"]["Turned"]["value"] > 0.95 and not right["flags"]
-    assert wrong["estimates"]["Turned"]["value"] < 0.8 and "quarter_turn" in wrong["flags"][0]
+    # Without the rule, sets that look alike have accuracies of 0 and of 1, so the estimate itself is luck.
+    assert right["validation_rmse"] < 0.05 and wrong["validation_rmse"] > 0.12
+    assert "quarter_turn" in wrong["flags"][0]
