@@ -3,39 +3,39 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from autoeval.core.version import __version__ as __version__
 
 # Names are imported when first used, so that `autoeval --help` does not wait for JAX.
 _MODULES = {
     "Background": "shifts.background",
-    "Estimate": "result",
+    "Estimate": "evaluator.result",
     "Estimator": "estimators.base",
-    "Evaluator": "evaluator",
-    "InputError": "errors",
-    "MaskScores": "segmentation.scoring",
-    "MetaSet": "stored_metaset",
+    "Evaluator": "evaluator.evaluator",
+    "InputError": "core.errors",
+    "MaskScores": "audit.score_masks",
+    "MetaSet": "evaluator.stored_metaset",
     "Op": "shifts.ops",
     "Recipe": "shifts.recipe",
     "Representation": "representations.base",
-    "Score": "metrics.score",
-    "Split": "splitting",
+    "Score": "audit.score_result",
+    "Split": "audit.split",
     "Step": "shifts.step",
-    "check_recipe": "label_check",
-    "compare": "report.comparison",
-    "draw_set": "drawing",
-    "estimate_from_outputs": "saved_outputs",
-    "fit": "fitting",
+    "check_recipe": "audit.check_recipe",
+    "compare": "audit.comparison",
+    "draw_set": "evaluator.drawing",
+    "estimate_from_outputs": "evaluator.saved_outputs",
+    "fit": "evaluator.fitting",
     "frechet_distance": "representations.frechet",
-    "load": "evaluator",
-    "load_metaset": "stored_metaset",
+    "load": "evaluator.evaluator",
+    "load_metaset": "evaluator.stored_metaset",
     "load_model": "models.files",
     "load_onnx": "models.onnx",
     "load_resnet": "models.pretrained",
-    "read_coco": "data.coco_choice",
+    "read_coco": "io.coco_choice",
     "save_model": "models.files",
-    "score": "scoring",
-    "score_masks": "segmentation.scoring",
-    "split": "splitting",
+    "score": "audit.score",
+    "score_masks": "audit.score_masks",
+    "split": "audit.split",
     "train": "models.training",
     "write_report": "report.writing",
 }
@@ -43,37 +43,37 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
-    from autoeval.data.coco_choice import read_coco as read_coco
-    from autoeval.drawing import draw_set as draw_set
-    from autoeval.errors import InputError as InputError
+    from autoeval.audit.check_recipe import check_recipe as check_recipe
+    from autoeval.audit.comparison import compare as compare
+    from autoeval.audit.score import score as score
+    from autoeval.audit.score_masks import MaskScores as MaskScores
+    from autoeval.audit.score_masks import score_masks as score_masks
+    from autoeval.audit.score_result import Score as Score
+    from autoeval.audit.split import Split as Split
+    from autoeval.audit.split import split as split
+    from autoeval.core.errors import InputError as InputError
     from autoeval.estimators.base import Estimator as Estimator
-    from autoeval.evaluator import Evaluator as Evaluator
-    from autoeval.evaluator import load as load
-    from autoeval.fitting import fit as fit
-    from autoeval.label_check import check_recipe as check_recipe
-    from autoeval.metrics.score import Score as Score
+    from autoeval.evaluator.drawing import draw_set as draw_set
+    from autoeval.evaluator.evaluator import Evaluator as Evaluator
+    from autoeval.evaluator.evaluator import load as load
+    from autoeval.evaluator.fitting import fit as fit
+    from autoeval.evaluator.result import Estimate as Estimate
+    from autoeval.evaluator.saved_outputs import estimate_from_outputs as estimate_from_outputs
+    from autoeval.evaluator.stored_metaset import MetaSet as MetaSet
+    from autoeval.evaluator.stored_metaset import load_metaset as load_metaset
+    from autoeval.io.coco_choice import read_coco as read_coco
     from autoeval.models.files import load_model as load_model
     from autoeval.models.files import save_model as save_model
     from autoeval.models.onnx import load_onnx as load_onnx
     from autoeval.models.pretrained import load_resnet as load_resnet
     from autoeval.models.training import train as train
-    from autoeval.report.comparison import compare as compare
     from autoeval.report.writing import write_report as write_report
     from autoeval.representations.base import Representation as Representation
     from autoeval.representations.frechet import frechet_distance as frechet_distance
-    from autoeval.result import Estimate as Estimate
-    from autoeval.saved_outputs import estimate_from_outputs as estimate_from_outputs
-    from autoeval.scoring import score as score
-    from autoeval.segmentation.scoring import MaskScores as MaskScores
-    from autoeval.segmentation.scoring import score_masks as score_masks
     from autoeval.shifts.background import Background as Background
     from autoeval.shifts.ops import Op as Op
     from autoeval.shifts.recipe import Recipe as Recipe
     from autoeval.shifts.step import Step as Step
-    from autoeval.splitting import Split as Split
-    from autoeval.splitting import split as split
-    from autoeval.stored_metaset import MetaSet as MetaSet
-    from autoeval.stored_metaset import load_metaset as load_metaset
 else:
 
     def __getattr__(name: str) -> object:

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from autoeval.data.image_files import find_images, open_rgb
-from autoeval.progress import track
-from autoeval.storage import atomic_path
+from autoeval.core.progress import track
+from autoeval.core.storage import atomic_path
+from autoeval.io.image_files import find_images, open_rgb
 from data_scripts.coco_photographs import BACKGROUNDS, OBJECTS, names_in, open_photographs
 from data_scripts.sources import Sources
 

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 import remotezip
 import urllib3
 
-from autoeval.data.image_files import find_images
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
+from autoeval.io.image_files import find_images
 from data_scripts.sources import TIMEOUT_SECONDS, Sources, download_failed
 
 COCO_SITE = "http://images.cocodataset.org"

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from autoeval.cli.running import new_app
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 from data_scripts import picture_digits, uci_digits
 from data_scripts.backgrounds import build_backgrounds
 from data_scripts.caltech import build_caltech

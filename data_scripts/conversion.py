@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from PIL import Image
 
-from autoeval.storage import atomic_path
+from autoeval.core.storage import atomic_path
 
 T = TypeVar("T")
 Integers = Shaped[np.ndarray, " n"] | Sequence[int]

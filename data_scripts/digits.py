@@ -7,8 +7,8 @@ import numpy as np
 from scipy.io import loadmat
 from sklearn.datasets import load_svmlight_file
 
-from autoeval.errors import InputError
-from autoeval.storage import atomic_path
+from autoeval.core.errors import InputError
+from autoeval.core.storage import atomic_path
 from data_scripts.conversion import save_digits
 from data_scripts.sources import GITHUB_FILES, Published, Sources, verified
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 from data_scripts.sources import Sources
 
 

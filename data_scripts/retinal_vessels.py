@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from autoeval.storage import atomic_path
+from autoeval.core.storage import atomic_path
 from data_scripts.conversion import atomic_folder, decode
 from data_scripts.repositories import Repository, read_repository
 from data_scripts.sources import Sources

@@ -8,7 +8,7 @@ from typing import TypeVar
 import pooch
 import requests
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from sklearn.datasets import load_digits
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 from data_scripts.conversion import save_digits
 from data_scripts.sources import GITHUB_FILES, Published, Sources
 

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from autoeval.cli.running import new_app, run
-from autoeval.cluster import join_cluster
+from autoeval.core.cluster import join_cluster
+from autoeval.core.text_tables import Rows, points
 from autoeval.estimators.builtin import DEFAULT
+from autoeval.evaluator.preparation import set_numbers
 from autoeval.metaset.table import select_rows
-from autoeval.preparation import set_numbers
 from autoeval.report.figures import save_figure
-from autoeval.report.tables import Rows, points
 from experiments import common, settings
 from experiments.common import Preset
 from experiments.estimates import estimates_from, rmse_over, rows_of, truth_of

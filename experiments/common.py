@@ -14,8 +14,8 @@ from jaxtyping import Float
 from typer import Option
 
 import autoeval
-from autoeval.errors import checked_seed
-from autoeval.storage import check_writable, write_text
+from autoeval.core.errors import checked_seed
+from autoeval.core.storage import check_writable, write_text
 from experiments.pages import Page, write_page
 
 _FORMAT_VERSION = 1

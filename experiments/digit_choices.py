@@ -9,18 +9,18 @@ from jaxtyping import Array, Float
 
 from autoeval import Background, Evaluator, Recipe
 from autoeval.cli.running import new_app, run
-from autoeval.cluster import join_cluster
+from autoeval.core.cluster import join_cluster
+from autoeval.core.text_tables import points
 from autoeval.estimators.linear import linear
 from autoeval.estimators.network import network
-from autoeval.fitting import fit_on
-from autoeval.methods import PAPER_METHODS
+from autoeval.evaluator.fitting import fit_on
 from autoeval.metrics.error import spearman
 from autoeval.models.adapters import Model
 from autoeval.models.classifier import Outputs
 from autoeval.models.lenet import LeNet5
-from autoeval.report.tables import points
 from autoeval.representations.features import Features, feature_statistics, unit_length
-from autoeval.request import Request
+from autoeval.tasks.methods import PAPER_METHODS
+from autoeval.tasks.request import Request
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import INPUT, read_source

@@ -4,10 +4,10 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoeval.data.image_files import find_images
+from autoeval.core.errors import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import ImageSet, read_images
-from autoeval.errors import InputError
+from autoeval.io.image_files import find_images
+from autoeval.io.readers import ImageSet, read_images
 
 # The model takes colour, since the sample sets and SVHN have it.
 INPUT = Preprocessing(28, 28, 3)

@@ -11,16 +11,16 @@ import numpy as np
 from typer import Option
 
 import autoeval
+from autoeval.audit.comparison import Comparison
 from autoeval.cli.running import new_app, run
-from autoeval.cluster import join_cluster
-from autoeval.errors import checked_seed
-from autoeval.fitting import fit_on
-from autoeval.methods import PAPER_METHODS
+from autoeval.core.cluster import join_cluster
+from autoeval.core.errors import checked_seed
+from autoeval.evaluator.fitting import fit_on
+from autoeval.evaluator.preparation import Prepared
 from autoeval.metrics.error import spearman
-from autoeval.preparation import Prepared
-from autoeval.report.comparison import Comparison
 from autoeval.report.sheet import save_sheet
-from autoeval.request import Request
+from autoeval.tasks.methods import PAPER_METHODS
+from autoeval.tasks.request import Request
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import DigitSource, read_source, read_targets

@@ -10,13 +10,13 @@ from PIL import Image
 
 import autoeval
 from autoeval.cli.running import new_app, run
-from autoeval.data.image_files import find_images, open_rgb
+from autoeval.core.text_tables import points
+from autoeval.data.duplicates import duplicate_sets, nearest_duplicates
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import open_images, read_images
-from autoeval.leaks.duplicates import duplicate_sets, nearest_duplicates
-from autoeval.leaks.signatures import Signatures, signatures_of
-from autoeval.report.tables import points
+from autoeval.data.signatures import Signatures, signatures_of
+from autoeval.io.image_files import find_images, open_rgb
+from autoeval.io.readers import open_images, read_images
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import read_source

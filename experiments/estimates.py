@@ -7,16 +7,16 @@ import jax
 import numpy as np
 
 from autoeval import Estimator
+from autoeval.core.storage import Arrays
 from autoeval.data.images import Images
-from autoeval.data.readers import ImageSet
 from autoeval.estimators.base import predict_accuracy
 from autoeval.estimators.selection import fit_estimators
+from autoeval.evaluator.preparation import Prepared
+from autoeval.io.readers import ImageSet
 from autoeval.metaset.real import RealRows
 from autoeval.metaset.table import Table
 from autoeval.metrics.accuracy import true_accuracy
 from autoeval.metrics.error import rmse
-from autoeval.preparation import Prepared
-from autoeval.storage import Arrays
 
 # By method, and then by target.
 Estimates = dict[str, dict[str, float]]

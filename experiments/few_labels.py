@@ -11,14 +11,14 @@ from jaxtyping import Bool, Float
 from scipy.stats import binomtest
 
 from autoeval.cli.running import new_app, run
-from autoeval.data.readers import open_images
-from autoeval.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.core.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.core.text_tables import points
+from autoeval.data.sampling import sample_order
 from autoeval.estimators.few_labels import Guess, combine
 from autoeval.estimators.intervals import COVERAGE
-from autoeval.fitting import fit_on
-from autoeval.report.tables import points
-from autoeval.representations.base import sample_order
-from autoeval.request import Request
+from autoeval.evaluator.fitting import fit_on
+from autoeval.io.readers import open_images
+from autoeval.tasks.request import Request
 from experiments import common
 from experiments.benchmark.domains import read_domains
 from experiments.common import Preset

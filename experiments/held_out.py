@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 import autoeval
 from autoeval import Op, Recipe, Step
-from autoeval.data.readers import ImageSet
-from autoeval.metaset.companion_training import companion_recipe
+from autoeval.io.readers import ImageSet
+from autoeval.models.companion_training import companion_recipe
 from autoeval.shifts.ops import Image
 from autoeval.shifts.scene import coordinates
 

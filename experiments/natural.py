@@ -9,11 +9,11 @@ import numpy as np
 from typer import Option
 
 from autoeval.cli.running import new_app, run
-from autoeval.cluster import join_cluster
-from autoeval.errors import InputError, whole_number
-from autoeval.fitting import fit_on
+from autoeval.core.cluster import join_cluster
+from autoeval.core.errors import InputError, whole_number
+from autoeval.evaluator.fitting import fit_on
+from autoeval.evaluator.preparation import Prepared
 from autoeval.metrics.error import spearman
-from autoeval.preparation import Prepared
 from autoeval.report.scatter import save_scatter
 from autoeval.report.sheet import save_sheet
 from experiments import common, natural_data, settings

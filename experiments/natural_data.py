@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from autoeval.data.coco import CocoImages
-from autoeval.data.coco_choice import choose_objects
+from autoeval.core.errors import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import ImageSet, read_images
-from autoeval.errors import InputError
+from autoeval.io.coco import CocoImages
+from autoeval.io.coco_choice import choose_objects
+from autoeval.io.readers import ImageSet, read_images
 
 # From COCO's names to the paper's.
 CLASSES = {

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from autoeval.core.text_tables import Rows, points
 from autoeval.estimators.builtin import DEFAULT
-from autoeval.report.tables import Rows, points
 from experiments.estimates import best_first, errors_by_seed
 from experiments.natural_data import KEPT_BACK
 from experiments.pages import Page, Table, lacking, over_seeds

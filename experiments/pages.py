@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from tabulate import tabulate
 
-from autoeval.data.tables import as_csv
-from autoeval.report.tables import Rows, markdown_table, points
-from autoeval.storage import write_text
+from autoeval.core.storage import write_text
+from autoeval.core.text_tables import Rows, markdown_table, points
+from autoeval.io.tables import as_csv
 
 
 class Table(NamedTuple):

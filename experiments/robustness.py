@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from autoeval import Recipe
 from autoeval.cli.running import new_app, run
-from autoeval.cluster import join_cluster
-from autoeval.defaults import DEFAULT_RECIPE
+from autoeval.core.cluster import join_cluster
+from autoeval.core.defaults import DEFAULT_RECIPE
+from autoeval.core.text_tables import Rows, points
 from autoeval.report.figures import save_figure
-from autoeval.report.tables import Rows, points
 from experiments import common, held_out, settings
 from experiments.common import Preset
 from experiments.estimates import Estimates, best_first, errors_by_seed, estimates_from, rows_of, truth_of

@@ -13,16 +13,16 @@ from typer import Option
 
 import autoeval
 from autoeval import Background, Recipe
-from autoeval.data.coco import CocoImages
-from autoeval.data.coco_choice import read_objects
+from autoeval.core.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.core.errors import InputError
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import ImageSet
-from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
-from autoeval.errors import InputError
-from autoeval.methods import PAPER_METHODS
-from autoeval.preparation import Prepared
-from autoeval.request import Request
+from autoeval.evaluator.preparation import Prepared
+from autoeval.io.coco import CocoImages
+from autoeval.io.coco_choice import read_objects
+from autoeval.io.readers import ImageSet
+from autoeval.tasks.methods import PAPER_METHODS
+from autoeval.tasks.request import Request
 from experiments import digit_data, natural_data
 from experiments.common import Preset, chosen_seeds
 from experiments.held_out import with_transformed

@@ -14,13 +14,13 @@ import numpy as np
 from flax import nnx
 
 import autoeval
-from autoeval.cluster import from_first
-from autoeval.data.readers import ImageSet
+from autoeval.core.cluster import from_first
+from autoeval.core.storage import Arrays, Content, digest, read_container, write_container
+from autoeval.evaluator.preparation import Prepared, prepare
+from autoeval.io.readers import ImageSet
 from autoeval.models.files import pack_model, unpack_model
 from autoeval.models.network import Module, Network
-from autoeval.preparation import Prepared, prepare
-from autoeval.request import Request
-from autoeval.storage import Arrays, Content, digest, read_container, write_container
+from autoeval.tasks.request import Request
 from experiments.digit_data import INPUT
 
 _FORMAT_VERSION = 1

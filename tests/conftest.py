@@ -14,13 +14,13 @@ from jax.experimental.compilation_cache import compilation_cache
 from sklearn.datasets import load_digits
 
 import autoeval
-from autoeval.compilation import use_cache
+from autoeval.core.compilation import use_cache
 from autoeval.estimators import network
-from autoeval.fitting import fit_on
-from autoeval.methods import PAPER_METHODS
-from autoeval.preparation import prepare
-from autoeval.request import Request
+from autoeval.evaluator.fitting import fit_on
+from autoeval.evaluator.preparation import prepare
 from autoeval.shifts import built_in
+from autoeval.tasks.methods import PAPER_METHODS
+from autoeval.tasks.request import Request
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -138,16 +138,16 @@ def few_ops(monkeypatch, brief_fits):
     ]
     light = replace(built_in.WIDE, steps=steps, companion_images=0)
     monkeypatch.setitem(built_in.BUILT_IN, "wide", light)
-    monkeypatch.setattr("autoeval.calibration.WIDE", light)
+    monkeypatch.setattr("autoeval.evaluator.calibration.WIDE", light)
     monkeypatch.setitem(built_in.BUILT_IN, "imaging", replace(built_in.IMAGING, steps=steps))
-    monkeypatch.setattr("autoeval.segmentation.learning.IMAGING", built_in.BUILT_IN["imaging"])
+    monkeypatch.setattr("autoeval.evaluator.dice_learning.IMAGING", built_in.BUILT_IN["imaging"])
 
 
 @pytest.fixture
 def few_ops_to_calibrate(monkeypatch, brief_fits):
     """A narrow recipe's interval is then calibrated on sets that compile quickly."""
     light = replace(built_in.WIDE, steps=[autoeval.Step("rotation", -60, 60)], choose=1)
-    monkeypatch.setattr("autoeval.calibration.WIDE", light)
+    monkeypatch.setattr("autoeval.evaluator.calibration.WIDE", light)
 
 
 @pytest.fixture(scope="session")

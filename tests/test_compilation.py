@@ -5,7 +5,7 @@ import sys
 import jax
 import numpy as np
 
-from autoeval import compilation
+from autoeval.core import compilation
 
 
 def test_a_tuned_program_equals_the_plain_one(lenet, held_out):
@@ -23,7 +23,7 @@ def test_an_option_that_jax_lacks_is_left_out(monkeypatch):
 
 
 def test_commands_keep_programs_in_the_users_cache_and_run_without_one(tmp_path):
-    script = "import jax, autoeval.compilation as c; c.use_cache(); print(jax.jit(lambda x: x + 1)(1))"
+    script = "import jax, autoeval.core.compilation as c; c.use_cache(); print(jax.jit(lambda x: x + 1)(1))"
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     (tmp_path / "file").touch()
     for home in (tmp_path / "folder", tmp_path / "file"):

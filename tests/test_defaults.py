@@ -9,8 +9,8 @@ import pytest
 import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.metaset import companion_choice
-from autoeval.methods import Methods
 from autoeval.models.companion import initial_weights
+from autoeval.tasks.methods import Methods
 
 LIGHT = Recipe("light", [Step("rotation", -60, 60, spread=0.1)], companion_images=0.5)
 

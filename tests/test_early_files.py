@@ -9,8 +9,8 @@ import pytest
 from sklearn.datasets import load_digits
 
 import autoeval
-from autoeval.preparation import prepare
-from autoeval.request import Request
+from autoeval.evaluator.preparation import prepare
+from autoeval.tasks.request import Request
 
 RELEASES = ["0.1.0"]
 

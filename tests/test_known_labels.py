@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from autoeval import InputError, known_labels
-from autoeval.evidence import Verdicts
+from autoeval import InputError
+from autoeval.evaluator import known_labels
+from autoeval.evaluator.details import Verdicts
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from autoeval import InputError
-from autoeval.storage import atomic_path, read_container, write_container
+from autoeval.core.storage import atomic_path, read_container, write_container
 
 
 @pytest.fixture

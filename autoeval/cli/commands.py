@@ -7,11 +7,11 @@ import typer
 from typer import Argument, Option
 
 import autoeval
-from autoeval import defaults as d
 from autoeval.cli import guard_commands, segmentation
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
-from autoeval.defaults import Aspect
+from autoeval.core import defaults as d
+from autoeval.core.defaults import Aspect
 
 app = new_app()
 app.add_typer(guard_commands.app)

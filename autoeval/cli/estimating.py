@@ -13,11 +13,11 @@ import typer
 import autoeval
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import check_output, prints_aside, typed_command
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
+from autoeval.core.text_tables import Rows, defined, points, print_table
+from autoeval.evaluator.result import METRIC_NAMES, Estimate, label_rows, shown, summary
 from autoeval.report.blocks import encodable
-from autoeval.report.tables import Rows, defined, points, print_table
 from autoeval.report.writing import check_report, save_report
-from autoeval.result import METRIC_NAMES, Estimate, label_rows, shown, summary
 
 Results = list[tuple[str, Estimate]]
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
-from autoeval.defaults import DEFAULT_RECIPE, DEFAULT_SHARES
+from autoeval.core.defaults import DEFAULT_RECIPE, DEFAULT_SHARES
 
 app = new_app()
 

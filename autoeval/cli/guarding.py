@@ -8,13 +8,13 @@ from typing import Any
 import typer
 
 import autoeval
+from autoeval.audit.split import read_parts, split_parts
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import prints_aside
-from autoeval.data.split_files import destinations
-from autoeval.defaults import ROLES
+from autoeval.core.defaults import ROLES
+from autoeval.core.text_tables import print_table
+from autoeval.io.split_files import destinations
 from autoeval.report.blocks import encodable
-from autoeval.report.tables import print_table
-from autoeval.splitting import read_parts, split_parts
 
 # As for an estimate under --fail-under.
 _FLAGGED = 3

@@ -9,35 +9,35 @@ import jax
 import numpy as np
 
 import autoeval
+from autoeval.audit.comparison import comparison_rows
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.options import parse_classes, parse_label_names
 from autoeval.cli.running import check_output, typed_command
-from autoeval.cluster import join_cluster
-from autoeval.errors import InputError
-from autoeval.evaluator import Evaluator
-from autoeval.fitting import fit_on
+from autoeval.core.cluster import join_cluster
+from autoeval.core.errors import InputError
+from autoeval.core.text_tables import points, print_table
+from autoeval.evaluator.evaluator import Evaluator
+from autoeval.evaluator.fitting import fit_on
+from autoeval.evaluator.preparation import Prepared, prepare
+from autoeval.evaluator.result import shown, with_interval
 from autoeval.models.segmenter import Segmenter
-from autoeval.preparation import Prepared, prepare
-from autoeval.report.comparison import comparison_rows
-from autoeval.report.tables import points, print_table
-from autoeval.request import Request
-from autoeval.result import shown, with_interval
-from autoeval.segmentation.seed_masks import is_for_a_segmenter
-from autoeval.segmentation.signals import CleanMasks
+from autoeval.representations.masks import CleanMasks
+from autoeval.tasks.request import Request
+from autoeval.tasks.segmentation.seed_set import is_for_a_segmenter
 
 
 def run_demo_command(out: Path) -> None:
-    from autoeval.demo import run  # loads matplotlib and scikit-learn
+    from autoeval.cli import demo  # loads matplotlib and scikit-learn
 
     print("Training LeNet-5 on handwritten digits, then learning from shifted copies of others.", flush=True)
-    comparison = run.run_demo(out)
+    comparison = demo.run_demo(out)
     print(f"\nAccuracy on clean digits: {comparison.evaluator.seed_accuracy:.1%}.")
     print("Estimates, made without labels, for four shifts that the sample sets never had:")
     print_table(comparison_rows(comparison))
     print(f"RMSE is in points. The default is {comparison.evaluator.method}:")
     for name, result in comparison.estimates.items():
         print(f"  {name}: {with_interval(result)}; true {comparison.truth[name]:.1%}")
-    print(f"Saved {run.REPORT}, {run.SHEET}, {run.SCATTER} and {run.EVALUATOR} in {out}.")
+    print(f"Saved {demo.REPORT}, {demo.SHEET}, {demo.SCATTER} and {demo.EVALUATOR} in {out}.")
 
 
 def run_train(

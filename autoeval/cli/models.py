@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from autoeval.cli.options import parse_numbers
-from autoeval.defaults import Layout
-from autoeval.errors import InputError, one_line
+from autoeval.core.defaults import Layout
+from autoeval.core.errors import InputError, one_line
 from autoeval.models.files import load_model
 from autoeval.models.onnx import load_onnx
 

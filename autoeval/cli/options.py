@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from autoeval.defaults import Aspect, Layout
-from autoeval.errors import InputError
+from autoeval.core.defaults import Aspect, Layout
+from autoeval.core.errors import InputError
 
 IMAGES = "a folder, a CSV table of files, or an .npz, .npy or idx file."
 LABELLED = (
@@ -132,7 +132,7 @@ def parse_classes(text: str | None) -> list[str] | None:
     if text is None:
         return None
     if os.path.isfile(text):  # noqa: PTH113, since a long list is too long for a path
-        from autoeval.data.tables import read_text  # loads a library
+        from autoeval.io.tables import read_text  # loads a library
 
         names = read_text(Path(text)).splitlines()
     elif "," not in text:

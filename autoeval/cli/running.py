@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 
 
 class _Formatter(logging.Formatter):
@@ -23,7 +23,7 @@ def new_app() -> typer.Typer:
 
 
 def start() -> None:
-    from autoeval.compilation import use_cache  # loads JAX, which help does without
+    from autoeval.core.compilation import use_cache  # loads JAX, which help does without
 
     use_cache()
 
@@ -42,7 +42,7 @@ def prints_aside() -> Iterator[None]:
 
 
 def check_output(option: str, out: Path, *inputs: Path | None) -> None:
-    from autoeval.storage import check_writable  # loads NumPy
+    from autoeval.core.storage import check_writable  # loads NumPy
 
     if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{option} {out} is also an input, and would be overwritten. Choose another name.")

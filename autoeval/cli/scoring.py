@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import autoeval
+from autoeval.audit.score_result import Score, summary_lines
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import prints_aside
-from autoeval.errors import InputError, announced
-from autoeval.metrics.score import Score, summary_lines
+from autoeval.core.errors import InputError, announced
+from autoeval.core.text_tables import Rows, points, print_table
 from autoeval.report.blocks import encodable
-from autoeval.report.tables import Rows, points, print_table
 
 # A terminal holds a matrix of this many classes, and a list of that many.
 _MOST_IN_A_MATRIX, _MOST_IN_A_LIST = 12, 30

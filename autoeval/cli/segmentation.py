@@ -11,7 +11,7 @@ from typer import Argument, Option
 import autoeval
 from autoeval.cli import options as o
 from autoeval.cli.running import check_output, new_app, start
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 
 app = new_app()
 
@@ -42,9 +42,9 @@ def score(
     as_json: o.AsJson = False,
 ) -> None:
     """Dice, precision, recall and specificity, for each label, image and region."""
+    from autoeval.audit.score_masks import total_rows
+    from autoeval.core.text_tables import defined, print_table
     from autoeval.report.masks import check_mask_report
-    from autoeval.report.tables import defined, print_table
-    from autoeval.segmentation.scoring import total_rows
 
     start()
     names = o.parse_label_names("--labels", labels)

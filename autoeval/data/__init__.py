@@ -1,1 +1,1 @@
-"""Image arrays, labels and files: reading, checking and conversion."""
+"""Images, labels, subjects and masks in memory."""

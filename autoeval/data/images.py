@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Array, Int, Shaped
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 
 Images = Shaped[np.ndarray, "n h w c"]
+Indices = Int[np.ndarray, " n"]
 Pixels = TypeVar("Pixels", np.ndarray, Array)
 
 MOST_PIXELS = 80_000_000

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, Shaped
 
+from autoeval.core.errors import InputError, listed
 from autoeval.data.images import as_array
-from autoeval.errors import InputError, listed
 
 Labels = Shaped[np.ndarray, " n"]
+
+# What programs and spreadsheets write for a missing value.
+MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
 
 
 def checked_labels(labels: Any, count: int) -> Labels:
@@ -111,3 +114,12 @@ def label_key(label: str) -> str:
 
 def _all_numbers(names: Sequence[str]) -> bool:
     return all(name.removeprefix("-").isdecimal() for name in names)
+
+
+def is_background(name: str) -> bool:
+    return re.sub(r"[\W_]+", " ", name).strip().casefold() in ("background", "bg")
+
+
+def background_of(names: tuple[str, ...]) -> int:
+    """Without a class for it, what padding or an op uncovers is ignored."""
+    return next((at for at, name in enumerate(names) if is_background(name)), len(names))

@@ -3,13 +3,17 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
+from autoeval.core.errors import InputError
 from autoeval.data.images import Images, as_array, to_float
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.errors import InputError
 
 Masks = Bool[np.ndarray, "n h w 1"]
+# A class index for each pixel.
+Annotations = Int[np.ndarray, "n h w"]
+
+MOST_LABELS = 1000
 
 # A ground is plain if, over the set, this share of border pixels lies this close to its image's ground.
 _PLAIN_SHARE = 0.7

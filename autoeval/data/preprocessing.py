@@ -7,9 +7,9 @@ from typing import get_args
 import numpy as np
 from jaxtyping import Float
 
+from autoeval.core.defaults import Aspect
+from autoeval.core.errors import InputError
 from autoeval.data.images import Images, to_float
-from autoeval.defaults import Aspect
-from autoeval.errors import InputError
 
 # ITU-R 601-2, as in Pillow.
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)

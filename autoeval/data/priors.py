@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from autoeval.core.errors import InputError
 from autoeval.data.labels import checked_labels, class_indices
-from autoeval.errors import InputError
 
 
 def checked_prior(prior: Any, classes: int, names: Sequence[str] | None) -> Float[np.ndarray, " k"]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from autoeval.data.sources import Indices
+from autoeval.data.images import Indices
 
 # Moves and swaps are tried among this many subjects. With more, the first deal is near enough.
 _MOST_TO_IMPROVE = 400

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from autoeval.core.errors import InputError
 from autoeval.data.images import as_array
-from autoeval.data.labels import label_key, plain_label
-from autoeval.data.tables import MISSING
-from autoeval.errors import InputError
+from autoeval.data.labels import MISSING, label_key, plain_label
 
 Names = Shaped[np.ndarray, " n"]
 

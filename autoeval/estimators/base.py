@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
+from autoeval.core.storage import Arrays
 from autoeval.metaset.table import Table
 from autoeval.representations.base import check_name
-from autoeval.storage import Arrays
 
 
 @dataclass(frozen=True)

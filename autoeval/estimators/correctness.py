@@ -8,9 +8,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from autoeval.core.storage import Arrays
 from autoeval.estimators.linear import standardisation
-from autoeval.storage import Arrays
-from autoeval.weights import initial_layers
+from autoeval.models.weights import initial_layers
 
 _HIDDEN = (32, 32)
 _STEPS = 1200

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from jaxtyping import Float
 
-from autoeval.storage import Arrays
+from autoeval.core.storage import Arrays
 
 _MOST_SETS = 2000
 

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from autoeval.core.storage import Arrays, prefixed, under
 from autoeval.estimators.base import Estimator
 from autoeval.estimators.correctness import chances_of_being_right, fit_correctness, predict_correctness
 from autoeval.estimators.trees import fit_trees, predict_trees
 from autoeval.metaset.table import Table
-from autoeval.storage import Arrays, prefixed, under
 
 # Distances and spreads are left out: they move with the class mix, and take no prior from the user.
 _SCORES = ("atc", "transport", "entropy")

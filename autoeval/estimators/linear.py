@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from autoeval.core.storage import Arrays
 from autoeval.estimators.base import Estimator
 from autoeval.metaset.table import Table
 from autoeval.metrics.error import rmse
-from autoeval.storage import Arrays
 
 # Ridge penalties for each training set, on standardised values.
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)

@@ -11,11 +11,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from autoeval.core.progress import track
+from autoeval.core.storage import Arrays
 from autoeval.estimators.base import Estimator
 from autoeval.estimators.linear import standardisation
 from autoeval.metaset.table import Table
-from autoeval.progress import track
-from autoeval.storage import Arrays
 
 WEIGHT_DECAYS = (0.03, 0.3, 1.0)
 

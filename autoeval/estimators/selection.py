@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from autoeval.core.storage import Arrays
 from autoeval.estimators.base import Estimator, predict_accuracy
 from autoeval.metaset.table import Table, select_rows
 from autoeval.metrics.error import rmse
 from autoeval.representations.base import checked_state
 from autoeval.shifts.plan import is_validation
-from autoeval.storage import Arrays
 
 
 def fit_estimators(

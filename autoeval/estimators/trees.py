@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from autoeval.storage import Arrays
+from autoeval.core.storage import Arrays
 
 _TREES = 100
 _MOST_LEAVES = 400

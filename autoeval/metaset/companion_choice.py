@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from autoeval.core.errors import Notice
+from autoeval.core.storage import Arrays
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.errors import Notice
-from autoeval.metaset.companion_training import train_companion
 from autoeval.models.classifier import Classifier
 from autoeval.models.companion import run_companion
+from autoeval.models.companion_training import train_companion
 from autoeval.representations.base import Clean
 from autoeval.shifts.sampler import Sampler
-from autoeval.storage import Arrays
 
 _FEWEST_IMAGES_FOR_A_CLASS = 10
 _MOST_TEST_IMAGES = 1000

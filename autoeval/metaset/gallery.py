@@ -6,12 +6,11 @@ from itertools import pairwise
 import numpy as np
 from jaxtyping import Float, Int
 
-from autoeval.data.looks import look_of, strip_of
-from autoeval.evidence import IMAGES_IN_A_STRIP
-from autoeval.metaset.likeness import explaining_shifts
-from autoeval.progress import track
+from autoeval.core.progress import track
+from autoeval.core.storage import Content
+from autoeval.data.appearance import IMAGES_IN_A_STRIP, look_of, strip_of
+from autoeval.metaset.similar_shifts import explaining_shifts
 from autoeval.shifts.sampler import SMALL_DRAW, Sampler
-from autoeval.storage import Content
 
 # They bound the time to draw the sets again, and the size of the evaluator's file.
 _MOST_SETS = 1000

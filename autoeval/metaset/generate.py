@@ -13,12 +13,12 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from autoeval.cluster import from_all
+from autoeval.core.cluster import from_all
+from autoeval.core.progress import track
+from autoeval.core.storage import Content
 from autoeval.metaset.rows import RowMaker
 from autoeval.metaset.store import Store
 from autoeval.metaset.table import Table, assembled, merged, pack_table, unpack_table
-from autoeval.progress import track
-from autoeval.storage import Content
 
 # One small batch cannot fill several cores, so sets run side by side. On an accelerator, the same
 # threads overlap one set's step on the host with the next set's work on the device.

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from autoeval.compilation import tuned_jit
+from autoeval.core.compilation import tuned_jit
 from autoeval.metaset.rows import RowMaker, Tally
 from autoeval.metaset.table import Table
 from autoeval.models.classifier import Classifier

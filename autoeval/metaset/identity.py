@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from autoeval.core.storage import Arrays, Content, digest
 from autoeval.data.images import Images, to_float
 from autoeval.metaset.real import RealRows
 from autoeval.models.classifier import Classifier
@@ -16,7 +17,6 @@ from autoeval.models.fingerprint import responses
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.ops import Op
 from autoeval.shifts.recipe import Recipe
-from autoeval.storage import Arrays, Content, digest
 
 # Code cannot be compared, so models, ops and representations are known by what they do with this many images.
 PROBES = 64

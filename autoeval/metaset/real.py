@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from autoeval.compilation import tuned_jit
-from autoeval.data.readers import open_images
-from autoeval.data.sources import ImageSource, Indices
-from autoeval.errors import InputError
-from autoeval.leaks.signatures import Signatures, signatures_of
+from autoeval.core.compilation import tuned_jit
+from autoeval.core.errors import InputError
+from autoeval.core.storage import Arrays
+from autoeval.data.images import Indices
+from autoeval.data.sampling import sample_order
+from autoeval.data.signatures import Signatures, signatures_of
+from autoeval.io.readers import open_images
+from autoeval.io.sources import ImageSource
 from autoeval.models.classifier import Answers, Classifier
-from autoeval.representations.base import sample_order
 from autoeval.representations.streaming import Reducer, Totals, cut_to
-from autoeval.storage import Arrays
 
 Prior = Float[np.ndarray, " k"] | None
 

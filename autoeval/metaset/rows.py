@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, Shaped
 
-from autoeval.compilation import tuned_jit
+from autoeval.core.compilation import tuned_jit
 from autoeval.metaset.table import Table
 from autoeval.models.classifier import Answers, Classifier
 from autoeval.representations.base import ByImage

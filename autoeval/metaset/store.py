@@ -8,11 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from autoeval.cluster import from_first
-from autoeval.errors import InputError
-from autoeval.metaset.identity import differences
-from autoeval.metaset.table import Table, pack_table, unpack_table
-from autoeval.storage import (
+from autoeval.core.cluster import from_first
+from autoeval.core.errors import InputError
+from autoeval.core.storage import (
     Content,
     check_writable,
     prefixed,
@@ -21,6 +19,8 @@ from autoeval.storage import (
     under,
     write_container,
 )
+from autoeval.metaset.identity import differences
+from autoeval.metaset.table import Table, pack_table, unpack_table
 
 _FORMAT_VERSION = 1
 _GROUNDWORK = "groundwork.safetensors"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from autoeval.storage import Arrays, Content, prefixed
+from autoeval.core.storage import Arrays, Content, prefixed
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,1 @@
-"""Scores that need labels."""
+"""Counts of right and wrong predictions, and the scores that are made of them."""

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from autoeval.data.images import Indices
 from autoeval.data.labels import Labels
-from autoeval.data.readers import open_images
-from autoeval.data.sources import Indices
+from autoeval.io.readers import open_images
 from autoeval.models.classifier import Classifier, is_finite, require_finite
 
 

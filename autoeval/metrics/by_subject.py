@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from autoeval.data.sources import Indices
+from autoeval.data.images import Indices
 
 LEVEL = 0.95
 

@@ -1,1 +1,1 @@
-"""LeNet-5, its training and files, and the way in which any model is called."""
+"""The `Model` type, the library's own networks with their training, and adapters for users' models."""

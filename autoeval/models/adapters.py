@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from autoeval.errors import InputError, one_line
+from autoeval.core.errors import InputError, one_line
 from autoeval.models.network import Network
 
 Model = Callable[[Any], Any]

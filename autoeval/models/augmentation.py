@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from autoeval.core.errors import announced
 from autoeval.data.labels import class_indices
 from autoeval.data.masks import derive_masks
-from autoeval.data.photographs import Backgrounds
-from autoeval.errors import announced
-from autoeval.models.descent import Example
+from autoeval.io.photographs import Backgrounds
+from autoeval.models.optimisation import Example
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.recipe import Recipe

@@ -12,20 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from autoeval.compilation import tuned_jit
-from autoeval.data.images import Images
+from autoeval.core.compilation import tuned_jit
+from autoeval.core.errors import InputError, one_line
+from autoeval.core.progress import track
+from autoeval.core.storage import Arrays
+from autoeval.data.images import Images, Indices
 from autoeval.data.labels import Labels, class_indices
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import open_images
-from autoeval.data.sources import Block, ImageSource, Indices
-from autoeval.errors import InputError, one_line
+from autoeval.data.probabilities import are_probabilities
+from autoeval.io.readers import open_images
+from autoeval.io.sources import Block, ImageSource
 from autoeval.models.adapters import HostModel, Model, is_pair
 from autoeval.models.bfloat16 import in_bfloat16
 from autoeval.models.companion import run_companion
-from autoeval.models.logits import are_probabilities, as_logits
+from autoeval.models.logits import as_logits
 from autoeval.models.views import views_of
-from autoeval.progress import track
-from autoeval.storage import Arrays
 
 # What the models that run on the host gave for one batch.
 Answers = dict[str, Any]

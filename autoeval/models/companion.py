@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from autoeval.storage import Arrays
-from autoeval.weights import initial_layers
+from autoeval.core.storage import Arrays
+from autoeval.models.weights import initial_layers
 
 SIDE = 28
 

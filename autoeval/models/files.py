@@ -8,12 +8,12 @@ from typing import Any, TypeGuard
 import jax
 from flax import nnx
 
+from autoeval.core.errors import InputError
+from autoeval.core.storage import Arrays, PathLike, read_container, write_container
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.errors import InputError
 from autoeval.models.lenet import LeNet5
 from autoeval.models.network import Network, weights_of, with_record, with_weights
 from autoeval.models.resnet import Layout, ResNet
-from autoeval.storage import Arrays, PathLike, read_container, write_container
 
 _FORMAT_VERSION = 1
 

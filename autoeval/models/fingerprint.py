@@ -4,10 +4,10 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from autoeval.core.errors import InputError
+from autoeval.core.storage import Arrays
 from autoeval.data.images import Images, to_float
-from autoeval.errors import InputError
 from autoeval.models.classifier import Classifier
-from autoeval.storage import Arrays
 
 _PROBES = 32
 _PROBES_FOR_A_SEGMENTER = 2

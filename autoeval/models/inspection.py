@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from autoeval.core.defaults import Aspect
+from autoeval.core.errors import InputError, whole_number
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.sources import ArrayImages, FileImages, ImageSource
-from autoeval.defaults import Aspect
-from autoeval.errors import InputError, whole_number
+from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.models.adapters import adapted, is_pair
 from autoeval.models.classifier import Classifier, checked_output
 from autoeval.models.network import Network

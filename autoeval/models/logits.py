@@ -4,10 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 
 # What stands for the logarithm of a probability of zero: near that of the smallest normal float32.
 _LOG_OF_ZERO = -87.0
@@ -33,14 +32,3 @@ def as_logits(scores: Any, probabilities: bool) -> Float[Array, "n k"]:
         return jax.nn.log_sigmoid(jnp.concatenate([-values, values], axis=1))
     logits = jnp.log(values) if probabilities else values
     return jnp.where(jnp.isneginf(logits), _LOG_OF_ZERO, logits)
-
-
-def are_probabilities(scores: Any) -> bool:
-    return bool(rows_of_probabilities(scores).all())
-
-
-def rows_of_probabilities(scores: Any) -> Bool[np.ndarray, " n"]:
-    """Rows may have been rounded, or computed in half precision."""
-    values = np.asarray(scores, np.float64).reshape(len(scores), -1)
-    whole = (values.shape[1] == 1) | (np.abs(values.sum(axis=1) - 1) <= 0.05)
-    return whole & ((values >= 0) & (values <= 1 + 1e-6)).all(axis=1)

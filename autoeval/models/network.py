@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import jax
 from flax import nnx
 
+from autoeval.core.storage import Arrays
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.storage import Arrays
 
 Module = TypeVar("Module", bound=nnx.Module)
 Trained = TypeVar("Trained", bound="Network")

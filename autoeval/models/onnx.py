@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from autoeval.defaults import Layout
-from autoeval.errors import InputError, listed, one_line
+from autoeval.core.defaults import Layout
+from autoeval.core.errors import InputError, listed, one_line
+from autoeval.core.storage import PathLike
 from autoeval.models.adapters import HostModel
-from autoeval.storage import PathLike
 
 _INPUT_TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"}
 _SCORE_TYPES = ("tensor(float)", "tensor(float16)", "tensor(double)")

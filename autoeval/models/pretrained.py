@@ -9,12 +9,12 @@ import safetensors
 import safetensors.numpy
 from flax import nnx
 
+from autoeval.core.defaults import Aspect
+from autoeval.core.errors import InputError, listed, one_line, whole_number
+from autoeval.core.storage import Arrays, PathLike
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.defaults import Aspect
-from autoeval.errors import InputError, listed, one_line, whole_number
 from autoeval.models.network import weights_of, with_weights
 from autoeval.models.resnet import Layout, ResNet
-from autoeval.storage import Arrays, PathLike
 
 SIDE = 224
 

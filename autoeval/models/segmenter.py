@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
+from autoeval.core.errors import InputError
+from autoeval.data.labels import is_background
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.errors import InputError
+from autoeval.data.probabilities import are_probabilities
 from autoeval.models.adapters import adapted
 from autoeval.models.classifier import Classifier, Outputs, batch_size_for
-from autoeval.models.logits import are_probabilities, as_logits
-from autoeval.segmentation.label_names import is_background
+from autoeval.models.logits import as_logits
 
 # The values that are kept of a whole set's maps.
 _MOST_VALUES = 2**24

@@ -11,23 +11,23 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Int
 
+from autoeval.core.defaults import Aspect
+from autoeval.core.errors import InputError, announced, checked_seed, listed, whole_number
+from autoeval.core.storage import PathLike
 from autoeval.data.images import to_float
 from autoeval.data.labels import Labels, class_indices, class_names
-from autoeval.data.photographs import Backgrounds
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import in_memory, open_labelled
-from autoeval.defaults import Aspect
-from autoeval.errors import InputError, announced, checked_seed, listed, whole_number
+from autoeval.data.sampling import sample_order
+from autoeval.io.photographs import Backgrounds
+from autoeval.io.readers import in_memory, open_labelled
 from autoeval.models import transfer
 from autoeval.models.augmentation import augmentation_for, record_of
-from autoeval.models.descent import BATCH_SIZE, descend
 from autoeval.models.lenet import LeNet5
 from autoeval.models.network import Network, with_record
+from autoeval.models.optimisation import BATCH_SIZE, descend
 from autoeval.models.pretrained import SIDE, read_resnet
-from autoeval.representations.base import sample_order
 from autoeval.shifts.built_in import WIDE
 from autoeval.shifts.recipe import Recipe, as_recipe
-from autoeval.storage import PathLike
 
 _LENET_SIDE = 28
 _DEFAULT_EPOCHS = 6

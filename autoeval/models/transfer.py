@@ -9,13 +9,14 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from autoeval.data.images import Indices
 from autoeval.data.labels import Labels
-from autoeval.data.sources import ImageSource, Indices
+from autoeval.data.sampling import sample_order
+from autoeval.io.sources import ImageSource
 from autoeval.models.classifier import Classifier
-from autoeval.models.descent import Augment, descend, follow, schedule, shuffled_batches
 from autoeval.models.network import weights_of, with_weights
+from autoeval.models.optimisation import Augment, descend, follow, schedule, shuffled_batches
 from autoeval.models.resnet import ResNet
-from autoeval.representations.base import sample_order
 
 FINE_TUNING_BATCH_SIZE = 32
 

@@ -1,1 +1,1 @@
-"""Tables and figures."""
+"""Figures, and reports as HTML or PDF."""

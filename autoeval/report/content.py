@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-import autoeval
-from autoeval.evidence import Evidence
-from autoeval.fitted import Fitted
+from autoeval.core.version import __version__
+from autoeval.estimators.by_label import mean_over_labels
+from autoeval.evaluator.details import Evidence
+from autoeval.evaluator.result import METRIC_NAMES, Estimate, counted, shown, shown_range, summary
+from autoeval.evaluator.state import Fitted
 from autoeval.metaset.gallery import Gallery
 from autoeval.report.blocks import Bars, Block, Chart, Figures, Grid, Heading, Picture, Pictures, Text
 from autoeval.report.findings import about_classes, about_labels, interval_bar
 from autoeval.report.position import position_chart
-from autoeval.result import METRIC_NAMES, Estimate, counted, shown, shown_range, summary
-from autoeval.segmentation.by_label import mean_over_labels
 
 _SIMILAR_SETS = 3
 _TARGETS_IN_A_TABLE = 5
@@ -156,7 +156,7 @@ def _reproduction(fitted: Fitted, command: str | None) -> Iterator[Block]:
     yield Heading("How to reproduce this", 2)
     rows = [
         ["Setting", "Value"],
-        ["autoeval", autoeval.__version__],
+        ["autoeval", __version__],
         ["Model's input", "{} x {} x {}".format(*convert.shape) + f"; other shapes: {convert.aspect}"],
         *([["Labelled images", f"{facts.seed_images:,}"]] if facts.seed_images else []),
         ["Sample sets", f"{len(fitted.metaset):,} of {facts.set_size:,} images"],

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from autoeval.core.storage import PathLike, atomic_path
 from autoeval.report.blocks import Block
 from autoeval.report.page import as_html
-from autoeval.storage import PathLike, atomic_path
 
 
 def write_document(path: PathLike, blocks: Sequence[Block], wide: bool = False) -> None:

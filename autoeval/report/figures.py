@@ -4,8 +4,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from autoeval.errors import InputError
-from autoeval.storage import PathLike, atomic_path
+from autoeval.core.errors import InputError
+from autoeval.core.storage import PathLike, atomic_path
 
 # The title of each metric's axis, and what 1 is on it.
 AXES = {"accuracy": ("Accuracy, %", 100), "dice": ("Dice", 1)}

@@ -5,11 +5,11 @@ from itertools import cycle
 
 import numpy as np
 
-from autoeval.fitted import Fitted
+from autoeval.data.mask_pictures import LABEL_COLOURS
+from autoeval.estimators.by_label import lessons_in
+from autoeval.evaluator.result import Estimate, shown, shown_range
+from autoeval.evaluator.state import Fitted
 from autoeval.report.blocks import Bar, Bars, Block, Heading, Key, Picture, Pictures, Text
-from autoeval.report.correctness import LABEL_COLOURS
-from autoeval.result import Estimate, shown, shown_range
-from autoeval.segmentation.by_label import lessons_in
 
 _MOST_CLASSES = 20
 

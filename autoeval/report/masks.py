@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from autoeval.data.array_files import open_array
-from autoeval.data.image_files import open_rgb
+from autoeval.core.errors import InputError
+from autoeval.core.progress import track
+from autoeval.core.storage import PathLike, check_writable, write_text
 from autoeval.data.images import checked_images, to_float
-from autoeval.data.tables import as_csv
-from autoeval.errors import InputError
-from autoeval.progress import track
+from autoeval.data.mask_pictures import COLOURS, correctness_picture
+from autoeval.io.array_files import open_array
+from autoeval.io.image_files import open_rgb
+from autoeval.io.masks.pairing import Side, open_side, partners
+from autoeval.io.masks.pairs import Pairs
+from autoeval.io.tables import as_csv
+from autoeval.metrics.mask_scores import AREAS, SCORES, MaskScore, shown
 from autoeval.report.blocks import Block, Grid, Heading, Key, Picture, Pictures, Text, encodable
-from autoeval.report.correctness import COLOURS, correctness_picture
 from autoeval.report.documents import write_document
-from autoeval.segmentation.pairing import Side, open_side, partners
-from autoeval.segmentation.pairs import Pairs
-from autoeval.segmentation.scores import AREAS, SCORES, MaskScore, shown
-from autoeval.storage import PathLike, check_writable, write_text
 
 _MOST_ROWS = 100_000
 _HEADER = [

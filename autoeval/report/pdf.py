@@ -15,7 +15,7 @@ from reportlab.platypus import CondPageBreak, Image, LongTable, Paragraph, Simpl
 
 from autoeval.report import blocks as parts
 from autoeval.report.blocks import Block
-from autoeval.report.lettering import BOLD, MONO, PLAIN, marked_up, register_fonts
+from autoeval.report.fonts import BOLD, MONO, PLAIN, marked_up, register_fonts
 
 _MARGIN = 48
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
+from autoeval.estimators.by_label import mean_over_labels
+from autoeval.evaluator.result import Estimate
 from autoeval.metaset.table import Table
 from autoeval.report.figures import AXES
-from autoeval.result import Estimate
-from autoeval.segmentation.by_label import mean_over_labels
 
 
 def position_chart(metaset: Table, results: Sequence[Estimate], metric: str) -> bytes:

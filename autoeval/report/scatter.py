@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from autoeval.core.storage import Arrays, PathLike
+from autoeval.estimators.by_label import mean_over_labels
 from autoeval.metaset.table import Table
-from autoeval.methods import DEFAULT_METHODS, DICE_METHODS, OPTIONAL, joined
 from autoeval.metrics.error import spearman
 from autoeval.report.figures import AXES, save_figure
-from autoeval.segmentation.by_label import mean_over_labels
-from autoeval.storage import Arrays, PathLike
+from autoeval.tasks.methods import DEFAULT_METHODS, DICE_METHODS, OPTIONAL, joined
 
 Targets = Mapping[str, tuple[Arrays, float]]
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from autoeval.core.storage import PathLike
 from autoeval.data.images import Images
 from autoeval.data.masks import checked_masks
-from autoeval.data.photographs import Backgrounds
-from autoeval.evaluator import Evaluator
+from autoeval.evaluator.evaluator import Evaluator
+from autoeval.io.photographs import Backgrounds
 from autoeval.report.figures import save_figure
 from autoeval.shifts.pools import renumbered
 from autoeval.shifts.recipe import as_recipe
 from autoeval.shifts.sampler import make_sampler
-from autoeval.storage import PathLike
 
 _SETS = 12
 _IMAGES = 14

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from autoeval.errors import InputError
-from autoeval.evaluator import Evaluator
-from autoeval.result import Estimate
-from autoeval.storage import PathLike, check_writable
+from autoeval.core.errors import InputError
+from autoeval.core.storage import PathLike, check_writable
+from autoeval.evaluator.evaluator import Evaluator
+from autoeval.evaluator.result import Estimate
 
 _MOST_TARGETS = 200
 

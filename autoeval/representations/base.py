@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from autoeval.errors import InputError, whole_number
+from autoeval.core.errors import InputError, whole_number
+from autoeval.core.storage import Arrays
 from autoeval.models.classifier import Outputs
 from autoeval.representations.calibration import fit_temperature
-from autoeval.storage import Arrays
 
 # The most images that a representation with reduce="sample" sees, unless it has a cap of its own.
 SAMPLE_CAP = 2000
@@ -78,11 +78,6 @@ class Representation:
 
 class ByImage(Representation):
     """Keeps the row of every image."""
-
-
-def sample_order(count: int) -> Int[np.ndarray, " count"]:
-    """Files are often sorted by class. RandomState's stream is frozen, so a sample never changes."""
-    return np.random.RandomState(0).permutation(count)
 
 
 def check_name(name: str) -> None:

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from autoeval.core.storage import Arrays
 from autoeval.models.classifier import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.calibration import passes, threshold_for
-from autoeval.storage import Arrays
 
 # MaNo takes the softmax where the mean negative log-probability exceeds this, and else a polynomial.
 _MANO_SWITCH = 5.0

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from autoeval.core.storage import Arrays
 from autoeval.models.classifier import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.frechet import distance_to, frechet_reference
 from autoeval.representations.moments import Moments, moments_of
-from autoeval.storage import Arrays
 
 THRESHOLDS = (0.7, 0.8, 0.9)
 

@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg import lapack
 
+from autoeval.core.errors import InputError
+from autoeval.core.storage import Arrays
 from autoeval.data.images import as_array
-from autoeval.errors import InputError
 from autoeval.representations.moments import FewRows, Moments, moments_of
-from autoeval.storage import Arrays
 
 
 def frechet_distance(features_a: Any, features_b: Any) -> float:

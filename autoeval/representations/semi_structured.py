@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from autoeval.core.storage import Arrays
+from autoeval.data.sampling import sample_order
 from autoeval.models.classifier import Outputs
-from autoeval.representations.base import Clean, Representation, sample_order
+from autoeval.representations.base import Clean, Representation
 from autoeval.representations.moments import moments_of
-from autoeval.storage import Arrays
 
 _DIRECTIONS = 64
 _BINS = 30

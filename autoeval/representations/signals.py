@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from autoeval.core.storage import Arrays
 from autoeval.models.classifier import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.confidence import log_odds
 from autoeval.representations.features import unit_features, unit_length
 from autoeval.representations.transport import class_factors
-from autoeval.storage import Arrays
 
 Probabilities = Float[Array, "n k"]
 Signals = dict[str, Float[Array, " n"]]

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from autoeval.core.storage import Arrays
 from autoeval.models.classifier import Outputs
 from autoeval.representations.base import Representation
 from autoeval.representations.moments import Moments
-from autoeval.storage import Arrays
 
 
 def _nuclear_norm(moments: Moments, state: Arrays) -> float:

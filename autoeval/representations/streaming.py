@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
+from autoeval.core.storage import Arrays
 from autoeval.models.classifier import Outputs, is_finite, require_finite
 from autoeval.representations.base import ByImage, Clean, Representation, checked_state
 from autoeval.representations.moments import ManyRows, Moments, moments_of
-from autoeval.storage import Arrays
 
 
 class Running(NamedTuple):

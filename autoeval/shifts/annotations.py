@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Int
 
+from autoeval.data.masks import Annotations
 from autoeval.shifts.recipe import Recipe
-
-Annotations = Int[np.ndarray, "n h w"]
 
 _ON_SURROUNDINGS = ("crop", "difference", "lines", "neighbours", "overlay", "photograph", "texture")
 

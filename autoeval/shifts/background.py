@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt8
 
-from autoeval.data.photographs import MAX_PHOTOGRAPHS
-from autoeval.errors import InputError, whole_number
+from autoeval.core.errors import InputError, whole_number
+from autoeval.io.photographs import MAX_PHOTOGRAPHS
 from autoeval.shifts.ops import Image
 
 # A crop's share is enlarged where the photographs would otherwise outgrow this many pixels a side.

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from autoeval.core.errors import InputError
 from autoeval.data.images import to_float
-from autoeval.errors import InputError
 from autoeval.shifts.background import crop_photograph, replace_background
 from autoeval.shifts.ops import Image, Op
 from autoeval.shifts.plan import FAR, Plan, Source, uniform

@@ -4,10 +4,9 @@ import numpy as np
 from jaxtyping import Int
 
 from autoeval.data.balance import class_by_class
+from autoeval.data.images import Indices
 from autoeval.data.roles import deal_roles
 from autoeval.shifts.recipe import Recipe
-
-Indices = Int[np.ndarray, " n"]
 
 
 def renumbered(labels: Indices) -> Indices:

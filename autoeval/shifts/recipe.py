@@ -6,14 +6,14 @@ from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from autoeval.errors import InputError, whole_number
+from autoeval.core.errors import InputError, whole_number
+from autoeval.core.storage import PathLike
 from autoeval.shifts.background import Background
 from autoeval.shifts.ops import Op
 from autoeval.shifts.rules import BACKGROUND, FORBID, KEEP, Rule, described
-from autoeval.shifts.ruling import checked_rules, rule_of, ruled_steps, rules_by_op
 from autoeval.shifts.scene import SceneOp
 from autoeval.shifts.step import Step, describe_step, step_from
-from autoeval.storage import PathLike
+from autoeval.shifts.step_rules import checked_rules, rule_of, ruled_steps, rules_by_op
 
 _FORMAT_VERSION = 1
 

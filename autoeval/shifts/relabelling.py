@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Int
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.turns import LONGEST_PERIOD
 

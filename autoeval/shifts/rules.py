@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from autoeval.core.errors import InputError
 from autoeval.data.labels import label_key, plain_label
-from autoeval.errors import InputError
 
 KEEP: Literal["keep"] = "keep"
 FORBID: Literal["forbid"] = "forbid"

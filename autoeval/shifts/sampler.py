@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from autoeval.core.errors import InputError, Notice
 from autoeval.data.images import Images
 from autoeval.data.masks import Masks, derive_masks
-from autoeval.data.photographs import Backgrounds, load_photographs
-from autoeval.errors import InputError, Notice
+from autoeval.io.photographs import Backgrounds, load_photographs
 from autoeval.shifts.annotations import for_annotations, needs_foreground, pixel_values, rarest_labels
 from autoeval.shifts.background import Background
 from autoeval.shifts.engine import Batch, draw_batch

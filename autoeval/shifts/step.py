@@ -4,7 +4,7 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 from autoeval.shifts.ops import OPS, Op
 from autoeval.shifts.scene import SceneOp
 from autoeval.shifts.turns import TURNS

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
 from autoeval.shifts.ops import Image, Magnitude, Op
 
 # After this many of itself, an op has changed nothing.

@@ -4,8 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from autoeval.cli.running import new_app
-from autoeval.cluster import join_cluster
-from autoeval.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.core.cluster import join_cluster
+from autoeval.core.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
 from experiments import common
 from experiments.benchmark.domains import read_domains
 from experiments.benchmark.page import benchmark_page

@@ -5,9 +5,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from autoeval.data.readers import ImageSet
-from autoeval.models.descent import descend
+from autoeval.io.readers import ImageSet
 from autoeval.models.lenet import convolve_and_pool
+from autoeval.models.optimisation import descend
 from experiments.digit_data import INPUT
 
 

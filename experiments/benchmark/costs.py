@@ -18,9 +18,9 @@ from autoeval import Estimator, Evaluator
 from autoeval.data.images import Images
 from autoeval.estimators.base import predict_accuracy
 from autoeval.estimators.selection import fit_state
+from autoeval.evaluator.preparation import Prepared
 from autoeval.metaset.real import RealRows
 from autoeval.metaset.table import select_rows
-from autoeval.preparation import Prepared
 from autoeval.representations.streaming import Reducer
 
 

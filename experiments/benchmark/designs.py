@@ -9,12 +9,12 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from autoeval import Estimator
+from autoeval.core.storage import Arrays
 from autoeval.estimators.ensemble import ensemble, set_scores
 from autoeval.estimators.linear import linear
 from autoeval.metaset.table import Table
+from autoeval.models.weights import initial_layers
 from autoeval.representations.signals import MODEL_SIGNALS
-from autoeval.storage import Arrays
-from autoeval.weights import initial_layers
 
 _WIDTH = 32
 _STEPS = 1000

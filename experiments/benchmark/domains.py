@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from autoeval.core.errors import InputError
 from autoeval.data.images import Images, to_float
-from autoeval.data.readers import ImageSet, read_images
-from autoeval.errors import InputError
+from autoeval.io.readers import ImageSet, read_images
 from experiments.digit_data import INPUT
 
 # Each file's source collection. Domains of one collection are not independent evidence.

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from autoeval.core.text_tables import Rows, points
 from autoeval.estimators.builtin import DEFAULT
-from autoeval.report.tables import Rows, points
 from experiments.benchmark.designs import WITHOUT_COMPANION
 from experiments.benchmark.summary import Run, errors_of
 from experiments.pages import Page, Table, lacking

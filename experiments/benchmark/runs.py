@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from autoeval.data.readers import ImageSet
-from autoeval.fitting import fit_on
-from autoeval.methods import DEFAULT_METHODS, PAPER_METHODS, Methods
+from autoeval.evaluator.fitting import fit_on
+from autoeval.io.readers import ImageSet
 from autoeval.models.adapters import Model
-from autoeval.request import Request
+from autoeval.tasks.methods import DEFAULT_METHODS, PAPER_METHODS, Methods
+from autoeval.tasks.request import Request
 from experiments.benchmark.convnet import ConvNet, train_convnet
 from experiments.benchmark.costs import command_seconds, method_seconds
 from experiments.benchmark.designs import DESIGNS, WITHOUT_COMPANION

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 
 from autoeval import Estimator, Evaluator
+from autoeval.core.storage import Arrays
 from autoeval.estimators.intervals import calibrate, hold_out_families, interval
+from autoeval.evaluator.preparation import Prepared
 from autoeval.metrics.accuracy import true_accuracy
 from autoeval.metrics.error import rmse
-from autoeval.preparation import Prepared
-from autoeval.storage import Arrays
 from experiments import common
 from experiments.benchmark.domains import Domain
 from experiments.estimates import estimates_from, rows_of

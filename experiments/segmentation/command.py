@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from autoeval.cli.running import new_app
-from autoeval.defaults import SEGMENTER_SET_SIZE, SEGMENTER_SETS
+from autoeval.core.defaults import SEGMENTER_SET_SIZE, SEGMENTER_SETS
 from experiments import common
 from experiments.common import Preset
 from experiments.segmentation.corruptions import with_corrupted

@@ -9,8 +9,8 @@ from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from autoeval import Op, Recipe, Step
+from autoeval.core.defaults import SEGMENTER_RECIPE
 from autoeval.data.images import to_float
-from autoeval.defaults import SEGMENTER_RECIPE
 from autoeval.shifts.ops import Image, direction
 from experiments.held_out import cutout, equalise, shear
 from experiments.segmentation.data import Domain

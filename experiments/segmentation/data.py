@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 import autoeval
-from autoeval.data.readers import read_images
-from autoeval.data.sources import Indices
-from autoeval.errors import InputError
+from autoeval.core.errors import InputError
+from autoeval.data.images import Indices
+from autoeval.io.masks.annotated import open_annotated
+from autoeval.io.readers import read_images
 from autoeval.models.inspection import preprocessing_for
-from autoeval.segmentation.annotated import open_annotated
 
 DOMAINS = {"DRIVE": "drive", "STARE": "stare", "CHASE_DB1": "chase_db1"}
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from autoeval import Evaluator
-from autoeval.data.readers import ImageSet, open_images
-from autoeval.fitting import fit_on
+from autoeval.data.sampling import sample_order
+from autoeval.evaluator.fitting import fit_on
+from autoeval.io.readers import ImageSet, open_images
 from autoeval.metrics.error import spearman
 from autoeval.models.segmenter import Segmenter
-from autoeval.representations.base import sample_order
-from autoeval.request import Request
-from autoeval.segmentation.seed_masks import outcomes_by_image
-from autoeval.segmentation.signals import MASK_SIGNALS, soft_dice
+from autoeval.representations.masks import MASK_SIGNALS, soft_dice
+from autoeval.tasks.request import Request
+from autoeval.tasks.segmentation.seed_set import outcomes_by_image
 from experiments.segmentation.corruptions import RECIPE
 from experiments.segmentation.data import Domain, halves
 from experiments.segmentation.unet import train_unet, untrained_unet

@@ -9,11 +9,11 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from autoeval.compilation import tuned_jit
+from autoeval.core.compilation import tuned_jit
+from autoeval.core.progress import track
 from autoeval.data.images import to_float
-from autoeval.data.readers import ImageSet
-from autoeval.models.descent import schedule
-from autoeval.progress import track
+from autoeval.io.readers import ImageSet
+from autoeval.models.optimisation import schedule
 
 _WIDTHS = (8, 16, 32)
 _PATCH, _BATCH_SIZE = 48, 8

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from autoeval.cli.running import new_app
-from autoeval.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.core.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
 from experiments import common
 from experiments.common import Preset
 from experiments.speed import parts

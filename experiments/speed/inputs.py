@@ -9,9 +9,9 @@ from jaxtyping import Array, Int
 
 import autoeval
 from autoeval import Recipe
-from autoeval.data.image_files import find_images
 from autoeval.data.images import to_float
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.image_files import find_images
 from autoeval.shifts.background import crop_corner
 from autoeval.shifts.engine import choose_for_images, op_key, photograph_index
 from autoeval.shifts.ops import direction

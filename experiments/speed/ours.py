@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int, UInt8
 
 import autoeval
 from autoeval import Recipe
-from autoeval.compilation import tuned_jit
+from autoeval.core.compilation import tuned_jit
 from autoeval.data.images import to_float
 from autoeval.metaset.generate import generate_table
 from autoeval.metaset.rows import RowMaker

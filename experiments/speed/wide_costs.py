@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from autoeval import Recipe
-from autoeval.compilation import tuned_jit
+from autoeval.core.compilation import tuned_jit
 from autoeval.metaset.rows import RowMaker
-from autoeval.methods import DEFAULT_METHODS, OPTIONAL
 from autoeval.models.companion import initial_weights
 from autoeval.representations.features import PAPER_REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
+from autoeval.tasks.methods import DEFAULT_METHODS, OPTIONAL
 from experiments.speed import ours
 from experiments.speed.inputs import read_sampler
 from experiments.speed.timing import Work, time_work

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import autoeval
-from autoeval.data.readers import open_images, open_labelled
+from autoeval.io.readers import open_images, open_labelled
 
 coco = pytest.importorskip("pycocotools.mask")
 

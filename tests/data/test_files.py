@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from autoeval import InputError
-from autoeval.data import image_files
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import open_images, open_labelled, read_images
+from autoeval.io import image_files
+from autoeval.io.readers import open_images, open_labelled, read_images
 
 COLOUR = Preprocessing(8, 6, 3)
 PICTURE = Image.fromarray(np.uint8(np.mgrid[:16, :12, :3].transpose(1, 2, 3, 0) @ [6, 8, 20]))
@@ -125,7 +125,7 @@ def test_an_array_past_the_limit_is_refused_from_its_header(tmp_path):
 PEAK = """
 import re, sys, numpy as np
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import open_images
+from autoeval.io.readers import open_images
 for path in sys.argv[1:]:
     source = open_images(path)
     order = np.random.default_rng(0).permutation(len(source))

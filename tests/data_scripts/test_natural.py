@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from autoeval.data.coco_choice import read_objects
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.coco_choice import read_objects
 from data_scripts import caltech, coco, imagenet, pascal
 from experiments.natural_data import DOMAINS, open_source, read_targets
 from tests.data_scripts import small_natural as small

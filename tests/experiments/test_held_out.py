@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_images
 
 import autoeval
-from autoeval.data.readers import ImageSet
+from autoeval.io.readers import ImageSet
 from experiments import held_out
 
 KEY = jax.random.key(0)

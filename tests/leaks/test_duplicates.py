@@ -5,11 +5,11 @@ from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_sample_images
 
 import autoeval
+from autoeval.data import duplicates
+from autoeval.data.duplicates import duplicate_sets, nearest_duplicates
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.readers import read_images
-from autoeval.leaks import duplicates
-from autoeval.leaks.duplicates import duplicate_sets, nearest_duplicates
-from autoeval.leaks.signatures import signatures_of
+from autoeval.data.signatures import signatures_of
+from autoeval.io.readers import read_images
 from experiments.duplicates import COPIES, copy_of
 
 

@@ -8,13 +8,13 @@ import autoeval
 from autoeval import Recipe, Step
 from autoeval.estimators import few_labels
 from autoeval.estimators.intervals import interval
-from autoeval.evaluator import Evaluator
-from autoeval.fitting import fit_on
-from autoeval.methods import PAPER_METHODS
-from autoeval.preparation import prepare
-from autoeval.request import Request
+from autoeval.evaluator.evaluator import Evaluator
+from autoeval.evaluator.fitting import fit_on
+from autoeval.evaluator.preparation import prepare
 from autoeval.shifts.built_in import PAPER, WIDE
 from autoeval.shifts.sampler import make_sampler
+from autoeval.tasks.methods import PAPER_METHODS
+from autoeval.tasks.request import Request
 
 
 def codes(result):

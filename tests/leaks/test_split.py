@@ -9,10 +9,10 @@ from PIL import Image
 
 import autoeval
 from autoeval import InputError
-from autoeval.data.readers import open_images, open_labelled
 from autoeval.data.roles import deal_roles
-from autoeval.data.subject_files import read_subjects
 from autoeval.data.subjects import checked_subjects, effective_count
+from autoeval.io.readers import open_images, open_labelled
+from autoeval.io.subject_files import read_subjects
 
 
 def noise(count, seed=0):

@@ -9,11 +9,11 @@ import pytest
 import autoeval
 from autoeval import InputError, Op, Recipe, Representation, Step
 from autoeval.estimators.linear import linear
+from autoeval.evaluator.preparation import prepare
 from autoeval.metaset import companion_choice
 from autoeval.metaset.rows import RowMaker
-from autoeval.methods import PAPER_METHODS
-from autoeval.preparation import prepare
-from autoeval.request import Request
+from autoeval.tasks.methods import PAPER_METHODS
+from autoeval.tasks.request import Request
 
 
 def recipe_with(dim, high=0.9):

@@ -9,8 +9,8 @@ from sklearn.datasets import load_sample_images
 
 import autoeval
 from autoeval.cli import main
-from autoeval.compilation import tuned_jit
-from autoeval.data.readers import read_images
+from autoeval.core.compilation import tuned_jit
+from autoeval.io.readers import read_images
 from autoeval.models import pretrained
 from autoeval.models.network import weights_of
 from tests.resnets import published_weights, saved

@@ -4,7 +4,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, root_mean_squared_error
 
 import autoeval
-from autoeval.report.tables import markdown_table, print_table
+from autoeval.core.text_tables import markdown_table, print_table
 
 
 @pytest.fixture(scope="module")

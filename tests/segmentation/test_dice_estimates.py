@@ -17,8 +17,8 @@ from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
 from autoeval.models.inspection import classifier_for
 from autoeval.models.segmenter import Segmenter
-from autoeval.request import Request
-from autoeval.segmentation.seed_masks import read_seed_masks
+from autoeval.tasks.request import Request
+from autoeval.tasks.segmentation.seed_set import read_seed_masks
 
 NAMES = ["disc", "box"]
 WEIGHTS = np.array([[0, 16, -8], [0, -8, 16], [0, -8, -8]], np.float32)

@@ -7,8 +7,8 @@ from sklearn import metrics
 
 import autoeval
 from autoeval import InputError
-from autoeval.segmentation.counts import count_pixels
-from autoeval.segmentation.scores import score_of
+from autoeval.metrics.mask_scores import score_of
+from autoeval.metrics.pixel_counts import count_pixels
 
 
 def cells(row):
@@ -68,7 +68,7 @@ def test_undefined_values():
 
 def test_totals_are_exact_past_32_bits(monkeypatch):
     monkeypatch.setattr(
-        "autoeval.segmentation.pairs.count_pixels", lambda *given: count_pixels(*given) * (2**30 + 1)
+        "autoeval.metrics.pixel_counts.count_pixels", lambda *given: count_pixels(*given) * (2**30 + 1)
     )
     (total,) = autoeval.score_masks(np.ones((5, 1, 2), bool), [np.array([[1, 0]])] * 5).totals.values()
     assert cells(total) == (5 * (2**30 + 1), 5 * (2**30 + 1), 0, 0)
@@ -77,7 +77,7 @@ def test_totals_are_exact_past_32_bits(monkeypatch):
 
 def test_one_count_is_exact_past_32_bits(monkeypatch):
     step = np.array([[0, 2**30, 0]] * 3, np.int32)
-    monkeypatch.setattr("autoeval.segmentation.counts._areas", lambda *given: step)
+    monkeypatch.setattr("autoeval.metrics.pixel_counts._areas", lambda *given: step)
     assert count_pixels(*np.ones((2, 5 * 2**20), np.uint8), 1)[0, 0] == 5 * 2**30
 
 

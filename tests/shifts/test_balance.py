@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import autoeval
 from autoeval.data.balance import class_by_class
-from autoeval.metaset.companion_training import _RECIPE, companion_recipe
+from autoeval.models.companion_training import _RECIPE, companion_recipe
 from autoeval.shifts.pools import split_pools
 
 WIDE = autoeval.Recipe.named("wide")

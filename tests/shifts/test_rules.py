@@ -9,7 +9,7 @@ import pytest
 import autoeval
 from autoeval import InputError, Op, Recipe, Step
 from autoeval.cli.options import parse_rules
-from autoeval.metaset import companion_training
+from autoeval.models import companion_training
 from autoeval.shifts.built_in import PAPER, WIDE
 from autoeval.shifts.sampler import make_sampler
 from autoeval.shifts.turns import TURNS

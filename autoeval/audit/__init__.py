@@ -1,0 +1,1 @@
+"""What needs labels: scores, comparisons, splits and the check of a recipe."""

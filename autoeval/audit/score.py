@@ -1,0 +1,201 @@
+"""Measures with labels, from a table of predictions, from arrays, or from a model and images."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autoeval.audit.score_result import Score, measure, positive_class
+from autoeval.core.defaults import Aspect
+from autoeval.core.errors import InputError, Notice, checked_seed, listed
+from autoeval.data.images import as_array
+from autoeval.data.labels import (
+    assumed_names,
+    checked_labels,
+    checked_names,
+    class_indices,
+    class_names,
+    label_key,
+)
+from autoeval.data.probabilities import are_probabilities
+from autoeval.data.subjects import checked_subjects
+from autoeval.io.prediction_tables import Predictions, read_predictions, speller
+from autoeval.io.readers import is_path, open_labelled
+from autoeval.io.subject_files import read_subjects
+from autoeval.io.tables import is_table
+from autoeval.metrics.accuracy import judge
+from autoeval.metrics.by_subject import Outcomes
+from autoeval.models.inspection import Size, classifier_for, preprocessing_for
+from autoeval.tasks.classification.warnings import doubt_predictions
+
+_IMAGES_TO_TRY = 128
+
+# What stands for a probability of zero, as in scikit-learn.
+_LEAST_PROBABILITY = np.finfo(float).eps
+
+Measured = tuple[Outcomes, Sequence[str], list[Notice]]
+
+
+def score(
+    data: Any,
+    labels: Any = None,
+    *,
+    model: Any = None,
+    groups: Any = None,
+    positive: Any = None,
+    classes: Sequence[Any] | None = None,
+    size: Size = None,
+    channels: int | None = None,
+    aspect: Aspect | None = None,
+    seed: int = 0,
+) -> Score:
+    """The confusion matrix, accuracy, precision, recall and cross-entropy, with their uncertainty by subject.
+
+    data: a CSV table with the columns label and prediction, and perhaps subject; N predicted classes; N x K
+        probabilities or logits; or, with `model`, images as in `fit`.
+    groups: each image's subject. Without them, each image counts as a subject.
+    positive: the class whose precision and recall are given. By default 1, if the classes are 0 and 1.
+    seed: fixes the bootstrap.
+    """
+    seed = checked_seed(seed)
+    if model is not None:
+        outcomes, names, notices = _of_model(model, data, labels, groups, classes, size, channels, aspect)
+        return measure(outcomes, names, positive, seed, notices)
+    if size or channels or aspect:
+        raise InputError("size, channels and aspect are for a model's images, and no model is given.")
+    known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
+    if not is_path(data):
+        given = _from_arrays(data, labels, groups, known, positive)
+    elif not is_table(data):
+        raise InputError(
+            f"{data} is not a CSV table of predictions. To score a model on images, give --model."
+        )
+    elif labels is not None or groups is not None:
+        raise InputError(
+            "A table of predictions holds its own labels and subjects, in columns of those names."
+        )
+    else:
+        given = read_predictions(Path(data), known, positive)
+    outcomes, names, notices = _of_predictions(given, known)
+    return measure(outcomes, names, positive, seed, notices)
+
+
+def _of_model(
+    model: Any,
+    images: Any,
+    labels: Any,
+    groups: Any,
+    classes: Any,
+    size: Size,
+    channels: int | None,
+    aspect: Aspect | None,
+) -> Measured:
+    source, indices, found = open_labelled(images, labels, classes)
+    subjects = read_subjects(images, source, groups, labels)
+    convert = preprocessing_for(model, source, size, channels, aspect)
+    tried = source.read(indices[:: max(1, len(indices) // _IMAGES_TO_TRY)], convert).images
+    if not len(tried):
+        raise InputError(source.notices[0].message)
+    classifier = classifier_for(model, tried, convert, classes)
+    names = classifier.class_names or assumed_names(found, classifier.classes)
+    judged = judge(replace(classifier, class_names=names), source, indices, found)
+    units = np.arange(len(judged.indices)) if subjects is None else subjects[judged.indices].units
+    notices = [
+        *source.notices,
+        *doubt_predictions(judged.predicted, judged.labelled, classifier.classes, names),
+    ]
+    outcomes = Outcomes(judged.labelled, judged.predicted, units, judged.losses)
+    return outcomes, names or [str(index) for index in range(classifier.classes)], notices
+
+
+def _from_arrays(data: Any, labels: Any, groups: Any, known: tuple[str, ...], positive: Any) -> Predictions:
+    values = as_array(data, "The predictions")
+    if values.ndim not in (1, 2) or not values.size:
+        raise InputError(
+            f"Without a model, the data must be N classes or N x K scores; got shape {values.shape}."
+        )
+    labels = checked_labels(labels, len(values))
+    subjects = None if groups is None else checked_subjects(groups, len(values))
+    values = values.reshape(len(values), -1)
+    if values.shape[1] == 1 and (values.dtype.kind != "f" or np.array_equal(values, np.rint(values))):
+        return Predictions(labels, checked_labels(values, len(values)), None, (), subjects)
+    if values.dtype.kind not in "biuf" or not np.all(values < np.inf):
+        raise InputError("The probabilities or logits must be numbers, without NaN.")
+    probabilities, values = are_probabilities(values), values.astype(float)
+    if single := values.shape[1] == 1:
+        values = np.hstack([1 - values if probabilities else 0 * values, values])
+    if not probabilities:
+        values = np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
+    count = values.shape[1]
+    names = checked_names(known, count) if known else assumed_names(labels, count)
+    if single and positive is not None and len(two := names or class_names(labels)) == 2:
+        names = two
+        values = values[:, ::-1] if positive_class(two, positive) == 0 else values
+    columns = names or tuple(map(str, range(count)))
+    return Predictions(
+        np.array(columns)[class_indices(labels, count, names)], None, values, columns, subjects
+    )
+
+
+def _of_predictions(given: Predictions, known: tuple[str, ...]) -> Measured:
+    predicted, count = given.predicted, len(given.labels)
+    if predicted is None:
+        assert given.probabilities is not None
+        predicted = np.array(given.columns)[given.probabilities.argmax(axis=1)]
+    spellings, places = np.unique(
+        np.concatenate([given.labels.astype(str), predicted.astype(str), np.array(given.columns, str)]),
+        return_inverse=True,
+    )
+    names, numbers = _classes(spellings, np.bincount(places), known)
+    labelled, predicted, columns = np.split(numbers[places], [count, 2 * count])
+    _require_shared_names(labelled, predicted, names)
+    losses, notices = None, [*given.notices, *_doubt_spellings(names)]
+    if given.probabilities is not None:
+        column_of = np.zeros(len(names), int)
+        column_of[columns] = np.arange(len(columns))
+        chances = given.probabilities[np.arange(count), column_of[labelled]]
+        losses = -np.log(np.maximum(chances, _LEAST_PROBABILITY))
+        if zeros := np.sum(chances == 0):
+            message = (
+                f"The true class has a probability of 0 for {zeros:,} images, perhaps by rounding. Each "
+                f"counts as a loss of {losses.max():.0f}, though its cross-entropy is infinite."
+            )
+            notices.append(Notice("zero_probability", message))
+    units = np.arange(count) if given.subjects is None else given.subjects.units
+    return Outcomes(labelled, predicted, units, losses), names, notices
+
+
+def _classes(
+    spellings: np.ndarray, uses: np.ndarray, known: tuple[str, ...]
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """The classes, and each spelling's. "Cat" and "cat" are one, which keeps its commonest spelling."""
+    spelled = list(map(speller(spellings, known), spellings.tolist()))
+    if not known:
+        commonest = {label_key(spelled[place]): spelled[place] for place in uses.argsort(kind="stable")}
+        spelled = [commonest[label_key(each)] for each in spelled]
+        known = ("0", "1") if set(commonest) <= {"0", "1"} else class_names(np.array(spelled))
+    return known, class_indices(np.array(spelled), len(known), known)
+
+
+def _doubt_spellings(names: Sequence[str]) -> Iterator[Notice]:
+    """A stray full stop makes a class of its own."""
+    letters = Counter(label_key(name).rstrip(".,;:") for name in names)
+    if alike := [name for name in names if letters[label_key(name).rstrip(".,;:")] > 1]:
+        yield Notice(
+            "similar_classes", f"These count as different classes: {listed(list(map(repr, alike)))}."
+        )
+
+
+def _require_shared_names(labelled: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> None:
+    """Names against numbers, or two vocabularies, would give an accuracy of 0 without a word."""
+    sides = [[names[k] for k in np.unique(each)] for each in (labelled, predicted)]
+    kinds = {name.lstrip("-").isdecimal() for side in sides for name in side}
+    if not set(sides[0]) & set(sides[1]) and (len(kinds) > 1 or min(map(len, sides)) > 1):
+        raise InputError(
+            f"The labels ({listed(sides[0])}) and the predictions ({listed(sides[1])}) have no class in "
+            "common. Write both in one way. If numbers count the classes from 0, name those in `classes` or "
+            "--classes."
+        )

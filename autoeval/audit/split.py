@@ -1,0 +1,222 @@
+"""Divides images into training, validation and test sets by subject."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from autoeval.core.defaults import DEFAULT_SHARES, ROLES
+from autoeval.core.errors import InputError, Notice, announced, checked_seed, listed
+from autoeval.core.progress import track
+from autoeval.core.storage import PathLike, digest
+from autoeval.core.text_tables import Rows, markdown_table
+from autoeval.data.duplicates import connected, duplicate_sets
+from autoeval.data.images import Indices
+from autoeval.data.roles import deal_roles
+from autoeval.data.signatures import THUMBNAIL, Signatures, signatures_of
+from autoeval.data.subjects import Subjects
+from autoeval.io.masks.annotated import images_in
+from autoeval.io.readers import has_labels, is_path, open_images, open_labelled
+from autoeval.io.split_files import Part, write_split
+from autoeval.io.subject_files import read_subjects
+
+_MOST_IMAGES = 2_000_000
+_MOST_CLASSES_SHOWN = 30
+_BATCH_SIZE = 512
+_IMAGES_IN_A_NAME = 16
+
+# A role that misses its share of the images by more than this is worth a warning.
+_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Split:
+    """`training`, `validation` and `test` are the images' numbers, counted on through several data sets.
+
+    groups: a number for each image, shared by those that had to stay together; -1 for one that is left out.
+    duplicates: how many images are exact or near-duplicates of an earlier one.
+    """
+
+    training: Indices
+    validation: Indices
+    test: Indices
+    groups: Int[np.ndarray, " all"]
+    duplicates: int
+    warnings: list[Notice]
+    _rows: Rows = field(repr=False)
+    _parts: Sequence[Part] = field(repr=False)
+
+    def save(self, folder: PathLike) -> list[Path]:
+        """Write a file for each role that has images: a table for image files, and an .npz for arrays."""
+        return write_split(Path(folder), self._parts, {role: getattr(self, role) for role in ROLES})
+
+    def __str__(self) -> str:
+        return markdown_table(self._rows)
+
+
+def split(
+    images: Any,
+    labels: Any = None,
+    *,
+    groups: Any = None,
+    shares: Sequence[float] = DEFAULT_SHARES,
+    seed: int = 0,
+    duplicates: bool = True,
+) -> Split:
+    """Give each subject one role, with about its share of each class. Split before any augmentation.
+
+    images, labels, groups: as in `fit`. Labels are optional. `images` may also be a list of data sets' paths.
+    shares: the weights of training, validation and test.
+    duplicates: False skips the search for exact and near-duplicates, which otherwise stay together too.
+    """
+    return split_parts(read_parts(images, labels, groups), shares, seed, duplicates)
+
+
+def read_parts(images: Any, labels: Any, groups: Any) -> list[Part]:
+    given = list(images) if isinstance(images, list | tuple) and images and is_path(images[0]) else [images]
+    if len(given) > 1 and (labels is not None or groups is not None):
+        raise InputError("Several data sets must each hold their own labels and subjects.")
+    if len(given) > 1 and not all(map(is_path, given)):
+        raise InputError("Several data sets must all be given as paths.")
+    if len(given) > 1 and len({Path(each).resolve() for each in given}) < len(given):
+        raise InputError("A data set is given twice.")
+    parts = [_read_part(images_in(each), labels, groups) for each in given]
+    if len({part.labels is None for part in parts}) > 1:
+        raise InputError("Some of the data sets have labels and others have none. Split them apart.")
+    if (count := sum(len(part.source) for part in parts)) > _MOST_IMAGES:
+        raise InputError(f"There are {count:,} images, past the limit of {_MOST_IMAGES:,} for a split.")
+    return parts
+
+
+def split_parts(parts: Sequence[Part], shares: Sequence[float], seed: int, duplicates: bool) -> Split:
+    weights, seed = _checked_shares(shares), checked_seed(seed)
+    kept, signatures = zip(*(_readable(part, duplicates) for part in parts), strict=True)
+    parts = [part.only(rows) for part, rows in zip(parts, kept, strict=True)]
+    starts = np.cumsum([0, *(len(part.source) for part in parts)])
+    numbers = np.concatenate([start + part.indices for start, part in zip(starts, parts, strict=False)])
+    subjects = Subjects(
+        np.concatenate([part.subjects.collections for part in parts]),
+        np.concatenate([part.subjects.names for part in parts]),
+    )
+    if not subjects.recorded.any():
+        logging.getLogger("autoeval").info("No subjects are recorded, so each image counts as one.")
+    units, copies = subjects.units, 0
+    if duplicates and len(numbers):
+        sets = duplicate_sets(np.concatenate(signatures))
+        first = np.unique(sets, return_index=True)[1]
+        units, copies = connected(len(units), units, units[first[sets]])[units], len(sets) - len(first)
+        parts = _with_copies_named(parts, subjects, units)
+    if (count := len(np.unique(units))) < np.count_nonzero(weights):
+        joined = " once duplicates are joined" if copies else ""
+        raise InputError(
+            f"Each of {np.count_nonzero(weights)} roles needs a subject, and there are {count}{joined}."
+        )
+
+    labels = [np.full(len(p.indices), "") if p.labels is None else p.labels.astype(str) for p in parts]
+    names, classes = np.unique(np.concatenate(labels), return_inverse=True)
+    order, roles = np.random.RandomState(seed).permutation(len(units)), np.empty(len(units), int)
+    roles[order] = deal_roles(units[order], classes[order], weights.tolist())
+    counts = np.bincount(classes * len(ROLES) + roles, minlength=len(names) * len(ROLES)).reshape(
+        len(names), -1
+    )
+    found = np.full(starts[-1], -1)
+    found[numbers] = units
+    notices = [
+        *(each for part in parts for each in part.source.notices),
+        *_doubts(counts, names, weights, units),
+    ]
+    return Split(
+        **{role: numbers[roles == index] for index, role in enumerate(ROLES)},
+        groups=found,
+        duplicates=copies,
+        warnings=list(announced(*notices)),
+        _rows=_summary(counts, names, [len(np.unique(units[roles == index])) for index in range(len(ROLES))]),
+        _parts=parts,
+    )
+
+
+def _read_part(given: Any, labels: Any, groups: Any) -> Part:
+    if labels is None and not has_labels(given):
+        source = open_images(given)
+        indices, found = np.arange(len(source)), None
+    else:
+        source, indices, found = open_labelled(given, labels)
+    blank = np.full(len(source), "")
+    subjects = (read_subjects(given, source, groups, labels) or Subjects(blank, blank))[indices]
+    # Unrelated data sets often have one file name, so the first images go into the collection's too.
+    first = signatures_of(source.read(indices[:_IMAGES_IN_A_NAME], THUMBNAIL).images)
+    name = f"{Path(given).absolute().stem if is_path(given) else 'images'} {digest('', {'': first})[:6]}"
+    collections = np.where(subjects.is_local, name, subjects.collections)
+    return Part(name, given, source, indices, found, Subjects(collections, subjects.names))
+
+
+def _with_copies_named(parts: Sequence[Part], subjects: Subjects, units: Indices) -> Sequence[Part]:
+    """An image without a subject takes its duplicate's, or a new one, so that saved files join them too."""
+    if np.all(subjects.recorded | (np.bincount(units)[units] == 1)):
+        return parts
+    sizes, places = [len(part.indices) for part in parts], np.arange(len(units))
+    recorded_first = np.argsort(~subjects.recorded, kind="stable")
+    _, first, inverse = np.unique(units[recorded_first], return_index=True, return_inverse=True)
+    leaders = np.empty_like(places)
+    leaders[recorded_first] = recorded_first[first][inverse]
+    own = np.char.add("image ", np.concatenate([part.indices for part in parts]).astype(str))
+    named = Subjects(
+        np.where(
+            subjects.recorded, subjects.collections, np.repeat([part.collection for part in parts], sizes)
+        ),
+        np.where(subjects.recorded, subjects.names, own),
+    )[np.where(subjects.recorded, places, leaders)]
+    rows = np.split(places, np.cumsum(sizes)[:-1])
+    return [part._replace(subjects=named[each]) for part, each in zip(parts, rows, strict=True)]
+
+
+def _checked_shares(shares: Any) -> np.ndarray:
+    try:
+        weights = np.array(shares, float)
+    except (TypeError, ValueError):
+        weights = np.zeros(0)
+    if weights.shape != (len(ROLES),) or not np.all((weights >= 0) & (weights < np.inf)) or not weights.any():
+        raise InputError(
+            f"shares must be three weights, for {', '.join(ROLES)}, as 60, 20, 20; got {shares!r}."
+        )
+    return weights / weights.sum()
+
+
+def _readable(part: Part, signed: bool) -> tuple[np.ndarray, Signatures | None]:
+    """Which of the part's images can be read, and their signatures."""
+    if not signed:
+        return np.ones(len(part.indices), bool), None
+    batches = part.source.batches(part.indices, THUMBNAIL, _BATCH_SIZE)
+    read, signatures = [part.indices[:0]], [signatures_of(np.zeros((0, *THUMBNAIL.shape)))]
+    for indices, images in track(batches, "Looking for duplicates", -(-len(part.indices) // _BATCH_SIZE)):
+        read.append(indices)
+        signatures.append(signatures_of(images[: len(indices)]))
+    return np.isin(part.indices, np.concatenate(read)), np.concatenate(signatures)
+
+
+def _doubts(
+    counts: Int[np.ndarray, "k roles"], names: np.ndarray, weights: np.ndarray, units: Indices
+) -> list[Notice]:
+    found, got = [], counts.sum(axis=0) / counts.sum()
+    if np.abs(got - weights).max() > _TOLERANCE:
+        found.append(
+            f"The roles have {', '.join(f'{share:.0%}' for share in got)} of the images, since up to "
+            f"{np.bincount(units).max():,} belong to one subject or are joined by duplicates."
+        )
+    found += [
+        f"The {role} set lacks some classes, which have too few subjects: {listed(lacking)}."
+        for role, column, weight in zip(ROLES, counts.T, weights, strict=True)
+        if weight and (lacking := names[column == 0].tolist())
+    ]
+    return [Notice("uneven_split", message) for message in found]
+
+
+def _summary(counts: Int[np.ndarray, "k roles"], names: np.ndarray, subjects: list[int]) -> Rows:
+    rows = [("Subjects", subjects), ("Images", counts.sum(axis=0))]
+    if 1 < len(names) <= _MOST_CLASSES_SHOWN:
+        rows += [(f"Class {name}", row) for name, row in zip(names, counts, strict=True)]
+    return [["", *map(str.capitalize, ROLES)], *([name, *(f"{n:,}" for n in row)] for name, row in rows)]

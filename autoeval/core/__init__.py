@@ -1,0 +1,1 @@
+"""What every layer needs: errors and warnings, atomic storage, compiling, devices and progress."""

@@ -1,0 +1,130 @@
+"""Atomic writes, and the container of every stored format: safetensors with JSON metadata."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from autoeval.core.errors import InputError
+
+Arrays = dict[str, np.ndarray]
+PathLike = str | os.PathLike[str]
+
+
+class Content(NamedTuple):
+    """What a container holds: JSON values and arrays."""
+
+    description: dict[str, Any]
+    arrays: Arrays
+
+
+def check_writable(path: PathLike) -> Path:
+    """Make the parent folder, so that a bad destination fails before the work and not after it."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}.") from error
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: its folder is not writable.")
+    return path
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch file that replaces `path` only when the block succeeds."""
+    path = check_writable(path)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)  # A full disk's error names no file.
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def remove_scratch(path: Path) -> None:
+    """Remove the scratch files that a killed process left while it wrote `path` or its like."""
+    for scratch in path.parent.glob(f".{'[0-9a-f]' * 32}{path.suffix}"):
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_container(
+    path: PathLike, kind: str, version: int, description: Mapping[str, Any], arrays: Arrays
+) -> None:
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    text = json.dumps(description, allow_nan=False)
+    metadata = {
+        "format": f"autoeval {kind}",
+        "version": str(version),
+        "description": text,
+        "sha256": digest(text, arrays),
+    }
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def read_container(path: PathLike, kind: str, newest_version: int) -> Content:
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"There is no {kind} file at {path}.")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            _check_format(path, metadata, kind, newest_version)
+            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is damaged, or is not an autoeval {kind} file.") from error
+    if metadata.get("sha256") != digest(metadata.get("description", ""), arrays):
+        raise InputError(f"{path} is damaged: its content does not match its checksum.")
+    return Content(json.loads(metadata["description"]), arrays)
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+
+
+def _check_format(path: Path, metadata: dict[str, str], kind: str, newest_version: int) -> None:
+    found = metadata.get("format", "")
+    if found != f"autoeval {kind}":
+        instead = f": it is an {found} file" if found.startswith("autoeval ") else ""
+        raise InputError(f"{path} is not an autoeval {kind} file{instead}.")
+    if metadata.get("version") not in {str(version) for version in range(1, newest_version + 1)}:
+        raise InputError(
+            f"{path} has format version {metadata.get('version')}, and this release reads up to "
+            f"{newest_version}. Upgrade autoeval."
+        )
+
+
+def digest(description: str, arrays: Arrays) -> str:
+    checksum = hashlib.sha256(description.encode())
+    for name, array in sorted(arrays.items()):
+        checksum.update(f"{name} {array.dtype} {array.shape}".encode())
+        checksum.update(np.ascontiguousarray(array).reshape(-1).data)
+    return checksum.hexdigest()

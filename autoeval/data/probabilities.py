@@ -1,0 +1,17 @@
+"""Tells probabilities from logits."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+
+def are_probabilities(scores: Any) -> bool:
+    return bool(rows_of_probabilities(scores).all())
+
+
+def rows_of_probabilities(scores: Any) -> Bool[np.ndarray, " n"]:
+    """Rows may have been rounded, or computed in half precision."""
+    values = np.asarray(scores, np.float64).reshape(len(scores), -1)
+    whole = (values.shape[1] == 1) | (np.abs(values.sum(axis=1) - 1) <= 0.05)
+    return whole & ((values >= 0) & (values <= 1 + 1e-6)).all(axis=1)

@@ -1,1 +1,0 @@
-"""The demo: it needs no network and no data folder."""

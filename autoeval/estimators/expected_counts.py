@@ -1,0 +1,105 @@
+"""Estimators of one label's Dice. A released version never changes."""
+
+import math
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from autoeval.core.storage import Arrays, prefixed, under
+from autoeval.estimators.base import Estimator
+from autoeval.estimators.builtin import direct
+from autoeval.estimators.linear import linear
+from autoeval.estimators.trees import fit_trees, predict_trees
+from autoeval.metaset.table import Table
+from autoeval.representations.masks import CALIBRATED_SOFT_DICE, MASK_SIGNALS, SOFT_DICE, soft_dice
+
+Signals = Float[np.ndarray, "sets n signals"]
+
+_TREES = 40
+
+# Added to both sides of an image's Dice, as a share of the mean annotated area. An empty one is then right.
+_SMOOTHING = 0.05
+
+# This many images are learned from, or go through the trees at once.
+_MOST_IMAGES = 20_000
+
+
+def set_scores(columns: Arrays) -> Float[np.ndarray, "sets scores"]:
+    return _scores(columns[MASK_SIGNALS.name].mean(axis=1))
+
+
+def _scores(signals: Float[np.ndarray, "*shape signals"]) -> Float[np.ndarray, "*shape scores"]:
+    """The predicted area, the other signals as multiples of it, and the soft Dice."""
+    area = signals[..., :1] + 1e-5
+    parts = [np.log(area), np.log(signals[..., 1:] / area + 0.01), soft_dice(signals)[..., None]]
+    return np.concatenate(parts, axis=-1).astype(np.float32)
+
+
+def _inputs(signals: Signals) -> Float[np.ndarray, "images scores"]:
+    """With its set's scores, an image that has nothing to find can be told from one that was missed."""
+    both = np.broadcast_arrays(_scores(signals), _scores(signals.mean(axis=1, keepdims=True)))
+    return np.concatenate(both, axis=2).reshape(signals[..., 0].size, -1)
+
+
+def _by_image(state: Arrays, signals: Signals, *forests: str) -> list[Float[np.ndarray, "sets n"]]:
+    inputs = _inputs(signals)
+    parts = np.array_split(inputs, math.ceil(len(inputs) / _MOST_IMAGES))
+    return [
+        np.concatenate([predict_trees(under(name, state), part) for part in parts]).reshape(signals.shape[:2])
+        for name in forests
+    ]
+
+
+def expected_dice(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n"]:
+    """Each image's own. The Dice of its expected counts would be 0 wherever nothing is predicted."""
+    return _by_image(state, signals, "dice")[0]
+
+
+def expected_counts(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n 3"]:
+    """Each image's true positives, false positives and false negatives, as shares of its pixels.
+
+    One guess starts from the annotated area, and counts as far as that is the same in all images. The other
+    starts from the predicted area.
+    """
+    predicted = signals[..., 0]
+    annotated, recall, precision, missed = _by_image(
+        state, signals, "annotated", "recall", "precision", "missed"
+    )
+    recalled, weight = np.minimum(recall * annotated, predicted), state["sameness"]
+    hits = weight * recalled + (1 - weight) * precision * predicted
+    return np.stack([hits, predicted - hits, weight * (annotated - recalled) + (1 - weight) * missed], axis=2)
+
+
+def _predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
+    hits, false, missed = expected_counts(state, columns[MASK_SIGNALS.name]).sum(axis=1).T
+    return 2 * hits / np.maximum(2 * hits + false + missed, 1e-30)
+
+
+def _fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
+    assert training.hits is not None
+    seed, signals = int(jax.random.bits(key, (), np.uint16)), training.columns[MASK_SIGNALS.name]
+    kept = np.random.default_rng(seed).permutation(signals[..., 0].size)[:_MOST_IMAGES]
+    inputs, (hits, false, missed) = _inputs(signals)[kept], training.hits.reshape(-1, 3)[kept].T.astype(float)
+    annotated, predicted = hits + missed, hits + false
+    smoothing = _SMOOTHING * annotated.mean() + 1e-30
+    targets = {
+        "annotated": (annotated, None),
+        "recall": (hits / np.maximum(annotated, 1e-30), annotated + 1e-9),
+        "precision": (hits / np.maximum(predicted, 1e-30), predicted + 1e-9),
+        "missed": (missed, None),
+        "dice": ((2 * hits + smoothing) / (annotated + predicted + smoothing), None),
+    }
+    state = {"sameness": np.asarray(max(0.0, 1 - annotated.std() / (annotated.mean() + 1e-30)))}
+    for name, (values, weights) in targets.items():
+        state |= prefixed(name, fit_trees(inputs, values, seed, weights, _TREES))
+    return state
+
+
+DEFAULT_FOR_DICE = Estimator("expected_counts", _predict, fit=_fit)
+
+DICE_ESTIMATORS = (
+    DEFAULT_FOR_DICE,
+    *(direct(each.name, each.name) for each in (SOFT_DICE, CALIBRATED_SOFT_DICE)),
+    linear("linear", "fd"),
+)

@@ -1,0 +1,1 @@
+"""`fit`, `estimate`, and saving and loading an evaluator."""

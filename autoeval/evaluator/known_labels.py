@@ -1,0 +1,77 @@
+"""Adds the labels of a few random images to a target's estimate."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from autoeval.core.errors import InputError, Notice
+from autoeval.data.images import Indices
+from autoeval.data.subjects import effective_count
+from autoeval.estimators.few_labels import Guess, combine
+from autoeval.evaluator.details import Verdicts
+from autoeval.evaluator.result import Estimate
+from autoeval.io.readers import labels_for
+from autoeval.io.sources import ImageSource
+from autoeval.models.classifier import Classifier
+from autoeval.representations.signals import SIGNALS
+
+METHOD = "with_labels"
+
+
+class Known(NamedTuple):
+    indices: Indices
+    classes: Int[np.ndarray, " n"]
+
+
+def read_known(source: ImageSource, labels: Any, classifier: Classifier) -> Known:
+    indices, found = labels_for(source, labels, classifier.class_names, partly=True)
+    if len(indices) > SIGNALS.cap:
+        raise InputError(
+            f"There are {len(indices):,} labels, past the limit of {SIGNALS.cap:,}. "
+            "With so many, measure the accuracy with `autoeval score` or `compare`."
+        )
+    return Known(indices, classifier.class_indices(found))
+
+
+def with_labels(
+    result: Estimate,
+    known: Known,
+    sample: Verdicts,
+    judge: Callable[[Indices], Verdicts],
+    units: Indices | None = None,
+) -> Estimate:
+    """`judge` gives the verdicts on other images than the sample's. `units` are the images' subjects."""
+    labelled = sample
+    if len(sample.indices) < result.images:
+        # A chance depends on the image's set, so labelled and other images must be judged in one.
+        others = sample.indices[~np.isin(sample.indices, known.indices)]
+        labelled = sample = judge(np.concatenate([known.indices, others])[: SIGNALS.cap])
+    _, places, readable = np.intersect1d(labelled.indices, known.indices, return_indices=True)
+    if not len(places):
+        raise InputError("None of the labelled images can be read.")
+    hits = labelled.predicted[places] == known.classes[readable]
+    label_free = Guess(result.value, result.interval or (0, 1))
+    worth = 1 if units is None else effective_count(units[known.indices[readable]]) / len(hits)
+    value, (low, high) = combine(
+        label_free, hits, labelled.chances[places], sample.chances, result.images, worth
+    )
+    warnings = list(result.warnings)
+    if high < label_free.interval[0] or low > label_free.interval[1]:
+        message = (
+            f"The labels contradict the estimate made without them, {result.value:.1%}. If they are a random "
+            "sample, trust them, and do not rely on estimates without labels for data like this."
+        )
+        warnings.append(Notice("labels_disagree", message))
+    by_method = {METHOD: value, "labels_alone": float(hits.mean()), **result.by_method}
+    return replace(
+        result,
+        value=value,
+        method=METHOD,
+        interval=(low, high),
+        warnings=warnings,
+        by_method=by_method,
+        labels=len(hits),
+    )

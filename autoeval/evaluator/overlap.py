@@ -1,0 +1,93 @@
+"""What an evaluator remembers of its seed set and training set, to notice them in another set."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import UInt64
+
+from autoeval.core.errors import Notice
+from autoeval.core.storage import Arrays, prefixed, under
+from autoeval.data.duplicates import nearest_duplicates
+from autoeval.data.images import Images
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.sampling import sample_order
+from autoeval.data.signatures import Signatures, signatures_of
+from autoeval.data.subjects import Subjects
+from autoeval.io.sources import ArrayImages
+
+Hashes = UInt64[np.ndarray, " distinct"]
+
+SEED, TRAINING = "labelled", "training"
+
+# Bounds the evaluator's file: a signature has 163 bytes.
+_MOST_IMAGES = 100_000
+
+# A few small images are near-duplicates by chance, but none is as near as this.
+_SAME = 0.02
+_MOST_BY_CHANCE = 0.01
+
+
+class Trace(NamedTuple):
+    """`numbers` are the subjects that have a bare number and no collection, and `subjects` the others."""
+
+    signatures: Signatures
+    subjects: Hashes
+    numbers: Hashes
+
+
+def trace_of(images: Images, subjects: Subjects | None, convert: Preprocessing) -> Trace:
+    """Of the images as the model gets them."""
+    blocks = ArrayImages(images).blocks(np.sort(sample_order(len(images))[:_MOST_IMAGES]), convert)
+    return Trace(np.concatenate([signatures_of(block.images) for block in blocks]), *hashed(subjects))
+
+
+def hashed(subjects: Subjects | None) -> tuple[Hashes, Hashes]:
+    """`Trace.subjects` and `Trace.numbers`."""
+    if subjects is None:
+        return _hashes([]), _hashes([])
+    keys, local = subjects.keys, subjects.is_local
+    return _hashes(keys[subjects.recorded & ~local]), _hashes(keys[local])
+
+
+def _hashes(keys: Any) -> Hashes:
+    digests = (hashlib.sha256(key.encode(errors="replace")).digest()[:8] for key in np.unique(keys).tolist())
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def doubt_overlap(trace: Trace, what: str, others: Mapping[str, Trace]) -> Iterator[Notice]:
+    """`what` names the images of `trace`."""
+    for name, other in others.items():
+        if found := " and ".join(_findings(trace, other)):
+            yield Notice(
+                "overlaps_training_set" if name == TRAINING else "overlaps_seed_set",
+                f"The {what} overlap the {name} images: {found}. Accuracy on them says too little about new "
+                "subjects, and is usually too high. `autoeval split` keeps such images together.",
+            )
+        if equal := len(np.intersect1d(trace.numbers, other.numbers)):
+            yield Notice(
+                "same_subject_numbers",
+                f"The {what} and the {name} images have {equal:,} subject numbers in common, and name no "
+                "collection. If one numbering covers both, they share subjects and the accuracy is too "
+                "high. If not, name their collections.",
+            )
+
+
+def _findings(trace: Trace, other: Trace) -> Iterator[str]:
+    if len(trace.signatures) and len(other.signatures):
+        distances = nearest_duplicates(trace.signatures, other.signatures)
+        if (distances <= _SAME).any() or np.isfinite(distances).mean() > _MOST_BY_CHANCE:
+            yield f"{np.isfinite(distances).sum():,} of the {len(distances):,} checked have a duplicate there"
+    if shared := len(np.intersect1d(trace.subjects, other.subjects)):
+        yield f"{shared:,} of their subjects {'are' if shared > 1 else 'is'} in both"
+
+
+def pack_traces(traces: Mapping[str, Trace]) -> Arrays:
+    return {
+        key: value for name, each in traces.items() for key, value in prefixed(name, each._asdict()).items()
+    }
+
+
+def unpack_traces(arrays: Arrays) -> dict[str, Trace]:
+    return {name: Trace(**found) for name in (SEED, TRAINING) if (found := under(name, arrays))}

@@ -1,0 +1,105 @@
+"""An estimate, and how it shows itself."""
+
+import math
+from dataclasses import dataclass, field
+from html import escape
+from typing import NamedTuple
+
+from autoeval.core.errors import Notice
+from autoeval.core.storage import Arrays
+from autoeval.core.text_tables import Rows
+from autoeval.evaluator.details import Evidence
+
+METRIC_NAMES = {"accuracy": "accuracy", "dice": "Dice"}
+
+
+class RankedImage(NamedTuple):
+    """`number` is the image's place in the target, and `dice` the estimate for its worst label."""
+
+    image: str
+    number: int
+    dice: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """`value` is `by_method[method]`, and `interval` its 90% interval. Accuracy and Dice run from 0 to 1.
+
+    labels: how many of the target's labels went into `value` and `interval`.
+    subjects: how many subjects the images show, if the target records them.
+    by_label: a segmenter's total Dice for each label, of which `value` is the mean. It is NaN for a label
+        that could not be learned, whose `interval_by_label` is None.
+    ranking: a segmenter's images, from the likeliest to be wrong on.
+    """
+
+    value: float
+    metric: str
+    method: str
+    interval: tuple[float, float] | None
+    warnings: list[Notice]
+    by_method: dict[str, float]
+    images: int
+    labels: int = 0
+    subjects: int | None = None
+    by_label: dict[str, float] = field(default_factory=dict)
+    interval_by_label: dict[str, tuple[float, float] | None] = field(default_factory=dict)
+    ranking: list[RankedImage] = field(default_factory=list, repr=False)
+    representations: Arrays = field(repr=False, compare=False)
+    _evidence: Evidence | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def accuracy(self) -> float:
+        """`value` for a classifier, and NaN for a segmenter."""
+        return self.value if self.metric == "accuracy" else math.nan
+
+    def __str__(self) -> str:
+        warnings = (f"Warning: {each.message}" for each in self.warnings)
+        headline = f"Estimated {METRIC_NAMES[self.metric]} {summary(self)}"
+        return "\n".join([headline, *(f"  {line}" for line in _label_lines(self)), *warnings])
+
+    def _repr_html_(self) -> str:
+        lines = [*_label_lines(self), *(f"Warning: {each.message}" for each in self.warnings)]
+        rows = "".join(
+            f"<tr><td>{escape(name)}</td><td>{shown(value, self.metric)}</td></tr>"
+            for name, value in self.by_method.items()
+        )
+        return (
+            f"<p><b>Estimated {METRIC_NAMES[self.metric]}</b> {summary(self)}</p>"
+            + "".join(f"<p>{escape(line)}</p>" for line in lines)
+            + f"<details><summary>Every method</summary><table>{rows}</table></details>"
+        )
+
+
+def shown(value: float, metric: str) -> str:
+    return "-" if math.isnan(value) else f"{value:.1%}" if metric == "accuracy" else f"{value:.3f}"
+
+
+def shown_range(bounds: tuple[float, float] | None, metric: str) -> str:
+    return " to ".join(shown(each, metric) for each in bounds) if bounds else "-"
+
+
+def summary(result: Estimate) -> str:
+    labels = f", {result.labels:,} of them labelled" if result.labels else ""
+    return f"{with_interval(result)} ({counted(result.images, result.subjects)}{labels})"
+
+
+def counted(images: int, subjects: int | None) -> str:
+    of_subjects = f" of {subjects:,} subject{'s' * (subjects > 1)}" if subjects else ""
+    return f"{images:,} image{'s' * (images != 1)}{of_subjects}"
+
+
+def with_interval(result: Estimate) -> str:
+    bounds = f", 90% interval {shown_range(result.interval, result.metric)}" if result.interval else ""
+    return f"{shown(result.value, result.metric)}{bounds}"
+
+
+def label_rows(result: Estimate) -> Rows:
+    rows = (
+        [label, shown(dice, result.metric), shown_range(result.interval_by_label[label], result.metric)]
+        for label, dice in result.by_label.items()
+    )
+    return [["Label", "Dice", "90% interval"], *rows]
+
+
+def _label_lines(result: Estimate) -> list[str]:
+    return [f"{label}: {dice} ({bounds})" for label, dice, bounds in label_rows(result)[1:]]

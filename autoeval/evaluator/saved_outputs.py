@@ -1,0 +1,146 @@
+"""Estimates without the model, from its saved outputs."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from autoeval.core.errors import InputError, Notice, listed
+from autoeval.core.storage import Arrays
+from autoeval.data.labels import (
+    Labels,
+    assumed_names,
+    checked_labels,
+    checked_names,
+    class_indices,
+    label_key,
+)
+from autoeval.data.priors import checked_prior
+from autoeval.data.probabilities import are_probabilities
+from autoeval.data.sampling import sample_order
+from autoeval.estimators.base import predict_accuracy
+from autoeval.estimators.builtin import ESTIMATORS
+from autoeval.evaluator.result import Estimate
+from autoeval.evaluator.warnings import doubt_class_mix, doubt_size
+from autoeval.io.label_tables import FileFinder, LabelTable, read_label_table
+from autoeval.io.output_files import SavedOutputs, read_outputs
+from autoeval.io.readers import is_path, read_label_array
+from autoeval.io.tables import is_table
+from autoeval.models.classifier import Outputs
+from autoeval.models.logits import as_logits
+from autoeval.representations.base import Clean
+from autoeval.representations.builtin import REPRESENTATIONS
+from autoeval.representations.streaming import Reducer, fit_reducer
+from autoeval.tasks.classification.warnings import doubt_seed_set
+
+_METHOD = "cot"
+_SCORES = ("confident", "class_mix", "average_confidence", "doc", "atc", "transport")
+
+_WEAKER = Notice(
+    "outputs_only",
+    "Without the model there are no sample sets. These direct estimates are much weaker than those of `fit`, "
+    "often by more than 10 points under a strong shift, and have no interval.",
+)
+
+
+def estimate_from_outputs(
+    labelled: Any, target: Any, *, labels: Any = None, classes: Any = None, class_prior: Any = None
+) -> Estimate:
+    """The direct estimators' answers, from the logits or probabilities of a labelled set and of a target.
+
+    labelled, target: N x K arrays, or .npy, .npz or CSV files. One column stands for two classes.
+    labels: those of `labelled`, unless its file has them.
+    classes, class_prior: as in `fit` and `estimate`.
+    """
+    seed = read_outputs(labelled, "labelled outputs", classes, labelled=labels is None)
+    scores = _in_order_of(seed, read_outputs(target, "target's outputs", labelled=False))
+    # One column of logits is negative somewhere on labelled images of both classes.
+    maybe_percent = seed.scores.shape[1] > 1 or bool(seed.scores.min() >= 0)
+    seed_logits, logits = _logits(seed.scores, maybe_percent), _logits(scores, maybe_percent)
+    count = seed_logits.shape[1]
+    if logits.shape[1] != count:
+        raise InputError(f"The labelled outputs have {count} classes, and the target's {logits.shape[1]}.")
+    labels = _read_labels(seed.labels if labels is None else labels, seed, classes)
+    names = _named_by_columns(seed, labels) if classes is None else checked_names(classes, count)
+    assumed = None if names else assumed_names(labels, count)
+    names, outputs = names or assumed, Outputs(seed_logits, seed_logits)  # type: ignore[arg-type]
+    clean = Clean(outputs, class_indices(labels, count, names), outputs)
+    notices = list(doubt_seed_set(clean, names, assumed is not None))
+    prior = clean.class_mix if class_prior is None else checked_prior(class_prior, count, names)
+
+    row = _row(fit_reducer([each for each in REPRESENTATIONS if each.name in _SCORES], clean), logits, prior)
+    columns = {name: value[None] for name, value in row.items()}
+    by_method = {each.name: predict_accuracy(each, columns, {}).item() for each in ESTIMATORS if not each.fit}
+    return Estimate(
+        value=by_method[_METHOD],
+        metric="accuracy",
+        method=_METHOD,
+        interval=None,
+        warnings=[
+            _WEAKER,
+            *notices,
+            *doubt_size(len(logits), prior),
+            *doubt_class_mix(row, len(logits), prior),
+        ],
+        by_method=by_method,
+        images=len(logits),
+        representations=row,
+    )
+
+
+def _logits(scores: Shaped[np.ndarray, "n k"], maybe_percent: bool) -> Float[np.ndarray, "n k"]:
+    """Each file is judged apart: these estimators read logits and log-probabilities alike."""
+    if maybe_percent and not are_probabilities(scores) and are_probabilities(scores / 100):
+        scores = scores / 100
+    return np.asarray(as_logits(scores, are_probabilities(scores)))
+
+
+def _in_order_of(seed: SavedOutputs, target: SavedOutputs) -> Shaped[np.ndarray, "n k"]:
+    if seed.columns and target.columns and sorted(seed.columns) == sorted(set(target.columns)):
+        return target.scores[:, [target.columns.index(name) for name in seed.columns]]
+    return target.scores
+
+
+def _read_labels(labels: Any, seed: SavedOutputs, classes: Any) -> Labels:
+    if labels is None:
+        raise InputError(
+            "The labelled outputs have no labels. Add a column named label or an array named labels, "
+            "or give them as `labels` or --labels."
+        )
+    if is_table(labels):
+        labels = _matched(read_label_table(Path(labels)), seed.images, classes)
+    elif is_path(labels):
+        labels = read_label_array(Path(labels))
+    return checked_labels(labels, len(seed.scores))
+
+
+def _matched(table: LabelTable, images: list[str] | None, classes: Any) -> Labels:
+    """By the images' names where both tables have them, and else row by row."""
+    if images is None or table.names in (None, images):
+        return table.in_order(classes)
+    found = table.labelled(table.found_by(FileFinder(images)), classes, partly=False)
+    if missing := [name for place, name in enumerate(images) if place not in found]:
+        raise InputError(f"{table.table.path} has no label for {listed(missing)}.")
+    return np.array([found[place] for place in range(len(images))])
+
+
+def _named_by_columns(seed: SavedOutputs, labels: Labels) -> tuple[str, ...] | None:
+    keys = {label_key(name) for name in seed.columns or ()}
+    if len(keys) < 2 or not {label_key(str(label)) for label in np.unique(labels)} <= keys:
+        return None
+    if len(keys) < len(seed.columns or ()):
+        raise InputError(f"The columns must each name a class of their own: {listed(seed.columns or ())}.")
+    return tuple(seed.columns or ())
+
+
+def _row(reducer: Reducer, logits: Float[np.ndarray, "n k"], prior: Float[np.ndarray, " k"]) -> Arrays:
+    count = len(logits)
+
+    def reduce(outputs: Outputs) -> Any:
+        totals = reducer.add(reducer.start(outputs, count), outputs, jax.numpy.arange(count), count)
+        return reducer.close(totals, jax.numpy.asarray(prior))
+
+    shuffled = logits[sample_order(count)]
+    return reducer.finish(jax.device_get(jax.jit(reduce)(Outputs(shuffled, shuffled))), count, "the target")  # type: ignore[arg-type]

@@ -1,0 +1,45 @@
+"""A stored meta-set, opened to try estimators on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from autoeval.core.errors import InputError
+from autoeval.core.storage import PathLike
+from autoeval.estimators.base import Estimator
+from autoeval.estimators.by_label import label_tables, overall_errors
+from autoeval.estimators.selection import fit_estimators
+from autoeval.metaset.store import read_store
+from autoeval.metaset.table import Table, merged
+from autoeval.shifts.plan import is_validation
+from autoeval.tasks.methods import check_names, own_methods
+
+
+@dataclass(frozen=True, eq=False)
+class MetaSet:
+    """`table` has every stored set and column; `settings` are as an evaluator's. Made by `load_metaset`."""
+
+    table: Table = field(repr=False)
+    settings: dict[str, Any]
+
+    def validation_rmse(self, estimators: Sequence[Estimator]) -> dict[str, float]:
+        """Fit each estimator on the training sets as `fit` would, and measure it on the validation sets."""
+        check_names(own_methods((), estimators))
+        if not np.any(is_validation(self.table.numbers)):
+            raise InputError("The meta-set has no validation set yet. Run the fit again to finish it.")
+        tables, key = [self.table], jax.random.key(self.settings["seed"])
+        if self.table.accuracy.ndim > 1:
+            tables = list(label_tables(self.table).values())
+        return overall_errors([fit_estimators(estimators, table, key)[1] for table in tables])
+
+
+def load_metaset(folder: PathLike) -> MetaSet:
+    """Open the folder that `fit` stored its sets in. It needs neither the model nor the images."""
+    groundwork, pieces = read_store(Path(folder))
+    if not pieces:
+        raise InputError(f"The meta-set in {folder} has no sets yet. Run the fit again to finish it.")
+    return MetaSet(merged(pieces), groundwork["settings"])

@@ -1,0 +1,1 @@
+"""Reads users' files: folders, tables, array files, COCO, masks and saved outputs."""

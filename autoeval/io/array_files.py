@@ -1,0 +1,138 @@
+"""Arrays in .npy, .npz and idx files, which stay on disk until some of their rows are asked for."""
+
+import gzip
+import math
+import re
+import tempfile
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from autoeval.core.errors import InputError
+
+# An array that is read whole, and one that is streamed.
+MOST_VALUES = 2**31
+_MOST_STREAMED_BYTES = 2**35
+
+_DECODING_ERRORS = (EOFError, ValueError, RuntimeError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error)
+_UNSIGNED_BYTES = b"\0\0\x08"
+
+
+class StoredArray:
+    """`stream` stands at the array's first byte. A packed one is unpacked to a temporary file."""
+
+    def __init__(
+        self, path: Path, stream: IO[bytes], packed: bool, shape: tuple[int, ...], dtype: Any, order: Any
+    ) -> None:
+        self.path, self.shape, self.dtype, self._order = path, shape, np.dtype(dtype), order
+        size = math.prod(shape) * self.dtype.itemsize
+        if self.dtype.hasobject:
+            raise InputError(
+                f"{path} holds something other than plain NumPy arrays, which is never unpickled."
+            )
+        if size > _MOST_STREAMED_BYTES:
+            raise InputError(f"{path} has an array of shape {shape}, which is past the limit of 32 GiB.")
+        self._offset = 0 if packed else stream.tell()
+        self._file = tempfile.TemporaryFile() if packed else path.open("rb")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        while packed and self._file.tell() <= size and (part := stream.read(2**20)):
+            self._file.write(part)
+        if self._file.seek(0, 2) != self._offset + size:
+            raise InputError(f"{path} is damaged: its length does not fit the shape in its header, {shape}.")
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)[rows]
+        if isinstance(rows, np.ndarray) and self._order == "C":
+            # A map would count the pages around each row as the process's memory too.
+            found = np.empty((len(rows), *self.shape[1:]), self.dtype)
+            for row, place in zip(rows.tolist(), found, strict=True):
+                self._file.seek(self._offset + row * place.nbytes)
+                self._file.readinto(place.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+            return found
+        return np.array(np.memmap(self._file, self.dtype, "r", self._offset, self.shape, self._order)[rows])
+
+    def whole(self) -> np.ndarray:
+        check_size(self.shape, str(self.path))
+        return self[...]
+
+
+def check_size(shape: tuple[int, ...], what: str) -> None:
+    if math.prod(shape) > MOST_VALUES:
+        raise InputError(
+            f"{what} would take an array of shape {shape} in memory, past the limit of {MOST_VALUES:,} "
+            "values. Use a random part of it."
+        )
+
+
+def is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in (".npz", ".npy") or is_idx(path)
+
+
+def is_idx(path: Path) -> bool:
+    return path.suffix.lower() not in (".npz", ".npy") and bool(re.search(r"idx\d|ubyte|\.idx", path.name))
+
+
+def array_names(path: Path) -> list[str]:
+    """Those in an .npz file. Other files hold one array, which has no name."""
+    if path.suffix.lower() != ".npz":
+        return []
+    with _decoding(path), zipfile.ZipFile(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
+def open_array(path: Path, *wanted: str) -> StoredArray:
+    """The file's one array or, from an .npz file, the first of the `wanted` ones that it has."""
+    with _decoding(path):
+        if is_idx(path):
+            packed = path.suffix.lower() == ".gz"
+            with gzip.open(path) if packed else path.open("rb") as stream:
+                return _open_idx(path, stream, packed)  # type: ignore[arg-type]
+        if path.suffix.lower() == ".npy":
+            with path.open("rb") as stream:
+                return _open_npy(path, stream, packed=False)
+        names = array_names(path)
+        # `numpy.savez(path, array)` names its only array so.
+        found = [name for name in wanted if name in names] or (names if names == ["arr_0"] else [])
+        if not found:
+            raise InputError(
+                f"{path} has no array named {' or '.join(map(repr, wanted))}; "
+                f"it has: {', '.join(names) or 'nothing'}."
+            )
+        with zipfile.ZipFile(path) as archive, archive.open(f"{found[0]}.npy") as member:
+            return _open_npy(path, member, packed=True)
+
+
+def _open_npy(path: Path, stream: IO[bytes], packed: bool) -> StoredArray:
+    formats = np.lib.format
+    read = (
+        formats.read_array_header_1_0
+        if formats.read_magic(stream) == (1, 0)
+        else formats.read_array_header_2_0
+    )
+    shape, fortran, dtype = read(stream)
+    return StoredArray(path, stream, packed, shape, dtype, "F" if fortran else "C")
+
+
+def _open_idx(path: Path, stream: IO[bytes], packed: bool) -> StoredArray:
+    start = stream.read(4)
+    if not start.startswith(_UNSIGNED_BYTES) or len(start) < 4:
+        raise InputError(f"{path} is damaged, or is not an idx file of unsigned bytes.")
+    shape = tuple(int.from_bytes(stream.read(4)) for _ in range(start[3]))
+    return StoredArray(path, stream, packed, shape, np.uint8, "C")
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (*_DECODING_ERRORS, KeyError) as error:
+        raise InputError(f"{path} is damaged, or holds something other than plain NumPy arrays.") from error

@@ -1,0 +1,121 @@
+"""The objects of a COCO file as labelled images: a crop around each, with its mask."""
+
+import logging
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool
+from PIL import Image
+
+from autoeval.core.errors import InputError, listed
+from autoeval.core.storage import PathLike
+from autoeval.data.images import Indices
+from autoeval.data.labels import Labels
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.coco_file import Annotation, mask_of, read_annotations
+from autoeval.io.image_files import open_rgb
+from autoeval.io.sources import FileImages
+
+# On each side, as a share of the box's.
+_MARGIN = 0.15
+
+_log = logging.getLogger("autoeval")
+
+
+class CocoImages(FileImages):
+    def __init__(self, folder: Path, objects: Sequence[Annotation]) -> None:
+        super().__init__(folder, [f"{each.photograph.name}#{each.number}" for each in objects])
+        self.objects = objects
+
+    @property
+    def labels(self) -> Labels:
+        require_categories(self.objects, self.folder)
+        return np.array([each.category for each in self.objects])
+
+    @property
+    def groups(self) -> np.ndarray:
+        return np.array([each.photograph.number for each in self.objects])
+
+    def picture(self, index: int) -> Image.Image:
+        listed_as = self.objects[index].photograph
+        whole = open_rgb(self.folder / listed_as.name, listed_as.name)
+        if whole.size != (listed_as.width, listed_as.height):
+            raise InputError(
+                f"The image {listed_as.name} is {whole.width} x {whole.height}, but its annotations are for "
+                f"{listed_as.width} x {listed_as.height}."
+            )
+        return whole.crop(frame_of(self.objects[index]))
+
+    def masks(self, indices: Indices, convert: Preprocessing) -> Bool[np.ndarray, "n h w"] | None:
+        """Among objects with masks, one that has only a box gets that as its mask."""
+        chosen = [self.objects[index] for index in indices]
+        if not any(each.outline for each in chosen):
+            return None
+        convert = replace(convert, channels=1)
+        return np.stack([convert(_cropped_mask(each)[None, ..., None])[0, ..., 0] > 0.5 for each in chosen])
+
+
+def open_coco(path: Path) -> CocoImages:
+    """The large single objects, or all single ones if none is large. A target's labels must not choose."""
+    found = read_annotations(path)
+    single = [each for each in found if each.single]
+    return as_images(path, [each for each in single if each.large] or single, len(found))
+
+
+def as_images(
+    path: Path, objects: Sequence[Annotation], among: int, folder: PathLike | None = None
+) -> CocoImages:
+    if not objects:
+        raise InputError(f"{path} has no single objects with a box.")
+    if len(objects) < among:
+        _log.info(f"Using {len(objects):,} of the {among:,} objects in {path}.")
+    # COCO itself has annotations/instances_val2017.json beside val2017.
+    above, split = path.absolute().parent.parent, path.stem.rpartition("_")[2]
+    usual = [path.parent / "images", path.parent, above / split, above / "images" / split, above / "images"]
+    folders = usual if folder is None else [Path(folder)]
+    for named in (objects, _without_folders(objects)):
+        for each in folders:
+            if any(os.path.isfile(each / one.photograph.name) for one in named[:100]):  # noqa: PTH113
+                return CocoImages(each, named)
+    raise InputError(
+        f"The photographs of {path}, such as {objects[0].photograph.name}, are not in any of: "
+        f"{listed(list(map(str, folders)))}."
+    )
+
+
+def require_categories(objects: Sequence[Annotation], where: Path) -> None:
+    if lacking := [str(each.number) for each in objects if each.category is None]:
+        raise InputError(f"Some annotations for {where} have no listed category: {listed(lacking)}.")
+
+
+def _without_folders(objects: Sequence[Annotation]) -> list[Annotation]:
+    """Labelling tools write their own server's paths. Empty if the folders tell photographs apart."""
+    short = {each.photograph.name: each.photograph.name.rpartition("/")[2] for each in objects}
+    if len(set(short.values())) < len(short):
+        return []
+    return [
+        replace(each, photograph=replace(each.photograph, name=short[each.photograph.name]))
+        for each in objects
+    ]
+
+
+def frame_of(annotation: Annotation) -> tuple[int, int, int, int]:
+    (left, top, right, bottom), (width, height) = annotation.box, annotation.sides
+    return (
+        max(0, math.floor(left - _MARGIN * width)),
+        max(0, math.floor(top - _MARGIN * height)),
+        min(annotation.photograph.width, math.ceil(right + _MARGIN * width)),
+        min(annotation.photograph.height, math.ceil(bottom + _MARGIN * height)),
+    )
+
+
+def _cropped_mask(annotation: Annotation) -> np.ndarray:
+    left, top, right, bottom = annotation.box
+    box = [[left, top, right, top, right, bottom, left, bottom]]
+    whole = mask_of(replace(annotation, outline=annotation.outline or box))
+    left, top, right, bottom = frame_of(annotation)
+    return whole[top:bottom, left:right].astype(np.float32)

@@ -1,0 +1,128 @@
+"""Chooses a COCO file's objects for a training set or a seed set. This reads their labels."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, UInt8
+
+from autoeval.core.errors import InputError, announced, checked_seed, listed, whole_number
+from autoeval.core.storage import PathLike
+from autoeval.data.labels import Labels
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.array_files import check_size
+from autoeval.io.coco import CocoImages, as_images, frame_of, require_categories
+from autoeval.io.coco_file import Annotation, read_annotations
+
+# A class with fewer large objects is filled up with the largest of its others.
+_FEWEST_FOR_A_CLASS = 20
+
+
+@dataclass(frozen=True)
+class Objects:
+    """`groups` are the photographs' ids. `masks` is None where the objects have only boxes."""
+
+    images: UInt8[np.ndarray, "n h w 3"]
+    labels: Labels
+    masks: Bool[np.ndarray, "n h w"] | None
+    groups: np.ndarray
+
+
+def read_coco(
+    annotations: PathLike,
+    *,
+    images: PathLike | None = None,
+    size: int = 224,
+    classes: Sequence[str] | Mapping[str, str] | None = None,
+    most: Mapping[str, int] | None = None,
+    seed: int = 0,
+) -> Objects:
+    """A `size` x `size` crop of each large object in a COCO file, with its mask.
+
+    Crowds are left out, and so are objects whose crop shows more of another of the classes.
+
+    images: the photographs' folder. By default it is looked for beside the file, and where COCO has it.
+    classes: the categories to keep, or a dict from those to the names that their labels get.
+    most: a limit on the objects of some classes, as in {"person": 600}. `seed` fixes which ones stay.
+    """
+    side = whole_number("size", size, 1, 4096)
+    return read_objects(
+        choose_objects(Path(annotations), images, classes, most, seed), Preprocessing(side, side, 3)
+    )
+
+
+def read_objects(source: CocoImages, convert: Preprocessing) -> Objects:
+    check_size((len(source), *convert.shape), "The objects")
+    blocks = [
+        (block.indices, np.rint(255 * block.images).astype(np.uint8))
+        for block in source.blocks(np.arange(len(source)), convert)
+    ]
+    read, pixels = map(np.concatenate, zip(*blocks, strict=True))
+    announced(*source.notices)
+    return Objects(pixels, source.labels[read], source.masks(read, convert), source.groups[read])
+
+
+def choose_objects(
+    path: Path,
+    folder: PathLike | None = None,
+    classes: Sequence[str] | Mapping[str, str] | None = None,
+    most: Mapping[str, int] | None = None,
+    seed: int = 0,
+) -> CocoImages:
+    found = read_annotations(path)
+    require_categories(found, path)
+    objects = _chosen(_of_classes(found, classes, path), most or {}, checked_seed(seed))
+    return as_images(path, objects, len(found), folder)
+
+
+def _of_classes(
+    found: list[Annotation], classes: Sequence[str] | Mapping[str, str] | None, path: Path
+) -> list[Annotation]:
+    if classes is None:
+        return found
+    if isinstance(classes, str):
+        raise InputError(
+            f"classes must be a list of categories, or a dict from them to names; got {classes!r}."
+        )
+    names = classes if isinstance(classes, Mapping) else {name: name for name in classes}
+    present = {str(each.category) for each in found}
+    if lacking := [str(name) for name in names if name not in present]:
+        raise InputError(
+            f"{path} has no objects of {listed(lacking)}. It has {listed(sorted(present), 100)}."
+        )
+    return [replace(each, category=names[str(each.category)]) for each in found if each.category in names]
+
+
+def _chosen(found: list[Annotation], most: Mapping[str, int], seed: int) -> list[Annotation]:
+    by_class, by_photograph = defaultdict(list), defaultdict(list)
+    for each in found:
+        by_photograph[each.photograph].append(each)
+    for place, each in enumerate(found):
+        if each.single and _is_main(each, by_photograph[each.photograph]):
+            by_class[str(each.category)].append(place)
+    if not isinstance(most, Mapping) or not set(most) <= set(by_class):
+        raise InputError(
+            f"most must be a dict from some of {listed(sorted(by_class), 100)} to limits; got {most!r}."
+        )
+    rng, kept = np.random.default_rng(seed), []
+    for name, places in by_class.items():
+        places.sort(key=lambda place: (not found[place].large, -max(found[place].sides)))
+        wanted = max(_FEWEST_FOR_A_CLASS, sum(found[place].large for place in places))
+        limit = whole_number(f"The limit for {name}", most[name], 1, 10**9) if name in most else wanted
+        kept += rng.permutation(places[:wanted])[:limit].tolist()
+    return [found[place] for place in sorted(kept)]
+
+
+def _is_main(annotation: Annotation, beside: Sequence[Annotation]) -> bool:
+    """A rider's crop that shows more horse than rider would have a misleading label."""
+    left, top, right, bottom = frame_of(annotation)
+    for other in beside:
+        if other.category != annotation.category and min(other.sides) > 0:
+            across = max(0, min(other.box[2], right) - max(other.box[0], left))
+            down = max(0, min(other.box[3], bottom) - max(other.box[1], top))
+            if other.area * across * down / math.prod(other.sides) > annotation.area:
+                return False
+    return True

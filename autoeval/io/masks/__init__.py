@@ -1,0 +1,1 @@
+"""Reads segmentation masks, and decides which label each stored value stands for."""

@@ -1,0 +1,145 @@
+"""Images with annotated masks, as a segmenter's classes and at its size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from autoeval.core.errors import InputError, listed
+from autoeval.core.progress import track
+from autoeval.data.images import Indices
+from autoeval.data.labels import background_of
+from autoeval.data.masks import Annotations
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.array_files import array_names, is_array_file, open_array
+from autoeval.io.coco_file import is_coco
+from autoeval.io.masks.label_names import read_ignored
+from autoeval.io.masks.legend import Legend
+from autoeval.io.masks.output_classes import output_classes
+from autoeval.io.masks.pairing import Side, open_side, partners
+from autoeval.io.masks.pairs import read_numbered
+from autoeval.io.readers import is_path, open_images
+from autoeval.io.sources import ArrayImages, FileImages, ImageSource
+
+_MASK_FOLDERS = ("masks", "labels", "annotations")
+
+
+def images_in(given: Any) -> Any:
+    """The folder `images`, if `given` is a folder with that one and one of masks."""
+    folders = _images_and_masks(given)
+    return folders[0] if folders else given
+
+
+def masks_for(images: Any, labels: Any, masks: Any) -> Any:
+    """What could hold a segmenter's masks, or None."""
+    if masks is not None or labels is not None:
+        return labels if _are_masks(labels) else masks
+    if folders := _images_and_masks(images):
+        return folders[1]
+    return (
+        images if is_path(images) and Path(images).suffix.lower() == ".npz" and _are_masks(images) else None
+    )
+
+
+def _images_and_masks(given: Any) -> tuple[Path, Path] | None:
+    inside = Path(given).iterdir() if is_path(given) and Path(given).is_dir() else ()
+    found = {each.name.lower(): each for each in inside if each.is_dir()}
+    masks = [found[name] for name in _MASK_FOLDERS if name in found]
+    return (found["images"], masks[0]) if masks and "images" in found else None
+
+
+def _are_masks(labels: Any) -> bool:
+    if is_path(labels):
+        path = Path(labels)
+        if not path.is_file() or not is_array_file(path):
+            return path.is_dir() or (path.is_file() and is_coco(path))
+        names = array_names(path)
+        return "masks" in names or (
+            ("labels" in names or not names) and len(open_array(path, "labels").shape) > 2
+        )
+    if isinstance(labels, Mapping | list | tuple):
+        first = next(iter(labels.values() if isinstance(labels, Mapping) else labels), None)
+        return isinstance(first, Path) or np.ndim(np.asarray(first, object)) > 1
+    return len(getattr(labels, "shape", ())) > 2
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """`names` has each image's name in `side`."""
+
+    source: ImageSource
+    side: Side
+    names: list[str]
+
+    def read(
+        self, indices: Indices, convert: Preprocessing, outputs: int | None, classes: Any, ignore: Any
+    ) -> tuple[Annotations, tuple[str, ...]]:
+        """The masks, and the names of the model's `outputs`. An ignored pixel has their count."""
+        legend, names, places = output_classes(self.side, outputs, classes, read_ignored(ignore))
+        table, masks = (
+            np.array([background_of(names), *places, len(names)], np.min_scalar_type(len(names))),
+            [],
+        )
+        for index in track(indices.tolist(), "Converting the masks"):
+            numbers = self._numbers(index, legend)
+            if table[0] == len(names) and not numbers.all():
+                raise InputError(
+                    f"The masks have a background, but the model's outputs are {listed(names)}. If each is "
+                    "one label's own logit, put a map of zeros in front of them, for the background."
+                )
+            masks.append(table[_resized(numbers, convert)])
+        return np.stack(masks), names
+
+    def _numbers(self, index: int, legend: Legend) -> Int[np.ndarray, "h w"]:
+        mask, shape = read_numbered(self.side, self.names[index], legend.annotated, legend.labels)
+        if isinstance(self.source, FileImages):
+            height, width = self.source.picture(index).size[::-1]
+        else:
+            assert isinstance(self.source, ArrayImages)
+            height, width = self.source.shape[1:3]
+        if shape != (height, width):
+            raise InputError(
+                f"The sizes differ: {self.source.name(index)} is {width} x {height}, and its mask "
+                f"{self.side.where(self.names[index])} is {shape[1]} x {shape[0]}."
+            )
+        if not isinstance(mask, dict):
+            return mask
+        # Where COCO's objects overlap, the smaller label is usually in front.
+        numbers = np.zeros(shape, int)
+        for number, pixels in sorted(mask.items(), key=lambda each: -each[1].sum()):
+            numbers[pixels] = number
+        return numbers
+
+
+def open_annotated(images: Any, masks: Any) -> Annotated:
+    """Files pair by name, and a stack of masks with the images in their order."""
+    if masks is None:
+        raise InputError("A segmenter's labels must be masks: an N x H x W array, a folder or a COCO file.")
+    source = open_images(images_in(images))
+    if is_path(masks) and Path(masks).is_file() and is_array_file(Path(masks)):
+        masks = open_array(Path(masks), "masks", "labels").whole()
+    side = open_side(masks, "masks")
+    if not is_path(masks) and not isinstance(masks, Mapping):
+        if len(side.items) != len(source):
+            raise InputError(f"There are {len(source):,} images but {len(side.items):,} masks.")
+        return Annotated(source, side, list(side.items))
+    own: dict[str, Any] = dict.fromkeys(map(str, range(len(source))))
+    if isinstance(source, FileImages):
+        own = {name: source.folder / name for name in source.names}
+    partner = partners(side, Side("images", own), spare=True)
+    return Annotated(source, side, [partner[name] for name in own])
+
+
+def _resized(numbers: Int[np.ndarray, "h w"], convert: Preprocessing) -> Int[np.ndarray, "height width"]:
+    """As its image is converted. A pixel takes the number that covers most of it, and padding takes 0."""
+    if numbers.shape == convert.shape[:2]:
+        return numbers
+    grey = Preprocessing(convert.height, convert.width, 1, convert.aspect)
+    present = np.union1d(numbers, [0])
+    cover = np.stack(
+        [grey((numbers == each)[None, ..., None].astype(np.float32))[0, ..., 0] for each in present]
+    )
+    return present[cover.argmax(axis=0)]

@@ -1,0 +1,142 @@
+"""Writes the roles of a split as data sets that every command reads."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autoeval.core.errors import InputError
+from autoeval.core.storage import atomic_path, check_writable
+from autoeval.data.images import Indices
+from autoeval.data.labels import MISSING, Labels
+from autoeval.data.subjects import Subjects
+from autoeval.io.array_files import array_names, check_size, open_array
+from autoeval.io.coco import CocoImages
+from autoeval.io.readers import is_path
+from autoeval.io.sources import ArrayImages, FileImages, ImageSource
+from autoeval.io.tables import as_csv
+
+
+class Part(NamedTuple):
+    """One data set. `labels` and `subjects` are those of the images at `indices`.
+
+    collection: the name for subjects that are only numbered.
+    """
+
+    collection: str
+    given: Any
+    source: ImageSource
+    indices: Indices
+    labels: Labels | None
+    subjects: Subjects
+
+    def only(self, rows: Any) -> "Part":
+        labels = None if self.labels is None else self.labels[rows]
+        return self._replace(indices=self.indices[rows], labels=labels, subjects=self.subjects[rows])
+
+
+def destinations(folder: Path, parts: Sequence[Part], roles: Sequence[str]) -> dict[str, Path]:
+    """A second split on top of a first could move its test subjects into training, so none is replaced."""
+    suffix = _format_for(parts)[0]
+    paths = {role: check_writable(folder / f"{role}{suffix}") for role in roles}
+    if taken := [path for path in paths.values() if path.exists()]:
+        raise InputError(f"{taken[0]} is there already. Delete that split, or choose another folder.")
+    return paths
+
+
+def write_split(folder: Path, parts: Sequence[Part], roles: Mapping[str, Indices]) -> list[Path]:
+    paths, write = destinations(folder, parts, list(roles)), _format_for(parts)[1]
+    starts = np.cumsum([0, *(len(part.source) for part in parts[:-1])])
+    with ExitStack() as together:
+        for role, numbers in roles.items():
+            if len(numbers):
+                chosen = [p.only(np.isin(s + p.indices, numbers)) for s, p in zip(starts, parts, strict=True)]
+                write(together.enter_context(atomic_path(paths[role])), chosen)
+    return [paths[role] for role, numbers in roles.items() if len(numbers)]
+
+
+def _format_for(parts: Sequence[Part]) -> tuple[str, Callable[[Path, Sequence[Part]], None]]:
+    sources = [part.source for part in parts]
+    if all(type(source) is FileImages for source in sources):
+        return ".csv", _write_table
+    if len(sources) == 1 and isinstance(sources[0], CocoImages):
+        return ".json", _write_coco
+    arrays = [source for source in sources if isinstance(source, ArrayImages)]
+    if len(arrays) < len(sources) or len({(a.shape[1:], a.array.dtype == np.uint8) for a in arrays}) > 1:
+        raise InputError(
+            "Several data sets are saved together only if all are image files, or all are arrays of one "
+            "image size and type. Split them one by one."
+        )
+    check_size((sum(map(len, arrays)), *arrays[0].shape[1:]), "The images")
+    return ".npz", _write_arrays
+
+
+def _columns(parts: Sequence[Part]) -> dict[str, np.ndarray]:
+    """Those that the data sets have, by their names in an .npz file."""
+    columns = {
+        "labels": [part.labels for part in parts if part.labels is not None],
+        "groups": [part.subjects.names for part in parts],
+        "collections": [part.subjects.collections for part in parts],
+    }
+    joined = {name: np.concatenate(values) for name, values in columns.items() if values}
+    return {
+        name: values for name, values in joined.items() if values.dtype.kind != "U" or (values != "").any()
+    }
+
+
+def _write_arrays(path: Path, parts: Sequence[Part]) -> None:
+    sources = [(part.source, part.indices) for part in parts if isinstance(part.source, ArrayImages)]
+    arrays = _columns(parts)
+    arrays["images"] = np.concatenate([s.array[rows].reshape(-1, *s.shape[1:]) for s, rows in sources])
+    if len(sources[0][0].array.shape) == 3:
+        arrays["images"] = arrays["images"][..., 0]
+    if all(is_path(part.given) and "masks" in array_names(Path(part.given)) for part in parts):
+        arrays["masks"] = np.concatenate([open_array(Path(p.given), "masks")[p.indices] for p in parts])
+    groups = arrays.get("groups")
+    if groups is not None and np.char.isdecimal(groups).all() and np.char.str_len(groups).max() < 19:
+        arrays["groups"] = groups.astype(np.int64)
+    np.savez_compressed(path, **arrays)  # type: ignore[arg-type]
+
+
+def _write_table(path: Path, parts: Sequence[Part]) -> None:
+    files = [
+        _relative(part.source.folder, part.source.names[index], path)
+        for part in parts
+        if isinstance(part.source, FileImages)
+        for index in part.indices
+    ]
+    headers, columns = {"labels": "label", "groups": "subject", "collections": "collection"}, _columns(parts)
+    if "labels" in columns:
+        labels = columns["labels"].astype(str)
+        columns["labels"] = np.where(
+            np.isin(np.char.lower(labels), list(MISSING)), np.char.add("'", labels), labels
+        )
+    rows = zip(files, *(each.astype(str) for each in columns.values()), strict=True)
+    try:
+        path.write_text(as_csv([["file", *map(headers.get, columns)], *rows]), encoding="utf-8")
+    except UnicodeEncodeError as error:
+        near = error.object[max(0, error.start - 30) : error.end + 10].splitlines()[-1]
+        raise InputError(f"A table cannot list a file whose name is not UTF-8: {near!a}.") from error
+
+
+def _write_coco(path: Path, parts: Sequence[Part]) -> None:
+    """Whole photographs, with all their annotations."""
+    source, content = parts[0].source, json.loads(Path(parts[0].given).read_bytes())
+    assert isinstance(source, CocoImages)
+    photographs = [source.objects[index].photograph for index in parts[0].indices]
+    files = {str(each.number): _relative(source.folder, each.name, path) for each in photographs}
+    content["images"] = [
+        each | {"file_name": files[str(each["id"])]} for each in content["images"] if str(each["id"]) in files
+    ]
+    content["annotations"] = [each for each in content["annotations"] if str(each["image_id"]) in files]
+    path.write_text(json.dumps(content), encoding="utf-8")
+
+
+def _relative(folder: Path, name: str, table: Path) -> str:
+    """It starts with a dot, so no spreadsheet takes it for a formula."""
+    relative = Path(os.path.relpath(folder.resolve() / name, table.parent.resolve())).as_posix()
+    return relative if relative.startswith("../") else f"./{relative}"

@@ -1,0 +1,165 @@
+"""CSV tables, as programs and spreadsheets save them."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import charset_normalizer
+
+from autoeval.core.errors import InputError
+
+_SUFFIXES = (".csv", ".tsv", ".txt")
+
+LABEL_HEADERS = (
+    *("label", "labels", "true label", "class", "class name", "classname", "class id"),
+    *("category", "target", "y", "y true"),
+)
+
+# Not `group` or `dataset`: those as often say treated or control, and train or test.
+SUBJECT_HEADERS = (
+    *(
+        f"{name}{end}"
+        for name in ("subject", "patient", "writer", "participant", "person")
+        for end in ("", " id", "id", " no", " number", " name", "s")
+    ),
+    "groups",
+)
+COLLECTION_HEADERS = ("collection", "collections")
+
+
+_FORMULA = re.compile(r"(?![-+]?[\d.]*$)[-+=@]")
+
+_MOST_BYTES = 2**30
+
+# The rarer signs come first: a file with semicolons may have decimal commas too.
+_DELIMITERS = "\t;|,"
+
+# Numbers as `numpy.savetxt` writes them, or a file and its label as in ImageNet's lists.
+_SPACED = re.compile(r"[-+.\deE]+( [-+.\deE]+)+|[^\s,;|]+\.[a-zA-Z]{3,4} [^\s,;|.]+")
+
+# Titles and notes may stand above the header.
+_HEADER_WITHIN = 30
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """Rows have as many cells as the header, without spaces around them. Empty rows are left out."""
+
+    path: Path
+    header: list[str]
+    rows: list[Row]
+
+    def column(self, names: Collection[str]) -> int | None:
+        """The place of the first of `names` that the header has."""
+        keys = [header_key(cell) for cell in self.header]
+        for name in filter(keys.__contains__, names):
+            if keys.count(name) > 1:
+                raise InputError(f"{self.path} has more than one column named {name!r}.")
+            return keys.index(name)
+        return None
+
+    def cells(self, place: int | None) -> list[str] | None:
+        return None if place is None else [row.cells[place] for row in self.rows]
+
+    def error(self, row: Row, cause: str) -> InputError:
+        return InputError(f"{self.path}, line {row.line}: {cause}")
+
+
+def is_table(given: Any) -> bool:
+    return isinstance(given, str | PathLike) and Path(given).suffix.lower() in _SUFFIXES
+
+
+def header_key(cell: str) -> str:
+    return re.sub(r"[\W_]+", " ", cell).strip().casefold()
+
+
+def as_csv(rows: Iterable[Iterable[Any]]) -> str:
+    """The byte order mark makes Excel read UTF-8."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_marked, row) for row in rows)
+    return f"\ufeff{text.getvalue()}"
+
+
+def read_table(
+    path: Path, header_of: Callable[[list[str]], list[str] | None], expected: str, *, headed: bool = False
+) -> TextTable:
+    """The table starts at the first row for which `header_of` gives a header.
+
+    That is the row itself or, if the row already has data, names for its columns. With `headed`, a row of
+    the same width right above the data is its header, whatever its names are.
+    """
+    rows = _split(path, read_text(path))
+    for place, row in enumerate(rows[:_HEADER_WITHIN]):
+        if (header := header_of(row.cells)) is not None:
+            if header == row.cells:
+                return _table(path, header, rows[place + 1 :])
+            above = rows[place - 1].cells if headed and place else []
+            fits = len(above) == len(header) and all(map(bool, above[1 : len(list(filter(None, header)))]))
+            return _table(path, above if fits else header, rows[place:])
+    raise InputError(f"{path} must be a table with {expected}.")
+
+
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"There is no file at {path}.")
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{path} is past the limit of 1 GiB for a table.")
+    decoded = charset_normalizer.from_path(
+        path, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
+    ).best()
+    if decoded is None:
+        raise InputError(f"{path} is not a text file. Save it in UTF-8.")
+    return str(decoded)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+
+def _split(path: Path, text: str) -> list[Row]:
+    lines = [line for line in text[-(2**20) :].splitlines() if line.strip()][-_HEADER_WITHIN:]
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
+    delimiter = next((d for d in _DELIMITERS if 2 * sum(d in line for line in bare) > len(bare)), ",")
+    if lines and all(map(_SPACED.fullmatch, lines)):
+        delimiter = " "
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [Row(reader.line_num, [_unmarked(cell.strip()) for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: this is not CSV ({error}).") from error
+    return [row for row in rows if any(row.cells)]
+
+
+def _marked(cell: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula. Reading a table takes the mark off again."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _unmarked(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
+def _table(path: Path, header: list[str], rows: list[Row]) -> TextTable:
+    width = len(header)
+    filled = [Row(line, cells + [""] * (width - len(cells))) for line, cells in rows if cells != header]
+    table = TextTable(path, header, filled)
+    if not filled:
+        raise InputError(f"{path} has a header, but no rows.")
+    for row in filled:
+        if any(row.cells[width:]):
+            raise table.error(row, f"there are more than the {width} cells of the first row.")
+    return table

@@ -1,1 +1,0 @@
-"""Guards against one subject, or one image, on both sides of a split."""

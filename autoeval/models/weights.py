@@ -1,0 +1,16 @@
+"""First weights for the library's own small networks."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from autoeval.core.storage import Arrays
+
+
+def initial_layers(seed: int, shapes: Iterable[tuple[int, int]], gain: float) -> Arrays:
+    """Drawn on the host: JAX would compile its generator for each shape, at a second each."""
+    rng, weights = np.random.default_rng(seed), {}
+    for layer, shape in enumerate(shapes):
+        weights[f"kernel{layer}"] = rng.standard_normal(shape, np.float32) * (gain / shape[0]) ** 0.5
+        weights[f"bias{layer}"] = np.zeros(shape[1], np.float32)
+    return weights

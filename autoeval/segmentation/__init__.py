@@ -1,1 +1,0 @@
-"""Masks: reading them, and scoring them against annotations."""

@@ -1,0 +1,119 @@
+"""Finds ops under which confident predictions move from one class to another, against the op's rule."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Int
+
+from autoeval.core.errors import Notice, listed
+from autoeval.core.progress import track
+from autoeval.models.classifier import Classifier
+from autoeval.shifts.sampler import SMALL_DRAW, Sampler
+from autoeval.shifts.step import Step
+from autoeval.shifts.turns import LONGEST_PERIOD
+
+_CONFIDENT = 0.8
+# A move is systematic if this share of a class makes it, and at least this many images.
+_LEAST_SHARE = 0.6
+FEWEST_MOVED = 8
+# A model that fails sends many classes to one. A changed label takes only its own class there.
+_MOST_FROM_OTHERS = 0.15
+TRIED_FOR_A_CLASS, FEWEST_TRIED, MOST_TRIED = 50, 500, 5000
+
+
+@dataclass(frozen=True)
+class Move:
+    """Under `op` at `magnitude`, this `share` of the `images` that should be `source` became `target`.
+
+    mutual: the classes swap, or go round in a cycle, which a failing model rarely shows.
+    """
+
+    op: str
+    magnitude: float
+    source: str
+    target: str
+    share: float
+    images: int
+    mutual: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.op} at {self.magnitude:g} turns {self.source} into {self.target} "
+            f"({self.share:.0%} of {self.images:,} images)"
+        )
+
+
+def doubt_rules(sampler: Sampler, classifier: Classifier, budget: int) -> Iterator[Notice]:
+    """With `budget` images in all. Only mutual moves warn, since a recipe is meant to make models fail."""
+    trials = sum(len(_magnitudes(step)) for step in sampler.recipe.steps if step.probability)
+    tried = int(np.clip(budget // max(trials, 1), 2 * SMALL_DRAW, FEWEST_TRIED))
+    if moves := [each for each in find_moves(sampler, classifier, tried) or () if each.mutual]:
+        yield Notice(
+            "label_rule",
+            f"Confident predictions change class against the rules: {listed(list(map(str, moves)), 4)}. If "
+            "the op changes the label, the sample sets' accuracies are wrong: map or forbid it with `rules` "
+            "or --rule.",
+        )
+
+
+def find_moves(sampler: Sampler, classifier: Classifier, count: int) -> list[Move] | None:
+    """Each op's strongest moves. None if the model is sure of too few of the `count` images."""
+    count = min(count, len(sampler.source.order))
+    places = np.asarray(sampler.source.order)[:count]
+    labels, predicted = _trial(sampler, classifier.alone, -1, 0, count)
+    sure = (predicted == labels) & np.isin(np.arange(count), np.unique(places, return_index=True)[1])
+    if np.bincount(labels[sure], minlength=1).max() < FEWEST_MOVED:
+        return None
+    names = classifier.class_names or [str(index) for index in range(classifier.classes)]
+    found: dict[tuple[str, str, str], Move] = {}
+    steps = [(index, step) for index, step in enumerate(sampler.recipe.steps) if step.probability]
+    for index, step in track(steps, "Checking the label rules"):
+        for magnitude in _magnitudes(step):
+            due, predicted = _trial(sampler, classifier.alone, index, magnitude, count)
+            for source, target, share, images, mutual in _systematic(due[sure], predicted[sure]):
+                key = step.operation.name, names[source], names[target]
+                move = Move(key[0], magnitude, key[1], key[2], share, images, mutual)
+                found[key] = max(found.get(key, move), move, key=lambda each: (each.mutual, each.share))
+    return list(found.values())
+
+
+def _magnitudes(step: Step) -> list[float]:
+    if step._is_turn:
+        whole = range(round(step.low + 1e-6), round(step.high - 1e-6) + 1)[:LONGEST_PERIOD]
+        return sorted({float(each % LONGEST_PERIOD) for each in whole} - {0})
+    return sorted({step.low, step.high})
+
+
+def _trial(
+    sampler: Sampler, classifier: Classifier, step: int, magnitude: float, count: int
+) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+    """The labels by the rule, and the predictions; -1 for one that is not confident."""
+    drawn = [sampler.try_step(step, magnitude, start) for start in range(0, count, SMALL_DRAW)]
+    images, labels = (np.concatenate(each)[:count] for each in zip(*drawn, strict=True))
+    size = classifier.batch_size
+    batches = np.resize(images, (-(-count // size), size, *images.shape[1:]))
+    logits = np.concatenate([classifier.run(batch).logits for batch in batches])[:count]
+    confident = np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1) <= 1 / _CONFIDENT
+    return labels, np.where(confident, logits.argmax(axis=1), -1)
+
+
+def _systematic(
+    due: Int[np.ndarray, " n"], predicted: Int[np.ndarray, " n"]
+) -> list[tuple[int, int, float, int, bool]]:
+    moves = {}
+    pairs, counts = np.unique(np.stack([due, predicted]), axis=1, return_counts=True)
+    for (source, target), count in zip(pairs.T.tolist(), counts.tolist(), strict=True):
+        if target in (-1, source) or count < FEWEST_MOVED:
+            continue
+        images, others = int(np.sum(due == source)), predicted[(due != source) & (due != target)]
+        if count >= _LEAST_SHARE * images and np.sum(others == target) <= _MOST_FROM_OTHERS * len(others):
+            moves[source] = (target, count / images, images)
+
+    def comes_back(start: int) -> bool:
+        path = [start]
+        while path[-1] in moves and len(path) <= len(moves):
+            path.append(moves[path[-1]][0])
+        return start in path[1:]
+
+    return [(source, *move, comes_back(source)) for source, move in moves.items()]

@@ -1,0 +1,72 @@
+"""Signs, on the clean labelled images, that a model is given the wrong input or the wrong class order."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from autoeval.core.errors import InputError, Notice, listed
+from autoeval.representations.base import Clean
+
+# The share of the way from chance to no errors that a working model is expected to go.
+_LEAST_LEAD = 0.4
+
+# With fewer, some other order fits better by chance.
+_FEWEST_IMAGES_FOR_A_CLASS = 5
+_LEAST_GAIN = 0.1
+
+
+def doubt_seed_set(clean: Clean, names: Sequence[str] | None, names_assumed: bool) -> Iterator[Notice]:
+    predicted, classes = np.asarray(clean.seed.logits).argmax(axis=1), len(clean.class_mix)
+    yield from doubt_predictions(predicted, clean.labels, classes, names, names_assumed)
+    if missing := [names[k] if names else str(k) for k in range(classes) if not clean.class_mix[k]]:
+        yield Notice(
+            "missing_classes",
+            f"The labelled images lack some of the model's classes: {listed(missing)}. Estimates are too low "
+            "for a target that has them.",
+        )
+
+
+def doubt_predictions(
+    predicted: Int[np.ndarray, " n"],
+    labels: Int[np.ndarray, " n"],
+    classes: int,
+    names: Sequence[str] | None,
+    names_assumed: bool = False,
+) -> Iterator[Notice]:
+    right = float(np.mean(predicted == labels))
+    found = f"The model is right on only {right:.1%} of the labelled images"
+    order, accuracy = _best_order(predicted, labels, classes)
+    enough = len(labels) >= _FEWEST_IMAGES_FOR_A_CLASS * classes
+    expected = 1 / classes + _LEAST_LEAD * (1 - 1 / classes)
+    if enough and accuracy > max(right + _LEAST_GAIN, expected):
+        better = listed([names[index] if names else str(index) for index in order], 100)
+        message = (
+            f"{found}{' with the classes in sorted order' if names_assumed else ''}, but on {accuracy:.1%} "
+            f"if its outputs stand for: {better}. Give the order of the classes as `classes` or --classes."
+        )
+        if names_assumed:
+            raise InputError(message)
+        yield Notice("low_seed_accuracy", message)
+    elif right < expected:
+        yield Notice(
+            "low_seed_accuracy",
+            f"{found}, and chance is {1 / classes:.1%}. Check the order of the classes and the "
+            "preprocessing: the model gets RGB or grey images in 0..1, with channels last.",
+        )
+
+
+def _best_order(
+    predicted: Int[np.ndarray, " n"], labels: Int[np.ndarray, " n"], classes: int
+) -> tuple[Int[np.ndarray, " k"], float]:
+    """The class that each output would best stand for, and the accuracy then."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and only `fit` needs it
+
+    used = np.union1d(predicted, labels)
+    counts = np.zeros((len(used), len(used)))
+    np.add.at(counts, (np.searchsorted(used, predicted), np.searchsorted(used, labels)), 1)
+    # Among equally good orders, the given one wins.
+    outputs, best = linear_sum_assignment(counts + np.eye(len(used)) / (2 * len(used)), maximize=True)
+    order = np.arange(classes)
+    order[used] = used[best]
+    return order, float(counts[outputs, best].sum() / len(labels))

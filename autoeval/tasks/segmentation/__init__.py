@@ -1,0 +1,1 @@
+"""One class for each pixel, measured by each label's Dice."""
