@@ -12,7 +12,7 @@ from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
 from autoeval.core.text_tables import Rows, points
 from autoeval.estimators.builtin import DEFAULT
-from autoeval.evaluator.preparation import set_numbers
+from autoeval.evaluator.settings import set_numbers
 from autoeval.metaset.table import select_rows
 from autoeval.report.figures import save_figure
 from experiments import common, settings
@@ -64,16 +64,16 @@ def _records(setting: Setting, seed: int, smaller: tuple[int, ...]) -> Iterator[
         (setting.default, setting.sizes.default, (DEFAULT.name,)),
     ):
         for size in dict.fromkeys(max(2, full.size // divisor) for divisor in (1, *smaller)):
-            prepared = prepare(seed, set_size=size)
-            truth, rows = truth or truth_of(prepared, setting.targets), rows_of(prepared, setting.images)
-            estimators = [each for each in prepared.methods.estimators if each.name in methods]
+            generated = prepare(seed, set_size=size)
+            truth, rows = truth or truth_of(generated, setting.targets), rows_of(generated, setting.images)
+            estimators = [each for each in generated.methods.estimators if each.name in methods]
             for sets in _fewer(full) if size == full.size else [full]:
-                kept = np.isin(prepared.table.numbers, set_numbers(sets.count, sets.validation))
+                kept = np.isin(generated.table.numbers, set_numbers(sets.count, sets.validation))
                 varied = [
                     axis for axis, held in zip(_AXES, (size == full.size, sets == full), strict=True) if held
                 ]
                 for method, estimates in estimates_from(
-                    select_rows(prepared.table, kept), estimators, rows, seed
+                    select_rows(generated.table, kept), estimators, rows, seed
                 ).items():
                     case = {
                         "seed": seed,

@@ -1,5 +1,6 @@
 """What the choices that the paper leaves open do to the digit meta-set. No real target is read."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,18 +14,15 @@ from autoeval.core.cluster import join_cluster
 from autoeval.core.text_tables import points
 from autoeval.estimators.linear import linear
 from autoeval.estimators.network import network
-from autoeval.evaluator.fitting import fit_on
 from autoeval.metrics.error import spearman
-from autoeval.models.adapters import Model
-from autoeval.models.classifier import Outputs
 from autoeval.models.lenet import LeNet5
+from autoeval.models.outputs import Outputs
 from autoeval.representations.features import Features, feature_statistics, unit_length
-from autoeval.tasks.methods import PAPER_METHODS
-from autoeval.tasks.request import Request
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import INPUT, read_source
 from experiments.pages import Page, Table
+from experiments.request import PAPER_TASK, Request, fit_on
 from experiments.workspace import Workspace
 
 # Epochs, sets and images in a set.
@@ -62,8 +60,8 @@ _WEIGHT_DECAYS = (0.0, 0.03, 0.3, 1.0, 10.0)
 _DAMPINGS = (1.0, 8.0, 64.0)
 
 
-def _fit(workspace: Workspace, name: str, model: Model, **arguments: Any) -> Evaluator:
-    return fit_on(workspace.prepare(name, Request(model, built_in=PAPER_METHODS, **arguments)))
+def _fit(workspace: Workspace, name: str, model: Callable[[Any], Any], **arguments: Any) -> Evaluator:
+    return fit_on(workspace.generate(name, Request(model, task=PAPER_TASK, **arguments)))
 
 
 def _before_relu(model: LeNet5, images: Float[Array, "n h w c"]) -> tuple[Array, Array]:

@@ -15,16 +15,14 @@ from autoeval.audit.comparison import Comparison
 from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
 from autoeval.core.errors import checked_seed
-from autoeval.evaluator.fitting import fit_on
-from autoeval.evaluator.preparation import Prepared
+from autoeval.evaluator.generating import Generated
 from autoeval.metrics.error import spearman
 from autoeval.report.sheet import save_sheet
-from autoeval.tasks.methods import PAPER_METHODS
-from autoeval.tasks.request import Request
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import DigitSource, read_source, read_targets
 from experiments.digits_page import digits_page, summarise
+from experiments.request import PAPER_TASK, Request, fit_on
 from experiments.workspace import Workspace
 
 
@@ -64,10 +62,10 @@ def run_digits(
     for seed in seeds:
         print(f"Seed {seed}: training, then {sizes.sets:,} sets of {sizes.set_size:,} images.", flush=True)
         start = time.perf_counter()
-        prepared = _prepare(Workspace(out), source, sizes, seed, representations, estimators)
+        generated = _prepare(Workspace(out), source, sizes, seed, representations, estimators)
         labelled = {name: (each.images, each.labels) for name, each in targets.items()}
-        comparisons.append(autoeval.compare(fit_on(prepared), labelled))
-        seconds = math.nan if prepared.resumed else time.perf_counter() - start
+        comparisons.append(autoeval.compare(fit_on(generated), labelled))
+        seconds = math.nan if generated.resumed else time.perf_counter() - start
         runs.append({"seed": seed, "seconds": seconds, **_measurements(comparisons[-1])})
 
     comparisons[0].plot(out / "fd_accuracy.png")
@@ -98,7 +96,7 @@ def _prepare(
     seed: int,
     representations: Sequence[autoeval.Representation],
     estimators: Sequence[autoeval.Estimator],
-) -> Prepared:
+) -> Generated:
     request = Request(
         workspace.lenet(source.train, sizes.epochs, seed),
         source.seed.images,
@@ -111,9 +109,9 @@ def _prepare(
         seed=seed,
         representations=representations,
         estimators=estimators,
-        built_in=PAPER_METHODS,
+        task=PAPER_TASK,
     )
-    return workspace.prepare(f"seed {seed}", request)
+    return workspace.generate(f"seed {seed}", request)
 
 
 def _measurements(comparison: Comparison) -> dict[str, Any]:

@@ -7,44 +7,45 @@ import jax
 import numpy as np
 
 from autoeval import Estimator
-from autoeval.core.storage import Arrays
 from autoeval.data.images import Images
-from autoeval.estimators.base import predict_accuracy
+from autoeval.estimators.base import predict
 from autoeval.estimators.selection import fit_estimators
-from autoeval.evaluator.preparation import Prepared
-from autoeval.io.readers import ImageSet
+from autoeval.evaluator.generating import Generated
 from autoeval.metaset.real import RealRows
 from autoeval.metaset.table import Table
-from autoeval.metrics.accuracy import true_accuracy
+from autoeval.metrics.counting import measure
 from autoeval.metrics.error import rmse
+from autoeval.tasks.inputs import GivenData
 
 # By method, and then by target.
 Estimates = dict[str, dict[str, float]]
 
 
-def rows_of(prepared: Prepared, targets: Mapping[str, Images]) -> dict[str, Arrays]:
-    row_of = RealRows(prepared.classifier, prepared.reducer)
-    return {name: row_of(images, name) for name, images in targets.items()}
+def rows_of(generated: Generated, targets: Mapping[str, Images]) -> dict[str, Table]:
+    """Each target's row of representations."""
+    real_rows = RealRows(generated.models, generated.reducer)
+    return {name: real_rows(images, name).table for name, images in targets.items()}
 
 
 def estimates_from(
-    table: Table, estimators: Sequence[Estimator], rows: dict[str, Arrays], seed: int
+    table: Table, estimators: Sequence[Estimator], rows: dict[str, Table], seed: int
 ) -> Estimates:
     """What `fit` with this table and then `estimate` give."""
     states, _ = fit_estimators(estimators, table, jax.random.key(seed))
-    columns = {name: {key: value[None] for key, value in row.items()} for name, row in rows.items()}
     return {
-        each.name: {
-            name: predict_accuracy(each, row, states[each.name]).item() for name, row in columns.items()
-        }
+        each.name: {name: predict(each, row, states[each.name]).item() for name, row in rows.items()}
         for each in estimators
     }
 
 
-def truth_of(prepared: Prepared, targets: Mapping[str, ImageSet]) -> dict[str, float]:
+def truth_of(generated: Generated, targets: Mapping[str, Any]) -> dict[str, float]:
+    """A target has `images` and `labels`."""
+    task, model = generated.task, generated.model
     return {
-        name: true_accuracy(prepared.classifier, target.images, np.asarray(target.labels))
-        for name, target in targets.items()
+        name: float(
+            measure(model, task.scorer(model), task.open_labelled(model, GivenData(each.images, each.labels)))
+        )
+        for name, each in targets.items()
     }
 
 

@@ -13,17 +13,15 @@ from scipy.stats import binomtest
 from autoeval.cli.running import new_app, run
 from autoeval.core.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
 from autoeval.core.text_tables import points
-from autoeval.data.sampling import sample_order
 from autoeval.estimators.few_labels import Guess, combine
 from autoeval.estimators.intervals import COVERAGE
-from autoeval.evaluator.fitting import fit_on
-from autoeval.io.readers import open_images
-from autoeval.tasks.request import Request
+from autoeval.evaluator.estimating import estimate_images
 from experiments import common
 from experiments.benchmark.domains import read_domains
 from experiments.common import Preset
 from experiments.digit_data import INPUT, read_source
 from experiments.pages import Page, Table, lacking
+from experiments.request import Request, fit_on
 from experiments.workspace import Workspace
 
 LABELS = (20, 50, 200)
@@ -53,15 +51,16 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
     for seed in seeds:
         model = workspace.lenet(source.train, epochs, seed)
         request = Request(model, INPUT(source.seed.images), source.seed.labels, sets, set_size, seed=seed)
-        prepared = workspace.prepare(f"lenet {seed}", request)
-        evaluator, rng = fit_on(prepared), np.random.default_rng(seed)
+        generated = workspace.generate(f"lenet {seed}", request)
+        evaluator, rng = fit_on(generated), np.random.default_rng(seed)
         for name, domain in domains.items():
-            images, result = open_images(domain.images), evaluator.estimate(domain.images)
-            reading = evaluator._row_of.in_order(
-                images, sample_order(len(images)), name, prepared.clean.class_mix
+            result, by_image = (
+                evaluator.estimate(domain.images),
+                estimate_images(evaluator._state, evaluator._rows(domain.images, name)),
             )
-            indices, predicted, chances = evaluator._verdicts(reading)
-            hits = predicted == prepared.classifier.class_indices(domain.labels)[indices]
+            assert by_image is not None
+            indices, predicted, chances = by_image
+            hits = predicted == generated.model.class_indices(domain.labels)[indices]
             label_free = Guess(result.value, result.interval or (0, 1))
             records += [
                 {"seed": seed, "domain": name, **each}

@@ -11,8 +11,7 @@ from typer import Option
 from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
 from autoeval.core.errors import InputError, whole_number
-from autoeval.evaluator.fitting import fit_on
-from autoeval.evaluator.preparation import Prepared
+from autoeval.evaluator.generating import Generated
 from autoeval.metrics.error import spearman
 from autoeval.report.scatter import save_scatter
 from autoeval.report.sheet import save_sheet
@@ -20,6 +19,7 @@ from experiments import common, natural_data, settings
 from experiments.common import Preset
 from experiments.estimates import truth_of
 from experiments.natural_page import natural_page
+from experiments.request import fit_on
 from experiments.settings import Name, Sets, Setting
 
 app = new_app()
@@ -105,10 +105,10 @@ def _run(setting: Setting, seed: int, domains: list[str], figures: Path | None) 
     }
 
 
-def _described(prepared: Prepared) -> dict[str, Any]:
-    table, shifted = prepared.table, prepared.table.numbers >= 0
+def _described(generated: Generated) -> dict[str, Any]:
+    table, shifted = generated.table, generated.table.numbers >= 0
     return {
-        "recipe": prepared.sampler.recipe.to_dict(),
+        "recipe": generated.sampler.recipe.to_dict(),
         "rho": spearman(table.columns["fd"][shifted, 0], table.accuracy[shifted]),
         "accuracy": common.accuracy_spread(table.accuracy[shifted]),
     }

@@ -53,12 +53,12 @@ def _study(plain: Setting) -> Study:
         methods: Estimates = {}
         ops = {}
         # The paper's methods come last, and so keep the estimates from their own recipe.
-        for prepared in (setting.default(seed, recipe=reduced), setting.paper(seed)):
-            ops[prepared.sampler.recipe.name] = held_out.require_unseen(prepared.sampler.recipe)
-            rows = rows_of(prepared, setting.images)
-            methods |= estimates_from(prepared.table, prepared.methods.estimators, rows, seed)
+        for generated in (setting.default(seed, recipe=reduced), setting.paper(seed)):
+            ops[generated.sampler.recipe.name] = held_out.require_unseen(generated.sampler.recipe)
+            rows = rows_of(generated, setting.images)
+            methods |= estimates_from(generated.table, generated.methods.estimators, rows, seed)
         runs.append(
-            {"seed": seed, "ops": ops, "truth": truth_of(prepared, setting.targets), "methods": methods}
+            {"seed": seed, "ops": ops, "truth": truth_of(generated, setting.targets), "methods": methods}
         )
     groups = {"plain": list(plain.targets)}
     groups |= {

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 from autoeval.cli.running import new_app, run
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.metaset.real import RealRows
-from autoeval.models.classifier import Classifier
+from autoeval.models.adapters import as_model
+from autoeval.models.named import MAIN
 from autoeval.representations.base import Clean
 from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer
@@ -38,14 +39,14 @@ def main(out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> N
         return 3 * rows @ head, jnp.maximum(rows @ hidden, 0)
 
     seed_images, target = rng.random((2, count, *_INPUT.shape), np.float32)
-    classifier = Classifier(model, _INPUT)
+    classifier = as_model(model, _INPUT)
     outputs = classifier.outputs(seed_images, "the seed images")
     labels = np.argmax(outputs.logits + rng.gumbel(size=outputs.logits.shape), axis=1)
 
     start = time.perf_counter()
-    reducer = fit_reducer(REPRESENTATIONS, Clean(outputs, labels, outputs))
+    reducer = fit_reducer(REPRESENTATIONS, Clean.of_classes(outputs, labels, outputs))
     fitted = time.perf_counter()
-    RealRows(classifier, reducer)(target, "the target")
+    RealRows({MAIN: classifier}, reducer)(target, "the target")
     results = {
         "fit": fitted - start,
         "seconds": time.perf_counter() - fitted,

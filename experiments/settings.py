@@ -17,16 +17,15 @@ from autoeval.core.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SET
 from autoeval.core.errors import InputError
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.evaluator.preparation import Prepared
+from autoeval.evaluator.generating import Generated
 from autoeval.io.coco import CocoImages
 from autoeval.io.coco_choice import read_objects
 from autoeval.io.readers import ImageSet
-from autoeval.tasks.methods import PAPER_METHODS
-from autoeval.tasks.request import Request
 from experiments import digit_data, natural_data
 from experiments.common import Preset, chosen_seeds
 from experiments.held_out import with_transformed
 from experiments.pages import lacking
+from experiments.request import PAPER_TASK, Request
 from experiments.workspace import Workspace
 
 
@@ -115,18 +114,18 @@ class Setting:
         """With the -A and -B version of each target."""
         return replace(self, targets=with_transformed(self.targets))
 
-    def paper(self, seed: int, **changes: Any) -> Prepared:
+    def paper(self, seed: int, **changes: Any) -> Generated:
         """The meta-set for the paper's methods. `changes` are further arguments of `fit`."""
         return self._prepare(
-            seed, self.sizes.paper, {"recipe": self.paper_recipe, "built_in": PAPER_METHODS, **changes}
+            seed, self.sizes.paper, {"recipe": self.paper_recipe, "task": PAPER_TASK, **changes}
         )
 
-    def default(self, seed: int, **changes: Any) -> Prepared:
+    def default(self, seed: int, **changes: Any) -> Generated:
         """The meta-set for the default and the later methods, which get no training images or backgrounds."""
         usual = {"recipe": Recipe.named(DEFAULT_RECIPE), "train": None, "backgrounds": None}
         return self._prepare(seed, self.sizes.default, usual | changes)
 
-    def _prepare(self, seed: int, sets: Sets, changes: dict[str, Any]) -> Prepared:
+    def _prepare(self, seed: int, sets: Sets, changes: dict[str, Any]) -> Generated:
         sizes: dict[str, Any] = {
             "sets": sets.count,
             "set_size": sets.size,
@@ -135,9 +134,9 @@ class Setting:
         request, recipe = replace(self.request(seed), **sizes | changes), changes["recipe"].name
         print(f"{self.name}, seed {seed}: recipe {recipe}, sets of {request.set_size:,} images.", flush=True)
         name = f"{self.name} {recipe} {request.set_size} seed {seed}"
-        prepared = self.workspace.prepare(name, request)
-        self.reused.extend([name] * prepared.resumed)
-        return prepared
+        generated = self.workspace.generate(name, request)
+        self.reused.extend([name] * generated.resumed)
+        return generated
 
 
 def sizes_for(name: Name, preset: Preset, seeds: Sequence[int] | None) -> Sizes:

@@ -16,12 +16,13 @@ from flax import nnx
 import autoeval
 from autoeval.core.cluster import from_first
 from autoeval.core.storage import Arrays, Content, digest, read_container, write_container
-from autoeval.evaluator.preparation import Prepared, prepare
+from autoeval.evaluator.generating import Generated
 from autoeval.io.readers import ImageSet
+from autoeval.metaset.store import ScratchFolder
 from autoeval.models.files import pack_model, unpack_model
 from autoeval.models.network import Module, Network
-from autoeval.tasks.request import Request
 from experiments.digit_data import INPUT
+from experiments.request import Request
 
 _FORMAT_VERSION = 1
 
@@ -58,8 +59,8 @@ class Workspace:
         for path in (self.out / "work").glob("*.record"):
             path.unlink(missing_ok=True)
 
-    def prepare(self, name: str, request: Request) -> Prepared:
-        return prepare(replace(request, metaset=self._path(f"{name}.metaset"), replace_metaset=True))
+    def generate(self, name: str, request: Request) -> Generated:
+        return request.generate(ScratchFolder(self._path(f"{name}.metaset")))
 
     def lenet(self, train: ImageSet, epochs: int, seed: int) -> Network:
         return self.model(

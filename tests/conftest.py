@@ -16,11 +16,8 @@ from sklearn.datasets import load_digits
 import autoeval
 from autoeval.core.compilation import use_cache
 from autoeval.estimators import network
-from autoeval.evaluator.fitting import fit_on
-from autoeval.evaluator.preparation import prepare
 from autoeval.shifts import built_in
-from autoeval.tasks.methods import PAPER_METHODS
-from autoeval.tasks.request import Request
+from tests.helpers import PAPER_TASK
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -138,23 +135,21 @@ def few_ops(monkeypatch, brief_fits):
     ]
     light = replace(built_in.WIDE, steps=steps, companion_images=0)
     monkeypatch.setitem(built_in.BUILT_IN, "wide", light)
-    monkeypatch.setattr("autoeval.evaluator.calibration.WIDE", light)
     monkeypatch.setitem(built_in.BUILT_IN, "imaging", replace(built_in.IMAGING, steps=steps))
-    monkeypatch.setattr("autoeval.evaluator.dice_learning.IMAGING", built_in.BUILT_IN["imaging"])
 
 
 @pytest.fixture
 def few_ops_to_calibrate(monkeypatch, brief_fits):
     """A narrow recipe's interval is then calibrated on sets that compile quickly."""
     light = replace(built_in.WIDE, steps=[autoeval.Step("rotation", -60, 60)], choose=1)
-    monkeypatch.setattr("autoeval.evaluator.calibration.WIDE", light)
+    monkeypatch.setitem(built_in.BUILT_IN, "wide", light)
 
 
 @pytest.fixture(scope="session")
 def quick_fit():
     """`fit` with the paper's recipe and methods alone, which compiles in a fraction of the time."""
-    small = {"sets": 40, "set_size": 100, "recipe": "paper", "built_in": PAPER_METHODS}
-    return lambda *data, **settings: fit_on(prepare(Request(*data, **small | settings)))
+    small = {"sets": 40, "set_size": 100, "recipe": "paper", "task": PAPER_TASK}
+    return lambda *data, **settings: autoeval.fit(*data, **small | settings)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from autoeval import InputError, Recipe, Step
 from autoeval.metaset import companion_choice
 from autoeval.models.companion import initial_weights
 from autoeval.tasks.methods import Methods
+from tests.helpers import PAPER_TASK
 
 LIGHT = Recipe("light", [Step("rotation", -60, 60, spread=0.1)], companion_images=0.5)
 
@@ -117,6 +118,12 @@ def test_a_useless_companion_gives_its_images_back(quick_fit, own_model, seed_se
     constant = autoeval.Estimator("constant", lambda columns, state: columns["top"] * 0)
     top = autoeval.Representation("top", lambda outputs, state: outputs.logits.max(axis=1), reduce="mean")
     methods = Methods((top,), (constant,))
-    fitted = quick_fit(own_model, seed_set[0][:count], seed_set[1][:count], recipe=LIGHT, built_in=methods)
+    fitted = quick_fit(
+        own_model,
+        seed_set[0][:count],
+        seed_set[1][:count],
+        recipe=LIGHT,
+        task=replace(PAPER_TASK, methods=methods),
+    )
     assert fitted.settings["recipe"] == replace(LIGHT, companion_images=0).to_dict()
     assert cause in fitted.warnings[-1].message and fitted.warnings[-1].code == "no_companion"

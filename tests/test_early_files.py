@@ -9,8 +9,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import autoeval
-from autoeval.evaluator.preparation import prepare
-from autoeval.tasks.request import Request
+from tests.helpers import generate
 
 RELEASES = ["0.1.0"]
 
@@ -54,5 +53,5 @@ def test_a_fit_goes_on_from_a_metaset(folder, expected, tmp_path):
     digits, stored = load_digits(), shutil.copytree(folder / "metaset", tmp_path / "metaset")
     images = np.pad((digits.images * 255 / 16).astype(np.uint8), ((0, 0), (2, 2), (2, 2)))
     given = autoeval.load_model(folder / "model"), images[1000:1500], digits.target[1000:1500]
-    prepared = prepare(Request(*given, sets=4, set_size=20, recipe="paper", metaset=stored))
-    assert prepared.resumed and prepared.table.accuracy[4:].tolist() == expected["accuracies"][-4:]
+    generated = generate(*given, sets=4, set_size=20, recipe="paper", metaset=stored)
+    assert generated.resumed and generated.table.accuracy[4:].tolist() == expected["accuracies"][-4:]

@@ -10,7 +10,20 @@ from tests.fixtures.interface import public_interface
 RELEASED = json.loads((Path(__file__).parent / "fixtures" / "17a4833" / "interface.json").read_text())
 
 # What has been added since. Each line is a promise for every later release.
-ADDED = {}
+ADDED = {
+    "fit()": ["*method=", "*task=", "*on_host=", "*returns=", "*output_layout="],
+    "load()": ["*task="],
+    "draw_set()": ["*task="],
+    "score()": ["*on_host=", "*returns="],
+    "check_recipe()": ["*on_host=", "*returns="],
+    "Estimator": [".requires", ".by_image"],
+    "Estimator()": ["*requires=", "*by_image="],
+    "Representation": [".requires", ".entries", ".by_image", ".label_axis"],
+    "Representation()": ["*requires=", "*entries=", "*by_image=", "*label_axis="],
+    "autoeval fit": ["--method=", "--task=", "--on-host=", "--compiled=", "--returns=", "--output-layout="],
+    "autoeval score": ["--on-host=", "--compiled=", "--returns="],
+    "autoeval check": ["--on-host=", "--compiled=", "--returns="],
+}
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from PIL import Image
 
 from autoeval import InputError
 from autoeval.evaluator import known_labels
-from autoeval.evaluator.details import Verdicts
+from autoeval.tasks.inputs import ImageEstimates
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def test_labels_that_contradict_the_estimate_win(default_evaluator, held_out):
 
 def test_labelled_images_outside_the_sample_are_judged_too(default_evaluator, held_out):
     def judge(order):
-        return Verdicts(order, order % 2, np.full(len(order), 0.5))
+        return ImageEstimates(order, order % 2, np.full(len(order), 0.5))
 
     result = replace(default_evaluator.estimate(held_out[0]), images=50_000)
     known = known_labels.Known(np.arange(9_990, 10_030), np.zeros(40, int))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.core.defaults import DEFAULT_RECIPE, Aspect
+from autoeval.core.defaults import DEFAULT_RECIPE, Aspect, Returns
 from autoeval.core.errors import InputError, announced, checked_seed
 from autoeval.core.storage import PathLike
 from autoeval.io.photographs import Backgrounds
-from autoeval.models.inspection import Size
+from autoeval.models.inspection import GivenModel, Size
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import make_sampler
 from autoeval.tasks.classification.label_rules import (
@@ -21,7 +21,8 @@ from autoeval.tasks.classification.label_rules import (
     Move,
     find_moves,
 )
-from autoeval.tasks.classification.seed_set import read_seed_set
+from autoeval.tasks.classification.seed_set import read_class_seed_set
+from autoeval.tasks.inputs import GivenData
 
 
 def check_recipe(
@@ -38,6 +39,8 @@ def check_recipe(
     size: Size = None,
     channels: int | None = None,
     aspect: Aspect | None = None,
+    on_host: bool | None = None,
+    returns: Returns | None = None,
 ) -> list[Move]:
     """Try each op alone, at both ends of its range, on images that the model gets confidently right.
 
@@ -45,19 +48,14 @@ def check_recipe(
     The arguments are those of `fit`.
     """
     recipe = replace(as_recipe(recipe, rules), balanced=False)
-    given = read_seed_set(model, images, labels, masks, classes, size, channels, aspect)
-    announced(*given.notices)
+    given = GivenModel(model, size, channels, aspect, on_host, returns)
+    seed_set = read_class_seed_set(given, GivenData(images, labels, masks, classes=classes))
+    announced(*seed_set.notices)
     sampler = make_sampler(
-        recipe,
-        given.images,
-        given.labels,
-        given.masks,
-        backgrounds,
-        checked_seed(seed),
-        indices_of=given.classifier.class_indices,
+        recipe, seed_set.images._replace(subject_ids=None), backgrounds, checked_seed(seed)
     )
-    tried = int(np.clip(TRIED_FOR_A_CLASS * given.classifier.classes, FEWEST_TRIED, MOST_TRIED))
-    if (moves := find_moves(sampler, given.classifier, tried)) is None:
+    tried = int(np.clip(TRIED_FOR_A_CLASS * seed_set.model.classes, FEWEST_TRIED, MOST_TRIED))
+    if (moves := find_moves(sampler, seed_set.model, tried)) is None:
         raise InputError(
             f"The check needs {FEWEST_MOVED} images of a class that the model gets confidently right."
         )

@@ -5,20 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from autoeval.core.defaults import given_or
 from autoeval.core.errors import InputError, listed
 from autoeval.core.storage import PathLike
 from autoeval.core.text_tables import Rows, markdown_table, points
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.result import METRIC_NAMES, Estimate
-from autoeval.io.masks.annotated import masks_for, open_annotated
-from autoeval.io.readers import open_labelled
-from autoeval.io.subject_files import read_subjects
-from autoeval.metrics.accuracy import judge
+from autoeval.evaluator.result import Estimate
+from autoeval.metrics.counting import measure
 from autoeval.metrics.error import rmse
-from autoeval.models.segmenter import Segmenter
-from autoeval.tasks.segmentation.seed_set import outcomes_by_image
+from autoeval.tasks.inputs import GivenData
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,7 @@ class Comparison:
         from autoeval.report.scatter import save_scatter  # keeps matplotlib out of `import autoeval`
 
         targets = {name: (self.estimates[name].representations, truth) for name, truth in self.truth.items()}
-        save_scatter(self.evaluator.metaset, targets, path, self.evaluator.metric)
+        save_scatter(self.evaluator.metaset, targets, path, self.evaluator._state.task.metric)
 
 
 def compare(
@@ -50,15 +46,11 @@ def compare(
     """
     if not isinstance(targets, Mapping) or any(len(pair) != 2 for pair in targets.values()):
         raise InputError("The targets must be a dict from names to (images, labels) pairs.")
-    truth, estimates = {}, {}
+    task, model, truth, estimates = evaluator._state.task, evaluator._state.model, {}, {}
     for name, (images, labels) in targets.items():
-        if evaluator.metric == "dice":
-            estimates[name] = evaluator.estimate(images)
-            truth[name] = _mean_dice(evaluator, estimates[name], images, labels, classes, ignore)
-            continue
-        source, indices, labels = open_labelled(images, labels, evaluator._fitted.classifier.class_names)
-        estimates[name] = evaluator.estimate(source, groups=read_subjects(images, source))
-        truth[name] = judge(evaluator._fitted.classifier, source, indices, labels).accuracy
+        labelled = task.open_labelled(model, GivenData(images, labels, classes=classes, ignore=ignore))
+        estimates[name] = evaluator.estimate(images)
+        truth[name] = _as_estimated(measure(model, task.scorer(model), labelled), estimates[name])
     errors = {
         method: rmse([estimate.by_method[method] for estimate in estimates.values()], list(truth.values()))
         for method in evaluator.validation_rmse
@@ -66,31 +58,23 @@ def compare(
     return Comparison(truth, estimates, errors, evaluator)
 
 
-def _mean_dice(
-    evaluator: Evaluator, result: Estimate, images: Any, masks: Any, classes: Any, ignore: Any
-) -> float:
-    """Over the labels that were estimated."""
-    segmenter, indices = evaluator._fitted.classifier, np.sort([each.number for each in result.ranking])
-    assert isinstance(segmenter, Segmenter)
-    annotated = open_annotated(images, masks_for(images, masks, None))
-    classes = given_or(classes, segmenter.class_names)
-    read, names = annotated.read(indices, segmenter.preprocessing, segmenter.classes, classes, ignore)
-    if names != segmenter.class_names:
-        raise InputError(f"The classes must be the evaluator's: {listed(segmenter.class_names or ())}.")
-    dice = segmenter.measure(outcomes_by_image(segmenter, annotated.source, indices, read))
+def _as_estimated(values: Float[np.ndarray, "*labels"], result: Estimate) -> float:
+    """A metric by class is averaged over the labels that were estimated."""
+    if not result.by_label:
+        return float(values)
     truth = {
-        label: own for (label, value), own in zip(result.by_label.items(), dice, strict=True) if value >= 0
+        label: own for (label, value), own in zip(result.by_label.items(), values, strict=True) if value >= 0
     }
     if absent := [label for label, own in truth.items() if np.isnan(own)]:
         raise InputError(
-            f"A target's masks lack {listed(absent)}, so its mean Dice is undefined. "
+            f"A target's masks lack {listed(absent)}, so its mean {result._metric.title} is undefined. "
             "Compare `by_label` with the totals of `score_masks` instead."
         )
     return float(np.mean(list(truth.values())))
 
 
 def comparison_rows(comparison: Comparison) -> Rows:
-    title = METRIC_NAMES[comparison.evaluator.metric].capitalize()
+    title = comparison.evaluator._state.task.metric.title.capitalize()
     rows = [
         [f"{title}, %", *comparison.truth, "RMSE", "Validation RMSE"],
         ["true", *map(points, comparison.truth.values()), "", ""],

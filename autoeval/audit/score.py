@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from autoeval.audit.score_result import Score, measure, positive_class
-from autoeval.core.defaults import Aspect
+from autoeval.audit.score_result import Score, positive_class, score_outcomes
+from autoeval.core.defaults import Aspect, Returns
 from autoeval.core.errors import InputError, Notice, checked_seed, listed
 from autoeval.data.images import as_array
 from autoeval.data.labels import (
@@ -26,10 +26,14 @@ from autoeval.io.prediction_tables import Predictions, read_predictions, speller
 from autoeval.io.readers import is_path, open_labelled
 from autoeval.io.subject_files import read_subjects
 from autoeval.io.tables import is_table
-from autoeval.metrics.accuracy import judge
 from autoeval.metrics.by_subject import Outcomes
-from autoeval.models.inspection import Size, classifier_for, preprocessing_for
-from autoeval.tasks.classification.warnings import doubt_predictions
+from autoeval.metrics.counting import run_on_labelled
+from autoeval.models.inspection import GivenModel, Size
+from autoeval.models.logits import ClassScores
+from autoeval.models.outputs import Outputs
+from autoeval.tasks.classification.seed_set import with_class_indices, with_class_names
+from autoeval.tasks.classification.seed_warnings import check_predictions
+from autoeval.tasks.classification.task import CLASSIFICATION
 
 _IMAGES_TO_TRY = 128
 
@@ -51,6 +55,8 @@ def score(
     channels: int | None = None,
     aspect: Aspect | None = None,
     seed: int = 0,
+    on_host: bool | None = None,
+    returns: Returns | None = None,
 ) -> Score:
     """The confusion matrix, accuracy, precision, recall and cross-entropy, with their uncertainty by subject.
 
@@ -62,10 +68,11 @@ def score(
     """
     seed = checked_seed(seed)
     if model is not None:
-        outcomes, names, notices = _of_model(model, data, labels, groups, classes, size, channels, aspect)
-        return measure(outcomes, names, positive, seed, notices)
-    if size or channels or aspect:
-        raise InputError("size, channels and aspect are for a model's images, and no model is given.")
+        given_model = GivenModel(model, size, channels, aspect, on_host, returns)
+        outcomes, names, notices = _of_model(given_model, data, labels, groups, classes)
+        return score_outcomes(outcomes, names, positive, seed, notices)
+    if size or channels or aspect or on_host is not None or returns:
+        raise InputError("size, channels, aspect, on_host and returns describe a model, and none is given.")
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):
         given = _from_arrays(data, labels, groups, known, positive)
@@ -80,35 +87,31 @@ def score(
     else:
         given = read_predictions(Path(data), known, positive)
     outcomes, names, notices = _of_predictions(given, known)
-    return measure(outcomes, names, positive, seed, notices)
+    return score_outcomes(outcomes, names, positive, seed, notices)
 
 
-def _of_model(
-    model: Any,
-    images: Any,
-    labels: Any,
-    groups: Any,
-    classes: Any,
-    size: Size,
-    channels: int | None,
-    aspect: Aspect | None,
-) -> Measured:
+def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes: Any) -> Measured:
     source, indices, found = open_labelled(images, labels, classes)
     subjects = read_subjects(images, source, groups, labels)
-    convert = preprocessing_for(model, source, size, channels, aspect)
+    convert = given.preprocessing_for(source)
     tried = source.read(indices[:: max(1, len(indices) // _IMAGES_TO_TRY)], convert).images
     if not len(tried):
         raise InputError(source.notices[0].message)
-    classifier = classifier_for(model, tried, convert, classes)
-    names = classifier.class_names or assumed_names(found, classifier.classes)
-    judged = judge(replace(classifier, class_names=names), source, indices, found)
-    units = np.arange(len(judged.indices)) if subjects is None else subjects[judged.indices].units
-    notices = [
-        *source.notices,
-        *doubt_predictions(judged.predicted, judged.labelled, classifier.classes, names),
+    model, _ = with_class_names(given.checked_on(tried, convert, ClassScores(), classes), found)
+    batches = run_on_labelled(model, with_class_indices(model, source, indices, found), "the images")
+    parts = [
+        (read, due, outputs.logits.argmax(axis=1), _losses(outputs, due)) for read, outputs, due in batches
     ]
-    outcomes = Outcomes(judged.labelled, judged.predicted, units, judged.losses)
-    return outcomes, names or [str(index) for index in range(classifier.classes)], notices
+    read, labelled, predicted, losses = map(np.concatenate, zip(*parts, strict=True))
+    units = np.arange(len(read)) if subjects is None else subjects[read].units
+    notices = [*source.notices, *check_predictions(predicted, labelled, model.classes, model.class_names)]
+    return Outcomes(labelled, predicted, units, losses), CLASSIFICATION.label_names(model), notices
+
+
+def _losses(outputs: Outputs, labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Each image's cross-entropy."""
+    logits = np.asarray(outputs.logits, float)
+    return np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels]
 
 
 def _from_arrays(data: Any, labels: Any, groups: Any, known: tuple[str, ...], positive: Any) -> Predictions:
@@ -152,7 +155,7 @@ def _of_predictions(given: Predictions, known: tuple[str, ...]) -> Measured:
     names, numbers = _classes(spellings, np.bincount(places), known)
     labelled, predicted, columns = np.split(numbers[places], [count, 2 * count])
     _require_shared_names(labelled, predicted, names)
-    losses, notices = None, [*given.notices, *_doubt_spellings(names)]
+    losses, notices = None, [*given.notices, *_check_spellings(names)]
     if given.probabilities is not None:
         column_of = np.zeros(len(names), int)
         column_of[columns] = np.arange(len(columns))
@@ -180,7 +183,7 @@ def _classes(
     return known, class_indices(np.array(spelled), len(known), known)
 
 
-def _doubt_spellings(names: Sequence[str]) -> Iterator[Notice]:
+def _check_spellings(names: Sequence[str]) -> Iterator[Notice]:
     """A stray full stop makes a class of its own."""
     letters = Counter(label_key(name).rstrip(".,;:") for name in names)
     if alike := [name for name in names if letters[label_key(name).rstrip(".,;:")] > 1]:

@@ -9,13 +9,13 @@ import numpy as np
 from autoeval.core.errors import InputError, Notice, listed
 from autoeval.data.labels import label_key
 from autoeval.io.prediction_tables import TRUTH_VALUES
+from autoeval.metrics.builtin import mean_of_defined
 from autoeval.metrics.by_subject import (
     LEVEL,
     Outcomes,
     Rates,
     counts_by_subject,
     error_upper_bound,
-    mean_of_defined,
     rates_of,
     resampled_rates,
 )
@@ -54,7 +54,7 @@ class Score:
         return "\n".join([*summary_lines(self), *(f"Warning: {each.message}" for each in self.warnings)])
 
 
-def measure(
+def score_outcomes(
     outcomes: Outcomes, names: Sequence[str], positive: Any, seed: int, notices: Sequence[Notice]
 ) -> Score:
     """A class that neither the labels nor the predictions have is shown only if there are just two."""
@@ -99,7 +99,7 @@ def measure(
         intervals={name: _interval(np.concatenate([each[name] for each in blocks])) for name in values},
         subjects_with_errors=with_errors,
         error_upper_bound=error_upper_bound(with_errors, subjects),
-        warnings=[*notices, *_doubt_bootstrap(with_errors, subjects)],
+        warnings=[*notices, *_check_bootstrap(with_errors, subjects)],
     )
 
 
@@ -143,7 +143,7 @@ def _interval(resampled: np.ndarray) -> tuple[float, float] | None:
     return (low, high) if high - low > 1e-12 else None
 
 
-def _doubt_bootstrap(with_errors: int, subjects: int) -> list[Notice]:
+def _check_bootstrap(with_errors: int, subjects: int) -> list[Notice]:
     if not with_errors:
         message = "With no errors the bootstrap shows nothing, since no resample has any. Go by the bound."
         return [Notice("no_errors", message)]

@@ -127,7 +127,7 @@ def split_parts(parts: Sequence[Part], shares: Sequence[float], seed: int, dupli
     found[numbers] = units
     notices = [
         *(each for part in parts for each in part.source.notices),
-        *_doubts(counts, names, weights, units),
+        *_check_shares(counts, names, weights, units),
     ]
     return Split(
         **{role: numbers[roles == index] for index, role in enumerate(ROLES)},
@@ -198,7 +198,7 @@ def _readable(part: Part, signed: bool) -> tuple[np.ndarray, Signatures | None]:
     return np.isin(part.indices, np.concatenate(read)), np.concatenate(signatures)
 
 
-def _doubts(
+def _check_shares(
     counts: Int[np.ndarray, "k roles"], names: np.ndarray, weights: np.ndarray, units: Indices
 ) -> list[Notice]:
     found, got = [], counts.sum(axis=0) / counts.sum()

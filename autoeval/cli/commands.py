@@ -11,7 +11,8 @@ from autoeval.cli import guard_commands, segmentation
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
 from autoeval.core import defaults as d
-from autoeval.core.defaults import Aspect
+from autoeval.core.defaults import Aspect, Layout
+from autoeval.io.class_lists import parse_classes
 
 app = new_app()
 app.add_typer(guard_commands.app)
@@ -108,6 +109,13 @@ def fit(
     mean: o.Mean = None,
     std: o.Std = None,
     outputs: o.Outputs = None,
+    on_host: o.OnHost = None,
+    returns: o.ModelReturns = None,
+    output_layout: Annotated[
+        Layout | None, Option(help="Where a segmenter's maps have their channels. By default, inferred.")
+    ] = None,
+    task: Annotated[str | None, Option(help="classification or segmentation. By default, inferred.")] = None,
+    method: Annotated[str | None, Option(help="The estimator behind the estimate and its interval.")] = None,
     train: Annotated[Path | None, Option(help="The model's training images.")] = None,
     groups: o.Groups = None,
     train_groups: Annotated[Path | None, Option(help="The same for the training images.")] = None,
@@ -147,7 +155,8 @@ def fit(
     settings |= {"train": train, "backgrounds": backgrounds, "recipe": recipe, "sets": sets, "seed": seed}
     settings |= {"set_size": set_size, "companion": companion, "pictures": pictures, "bfloat16": bfloat16}
     settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
-    settings |= {"masks": masks, "ignore": ignore}
+    settings |= {"masks": masks, "ignore": ignore, "task": task, "method": method}
+    settings |= {"on_host": on_host, "returns": returns, "output_layout": output_layout}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
     run_fit(choice, labelled, labels, out, metaset, settings)
 
@@ -196,7 +205,7 @@ def estimate_outputs(
 
     start()
     floor = o.parse_accuracy(fail_under)
-    given = {"labels": labels, "classes": o.parse_classes(classes), "class_prior": o.parse_prior(class_prior)}
+    given = {"labels": labels, "classes": parse_classes(classes), "class_prior": o.parse_prior(class_prior)}
     show(
         [(each, autoeval.estimate_from_outputs(labelled, each, **given)) for each in targets], as_json, floor
     )

@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ import autoeval
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import check_output, prints_aside, typed_command
 from autoeval.core.errors import InputError
-from autoeval.core.text_tables import Rows, defined, points, print_table
-from autoeval.evaluator.result import METRIC_NAMES, Estimate, label_rows, shown, summary
+from autoeval.core.text_tables import Rows, defined, print_table
+from autoeval.evaluator.result import Estimate, label_rows, summary
 from autoeval.report.blocks import encodable
 from autoeval.report.writing import check_report, save_report
 
@@ -67,30 +68,32 @@ def show(results: Results, as_json: bool, fail_under: float | None) -> None:
         print(json.dumps([_as_json(target, result) for target, result in results], indent=2))
     else:
         for target, result in results:
-            print(encodable(f"{target}: estimated {METRIC_NAMES[result.metric]} {summary(result)}"))
+            print(encodable(f"{target}: estimated {result._metric.title} {summary(result)}"))
             for warning in result.warnings:
                 print(encodable(f"Warning: {warning.message}"))
             for rows in _tables(result):
                 print_table([[encodable(cell) for cell in row] for row in rows])
-    form = ".2%" if results[0][1].metric == "accuracy" else ".4f"
-    low = [f"{name} ({result.value:{form}})" for name, result in results if result.value < (fail_under or 0)]
-    if low:
-        _log.info(f"Estimated under {fail_under:{form}}: {', '.join(low)}.")
+    shown = partial(results[0][1]._metric.shown, extra_digits=1)
+    if fail_under and (
+        low := [f"{name} ({shown(each.value)})" for name, each in results if each.value < fail_under]
+    ):
+        _log.info(f"Estimated under {shown(fail_under)}: {', '.join(low)}.")
         raise typer.Exit(_TOO_LOW)
 
 
-def _tables(result: Estimate) -> list[Rows]:
-    if result.metric == "accuracy":
-        return [
-            [["Method", "Estimate, %"], *([name, points(value)] for name, value in result.by_method.items())]
-        ]
-    worst = ([each.image, shown(each.dice, "dice")] for each in result.ranking[:_WORST_IMAGES])
-    methods = ([name, shown(value, "dice")] for name, value in result.by_method.items())
-    return [label_rows(result), [["Most likely to be wrong", "Dice"], *worst], [["Method", "Dice"], *methods]]
+def _tables(result: Estimate) -> Iterator[Rows]:
+    metric = result._metric
+    if result.by_label:
+        yield label_rows(result)
+    if result.ranking:
+        worst = ([each.image, metric.shown(each.dice)] for each in result.ranking[:_WORST_IMAGES])
+        yield [["Most likely to be wrong", metric.title.capitalize()], *worst]
+    methods = ([name, metric.in_a_table(value)] for name, value in result.by_method.items())
+    yield [["Method", "Estimate, %" if metric.percent else metric.title.capitalize()], *methods]
 
 
 def _as_json(target: str, result: Estimate) -> dict[str, object]:
-    for_a_segmenter = {
+    by_label = {
         "by_label": {label: defined(dice) for label, dice in result.by_label.items()},
         "interval_by_label": result.interval_by_label,
         "ranking": [each._asdict() for each in result.ranking],
@@ -107,5 +110,5 @@ def _as_json(target: str, result: Estimate) -> dict[str, object]:
         "interval": result.interval,
         "warnings": [asdict(warning) for warning in result.warnings],
         "by_method": result.by_method,
-        **(for_a_segmenter if result.metric == "dice" else {}),
+        **(by_label if result.by_label else {}),
     }

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
 from autoeval.core.defaults import DEFAULT_RECIPE, DEFAULT_SHARES
+from autoeval.io.class_lists import parse_classes
 
 app = new_app()
 
@@ -36,6 +37,8 @@ def score(
     mean: o.Mean = None,
     std: o.Std = None,
     outputs: o.Outputs = None,
+    on_host: o.OnHost = None,
+    returns: o.ModelReturns = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Measure with labels, with uncertainty by subject."""
@@ -44,7 +47,8 @@ def score(
 
     start()
     settings: dict[str, object] = {"groups": groups, "positive": positive, "seed": seed, "aspect": aspect}
-    settings |= {"classes": o.parse_classes(classes), "size": o.parse_size(size), "channels": channels}
+    settings |= {"classes": parse_classes(classes), "size": o.parse_size(size), "channels": channels}
+    settings |= {"on_host": on_host, "returns": returns}
     run_score(data, labels, ModelChoice(model, layout, bgr, scale, mean, std, outputs), settings, as_json)
 
 
@@ -87,6 +91,8 @@ def check(
     mean: o.Mean = None,
     std: o.Std = None,
     outputs: o.Outputs = None,
+    on_host: o.OnHost = None,
+    returns: o.ModelReturns = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Find a recipe's ops that move predictions to another class. If any does, exit with status 3."""
@@ -95,6 +101,7 @@ def check(
 
     start()
     settings: dict[str, object] = {"recipe": recipe, "rules": o.parse_rules(rule), "backgrounds": backgrounds}
-    settings |= {"classes": o.parse_classes(classes), "size": o.parse_size(size), "channels": channels}
+    settings |= {"classes": parse_classes(classes), "size": o.parse_size(size), "channels": channels}
+    settings |= {"on_host": on_host, "returns": returns}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
     run_check(data, labels, choice, {**settings, "seed": seed, "aspect": aspect}, as_json)

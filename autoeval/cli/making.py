@@ -1,7 +1,6 @@
 """The work of `demo`, `train` and `fit`."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,14 @@ import numpy as np
 import autoeval
 from autoeval.audit.comparison import comparison_rows
 from autoeval.cli.models import ModelChoice
-from autoeval.cli.options import parse_classes, parse_label_names
 from autoeval.cli.running import check_output, typed_command
 from autoeval.core.cluster import join_cluster
 from autoeval.core.errors import InputError
-from autoeval.core.text_tables import points, print_table
-from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.fitting import fit_on
-from autoeval.evaluator.preparation import Prepared, prepare
-from autoeval.evaluator.result import shown, with_interval
-from autoeval.models.segmenter import Segmenter
-from autoeval.representations.masks import CleanMasks
-from autoeval.tasks.request import Request
-from autoeval.tasks.segmentation.seed_set import is_for_a_segmenter
+from autoeval.core.text_tables import print_table
+from autoeval.evaluator.files import write_state
+from autoeval.evaluator.result import with_interval
+from autoeval.evaluator.state import EvaluatorState
+from autoeval.metaset.store import ScratchFolder
 
 
 def run_demo_command(out: Path) -> None:
@@ -75,39 +69,31 @@ def run_fit(
     check_output("--out", out, model.file, labelled, labels, *(Path(each) for each in files if each))
     if metaset and out.resolve() in (metaset.resolve(), *metaset.resolve().parents):
         raise InputError("--out and --metaset need different names: one is a file, the other a folder.")
-    folder = metaset or out.with_name(f"{out.name}.metaset")
-    request = Request(
-        model.open(), labelled, labels, metaset=folder, replace_metaset=metaset is None, **settings
-    )
-    read_classes = partial(parse_label_names, "--classes") if is_for_a_segmenter(request) else parse_classes
-    prepared = prepare(replace(request, classes=read_classes(request.classes)))
-    if jax.process_index() > 0:
-        return
-    evaluator = fit_on(prepared, typed_command())
-    evaluator.save(out)
-    (_show_dice if evaluator.metric == "dice" else _show_accuracy)(evaluator, prepared)
-    print(f"Estimates come from {evaluator.method}. Saved {out}.")
+    folder = metaset or ScratchFolder(out.with_name(f"{out.name}.metaset"))
+    state = autoeval.fit(model.open(), labelled, labels, metaset=folder, **settings)._state
+    if jax.process_index() == 0:
+        write_state(replace(state, record=replace(state.record, command=typed_command())), out)
+        _show_fit(state)
+        print(f"Estimates come from {state.record.method}. Saved {out}.")
 
 
-def _show_dice(evaluator: Evaluator, prepared: Prepared) -> None:
-    segmenter, clean, sets = prepared.classifier, prepared.clean, evaluator.metaset.accuracy
-    assert isinstance(segmenter, Segmenter) and isinstance(clean, CleanMasks)
-    lowest, highest = np.fmin.reduce(sets), np.fmax.reduce(sets)
-    rows = [
-        [label, *(shown(value, "dice") for value in values)]
-        for label, *values in zip(segmenter.scored, clean.dice, lowest, highest, strict=True)
-    ]
-    print(f"Dice on the {len(clean.labels):,} annotated images, and on the {len(sets):,} sample sets:")
-    print_table([["Label", "Annotated images", "Lowest set", "Highest set"], *rows])
-    errors = [[method, shown(error, "dice")] for method, error in evaluator.validation_rmse.items()]
-    print_table([["Method", "Validation RMSE"], *errors])
-
-
-def _show_accuracy(evaluator: Evaluator, prepared: Prepared) -> None:
-    accuracy = evaluator.metaset.accuracy
-    count = len(prepared.sampler.source.labels)
-    weighted = ", with equal classes" if prepared.sampler.recipe.balanced else ""
-    print(f"Accuracy on the {count:,} labelled images{weighted}: {evaluator.seed_accuracy:.1%}.")
-    print(f"Accuracy on the {len(accuracy):,} sample sets: {accuracy.min():.1%} to {accuracy.max():.1%}.")
-    errors = [[method, points(error)] for method, error in evaluator.validation_rmse.items()]
-    print_table([["Method", "Validation RMSE, points"], *errors])
+def _show_fit(state: EvaluatorState) -> None:
+    metric, record, sets = state.task.metric, state.record, state.metaset.accuracy
+    title, lowest, highest = metric.title.capitalize(), np.fmin.reduce(sets), np.fmax.reduce(sets)
+    if metric.by_class:
+        clean = {label: learned.seed_value for label, learned in state.learned.items()}
+        rows = [
+            [name, *map(metric.shown, (clean.get(label, np.nan), lowest[label], highest[label]))]
+            for label, name in enumerate(state.task.label_names(state.model))
+        ]
+        print(
+            f"{title} on the {record.seed_images:,} annotated images, and on the {len(sets):,} sample sets:"
+        )
+        print_table([["Label", "Annotated images", "Lowest set", "Highest set"], *rows])
+    else:
+        weighted = ", with equal classes" if record.recipe.get("balanced") else ""
+        clean_value = metric.shown(record.seed_accuracy)
+        print(f"{title} on the {record.seed_images:,} labelled images{weighted}: {clean_value}.")
+        print(f"{title} on the {len(sets):,} sample sets: {metric.shown_range((lowest, highest))}.")
+    errors = [[method, metric.in_a_table(error)] for method, error in record.validation_rmse.items()]
+    print_table([["Method", f"Validation RMSE{', points' * metric.percent}"], *errors])

@@ -1,14 +1,12 @@
 """Options that several commands share, and the reading of those that are typed as text."""
 
-import csv
-import os
 import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from autoeval.core.defaults import Aspect, Layout
+from autoeval.core.defaults import Aspect, Layout, Returns
 from autoeval.core.errors import InputError
 
 IMAGES = "a folder, a CSV table of files, or an .npz, .npy or idx file."
@@ -65,6 +63,17 @@ Std = Annotated[str | None, Option(help="ONNX: one number, or one for each chann
 Outputs = Annotated[
     str | None, Option(help="ONNX: the name of the logits, and perhaps that of the features.")
 ]
+
+
+OnHost = Annotated[
+    bool | None,
+    Option(
+        "--on-host/--compiled",
+        help="Call the model on NumPy arrays alone, or compile it despite its state. By default, inferred.",
+        show_default=False,
+    ),
+]
+ModelReturns = Annotated[Returns | None, Option(help="What the model's scores are. By default, inferred.")]
 
 
 def parse_prior(text: str | None) -> list[float] | dict[str, float] | None:
@@ -126,34 +135,6 @@ def parse_size(text: str | None) -> tuple[int, int] | None:
     if typed is None:
         raise InputError(f"--size must look like 224 or 224x160, with the height first; got {text!r}.")
     return int(typed[1]), int(typed[2] or typed[1])
-
-
-def parse_classes(text: str | None) -> list[str] | None:
-    if text is None:
-        return None
-    if os.path.isfile(text):  # noqa: PTH113, since a long list is too long for a path
-        from autoeval.io.tables import read_text  # loads a library
-
-        names = read_text(Path(text)).splitlines()
-    elif "," not in text:
-        raise InputError(f"--classes must look like cat,dog or name a file; there is no file at {text}.")
-    else:
-        names = next(csv.reader([text], skipinitialspace=True))
-    return [name.strip() for name in names if name.strip()]
-
-
-def parse_label_names(option: str, text: str | None) -> Path | list[str] | dict[str, str] | None:
-    if text is None:
-        return None
-    if "=" not in text and "," not in text and (Path(text).suffix or Path(text).is_file()):
-        return Path(text)
-    items = [item.strip() for item in text.split(",")]
-    pairs = dict(item.split("=", 1) for item in items if "=" in item)
-    if len(pairs) not in (0, len(items)):
-        raise InputError(
-            f"{option} must look like artery,vein or 1=artery,2=vein, each value once; got {text!r}."
-        )
-    return pairs or items
 
 
 def parse_numbers(option: str, text: str) -> list[float]:

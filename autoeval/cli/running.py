@@ -60,6 +60,7 @@ def run(app: typer.Typer, name: str, *, cache: bool = True) -> None:
     log, handler = logging.getLogger("autoeval"), logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log.addHandler(handler)
+    earlier_level = log.level
     log.setLevel(logging.INFO)
     try:
         app(prog_name=name)
@@ -69,3 +70,4 @@ def run(app: typer.Typer, name: str, *, cache: bool = True) -> None:
         sys.exit(f"Error: there is not enough memory. {error}")
     finally:
         log.removeHandler(handler)
+        log.setLevel(earlier_level)

@@ -12,6 +12,7 @@ import autoeval
 from autoeval.cli import options as o
 from autoeval.cli.running import check_output, new_app, start
 from autoeval.core.errors import InputError
+from autoeval.io.class_lists import parse_label_names
 
 app = new_app()
 
@@ -47,7 +48,7 @@ def score(
     from autoeval.report.masks import check_mask_report
 
     start()
-    names = o.parse_label_names("--labels", labels)
+    names = parse_label_names("--labels", labels)
     for path in report or ():
         check_mask_report(path)
         check_output("--report", path, regions, names if isinstance(names, Path) else None)

@@ -15,6 +15,7 @@ DEFAULT_SHARES = (0.6, 0.2, 0.2)
 
 Aspect = Literal["stretch", "crop", "pad"]
 Layout = Literal["nchw", "nhwc"]
+Returns = Literal["logits", "probabilities"]
 
 
 def given_or(given: Any, default: Any) -> Any:

@@ -110,6 +110,15 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
 
 
+def pack_states(prefix: str, states: Mapping[str, Arrays]) -> Arrays:
+    """Each state's arrays, under `prefix` and the state's name."""
+    return {
+        key: array
+        for name, state in states.items()
+        for key, array in prefixed(f"{prefix}/{name}", state).items()
+    }
+
+
 def _check_format(path: Path, metadata: dict[str, str], kind: str, newest_version: int) -> None:
     found = metadata.get("format", "")
     if found != f"autoeval {kind}":

@@ -1,24 +1,32 @@
-"""What an estimator is."""
+"""The `Estimator` type, and the checked calls to its steps."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from autoeval.core.errors import InputError
+from autoeval.core.errors import InputError, listed
 from autoeval.core.storage import Arrays
 from autoeval.metaset.table import Table
-from autoeval.representations.base import check_name
+from autoeval.representations.base import check_name, checked_name_list, checked_state
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """Accuracy from representations: `predict(columns, state)` gives one value for each row.
+    """Estimates accuracy from representations. For a segmenter, it is fitted once for each label's Dice.
 
-    fit: makes `state`, a dict of arrays, as `fit(training, validation, key)` from two `Table`s.
-    version: raise it when `predict` changes, so that a stored evaluator refuses the new form.
+    Attributes:
+        name: Its name in `Estimate.by_method` and in tables.
+        predict: `predict(columns, state)` gives one value for each row of `columns`, a dict of arrays.
+        fit: `fit(training, validation, key)` returns `state`, a dict of arrays. It gets two tables, each
+            with `accuracy` and `columns`, and a JAX random key.
+        version: Raise it when `predict` changes, so that a stored evaluator refuses the new form.
+        requires: The columns that it reads, which `fit` then checks before any long work. A name like
+            "signals/confidence" adds one entry of a representation to `columns`, with a last axis of 1.
+        by_image: `by_image(columns, state)` gives each image's own value, as a sets x images array. Reports
+            pick the likeliest errors by it.
     """
 
     name: str
@@ -26,14 +34,49 @@ class Estimator:
     _: KW_ONLY
     fit: Callable[[Table, Table, PRNGKeyArray], Any] | None = None
     version: int = 1
+    requires: Sequence[str] = ()
+    by_image: Callable[[Arrays, Arrays], Any] | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        object.__setattr__(self, "requires", checked_name_list("requires", self.requires))
 
 
-def predict_accuracy(estimator: Estimator, columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
-    sets = len(next(iter(columns.values())))
-    values = np.asarray(estimator.predict(columns, state), np.float64)
-    if values.size != sets or not np.isfinite(values).all():
+def fit_state(estimator: Estimator, training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
+    if estimator.fit is None:
+        return {}
+    training, validation = (
+        replace(each, columns=columns_for(estimator, each)) for each in (training, validation)
+    )
+    return checked_state(estimator.fit(training, validation, key), estimator.name)
+
+
+def predict(estimator: Estimator, table: Table, state: Arrays) -> Float[np.ndarray, " sets"]:
+    values = np.asarray(estimator.predict(columns_for(estimator, table), state), np.float64)
+    if values.size != len(table) or not np.isfinite(values).all():
         raise InputError(f"The estimator {estimator.name} must give one finite value for each set.")
-    return values.reshape(sets).clip(0, 1)
+    return values.reshape(len(table)).clip(0, 1)
+
+
+def columns_for(estimator: Estimator, table: Table) -> Arrays:
+    """The table's columns, and the entries that the estimator requires."""
+    check_requirements(estimator, {name: table.entries.get(name, ()) for name in table.columns})
+    columns = dict(table.columns)
+    for name in estimator.requires:
+        column, _, entry = name.partition("/")
+        if entry:
+            place = table.entries[column].index(entry)
+            columns[name] = table.columns[column][..., place : place + 1]
+    return columns
+
+
+def check_requirements(estimator: Estimator, entries: Mapping[str, Sequence[str]]) -> None:
+    """`entries` has those of every column that there is."""
+    for name in estimator.requires:
+        column, _, entry = name.partition("/")
+        if column not in entries or (entry and entry not in entries[column]):
+            there = [f"{column}/{each}" for each in entries.get(column, ())] or list(entries)
+            raise InputError(
+                f"The estimator {estimator.name} requires {name}, which the meta-set lacks. "
+                f"It has {listed(there, 30)}."
+            )

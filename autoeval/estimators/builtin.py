@@ -7,9 +7,9 @@ from autoeval.estimators.network import network
 from autoeval.representations.features import THRESHOLDS
 
 
-def direct(name: str, representation: str, index: int = 0) -> Estimator:
-    """A score that is an accuracy as it stands."""
-    return Estimator(name, lambda columns, state: columns[representation][:, index])
+def direct(name: str, column: str) -> Estimator:
+    """For a representation, or an entry of one, that is an estimate as it stands."""
+    return Estimator(name, lambda columns, state: columns[column], requires=[column])
 
 
 def regression_on(representation: str) -> Estimator:
@@ -17,7 +17,7 @@ def regression_on(representation: str) -> Estimator:
 
 
 PAPER_ESTIMATORS = (
-    *(direct(f"threshold_{level}", "confident", index) for index, level in enumerate(THRESHOLDS)),
+    *(direct(f"threshold_{level}", f"confident/{level}") for level in THRESHOLDS),
     linear("linear", "fd"),
     network("mlp"),
 )
@@ -30,10 +30,10 @@ ESTIMATORS = (
     *PAPER_ESTIMATORS,
     direct("average_confidence", "average_confidence"),
     direct("doc", "doc"),
-    direct("atc_mc", "atc", 0),
-    direct("atc_ne", "atc", 1),
-    direct("cot", "transport", 0),
-    direct("cott", "transport", 1),
+    direct("atc_mc", "atc/confidence"),
+    direct("atc_ne", "atc/entropy"),
+    direct("cot", "transport/cot"),
+    direct("cott", "transport/cott"),
     *map(
         regression_on, ("entropy", "nuclear_norm", "dispersion", "mde", "mano", "mmd", "sliced_wasserstein")
     ),

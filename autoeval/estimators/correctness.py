@@ -42,10 +42,6 @@ def fit_correctness(signals: Signals, hits: Bool[np.ndarray, "sets n"], seed: in
     return {"centre": centre, "scale": scale, **jax.device_get(weights)}
 
 
-def predict_correctness(state: Arrays, signals: Signals) -> Float[np.ndarray, " sets"]:
-    return chances_of_being_right(state, signals).mean(axis=1)
-
-
 def chances_of_being_right(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n"]:
     """NumPy spares a compilation for every size of target."""
     inputs = np.concatenate([signals, np.broadcast_to(signals.mean(axis=1, keepdims=True), signals.shape)], 2)

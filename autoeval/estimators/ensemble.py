@@ -1,5 +1,7 @@
-"""The default estimator: the mean of a model of single predictions and of trees on the whole set's scores."""
+"""The default estimator: the mean of a network on single predictions and of trees on the whole set."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,24 +10,34 @@ from jaxtyping import Float, PRNGKeyArray
 
 from autoeval.core.storage import Arrays, prefixed, under
 from autoeval.estimators.base import Estimator
-from autoeval.estimators.correctness import chances_of_being_right, fit_correctness, predict_correctness
+from autoeval.estimators.correctness import chances_of_being_right, fit_correctness
 from autoeval.estimators.trees import fit_trees, predict_trees
 from autoeval.metaset.table import Table
 
-# Distances and spreads are left out: they move with the class mix, and take no prior from the user.
-_SCORES = ("atc", "transport", "entropy")
+# Distances and spreads are left out, since they move with the class mix and take no prior from the user.
+_SET_COLUMNS = ("atc", "transport", "entropy")
+_IMAGE_COLUMNS = ("signals",)
 
-# Trees never estimate more than their best sets' accuracy, and a target can be easier than the seed set.
-# Their share fades out over this distance above this quantile of the sets.
+# Trees never estimate more than their best sets' accuracy, but a target can be easier than the seed set.
+# So their share fades out over the distance `_FADE`, above the quantile `_CEILING` of the sets' accuracies.
 _FADE, _CEILING = 0.05, 0.98
 
 
-def ensemble(name: str, tree_share: float = 0.5, signals: slice = slice(None)) -> Estimator:
-    """`signals` picks the ones that it reads."""
+def ensemble(
+    name: str,
+    tree_share: float = 0.5,
+    image_columns: Sequence[str] = _IMAGE_COLUMNS,
+    set_columns: Sequence[str] = _SET_COLUMNS,
+) -> Estimator:
+    """The network reads the `image_columns`. The trees read their means, and the `set_columns`."""
+    scores_of = partial(set_scores, image_columns=image_columns, set_columns=set_columns)
+
+    def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
+        return chances_of_being_right(under("correctness", state), _side_by_side(columns, image_columns))
 
     def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
-        trees = predict_trees(under("trees", state), set_scores(columns, signals))
-        network = predict_correctness(under("correctness", state), columns["signals"][..., signals])
+        trees = predict_trees(under("trees", state), scores_of(columns))
+        network = by_image(columns, state).mean(axis=1)
         share: Any = tree_share
         if "ceiling" in state and tree_share < 1:  # Version 1 has none.
             share = share * np.clip(1 - (network - state["ceiling"]) / _FADE, 0, 1)
@@ -33,21 +45,28 @@ def ensemble(name: str, tree_share: float = 0.5, signals: slice = slice(None)) -
 
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
         assert training.hits is not None
-        seed, columns = int(jax.random.bits(key, (), np.uint16)), training.columns
+        seed, signals = (
+            int(jax.random.bits(key, (), np.uint16)),
+            _side_by_side(training.columns, image_columns),
+        )
         return {
             "ceiling": np.asarray(np.quantile(training.accuracy, _CEILING)),
-            **prefixed("trees", fit_trees(set_scores(columns, signals), training.accuracy, seed)),
-            **prefixed("correctness", fit_correctness(columns["signals"][..., signals], training.hits, seed)),
+            **prefixed("trees", fit_trees(scores_of(training.columns), training.accuracy, seed)),
+            **prefixed("correctness", fit_correctness(signals, training.hits, seed)),
         }
 
-    return Estimator(name, predict, fit=fit, version=2)
+    return Estimator(
+        name, predict, fit=fit, version=2, requires=[*image_columns, *set_columns], by_image=by_image
+    )
 
 
-def chances_by_image(state: Arrays, row: Arrays) -> Float[np.ndarray, " n"]:
-    """For one set's sample, each prediction's chance of being right."""
-    return chances_of_being_right(under("correctness", state), row["signals"][None])[0]
+def set_scores(
+    columns: Arrays, image_columns: Sequence[str] = _IMAGE_COLUMNS, set_columns: Sequence[str] = _SET_COLUMNS
+) -> Float[np.ndarray, "sets scores"]:
+    """What the trees read."""
+    means = _side_by_side(columns, image_columns).mean(axis=1, dtype=np.float64).astype(np.float32)
+    return np.concatenate([means, *(columns[name] for name in set_columns)], axis=1)
 
 
-def set_scores(columns: Arrays, signals: slice = slice(None)) -> Float[np.ndarray, "sets scores"]:
-    means = columns["signals"][..., signals].mean(axis=1, dtype=np.float64).astype(np.float32)
-    return np.concatenate([means, *(columns[name] for name in _SCORES)], axis=1)
+def _side_by_side(columns: Arrays, names: Sequence[str]) -> Float[np.ndarray, "sets n signals"]:
+    return np.concatenate([np.atleast_3d(columns[name]) for name in names], axis=2)

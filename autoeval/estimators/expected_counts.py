@@ -9,10 +9,18 @@ from jaxtyping import Float, PRNGKeyArray
 from autoeval.core.storage import Arrays, prefixed, under
 from autoeval.estimators.base import Estimator
 from autoeval.estimators.builtin import direct
+from autoeval.estimators.intervals import spread_at
 from autoeval.estimators.linear import linear
 from autoeval.estimators.trees import fit_trees, predict_trees
-from autoeval.metaset.table import Table
-from autoeval.representations.masks import CALIBRATED_SOFT_DICE, MASK_SIGNALS, SOFT_DICE, soft_dice
+from autoeval.metaset.table import Table, select_rows
+from autoeval.representations.masks import (
+    CALIBRATED_SOFT_DICE,
+    MASK_SIGNALS,
+    PREDICTED_AREA,
+    SOFT_DICE,
+    soft_dice,
+)
+from autoeval.shifts.plan import is_validation
 
 Signals = Float[np.ndarray, "sets n signals"]
 
@@ -25,14 +33,14 @@ _SMOOTHING = 0.05
 _MOST_IMAGES = 20_000
 
 
-def set_scores(columns: Arrays) -> Float[np.ndarray, "sets scores"]:
+def mask_set_scores(columns: Arrays) -> Float[np.ndarray, "sets scores"]:
     return _scores(columns[MASK_SIGNALS.name].mean(axis=1))
 
 
 def _scores(signals: Float[np.ndarray, "*shape signals"]) -> Float[np.ndarray, "*shape scores"]:
     """The predicted area, the other signals as multiples of it, and the soft Dice."""
-    area = signals[..., :1] + 1e-5
-    parts = [np.log(area), np.log(signals[..., 1:] / area + 0.01), soft_dice(signals)[..., None]]
+    area, others = signals[..., [PREDICTED_AREA]] + 1e-5, np.delete(signals, PREDICTED_AREA, axis=-1)
+    parts = [np.log(area), np.log(others / area + 0.01), soft_dice(signals)[..., None]]
     return np.concatenate(parts, axis=-1).astype(np.float32)
 
 
@@ -51,9 +59,9 @@ def _by_image(state: Arrays, signals: Signals, *forests: str) -> list[Float[np.n
     ]
 
 
-def expected_dice(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n"]:
+def _dice_by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
     """Each image's own. The Dice of its expected counts would be 0 wherever nothing is predicted."""
-    return _by_image(state, signals, "dice")[0]
+    return _by_image(state, columns[MASK_SIGNALS.name], "dice")[0]
 
 
 def expected_counts(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n 3"]:
@@ -62,7 +70,7 @@ def expected_counts(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets 
     One guess starts from the annotated area, and counts as far as that is the same in all images. The other
     starts from the predicted area.
     """
-    predicted = signals[..., 0]
+    predicted = signals[..., PREDICTED_AREA]
     annotated, recall, precision, missed = _by_image(
         state, signals, "annotated", "recall", "precision", "missed"
     )
@@ -96,7 +104,23 @@ def _fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
     return state
 
 
-DEFAULT_FOR_DICE = Estimator("expected_counts", _predict, fit=_fit)
+def image_scatter(table: Table, state: Arrays) -> float:
+    """How far one image moves the error of a validation set's total, as `interval` takes it."""
+    tested = select_rows(table, np.asarray(is_validation(table.numbers)))
+    assert tested.hits is not None
+
+    def pulls(counts: np.ndarray) -> np.ndarray:
+        areas = 2 * counts[..., 0] + counts[..., 1] + counts[..., 2]
+        usual = np.maximum(areas.mean(axis=1, keepdims=True), 1e-30)
+        return (2 * counts[..., 0] - 2 * counts[..., 0].mean(axis=1, keepdims=True) * areas / usual) / usual
+
+    errors = pulls(expected_counts(state, tested.columns[MASK_SIGNALS.name])) - pulls(tested.hits)
+    return float(np.sqrt(np.mean(errors.var(axis=1, ddof=1) / spread_at(tested.accuracy) ** 2)))
+
+
+DEFAULT_FOR_DICE = Estimator(
+    "expected_counts", _predict, fit=_fit, requires=[MASK_SIGNALS.name], by_image=_dice_by_image
+)
 
 DICE_ESTIMATORS = (
     DEFAULT_FOR_DICE,

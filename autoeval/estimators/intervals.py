@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from threadpoolctl import threadpool_limits
 
-from autoeval.estimators.base import Estimator, predict_accuracy
-from autoeval.estimators.selection import fit_state
+from autoeval.estimators.base import Estimator, fit_state, predict
 from autoeval.metaset.table import Table, select_rows
 from autoeval.shifts.plan import is_validation
 from autoeval.shifts.sampler import Contents
@@ -23,7 +22,7 @@ FOLDS = 6
 # Errors shrink towards 0 and 1, but not below their size at this distance from them.
 _EDGE = 0.05
 
-# With this reach, every interval is the whole range.
+# With this error quantile, every interval is the whole range.
 _UNBOUNDED = 5.0
 
 
@@ -46,25 +45,27 @@ def hold_out_families(estimator: Estimator, table: Table, contents: Contents, ke
             return Trials(np.zeros(0), np.zeros(0))
         training, tuning = (select_rows(table, role & ~unseen) for role in (~validation, validation))
         state = fit_state(estimator, training, tuning if len(tuning) else training, key)
-        return Trials(predict_accuracy(estimator, tested.columns, state), tested.accuracy)
+        return Trials(predict(estimator, tested, state), tested.accuracy)
 
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(2) as pool:
         return Trials(*map(np.concatenate, zip(*pool.map(trials_of, range(FOLDS)), strict=True)))
 
 
 def calibrate(trials: Trials) -> float:
-    """The reach: the conformal quantile of the errors, each relative to its estimate's spread."""
+    """The conformal 90% quantile of the errors, each relative to its estimate's spread."""
     relative = np.sort(np.abs(trials.estimates - trials.accuracy) / spread_at(trials.estimates))
     rank = math.ceil(COVERAGE * (len(relative) + 1))
     return float(relative[rank - 1]) if rank <= len(relative) else _UNBOUNDED
 
 
-def interval(estimate: float, reach: float, count: float, scatter: float = 1) -> tuple[float, float]:
+def interval(estimate: float, error_quantile: float, count: float, scatter: float = 1) -> tuple[float, float]:
     """The error from the shift and that of `count` subjects add as independent ones do.
 
     scatter: the standard deviation of one subject's error, as a share of the binomial one.
     """
-    half = float(spread_at(estimate)) * math.sqrt(reach**2 + (NORMAL_QUANTILE * scatter) ** 2 / count)
+    half = float(spread_at(estimate)) * math.sqrt(
+        error_quantile**2 + (NORMAL_QUANTILE * scatter) ** 2 / count
+    )
     return max(0.0, estimate - half), min(1.0, estimate + half)
 
 

@@ -31,7 +31,7 @@ def linear(name: str, representation: str) -> Estimator:
             candidates, key=lambda state: rmse(predict(validation.columns, state), validation.accuracy)
         )
 
-    return Estimator(name, predict, fit=fit)
+    return Estimator(name, predict, fit=fit, requires=[representation])
 
 
 def standardisation(rows: Float[np.ndarray, "sets d"]) -> tuple[Float[np.ndarray, " d"], ...]:

@@ -41,8 +41,10 @@ def network(
 ) -> Estimator:
     """Reads the columns of `feature_statistics(..., suffix)`. Validation picks the decay and checkpoint."""
 
+    required = [kind + suffix for kind in ("fd", "mean", "covariance")]
+
     def raw_inputs(columns: Arrays) -> _Inputs:
-        fd, mean, covariance = (columns[kind + suffix] for kind in ("fd", "mean", "covariance"))
+        fd, mean, covariance = (columns[each] for each in required)
         return _Inputs(np.concatenate([fd, mean], axis=1), covariance)
 
     def predict(columns: Arrays, state: Arrays) -> Float[Array, " sets"]:
@@ -60,7 +62,7 @@ def network(
         ]
         return {**scaling, **min(runs, key=lambda run: run[0])[1]}
 
-    return Estimator(name, predict, fit=fit)
+    return Estimator(name, predict, fit=fit, requires=required)
 
 
 def _fit_scaling(inputs: _Inputs, damping: float) -> Arrays:

@@ -1,16 +1,18 @@
-"""Fits estimators on the training sets and measures them on the validation sets."""
+"""Fits estimators on the training sets, and measures them on the validation sets."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from autoeval.core.errors import InputError
 from autoeval.core.storage import Arrays
-from autoeval.estimators.base import Estimator, predict_accuracy
-from autoeval.metaset.table import Table, select_rows
+from autoeval.estimators.base import Estimator, fit_state, predict
+from autoeval.metaset.table import Table, select_label, select_rows
 from autoeval.metrics.error import rmse
-from autoeval.representations.base import checked_state
 from autoeval.shifts.plan import is_validation
+
+_FEWEST_TRAINING_SETS = 2
 
 
 def fit_estimators(
@@ -22,11 +24,31 @@ def fit_estimators(
     states, errors = {}, {}
     for estimator in estimators:
         state = states[estimator.name] = fit_state(estimator, training, validation, key)
-        errors[estimator.name] = rmse(
-            predict_accuracy(estimator, validation.columns, state), validation.accuracy
-        )
+        errors[estimator.name] = rmse(predict(estimator, validation, state), validation.accuracy)
     return states, errors
 
 
-def fit_state(estimator: Estimator, training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
-    return checked_state(estimator.fit(training, validation, key), estimator.name) if estimator.fit else {}
+def tables_to_learn(table: Table) -> dict[int | None, Table]:
+    """One table for each label that enough sets have. A metric that is not by class has one, under None."""
+    labels = [None] if table.accuracy.ndim == 1 else range(table.accuracy.shape[1])
+    tables = {label: sets_with_label(table, label) for label in labels}
+    if found := {label: own for label, own in tables.items() if _can_be_learned(own)}:
+        return found
+    raise InputError("No label is in enough sample sets to learn from. Give more annotated images, or sets.")
+
+
+def sets_with_label(table: Table, label: int | None) -> Table:
+    """The label's part of the table, without the sets on which its metric is undefined."""
+    table = select_label(table, label)
+    defined = ~np.isnan(table.accuracy)
+    return table if defined.all() else select_rows(table, defined)
+
+
+def overall_errors(errors: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Each estimator's RMSE over all labels, from those on each."""
+    return {name: float(np.sqrt(np.mean([each[name] ** 2 for each in errors]))) for name in errors[0]}
+
+
+def _can_be_learned(table: Table) -> bool:
+    validation = np.asarray(is_validation(table.numbers))
+    return bool(validation.any() and np.sum(~validation) >= _FEWEST_TRAINING_SETS)

@@ -3,23 +3,22 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from autoeval.core.defaults import Aspect
+from autoeval.core.defaults import Aspect, Layout, Returns
 from autoeval.core.storage import PathLike
 from autoeval.estimators.base import Estimator
-from autoeval.evaluator.dice_learning import learn_dice
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.learning import learn_accuracy
-from autoeval.evaluator.preparation import Prepared, prepare
-from autoeval.evaluator.state import Facts, Fitted
+from autoeval.evaluator.generating import generate_metaset
+from autoeval.evaluator.learning import learn
+from autoeval.evaluator.method_choice import choose_methods
+from autoeval.evaluator.reading import gather_models, read_sources
+from autoeval.evaluator.settings import checked_settings
 from autoeval.io.photographs import Backgrounds
-from autoeval.metaset.gallery import draw_gallery
-from autoeval.metaset.real import RealRows
-from autoeval.metaset.table import Table, select_rows
-from autoeval.models.inspection import Size
+from autoeval.models.inspection import GivenModel, Size
 from autoeval.representations.base import Representation
-from autoeval.representations.builtin import BULKY
 from autoeval.shifts.recipe import Recipe
-from autoeval.tasks.request import Request
+from autoeval.tasks.base import Task
+from autoeval.tasks.choice import choose_task
+from autoeval.tasks.inputs import GivenData
 
 
 def fit(
@@ -51,77 +50,75 @@ def fit(
     train_groups: Any = None,
     rules: Mapping[str, Any] | None = None,
     ignore: Any = None,
+    method: str | None = None,
+    task: str | Task | None = None,
+    on_host: bool | None = None,
+    returns: Returns | None = None,
+    output_layout: Layout | None = None,
 ) -> Evaluator:
-    """Learn to estimate `model`'s accuracy from shifted copies of labelled images it was not trained on.
+    """Learns to estimate a model's accuracy, from shifted copies of labelled images.
 
-    With a segmenter for `model` and masks for `labels`, it learns each label's Dice instead.
+    With a segmenter for `model` and masks for `labels`, it learns each label's Dice instead. Whatever `fit`
+    infers about the model, it states on standard error, and an argument below overrides it.
 
-    model: a callable from float32 N x H x W x C images in [0, 1] to logits, probabilities or
-        (logits, features), on JAX or NumPy arrays; a Flax NNX module; or a Linen (module, variables).
-    images: an array, or the path of a folder, a CSV table, a COCO file or an array file.
-    labels: a list, a dict from file names to labels, or a file of them. By default, the path's own.
-        Masks are an N x H x W array, a folder or a COCO file.
-    sets, set_size, recipe: by default 1,000 sets of 500 images by "wide", and for a segmenter 600 of 8 by
-        "imaging". Every fourth set is a validation set.
-    train: the model's training images, to measure distances to. Without them, `images` serve.
-    backgrounds: a folder or a list of photographs. Without them, scikit-learn's two serve.
-    masks: N x H x W foreground masks. Without them, they are derived for images on a plain ground.
-    aspect: how targets of another aspect ratio are converted: "stretch", "crop" or "pad".
-    companion: False skips the small network that the recipe trains on some of `images` as a second opinion.
-    second_model: another model for the same task, whose agreement is then scored. It costs one more pass.
-    extra_scores: "invariance", at four more passes, and "semi_structured", at a clustering for each set.
-    representations, estimators: your own, in addition to the built-in ones.
-    metaset: a folder in which the sets' rows are stored as they are made. A later call goes on from them.
-    bfloat16: multiply in bfloat16 inside the model, here and in the estimates. It suits accelerators.
-    classes: the class names in the order of the model's outputs. By default, the labels' names, sorted.
-        For masks, also a dict from their values or colours to names.
-    size, channels: the side or (height, width), and the 1 or 3 channels, that the model takes.
-    pictures: False keeps the small pictures of sample sets, which reports show, out of the evaluator.
-    balanced: for a skewed seed set: draw sets class by class, and assume that targets have equal classes.
-    groups: each image's subject or (collection, subject), in the forms of `labels`. By default, the path's
-        own. Images are then held out by subject. `train_groups` are those of `train`.
-    rules: the recipe's label rules for this task, as `Recipe.with_rules` takes them.
-    ignore: values or colours in a segmenter's masks whose pixels count for nothing.
+    Args:
+        model: A function from float32 N x H x W x C images in [0, 1] to logits, probabilities or
+            `(logits, features)`, on JAX or NumPy arrays. It may also be a Flax NNX module, a Linen
+            `(module, variables)`, or what `train` or `load_onnx` returns.
+        images: The seed set, which the model was not trained on. It is an array, or the path
+            of a folder, a CSV table, a COCO file or an array file.
+        labels: A list, a dict from file names to labels, or a file of them. By default, the path's own.
+            A segmenter's masks are an N x H x W array, a folder or a COCO file.
+        sets: How many sample sets to make, from 4 to 100,000. Every fourth is a validation set. By default
+            1,000, and for a segmenter 600.
+        set_size: Images in a sample set, from 2 to 1,000,000. By default 500, and for a segmenter 8.
+        recipe: How the sets are shifted: "wide", "paper", "imaging", a `Recipe`, its dict or a JSON file.
+            By default "wide", and for a segmenter "imaging".
+        seed: Fixes the sample sets and the estimators' training.
+        train: The model's training images, which distances are measured to. Without them, `images` serve.
+        backgrounds: A folder or a list of photographs, of which up to 2,000 are used. Without them,
+            scikit-learn's two serve.
+        masks: N x H x W foreground masks. Without them, they are derived for images on a plain background.
+        aspect: How images of another aspect ratio are converted: "stretch" (the default), "crop" or "pad".
+        companion: False skips the small network that is trained as a second opinion. `fit` is then faster,
+            and estimates are less exact.
+        second_model: Another classifier for the same classes and image size, whose agreement is scored.
+            It costs one more forward pass.
+        extra_scores: "invariance" costs four more forward passes, and "semi_structured" a clustering for
+            each set.
+        representations: Your own, in addition to the built-in ones.
+        estimators: Your own, in addition to the built-in ones.
+        metaset: A folder in which the sets' rows are stored as they are made. A later call goes on from them.
+        bfloat16: Multiply in bfloat16 inside a JAX model, here and in the estimates. It suits accelerators.
+        classes: The class names in the order of the model's outputs. By default, the labels' names, sorted.
+            For masks, it may also be a dict from their values or colours to names.
+        size: The side, or the (height, width), of the model's input. By default, that of the images.
+        channels: The 1 or 3 channels that the model takes. By default an array's own, and for files 3 if
+            the model takes them.
+        pictures: False keeps small pictures of your images out of the evaluator. Reports then show no sample
+            sets, and estimates cannot warn of duplicates.
+        balanced: For a skewed seed set: draw sets class by class, and assume that targets have equal classes.
+        groups: Each image's subject or (collection, subject), in the forms of `labels`. By default, the
+            path's own. Images are then held out by subject.
+        train_groups: The same for `train`.
+        rules: What each op does to labels in this task, as `Recipe.with_rules` takes them.
+        ignore: Values or colours in a segmenter's masks whose pixels count for nothing.
+        method: The estimator behind `Estimate.value` and its interval, which may be one of your own. By
+            default "ensemble", and for a segmenter "expected_counts".
+        task: "classification" or "segmentation". By default it is segmentation if there are masks and the
+            model returns maps.
+        on_host: True calls the model on NumPy arrays alone, and never traces it. False compiles it even if
+            it has state. By default, it is compiled if that is possible and safe.
+        returns: Whether the model's scores are "logits" or "probabilities". By default, their values decide.
+        output_layout: Whether a segmenter's maps are "nchw" or "nhwc". By default, their shape decides.
     """
-    return fit_on(prepare(Request(**locals())))
+    given = GivenModel(model, size, channels, aspect, on_host, returns, output_layout, bfloat16)
+    labelled = GivenData(images, labels, masks, groups, classes, ignore)
+    task = choose_task(task, given, labelled)
+    settings = checked_settings(task, sets, set_size, recipe, seed, backgrounds, companion, rules, balanced)
+    choice = choose_methods(task, representations, estimators, extra_scores, method)
 
-
-def fit_on(prepared: Prepared, command: str | None = None) -> Evaluator:
-    table, clean, row_of = prepared.table, prepared.clean, RealRows(prepared.classifier, prepared.reducer)
-    is_dice = prepared.classifier.metric == "dice"
-    learned = learn_dice(prepared) if is_dice else learn_accuracy(prepared, row_of)
-    gallery, sets = None, int(table.numbers.max()) + 1
-    if learned.coverage:
-        gallery = draw_gallery(prepared.sampler, sets, prepared.set_size, prepared.pictures)
-    facts = Facts(
-        recipe=prepared.sampler.recipe.to_dict(),
-        seed=prepared.seed,
-        set_size=prepared.set_size,
-        seed_accuracy=clean.accuracy,
-        seed_class_mix=clean.class_mix.tolist(),
-        validation_rmse=learned.errors,
-        method=learned.method,
-        interval_reach=learned.reach,
-        seed_images=len(prepared.sampler.source.labels),
-        command=command,
-    )
-    kept = Table(table.numbers, table.accuracy, {k: v for k, v in table.columns.items() if k not in BULKY})
-    fitted = Fitted(
-        prepared.classifier,
-        prepared.fingerprint,
-        prepared.methods,
-        prepared.reducer.states,
-        learned.states,
-        learned.coverage,
-        select_rows(kept, table.numbers >= 0),
-        facts,
-        prepared.notices,
-        gallery,
-        # A signature is a small picture too.
-        {
-            name: trace if prepared.pictures else trace._replace(signatures=trace.signatures[:0])
-            for name, trace in prepared.traces.items()
-        },
-        learned.labels,
-    )
-    return Evaluator(fitted, row_of)
+    sources = read_sources(task, given, labelled, train, train_groups)
+    models = gather_models(choice, given, sources.seed_set, second_model)
+    generated = generate_metaset(choice, sources, models, settings, metaset)
+    return Evaluator(learn(generated, pictures))

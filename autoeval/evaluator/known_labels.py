@@ -11,12 +11,12 @@ from autoeval.core.errors import InputError, Notice
 from autoeval.data.images import Indices
 from autoeval.data.subjects import effective_count
 from autoeval.estimators.few_labels import Guess, combine
-from autoeval.evaluator.details import Verdicts
 from autoeval.evaluator.result import Estimate
 from autoeval.io.readers import labels_for
 from autoeval.io.sources import ImageSource
-from autoeval.models.classifier import Classifier
+from autoeval.models.model import Model
 from autoeval.representations.signals import SIGNALS
+from autoeval.tasks.inputs import ImageEstimates
 
 METHOD = "with_labels"
 
@@ -26,38 +26,37 @@ class Known(NamedTuple):
     classes: Int[np.ndarray, " n"]
 
 
-def read_known(source: ImageSource, labels: Any, classifier: Classifier) -> Known:
-    indices, found = labels_for(source, labels, classifier.class_names, partly=True)
+def read_known(source: ImageSource, labels: Any, model: Model) -> Known:
+    indices, found = labels_for(source, labels, model.class_names, partly=True)
     if len(indices) > SIGNALS.cap:
         raise InputError(
             f"There are {len(indices):,} labels, past the limit of {SIGNALS.cap:,}. "
             "With so many, measure the accuracy with `autoeval score` or `compare`."
         )
-    return Known(indices, classifier.class_indices(found))
+    return Known(indices, model.class_indices(found))
 
 
 def with_labels(
     result: Estimate,
     known: Known,
-    sample: Verdicts,
-    judge: Callable[[Indices], Verdicts],
+    sample: ImageEstimates | None,
+    estimate_others: Callable[[Indices], ImageEstimates | None],
     units: Indices | None = None,
 ) -> Estimate:
-    """`judge` gives the verdicts on other images than the sample's. `units` are the images' subjects."""
-    labelled = sample
-    if len(sample.indices) < result.images:
-        # A chance depends on the image's set, so labelled and other images must be judged in one.
+    """`sample` is a random part of the target, and `estimate_others` gives the same for any images."""
+    if sample is not None and len(sample.indices) < result.images:
+        # A chance depends on the image's set, so the labelled images and the others must be in one.
         others = sample.indices[~np.isin(sample.indices, known.indices)]
-        labelled = sample = judge(np.concatenate([known.indices, others])[: SIGNALS.cap])
-    _, places, readable = np.intersect1d(labelled.indices, known.indices, return_indices=True)
+        sample = estimate_others(np.concatenate([known.indices, others])[: SIGNALS.cap])
+    if sample is None:
+        raise InputError("Labels need an estimator that judges single images, and this evaluator has none.")
+    _, places, readable = np.intersect1d(sample.indices, known.indices, return_indices=True)
     if not len(places):
         raise InputError("None of the labelled images can be read.")
-    hits = labelled.predicted[places] == known.classes[readable]
+    hits = sample.predicted[places] == known.classes[readable]
     label_free = Guess(result.value, result.interval or (0, 1))
     worth = 1 if units is None else effective_count(units[known.indices[readable]]) / len(hits)
-    value, (low, high) = combine(
-        label_free, hits, labelled.chances[places], sample.chances, result.images, worth
-    )
+    value, (low, high) = combine(label_free, hits, sample.values[places], sample.values, result.images, worth)
     warnings = list(result.warnings)
     if high < label_free.interval[0] or low > label_free.interval[1]:
         message = (

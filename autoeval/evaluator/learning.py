@@ -1,36 +1,98 @@
-"""The second half of `fit`: from a meta-set to estimators and an interval."""
+"""The last step of `fit`: from a meta-set to fitted estimators and their interval."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import jax
+import numpy as np
 
-from autoeval.core.storage import Arrays
-from autoeval.estimators.builtin import DEFAULT
+from autoeval.core.progress import track
+from autoeval.data.subjects import effective_count
 from autoeval.estimators.coverage import fit_coverage
-from autoeval.estimators.ensemble import set_scores
 from autoeval.estimators.intervals import calibrate
-from autoeval.estimators.selection import fit_estimators
+from autoeval.estimators.selection import fit_estimators, overall_errors, tables_to_learn
 from autoeval.evaluator.calibration import unseen_trials
-from autoeval.evaluator.preparation import Prepared
-from autoeval.metaset.real import RealRows
+from autoeval.evaluator.generating import Generated
+from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned
+from autoeval.metaset.gallery import draw_gallery
+from autoeval.metaset.table import Table, select_rows
+from autoeval.models.fingerprint import take_fingerprint
+from autoeval.representations.builtin import BULKY
+from autoeval.shifts.sampler import SeedImages
 
 
-class Learned(NamedTuple):
-    """`states` and `errors` are by estimator. `labels` is what a segmenter's evaluator knows of each."""
+def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
+    """Without `pictures`, the result keeps nothing from which an image could be seen."""
+    task, settings, clean, table = generated.task, generated.settings, generated.clean, generated.table
+    images, traces = generated.sources.seed_set.images, generated.sources.traces
+    learned, errors = _learn_each_label(generated)
+    gallery = None
+    if generated.choice.method is not None:
+        gallery = draw_gallery(generated.sampler, int(table.numbers.max()) + 1, settings.set_size, pictures)
+    if not pictures:  # A signature is a small picture too.
+        traces = {name: each._replace(signatures=each.signatures[:0]) for name, each in traces.items()}
+    record = FitRecord(
+        recipe=generated.sampler.recipe.to_dict(),
+        seed=settings.seed,
+        set_size=settings.set_size,
+        seed_accuracy=clean.accuracy,
+        seed_class_mix=clean.class_mix.tolist(),
+        validation_rmse=errors,
+        method=generated.choice.method or min(errors, key=errors.__getitem__),
+        seed_images=len(images.labels),
+    )
+    classes = np.asarray(generated.sampler.source.classes)
+    return EvaluatorState(
+        task=task,
+        models=generated.models,
+        fingerprint=take_fingerprint(generated.models, images.images, classes, task.probes),
+        methods=generated.methods,
+        representation_states=generated.reducer.states,
+        learned=learned,
+        metaset=_table_to_keep(generated),
+        record=record,
+        notices=generated.notices,
+        gallery=gallery,
+        traces=traces,
+    )
 
-    states: dict[str, Arrays]
-    errors: dict[str, float]
-    method: str
-    reach: float | None
-    coverage: Arrays
-    labels: Arrays
+
+def _learn_each_label(generated: Generated) -> tuple[dict[int | None, Learned], dict[str, float]]:
+    """Also gives each estimator's validation RMSE."""
+    task, estimators, key = (
+        generated.task,
+        generated.methods.estimators,
+        jax.random.key(generated.settings.seed),
+    )
+    headline = next((each for each in estimators if each.name == generated.choice.method), None)
+    tables = tables_to_learn(generated.table)
+    trials_of = unseen_trials(generated) if headline else None
+    learned, errors = {}, []
+    for label, table in track(list(tables.items()), "Fitting the estimators"):
+        states, own_errors = fit_estimators(estimators, table, key)
+        errors.append(own_errors)
+        scores, error_quantile = task.coverage_scores(table.columns), None
+        if headline and trials_of:
+            error_quantile = calibrate(trials_of(headline, states[headline.name], label, table))
+        own = Learned(
+            states, {} if scores is None else fit_coverage(scores), generated.clean.accuracy, error_quantile
+        )
+        if label is not None:
+            own = own._replace(
+                seed_value=float(generated.clean.value[label]),
+                scatter=task.image_scatter(table, states),
+                seed_subjects=_seed_subjects(generated.sources.seed_set.images),
+            )
+        learned[label] = own
+    return learned, overall_errors(errors)
 
 
-def learn_accuracy(prepared: Prepared, row_of: RealRows) -> Learned:
-    """Without the default estimator, as in the paper's experiment, validation chooses."""
-    table, estimators = prepared.table, prepared.methods.estimators
-    states, errors = fit_estimators(estimators, table, jax.random.key(prepared.seed))
-    if DEFAULT not in estimators:
-        return Learned(states, errors, min(errors, key=errors.__getitem__), None, {}, {})
-    reach = calibrate(unseen_trials(DEFAULT, states[DEFAULT.name], prepared, row_of))
-    return Learned(states, errors, DEFAULT.name, reach, fit_coverage(set_scores(table.columns)), {})
+def _seed_subjects(images: SeedImages) -> float:
+    return len(images.labels) if images.subject_ids is None else effective_count(images.subject_ids)
+
+
+def _table_to_keep(generated: Generated) -> Table:
+    """The shifted sets, without the large arrays."""
+    table = generated.table
+    large = {*BULKY, *(each.name for each in generated.methods.representations if each.by_image)}
+    columns = {name: column for name, column in table.columns.items() if name not in large}
+    return select_rows(replace(table, columns=columns, hits=None, counts=None), table.numbers >= 0)

@@ -56,7 +56,7 @@ def _hashes(keys: Any) -> Hashes:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def doubt_overlap(trace: Trace, what: str, others: Mapping[str, Trace]) -> Iterator[Notice]:
+def check_overlap(trace: Trace, what: str, others: Mapping[str, Trace]) -> Iterator[Notice]:
     """`what` names the images of `trace`."""
     for name, other in others.items():
         if found := " and ".join(_findings(trace, other)):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays
 from autoeval.core.text_tables import Rows
-from autoeval.evaluator.details import Evidence
-
-METRIC_NAMES = {"accuracy": "accuracy", "dice": "Dice"}
+from autoeval.evaluator.details import Details
+from autoeval.metrics.base import Metric
+from autoeval.metrics.builtin import ACCURACY
 
 
 class RankedImage(NamedTuple):
@@ -45,7 +45,8 @@ class Estimate:
     interval_by_label: dict[str, tuple[float, float] | None] = field(default_factory=dict)
     ranking: list[RankedImage] = field(default_factory=list, repr=False)
     representations: Arrays = field(repr=False, compare=False)
-    _evidence: Evidence | None = field(default=None, repr=False, compare=False)
+    _metric: Metric = field(default=ACCURACY, repr=False, compare=False)
+    _details: Details | None = field(default=None, repr=False, compare=False)
 
     @property
     def accuracy(self) -> float:
@@ -54,28 +55,20 @@ class Estimate:
 
     def __str__(self) -> str:
         warnings = (f"Warning: {each.message}" for each in self.warnings)
-        headline = f"Estimated {METRIC_NAMES[self.metric]} {summary(self)}"
+        headline = f"Estimated {self._metric.title} {summary(self)}"
         return "\n".join([headline, *(f"  {line}" for line in _label_lines(self)), *warnings])
 
     def _repr_html_(self) -> str:
         lines = [*_label_lines(self), *(f"Warning: {each.message}" for each in self.warnings)]
         rows = "".join(
-            f"<tr><td>{escape(name)}</td><td>{shown(value, self.metric)}</td></tr>"
+            f"<tr><td>{escape(name)}</td><td>{self._metric.shown(value)}</td></tr>"
             for name, value in self.by_method.items()
         )
         return (
-            f"<p><b>Estimated {METRIC_NAMES[self.metric]}</b> {summary(self)}</p>"
+            f"<p><b>Estimated {self._metric.title}</b> {summary(self)}</p>"
             + "".join(f"<p>{escape(line)}</p>" for line in lines)
             + f"<details><summary>Every method</summary><table>{rows}</table></details>"
         )
-
-
-def shown(value: float, metric: str) -> str:
-    return "-" if math.isnan(value) else f"{value:.1%}" if metric == "accuracy" else f"{value:.3f}"
-
-
-def shown_range(bounds: tuple[float, float] | None, metric: str) -> str:
-    return " to ".join(shown(each, metric) for each in bounds) if bounds else "-"
 
 
 def summary(result: Estimate) -> str:
@@ -89,17 +82,17 @@ def counted(images: int, subjects: int | None) -> str:
 
 
 def with_interval(result: Estimate) -> str:
-    bounds = f", 90% interval {shown_range(result.interval, result.metric)}" if result.interval else ""
-    return f"{shown(result.value, result.metric)}{bounds}"
+    bounds = f", 90% interval {result._metric.shown_range(result.interval)}" if result.interval else ""
+    return f"{result._metric.shown(result.value)}{bounds}"
 
 
 def label_rows(result: Estimate) -> Rows:
     rows = (
-        [label, shown(dice, result.metric), shown_range(result.interval_by_label[label], result.metric)]
-        for label, dice in result.by_label.items()
+        [label, result._metric.shown(value), result._metric.shown_range(result.interval_by_label[label])]
+        for label, value in result.by_label.items()
     )
-    return [["Label", "Dice", "90% interval"], *rows]
+    return [["Label", result._metric.title.capitalize(), "90% interval"], *rows]
 
 
 def _label_lines(result: Estimate) -> list[str]:
-    return [f"{label}: {dice} ({bounds})" for label, dice, bounds in label_rows(result)[1:]]
+    return [f"{label}: {value} ({bounds})" for label, value, bounds in label_rows(result)[1:]]

@@ -20,20 +20,21 @@ from autoeval.data.labels import (
 from autoeval.data.priors import checked_prior
 from autoeval.data.probabilities import are_probabilities
 from autoeval.data.sampling import sample_order
-from autoeval.estimators.base import predict_accuracy
+from autoeval.estimators.base import predict
 from autoeval.estimators.builtin import ESTIMATORS
 from autoeval.evaluator.result import Estimate
-from autoeval.evaluator.warnings import doubt_class_mix, doubt_size
 from autoeval.io.label_tables import FileFinder, LabelTable, read_label_table
 from autoeval.io.output_files import SavedOutputs, read_outputs
 from autoeval.io.readers import is_path, read_label_array
 from autoeval.io.tables import is_table
-from autoeval.models.classifier import Outputs
+from autoeval.metaset.table import one_row
 from autoeval.models.logits import as_logits
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean
 from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.streaming import Reducer, fit_reducer
-from autoeval.tasks.classification.warnings import doubt_seed_set
+from autoeval.tasks.classification.seed_warnings import check_seed_outputs
+from autoeval.tasks.classification.target_warnings import check_class_mix, check_target_size
 
 _METHOD = "cot"
 _SCORES = ("confident", "class_mix", "average_confidence", "doc", "atc", "transport")
@@ -66,13 +67,14 @@ def estimate_from_outputs(
     names = _named_by_columns(seed, labels) if classes is None else checked_names(classes, count)
     assumed = None if names else assumed_names(labels, count)
     names, outputs = names or assumed, Outputs(seed_logits, seed_logits)  # type: ignore[arg-type]
-    clean = Clean(outputs, class_indices(labels, count, names), outputs)
-    notices = list(doubt_seed_set(clean, names, assumed is not None))
+    clean = Clean.of_classes(outputs, class_indices(labels, count, names), outputs)
+    notices = list(check_seed_outputs(clean, names, assumed is not None))
     prior = clean.class_mix if class_prior is None else checked_prior(class_prior, count, names)
 
-    row = _row(fit_reducer([each for each in REPRESENTATIONS if each.name in _SCORES], clean), logits, prior)
-    columns = {name: value[None] for name, value in row.items()}
-    by_method = {each.name: predict_accuracy(each, columns, {}).item() for each in ESTIMATORS if not each.fit}
+    reducer = fit_reducer([each for each in REPRESENTATIONS if each.name in _SCORES], clean)
+    row = _row(reducer, logits, prior)
+    table = one_row(row, reducer.representations)
+    by_method = {each.name: predict(each, table, {}).item() for each in ESTIMATORS if not each.fit}
     return Estimate(
         value=by_method[_METHOD],
         metric="accuracy",
@@ -81,8 +83,8 @@ def estimate_from_outputs(
         warnings=[
             _WEAKER,
             *notices,
-            *doubt_size(len(logits), prior),
-            *doubt_class_mix(row, len(logits), prior),
+            *check_target_size(len(logits), prior),
+            *check_class_mix(row, len(logits), prior),
         ],
         by_method=by_method,
         images=len(logits),

@@ -11,8 +11,7 @@ import numpy as np
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike
 from autoeval.estimators.base import Estimator
-from autoeval.estimators.by_label import label_tables, overall_errors
-from autoeval.estimators.selection import fit_estimators
+from autoeval.estimators.selection import fit_estimators, overall_errors, tables_to_learn
 from autoeval.metaset.store import read_store
 from autoeval.metaset.table import Table, merged
 from autoeval.shifts.plan import is_validation
@@ -31,15 +30,13 @@ class MetaSet:
         check_names(own_methods((), estimators))
         if not np.any(is_validation(self.table.numbers)):
             raise InputError("The meta-set has no validation set yet. Run the fit again to finish it.")
-        tables, key = [self.table], jax.random.key(self.settings["seed"])
-        if self.table.accuracy.ndim > 1:
-            tables = list(label_tables(self.table).values())
+        tables, key = tables_to_learn(self.table).values(), jax.random.key(self.settings["seed"])
         return overall_errors([fit_estimators(estimators, table, key)[1] for table in tables])
 
 
 def load_metaset(folder: PathLike) -> MetaSet:
     """Open the folder that `fit` stored its sets in. It needs neither the model nor the images."""
-    groundwork, pieces = read_store(Path(folder))
+    shared, pieces = read_store(Path(folder))
     if not pieces:
         raise InputError(f"The meta-set in {folder} has no sets yet. Run the fit again to finish it.")
-    return MetaSet(merged(pieces), groundwork["settings"])
+    return MetaSet(merged(pieces), shared["settings"])

@@ -5,8 +5,7 @@ import numpy as np
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.models.classifier import Classifier
-from autoeval.models.companion import run_companion
+from autoeval.models.companion import companion_model
 from autoeval.models.companion_training import train_companion
 from autoeval.representations.base import Clean
 from autoeval.shifts.sampler import Sampler
@@ -32,7 +31,7 @@ def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arr
 
     unseen = np.asarray(sampler.source.order)[: -len(sampler.reserved)][:_MOST_TEST_IMAGES]
     images = np.asarray(sampler.source.images)[unseen]
-    companion = Classifier(lambda batch: run_companion(weights, batch), Preprocessing(*images.shape[1:]))
+    companion = companion_model(weights, Preprocessing(*images.shape[1:]))
     accuracy = np.mean(companion.outputs(images, "the images").logits.argmax(axis=1) == clean.labels[unseen])
     guessing = clean.class_mix.max()
     if accuracy - guessing < _SMALLEST_LEAD * max(clean.accuracy - guessing, 0):

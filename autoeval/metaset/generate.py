@@ -18,7 +18,7 @@ from autoeval.core.progress import track
 from autoeval.core.storage import Content
 from autoeval.metaset.rows import RowMaker
 from autoeval.metaset.store import Store
-from autoeval.metaset.table import Table, assembled, merged, pack_table, unpack_table
+from autoeval.metaset.table import Table, assembled, described_by, merged, pack_table, unpack_table
 
 # One small batch cannot fill several cores, so sets run side by side. On an accelerator, the same
 # threads overlap one set's step on the host with the next set's work on the device.
@@ -50,7 +50,7 @@ def generate_table(make_rows: RowMaker, numbers: Sequence[int], store: Store | N
                         store.add(piece)
                     yield piece
 
-    return assembled(pieces(), np.array(numbers))
+    return described_by(assembled(pieces(), np.array(numbers)), make_rows.reducer.representations)
 
 
 def _new_pieces(make_rows: RowMaker, numbers: Sequence[int]) -> Generator[Table, None, None]:

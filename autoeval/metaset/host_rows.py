@@ -1,6 +1,5 @@
 """Table rows for a model that JAX cannot trace: it runs between two compiled programs."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +10,10 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from autoeval.core.compilation import tuned_jit
-from autoeval.metaset.rows import RowMaker, Tally
+from autoeval.metaset.rows import RowMaker, SetTotals
 from autoeval.metaset.table import Table
-from autoeval.models.classifier import Classifier
+from autoeval.metrics.base import Scorer
+from autoeval.models.named import Models, arguments_for
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.plan import Source, plan_set
@@ -22,8 +22,8 @@ from autoeval.shifts.sampler import Sampler
 
 class _Programs(NamedTuple):
     draw: Callable[..., Batch]
-    add: Callable[..., Tally]
-    close: Callable[..., Tally]
+    add: Callable[..., SetTotals]
+    close: Callable[..., SetTotals]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,18 +42,19 @@ class HostRowMaker(RowMaker):
         zero, empty = np.int32(0), self._empty()
         drawing = tuned_jit(draw).lower(self.sampler.source, zero, zero).compile()
         batch = drawing(self.sampler.source, zero, zero)
-        answers = self.classifier.ask_host(batch.images)
-        adding = tuned_jit(self._add, donate_argnums=0).lower(empty, batch, zero, answers).compile()
+        arguments = arguments_for(self.models, batch.images)
+        adding = tuned_jit(self._add, donate_argnums=0).lower(empty, batch, zero, arguments).compile()
         return _Programs(drawing, adding, tuned_jit(self._close).lower(empty).compile())
 
     def _row(self, number: int) -> Table:
         draw, add, close = self.program
-        tally = self._empty()
-        for index in np.arange(math.ceil(self.set_size / self.classifier.batch_size), dtype=np.int32):
+        totals = self._empty()
+        for index in np.arange(self._batches, dtype=np.int32):
             batch = draw(self.sampler.source, np.int32(number), index)
-            tally = add(tally, batch, index, self.classifier.ask_host(batch.images))
-        return self._finish(number, jax.device_get(close(tally)))
+            totals = add(totals, batch, index, arguments_for(self.models, batch.images))
+        return self._finish(number, jax.device_get(close(totals)))
 
 
-def row_maker(sampler: Sampler, classifier: Classifier, reducer: Reducer, set_size: int) -> RowMaker:
-    return (HostRowMaker if classifier.on_host else RowMaker)(sampler, classifier, reducer, set_size)
+def row_maker(sampler: Sampler, models: Models, scorer: Scorer, reducer: Reducer, set_size: int) -> RowMaker:
+    kind = HostRowMaker if any(model.on_host for model in models.values()) else RowMaker
+    return kind(sampler, models, scorer, reducer, set_size)

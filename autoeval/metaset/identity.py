@@ -12,8 +12,9 @@ from jaxtyping import Float
 from autoeval.core.storage import Arrays, Content, digest
 from autoeval.data.images import Images, to_float
 from autoeval.metaset.real import RealRows
-from autoeval.models.classifier import Classifier
+from autoeval.models.companion import companion_model, initial_weights
 from autoeval.models.fingerprint import responses
+from autoeval.models.named import MAIN, Models
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.ops import Op
 from autoeval.shifts.recipe import Recipe
@@ -28,7 +29,7 @@ _TOLERANCE = 1e-4
 def identify(
     settings: dict[str, Any],
     data: dict[str, Any],
-    classifier: Classifier,
+    models: Models,
     recipe: Recipe,
     own: Reducer,
     probes: Images,
@@ -37,21 +38,21 @@ def identify(
     exact = {
         **settings,
         "recipe": recipe.to_dict(),
-        "bfloat16": classifier.bfloat16,
-        "preprocessing": asdict(classifier.preprocessing),
+        "bfloat16": models[MAIN].bfloat16,
+        "preprocessing": asdict(models[MAIN].preprocessing),
         **{
             name: None if array is None else digest("", {"": np.asarray(array)})
             for name, array in data.items()
         },
     }
-    outputs = responses(classifier, probes)
+    outputs = responses(models, probes)
     behaviour = {
         f"second model/{n}" if "second" in n else f"model/{n}": value for n, value in outputs.items()
     }
     with jax.default_matmul_precision("highest"):
         behaviour |= _op_responses(recipe, to_float(probes[:4]))
         if own.representations:
-            row = RealRows(classifier.in_float32, own)(probes, "the labelled images")
+            row = RealRows(_models_for_probes(models, own), own)(probes, "the labelled images").row
             behaviour |= {f"representation {name}": value for name, value in row.items()}
     return Content(json.loads(json.dumps(exact)), behaviour)
 
@@ -67,6 +68,14 @@ def differences(a: Content, b: Content) -> list[str]:
     behaviour += sorted(a.arrays.keys() ^ b.arrays.keys())
     # Other data makes other probes, which says nothing about the code.
     return exact or list(dict.fromkeys(name.partition("/")[0] for name in behaviour))
+
+
+def _models_for_probes(models: Models, own: Reducer) -> Models:
+    """The companion is not trained yet, so an untrained one stands in for it."""
+    main = models[MAIN]
+    required = {MAIN, *(name for each in own.representations for name in each.requires)}
+    untrained = companion_model(initial_weights(0, main.classes), main.preprocessing)
+    return {name: models.get(name, untrained).in_float32 for name in required}
 
 
 def _differ(a: np.ndarray, b: np.ndarray) -> bool:

@@ -17,47 +17,59 @@ from autoeval.data.sampling import sample_order
 from autoeval.data.signatures import Signatures, signatures_of
 from autoeval.io.readers import open_images
 from autoeval.io.sources import ImageSource
-from autoeval.models.classifier import Answers, Classifier
+from autoeval.metaset.table import Table, one_row
+from autoeval.models.named import Models, arguments_for, forward_all, output_shapes, pace_setter
 from autoeval.representations.streaming import Reducer, Totals, cut_to
 
 Prior = Float[np.ndarray, " k"] | None
 
 
-class Reading(NamedTuple):
-    """`indices` are the images that could be read. `predicted` has the classes of the first ones."""
+class RealSet(NamedTuple):
+    """What the models gave for a real set.
 
-    row: Arrays
+    Attributes:
+        table: The set's row of representations, as a table.
+        indices: The images that could be read, in the order in which they ran.
+        predicted: Their predicted classes, or -1 for those beyond the sample that representations see.
+        signatures: Those of the first images, to find duplicates by.
+    """
+
+    table: Table
     indices: Indices
-    predicted: Int[np.ndarray, " sample"]
+    predicted: Int[np.ndarray, " n"]
     signatures: Signatures
+
+    @property
+    def row(self) -> Arrays:
+        return {name: column[0] for name, column in self.table.columns.items()}
 
 
 class RealRows:
     """Keeps its compiled steps, so that later targets do not wait for them."""
 
-    def __init__(self, classifier: Classifier, reducer: Reducer) -> None:
-        self._classifier, self._reducer = classifier, reducer
+    def __init__(self, models: Models, reducer: Reducer) -> None:
+        self._models, self._reducer = models, reducer
         # Donated totals are updated in place, which spares a copy of the sample for each batch.
-        self._add = tuned_jit(partial(_add_batch, classifier, reducer), donate_argnums=0)
+        self._add = tuned_jit(partial(_add_batch, models, reducer), donate_argnums=0)
         self._close = tuned_jit(reducer.close)
 
-    def __call__(self, images: Any, what: str, class_prior: Prior = None) -> Arrays:
+    def __call__(self, images: Any, what: str, class_prior: Prior = None) -> RealSet:
         source = open_images(images)
-        return self.in_order(source, sample_order(len(source)), what, class_prior).row
+        return self.in_order(source, sample_order(len(source)), what, class_prior)
 
     def in_order(
         self, source: ImageSource, order: Indices, what: str, class_prior: Prior, signed: int = 0
-    ) -> Reading:
+    ) -> RealSet:
         """The first `signed` images get signatures."""
         signatures = [signatures_of(np.zeros((0, 1, 1, 1)))]
-        totals, read, count = self._reducer.start(self._classifier.output_shapes, len(order)), order.copy(), 0
+        totals, read, count = self._reducer.start(output_shapes(self._models), len(order)), order.copy(), 0
         with ThreadPoolExecutor(1) as pool:
             # The last step is compiled for each size of target, while the batches run.
             close = pool.submit(self._close.lower(totals, class_prior).compile)
-            for indices, batch in self._classifier.batches(source, order):
+            for indices, batch in pace_setter(self._models).batches(source, order):
                 start, count = count, count + len(indices)
-                read[start:count], answers = indices, self._classifier.ask_host(batch)
-                totals = self._add(totals, batch, answers, np.int32(start), np.int32(count))
+                read[start:count], arguments = indices, arguments_for(self._models, batch)
+                totals = self._add(totals, batch, arguments, np.int32(start), np.int32(count))
                 if start < signed:
                     signatures.append(signatures_of(batch[: min(count, signed) - start]))
             if count == 0:
@@ -67,18 +79,23 @@ class RealRows:
             else:
                 reduced = self._close(cut_to(totals, count), class_prior)
         row = self._reducer.finish(jax.device_get(reduced), count, what)
-        predicted = np.asarray(totals.sample.logits).argmax(axis=1)[:count] if totals.sample else read[:0]
-        return Reading(row, read[:count], predicted, np.concatenate(signatures))
+        predicted = np.full(count, -1)
+        if totals.sample:
+            sampled = np.asarray(totals.sample.logits)[:count]
+            predicted[: len(sampled)] = sampled.argmax(axis=1)
+        return RealSet(
+            one_row(row, self._reducer.representations), read[:count], predicted, np.concatenate(signatures)
+        )
 
 
 def _add_batch(
-    classifier: Classifier,
+    models: Models,
     reducer: Reducer,
     totals: Totals,
     images: Float[Array, "b h w c"],
-    answers: Answers,
+    arguments: dict[str, Any],
     start: Int[Array, ""],
     count: Int[Array, ""],
 ) -> Totals:
     positions = start + jnp.arange(len(images), dtype=jnp.int32)
-    return reducer.add(totals, classifier.forward(images, answers), positions, count)
+    return reducer.add(totals, forward_all(models, arguments, images), positions, count)

@@ -1,6 +1,7 @@
-"""A meta-set's folder: its groundwork in one file, and its table in pieces that are each written whole."""
+"""A meta-set's folder. One file holds what all rows share, and the table lies beside it in pieces."""
 
 import logging
+import os
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from autoeval.core.cluster import from_first
 from autoeval.core.errors import InputError
 from autoeval.core.storage import (
     Content,
+    PathLike,
     check_writable,
     prefixed,
     read_container,
@@ -23,15 +25,27 @@ from autoeval.metaset.identity import differences
 from autoeval.metaset.table import Table, pack_table, unpack_table
 
 _FORMAT_VERSION = 1
-_GROUNDWORK = "groundwork.safetensors"
+_HEADER = "groundwork.safetensors"
 _PIECES = "sets_*_to_*.safetensors"
+# The header's key for the state that all rows share: the companion and the representations' states.
+_SHARED = "groundwork"
 
 _log = logging.getLogger("autoeval")
 
 
 @dataclass(frozen=True)
+class ScratchFolder(os.PathLike[str]):
+    """A folder that the user did not name. A meta-set in it that does not fit the run is replaced."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+@dataclass(frozen=True)
 class Store:
-    """Only the first process touches the folder. A piece counts only if it bears the groundwork's `token`."""
+    """Only the first process touches the folder. A piece counts only if it bears the header's `token`."""
 
     folder: Path
     token: str
@@ -63,65 +77,66 @@ class Store:
 
 
 def open_store(
-    folder: Path, identity: Content, lay: Callable[[], Content], replace: bool
+    folder: PathLike, identity: Content, make_shared: Callable[[], Content]
 ) -> tuple[Store, Content]:
-    """The store, and the groundwork that all its rows share: the stored one, or else a new one from `lay`.
+    """The store, and the state that all its rows share: the stored one, or else a new one.
 
-    A meta-set of another identity is refused or, with `replace`, removed.
+    A meta-set of another identity is refused, unless the folder is a `ScratchFolder`.
     """
-    description, arrays = from_first(partial(_read_or_begin, folder, identity, lay, replace))
-    store = Store(folder, description["token"], description.get("resumed", False))
-    return store, Content(description["groundwork"], under("groundwork", arrays))
+    description, arrays = from_first(partial(_read_or_begin, folder, identity, make_shared))
+    store = Store(Path(folder), description["token"], description.get("resumed", False))
+    return store, Content(description[_SHARED], under(_SHARED, arrays))
 
 
-def stored_versions(folder: Path) -> dict[str, int]:
-    """Those of the representations in the folder's meta-set, if it has one."""
+def stored_versions(folder: PathLike | None) -> dict[str, int]:
+    """The versions of the representations that a run must keep to, in order to go on from `folder`."""
 
     def read() -> Content | None:
-        if not (folder / _GROUNDWORK).is_file():
+        if folder is None or isinstance(folder, ScratchFolder) or not Path(folder, _HEADER).is_file():
             return None
-        head = read_container(folder / _GROUNDWORK, "meta-set", _FORMAT_VERSION)
-        return Content(head.description["identity"]["representations"], {})
+        return Content(_read_header(Path(folder)).description["identity"]["representations"], {})
 
     return {name: version for name, (version, *_) in from_first(read).description.items()}
 
 
 def read_store(folder: Path) -> tuple[dict[str, Any], list[Table]]:
-    """The groundwork's description and the pieces, without changing the folder."""
-    if not (folder / _GROUNDWORK).is_file():
+    """The description of the shared state, and the pieces. The folder is not changed."""
+    if not (folder / _HEADER).is_file():
         raise InputError(f"There is no stored meta-set at {folder}.")
-    head = read_container(folder / _GROUNDWORK, "meta-set", _FORMAT_VERSION)
+    header = _read_header(folder).description
     pieces = (
         read_container(path, "meta-set piece", _FORMAT_VERSION) for path in sorted(folder.glob(_PIECES))
     )
-    token = head.description["token"]
-    return head.description["groundwork"], [
-        unpack_table(each) for each in pieces if each.description["token"] == token
+    return header[_SHARED], [
+        unpack_table(each) for each in pieces if each.description["token"] == header["token"]
     ]
 
 
-def _read_or_begin(folder: Path, identity: Content, lay: Callable[[], Content], replace: bool) -> Content:
-    path = check_writable(folder / _GROUNDWORK)
+def _read_header(folder: Path) -> Content:
+    return read_container(folder / _HEADER, "meta-set", _FORMAT_VERSION)
+
+
+def _read_or_begin(folder: PathLike, identity: Content, make_shared: Callable[[], Content]) -> Content:
+    path = check_writable(Path(folder, _HEADER))
     remove_scratch(path)
     if path.exists():
-        head = read_container(path, "meta-set", _FORMAT_VERSION)
-        changed = differences(_identity(head), identity)
+        header = _read_header(path.parent)
+        # A header from before metrics were recorded has its task's own, and the other parts tell tasks apart.
+        stored = {"metric": identity.description["metric"], **header.description["identity"]}
+        changed = differences(Content(stored, under("identity", header.arrays)), identity)
         if not changed:
-            return Content({**head.description, "resumed": True}, head.arrays)
-        cause = f"The meta-set in {folder} differs from this run in: {', '.join(changed)}"
-        if not replace:
+            return Content({**header.description, "resumed": True}, header.arrays)
+        cause = f"The meta-set in {path.parent} differs from this run in: {', '.join(changed)}"
+        if not isinstance(folder, ScratchFolder):
             raise InputError(f"{cause}. Name another folder, or delete that one.")
         _log.warning(f"{cause}. It is replaced.")
-    groundwork = lay()
-    head = Content(
-        {"token": uuid.uuid4().hex, "identity": identity.description, "groundwork": groundwork.description},
-        prefixed("identity", identity.arrays) | prefixed("groundwork", groundwork.arrays),
+
+    shared = make_shared()
+    header = Content(
+        {"token": uuid.uuid4().hex, "identity": identity.description, _SHARED: shared.description},
+        prefixed("identity", identity.arrays) | prefixed(_SHARED, shared.arrays),
     )
-    for piece in folder.glob(_PIECES):
+    for piece in path.parent.glob(_PIECES):
         piece.unlink()
-    write_container(path, "meta-set", _FORMAT_VERSION, *head)
-    return head
-
-
-def _identity(head: Content) -> Content:
-    return Content(head.description["identity"], under("identity", head.arrays))
+    write_container(path, "meta-set", _FORMAT_VERSION, *header)
+    return header

@@ -1,48 +1,104 @@
 """The meta-set table."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from autoeval.core.storage import Arrays, Content, prefixed
+from autoeval.metrics.builtin import mean_of_defined
+from autoeval.representations.base import Representation
+
+# The label axes of the columns that were stored before tables recorded them.
+_FIRST_LABEL_AXES = {"soft_dice": 0, "calibrated_soft_dice": 0, "mask_signals": 1}
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """One row for each set: its number, its true accuracy and an array for each representation.
+    """One row for each sample set.
 
-    `hits` says which of a set's first images the model got right. It is there while estimators are fitted.
-    For a segmenter, `accuracy` has each label's Dice, and `hits` its shares of right and wrong pixels.
+    Attributes:
+        numbers: The sets' numbers. The unshifted sets have negative ones.
+        accuracy: The true value of the metric. For a segmenter, it is each label's Dice.
+        columns: An array for each representation.
+        hits: Which of a set's first images the model got right. For a segmenter, it is each image's shares
+            of true positives, false positives and false negatives. An evaluator's table lacks it.
+        counts: Each class's true positives, false positives and false negatives in the whole set. Any metric
+            follows from these. An evaluator's table lacks them, as do sets that autoeval 0.1.0 stored.
+        entries: The `entries` of each representation that has them.
+        label_axes: The `label_axis` of each representation that has one.
     """
 
     numbers: Int[np.ndarray, " sets"]
     accuracy: Float[np.ndarray, " sets *labels"]
     columns: Arrays
     hits: Shaped[np.ndarray, "sets images ..."] | None = None
+    counts: Float[np.ndarray, "sets classes 3"] | None = None
+    entries: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    label_axes: Mapping[str, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
 
+def one_row(row: Arrays, representations: Sequence[Representation]) -> Table:
+    """The table of one set, whose number and true value are not known."""
+    columns = {name: value[None] for name, value in row.items()}
+    return described_by(Table(np.zeros(1, int), np.full(1, np.nan), columns), representations)
+
+
+def described_by(table: Table, representations: Sequence[Representation]) -> Table:
+    return replace(
+        table,
+        entries={each.name: each.entries for each in representations if each.entries},
+        label_axes={each.name: each.label_axis for each in representations if each.label_axis is not None},
+    )
+
+
 def select_rows(table: Table, chosen: np.ndarray) -> Table:
-    columns = {name: column[chosen] for name, column in table.columns.items()}
-    hits = None if table.hits is None else table.hits[chosen]
-    return Table(table.numbers[chosen], table.accuracy[chosen], columns, hits)
+    description, arrays = pack_table(table)
+    return unpack_table(Content(description, {name: array[chosen] for name, array in arrays.items()}))
+
+
+def select_label(table: Table, label: int | None) -> Table:
+    """One label's part of a table whose metric is by class. None stands for the whole table."""
+    if label is None:
+        return table
+    columns = dict(table.columns)
+    for name in table.label_axes.keys() & columns.keys():
+        part = columns[name].take(label, axis=1 + table.label_axes[name])
+        columns[name] = part if part.ndim > 1 else part[:, None]
+    return Table(
+        table.numbers,
+        table.accuracy if table.accuracy.ndim == 1 else table.accuracy[:, label],
+        columns,
+        None if table.hits is None else table.hits[:, :, label],
+        None if table.counts is None else table.counts[:, [label]],
+        table.entries,
+    )
+
+
+def mean_over_labels(table: Table) -> Float[np.ndarray, " sets"]:
+    """Each set's true value as one number."""
+    return mean_of_defined(table.accuracy.reshape(len(table), -1))
 
 
 def assembled(pieces: Iterable[Table], numbers: Int[np.ndarray, " sets"]) -> Table:
-    """The rows of the sorted `numbers`, which the pieces have between them. Pieces are not held on to."""
+    """The rows of the sorted `numbers`, which the pieces have between them. Pieces are not held on to.
+
+    An array that some piece lacks, as an older one lacks `counts`, is left out.
+    """
     description: dict[str, Any] = {}
     whole: Arrays = {}
     for piece in pieces:
         description, arrays = pack_table(piece)
         whole = whole or {name: np.empty((len(numbers), *a.shape[1:]), a.dtype) for name, a in arrays.items()}
+        whole = {name: array for name, array in whole.items() if name in arrays}
         wanted = np.isin(piece.numbers, numbers)
-        for name, array in arrays.items():
-            whole[name][np.searchsorted(numbers, piece.numbers[wanted])] = array[wanted]
+        for name, array in whole.items():
+            array[np.searchsorted(numbers, piece.numbers[wanted])] = arrays[name][wanted]
     return unpack_table(Content(description, whole))
 
 
@@ -51,13 +107,31 @@ def merged(pieces: Sequence[Table]) -> Table:
 
 
 def pack_table(table: Table) -> Content:
-    arrays = {"numbers": table.numbers, "accuracy": table.accuracy, **prefixed("column", table.columns)}
+    arrays = {
+        "numbers": table.numbers,
+        "accuracy": table.accuracy,
+        "hits": table.hits,
+        "counts": table.counts,
+    }
     return Content(
-        {"columns": list(table.columns)}, arrays | ({} if table.hits is None else {"hits": table.hits})
+        {
+            "columns": list(table.columns),
+            "entries": dict(table.entries),
+            "label_axes": dict(table.label_axes),
+        },
+        {name: array for name, array in arrays.items() if array is not None}
+        | prefixed("column", table.columns),
     )
 
 
 def unpack_table(content: Content) -> Table:
     description, arrays = content
-    columns = {name: arrays[f"column/{name}"] for name in description["columns"]}
-    return Table(arrays["numbers"], arrays["accuracy"], columns, arrays.get("hits"))
+    return Table(
+        arrays["numbers"],
+        arrays["accuracy"],
+        {name: arrays[f"column/{name}"] for name in description["columns"]},
+        arrays.get("hits"),
+        arrays.get("counts"),
+        description.get("entries", {}),
+        description.get("label_axes", _FIRST_LABEL_AXES),
+    )

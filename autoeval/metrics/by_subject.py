@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.data.images import Indices
+from autoeval.metrics.builtin import accuracy, precision, recall
 
 LEVEL = 0.95
 
@@ -57,10 +58,6 @@ def resampled_rates(counts: Any, seed: int) -> Iterator[Rates]:
         yield _rates(np.bincount(drawn.ravel(), minlength=drawn.size).reshape(rows, -1) @ counts)
 
 
-def mean_of_defined(values: Float[np.ndarray, "*b k"]) -> Float[np.ndarray, "*b"]:
-    return _ratio(np.nansum(values, axis=-1), np.sum(~np.isnan(values), axis=-1))
-
-
 def counts_by_subject(outcomes: Outcomes, classes: int) -> Any:
     """A sparse row for each subject: its labels, predictions and hits by class, and the sum of its losses."""
     from scipy.sparse import csr_array  # slow to import
@@ -72,13 +69,7 @@ def counts_by_subject(outcomes: Outcomes, classes: int) -> Any:
     return csr_array((np.concatenate(values), (np.tile(units, 4), np.concatenate(columns))))
 
 
-def _rates(counts: Float[np.ndarray, "*b columns"]) -> Rates:
-    labelled, predicted, hits = np.split(counts[..., :-1], 3, axis=-1)
-    images = labelled.sum(axis=-1)
-    return Rates(
-        hits.sum(-1) / images, _ratio(hits, predicted), _ratio(hits, labelled), counts[..., -1] / images
-    )
-
-
-def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return part / np.where(whole > 0, whole, np.nan)
+def _rates(sums: Float[np.ndarray, "*b columns"]) -> Rates:
+    labelled, predicted, right = np.split(sums[..., :-1], 3, axis=-1)
+    counts = np.stack([right, predicted - right, labelled - right], axis=-1)
+    return Rates(accuracy(counts), precision(counts), recall(counts), sums[..., -1] / labelled.sum(axis=-1))

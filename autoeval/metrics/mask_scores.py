@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from autoeval.metrics.pixel_counts import Counts
+from autoeval.metrics.pixel_counts import PixelCounts
 
 SCORES = ("dice", "precision", "recall", "specificity")
 AREAS = tuple(
@@ -38,7 +38,7 @@ class MaskScore:
     true_negative_area: int
 
 
-def score_of(counts: Counts, label: str, image: str | None = None, roi: str | None = None) -> MaskScore:
+def score_of(counts: PixelCounts, label: str, image: str | None = None, roi: str | None = None) -> MaskScore:
     """Without an annotation there is nothing to match, so only the specificity is defined."""
     tp, fp, fn, tn = counts.tolist()
     return MaskScore(

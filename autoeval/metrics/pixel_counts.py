@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int, Shaped
 from autoeval.io.masks.pairs import Numbers, Pair
 
 # True positives, false positives, false negatives and true negatives.
-Counts = Int[np.ndarray, "*shape 4"]
+PixelCounts = Int[np.ndarray, "*shape 4"]
 
 # Pixels in a step: few enough for 32-bit sums, and of few sizes, so that little is compiled.
 _SMALL_STEP, _STEP = 2**16, 2**20

@@ -1,58 +1,104 @@
-"""Users' models in one of two forms: a function that JAX can trace, or one that is called on the host."""
+"""Turns what a user passes as a model into a `Model`, and decides whether JAX may trace it."""
 
-import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from autoeval.core.errors import InputError, one_line
-from autoeval.models.network import Network
+from autoeval.core.errors import InputError, one_line, state_guess
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.host import HostFunction, model_error
+from autoeval.models.model import Answer, Model, grey_images, is_pair
+from autoeval.models.network import Network, network_model
+from autoeval.models.onnx import OnnxModel
+from autoeval.models.state import replaces_arrays, stateful_library
+from autoeval.models.tracing import with_weights_as_arguments
 
-Model = Callable[[Any], Any]
+ASKED_FOR = "`on_host` asks for that"
+
+_EXAMPLE_IMAGES = 4
 
 
-class HostModel:
-    """A function on NumPy arrays. It gets a copy that it may change, and one call at a time."""
+def as_model(given: Any, preprocessing: Preprocessing, on_host: bool | None = None) -> Model:
+    """A model is compiled unless there is a reason against it, which is then stated.
 
-    def __init__(self, function: Model) -> None:
-        self._function, self._lock = function, threading.Lock()
+    With `on_host` False, a model with state is traced too, and one that cannot be traced is refused.
+    """
+    if isinstance(given, Network) and not on_host:
+        return network_model(given, preprocessing)
+    function, example = _as_function(given), grey_images(_EXAMPLE_IMAGES, preprocessing)
+    if on_host:
+        reason: str | None = ASKED_FOR
+    elif isinstance(given, OnnxModel):
+        reason = "it is an ONNX file"
+    elif function is not given:
+        reason = None  # A Flax module is pure or copied, so tracing it is safe.
+    else:
+        reason = _reason_not_to_trace(function, example, mind_state=on_host is None)
 
-    def __call__(self, images: Float[np.ndarray, "n h w c"]) -> Any:
-        batch = np.array(images, np.float32, order="C")
+    if reason is None:
         try:
-            with self._lock:
-                result = self._function(batch)
-                return tuple(map(_as_array, result)) if is_pair(result) else _as_array(result)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"The model fails on images of shape {batch.shape}: {one_line(error)}"
-            ) from error
+            return Model(*with_weights_as_arguments(function, example), preprocessing, original=given)
+        except Exception as error:  # It is the user's code.
+            if on_host is False or _error_from(function, example):
+                raise model_error(f"under jax.jit, on images of shape {example.shape}", error) from error
+            reason = f"JAX cannot trace it ({one_line(error, 160)})"
+    if on_host is False:
+        raise InputError(f"bfloat16 and on_host=False work on JAX models only. This is none, since {reason}.")
+    state_guess(f"The model runs on the host, since {reason}.")
+    call = HostFunction(function)
+    return Model(lambda _, images: call(images), None, preprocessing, host_reason=reason, original=given)
 
 
-def is_pair(result: Any) -> bool:
-    return isinstance(result, tuple | list) and len(result) == 2
+def _reason_not_to_trace(
+    function: Callable[[Any], Answer], example: Float[np.ndarray, "n h w c"], mind_state: bool
+) -> str | None:
+    """Found by calls on real arrays alone. If the function fails on every kind of array, that is raised."""
+    errors = []
+    if mind_state and (library := stateful_library(function)):
+        reason = f"it is a {library} model"
+    else:
+        try:
+            leaves = jax.tree.leaves(function(jnp.asarray(example)))
+        except Exception as error:  # It is the user's code.
+            errors.append(error)
+            reason = f"it does not take JAX arrays ({one_line(error, 160)})"
+        else:
+            if not leaves or not all(isinstance(each, jax.Array) for each in leaves):
+                reason = "it does not return JAX arrays"
+            elif mind_state and replaces_arrays(function, jnp.asarray(example)):
+                reason = "it changes its own state when it is called"
+            else:
+                return None
+    if error_on_numpy := _error_from(function, example):
+        # An error that comes only from the kind of array stops the call earlier than the real bug does.
+        cause = max([*errors, error_on_numpy], key=_progress)
+        raise model_error(f"on images of shape {example.shape}", cause) from cause
+    return reason
 
 
-def adapted(model: Any, shape: tuple[int, int, int]) -> Model:
-    """`shape` is that of one image."""
-    if isinstance(model, HostModel | Network):
-        return model
-    function = _as_function(model)
+def _error_from(function: Callable[[Any], Answer], images: np.ndarray) -> Exception | None:
     try:
-        jax.eval_shape(lambda images: function(images), jax.ShapeDtypeStruct((4, *shape), np.float32))
-    except Exception:  # Other libraries fail on JAX's tracers in many ways. A real fault shows on the host.
-        return HostModel(function)
-    return function
+        function(images.copy())
+    except Exception as error:  # It is the user's code.
+        return error
+    return None
 
 
-def _as_function(model: Any) -> Model:
+def _progress(error: Exception) -> list[int]:
+    """How far the call came: its place in each function that it had entered."""
+    places, step = [], error.__traceback__
+    while step and (step := step.tb_next):
+        places.append(step.tb_lasti)
+    return places
+
+
+def _as_function(model: Any) -> Callable[[Any], Answer]:
     if isinstance(model, nnx.Module):
         # Dropout and batch statistics are switched off in a copy, so the user's module stays as it is.
         model = nnx.clone(model)
@@ -78,18 +124,3 @@ def _as_function(model: Any) -> Model:
             "Open a file with load_model or load_onnx."
         )
     return model
-
-
-def _as_array(output: Any) -> np.ndarray:
-    """A copy, since a model may write its next result to the same memory."""
-    array = np.array(
-        output.detach().cpu().float().numpy() if _is_float_tensor(output) else np.asarray(output)
-    )
-    if array.dtype.kind not in "biuf":
-        found = "class names" if array.dtype.kind in "US" else type(output).__name__
-        raise InputError(f"The model must return logits, probabilities or (logits, features); got {found}.")
-    return array
-
-
-def _is_float_tensor(output: Any) -> bool:
-    return hasattr(output, "detach") and output.is_floating_point()

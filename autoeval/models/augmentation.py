@@ -17,7 +17,7 @@ from autoeval.models.optimisation import Example
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.recipe import Recipe
-from autoeval.shifts.sampler import make_sampler
+from autoeval.shifts.sampler import SeedImages, make_sampler
 
 # Ops are chosen for a set, so a batch is cut into small ones.
 _SET_SIZE = 8
@@ -56,7 +56,7 @@ def augmentation_for(
     indices_of = partial(class_indices, classes=len(classes), names=classes)
     # Labels only size the rules' maps here.
     labels = np.full(len(sample), len(classes) - 1)
-    sampler = make_sampler(recipe, sample, labels, None, backgrounds, seed, indices_of=indices_of)
+    sampler = make_sampler(recipe, SeedImages(sample, labels, indices_of=indices_of), backgrounds, seed)
     announced(*sampler.notices)
     return Augmentation(recipe, sampler.source)
 

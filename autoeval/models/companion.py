@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.model import Model
 from autoeval.models.weights import initial_layers
 
 SIDE = 28
@@ -28,6 +30,10 @@ def initial_weights(seed: int, classes: int) -> Arrays:
         channels = width
     shapes += [(_LAST_SIDE**2 * channels, _FEATURES), (_FEATURES, classes)]
     return initial_layers(seed, shapes, gain=2)
+
+
+def companion_model(weights: Arrays, preprocessing: Preprocessing) -> Model:
+    return Model(run_companion, jax.device_put(weights), preprocessing)
 
 
 def run_companion(

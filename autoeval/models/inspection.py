@@ -1,91 +1,131 @@
 """Finds out what a user's model takes and what it returns."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
-from autoeval.core.defaults import Aspect
-from autoeval.core.errors import InputError, whole_number
+from autoeval.core.defaults import Aspect, Layout, Returns
+from autoeval.core.errors import InputError, check_choice, state_guess, whole_number
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
-from autoeval.models.adapters import adapted, is_pair
-from autoeval.models.classifier import Classifier, checked_output
+from autoeval.models.adapters import as_model
+from autoeval.models.model import Model, grey_images, is_pair, split_answer
 from autoeval.models.network import Network
 from autoeval.models.onnx import OnnxModel
-from autoeval.models.segmenter import returns_maps
+from autoeval.models.outputs import OutputFormat
 
 Size = int | tuple[int, int] | None
 
 _LARGEST_SIDE = 4096
 _FILES_LOOKED_AT = 32
-
-# A share of the largest output.
+# An image's output may change by this share of the largest output through rounding alone.
 _ROUNDING = 1e-2
 
 
-def preprocessing_for(
-    model: Any,
-    source: ImageSource,
-    size: Size = None,
-    channels: int | None = None,
-    aspect: Aspect | None = None,
-) -> Preprocessing:
-    """The model's own format where it has one; else the one asked for; else that of the images."""
-    if channels not in (None, 1, 3):
-        raise InputError(f"channels must be 1 or 3; got {channels!r}.")
-    own: tuple[Any, ...] = model.shape if isinstance(model, OnnxModel) else (None, None, None)
-    if isinstance(model, Network):
-        own, aspect = model.preprocessing.shape, aspect or model.preprocessing.aspect
-    asked = (*_checked_size(size), channels)
-    if any(a and b and a != b for a, b in zip(own, asked, strict=True)):
-        raise InputError(f"The model takes images of shape {own}, which size and channels cannot change.")
-    height, width, channels = (a or b for a, b in zip(own, asked, strict=True))
-    if not (height and width):
-        height, width = (a or b for a, b in zip((height, width), _size_of(source), strict=True))
-    if channels is None:
-        channels = (
-            source.shape[3] if isinstance(source, ArrayImages) else _channels_taken(model, height, width)
-        )
-    return Preprocessing(int(height), int(width), int(channels), aspect or "stretch")
+@dataclass(eq=False)
+class GivenModel:
+    """A model as the user passed it, with the arguments of `fit` that describe it. The rest is inferred."""
+
+    model: Any
+    size: Size = None
+    channels: int | None = None
+    aspect: Aspect | None = None
+    on_host: bool | None = None
+    returns: Returns | None = None
+    output_layout: Layout | None = None
+    bfloat16: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("channels", self.channels, (1, 3))
+        check_choice("on_host", self.on_host, (True, False))
+        check_choice("returns", self.returns, get_args(Returns))
+        check_choice("output_layout", self.output_layout, get_args(Layout))
+        if self.bfloat16 and self.on_host:
+            raise InputError("bfloat16 works on compiled JAX models only, so it cannot go with on_host.")
+        self._adapted: Model | None = None
+
+    def preprocessing_for(self, source: ImageSource) -> Preprocessing:
+        """The model's own format where it has one; else the one asked for; else that of the images."""
+        if self._adapted:
+            return self._adapted.preprocessing
+        own: tuple[Any, ...] = self.model.shape if isinstance(self.model, OnnxModel) else (None, None, None)
+        aspect = self.aspect or "stretch"
+        if isinstance(self.model, Network):
+            own, aspect = self.model.preprocessing.shape, self.aspect or self.model.preprocessing.aspect
+        asked = (*_checked_size(self.size), self.channels)
+        if any(a and b and a != b for a, b in zip(own, asked, strict=True)):
+            raise InputError(f"The model takes images of shape {own}, which size and channels cannot change.")
+        height, width, channels = (a or b for a, b in zip(own, asked, strict=True))
+        if not (height and width):
+            height, width = (a or b for a, b in zip((height, width), _size_of(source), strict=True))
+        if isinstance(source, ArrayImages):
+            channels = channels or source.shape[3]
+        preprocessing = Preprocessing(int(height), int(width), int(channels or 3), aspect)
+        return preprocessing if channels or self.model is None else self._with_channels_taken(preprocessing)
+
+    def adapted(self, preprocessing: Preprocessing) -> Model:
+        """The model is tried out only once, however often this is called."""
+        if self._adapted is None:
+            model = as_model(self.model, preprocessing, False if self.bfloat16 else self.on_host)
+            self._adapted = replace(model, bfloat16=bool(self.bfloat16))
+        return self._adapted
+
+    def returns_maps(self, preprocessing: Preprocessing) -> bool:
+        scores = _score_shape(self.adapted(preprocessing))
+        return sum(side > 1 for side in scores[1:]) > 1
+
+    def checked_on(
+        self, images: Images, preprocessing: Preprocessing, output: OutputFormat, classes: Any = None
+    ) -> Model:
+        """Tries the model on some of `images`, to settle `output`. `classes` name its logits."""
+        model = replace(self.adapted(preprocessing), output=output)
+        count = model.classes
+        if classes is not None:
+            model = replace(model, class_names=checked_names(classes, count))
+        if isinstance(self.model, Network):
+            return model
+        call = partial(model.apply if model.on_host else jax.jit(model.apply), model.params)
+
+        def scores_of(batch: np.ndarray) -> np.ndarray:
+            return np.asarray(split_answer(call(batch), len(batch))[0], np.float32)
+
+        spread = np.linspace(0, len(images) - 1, model.batch_size).round().astype(int)
+        batch = to_float(preprocessing(images[spread]))
+        scores = scores_of(batch)
+        _require_steady(scores_of, batch, scores)
+        return replace(model, output=output.inferred_from(scores, preprocessing, self.returns))
+
+    def _with_channels_taken(self, in_colour: Preprocessing) -> Preprocessing:
+        """How a file is stored says nothing of the model, since grey pictures are often saved in colour."""
+        failures = []
+        for preprocessing in (in_colour, replace(in_colour, channels=1)):
+            try:
+                _score_shape(self.adapted(preprocessing))
+            except InputError as error:
+                failures.append(error)
+                self._adapted = None
+                continue
+            kind = "in grey, since the model fails on colour" if failures else "in colour"
+            state_guess(f"The images are read {kind}. To override that, give `channels` or --channels.")
+            return preprocessing
+        raise failures[0]
 
 
-def classifier_for(
-    model: Any,
-    images: Images,
-    preprocessing: Preprocessing | None = None,
-    classes: Any = None,
-    kind: type[Classifier] = Classifier,
-) -> Classifier:
-    """Tries the model on some of `images`. `classes` are names in the order of its logits."""
-    preprocessing = preprocessing or preprocessing_for(model, ArrayImages(images))
-    plain = kind(adapted(model, preprocessing.shape), preprocessing)
-    count = plain.classes
-    names = model.classes if isinstance(model, Network) else None
-    names = names if classes is None else checked_names(classes, count)
-    if isinstance(model, Network):
-        return Classifier(model, preprocessing, class_names=names)
-    spread = np.linspace(0, len(images) - 1, plain.batch_size).round().astype(int)
-    batch = to_float(preprocessing(images[spread]))
-    scores_of = partial(
-        _scores, plain.model if plain.on_host else jax.jit(lambda images: plain.model(images))
-    )
-    scores = scores_of(batch)
-    _require_steady(scores_of, batch, scores)
-    return replace(plain, probabilities=plain.are_probabilities(scores), class_names=names)
+def _score_shape(model: Model) -> tuple[int, ...]:
+    images = grey_images(4, model.preprocessing)
 
+    def scores(argument: Any, batch: Array) -> Array:
+        return split_answer(model.answer(argument, batch), len(batch))[0]
 
-def _scores(model: Callable[[Any], Any], batch: np.ndarray) -> np.ndarray:
-    result = model(batch)
-    return np.asarray(
-        checked_output(result[0] if is_pair(result) else result, "logits", len(batch)), np.float32
-    )
+    return jax.eval_shape(scores, model.argument_for(images), images).shape
 
 
 def _require_steady(
@@ -128,18 +168,3 @@ def _size_of(source: ImageSource) -> tuple[int, ...]:
             f"The images in {source.folder} differ in size. Give the model's, as `size` or --size."
         )
     return sizes.pop()
-
-
-def _channels_taken(model: Any, height: int, width: int) -> int:
-    """How a file is stored says nothing of the model: grey pictures are often saved in colour."""
-    if model is None:
-        return 3
-    failures = []
-    for channels in (3, 1):
-        try:
-            returns_maps(model, Preprocessing(height, width, channels))
-        except InputError as error:
-            failures.append(error)
-        else:
-            return channels
-    raise failures[0]

@@ -1,18 +1,50 @@
-"""From what a model returns, be it logits, probabilities or one score for two classes, to N x K logits."""
+"""Reads a classifier's scores, which may be logits, probabilities or one score for two classes."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from autoeval.core.errors import InputError
+from autoeval.core.defaults import Returns
+from autoeval.core.errors import InputError, state_guess
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.probabilities import are_probabilities
+from autoeval.models.outputs import OutputFormat, Outputs
 
 # What stands for the logarithm of a probability of zero: near that of the smallest normal float32.
 _LOG_OF_ZERO = -87.0
 
 # In float32, a single probability cannot come nearer to 1.
 _LEAST_DOUBT = 2.0**-24
+
+
+@dataclass(frozen=True)
+class ClassScores(OutputFormat):
+    """A score for each class, for the whole image."""
+
+    def read(self, scores: Any, features: Any | None, preprocessing: Preprocessing) -> Outputs:
+        logits = as_logits(scores, self.probabilities)
+        features = logits if features is None else jnp.asarray(features, jnp.float32)
+        return Outputs(logits, features.reshape(len(logits), -1))
+
+    def inferred_from(
+        self, scores: np.ndarray, preprocessing: Preprocessing, returns: Returns | None
+    ) -> Self:
+        return replace(self, probabilities=read_as_probabilities(scores, returns))
+
+
+def read_as_probabilities(scores: np.ndarray, returns: Returns | None) -> bool:
+    """What the user says or, failing that, what the scores look like."""
+    if returns is None and are_probabilities(scores):
+        state_guess(
+            "The model's outputs are read as probabilities, since they lie from 0 to 1. "
+            "If they are logits, say so with `returns` or --returns."
+        )
+        return True
+    return returns == "probabilities"
 
 
 def as_logits(scores: Any, probabilities: bool) -> Float[Array, "n k"]:

@@ -5,9 +5,11 @@ from typing import Any, TypeVar
 
 import jax
 from flax import nnx
+from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.model import Answer, Model
 
 Module = TypeVar("Module", bound=nnx.Module)
 Trained = TypeVar("Trained", bound="Network")
@@ -43,3 +45,16 @@ def with_weights(module: Module, weights: Arrays) -> Module:
     structure, state = nnx.split(nnx.clone(module))
     nnx.replace_by_pure_dict(state, nnx.traversals.unflatten_mapping(jax.device_put(weights), sep="/"))
     return nnx.merge(structure, state)
+
+
+def network_model(network: Network, preprocessing: Preprocessing | None = None) -> Model:
+    """By default, for images in the network's own format."""
+    structure, state = nnx.split(network)
+    # A flat list is passed to compiled code much faster than Flax's nested state.
+    weights, nesting = jax.tree.flatten(state)
+
+    def apply(params: list[Array], images: Float[Array, "n h w c"]) -> Answer:
+        return nnx.merge(structure, jax.tree.unflatten(nesting, params))(images)
+
+    preprocessing = preprocessing or network.preprocessing
+    return Model(apply, weights, preprocessing, class_names=network.classes, original=network)

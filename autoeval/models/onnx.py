@@ -4,15 +4,15 @@ import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.defaults import Layout
-from autoeval.core.errors import InputError, listed, one_line
+from autoeval.core.errors import InputError, check_choice, listed, one_line, state_guess
 from autoeval.core.storage import PathLike
-from autoeval.models.adapters import HostModel
+from autoeval.models.host import HostFunction
 
 _INPUT_TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"}
 _SCORE_TYPES = ("tensor(float)", "tensor(float16)", "tensor(double)")
@@ -20,7 +20,7 @@ _SCORE_NAMES = re.compile("logit|prob|softmax|score|pred", re.IGNORECASE)
 _PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 
 
-class OnnxModel(HostModel):
+class OnnxModel(HostFunction):
     """`shape` is an image's height, width and channels, each None if the file leaves it open."""
 
     def __init__(self, path: Path, options: dict[str, Any]) -> None:
@@ -86,8 +86,7 @@ def load_onnx(
     scale: 1 by default, or 255 for an input of bytes.
     outputs: the name of the logits or probabilities and, optionally, that of the features.
     """
-    if layout not in (None, "nchw", "nhwc"):
-        raise InputError(f"layout must be nchw or nhwc; got {layout!r}.")
+    check_choice("layout", layout, get_args(Layout))
     options = {
         "layout": layout,
         "bgr": bool(bgr),
@@ -128,6 +127,11 @@ def _chosen_outputs(path: Path, session: Any, wanted: list[str] | None) -> list[
         raise InputError(
             f"outputs must name the logits, and perhaps the features. {path} has: {listed(names)}."
         )
+    if wanted is None and len(chosen) > 1:
+        state_guess(
+            f"Of the outputs of {path}, {chosen[0]} is read as the scores and {chosen[1]} as the features. "
+            "To override that, give `outputs` or --outputs."
+        )
     return chosen
 
 
@@ -139,6 +143,11 @@ def _has_channels_first(path: Path, sides: list[int | None], layout: str | None)
     if sides[0 if first else -1] not in (1, 3, None):
         raise InputError(
             f"The input of {path} has the shape {sides}, which is not {layout} with 1 or 3 channels."
+        )
+    if layout is None:
+        state_guess(
+            f"The input of {path} is read as {'nchw' if first else 'nhwc'}, going by its shape, {sides}. "
+            "To override that, give `layout` or --layout."
         )
     return first
 

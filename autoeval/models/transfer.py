@@ -13,8 +13,7 @@ from autoeval.data.images import Indices
 from autoeval.data.labels import Labels
 from autoeval.data.sampling import sample_order
 from autoeval.io.sources import ImageSource
-from autoeval.models.classifier import Classifier
-from autoeval.models.network import weights_of, with_weights
+from autoeval.models.network import network_model, weights_of, with_weights
 from autoeval.models.optimisation import Augment, descend, follow, schedule, shuffled_batches
 from autoeval.models.resnet import ResNet
 
@@ -41,7 +40,7 @@ class _Head(nnx.Module):
 
 
 def describe(model: ResNet, source: ImageSource, indices: Indices, labels: Labels) -> Described:
-    classifier = Classifier(model, model.preprocessing)
+    classifier = network_model(model)
     parts = [
         (read, classifier.run(batch).features[: len(read)])
         for read, batch in classifier.batches(source, indices)
@@ -56,7 +55,7 @@ def describe_copies(
     model: ResNet, source: ImageSource, indices: Indices, labels: Int[np.ndarray, " n"], shift: Augment
 ) -> tuple[Float[np.ndarray, "n d"], Int[np.ndarray, " n"]]:
     """The features and the label of one shifted copy of each image. `indices` are sorted."""
-    classifier, parts = Classifier(model, model.preprocessing), []
+    classifier, parts = network_model(model), []
     # Neighbours share their shifts, and files are often sorted by class.
     for number, (read, batch) in enumerate(classifier.batches(source, indices[sample_order(len(indices))])):
         images, due = shift((batch, np.resize(labels[np.searchsorted(indices, read)], len(batch))), number)

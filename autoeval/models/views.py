@@ -1,11 +1,46 @@
-"""Slightly changed copies of images, on which a sound prediction stays the same."""
+"""A model on slightly changed copies of each image, on which a sound prediction stays the same."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
+
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.logits import ClassScores, as_logits
+from autoeval.models.model import Model, split_answer
+from autoeval.models.outputs import Outputs
 
 # How far two of the views move the image, and how much the third cuts from each edge.
 _SHARE_OF_THE_SIDE = 1 / 14
+
+
+def on_views(model: Model) -> Model:
+    """A model whose logits are N x 4 x K: those of `model` on each of the four views."""
+
+    def scores_of(params: Any, view: Any) -> Any:
+        return split_answer(model.apply(params, view), len(view))[0]
+
+    def on_device(params: Any, images: Float[Array, "n h w c"]) -> Array:
+        return jax.lax.map(partial(scores_of, params), views_of(images)).swapaxes(0, 1)
+
+    def on_host(params: Any, images: Float[np.ndarray, "n h w c"]) -> np.ndarray:
+        views = np.asarray(jax.jit(views_of)(images))
+        return np.stack([scores_of(params, view) for view in views], axis=1)
+
+    apply = on_host if model.on_host else on_device
+    return replace(model, apply=apply, output=_ScoresByView(model.output.probabilities))
+
+
+@dataclass(frozen=True)
+class _ScoresByView(ClassScores):
+    def read(self, scores: Any, features: Any | None, preprocessing: Preprocessing) -> Outputs:
+        """Without features: those of four views would be large, and nothing reads them."""
+        logits = as_logits(scores.reshape(-1, *scores.shape[2:]), self.probabilities)
+        return Outputs(logits.reshape(*scores.shape[:2], -1), jnp.zeros((len(scores), 0), jnp.float32))
 
 
 def views_of(images: Float[Array, "n h w c"]) -> Float[Array, "4 n h w c"]:

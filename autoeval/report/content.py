@@ -1,17 +1,18 @@
 """What a report says."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from autoeval.core.version import __version__
-from autoeval.estimators.by_label import mean_over_labels
-from autoeval.evaluator.details import Evidence
-from autoeval.evaluator.result import METRIC_NAMES, Estimate, counted, shown, shown_range, summary
-from autoeval.evaluator.state import Fitted
+from autoeval.evaluator.details import Details
+from autoeval.evaluator.result import Estimate, counted, summary
+from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.gallery import Gallery
+from autoeval.metaset.table import mean_over_labels
+from autoeval.models.named import COMPANION
 from autoeval.report.blocks import Bars, Block, Chart, Figures, Grid, Heading, Picture, Pictures, Text
-from autoeval.report.findings import about_classes, about_labels, interval_bar
+from autoeval.report.findings import about_labels, about_predictions, interval_bar
 from autoeval.report.position import position_chart
 
 _SIMILAR_SETS = 3
@@ -20,16 +21,16 @@ _TARGETS_IN_A_TABLE = 5
 Targets = Mapping[str, Estimate]
 
 
-def report_blocks(fitted: Fitted, targets: Targets, command: str | None) -> Iterator[Block]:
-    clean, several, metric = fitted.facts.seed_accuracy, len(targets) > 1, fitted.classifier.metric
-    noun = METRIC_NAMES[metric]
+def report_blocks(state: EvaluatorState, targets: Targets, command: str | None) -> Iterator[Block]:
+    clean, several, metric = state.record.seed_accuracy, len(targets) > 1, state.task.metric
+    noun = metric.title
     titles = [f"{number}. {name}" if several else name for number, name in enumerate(targets, start=1)]
     titled = dict(zip(titles, targets.values(), strict=True))
     yield Heading(f"Estimated {noun}", 1)
     if several:
         yield Text(
             f"{len(targets)} targets. On its clean labelled images, the model's {noun} is "
-            f"{shown(clean, metric)}."
+            f"{metric.shown(clean)}."
         )
     else:
         yield Text(titles[0])
@@ -39,30 +40,22 @@ def report_blocks(fitted: Fitted, targets: Targets, command: str | None) -> Iter
     )
     yield Text(
         f"The dot is the estimate, the band its 90% interval and the black line the clean {noun}, on a scale "
-        f"from 0 to {'100%' if metric == 'accuracy' else '1'}. An estimate without labels is only as good as "
+        f"from 0 to {'100%' if metric.percent else '1'}. An estimate without labels is only as good as "
         "the sample sets' likeness to the target.",
         "note",
     )
     for title, result in titled.items():
         yield from (Text(f"{title}: " * several + each.message, "warning") for each in result.warnings)
-    yield from (Text(f"When fitting: {each.message}", "note") for each in fitted.notices)
+    yield from (Text(f"When fitting: {each.message}", "note") for each in state.notices)
 
-    yield Heading("Among the sample sets", 2)
-    yield Text(
-        f"The estimate is learned from {len(fitted.metaset):,} shifted copies of the labelled images, "
-        f"on which the model's {noun} is known. A target far from all of them is an extrapolation."
-    )
-    chart = position_chart(fitted.metaset, list(targets.values()), metric)
-    yield Chart(
-        chart, f"The sample sets' {noun} against their distance from the clean data, with the targets"
-    )
+    yield from _position(state, list(targets.values()))
     for title, result in titled.items():
         if several:
             yield Heading(title, 2)
             yield Text(f"Estimated {noun} {summary(result)}.")
-        yield from _about_target(fitted, result, level=3 if several else 2)
-    yield from _methods(fitted, titled)
-    yield from _reproduction(fitted, command)
+        yield from _about_target(state, result, level=3 if several else 2)
+    yield from _methods(state, titled)
+    yield from _reproduction(state, command)
 
 
 def _headline(result: Estimate, clean: float) -> Figures:
@@ -70,44 +63,55 @@ def _headline(result: Estimate, clean: float) -> Figures:
     return Figures(
         [
             (
-                shown(result.value, result.metric),
+                result._metric.shown(result.value),
                 f"estimated on {counted(result.images, result.subjects)}{labelled}",
             ),
-            (shown_range(result.interval or (0, 1), result.metric), "90% interval"),
-            (shown(clean, result.metric), "measured on the clean labelled images"),
+            (result._metric.shown_range(result.interval or (0, 1)), "90% interval"),
+            (result._metric.shown(clean), "measured on the clean labelled images"),
         ]
     )
 
 
-def _about_target(fitted: Fitted, result: Estimate, level: int) -> Iterator[Block]:
-    assert result._evidence is not None
-    looks: list[Block] = [Heading("What it looks like", level), *_similar_sets(fitted, result._evidence)]
-    if result.metric == "dice":
-        yield from (*about_labels(fitted, result, level), *looks)
-    else:
-        yield from (*looks, *about_classes(fitted, result, level))
+def _position(state: EvaluatorState, results: Sequence[Estimate]) -> Iterator[Block]:
+    metric = state.task.metric
+    yield Heading("Among the sample sets", 2)
+    yield Text(
+        f"The estimate is learned from {len(state.metaset):,} shifted copies of the labelled images, "
+        f"on which the model's {metric.title} is known. A target far from all of them is an extrapolation."
+    )
+    if "fd" in state.metaset.columns:
+        description = (
+            f"The sample sets' {metric.title} against their distance from the clean data, with the targets"
+        )
+        yield Chart(position_chart(state.metaset, results, metric), description)
 
 
-def _similar_sets(fitted: Fitted, evidence: Evidence) -> Iterator[Block]:
-    gallery, pictures = fitted.gallery, [Picture(evidence.strip, "The target", "Random images")]
+def _about_target(state: EvaluatorState, result: Estimate, level: int) -> Iterator[Block]:
+    assert result._details is not None
+    yield from about_labels(state, result, level)
+    yield Heading("What it looks like", level)
+    yield from _similar_sets(state, result._details)
+    yield from about_predictions(result._details, result.images, level)
+
+
+def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
+    gallery, pictures = state.gallery, [Picture(details.strip, "The target", "Random images")]
 
     def measured(value: float) -> str:
-        return (
-            f"{value:.1%} right" if fitted.classifier.metric == "accuracy" else f"Dice {shown(value, 'dice')}"
-        )
+        return f"{state.task.metric.title} {state.task.metric.shown(value)}"
 
     if gallery is None:
         yield Text("This evaluator has no pictures of its sample sets. Fit it again to compare.", "note")
     else:
-        yield Text(likeness(gallery, evidence))
-        for place in gallery.nearest(evidence.look)[:_SIMILAR_SETS]:
+        yield Text(likeness(gallery, details))
+        for place in gallery.nearest(details.appearance)[:_SIMILAR_SETS]:
             number, strip = gallery.numbers[place], gallery.strips[place]
             if number < 0:
                 pictures.append(
-                    Picture(strip, f"Clean images: {measured(fitted.facts.seed_accuracy)}", "No shift")
+                    Picture(strip, f"Clean images: {measured(state.record.seed_accuracy)}", "No shift")
                 )
                 continue
-            title = f"Sample set {number}: {measured(mean_over_labels(fitted.metaset)[number])}"
+            title = f"Sample set {number}: {measured(mean_over_labels(state.metaset)[number])}"
             shifts, ops = ", ".join(gallery.shifts[place]), ", ".join(gallery.ops[place])
             pictures.append(
                 Picture(
@@ -117,8 +121,8 @@ def _similar_sets(fitted: Fitted, evidence: Evidence) -> Iterator[Block]:
     yield Pictures(pictures, wide=True)
 
 
-def likeness(gallery: Gallery, evidence: Evidence) -> str:
-    shifts = gallery.likeness(evidence.look)
+def likeness(gallery: Gallery, details: Details) -> str:
+    shifts = gallery.likeness(details.appearance)
     if shifts is None:
         return "In light, colour, sharpness and framing, it looks like the clean images."
     if not shifts:
@@ -127,17 +131,17 @@ def likeness(gallery: Gallery, evidence: Evidence) -> str:
     return f"It looks like {named}, going by what each shift does to the sample sets."
 
 
-def _methods(fitted: Fitted, targets: Targets) -> Iterator[Block]:
+def _methods(state: EvaluatorState, targets: Targets) -> Iterator[Block]:
     yield Heading("Every method's answer", 2)
-    metric = fitted.classifier.metric
-    unit = ", in points" if metric == "accuracy" else ""
+    metric = state.task.metric
+    unit = ", in points" if metric.percent else ""
     used = " or ".join(dict.fromkeys(result.method for result in targets.values()))
     yield Text(
         f"The estimate above is that of {used}. The others are simpler, and usually less exact. "
         f"The last column is each one's RMSE on held-out sample sets{unit}.",
         "note",
     )
-    titles, errors = list(targets), fitted.facts.validation_rmse
+    titles, errors = list(targets), state.record.validation_rmse
     methods = sorted(
         {m for result in targets.values() for m in result.by_method}, key=lambda m: (errors.get(m, 0), m)
     )
@@ -146,34 +150,34 @@ def _methods(fitted: Fitted, targets: Targets) -> Iterator[Block]:
         rows = [["Method", *(part if len(titles) > 1 else ["Estimate"]), "Error"]]
         for method in methods:
             values = [targets[title].by_method.get(method, np.nan) for title in part]
-            error = shown(errors.get(method, np.nan), metric).removesuffix("%")
-            rows.append([method, *(shown(value, metric) for value in values), error])
+            error = metric.shown(errors.get(method, np.nan)).removesuffix("%")
+            rows.append([method, *(metric.shown(value) for value in values), error])
         yield Grid(rows)
 
 
-def _reproduction(fitted: Fitted, command: str | None) -> Iterator[Block]:
-    facts, convert = fitted.facts, fitted.classifier.preprocessing
+def _reproduction(state: EvaluatorState, command: str | None) -> Iterator[Block]:
+    record, convert = state.record, state.model.preprocessing
     yield Heading("How to reproduce this", 2)
     rows = [
         ["Setting", "Value"],
         ["autoeval", __version__],
         ["Model's input", "{} x {} x {}".format(*convert.shape) + f"; other shapes: {convert.aspect}"],
-        *([["Labelled images", f"{facts.seed_images:,}"]] if facts.seed_images else []),
-        ["Sample sets", f"{len(fitted.metaset):,} of {facts.set_size:,} images"],
-        ["Recipe", f"{facts.recipe['name']}, version {facts.recipe['version']}"],
-        ["Seed", str(facts.seed)],
+        *([["Labelled images", f"{record.seed_images:,}"]] if record.seed_images else []),
+        ["Sample sets", f"{len(state.metaset):,} of {record.set_size:,} images"],
+        ["Recipe", f"{record.recipe['name']}, version {record.recipe['version']}"],
+        ["Seed", str(record.seed)],
     ]
-    if fitted.classifier.metric == "accuracy":
-        rows.append(["Companion network", "yes" if fitted.classifier.companion else "no"])
+    if "companion" in state.task.options:
+        rows.append(["Companion network", "yes" if COMPANION in state.models else "no"])
     yield Grid(rows, prose=True)
     fit = (
-        f"evaluator = autoeval.fit(model, images, labels, sets={len(fitted.metaset)}, "
-        f"set_size={facts.set_size}, recipe={facts.recipe['name']!r}, seed={facts.seed})"
+        f"evaluator = autoeval.fit(model, images, labels, sets={len(state.metaset)}, "
+        f"set_size={record.set_size}, recipe={record.recipe['name']!r}, seed={record.seed})"
     )
     estimate = (
         "estimates = {name: evaluator.estimate(images) for name, images in targets.items()}\n"
         'autoeval.write_report("report.html", evaluator, estimates)'
     )
-    yield Text(f"{facts.command or fit}\n{command or estimate}", "code")
-    if not (facts.command and command):
+    yield Text(f"{record.command or fit}\n{command or estimate}", "code")
+    if not (record.command and command):
         yield Text("Add any other arguments that the calls in Python had.", "note")

@@ -6,9 +6,13 @@ from matplotlib.figure import Figure
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike, atomic_path
+from autoeval.metrics.base import Metric
 
-# The title of each metric's axis, and what 1 is on it.
-AXES = {"accuracy": ("Accuracy, %", 100), "dice": ("Dice", 1)}
+
+def axis_for(metric: Metric) -> tuple[str, int]:
+    """The title of the metric's axis, and what 1 is on it."""
+    title = metric.title.capitalize()
+    return (f"{title}, %", 100) if metric.percent else (title, 1)
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:

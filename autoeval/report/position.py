@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from autoeval.estimators.by_label import mean_over_labels
 from autoeval.evaluator.result import Estimate
-from autoeval.metaset.table import Table
-from autoeval.report.figures import AXES
+from autoeval.metaset.table import Table, mean_over_labels
+from autoeval.metrics.base import Metric
+from autoeval.report.figures import axis_for
 
 
-def position_chart(metaset: Table, results: Sequence[Estimate], metric: str) -> bytes:
+def position_chart(metaset: Table, results: Sequence[Estimate], metric: Metric) -> bytes:
     """A PNG file. Targets are numbered, so that their names stay in the text."""
     figure = Figure(figsize=(5.6, 3.5), layout="constrained")
     axes = figure.add_subplot()
-    distances, (title, unit) = metaset.columns["fd"].ravel(), AXES[metric]
+    distances, (title, unit) = metaset.columns["fd"].ravel(), axis_for(metric)
     axes.scatter(
         distances, unit * mean_over_labels(metaset), 8, "#0072B2", alpha=0.3, lw=0, label="Sample sets"
     )

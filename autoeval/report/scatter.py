@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from autoeval.core.storage import Arrays, PathLike
-from autoeval.estimators.by_label import mean_over_labels
-from autoeval.metaset.table import Table
+from autoeval.metaset.table import Table, mean_over_labels
+from autoeval.metrics.base import Metric
+from autoeval.metrics.builtin import ACCURACY
 from autoeval.metrics.error import spearman
-from autoeval.report.figures import AXES, save_figure
-from autoeval.tasks.methods import DEFAULT_METHODS, DICE_METHODS, OPTIONAL, joined
+from autoeval.report.figures import axis_for, save_figure
+from autoeval.tasks.choice import TASKS
+from autoeval.tasks.methods import joined
 
 Targets = Mapping[str, tuple[Arrays, float]]
 
@@ -23,11 +25,10 @@ _PANELS_ACROSS = 3
 _TARGET_STYLES = list(zip(["#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000"], "Ds^vP", strict=True))
 
 
-def save_scatter(metaset: Table, targets: Targets, path: PathLike, metric: str = "accuracy") -> None:
+def save_scatter(metaset: Table, targets: Targets, path: PathLike, metric: Metric = ACCURACY) -> None:
     """A panel for FD and for each added single-number representation. Targets are at their true accuracy."""
-    others = {
-        each.name for each in joined([DEFAULT_METHODS, DICE_METHODS, *OPTIONAL.values()]).representations
-    } - {"fd"}
+    built_in = joined(task.every_method() for task in TASKS.values())
+    others = {each.name for each in built_in.representations} - {"fd"}
     names = [name for name, column in metaset.columns.items() if column[0].size == 1 and name not in others]
     across, down = min(len(names), _PANELS_ACROSS), math.ceil(len(names) / _PANELS_ACROSS)
     figure = Figure(figsize=(6.4 * across, 4.6 * down), layout="constrained")
@@ -36,8 +37,8 @@ def save_scatter(metaset: Table, targets: Targets, path: PathLike, metric: str =
     save_figure(figure, path)
 
 
-def _scatter(axes: Axes, name: str, metaset: Table, targets: Targets, metric: str) -> None:
-    measured, (title, unit) = mean_over_labels(metaset), AXES[metric]
+def _scatter(axes: Axes, name: str, metaset: Table, targets: Targets, metric: Metric) -> None:
+    measured, (title, unit) = mean_over_labels(metaset), axis_for(metric)
     values, measured = metaset.columns[name].ravel()[~np.isnan(measured)], measured[~np.isnan(measured)]
     label = f"{len(metaset):,} sample sets"
     axes.scatter(values, unit * measured, s=9, color="#0072B2", alpha=0.35, linewidths=0, label=label)

@@ -14,7 +14,7 @@ from autoeval.io.photographs import Backgrounds
 from autoeval.report.figures import save_figure
 from autoeval.shifts.pools import renumbered
 from autoeval.shifts.recipe import as_recipe
-from autoeval.shifts.sampler import make_sampler
+from autoeval.shifts.sampler import SeedImages, make_sampler
 
 _SETS = 12
 _IMAGES = 14
@@ -30,10 +30,10 @@ def save_sheet(
 ) -> None:
     """Draw the first images of sets evenly spaced in rank, from the easiest to the hardest."""
     metaset, settings = evaluator.metaset, evaluator.settings
-    convert, recipe = evaluator._fitted.classifier.preprocessing, as_recipe(settings["recipe"])
+    convert, recipe = evaluator._state.model.preprocessing, as_recipe(settings["recipe"])
     masks = None if masks is None else checked_masks(masks, seed_images, convert)
     sampler = make_sampler(
-        recipe, convert(seed_images), renumbered(labels), masks, backgrounds, settings["seed"]
+        recipe, SeedImages(convert(seed_images), renumbered(labels), masks), backgrounds, settings["seed"]
     )
     ranks = np.linspace(0, len(metaset) - 1, min(_SETS, len(metaset))).round().astype(int)
     rows = np.argsort(-metaset.accuracy, kind="stable")[ranks]

@@ -31,11 +31,11 @@ def save_report(
         raise InputError("The estimates must be a dict from the targets' names to results of `estimate`.")
     check_report(path, len(estimates))
     for name, result in estimates.items():
-        if result._evidence is None or result._evidence.origin != evaluator._origin:
+        if result._details is None or result._details.evaluator != evaluator._state.identity:
             raise InputError(f"The estimate for {name} was not made by this evaluator.")
     from autoeval.report.content import report_blocks  # these are slow to import
     from autoeval.report.documents import write_document
 
     write_document(
-        path, list(report_blocks(evaluator._fitted, {str(k): v for k, v in estimates.items()}, command))
+        path, list(report_blocks(evaluator._state, {str(k): v for k, v in estimates.items()}, command))
     )

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from autoeval.models.classifier import Outputs
+from autoeval.models.named import COMPANION, SECOND, VIEWS
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Representation
 
 
@@ -14,16 +15,16 @@ def _agreement_with(other: str, name: str) -> Representation:
     def agrees(outputs: Outputs, state: Any) -> Float[Array, " n"]:
         return outputs.logits.argmax(axis=1) == outputs.others[other].argmax(axis=1)
 
-    return Representation(name, agrees, reduce="mean")
+    return Representation(name, agrees, reduce="mean", requires=[other])
 
 
 def _effective_invariance(outputs: Outputs, state: Any) -> Float[Array, " n"]:
     """The geometric mean of the two confidences where a view keeps the prediction, and else 0."""
-    plain, views = jax.nn.softmax(outputs.logits)[:, None], jax.nn.softmax(outputs.others["views"])
+    plain, views = jax.nn.softmax(outputs.logits)[:, None], jax.nn.softmax(outputs.others[VIEWS])
     kept = plain.argmax(axis=2) == views.argmax(axis=2)
     return jnp.mean(kept * jnp.sqrt(plain.max(axis=2) * views.max(axis=2)), axis=1)
 
 
-AGREEMENT = _agreement_with("second_model", "agreement")
-COMPANION_AGREEMENT = _agreement_with("companion", "companion_agreement")
-INVARIANCE = Representation("invariance", _effective_invariance, reduce="mean")
+AGREEMENT = _agreement_with(SECOND, "agreement")
+COMPANION_AGREEMENT = _agreement_with(COMPANION, "companion_agreement")
+INVARIANCE = Representation("invariance", _effective_invariance, reduce="mean", requires=[VIEWS])

@@ -1,7 +1,7 @@
 """What a representation is."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from autoeval.core.errors import InputError, whole_number
 from autoeval.core.storage import Arrays
-from autoeval.models.classifier import Outputs
+from autoeval.models.outputs import Outputs
 from autoeval.representations.calibration import fit_temperature
 
 # The most images that a representation with reduce="sample" sees, unless it has a cap of its own.
@@ -20,25 +20,37 @@ SAMPLE_CAP = 2000
 
 @dataclass(frozen=True)
 class Clean:
-    """The model's outputs on unshifted data. Without a training set, `train` is the seed set's.
+    """What the model gives on unshifted data. A representation's `fit` step gets this.
 
-    With a balanced recipe, the seed set's rows are drawn class by class. `copies` says how often each occurs.
+    Attributes:
+        seed: The outputs on the seed set. With a balanced recipe, its rows are drawn class by class.
+        labels: The labels of those rows.
+        train: The outputs on the training set or, without one, on the seed set.
+        value: The task's metric on the seed set.
+        class_mix: Each class's share of the seed set.
+        copies: How often each row's image occurs among the rows.
     """
 
     seed: Outputs
-    labels: Int[np.ndarray, " n"]
+    labels: Int[np.ndarray, " n ..."]
     train: Outputs
+    value: Float[np.ndarray, "*classes"]
+    class_mix: Float[np.ndarray, " k"]
     copies: Int[np.ndarray, " n"] | int = 1
 
-    @cached_property
-    def accuracy(self) -> float:
-        return float(np.mean(self.seed.logits.argmax(axis=1) == self.labels))
+    @staticmethod
+    def of_classes(
+        seed: Outputs, labels: Int[np.ndarray, " n"], train: Outputs, copies: Int[np.ndarray, " n"] | int = 1
+    ) -> "Clean":
+        """For one class index an image, measured by accuracy."""
+        right = np.asarray(seed.logits).argmax(axis=1) == labels
+        class_mix = np.bincount(labels, minlength=seed.logits.shape[1]) / len(labels)
+        return Clean(seed, labels, train, right.mean(), class_mix.astype(np.float32), copies)
 
-    @cached_property
-    def class_mix(self) -> Float[np.ndarray, " k"]:
-        return (np.bincount(self.labels, minlength=self.seed.logits.shape[1]) / len(self.labels)).astype(
-            np.float32
-        )
+    @property
+    def accuracy(self) -> float:
+        """`value`, or its mean over the classes."""
+        return float(np.nanmean(self.value))
 
     @cached_property
     def temperature(self) -> np.float32:
@@ -47,15 +59,30 @@ class Clean:
 
 @dataclass(frozen=True)
 class Representation:
-    """A label-free summary of a set, from `compute(outputs, state)`, which runs under `jit`.
+    """A label-free summary of a set of images. Its values fill one column of the meta-set table.
 
-    reduce: with "sample", `compute` sees up to `cap` random images at once and returns the summary.
-        With "mean" or "moments", it returns a row for each image, and the rows of the whole set are reduced.
-    fit: makes `state`, a dict of arrays, from the `Clean` outputs. With "sample", an entry named
-        "class_prior" is replaced by the prior that the user gives for a target.
-    finish: a last step `finish(value, state)` on the host; "moments" needs one, and passes it the rows'
-        `count`, `mean` and `covariance`.
-    version: raise it when the values change, so that a stored evaluator refuses the new form.
+    Attributes:
+        name: The column's name.
+        compute: `compute(outputs, state)` runs under `jit`, and reads `outputs.logits` and
+            `outputs.features`. For a segmenter, "mean" and "moments" also get `outputs.pixels`, the
+            N x H x W x K log-probabilities.
+        reduce: With "sample", `compute` sees up to `cap` random images at once, and returns the summary.
+            With "mean" or "moments", it returns a row for each image, and the whole set's rows are reduced.
+        fit: `fit(clean)` returns `state`, a dict of arrays. `clean.seed` and `clean.train` are the model's
+            outputs on unshifted data, and `clean.labels` the seed set's labels. With "sample", an entry
+            named "class_prior" is replaced by the prior that the user gives for a target.
+        finish: `finish(value, state)` is a last step on the host, where NumPy and SciPy are allowed.
+            "moments" needs one, and passes it the rows' `count`, `mean` and `covariance` in float64.
+        cap: The most images that "sample" sees.
+        version: Raise it when the values change, so that a stored evaluator refuses the new form.
+        requires: The other models that `compute` reads: "companion", "second_model" or "views". Their logits
+            are in `outputs.others[name]`, and their features in `outputs.others[name + "_features"]`.
+        entries: Names for the places along the value's last axis. An estimator can then require one of them
+            as "NAME/ENTRY".
+        by_image: The value keeps a row for each image, and is not averaged. The table holds the rows of a
+            set's first 512 images, which line up with its `hits`.
+        label_axis: For a segmenter, the axis of the value that has a place for each label. Each label's
+            estimators then get their own part. Without it, the whole value serves every label.
     """
 
     name: str
@@ -66,9 +93,15 @@ class Representation:
     finish: Callable[[Any, Arrays], Any] | None = None
     cap: int = SAMPLE_CAP
     version: int = 1
+    requires: Sequence[str] = ()
+    entries: Sequence[str] = ()
+    by_image: bool = False
+    label_axis: int | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        for field_name in ("requires", "entries"):
+            object.__setattr__(self, field_name, checked_name_list(field_name, getattr(self, field_name)))
         whole_number("cap", self.cap, 1, 1_000_000)
         if self.reduce not in ("sample", "mean", "moments"):
             raise InputError(f"reduce must be sample, mean or moments; got {self.reduce!r}.")
@@ -76,14 +109,20 @@ class Representation:
             raise InputError(f"The representation {self.name} needs a finish step to turn moments to values.")
 
 
-class ByImage(Representation):
-    """Keeps the row of every image."""
-
-
 def check_name(name: str) -> None:
     """Names become keys in files and cells in tables."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w.@+ -]+", name):
         raise InputError(f"A name may hold letters, digits, spaces and _ . @ + - only; got {name!r}.")
+
+
+def checked_name_list(what: str, names: Any) -> tuple[str, ...]:
+    if (
+        isinstance(names, str)
+        or not isinstance(names, Sequence)
+        or not all(isinstance(n, str) for n in names)
+    ):
+        raise InputError(f"{what} must be a list of names; got {names!r}.")
+    return tuple(names)
 
 
 def checked_state(state: Any, owner: str) -> Arrays:

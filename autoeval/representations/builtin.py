@@ -10,5 +10,5 @@ from autoeval.representations.transport import TRANSPORT
 # Those that every evaluator has.
 REPRESENTATIONS = (*PAPER_REPRESENTATIONS, *CONFIDENCE, TRANSPORT, *SPREAD, *DISTANCES, SIGNALS)
 
-# Too large to keep for every set once the estimators are fitted.
-BULKY = ("covariance", "signals", "semi_structured", "mask_signals")
+# Once the estimators are fitted, these are too large to keep for every set. So is any that is by image.
+BULKY = ("covariance", "semi_structured")

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
-from autoeval.models.classifier import Outputs
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.calibration import passes, threshold_for
 
@@ -72,7 +72,7 @@ CONFIDENCE = (
     Representation(
         "doc", _top_probability, reduce="mean", fit=_fit_doc, finish=lambda mean, state: mean + state["gap"]
     ),
-    Representation("atc", _passes_atc, reduce="mean", fit=_fit_atc),
+    Representation("atc", _passes_atc, reduce="mean", fit=_fit_atc, entries=("confidence", "entropy")),
     Representation("entropy", lambda outputs, state: entropy(outputs.logits), reduce="mean"),
     Representation("mde", _meta_distribution_energy, cap=10_000),
     Representation(

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
 from autoeval.data.sampling import sample_order
-from autoeval.models.classifier import Outputs
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.features import unit_features, unit_length
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
-from autoeval.models.classifier import Outputs
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.frechet import distance_to, frechet_reference
 from autoeval.representations.moments import Moments, moments_of
@@ -73,8 +73,11 @@ def _predicted_class(outputs: Outputs, state: Any) -> Float[Array, "n k"]:
     return jax.nn.one_hot(outputs.logits.argmax(axis=1), outputs.logits.shape[1])
 
 
+FRECHET_DISTANCE, *_MEAN_AND_COVARIANCE = feature_statistics(unit_features)
+
 PAPER_REPRESENTATIONS = (
-    *feature_statistics(unit_features),
-    Representation("confident", _is_confident, reduce="mean"),
+    FRECHET_DISTANCE,
+    *_MEAN_AND_COVARIANCE,
+    Representation("confident", _is_confident, reduce="mean", entries=tuple(map(str, THRESHOLDS))),
     Representation("class_mix", _predicted_class, reduce="mean"),
 )

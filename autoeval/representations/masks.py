@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.core.storage import Arrays
-from autoeval.models.classifier import Outputs
-from autoeval.representations.base import ByImage, Clean, Representation
+from autoeval.models.outputs import Outputs
+from autoeval.representations.base import Clean, Representation
 
 _LOG_TEMPERATURES = (-4.0, 5.0)
 
@@ -21,31 +21,31 @@ _SUREST = 100.0
 # Calibrated log-odds, between which pixels are counted.
 _LEVELS = (-4.0, -2.0, -1.0, 1.0, 2.0, 4.0)
 
+_SUM_NAMES = ("predicted area", "probability in the prediction", "probability")
+# Stored evaluators and meta-sets hold the signals in this order.
+_SIGNAL_NAMES = (
+    *_SUM_NAMES,
+    *(f"log-odds above {level:g}" for level in _LEVELS),
+    *("specks", "thin parts", "inner edge", "outer edge", "probability far from the prediction"),
+)
+PREDICTED_AREA, _PROBABILITY_INSIDE, _PROBABILITY = map(_SIGNAL_NAMES.index, _SUM_NAMES)
+
 
 @dataclass(frozen=True, kw_only=True)
 class CleanMasks(Clean):
-    """`labels` and the outputs' `pixels` are a grid of a large set's. `dice` is from all pixels."""
+    """In a large seed set, `labels` and `pixels` are a coarser grid, but `value` is from all pixels.
+
+    Attributes:
+        scored: The index of each class but the background.
+    """
 
     scored: Int[np.ndarray, " labels"]
-    dice: Float[np.ndarray, " labels"]
-
-    @cached_property
-    def accuracy(self) -> float:
-        return float(np.nanmean(self.dice))
-
-    @cached_property
-    def class_mix(self) -> Float[np.ndarray, " k"]:
-        """Shares of the pixels."""
-        classes = self.seed.logits.shape[1]
-        return (np.bincount(self.labels.ravel(), minlength=classes)[:classes] / self.labels.size).astype(
-            np.float32
-        )
 
     @cached_property
     def temperatures(self) -> Float[np.ndarray, " labels"]:
         """For each label, the one at which the soft Dice is the true one."""
         odds, claimed = jax.device_get(jax.jit(_odds)(self.seed.pixels, self.scored))
-        found = [_matching(odds[:, at], claimed[:, at], dice) for at, dice in enumerate(self.dice)]
+        found = [_matching(odds[:, at], claimed[:, at], dice) for at, dice in enumerate(self.value)]
         return np.array(found, np.float32)
 
 
@@ -65,7 +65,11 @@ def _matching(odds: Float[np.ndarray, "n h w"], claimed: Bool[np.ndarray, "n h w
 
 def soft_dice(sums: Float[np.ndarray, "*shape 3"]) -> Float[np.ndarray, "*shape"]:
     """From the predicted area, the probability within it and that everywhere. It is 0 with no prediction."""
-    return 2 * sums[..., 1] / np.maximum(sums[..., 0] + sums[..., 2], 1e-30)
+    return (
+        2
+        * sums[..., _PROBABILITY_INSIDE]
+        / np.maximum(sums[..., PREDICTED_AREA] + sums[..., _PROBABILITY], 1e-30)
+    )
 
 
 def _odds(
@@ -119,7 +123,17 @@ def _uncalibrated(clean: Any) -> Arrays:
 
 
 SOFT_DICE, CALIBRATED_SOFT_DICE = (
-    Representation(name, _sums, reduce="mean", fit=fit, finish=lambda sums, state: soft_dice(sums))
+    Representation(
+        name, _sums, reduce="mean", fit=fit, finish=lambda sums, state: soft_dice(sums), label_axis=0
+    )
     for name, fit in (("soft_dice", _uncalibrated), ("calibrated_soft_dice", _calibrated))
 )
-MASK_SIGNALS = ByImage("mask_signals", _signals, reduce="mean", fit=_calibrated)
+MASK_SIGNALS = Representation(
+    "mask_signals",
+    _signals,
+    reduce="mean",
+    fit=_calibrated,
+    entries=_SIGNAL_NAMES,
+    by_image=True,
+    label_axis=1,
+)

@@ -1,10 +1,9 @@
 """What the default estimator reads: for each image, signs that the model's prediction is right."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from autoeval.core.storage import Arrays
-from autoeval.models.classifier import Outputs
+from autoeval.models.named import COMPANION, SECOND, VIEWS
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.confidence import log_odds
 from autoeval.representations.features import unit_features, unit_length
@@ -22,8 +22,6 @@ Probabilities = Float[Array, "n k"]
 Signals = dict[str, Float[Array, " n"]]
 Cosines = Callable[[Float[Array, "n d"], Probabilities], Float[Array, "n k"]]
 
-# The first signals come from the model alone.
-MODEL_SIGNALS = 10
 
 _BALANCING_ITERATIONS = 10
 _CLUSTERING_ITERATIONS = 3
@@ -37,6 +35,38 @@ _PART = 192
 
 # How much nearer its class's centre an image may be for being part of it, in the cosines' deviations.
 _LARGEST_LEAK = 0.05
+
+
+class _Group(NamedTuple):
+    """Signals that are computed together. They read the main model and perhaps one `other_model`."""
+
+    compute: Callable[[Outputs, Int[Array, " n"], Any], Signals]
+    names: tuple[str, ...]
+    other_model: str | None = None
+    since_version: int = 1
+
+
+def signals_for(models: Collection[str] = (), version: int = 2) -> Representation:
+    """The signals that the main model and these other `models` give, each under its name in `entries`."""
+    groups = [
+        each for each in _GROUPS if each.since_version <= version and each.other_model in (None, *models)
+    ]
+
+    def compute(outputs: Outputs, state: Any) -> Float[Array, "n signals"]:
+        predicted = outputs.logits.argmax(axis=1)
+        found = [(each.compute(outputs, predicted, state), each.names) for each in groups]
+        return jnp.stack([signals[name] for signals, names in found for name in names], axis=1)
+
+    return Representation(
+        "signals",
+        compute,
+        fit=_fit,
+        cap=10_000,
+        version=version,
+        requires=[each.other_model for each in groups if each.other_model],
+        entries=[name for each in groups for name in each.names],
+        by_image=True,
+    )
 
 
 def _fit(clean: Clean) -> Arrays:
@@ -59,21 +89,6 @@ def _class_centres(
         jnp.sum(rows * unit_length(each), axis=1) for each in (sums[labels], sums[labels] - copies * rows)
     )
     return unit_length(sums) * (jnp.mean(within - without) < _LARGEST_LEAK * within.std())
-
-
-def _signals(outputs: Outputs, state: Any, clusters: bool = True) -> Float[Array, "n signals"]:
-    predicted = outputs.logits.argmax(axis=1)
-    signals = _model_signals(outputs, predicted, state)
-    if clusters:
-        signals |= _cluster_signals(outputs, predicted, state)
-    if "companion" in outputs.others:
-        signals |= _companion_signals(outputs, predicted, state["class_prior"])
-    if "second_model" in outputs.others:
-        signals["second model"] = _at(jax.nn.softmax(outputs.others["second_model"]), predicted)
-    if "views" in outputs.others:
-        views = jax.nn.softmax(outputs.others["views"] / state["temperature"])
-        signals["views"] = _at(views.mean(axis=1), predicted)
-    return jnp.stack(list(signals.values()), axis=1)
 
 
 def _model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
@@ -111,10 +126,11 @@ def _cluster_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) 
     return {name: values.T.ravel()[order.argsort()] for name, values in jax.lax.map(of_part, images).items()}
 
 
-def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], prior: Float[Array, " k"]) -> Signals:
-    plain = jax.nn.softmax(outputs.others["companion"])
+def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
+    prior = state["class_prior"]
+    plain = jax.nn.softmax(outputs.others[COMPANION])
     balanced = _balanced(plain, prior)
-    clustered = _clustered(balanced, outputs.others["companion_features"], prior, _cosines)
+    clustered = _clustered(balanced, outputs.others[f"{COMPANION}_features"], prior, _cosines)
     signals: Signals = {}
     for name, opinion in {"companion": plain, "balanced companion": balanced, "clustered": clustered}.items():
         signals |= {name: _at(opinion, predicted), f"{name} top": opinion.max(axis=1)}
@@ -123,6 +139,15 @@ def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], prior: Flo
     signals["companion on the class"] = totals[predicted] / counts[predicted]
     signals["companion room"] = jnp.minimum(prior / plain.mean(axis=0).clip(1e-6), 1)[plain.argmax(axis=1)]
     return signals
+
+
+def _second_model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
+    return {"second model": _at(jax.nn.softmax(outputs.others[SECOND]), predicted)}
+
+
+def _view_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
+    probabilities = jax.nn.softmax(outputs.others[VIEWS] / state["temperature"])
+    return {"views": _at(probabilities.mean(axis=1), predicted)}
 
 
 def _clustered(
@@ -164,5 +189,33 @@ def _at(values: Float[Array, "n k"], classes: Int[Array, " n"]) -> Float[Array, 
     return jnp.take_along_axis(values, classes[:, None], axis=1)[:, 0]
 
 
-SIGNALS = Representation("signals", _signals, fit=_fit, cap=10_000, version=2)
-FIRST_SIGNALS = replace(SIGNALS, compute=partial(_signals, clusters=False), version=1)
+# Stored evaluators and meta-sets hold the signals in this order.
+_GROUPS = (
+    _Group(
+        _model_signals,
+        (
+            "confidence",
+            "odds",
+            "balanced",
+            "standardised",
+            "standardised top",
+            "cosine",
+            "nearest centre",
+            "room",
+        ),
+    ),
+    _Group(_cluster_signals, ("own clusters", "own clusters top"), since_version=2),
+    _Group(
+        _companion_signals,
+        (
+            *("companion", "companion top", "balanced companion", "balanced companion top"),
+            *("clustered", "clustered top", "companion odds", "companion on the class", "companion room"),
+        ),
+        COMPANION,
+    ),
+    _Group(_second_model_signals, ("second model",), SECOND),
+    _Group(_view_signals, ("views",), VIEWS),
+)
+
+# Those of the main model alone.
+SIGNALS = signals_for()

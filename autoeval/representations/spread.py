@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
-from autoeval.models.classifier import Outputs
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Representation
 from autoeval.representations.moments import Moments
 

@@ -13,8 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import Arrays
-from autoeval.models.classifier import Outputs, is_finite, require_finite
-from autoeval.representations.base import ByImage, Clean, Representation, checked_state
+from autoeval.models.outputs import Outputs, is_finite, require_finite
+from autoeval.representations.base import Clean, Representation, checked_state
 from autoeval.representations.moments import ManyRows, Moments, moments_of
 
 
@@ -55,9 +55,7 @@ class Reducer:
         running: dict[str, Running | Kept] = {}
         for representation in self._with("mean", "moments"):
             row = np.zeros(jax.eval_shape(partial(self._rows, representation), shapes).shape[1:], np.float32)
-            if isinstance(representation, ByImage) or (
-                representation.reduce == "moments" and count < len(row)
-            ):
+            if representation.by_image or (representation.reduce == "moments" and count < len(row)):
                 running[representation.name] = Kept(jnp.zeros((count, *row.shape), jnp.float32))
                 continue
             scatter = np.outer(row, row) if representation.reduce == "moments" else None
@@ -96,12 +94,18 @@ class Reducer:
         row = {}
         for representation in self.representations:
             value = reduced.values[representation.name]
-            value = value.rows if isinstance(representation, ByImage) else _on_host(value, count)
+            keeps_rows = representation.by_image and isinstance(value, Kept)
+            value = value.rows if keeps_rows else _on_host(value, count)
             if representation.finish is not None:
                 value = representation.finish(value, self.states[representation.name])
             row[representation.name] = np.atleast_1d(np.asarray(value, np.float32))
             if not np.isfinite(row[representation.name]).all():
                 raise InputError(f"The representation {representation.name} is NaN or infinite for {what}.")
+            if len(representation.entries) not in (0, width := row[representation.name].shape[-1]):
+                raise InputError(
+                    f"The representation {representation.name} names {len(representation.entries)} entries, "
+                    f"but its value has {width}."
+                )
         return row
 
     def _with(self, *reductions: str) -> list[Representation]:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
 from autoeval.data.sampling import sample_order
-from autoeval.models.classifier import Outputs
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.calibration import passes, threshold_for
 
@@ -68,4 +68,4 @@ def _cot_and_cott(outputs: Outputs, state: Any) -> Float[Array, "2"]:
     return jnp.stack([assigned.mean(), passes(scores, state["threshold"]).mean()])
 
 
-TRANSPORT = Representation("transport", _cot_and_cott, fit=_fit, cap=_CAP)
+TRANSPORT = Representation("transport", _cot_and_cott, fit=_fit, cap=_CAP, entries=("cot", "cott"))

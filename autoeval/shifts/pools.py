@@ -9,10 +9,10 @@ from autoeval.data.roles import deal_roles
 from autoeval.shifts.recipe import Recipe
 
 
-def renumbered(labels: Indices) -> Indices:
-    """Classes by their first appearance."""
-    _, first, position = np.unique(labels, return_index=True, return_inverse=True)
-    return first.argsort().argsort().astype(np.int32)[position]
+def renumbered(labels: Int[np.ndarray, " n ..."]) -> Indices:
+    """A number for each distinct label, in the order of their first appearance."""
+    _, first, position = np.unique(labels, return_index=True, return_inverse=True, axis=0)
+    return first.argsort().argsort().astype(np.int32)[position.ravel()]
 
 
 def split_pools(

@@ -19,7 +19,10 @@ def label_maps(
     moves = {}
     for index, step in enumerate(recipe.steps):
         if step.probability and isinstance(rule := recipe._rule_for(step), tuple):
-            assert indices_of is not None
+            if indices_of is None:
+                raise InputError(
+                    f"The rule for {step.operation.name} maps labels, which this task cannot do."
+                )
             try:
                 moves[index] = indices_of(np.array(rule).ravel()).reshape(-1, 2).T
             except InputError as error:

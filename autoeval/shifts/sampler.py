@@ -1,8 +1,8 @@
 """Puts a seed set on the device, ready for the engine, and draws whole sets to look at."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.core.errors import InputError, Notice
-from autoeval.data.images import Images
+from autoeval.data.images import Images, Indices
 from autoeval.data.masks import Masks, derive_masks
 from autoeval.io.photographs import Backgrounds, load_photographs
 from autoeval.shifts.annotations import for_annotations, needs_foreground, pixel_values, rarest_labels
@@ -26,6 +26,26 @@ _SMALLEST_SIDE = 3
 
 # Pictures for reports and the check of the label rules draw this many images at once, and share a program.
 SMALL_DRAW = 24
+
+
+class SeedImages(NamedTuple):
+    """The labelled images that sets are drawn from, at the model's size.
+
+    Attributes:
+        labels: Any whole numbers for each image, which a drawn image keeps.
+        masks: The foregrounds. Without them, they are derived where the background is plain.
+        subject_ids: Each image's subject, so that subjects are held out whole.
+        indices_of: Turns the classes that label rules name into labels.
+        background: Given if the labels are maps, which must move with the pixels. It is the label of the
+            pixels that an op uncovers.
+    """
+
+    images: Images
+    labels: Int[np.ndarray, " n ..."]
+    masks: Masks | None = None
+    subject_ids: Indices | None = None
+    indices_of: IndicesOf | None = None
+    background: int | None = None
 
 
 @dataclass(frozen=True)
@@ -100,29 +120,13 @@ class Sampler:
         return found
 
 
-SamplerMaker = Callable[[Recipe], Sampler]
-
-
-def make_sampler(
-    recipe: Recipe,
-    images: Images,
-    labels: Int[np.ndarray, " n *pixels"],
-    masks: Masks | None,
-    backgrounds: Backgrounds,
-    seed: int,
-    units: Int[np.ndarray, " n"] | None = None,
-    indices_of: IndicesOf | None = None,
-    background: int = 0,
-) -> Sampler:
-    """`units` are the images' subjects. `indices_of` turns the classes that rules name into labels.
-
-    background: for labels by pixel, that of the pixels which an op uncovers.
-    """
+def make_sampler(recipe: Recipe, seed_images: SeedImages, backgrounds: Backgrounds, seed: int) -> Sampler:
+    images, labels, masks, subject_ids, indices_of, background = seed_images
     count, height, width, channels = images.shape
     if min(height, width) < _SMALLEST_SIDE:
         raise InputError(f"Images must be at least {_SMALLEST_SIDE} pixels a side; got {height} x {width}.")
     photographs, notices, surroundings, values = None, [], recipe._uses_surroundings, None
-    if labels.ndim > 1:
+    if background is not None:
         recipe, values = for_annotations(recipe), pixel_values(labels, background)
         surroundings = needs_foreground(recipe)
         masks = (labels != background)[..., None] if surroundings else None
@@ -136,13 +140,13 @@ def make_sampler(
             notices.append(_BUNDLED_BACKGROUNDS)
     order_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
     classes = renumbered(labels if values is None else rarest_labels(labels, values))
-    if units is not None and len(np.unique(units)) < parts_needed(recipe):
-        units, notices = None, [*notices, _FEW_SUBJECTS]
+    if subject_ids is not None and len(np.unique(subject_ids)) < parts_needed(recipe):
+        subject_ids, notices = None, [*notices, _FEW_SUBJECTS]
     shuffled, maps = (
         np.asarray(jax.random.permutation(order_key, count)),
         label_maps(recipe, labels if values is None else values, indices_of),
     )
-    order, pools, reserved = split_pools(recipe, shuffled, classes, units)
+    order, pools, reserved = split_pools(recipe, shuffled, classes, subject_ids)
     source = Source(key, order, pools, images, labels, classes, masks, photographs, maps, values)  # type: ignore[arg-type]
     return Sampler(recipe, jax.device_put(source), reserved, tuple(notices))
 

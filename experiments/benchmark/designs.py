@@ -14,7 +14,7 @@ from autoeval.estimators.ensemble import ensemble, set_scores
 from autoeval.estimators.linear import linear
 from autoeval.metaset.table import Table
 from autoeval.models.weights import initial_layers
-from autoeval.representations.signals import MODEL_SIGNALS
+from autoeval.representations.signals import SIGNALS
 
 _WIDTH = 32
 _STEPS = 1000
@@ -79,7 +79,9 @@ def _train(
     return jax.lax.scan(step, (weights, optimiser.init(weights)), batches)[0][0]
 
 
-WITHOUT_COMPANION = ensemble("ensemble without companion", signals=slice(MODEL_SIGNALS))
+WITHOUT_COMPANION = ensemble(
+    "ensemble without companion", image_columns=[f"signals/{name}" for name in SIGNALS.entries]
+)
 
 DESIGNS = (
     ensemble("trees", tree_share=1),

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from autoeval.evaluator.fitting import fit_on
 from autoeval.io.readers import ImageSet
-from autoeval.models.adapters import Model
-from autoeval.tasks.methods import DEFAULT_METHODS, PAPER_METHODS, Methods
-from autoeval.tasks.request import Request
+from autoeval.tasks.classification.methods import DEFAULT_METHODS
+from autoeval.tasks.methods import Methods
 from experiments.benchmark.convnet import ConvNet, train_convnet
 from experiments.benchmark.costs import command_seconds, method_seconds
 from experiments.benchmark.designs import DESIGNS, WITHOUT_COMPANION
@@ -21,6 +19,7 @@ from experiments.benchmark.domains import Domain, split_svhn
 from experiments.benchmark.scoring import score_defaults, score_methods
 from experiments.benchmark.summary import CONVNET, LENET, SVHN, Run
 from experiments.digit_data import INPUT, DigitSource
+from experiments.request import PAPER_METHODS, PAPER_TASK, Request, fit_on
 from experiments.workspace import Workspace
 
 
@@ -75,25 +74,30 @@ class Benchmark:
                 run["costs"]["methods"] |= optional["costs"]
         if first:
             methods = Methods(DEFAULT_METHODS.representations, (*PAPER_METHODS.estimators, WITHOUT_COMPANION))
-            paper = replace(request, recipe="paper", backgrounds=self.source.backgrounds, built_in=methods)
-            prepared = self.workspace.prepare("paper", paper)
-            run["paper_recipe"] = score_methods(prepared, self.domains, intervals=False)
+            paper = replace(
+                request,
+                recipe="paper",
+                backgrounds=self.source.backgrounds,
+                task=replace(PAPER_TASK, methods=methods),
+            )
+            generated = self.workspace.generate("paper", paper)
+            run["paper_recipe"] = score_methods(generated, self.domains, intervals=False)
         return run
 
     def _defaults(self, request: Request, timed: bool) -> Run:
         start = time.perf_counter()
-        prepared = self.workspace.prepare(f"lenet {request.seed}", request)
-        evaluator = fit_on(prepared)
+        generated = self.workspace.generate(f"lenet {request.seed}", request)
+        evaluator = fit_on(generated)
         run: dict[str, Any] = {}
         if timed:
             seconds, images = time.perf_counter() - start, request.images
             run["costs"] = {
                 "images": len(images),
-                "fit": None if prepared.resumed else seconds,
+                "fit": None if generated.resumed else seconds,
                 "command": command_seconds(evaluator, images),
-                "methods": method_seconds(prepared, images),
+                "methods": method_seconds(generated, images),
             }
-        return run | score_defaults(prepared, evaluator, self.domains, DESIGNS)
+        return run | score_defaults(generated, evaluator, self.domains, DESIGNS)
 
     def _optional_scores(self, request: Request, timed: bool) -> dict[str, Any]:
         seeds = self.sizes.seeds
@@ -104,33 +108,33 @@ class Benchmark:
             companion=False,
             second_model=self._lenet(next_seed),
             extra_scores=["invariance", "semi_structured"],
-            built_in=Methods((), ()),
+            task=replace(PAPER_TASK, methods=Methods()),
         )
-        prepared = self.workspace.prepare(f"optional {request.seed}", optional)
+        generated = self.workspace.generate(f"optional {request.seed}", optional)
         return {
-            "methods": score_methods(prepared, self.domains, intervals=True),
-            "costs": method_seconds(prepared, request.images) if timed else {},
+            "methods": score_methods(generated, self.domains, intervals=True),
+            "costs": method_seconds(generated, request.images) if timed else {},
         }
 
     def _convnet_run(self, seed: int) -> Run:
         model = self.workspace.network(
             lambda: ConvNet(nnx.Rngs(0)), train_convnet, self.source.train, self.sizes.convnet_epochs, seed
         )
-        prepared = self.workspace.prepare("convnet", self._request(model, self.source.seed, seed))
-        return score_defaults(prepared, fit_on(prepared), self.domains, ())
+        generated = self.workspace.generate("convnet", self._request(model, self.source.seed, seed))
+        return score_defaults(generated, fit_on(generated), self.domains, ())
 
     def _svhn_run(self, seed: int) -> Run:
         if (parts := split_svhn(self.data, self.domains["svhn_test"], seed)) is None:
             return {}
         targets = self.mnist | {name: each for name, each in self.domains.items() if name != "svhn_test"}
         model = self.workspace.lenet(parts[0], self.sizes.svhn_epochs, seed)
-        prepared = self.workspace.prepare(f"svhn {seed}", self._request(model, parts[1], seed))
-        return score_defaults(prepared, fit_on(prepared), targets, ())
+        generated = self.workspace.generate(f"svhn {seed}", self._request(model, parts[1], seed))
+        return score_defaults(generated, fit_on(generated), targets, ())
 
-    def _lenet(self, seed: int) -> Model:
+    def _lenet(self, seed: int) -> Any:
         return self.workspace.lenet(self.source.train, self.sizes.epochs, seed)
 
-    def _request(self, model: Model, labelled: ImageSet, seed: int) -> Request:
+    def _request(self, model: Any, labelled: ImageSet, seed: int) -> Request:
         """No training set, masks or backgrounds: only the model and the seed set."""
         images = INPUT(labelled.images)
         return Request(model, images, labelled.labels, self.sizes.sets, self.sizes.set_size, seed=seed)

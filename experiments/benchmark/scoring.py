@@ -6,21 +6,20 @@ from typing import Any
 import jax
 
 from autoeval import Estimator, Evaluator
-from autoeval.core.storage import Arrays
 from autoeval.estimators.intervals import calibrate, hold_out_families, interval
-from autoeval.evaluator.preparation import Prepared
-from autoeval.metrics.accuracy import true_accuracy
+from autoeval.evaluator.generating import Generated
+from autoeval.metaset.table import Table, one_row
 from autoeval.metrics.error import rmse
 from experiments import common
 from experiments.benchmark.domains import Domain
-from experiments.estimates import estimates_from, rows_of
+from experiments.estimates import estimates_from, rows_of, truth_of
 
 # By method: `estimates` by domain, and perhaps `intervals` by domain and `unseen_family_rmse`.
 Scores = dict[str, dict[str, Any]]
 
 
 def score_defaults(
-    prepared: Prepared, evaluator: Evaluator, domains: dict[str, Domain], designs: Sequence[Estimator]
+    generated: Generated, evaluator: Evaluator, domains: dict[str, Domain], designs: Sequence[Estimator]
 ) -> dict[str, Any]:
     """What users get. With `designs`, also those, and every method's interval."""
     results = {name: evaluator.estimate(domain.images) for name, domain in domains.items()}
@@ -30,47 +29,50 @@ def score_defaults(
     }
     if designs:
         scores |= _estimates(
-            prepared, designs, {name: each.representations for name, each in results.items()}
+            generated,
+            designs,
+            {
+                name: one_row(each.representations, generated.methods.representations)
+                for name, each in results.items()
+            },
         )
-        _add_intervals(scores, prepared, [*prepared.methods.estimators, *designs], domains)
+        _add_intervals(scores, generated, [*generated.methods.estimators, *designs], domains)
     scores[evaluator.method]["intervals"] = {name: result.interval for name, result in results.items()}
     return {
         "seed_accuracy": evaluator.seed_accuracy,
         "metaset_accuracy": common.accuracy_spread(evaluator.metaset.accuracy),
         "recipe": evaluator.settings["recipe"],
-        "truth": {
-            name: true_accuracy(prepared.classifier, d.images, d.labels) for name, d in domains.items()
-        },
+        "truth": truth_of(generated, domains),
         "warnings": {name: [each.code for each in result.warnings] for name, result in results.items()},
         "methods": scores,
     }
 
 
-def score_methods(prepared: Prepared, domains: dict[str, Domain], intervals: bool) -> Scores:
-    estimators = prepared.methods.estimators
+def score_methods(generated: Generated, domains: dict[str, Domain], intervals: bool) -> Scores:
+    estimators = generated.methods.estimators
     scores = _estimates(
-        prepared, estimators, rows_of(prepared, {name: d.images for name, d in domains.items()})
+        generated, estimators, rows_of(generated, {name: d.images for name, d in domains.items()})
     )
     if intervals:
-        _add_intervals(scores, prepared, estimators, domains)
+        _add_intervals(scores, generated, estimators, domains)
     return scores
 
 
-def _estimates(prepared: Prepared, estimators: Sequence[Estimator], rows: dict[str, Arrays]) -> Scores:
-    estimates = estimates_from(prepared.table, estimators, rows, prepared.seed)
+def _estimates(generated: Generated, estimators: Sequence[Estimator], rows: dict[str, Table]) -> Scores:
+    estimates = estimates_from(generated.table, estimators, rows, generated.settings.seed)
     return {method: {"estimates": by_domain} for method, by_domain in estimates.items()}
 
 
 def _add_intervals(
-    scores: Scores, prepared: Prepared, estimators: Sequence[Estimator], domains: dict[str, Domain]
+    scores: Scores, generated: Generated, estimators: Sequence[Estimator], domains: dict[str, Domain]
 ) -> None:
     """Each method is calibrated as the default is."""
-    contents = prepared.sampler.contents(prepared.table.numbers)
+    contents = generated.sampler.contents(generated.table.numbers)
     for each in estimators:
-        trials = hold_out_families(each, prepared.table, contents, jax.random.key(prepared.seed))
-        reach, score = calibrate(trials), scores[each.name]
+        trials = hold_out_families(each, generated.table, contents, jax.random.key(generated.settings.seed))
+        error_quantile, score = calibrate(trials), scores[each.name]
         score["unseen_family_rmse"] = rmse(*trials)
         score["intervals"] = {
-            name: interval(value, reach, len(domains[name].images))
+            name: interval(value, error_quantile, len(domains[name].images))
             for name, value in score["estimates"].items()
         }

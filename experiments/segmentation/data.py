@@ -12,7 +12,7 @@ from autoeval.core.errors import InputError
 from autoeval.data.images import Indices
 from autoeval.io.masks.annotated import open_annotated
 from autoeval.io.readers import read_images
-from autoeval.models.inspection import preprocessing_for
+from autoeval.models.inspection import GivenModel
 
 DOMAINS = {"DRIVE": "drive", "STARE": "stare", "CHASE_DB1": "chase_db1"}
 
@@ -54,12 +54,12 @@ def read_domains(data: Path) -> tuple[dict[str, Domain], list[str]]:
 def _read(folder: Path) -> Domain:
     """Padded with black to one size, so that no mask is resampled."""
     annotated = open_annotated(folder / "images", folder / "masks")
-    own = preprocessing_for(None, annotated.source)
+    own = GivenModel(None).preprocessing_for(annotated.source)
     if max(own.shape) > _SIDE:
         raise InputError(f"The images in {folder} must be at most {_SIDE} pixels a side.")
     read = read_images(annotated.source, own)
     assert read.indices is not None
-    masks, _ = annotated.read(read.indices, own, 2, None, None)
+    masks = annotated.reader(own, 2, None, None)[0](read.indices)
     subjects = [subject_of(annotated.source.name(index)) for index in read.indices]
     margins = [(0, 0), *(((_SIDE - side) // 2, (_SIDE - side + 1) // 2) for side in own.shape[:2])]
     return Domain(np.pad(read.images, [*margins, (0, 0)]), np.pad(masks, margins), np.array(subjects))

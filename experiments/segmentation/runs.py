@@ -7,13 +7,14 @@ import numpy as np
 
 from autoeval import Evaluator
 from autoeval.data.sampling import sample_order
-from autoeval.evaluator.fitting import fit_on
-from autoeval.io.readers import ImageSet, open_images
+from autoeval.io.readers import ImageSet
+from autoeval.metrics.builtin import DICE
+from autoeval.metrics.counting import counts_by_batch, labelled_arrays
 from autoeval.metrics.error import spearman
-from autoeval.models.segmenter import Segmenter
+from autoeval.models.model import Model
 from autoeval.representations.masks import MASK_SIGNALS, soft_dice
-from autoeval.tasks.request import Request
-from autoeval.tasks.segmentation.seed_set import outcomes_by_image
+from autoeval.tasks.segmentation.task import SEGMENTATION
+from experiments.request import Request, fit_on
 from experiments.segmentation.corruptions import RECIPE
 from experiments.segmentation.data import Domain, halves
 from experiments.segmentation.unet import train_unet, untrained_unet
@@ -58,11 +59,10 @@ def run_from(
         train=train.images,
         groups=seed_set.subjects,
         train_groups=train.subjects,
-        pictures=False,
+        task=SEGMENTATION,
     )
-    prepared = workspace.prepare(f"{source} {seed}", request)
-    evaluator = fit_on(prepared)
-    assert isinstance(prepared.classifier, Segmenter)
+    generated = workspace.generate(f"{source} {seed}", request)
+    evaluator = fit_on(generated, pictures=False)
     return {
         "source": source,
         "seed": seed,
@@ -70,22 +70,23 @@ def run_from(
         "seed_dice": evaluator.seed_accuracy,
         "validation_rmse": evaluator.validation_rmse,
         "targets": [
-            {"domain": name, "version": version, **_scored(evaluator, prepared.classifier, target)}
+            {"domain": name, "version": version, **_scored(evaluator, generated.model, target)}
             for name, versions in targets.items()
             for version, target in versions.items()
         ],
     }
 
 
-def _scored(evaluator: Evaluator, segmenter: Segmenter, target: Domain) -> dict[str, Any]:
+def _scored(evaluator: Evaluator, segmenter: Model, target: Domain) -> dict[str, Any]:
     """The rankings are scored by Spearman's rho with each image's true Dice."""
     result, numbers = evaluator.estimate(target.images, groups=target.subjects), np.arange(len(target.images))
-    counts = outcomes_by_image(segmenter, open_images(target.images), numbers, target.labels)
-    truths = np.concatenate([segmenter.measure(each[None]) for each in counts])
+    labelled = labelled_arrays(target.images, target.labels)
+    counts = np.concatenate(list(counts_by_batch(segmenter, SEGMENTATION.scorer(segmenter), labelled)))
+    truths = DICE.of_counts(counts)[:, 0]
     soft = soft_dice(result.representations[MASK_SIGNALS.name][:, 0])
     _, order, estimates = zip(*result.ranking, strict=True)
     return {
-        "truth": segmenter.measure(counts).item(),
+        "truth": DICE.of_counts(counts.sum(axis=0)).item(),
         "estimates": result.by_method | {UNCHANGED: evaluator.seed_accuracy},
         "interval": result.interval,
         "warnings": [each.code for each in result.warnings],

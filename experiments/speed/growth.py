@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 import autoeval
 from autoeval.metaset.real import RealRows
+from autoeval.models.named import MAIN
 from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer
 from experiments.speed import ours
@@ -24,14 +25,16 @@ def rows(folder: Path, sets: int, set_size: int) -> Work:
 
 def target(folder: Path, count: int) -> Work:
     sampler, classifier = read_sampler(folder), ours.read_classifier(folder)
-    row_of = RealRows(classifier, fit_reducer(REPRESENTATIONS, ours.clean_outputs(classifier, sampler)))
+    row_of = RealRows(
+        {MAIN: classifier}, fit_reducer(REPRESENTATIONS, ours.clean_outputs(classifier, sampler))
+    )
     images = np.resize(np.asarray(sampler.source.images), (count, *sampler.source.images.shape[1:]))
     return Work(count, partial(row_of, images, "the target"), partial(row_of, images, "the target"))
 
 
 def wide_features(folder: Path, sets: int, set_size: int, width: int) -> Work:
     """The whole of `fit`, storing included, for LeNet-5 with a random layer of `width` features on top."""
-    lenet, source = ours.read_classifier(folder).model, read_sampler(folder).source
+    lenet, source = ours.read_classifier(folder).original, read_sampler(folder).source
     layer = np.random.default_rng(0).standard_normal((84, width), np.float32)
 
     def model(images: Float[Array, "n h w c"]) -> tuple[Array, Array]:

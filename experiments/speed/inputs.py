@@ -16,7 +16,7 @@ from autoeval.shifts.background import crop_corner
 from autoeval.shifts.engine import choose_for_images, op_key, photograph_index
 from autoeval.shifts.ops import direction
 from autoeval.shifts.plan import Source, plan_set
-from autoeval.shifts.sampler import Sampler, make_sampler
+from autoeval.shifts.sampler import Sampler, SeedImages, make_sampler
 from experiments.digit_data import INPUT, read_source
 
 PAPER = Recipe.named("paper")
@@ -43,7 +43,7 @@ def read_sampler(folder: Path, recipe: Recipe = PAPER, side: int = INPUT.height)
         count = None if side <= INPUT.height else _FOR_LARGE_IMAGES
         images, labels, backgrounds = (stored[name][:count] for name in ("images", "labels", "backgrounds"))
     images = np.rint(255 * to_float(Preprocessing(side, side, 3)(images))).astype(np.uint8)
-    return make_sampler(recipe, images, labels, None, backgrounds.tolist() or None, seed=0)
+    return make_sampler(recipe, SeedImages(images, labels), backgrounds.tolist() or None, seed=0)
 
 
 def write_script(folder: Path, side: int, sets: int, set_size: int) -> Path:

@@ -21,13 +21,17 @@ from autoeval.core.compilation import tuned_jit
 from autoeval.data.images import to_float
 from autoeval.metaset.generate import generate_table
 from autoeval.metaset.rows import RowMaker
-from autoeval.models.classifier import Classifier, Outputs, batch_size_for
+from autoeval.models.model import Model, batch_size_for
+from autoeval.models.named import MAIN
+from autoeval.models.network import network_model
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean
 from autoeval.representations.features import PAPER_REPRESENTATIONS, feature_statistics
 from autoeval.representations.streaming import Reduced, fit_reducer
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.sampler import Sampler
+from autoeval.tasks.classification.task import CLASSIFICATION
 from experiments.digit_data import INPUT
 from experiments.speed.inputs import PAPER, read_sampler
 from experiments.speed.peers.with_scipy import distance_work
@@ -58,7 +62,11 @@ def images(folder: Path, side: int, sets: int, set_size: int, compared: int, rec
 def rows(folder: Path, sets: int, set_size: int, compared: int, bfloat16: bool = False) -> Work:
     sampler, classifier = read_sampler(folder), replace(read_classifier(folder), bfloat16=bfloat16)
     reducer = fit_reducer(PAPER_REPRESENTATIONS, clean_outputs(classifier, sampler))
-    return rows_work(RowMaker(sampler, classifier, reducer, set_size), sets, compared)
+    return rows_work(
+        RowMaker(sampler, {MAIN: classifier}, CLASSIFICATION.scorer(classifier), reducer, set_size),
+        sets,
+        compared,
+    )
 
 
 def rows_work(make_rows: RowMaker, sets: int, compared: int) -> Work:
@@ -76,10 +84,14 @@ def classifier_alone(folder: Path, sets: int, set_size: int, tuned: bool = True)
     jit: Any = tuned_jit if tuned else jax.jit
     shape = (math.ceil(set_size / classifier.batch_size), classifier.batch_size, *INPUT.shape)
     batches = jnp.asarray(np.resize(to_float(np.asarray(sampler.source.images)), shape))
-    program = cache(lambda: jit(partial(jax.lax.map, classifier.forward)).lower(batches).compile())
+
+    def forward(weights: Any, batches: Float[Array, "batches b h w c"]) -> Outputs:
+        return jax.lax.map(partial(classifier.forward, weights), batches)
+
+    program = cache(lambda: jit(forward).lower(classifier.params, batches).compile())
 
     def run(count: int) -> None:
-        in_threads(lambda _: program()(batches), range(count))
+        in_threads(lambda _: program()(classifier.params, batches), range(count))
 
     return Work(sets * shape[0] * shape[1], partial(run, sets), partial(run, 2), program)
 
@@ -90,7 +102,7 @@ def distance(images: int, width: int) -> Work:
     def against(training: np.ndarray) -> Callable[[np.ndarray], float]:
         outputs = Outputs(jnp.zeros((images, 2)), jnp.asarray(training))
         fd, *_ = feature_statistics(attrgetter("features"))
-        reducer = fit_reducer([fd], Clean(outputs, np.zeros(images, int), outputs))
+        reducer = fit_reducer([fd], Clean.of_classes(outputs, np.zeros(images, int), outputs))
 
         @tuned_jit
         def reduced(features: Float[Array, "n d"]) -> Reduced:
@@ -106,13 +118,13 @@ def distance_from_scratch(images: int, width: int) -> Work:
     return distance_work(lambda training: partial(autoeval.frechet_distance, training), images, width)
 
 
-def read_classifier(folder: Path) -> Classifier:
-    return Classifier(autoeval.load_model(folder / "model"), INPUT)
+def read_classifier(folder: Path) -> Model:
+    return network_model(autoeval.load_model(folder / "model"), INPUT)
 
 
-def clean_outputs(classifier: Classifier, sampler: Sampler) -> Clean:
+def clean_outputs(classifier: Model, sampler: Sampler) -> Clean:
     outputs = classifier.outputs(np.asarray(sampler.source.images), "the seed images")
-    return Clean(outputs, np.asarray(sampler.source.labels), outputs)
+    return Clean.of_classes(outputs, np.asarray(sampler.source.labels), outputs)
 
 
 def in_threads(program: Callable[[Any], Any], numbers: Iterable[int]) -> None:

@@ -1,6 +1,5 @@
 """What each part of the default path costs, and each op of the `wide` recipe."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,12 +11,13 @@ from jaxtyping import Array, Float, Int
 from autoeval import Recipe
 from autoeval.core.compilation import tuned_jit
 from autoeval.metaset.rows import RowMaker
-from autoeval.models.companion import initial_weights
+from autoeval.models.companion import companion_model, initial_weights
+from autoeval.models.named import COMPANION, MAIN
 from autoeval.representations.features import PAPER_REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
-from autoeval.tasks.methods import DEFAULT_METHODS, OPTIONAL
+from autoeval.tasks.classification.task import CLASSIFICATION
 from experiments.speed import ours
 from experiments.speed.inputs import read_sampler
 from experiments.speed.timing import Work, time_work
@@ -33,12 +33,16 @@ def shifts(folder: Path, sets: int, set_size: int) -> Work:
 def rows(folder: Path, sets: int, set_size: int, companion: bool, scores: bool) -> Work:
     """The companion's weights do not change its work, so it is not trained."""
     sampler, classifier = read_sampler(folder, _WIDE), ours.read_classifier(folder)
-    default = (*DEFAULT_METHODS.representations, *OPTIONAL["companion_agreement"].representations)
+    models = {MAIN: classifier}
+    if companion:
+        models[COMPANION] = companion_model(initial_weights(0, 10), classifier.preprocessing)
+    default = CLASSIFICATION.methods_for(models, {}).representations
     reducer = fit_reducer(
         default if scores else PAPER_REPRESENTATIONS, ours.clean_outputs(classifier, sampler)
     )
-    classifier = replace(classifier, companion=initial_weights(0, 10) if companion else None)
-    return ours.rows_work(RowMaker(sampler, classifier, reducer, set_size), sets, 2)
+    return ours.rows_work(
+        RowMaker(sampler, models, CLASSIFICATION.scorer(classifier), reducer, set_size), sets, 2
+    )
 
 
 def op_costs(folder: Path, sets: int, set_size: int) -> dict[str, dict[str, float]]:

@@ -6,9 +6,9 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from autoeval import Estimator
 from autoeval.estimators.builtin import DEFAULT
-from autoeval.estimators.correctness import fit_correctness, predict_correctness
+from autoeval.estimators.correctness import chances_of_being_right, fit_correctness
 from autoeval.estimators.coverage import fit_coverage, remoteness
-from autoeval.estimators.ensemble import _SCORES
+from autoeval.estimators.ensemble import _SET_COLUMNS
 from autoeval.estimators.intervals import Trials, calibrate, hold_out_families, interval
 from autoeval.estimators.trees import fit_trees, predict_trees
 from autoeval.metaset.table import Table
@@ -30,20 +30,22 @@ def test_the_correctness_model_uses_the_image_and_its_set():
     signals = np.float32(rng.normal(size=(400, 1, 2)) + rng.normal(size=(400, 200, 2)))
     chances = expit(np.abs(2 * signals[..., 0]) - 2 + signals[..., 1].mean(axis=1, keepdims=True))
     state = fit_correctness(signals[:300], rng.random((300, 200)) < chances[:300], 0)
-    assert np.std(predict_correctness(state, signals[300:]) - chances[300:].mean(axis=1)) < 0.02
+    assert (
+        np.std(chances_of_being_right(state, signals[300:]).mean(axis=1) - chances[300:].mean(axis=1)) < 0.02
+    )
 
 
 def test_a_target_that_is_easier_than_every_set_is_estimated_above_them():
     rng = np.random.default_rng(0)
     chances = rng.beta(*(rng.uniform([[0.2], [0.6]], [[1], [1.5]], (2, 100))[..., None]), (100, 200))
-    hits, scores = rng.random(chances.shape) < chances, dict.fromkeys(_SCORES, np.zeros((100, 1)))
+    hits, scores = rng.random(chances.shape) < chances, dict.fromkeys(_SET_COLUMNS, np.zeros((100, 1)))
     table = Table(
         np.arange(100), hits.mean(axis=1), {"signals": np.float32(chances[..., None]), **scores}, hits
     )
     state = DEFAULT.fit(table, table, jax.random.key(0))
     easy = {
         "signals": np.float32(rng.beta(3, 0.4, (1, 500, 1))),
-        **{name: np.zeros((1, 1)) for name in _SCORES},
+        **{name: np.zeros((1, 1)) for name in _SET_COLUMNS},
     }
     assert table.accuracy.max() < 0.7
     assert DEFAULT.predict(easy, state).item() == pytest.approx(easy["signals"].mean(), abs=0.05)

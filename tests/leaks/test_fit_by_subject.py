@@ -9,12 +9,10 @@ from autoeval import Recipe, Step
 from autoeval.estimators import few_labels
 from autoeval.estimators.intervals import interval
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.fitting import fit_on
-from autoeval.evaluator.preparation import prepare
+from autoeval.evaluator.learning import learn
 from autoeval.shifts.built_in import PAPER, WIDE
-from autoeval.shifts.sampler import make_sampler
-from autoeval.tasks.methods import PAPER_METHODS
-from autoeval.tasks.request import Request
+from autoeval.shifts.sampler import SeedImages, make_sampler
+from tests.helpers import PAPER_TASK, generate
 
 
 def codes(result):
@@ -66,24 +64,25 @@ def test_fit_holds_out_and_compares_subjects_and_keeps_no_signatures_without_pic
         "train": digits[0][:4],
         "train_groups": ["p1", "P2", 60, 500],
         "groups": groups,
-        "pictures": False,
     }
     recipe = Recipe("dim", [Step("brightness", 0, 1)], validation_images=0.4)
-    prepared = prepare(Request(own_model, *seed_set, 4, 20, recipe, built_in=PAPER_METHODS, **given))
+    generated = generate(own_model, *seed_set, sets=4, set_size=20, recipe=recipe, task=PAPER_TASK, **given)
     training, held_out = np.split(
-        np.asarray(prepared.sampler.source.order) // 5, prepared.sampler.source.pools[1, :1]
+        np.asarray(generated.sampler.source.order) // 5, generated.sampler.source.pools[1, :1]
     )
     assert (len(set(training)), len(set(held_out))) == (60, 40)
-    shared, numbered = prepared.notices
+    shared, numbered = generated.notices
     assert shared.code == "overlaps_training_set" and "2 of their subjects" in shared.message
     assert numbered.code == "same_subject_numbers"
-    assert [len(each.signatures) for each in fit_on(prepared)._fitted.traces.values()] == [0, 0]
+    assert [len(each.signatures) for each in learn(generated, pictures=False).traces.values()] == [0, 0]
 
 
 @pytest.mark.parametrize("balanced", [False, True])
 def test_the_three_pools_share_no_subject(seed_set, balanced):
     units = np.random.default_rng(0).integers(0, 60, 500)
-    sampler = make_sampler(replace(WIDE, balanced=balanced), *seed_set, None, None, 0, units)
+    sampler = make_sampler(
+        replace(WIDE, balanced=balanced), SeedImages(*seed_set, subject_ids=units), None, 0
+    )
     order = np.asarray(sampler.source.order)
     pools = [*(order[start : start + count] for start, count in sampler.source.pools), sampler.reserved]
     assert sum(len(set(units[each])) for each in pools) == 60
@@ -92,19 +91,20 @@ def test_the_three_pools_share_no_subject(seed_set, balanced):
 
 def test_the_papers_recipe_keeps_its_way_and_few_subjects_warn(seed_set):
     units = np.arange(500) % 2
-    plain, given = (make_sampler(PAPER, *seed_set, None, None, 0, each) for each in (None, units))
+    plain, given = (
+        make_sampler(PAPER, SeedImages(*seed_set, subject_ids=each), None, 0) for each in (None, units)
+    )
     assert np.array_equal(plain.source.order, given.source.order) and given.notices == plain.notices
     assert "few_subjects" in [
-        each.code for each in make_sampler(WIDE, *seed_set, None, None, 0, units).notices
+        each.code for each in make_sampler(WIDE, SeedImages(*seed_set, subject_ids=units), None, 0).notices
     ]
-    three = make_sampler(WIDE, *seed_set, None, None, 0, np.minimum(np.arange(500), 2))
+    three = make_sampler(WIDE, SeedImages(*seed_set, subject_ids=np.minimum(np.arange(500), 2)), None, 0)
     assert len(three.reserved) and three.source.pools[1, 0] > 0
 
 
 def test_the_interval_counts_subjects(fitted, held_out, tmp_path):
-    evaluator = Evaluator(
-        replace(fitted._fitted, facts=replace(fitted._fitted.facts, interval_reach=0.1)), fitted._row_of
-    )
+    learned = {None: fitted._state.learned[None]._replace(error_quantile=0.1)}
+    evaluator = Evaluator(replace(fitted._state, learned=learned))
     np.savez(tmp_path / "target.npz", images=held_out[0], groups=np.arange(297) // 27)
     plain, grouped = evaluator.estimate(held_out[0]), evaluator.estimate(tmp_path / "target.npz")
     assert (plain.subjects, grouped.subjects, grouped.value) == (None, 11, plain.value)

@@ -5,21 +5,21 @@ import pytest
 import autoeval
 from autoeval.metaset.generate import generate_table
 from autoeval.metaset.rows import RowMaker
-from autoeval.models.inspection import classifier_for
+from autoeval.models.named import MAIN
 from autoeval.representations.base import Clean
 from autoeval.representations.features import PAPER_REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer
-from autoeval.shifts.sampler import make_sampler
+from autoeval.shifts.sampler import SeedImages, make_sampler
+from tests.helpers import PAPER_TASK, checked_model
 
 
 def row_maker(model, seed_set, batch_size):
-    classifier = classifier_for(model, seed_set[0])
-    classifier = type(classifier)(model, classifier.preprocessing)
+    classifier = checked_model(model, seed_set[0])
     vars(classifier)["batch_size"] = batch_size
     outputs = classifier.outputs(seed_set[0], "the images")
-    reducer = fit_reducer(PAPER_REPRESENTATIONS, Clean(outputs, seed_set[1], outputs))
-    sampler = make_sampler(autoeval.Recipe.named("paper"), *seed_set, None, None, 0)
-    return RowMaker(sampler, classifier, reducer, 101)
+    reducer = fit_reducer(PAPER_REPRESENTATIONS, Clean.of_classes(outputs, seed_set[1], outputs))
+    sampler = make_sampler(autoeval.Recipe.named("paper"), SeedImages(*seed_set), None, 0)
+    return RowMaker(sampler, {MAIN: classifier}, PAPER_TASK.scorer(classifier), reducer, 101)
 
 
 @pytest.mark.parametrize("number", [0, 7, 199])

@@ -23,7 +23,9 @@ from unittest.mock import patch
 import autoeval.cli
 # A shell that runs the tests in the background makes them ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-with patch("autoeval.cli.making.fit_on", lambda prepared, line: exit(print(len(prepared.table), "rows"))):
+def stop(generated, pictures):
+    exit(print(len(generated.table), "rows"))
+with patch("autoeval.evaluator.fitting.learn", stop):
     autoeval.cli.main()
 """
 
@@ -95,7 +97,7 @@ def test_two_processes_go_on_from_stored_sets_to_the_same_table(
         processes = [start(folder, sets=sets, JAX_NUM_CPU_DEVICES="2", **task) for folder, task in tasks]
         (first, errors), (second, _) = [finish(process) for process in processes]
     assert "Reusing 5 stored sets" in errors and "38 sets on 4 devices" in errors
-    assert f"{SETS + 4} rows" in first and "rows" not in second
+    assert f"{SETS + 4} rows" in first and f"{SETS + 4} rows" in second
     assert not list((tmp_path / "other").iterdir())
     assert_same_table(table_in(tmp_path), one_device, 1e-5)
 

@@ -1,7 +1,6 @@
 import errno
 import os
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,11 +8,10 @@ import pytest
 import autoeval
 from autoeval import InputError, Op, Recipe, Representation, Step
 from autoeval.estimators.linear import linear
-from autoeval.evaluator.preparation import prepare
 from autoeval.metaset import companion_choice
 from autoeval.metaset.rows import RowMaker
-from autoeval.tasks.methods import PAPER_METHODS
-from autoeval.tasks.request import Request
+from autoeval.metaset.store import ScratchFolder
+from tests.helpers import PAPER_TASK, generate
 
 
 def recipe_with(dim, high=0.9):
@@ -26,28 +24,29 @@ def top(logits):
 
 @pytest.fixture(scope="module")
 def usual(own_model, seed_set):
-    return Request(
-        own_model,
-        *seed_set,
+    return dict(
+        model=own_model,
+        images=seed_set[0],
+        labels=seed_set[1],
         sets=21,
         set_size=50,
         recipe=recipe_with(lambda image, share, key: image * share),
         backgrounds=np.random.default_rng(0).random((3, 50, 50, 3)),
         representations=top(lambda outputs: outputs.logits),
-        built_in=PAPER_METHODS,
+        task=PAPER_TASK,
     )
 
 
 @pytest.fixture(scope="module")
 def finished(usual, tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
-    return folder, prepare(replace(usual, metaset=folder)).table
+    return folder, generate(**dict(usual, metaset=folder)).table
 
 
 @pytest.fixture
 def stored(usual, finished, tmp_path):
     """The request, on a copy of its finished folder."""
-    return replace(usual, metaset=shutil.copytree(finished[0], tmp_path / "copy"))
+    return dict(usual, metaset=shutil.copytree(finished[0], tmp_path / "copy"))
 
 
 @pytest.fixture
@@ -65,23 +64,23 @@ def contents(folder):
 
 
 def test_storing_changes_no_row_and_a_second_run_makes_none(usual, stored, finished, made, assert_same_table):
-    assert_same_table(prepare(stored).table, finished[1])
+    assert_same_table(generate(**stored).table, finished[1])
     assert not made
-    assert_same_table(prepare(usual).table, finished[1])
+    assert_same_table(generate(**usual).table, finished[1])
 
 
 def test_more_sets_extend_the_table_and_fewer_leave_it_whole(usual, stored, made, assert_same_table):
-    extended = prepare(replace(stored, sets=230)).table
+    extended = generate(**dict(stored, sets=230)).table
     assert sorted(made) == [-5, *range(21, 230)]
-    assert_same_table(extended, prepare(replace(usual, sets=230)).table)
-    assert prepare(replace(stored, sets=5)).table.numbers.tolist() == list(range(-4, 5))
-    assert_same_table(autoeval.load_metaset(stored.metaset).table, extended)
+    assert_same_table(extended, generate(**dict(usual, sets=230)).table)
+    assert generate(**dict(stored, sets=5)).table.numbers.tolist() == list(range(-4, 5))
+    assert_same_table(autoeval.load_metaset(stored["metaset"]).table, extended)
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 @pytest.mark.parametrize("writes", [0, 3])
 def test_a_stopped_run_goes_on(usual, finished, tmp_path, monkeypatch, made, assert_same_table, stop, writes):
-    request, allowed = replace(usual, metaset=tmp_path), iter(range(writes))
+    request, allowed = dict(usual, metaset=tmp_path), iter(range(writes))
 
     def flush(descriptor):
         if next(allowed, None) is None:
@@ -89,11 +88,11 @@ def test_a_stopped_run_goes_on(usual, finished, tmp_path, monkeypatch, made, ass
 
     with monkeypatch.context() as patch, pytest.raises(type(stop)):
         patch.setattr(os, "fsync", flush)
-        prepare(request)
+        generate(**request)
     assert len(contents(tmp_path)) == writes
     kept = len(autoeval.load_metaset(tmp_path).table) if writes else 0
     made.clear()
-    assert_same_table(prepare(request).table, finished[1])
+    assert_same_table(generate(**request).table, finished[1])
     assert len(made) == len(finished[1]) - kept
 
 
@@ -107,13 +106,13 @@ CHANGES = {
     "seed": lambda r: {"seed": 1},
     "set_size": lambda r: {"set_size": 51},
     "bfloat16": lambda r: {"bfloat16": True},
-    "labelled images": lambda r: {"images": one_pixel_changed(r.images)},
-    "labels": lambda r: {"labels": np.roll(r.labels, 1)},
-    "masks": lambda r: {"masks": r.images[..., 0] > 10},
-    "training images": lambda r: {"train": r.images[:100]},
-    "backgrounds": lambda r: {"backgrounds": r.backgrounds[::-1]},
-    "recipe": lambda r: {"recipe": recipe_with(r.recipe.steps[0].op.apply, high=0.8)},
-    "model": lambda r: {"model": lambda images: 1.001 * r.model(images)},
+    "labelled images": lambda r: {"images": one_pixel_changed(r["images"])},
+    "labels": lambda r: {"labels": np.roll(r["labels"], 1)},
+    "masks": lambda r: {"masks": r["images"][..., 0] > 10},
+    "training images": lambda r: {"train": r["images"][:100]},
+    "backgrounds": lambda r: {"backgrounds": r["backgrounds"][::-1]},
+    "recipe": lambda r: {"recipe": recipe_with(r["recipe"].steps[0].op.apply, high=0.8)},
+    "model": lambda r: {"model": lambda images: 1.001 * r["model"](images)},
     "op dim": lambda r: {"recipe": recipe_with(lambda image, share, key: image * share**2)},
     "representations": lambda r: {"representations": []},
     "representation top": lambda r: {"representations": top(lambda outputs: -outputs.logits)},
@@ -122,40 +121,40 @@ CHANGES = {
 
 @pytest.mark.parametrize("part", CHANGES)
 def test_a_change_is_named_and_the_folder_is_left_alone(stored, part):
-    before = contents(stored.metaset)
+    before = contents(stored["metaset"])
     with pytest.raises(InputError, match=f"differs from this run in: {part}[.,]"):
-        prepare(replace(stored, **CHANGES[part](stored)))
-    assert contents(stored.metaset) == before
+        generate(**dict(stored, **CHANGES[part](stored)))
+    assert contents(stored["metaset"]) == before
 
 
 def test_a_replaced_metaset_keeps_no_row_of_the_old_one(usual, stored, finished, caplog, assert_same_table):
-    (stored.metaset / "notes.txt").write_text("mine")
-    prepare(replace(stored, seed=1, sets=4, replace_metaset=True))
+    (stored["metaset"] / "notes.txt").write_text("mine")
+    generate(**dict(stored, seed=1, sets=4, metaset=ScratchFolder(stored["metaset"])))
     assert "differs from this run in: seed. It is replaced" in caplog.text
-    shutil.copy(max(finished[0].glob("sets_*")), stored.metaset)
-    assert len(autoeval.load_metaset(stored.metaset).table) == 8
-    assert_same_table(prepare(replace(stored, seed=1)).table, prepare(replace(usual, seed=1)).table)
-    assert (stored.metaset / "notes.txt").read_text() == "mine"
+    shutil.copy(max(finished[0].glob("sets_*")), stored["metaset"])
+    assert len(autoeval.load_metaset(stored["metaset"]).table) == 8
+    assert_same_table(generate(**dict(stored, seed=1)).table, generate(**dict(usual, seed=1)).table)
+    assert (stored["metaset"] / "notes.txt").read_text() == "mine"
 
 
 def test_a_damaged_piece_is_refused_by_load_and_made_again_by_fit(stored, finished, assert_same_table):
-    piece = max(stored.metaset.glob("sets_*"))
+    piece = max(stored["metaset"].glob("sets_*"))
     piece.write_bytes(piece.read_bytes()[:-1] + b"\7")
     with pytest.raises(InputError, match="is damaged"):
-        autoeval.load_metaset(stored.metaset)
-    assert_same_table(prepare(stored).table, finished[1])
-    assert_same_table(autoeval.load_metaset(stored.metaset).table, finished[1])
+        autoeval.load_metaset(stored["metaset"])
+    assert_same_table(generate(**stored).table, finished[1])
+    assert_same_table(autoeval.load_metaset(stored["metaset"]).table, finished[1])
 
 
 def test_a_folder_without_sets_or_a_file_in_its_place_is_named(stored, tmp_path):
     with pytest.raises(InputError, match="no stored meta-set"):
         autoeval.load_metaset(tmp_path)
     with pytest.raises(InputError, match="Cannot make the folder"):
-        prepare(replace(stored, metaset=stored.metaset / "groundwork.safetensors"))
-    for piece in stored.metaset.glob("sets_*"):
+        generate(**dict(stored, metaset=stored["metaset"] / "groundwork.safetensors"))
+    for piece in stored["metaset"].glob("sets_*"):
         piece.unlink()
     with pytest.raises(InputError, match="no sets yet"):
-        autoeval.load_metaset(stored.metaset)
+        autoeval.load_metaset(stored["metaset"])
 
 
 def test_the_default_fit_is_repeated_from_its_folder_alone(
@@ -167,8 +166,8 @@ def test_the_default_fit_is_repeated_from_its_folder_alone(
     assert errors == {"mine": default_evaluator.validation_rmse["linear"]}
 
     monkeypatch.delattr(companion_choice, "train_companion")
-    again = prepare(Request(lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset))
+    again = generate(lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset)
     np.testing.assert_array_equal(again.table.columns["signals"], loaded.table.columns["signals"])
-    for name, weights in default_evaluator._fitted.classifier.companion.items():
-        np.testing.assert_array_equal(again.classifier.companion[name], weights)
+    for name, weights in default_evaluator._state.models["companion"].params.items():
+        np.testing.assert_array_equal(again.models["companion"].params[name], weights)
     assert not made

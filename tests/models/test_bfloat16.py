@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autoeval
-from autoeval.models.bfloat16 import in_bfloat16
+from autoeval.models.tracing import in_bfloat16
 
 RNG = np.random.default_rng(0)
 IMAGES, WEIGHTS = RNG.random((5, 4, 4, 1), np.float32), RNG.standard_normal((16, 3), np.float32)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from autoeval import InputError
-from autoeval.models.inspection import classifier_for
+from tests.helpers import checked_model
 
 
 def outputs(model, images):
-    return classifier_for(model, images).outputs(images, "the images")
+    return checked_model(model, images).outputs(images, "the images")
 
 
 def test_without_features_the_logits_serve(own_model, held_out):

@@ -14,7 +14,8 @@ from sklearn.neighbors import KNeighborsClassifier
 import autoeval
 from autoeval import InputError
 from autoeval.models.fingerprint import check_fingerprint, take_fingerprint
-from autoeval.models.inspection import classifier_for
+from autoeval.models.named import MAIN
+from tests.helpers import checked_model
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
 IMAGES = np.random.default_rng(0).random((37, 5, 4, 3), np.float32)
@@ -23,7 +24,7 @@ LOGITS = IMAGES.reshape(37, -1) @ WEIGHTS
 
 
 def probabilities_of(model):
-    classifier = classifier_for(model, IMAGES)
+    classifier = checked_model(model, IMAGES)
     return softmax(classifier.outputs(IMAGES, "").logits, axis=1), classifier.on_host
 
 
@@ -84,7 +85,7 @@ def test_one_score_stands_for_two_classes(form):
 )
 def test_a_model_that_cannot_work_is_told_why(model, message):
     with pytest.raises(InputError, match=message):
-        classifier_for(model, IMAGES)
+        checked_model(model, IMAGES)
 
 
 def save_onnx(path, shape, weights, kind=TensorProto.FLOAT):
@@ -118,7 +119,7 @@ def save_onnx(path, shape, weights, kind=TensorProto.FLOAT):
 )
 def test_an_onnx_file_gets_the_input_that_its_options_describe(tmp_path, shape, options, prepared):
     model = autoeval.load_onnx(save_onnx(tmp_path / "m.onnx", shape, WEIGHTS), **options)
-    found = classifier_for(model, IMAGES).outputs(IMAGES, "").logits
+    found = checked_model(model, IMAGES).outputs(IMAGES, "").logits
     np.testing.assert_allclose(found, prepared.reshape(37, -1) @ WEIGHTS, 1e-4, 1e-3)
 
 
@@ -176,15 +177,15 @@ def test_a_wrong_class_order_is_named(quick_fit, own_model, seed_set):
 def test_a_retrained_model_with_hard_outputs_is_refused(digits, seed_set):
     def trained_on(count):
         nearest = KNeighborsClassifier(1).fit(digits[0][:count].reshape(count, -1) / 255, digits[1][:count])
-        return classifier_for(
+        return checked_model(
             lambda images: nearest.predict_proba(images.reshape(len(images), -1)), seed_set[0]
         )
 
-    fingerprint = take_fingerprint(trained_on(1000), *seed_set)
-    check_fingerprint(trained_on(1000), fingerprint)
+    fingerprint = take_fingerprint({MAIN: trained_on(1000)}, *seed_set, 32)
+    check_fingerprint({MAIN: trained_on(1000)}, fingerprint)
     for count in (300, 500, 900):
         with pytest.raises(InputError, match="another model"):
-            check_fingerprint(trained_on(count), fingerprint)
+            check_fingerprint({MAIN: trained_on(count)}, fingerprint)
 
 
 def test_an_onnx_files_logits_are_found_by_name(tmp_path):

@@ -36,8 +36,8 @@ def estimates(default_evaluator, held_out, tmp_path_factory):
     ],
 )
 def test_a_shift_is_recognised(default_evaluator, held_out, change, shift):
-    found = default_evaluator._fitted.gallery.likeness(
-        default_evaluator.estimate(change(held_out[0] / 255))._evidence.look
+    found = default_evaluator._state.gallery.likeness(
+        default_evaluator.estimate(change(held_out[0] / 255))._details.appearance
     )
     assert found is None if shift is None else shift in found
 
@@ -46,9 +46,11 @@ def test_the_suspects_are_mostly_wrong(default_evaluator, held_out, lenet):
     images = held_out[0].copy()
     images[:60] = np.roll(images[:60], 2, axis=2)
     predicted = lenet(images / np.float32(255))[0].argmax(axis=1)
-    suspects = default_evaluator.estimate(images)._evidence.suspects
+    suspects = default_evaluator.estimate(images)._details.findings.likely_errors
     numbers = [int(each.name.split()[1]) for each in suspects]
-    assert [each.predicted for each in suspects] == predicted[np.array(numbers)].tolist()
+    assert [int(each.caption.split()[1].rstrip(",")) for each in suspects] == predicted[
+        np.array(numbers)
+    ].tolist()
     assert np.mean(predicted[np.array(numbers)] != held_out[1][numbers]) > 0.7
 
 

@@ -11,7 +11,7 @@ from scipy.stats import entropy, wasserstein_distance
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
-from autoeval.models.classifier import Outputs
+from autoeval.models.outputs import Outputs
 from autoeval.representations import signals
 from autoeval.representations.agreement import AGREEMENT, INVARIANCE
 from autoeval.representations.base import Clean
@@ -33,7 +33,7 @@ def labelled(seed, count, lead, favour=0.0):
 
 
 SEED, LABELS = labelled(0, 400, 2.5)
-CLEAN = Clean(SEED, LABELS, SEED)
+CLEAN = Clean.of_classes(SEED, LABELS, SEED)
 TARGET, _ = labelled(1, 300, 1.2, favour=4)
 P = softmax(np.float64(TARGET.logits), axis=1)
 SCALED_SEED, SCALED = (
@@ -104,7 +104,7 @@ def test_both_branches_of_mano(row_of, scale):
     assert (-log_softmax(seed.logits, axis=1).mean() > 5) == (scale == 1)
     taylor = 1 + target.logits + target.logits**2 / 2
     q = softmax(target.logits, 1) if scale == 1 else normalize(taylor - taylor.min(1, keepdims=True), "l1")
-    found = row_of(CONFIDENCE, Clean(seed, LABELS, seed), target)["mano"]
+    found = row_of(CONFIDENCE, Clean.of_classes(seed, LABELS, seed), target)["mano"]
     assert found == pytest.approx(np.mean(q**4) ** 0.25, abs=1e-5)
 
 
@@ -142,7 +142,7 @@ def test_the_semi_structured_representation(row_of):
 
 @pytest.mark.parametrize("labels", [LABELS, SEED.logits.argmax(axis=1)], ids=["errors", "no errors"])
 def test_the_seed_set_as_target_gives_its_accuracy(row_of, labels):
-    clean = Clean(SEED, labels, SEED)
+    clean = Clean.of_classes(SEED, labels, SEED)
     row = row_of([*CONFIDENCE, TRANSPORT], clean, SEED)
     assert [*row["atc"], *row["doc"], row["transport"][1]] == pytest.approx([clean.accuracy] * 4, abs=0.003)
 
@@ -168,8 +168,11 @@ def test_signals_are_alike_on_seed_images_and_on_fresh_ones(in_a_class, used):
         return Outputs(jnp.asarray(20 * features @ centres.T), jnp.asarray(features)), labels
 
     (seed, labels), (fresh, _) = drawn(50 * in_a_class), drawn(50 * in_a_class)
-    state = signals.SIGNALS.fit(Clean(seed, labels, seed))
-    cosines = [signals._signals(each, state)[:, 5].mean().item() for each in (seed, fresh)]
+    state = signals.SIGNALS.fit(Clean.of_classes(seed, labels, seed))
+    cosines = [
+        signals.SIGNALS.compute(each, state)[:, signals.SIGNALS.entries.index("cosine")].mean().item()
+        for each in (seed, fresh)
+    ]
     assert cosines[0] == pytest.approx(cosines[1], abs=0.005) and (cosines[0] > 0.2) == used
 
 

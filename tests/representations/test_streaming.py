@@ -6,7 +6,7 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from autoeval import InputError, Representation, frechet_distance
-from autoeval.models.classifier import Outputs
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import SAMPLE_CAP, Clean
 from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.features import PAPER_REPRESENTATIONS, WIDEST_COVARIANCE, feature_statistics
@@ -24,7 +24,7 @@ def outputs(seed, count, width=16, offset=0.0):
 
 def reduce(representations, train, target, batch_size=32):
     """Padding is NaN, so it spoils any statistic that counts it."""
-    reducer = fit_reducer(representations, Clean(train, train.logits.argmax(axis=1), train))
+    reducer = fit_reducer(representations, Clean.of_classes(train, train.logits.argmax(axis=1), train))
     count, add = len(target.logits), jax.jit(reducer.add)
     padded = jax.tree.map(lambda a: np.pad(a, ((0, batch_size), (0, 0)), constant_values=np.nan), target)
     totals = reducer.start(jax.tree.map(lambda a: a[:batch_size], padded), count)

@@ -15,10 +15,12 @@ from sklearn.metrics import f1_score
 import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
-from autoeval.models.inspection import classifier_for
-from autoeval.models.segmenter import Segmenter
-from autoeval.tasks.request import Request
-from autoeval.tasks.segmentation.seed_set import read_seed_masks
+from autoeval.metrics.counting import labelled_arrays, measure
+from autoeval.models.inspection import GivenModel
+from autoeval.models.maps import ClassMaps
+from autoeval.tasks.inputs import GivenData
+from autoeval.tasks.segmentation.task import SEGMENTATION
+from tests.helpers import checked_model
 
 NAMES = ["disc", "box"]
 WEIGHTS = np.array([[0, 16, -8], [0, -8, 16], [0, -8, -8]], np.float32)
@@ -50,6 +52,10 @@ def shapes(count, seed, noise=0.05):
 def true_dice(images, masks):
     predicted = model(images / 255 if images.dtype == np.uint8 else images).argmax(axis=3)
     return f1_score(masks.ravel(), predicted.ravel(), labels=[1, 2], average=None)
+
+
+def read_seed(model, images, labels=None, size=None, **data):
+    return SEGMENTATION.read_seed_set(GivenModel(model, size), GivenData(images, labels, **data))
 
 
 def save_folder(folder, images, masks):
@@ -121,7 +127,7 @@ def test_soft_dice_follows_its_formula_and_calibration_meets_the_seed_sets_dice(
     def soft_dice(p):
         return (2 * (p * claimed).sum(axis=(0, 1, 2)) / (p + claimed).sum(axis=(0, 1, 2)))[1:].mean()
 
-    temperatures = [1, *fitted._fitted.representation_states["calibrated_soft_dice"]["temperatures"]]
+    temperatures = [1, *fitted._state.representation_states["calibrated_soft_dice"]["temperatures"]]
     assert result.by_method["soft_dice"] == pytest.approx(soft_dice(chances), abs=1e-3)
     calibrated = soft_dice(expit(logit(chances) / temperatures))
     assert result.by_method["calibrated_soft_dice"] == pytest.approx(calibrated, abs=1e-3)
@@ -181,16 +187,14 @@ def test_the_report_speaks_of_dice(fitted, result, tmp_path):
 )
 def test_every_form_of_output_gives_the_same_probabilities(annotated, form):
     images = annotated[0][:4]
-    found = classifier_for(lambda x: form(model(x)), images, kind=Segmenter).outputs(images, "").pixels
+    found = checked_model(lambda x: form(model(x)), images, ClassMaps()).outputs(images, "").pixels
     assert np.exp(found) == pytest.approx(softmax(model(images / 255), axis=3), abs=5e-3)
 
 
 @pytest.mark.parametrize("form", [lambda z: z, jax.nn.sigmoid, lambda z: z[:, None], lambda z: z[..., None]])
 def test_one_map_is_one_label(annotated, form):
     images = annotated[0][:4]
-    found = (
-        classifier_for(lambda x: form(model(x)[..., 1]), images, kind=Segmenter).outputs(images, "").pixels
-    )
+    found = checked_model(lambda x: form(model(x)[..., 1]), images, ClassMaps()).outputs(images, "").pixels
     assert np.exp(found[..., 1]) == pytest.approx(expit(model(images / 255)[..., 1]), abs=5e-3)
 
 
@@ -202,29 +206,27 @@ def test_masks_are_read_as_users_keep_them(annotated, tmp_path):
         save_folder(tmp_path / "b", images, colours[masks]),
     )
     np.savez(tmp_path / "both.npz", images=images, masks=masks)
-    requests = [
-        Request(model, plain),
-        Request(model, plain / "images", plain / "masks"),
-        Request(model, coloured, classes={"#ff0000": "disc", "#0000ff": "box"}),
-        Request(model, tmp_path / "both.npz"),
-        Request(model, images, masks=masks[..., None]),
-        Request(model, images, list(masks * 100), classes={100: "disc", 200: "box"}),
-        Request(model, *(each.repeat(2, 1).repeat(2, 2) for each in annotated), size=(20, 24)),
+    seed_sets = [
+        read_seed(model, plain),
+        read_seed(model, plain / "images", plain / "masks"),
+        read_seed(model, coloured, classes={"#ff0000": "disc", "#0000ff": "box"}),
+        read_seed(model, tmp_path / "both.npz"),
+        read_seed(model, images, masks=masks[..., None]),
+        read_seed(model, images, list(masks * 100), classes={100: "disc", 200: "box"}),
+        read_seed(model, *(each.repeat(2, 1).repeat(2, 2) for each in annotated), size=(20, 24)),
     ]
-    for request in requests:
-        assert np.array_equal(read_seed_masks(request).labels, masks)
-    binary = read_seed_masks(Request(lambda x: model(x)[..., 1], images, np.uint8(255) * (masks == 1)))
-    assert np.array_equal(binary.labels, masks == 1)
+    for seed_set in seed_sets:
+        assert np.array_equal(seed_set.images.labels, masks)
+    binary = read_seed(lambda x: model(x)[..., 1], images, np.uint8(255) * (masks == 1))
+    assert np.array_equal(binary.images.labels, masks == 1)
 
 
 def test_outputs_without_a_background_need_masks_without_one(annotated):
     images, masks = annotated
     with pytest.raises(InputError, match="map of zeros in front"):
-        read_seed_masks(Request(lambda x: model(x)[..., 1:], images, masks, classes={1: "disc", 2: "box"}))
-    found = read_seed_masks(
-        Request(lambda x: model(x)[..., 1:], images, masks, classes={1: "disc", 2: "box"}, ignore=0)
-    )
-    assert np.array_equal(found.labels, np.array([2, 0, 1])[masks])
+        (read_seed(lambda x: model(x)[..., 1:], images, masks, classes={1: "disc", 2: "box"}))
+    found = read_seed(lambda x: model(x)[..., 1:], images, masks, classes={1: "disc", 2: "box"}, ignore=0)
+    assert np.array_equal(found.images.labels, np.array([2, 0, 1])[masks])
 
 
 @pytest.mark.parametrize(
@@ -239,9 +241,9 @@ def test_outputs_without_a_background_need_masks_without_one(annotated):
     ],
 )
 def test_classes_give_the_outputs_order_and_the_masks_values(annotated, settings, names, places):
-    found = read_seed_masks(Request(model, *annotated, **settings))
-    assert found.classifier.class_names == tuple(names.split())
-    assert np.array_equal(found.labels, np.array(places)[annotated[1]])
+    found = read_seed(model, *annotated, **settings)
+    assert found.model.class_names == tuple(names.split())
+    assert np.array_equal(found.images.labels, np.array(places)[annotated[1]])
 
 
 @pytest.mark.parametrize(
@@ -265,17 +267,20 @@ def test_coco_categories_become_classes(annotated, tmp_path, outputs, settings, 
         ],
     }
     (tmp_path / "coco.json").write_text(json.dumps(content))
-    found = read_seed_masks(
-        Request(lambda x: model(x)[..., :outputs], folder, tmp_path / "coco.json", **settings)
+    found = read_seed(lambda x: model(x)[..., :outputs], folder, tmp_path / "coco.json", **settings)
+    assert found.model.class_names == tuple(names.split())
+    assert (
+        found.images.labels[0, [4, 16, 4], [4, 16, 16]].tolist() == [*places, 0]
+        and not found.images.labels[1].any()
     )
-    assert found.classifier.class_names == tuple(names.split())
-    assert found.labels[0, [4, 16, 4], [4, 16, 16]].tolist() == [*places, 0] and not found.labels[1].any()
 
 
 def test_a_split_of_images_and_masks_is_a_seed_set(annotated, tmp_path):
     split = autoeval.split(save_folder(tmp_path, *annotated), shares=(1, 1, 0), duplicates=False)
-    found = read_seed_masks(Request(model, split.save(tmp_path / "parts")[1], masks=tmp_path / "masks"))
-    assert np.array_equal(found.labels, annotated[1][split.validation]) and len(found.labels) == 8
+    found = read_seed(model, split.save(tmp_path / "parts")[1], masks=tmp_path / "masks")
+    assert (
+        np.array_equal(found.images.labels, annotated[1][split.validation]) and len(found.images.labels) == 8
+    )
 
 
 def test_images_with_nothing_to_find_are_not_ranked_as_wrong():
@@ -298,10 +303,9 @@ def test_images_with_nothing_to_find_are_not_ranked_as_wrong():
 
 def test_ignored_pixels_count_for_nothing(annotated):
     images, masks = shapes(4, 0, noise=0.15)
-    seed_set = read_seed_masks(Request(model, images, np.where(np.arange(24) < 6, 255, masks), ignore=255))
-    segmenter = seed_set.classifier
-    counts = segmenter.outcomes(segmenter.outputs(images, ""), seed_set.labels)
-    assert segmenter.measure(np.asarray(counts)) == pytest.approx(
+    seed_set = read_seed(model, images, np.where(np.arange(24) < 6, 255, masks), ignore=255)
+    labelled = labelled_arrays(images, seed_set.images.labels)
+    assert measure(seed_set.model, SEGMENTATION.scorer(seed_set.model), labelled) == pytest.approx(
         true_dice(images[:, :, 6:], masks[:, :, 6:]), abs=0.005
     )
 

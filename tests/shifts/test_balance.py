@@ -41,7 +41,7 @@ def test_a_balanced_fit_weighs_the_classes_equally(quick_fit, lenet, seed_set):
     evaluator = quick_fit(lenet, images, labels, balanced=True, sets=4)
     hits = np.asarray(lenet(images / np.float32(255))[0]).argmax(axis=1) == labels
     assert abs(evaluator.seed_accuracy - np.mean([hits[labels == k].mean() for k in range(10)])) < 0.01
-    assert np.allclose(evaluator._fitted.facts.seed_class_mix, 0.1)
+    assert np.allclose(evaluator._state.record.seed_class_mix, 0.1)
     assert (
         np.bincount(autoeval.draw_set(images, labels, 2, **evaluator.settings).labels).tolist() == [10] * 10
     )

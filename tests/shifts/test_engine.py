@@ -7,7 +7,7 @@ import pytest
 
 import autoeval
 from autoeval import Background, Op, Recipe, Step
-from autoeval.shifts.sampler import make_sampler
+from autoeval.shifts.sampler import SeedImages, make_sampler
 
 PAPER = Recipe.named("paper")
 FILL = Op("fill", lambda image, magnitude, key: image * 0 + magnitude)
@@ -17,7 +17,7 @@ FLAT_PHOTOGRAPHS = [np.full((20, 20, 3), 5 + 3 * index, np.uint8) for index in r
 
 
 def sampler(seed_set, recipe, backgrounds=FLAT_PHOTOGRAPHS, seed=0):
-    return make_sampler(recipe, *seed_set, None, backgrounds, seed)
+    return make_sampler(recipe, SeedImages(*seed_set), backgrounds, seed)
 
 
 def only_background(**settings):

@@ -11,7 +11,7 @@ from autoeval import InputError, Op, Recipe, Step
 from autoeval.cli.options import parse_rules
 from autoeval.models import companion_training
 from autoeval.shifts.built_in import PAPER, WIDE
-from autoeval.shifts.sampler import make_sampler
+from autoeval.shifts.sampler import SeedImages, make_sampler
 from autoeval.shifts.turns import TURNS
 from experiments.bars.data import SWAP, draw_bars
 
@@ -99,7 +99,7 @@ def test_a_set_is_drawn_again_where_rules_name_numbered_classes():
 
 def test_the_companion_learns_mapped_labels():
     recipe = replace(turned(SWAP), companion_images=0.5)
-    sampler = make_sampler(recipe, *BARS[:2], None, None, 0, None, lambda names: names.astype(int))
+    sampler = make_sampler(recipe, SeedImages(*BARS[:2], indices_of=lambda names: names.astype(int)), None, 0)
     maps = companion_training._small_grey_source(sampler).label_maps
     assert len(maps) == len(companion_training.companion_recipe(recipe).steps)
     assert maps[0].tolist() == [[0, 1], [1, 0]] * 2 and np.all(maps[1:] == np.arange(2))

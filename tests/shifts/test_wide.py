@@ -7,7 +7,7 @@ import pytest
 from scipy import fft, ndimage
 
 from autoeval import Recipe, Step
-from autoeval.shifts.sampler import make_sampler
+from autoeval.shifts.sampler import SeedImages, make_sampler
 from autoeval.shifts.scene import DRAWS, Context, Scene
 from autoeval.shifts.wide import WIDE_OPS
 
@@ -82,7 +82,7 @@ def test_blur_and_compression_equal_scipys():
 def test_the_companion_training_sets_and_validation_sets_share_no_image(seed_set):
     images, labels = seed_set
     numbered = np.broadcast_to(np.float32(np.arange(500) / 500)[:, None, None, None], images.shape)
-    sampler = make_sampler(UNSHIFTED, numbered, labels, None, None, 0)
+    sampler = make_sampler(UNSHIFTED, SeedImages(numbered, labels), None, 0)
     used = [
         np.rint(500 * sampler.draw(number, 200).images[:, 0, 0, 0]).astype(int) for number in range(-1, 39)
     ]
@@ -94,7 +94,7 @@ def test_the_companion_training_sets_and_validation_sets_share_no_image(seed_set
 
 def test_sets_are_imbalanced_small_or_mixed_as_often_as_asked(seed_set):
     sampler = make_sampler(
-        replace(UNSHIFTED, steps=[Step("invert", 1, 1)], small=0.3), *seed_set, None, None, 0
+        replace(UNSHIFTED, steps=[Step("invert", 1, 1)], small=0.3), SeedImages(*seed_set), None, 0
     )
     contents, sets = sampler.contents(np.arange(300)), [sampler.draw(number, 200) for number in range(300)]
     uneven, largest = contents.families["class mix"], np.array([np.bincount(s.labels).max() for s in sets])
@@ -110,14 +110,14 @@ def test_sets_are_imbalanced_small_or_mixed_as_often_as_asked(seed_set):
 def test_sets_do_not_depend_on_the_names_of_the_classes(seed_set):
     recipe, (images, labels) = replace(UNSHIFTED, imbalanced=1), seed_set
     first, second = (
-        make_sampler(recipe, images, each, None, None, 0).draw(0, 200) for each in (labels, 9 - labels)
+        make_sampler(recipe, SeedImages(images, each), None, 0).draw(0, 200) for each in (labels, 9 - labels)
     )
     np.testing.assert_array_equal(first.images, second.images)
 
 
 def test_wide_varies_colour_photographs_without_masks_or_backgrounds():
     photographs = RNG.integers(0, 256, (20, 9, 13, 3), np.uint8)
-    sampler = make_sampler(WIDE, photographs, np.arange(20) % 2, None, None, 0)
+    sampler = make_sampler(WIDE, SeedImages(photographs, np.arange(20) % 2), None, 0)
     sets = [sampler.draw(number, 4) for number in range(400)]
     assert all(each.masks is None and 0 <= each.images.min() <= each.images.max() <= 1 for each in sets)
     assert {op for each in sets for op in each.ops} == {step.op for step in WIDE.steps}

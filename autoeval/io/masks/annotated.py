@@ -1,6 +1,6 @@
 """Images with annotated masks, as a segmenter's classes and at its size."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from autoeval.core.errors import InputError, listed
-from autoeval.core.progress import track
+from autoeval.core.errors import InputError, listed, state_guess
 from autoeval.data.images import Indices
 from autoeval.data.labels import background_of
 from autoeval.data.masks import Annotations
@@ -27,9 +26,14 @@ from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 _MASK_FOLDERS = ("masks", "labels", "annotations")
 
 
-def images_in(given: Any) -> Any:
+def images_in(given: Any, quiet: bool = False) -> Any:
     """The folder `images`, if `given` is a folder with that one and one of masks."""
     folders = _images_and_masks(given)
+    if folders and not quiet:
+        state_guess(
+            f"The images are read from {folders[0]}, since {folders[1].name} is taken to hold masks. "
+            "To override that, name the folders themselves."
+        )
     return folders[0] if folders else given
 
 
@@ -74,24 +78,26 @@ class Annotated:
     side: Side
     names: list[str]
 
-    def read(
-        self, indices: Indices, convert: Preprocessing, outputs: int | None, classes: Any, ignore: Any
-    ) -> tuple[Annotations, tuple[str, ...]]:
-        """The masks, and the names of the model's `outputs`. An ignored pixel has their count."""
+    def reader(
+        self, convert: Preprocessing, outputs: int | None, classes: Any, ignore: Any
+    ) -> tuple[Callable[[Indices], Annotations], tuple[str, ...]]:
+        """A function that reads some images' masks, and the names of the model's `outputs`.
+
+        A mask holds the index of an output at each pixel. An ignored pixel holds the number of outputs.
+        """
         legend, names, places = output_classes(self.side, outputs, classes, read_ignored(ignore))
-        table, masks = (
-            np.array([background_of(names), *places, len(names)], np.min_scalar_type(len(names))),
-            [],
-        )
-        for index in track(indices.tolist(), "Converting the masks"):
+        table = np.array([background_of(names), *places, len(names)], np.min_scalar_type(len(names)))
+
+        def read_one(index: int) -> Int[np.ndarray, "h w"]:
             numbers = self._numbers(index, legend)
             if table[0] == len(names) and not numbers.all():
                 raise InputError(
                     f"The masks have a background, but the model's outputs are {listed(names)}. If each is "
                     "one label's own logit, put a map of zeros in front of them, for the background."
                 )
-            masks.append(table[_resized(numbers, convert)])
-        return np.stack(masks), names
+            return table[_resized(numbers, convert)]
+
+        return lambda indices: np.stack([read_one(index) for index in indices.tolist()]), names
 
     def _numbers(self, index: int, legend: Legend) -> Int[np.ndarray, "h w"]:
         mask, shape = read_numbered(self.side, self.names[index], legend.annotated, legend.labels)

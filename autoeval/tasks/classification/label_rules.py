@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from autoeval.core.errors import Notice, listed
 from autoeval.core.progress import track
-from autoeval.models.classifier import Classifier
+from autoeval.models.model import Model
 from autoeval.shifts.sampler import SMALL_DRAW, Sampler
 from autoeval.shifts.step import Step
 from autoeval.shifts.turns import LONGEST_PERIOD
@@ -44,11 +44,11 @@ class Move:
         )
 
 
-def doubt_rules(sampler: Sampler, classifier: Classifier, budget: int) -> Iterator[Notice]:
+def check_for_swaps(sampler: Sampler, model: Model, budget: int) -> Iterator[Notice]:
     """With `budget` images in all. Only mutual moves warn, since a recipe is meant to make models fail."""
     trials = sum(len(_magnitudes(step)) for step in sampler.recipe.steps if step.probability)
     tried = int(np.clip(budget // max(trials, 1), 2 * SMALL_DRAW, FEWEST_TRIED))
-    if moves := [each for each in find_moves(sampler, classifier, tried) or () if each.mutual]:
+    if moves := [each for each in find_moves(sampler, model, tried) or () if each.mutual]:
         yield Notice(
             "label_rule",
             f"Confident predictions change class against the rules: {listed(list(map(str, moves)), 4)}. If "
@@ -57,20 +57,20 @@ def doubt_rules(sampler: Sampler, classifier: Classifier, budget: int) -> Iterat
         )
 
 
-def find_moves(sampler: Sampler, classifier: Classifier, count: int) -> list[Move] | None:
+def find_moves(sampler: Sampler, model: Model, count: int) -> list[Move] | None:
     """Each op's strongest moves. None if the model is sure of too few of the `count` images."""
     count = min(count, len(sampler.source.order))
     places = np.asarray(sampler.source.order)[:count]
-    labels, predicted = _trial(sampler, classifier.alone, -1, 0, count)
+    labels, predicted = _trial(sampler, model, -1, 0, count)
     sure = (predicted == labels) & np.isin(np.arange(count), np.unique(places, return_index=True)[1])
     if np.bincount(labels[sure], minlength=1).max() < FEWEST_MOVED:
         return None
-    names = classifier.class_names or [str(index) for index in range(classifier.classes)]
+    names = model.class_names or [str(index) for index in range(model.classes)]
     found: dict[tuple[str, str, str], Move] = {}
     steps = [(index, step) for index, step in enumerate(sampler.recipe.steps) if step.probability]
     for index, step in track(steps, "Checking the label rules"):
         for magnitude in _magnitudes(step):
-            due, predicted = _trial(sampler, classifier.alone, index, magnitude, count)
+            due, predicted = _trial(sampler, model, index, magnitude, count)
             for source, target, share, images, mutual in _systematic(due[sure], predicted[sure]):
                 key = step.operation.name, names[source], names[target]
                 move = Move(key[0], magnitude, key[1], key[2], share, images, mutual)
@@ -86,14 +86,14 @@ def _magnitudes(step: Step) -> list[float]:
 
 
 def _trial(
-    sampler: Sampler, classifier: Classifier, step: int, magnitude: float, count: int
+    sampler: Sampler, model: Model, step: int, magnitude: float, count: int
 ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
     """The labels by the rule, and the predictions; -1 for one that is not confident."""
     drawn = [sampler.try_step(step, magnitude, start) for start in range(0, count, SMALL_DRAW)]
     images, labels = (np.concatenate(each)[:count] for each in zip(*drawn, strict=True))
-    size = classifier.batch_size
+    size = model.batch_size
     batches = np.resize(images, (-(-count // size), size, *images.shape[1:]))
-    logits = np.concatenate([classifier.run(batch).logits for batch in batches])[:count]
+    logits = np.concatenate([model.run(batch).logits for batch in batches])[:count]
     confident = np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1) <= 1 / _CONFIDENT
     return labels, np.where(confident, logits.argmax(axis=1), -1)
 

@@ -1,6 +1,6 @@
-"""The labelled seed set, read in the form that its model takes."""
+"""Reads a classifier's labelled images, and runs the model on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
@@ -8,88 +8,85 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from autoeval.core.defaults import Aspect
-from autoeval.core.errors import InputError, Notice
+from autoeval.core.errors import InputError, listed, state_guess
 from autoeval.data.balance import class_by_class
-from autoeval.data.images import Images
-from autoeval.data.labels import assumed_names
-from autoeval.data.masks import Masks, checked_masks
+from autoeval.data.images import Images, Indices
+from autoeval.data.labels import Labels, assumed_names, checked_names, class_indices
+from autoeval.data.masks import checked_masks
+from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import sample_order
 from autoeval.data.subjects import Subjects
-from autoeval.io.readers import in_memory, is_path, open_labelled
+from autoeval.io.class_lists import parse_classes
+from autoeval.io.readers import ImageSet, in_memory, is_path, open_labelled
+from autoeval.io.sources import ImageSource
 from autoeval.io.subject_files import read_subjects
-from autoeval.models.classifier import Classifier
-from autoeval.models.inspection import Size, classifier_for, preprocessing_for
+from autoeval.metrics.counting import LabelledImages
+from autoeval.models.inspection import GivenModel
+from autoeval.models.logits import ClassScores
+from autoeval.models.model import Model
 from autoeval.representations.base import Clean
-from autoeval.tasks.request import Request
+from autoeval.shifts.sampler import SeedImages
+from autoeval.tasks.inputs import GivenData, SeedSet
 
 
-@dataclass(frozen=True, eq=False)
-class SeedSet:
-    """`images` are the `given` ones, converted. With `names_assumed`, only sorting ordered the classes."""
-
-    classifier: Classifier
-    given: Images
-    images: Images
-    labels: Int[np.ndarray, " n *pixels"]
-    masks: Masks | None
-    subjects: Subjects | None
-    names_assumed: bool
-    notices: tuple[Notice, ...]
-
-
-def read_seed_set(
-    model: Any,
-    images: Any,
-    labels: Any,
-    masks: Any,
-    classes: Any,
-    size: Size,
-    channels: int | None,
-    aspect: Aspect | None,
-    groups: Any = None,
-) -> SeedSet:
-    source, indices, found = open_labelled(images, labels, classes)
-    subjects = read_subjects(images, source, groups, labels)
-    convert = preprocessing_for(model, source, size, channels, aspect)
-    read = in_memory(images, source, indices, found, convert, with_masks=masks is None)
-    assert read.labels is not None
-    classifier = classifier_for(model, read.images, convert, classes)
-    assumed = None if classifier.class_names else assumed_names(read.labels, classifier.classes)
-    if assumed:
-        classifier = replace(classifier, class_names=assumed)
-    masks = read.masks if masks is None else masks
-    return SeedSet(
-        classifier,
-        read.images,
-        convert(read.images),
-        classifier.class_indices(read.labels),
-        None if masks is None else checked_masks(masks, read.images, convert),
-        subjects and subjects[read.indices],
-        assumed is not None,
-        read.notices,
-    )
-
-
-def read_seed_labels(request: Request) -> SeedSet:
-    if request.ignore is not None:
-        raise InputError("`ignore` or --ignore names values in a segmenter's masks, and there are none.")
-    if is_path(request.masks):
+def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
+    if is_path(data.masks):
         raise InputError(
             "Masks in files are for a segmenter, but the model does not return a map for an image."
         )
-    given = (request.model, request.images, request.labels, request.masks, request.classes)
-    return read_seed_set(*given, request.size, request.channels, request.aspect, request.groups)
+    read, convert, subjects = _read_labelled(given, data)
+    assert read.labels is not None
+    model = given.checked_on(read.images, convert, ClassScores(), _listed_classes(data))
+    model, names_assumed = with_class_names(model, read.labels)
+    labels, subject_ids = model.class_indices(read.labels), subjects.units if subjects else None
+    images = SeedImages(convert(read.images), labels, read.masks, subject_ids, model.class_indices)
+    return SeedSet(model, images, read.images, subjects, read.notices, names_assumed)
 
 
-def clean_outputs(
-    classifier: Classifier,
-    images: Images,
-    labels: Int[np.ndarray, " n"],
-    train: Images | None,
-    balanced: bool,
-) -> Clean:
-    outputs, copies = classifier.outputs(images, "the labelled images"), np.ones(len(labels), int)
+def with_class_names(model: Model, labels: Labels) -> tuple[Model, bool]:
+    """A model without names gets the labels' names in sorted order, if they fit. Also says whether it did."""
+    assumed = None if model.class_names else assumed_names(labels, model.classes)
+    if not assumed:
+        return model, False
+    state_guess(
+        f"The model's outputs are taken to be in sorted order: {listed(assumed)}. "
+        "To override that, give `classes` or --classes."
+    )
+    return replace(model, class_names=assumed), True
+
+
+def read_without_model(given: GivenModel, data: GivenData) -> tuple[SeedImages, Labels]:
+    """The images, with labels that index the classes that occur, and those classes."""
+    read, convert, subjects = _read_labelled(given, data)
+    present, labels = np.unique(np.asarray(read.labels), return_inverse=True)
+    classes = _listed_classes(data)
+    names = getattr(given.model, "classes", None) if classes is None else checked_names(classes, len(classes))
+
+    def indices_of(named: Labels) -> Int[np.ndarray, " n"]:
+        known = present.astype(str)
+        if isinstance(names, tuple):
+            known, named = (
+                np.array(names)[class_indices(each, len(names), names)] for each in (known, named)
+            )
+        return class_indices(named, len(known), known.tolist())
+
+    subject_ids = subjects.units if subjects else None
+    return SeedImages(convert(read.images), labels, read.masks, subject_ids, indices_of), present
+
+
+def open_with_classes(model: Model, images: Any, labels: Any) -> LabelledImages:
+    return with_class_indices(model, *open_labelled(images, labels, model.class_names))
+
+
+def with_class_indices(model: Model, source: ImageSource, indices: Indices, labels: Labels) -> LabelledImages:
+    """`labels` are those of the sorted `indices`."""
+    classes = model.class_indices(labels)
+    return LabelledImages(source, indices, lambda read: classes[np.searchsorted(indices, read)])
+
+
+def run_on_classes(seed_set: SeedSet, train: Images | None, balanced: bool) -> Clean:
+    model, (images, labels, *_) = seed_set.model, seed_set.images
+    outputs, copies = model.outputs(images, "the labelled images"), np.ones(len(labels), int)
     if balanced:
         rows = class_by_class(sample_order(len(labels)), labels)
         outputs, labels, copies = (
@@ -97,5 +94,20 @@ def clean_outputs(
             labels[rows],
             np.bincount(rows)[rows],
         )
-    reference = outputs if train is None else classifier.outputs(train, "the training images")
-    return Clean(outputs, labels, reference, copies)
+    reference = outputs if train is None else model.outputs(train, "the training images")
+    return Clean.of_classes(outputs, labels, reference, copies)
+
+
+def _read_labelled(given: GivenModel, data: GivenData) -> tuple[ImageSet, Preprocessing, Subjects | None]:
+    """The masks in the result have the model's size already."""
+    source, indices, labels = open_labelled(data.images, data.labels, _listed_classes(data))
+    subjects = read_subjects(data.images, source, data.groups, data.labels)
+    convert = given.preprocessing_for(source)
+    read = in_memory(data.images, source, indices, labels, convert, with_masks=data.masks is None)
+    masks = read.masks if data.masks is None else data.masks
+    read = replace(read, masks=None if masks is None else checked_masks(masks, read.images, convert))
+    return read, convert, subjects and subjects[read.indices]
+
+
+def _listed_classes(data: GivenData) -> Any:
+    return parse_classes(data.classes) if isinstance(data.classes, str) else data.classes

@@ -16,9 +16,9 @@ _FEWEST_IMAGES_FOR_A_CLASS = 5
 _LEAST_GAIN = 0.1
 
 
-def doubt_seed_set(clean: Clean, names: Sequence[str] | None, names_assumed: bool) -> Iterator[Notice]:
+def check_seed_outputs(clean: Clean, names: Sequence[str] | None, names_assumed: bool) -> Iterator[Notice]:
     predicted, classes = np.asarray(clean.seed.logits).argmax(axis=1), len(clean.class_mix)
-    yield from doubt_predictions(predicted, clean.labels, classes, names, names_assumed)
+    yield from check_predictions(predicted, clean.labels, classes, names, names_assumed)
     if missing := [names[k] if names else str(k) for k in range(classes) if not clean.class_mix[k]]:
         yield Notice(
             "missing_classes",
@@ -27,7 +27,7 @@ def doubt_seed_set(clean: Clean, names: Sequence[str] | None, names_assumed: boo
         )
 
 
-def doubt_predictions(
+def check_predictions(
     predicted: Int[np.ndarray, " n"],
     labels: Int[np.ndarray, " n"],
     classes: int,

@@ -1,0 +1,98 @@
+"""From a target's row of representations to its estimate."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from autoeval.core.errors import Notice
+from autoeval.data.images import Indices
+from autoeval.data.subjects import effective_count
+from autoeval.estimators.base import columns_for, predict
+from autoeval.estimators.coverage import remoteness
+from autoeval.evaluator.result import Estimate, RankedImage
+from autoeval.evaluator.state import EvaluatorState
+from autoeval.io.sources import ImageSource
+from autoeval.metaset.real import RealSet
+from autoeval.metaset.table import select_label
+from autoeval.tasks.inputs import ImageEstimates
+
+
+def estimate_from_row(state: EvaluatorState, real: RealSet, subject_ids: Indices | None) -> Estimate:
+    """For a metric by class, each label is estimated on its own, and the values are means over the labels."""
+    method, metric, count = state.record.method, state.task.metric, len(real.indices)
+    subjects = count if subject_ids is None else effective_count(subject_ids)
+    values, intervals = {}, {}
+    for label, learned in state.learned.items():
+        table = select_label(real.table, label)
+        values[label] = {
+            each.name: predict(each, table, learned.states[each.name]).item()
+            for each in state.methods.estimators
+        }
+        intervals[label] = learned.interval(values[label][method], subjects)
+
+    by_method = {
+        each.name: float(np.mean([own[each.name] for own in values.values()]))
+        for each in state.methods.estimators
+    }
+    bounds = [each for each in intervals.values() if each is not None]
+    labels = list(enumerate(state.task.label_names(state.model))) if metric.by_class else []
+    return Estimate(
+        value=by_method[method],
+        metric=metric.name,
+        method=method,
+        interval=tuple(np.mean(bounds, axis=0).tolist()) if bounds else None,
+        warnings=[],
+        by_method=by_method,
+        images=count,
+        subjects=None if subject_ids is None else len(np.unique(subject_ids)),
+        by_label={name: values[label][method] if label in values else math.nan for label, name in labels},
+        interval_by_label={name: intervals.get(label) for label, name in labels},
+        representations=real.row,
+        _metric=metric,
+    )
+
+
+def estimate_images(state: EvaluatorState, real: RealSet) -> ImageEstimates | None:
+    """By the headline estimator if it judges single images, and else by the first that does.
+
+    For a metric by class, an image gets the value of its worst label.
+    """
+    estimators = sorted(state.methods.estimators, key=lambda each: each.name != state.record.method)
+    for estimator in estimators:
+        if estimator.by_image is not None:
+            by_label = [
+                estimator.by_image(
+                    columns_for(estimator, select_label(real.table, label)), learned.states[estimator.name]
+                )
+                for label, learned in state.learned.items()
+            ]
+            values = np.min(by_label, axis=0)[0]
+            return ImageEstimates(real.indices[: len(values)], real.predicted[: len(values)], values)
+    return None
+
+
+def ranked(by_image: ImageEstimates, source: ImageSource) -> list[RankedImage]:
+    order = np.lexsort((by_image.indices, by_image.values))
+    worst_first = zip(by_image.indices[order].tolist(), by_image.values[order].tolist(), strict=True)
+    return [RankedImage(source.name(index), index, value) for index, value in worst_first]
+
+
+def check_distance(state: EvaluatorState, real: RealSet) -> Iterator[Notice]:
+    """Warns if the target lies outside the meta-set."""
+    if "fd" in real.row and (distance := real.row["fd"][0]) > (farthest := state.metaset.columns["fd"].max()):
+        yield Notice(
+            "outside_metaset",
+            f"The target lies farther from the clean data than any sample set (Fréchet distance "
+            f"{distance:.3g} against {farthest:.3g}), so the estimate is an extrapolation.",
+        )
+        return
+    for label, learned in state.learned.items():
+        scores = state.task.coverage_scores(select_label(real.table, label).columns)
+        if learned.coverage and scores is not None and remoteness(learned.coverage, scores[0]) > 1:
+            yield Notice(
+                "outside_metaset",
+                "The model responds to the target unlike it does to any sample set, so the estimate is an "
+                "extrapolation and the interval may be too narrow.",
+            )
+            return

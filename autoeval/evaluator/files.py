@@ -1,0 +1,210 @@
+"""The evaluator file."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from autoeval.core.errors import InputError, Notice
+from autoeval.core.storage import (
+    Arrays,
+    Content,
+    PathLike,
+    pack_states,
+    prefixed,
+    read_container,
+    under,
+    write_container,
+)
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.estimators.base import Estimator
+from autoeval.evaluator.overlap import pack_traces, unpack_traces
+from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned
+from autoeval.io.readers import is_path
+from autoeval.metaset.gallery import pack_gallery, unpack_gallery
+from autoeval.metaset.table import pack_table, unpack_table
+from autoeval.models.adapters import ASKED_FOR, as_model
+from autoeval.models.companion import companion_model
+from autoeval.models.files import can_be_stored, pack_model, unpack_model
+from autoeval.models.fingerprint import check_fingerprint
+from autoeval.models.inspection import GivenModel
+from autoeval.models.logits import ClassScores
+from autoeval.models.named import COMPANION, MAIN, SECOND, VIEWS, Models
+from autoeval.models.onnx import OnnxModel, load_onnx
+from autoeval.models.views import on_views
+from autoeval.representations.base import Representation
+from autoeval.tasks.base import Task
+from autoeval.tasks.choice import stored_task
+from autoeval.tasks.methods import Methods, joined
+
+_FORMAT_VERSION = 1
+
+# The file's name for each number that is learned about a label.
+_LABEL_KEYS = {
+    "seed_value": "seed_dice",
+    "error_quantile": "reach",
+    "scatter": "scatter",
+    "seed_subjects": "subjects",
+}
+
+Method = TypeVar("Method", Representation, Estimator)
+
+
+def write_state(state: EvaluatorState, path: PathLike) -> None:
+    models, table = _pack_models(state.models), pack_table(state.metaset)
+    gallery = pack_gallery(state.gallery) if state.gallery else Content({}, {})
+    whole = state.learned.get(None)
+    description = {
+        "task": state.task.name,
+        "metric": state.task.metric.name,
+        **models.description,
+        "gallery": gallery.description,
+        "representations": {each.name: each.version for each in state.methods.representations},
+        "estimators": {each.name: each.version for each in state.methods.estimators},
+        **table.description,
+        "facts": {**asdict(state.record), "interval_reach": whole.error_quantile if whole else None},
+        "notices": [asdict(notice) for notice in state.notices],
+    }
+    arrays = {
+        **models.arrays,
+        **prefixed("fingerprint", state.fingerprint),
+        **prefixed("gallery", gallery.arrays),
+        **prefixed("traces", pack_traces(state.traces)),
+        **pack_states("representation", state.representation_states),
+        **table.arrays,
+    }
+    for label, learned in state.learned.items():
+        arrays |= _pack_learned(learned, label)
+    write_container(path, "evaluator", _FORMAT_VERSION, description, arrays)
+
+
+def read_state(
+    path: PathLike, model: Any, second_model: Any, own: Methods, own_task: Task | None
+) -> EvaluatorState:
+    content = description, arrays = read_container(path, "evaluator", _FORMAT_VERSION)
+    task = stored_task(description, own_task)
+    models = _unpack_models(content, task, path, model, second_model)
+    # The user's come last, and so keep their names even if a later release has a built-in one of the same.
+    built_in = task.methods_for(models, description["representations"])
+    available = joined([built_in, *task.extra_scores.values(), task.superseded, own])
+    methods = Methods(
+        _find(description["representations"], available.representations, "representation"),
+        _find(description["estimators"], available.estimators, "estimator"),
+    )
+    fingerprint = under("fingerprint", arrays)
+    if model is not None or SECOND in models:
+        check_fingerprint(models, fingerprint)
+    gallery = description.get("gallery")
+    return EvaluatorState(
+        task=task,
+        models=models,
+        fingerprint=fingerprint,
+        methods=methods,
+        representation_states={
+            each.name: under(f"representation/{each.name}", arrays) for each in methods.representations
+        },
+        learned=_unpack_learned(content),
+        metaset=unpack_table(content),
+        record=FitRecord(
+            **{name: value for name, value in description["facts"].items() if name != "interval_reach"}
+        ),
+        notices=tuple(Notice(**notice) for notice in description["notices"]),
+        gallery=unpack_gallery(Content(gallery, under("gallery", arrays))) if gallery else None,
+        traces=unpack_traces(under("traces", arrays)),
+    )
+
+
+def _pack_models(models: Models) -> Content:
+    main, second = models[MAIN], models.get(SECOND)
+    network, weights = pack_model(main.original) if can_be_stored(main.original) else (None, {})
+    description = {
+        "model": network,
+        "preprocessing": asdict(main.preprocessing),
+        "probabilities": main.output.probabilities,
+        "output_layout": main.output.layout,
+        "on_host": main.host_reason == ASKED_FOR,
+        "bfloat16": main.bfloat16,
+        "class_names": main.class_names,
+        "onnx": main.original.options if isinstance(main.original, OnnxModel) else None,
+        "second_model": None if second is None else {"probabilities": second.output.probabilities},
+        "views": VIEWS in models,
+    }
+    companion = models[COMPANION].params if COMPANION in models else {}
+    return Content(description, prefixed("model", weights) | prefixed(COMPANION, companion))
+
+
+def _unpack_models(content: Content, task: Task, path: PathLike, model: Any, second_model: Any) -> Models:
+    """A file holds no code, so the user's own `model` and `second_model` are passed again."""
+    description, arrays = content
+    if model is None and description["model"] is None:
+        raise InputError(
+            f"{path} was fitted for a model of your own, which it does not hold. "
+            "Name that model again, with --model or as in autoeval.load(path, model=...)."
+        )
+    if second_model is None and description["second_model"] is not None:
+        raise InputError(
+            f"{path} was fitted with a second model. Pass it again: load(path, second_model=...)."
+        )
+    if model is None:
+        model = unpack_model(description["model"], under("model", arrays))
+    elif is_path(model):
+        model = load_onnx(model, **description.get("onnx") or {})
+
+    convert, on_host = Preprocessing(**description["preprocessing"]), description.get("on_host") or None
+    main = GivenModel(model, on_host=on_host, bfloat16=description.get("bfloat16", False)).adapted(convert)
+    names = description.get("class_names", main.class_names)
+    output = task.output_format(description["probabilities"], description.get("output_layout"))
+    models = {MAIN: replace(main, output=output, class_names=names and tuple(names))}
+    if second := description["second_model"]:
+        models[SECOND] = replace(as_model(second_model, convert, on_host), output=ClassScores(**second))
+    if description["views"]:
+        models[VIEWS] = on_views(models[MAIN])
+    if companion := under(COMPANION, arrays):
+        models[COMPANION] = companion_model(companion, convert)
+    return models
+
+
+def _pack_learned(learned: Learned, label: int | None) -> Arrays:
+    part = _part_for(label)
+    arrays = pack_states("estimator", {name + part: state for name, state in learned.states.items()})
+    arrays |= prefixed(f"coverage{part}", learned.coverage)
+    if label is not None:
+        numbers = {key: getattr(learned, name) for name, key in _LABEL_KEYS.items()}
+        arrays |= {
+            f"labels{part}/{key}": np.asarray(value) for key, value in numbers.items() if value is not None
+        }
+    return arrays
+
+
+def _unpack_learned(content: Content) -> dict[int | None, Learned]:
+    description, arrays = content
+    facts, learned = description["facts"], {}
+    labels: list[int | None] = [*sorted({int(name.partition("/")[0]) for name in under("labels", arrays)})]
+    for label in labels or [None]:
+        part = _part_for(label)
+        states = {name: under(f"estimator/{name}{part}", arrays) for name in description["estimators"]}
+        whole = Learned(
+            states, under(f"coverage{part}", arrays), facts["seed_accuracy"], facts["interval_reach"]
+        )
+        own = under(f"labels{part}", arrays)
+        learned[label] = whole._replace(
+            **{name: own[key].item() for name, key in _LABEL_KEYS.items() if key in own}
+        )
+    return learned
+
+
+def _part_for(label: int | None) -> str:
+    """What follows a name in the keys of one label's arrays."""
+    return "" if label is None else f"/{label}"
+
+
+def _find(versions: dict[str, int], available: Sequence[Method], kind: str) -> tuple[Method, ...]:
+    known = {(each.name, each.version): each for each in available}
+    for name, version in versions.items():
+        if (name, version) not in known:
+            raise InputError(
+                f"The evaluator uses version {version} of the {kind} {name!r}. If that is your own, pass it "
+                f"again: autoeval.load(path, {kind}s=[...]). If not, upgrade autoeval."
+            )
+    return tuple(known[key] for key in versions.items())

@@ -1,0 +1,193 @@
+"""The middle steps of `fit`: from the seed set and the models to the meta-set table."""
+
+import logging
+import timeit
+from collections.abc import Callable, Collection
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import jax
+import numpy as np
+
+from autoeval.core.cluster import from_all, from_first
+from autoeval.core.errors import InputError, Notice, announced
+from autoeval.core.storage import Content, PathLike, pack_states, prefixed, under
+from autoeval.data.images import to_float
+from autoeval.evaluator.method_choice import MethodChoice
+from autoeval.evaluator.reading import Sources
+from autoeval.evaluator.settings import Settings, set_numbers
+from autoeval.metaset.companion_choice import choose_companion
+from autoeval.metaset.generate import generate_table
+from autoeval.metaset.host_rows import row_maker
+from autoeval.metaset.identity import PROBES, differences, identify
+from autoeval.metaset.store import Store, open_store, stored_versions
+from autoeval.metaset.table import Table
+from autoeval.models.companion import companion_model
+from autoeval.models.model import Model
+from autoeval.models.named import COMPANION, MAIN, Models
+from autoeval.representations.base import Clean
+from autoeval.representations.streaming import Reducer, fit_reducer
+from autoeval.shifts.pools import parts_needed
+from autoeval.shifts.recipe import Recipe
+from autoeval.shifts.sampler import Sampler, make_sampler
+from autoeval.tasks.base import Task
+from autoeval.tasks.inputs import SeedSet
+from autoeval.tasks.methods import Methods
+
+# The check of the label rules gets one image for every so many in the sample sets.
+_IMAGES_FOR_EACH_CHECKED = 30
+_LONG_SECONDS = 600
+
+
+@dataclass(frozen=True, eq=False)
+class Generated:
+    """A meta-set, with all that went into it.
+
+    Attributes:
+        table: It has every column, and the unshifted sets too.
+        resumed: Whether a stored meta-set was gone on from.
+    """
+
+    choice: MethodChoice
+    sources: Sources
+    settings: Settings
+    models: Models
+    clean: Clean
+    methods: Methods
+    reducer: Reducer
+    sampler: Sampler
+    table: Table
+    notices: tuple[Notice, ...]
+    resumed: bool
+
+    @property
+    def task(self) -> Task:
+        return self.choice.task
+
+    @property
+    def model(self) -> Model:
+        return self.models[MAIN]
+
+
+def generate_metaset(
+    choice: MethodChoice, sources: Sources, models: Models, settings: Settings, folder: PathLike | None = None
+) -> Generated:
+    """With a `folder`, the sets are stored as they are made, and stored ones are not made again."""
+    task, seed_set, images = choice.task, sources.seed_set, settings.sets * settings.set_size
+    without_companion = replace(settings.recipe, companion_images=0)
+    sampler = sampler_for(settings.recipe if settings.companion else without_companion, sources, settings)
+    choice.check([*models, *[COMPANION] * bool(sampler.recipe.companion_images)])
+
+    clean = task.run_clean(seed_set, sources.train, settings.recipe.balanced)
+    notices = sources.notices + announced(*task.check_seed_set(seed_set, clean), *sampler.notices)
+    _warn_if_long(task, seed_set, images)
+
+    methods_for = partial(choice.methods_for, versions=stored_versions(folder))
+    store, shared = _share(
+        folder,
+        partial(_identify, choice, sources, models, settings, sampler, clean, methods_for(models)),
+        partial(_make_shared_state, models, settings, sampler, clean, methods_for),
+    )
+    if refusal := shared.description["refusal"]:
+        notices += announced(Notice(**refusal))
+        sampler = sampler_for(without_companion, sources, settings)
+    if companion := under(COMPANION, shared.arrays):
+        models = {**models, COMPANION: companion_model(companion, seed_set.model.preprocessing)}
+    choice.check(models)
+    if choice.method is not None:
+        checked = images // _IMAGES_FOR_EACH_CHECKED
+        notices += announced(*task.check_label_rules(sampler, seed_set.model.in_float32, checked))
+
+    methods = methods_for(models)
+    states = {
+        each.name: under(f"representation/{each.name}", shared.arrays) for each in methods.representations
+    }
+    reducer = Reducer(methods.representations, states)
+    make_rows = row_maker(sampler, models, task.scorer(seed_set.model), reducer, settings.set_size)
+    table = generate_table(make_rows, set_numbers(settings.sets, settings.validation_sets).tolist(), store)
+    resumed = store is not None and store.resumed
+    return Generated(
+        choice, sources, settings, models, clean, methods, reducer, sampler, table, notices, resumed
+    )
+
+
+def sampler_for(recipe: Recipe, sources: Sources, settings: Settings) -> Sampler:
+    return make_sampler(recipe, sources.seed_set.images, settings.backgrounds, settings.seed)
+
+
+def _share(
+    folder: PathLike | None, identify: Callable[[], Content], make_shared: Callable[[], Content]
+) -> tuple[Store | None, Content]:
+    """The companion and the representations' states are made once, for all processes and all restarts.
+
+    Made twice, they could differ by more than rounding, since training on a GPU does not repeat exactly.
+    """
+    if folder is None and jax.process_count() == 1:
+        return None, make_shared()
+    first, *others = from_all(identify)
+    for index, other in enumerate(others, 1):
+        if changed := differences(first, other):
+            raise InputError(f"Process {index} differs from process 0 in: {', '.join(changed)}.")
+    return (None, from_first(make_shared)) if folder is None else open_store(folder, first, make_shared)
+
+
+def _make_shared_state(
+    models: Models,
+    settings: Settings,
+    sampler: Sampler,
+    clean: Clean,
+    methods_for: Callable[[Collection[str]], Methods],
+) -> Content:
+    companion, refusal = choose_companion(sampler, clean, settings.set_size)
+    methods = methods_for([*models, *[COMPANION] * bool(companion)])
+    recipe = replace(sampler.recipe, companion_images=0) if refusal else sampler.recipe
+    for_draw_set = {"recipe": recipe.to_dict(), "seed": settings.seed, "set_size": settings.set_size}
+    states = pack_states("representation", fit_reducer(methods.representations, clean).states)
+    return Content(
+        {"refusal": refusal and asdict(refusal), "settings": for_draw_set},
+        prefixed(COMPANION, companion or {}) | states,
+    )
+
+
+def _identify(
+    choice: MethodChoice,
+    sources: Sources,
+    models: Models,
+    settings: Settings,
+    sampler: Sampler,
+    clean: Clean,
+    methods: Methods,
+) -> Content:
+    images = sources.seed_set.images
+    exact = {
+        "seed": settings.seed,
+        "set_size": settings.set_size,
+        "metric": choice.task.metric.name,
+        "representations": {
+            each.name: [each.version, each.reduce, each.cap] for each in methods.representations
+        },
+    }
+    data = {
+        "labelled images": sources.seed_set.as_read,
+        "labels": images.labels,
+        "masks": images.masks,
+        "subjects": images.subject_ids if parts_needed(settings.recipe) > 1 else None,
+        "training images": sources.train,
+        "backgrounds": sampler.source.photographs,
+    }
+    own_reducer = fit_reducer(choice.own.representations, clean)
+    return identify(exact, data, models, sampler.recipe, own_reducer, images.images[:PROBES])
+
+
+def _warn_if_long(task: Task, seed_set: SeedSet, count: int) -> None:
+    model, images = seed_set.model, seed_set.images.images
+    batch = to_float(images[np.arange(model.batch_size) % len(images)])
+    # One short call alone can be off by a factor of two.
+    fastest = min(timeit.repeat(lambda: model.run(batch), number=1, repeat=3))
+    seconds = fastest * count / len(batch) / jax.device_count()
+    if seconds > _LONG_SECONDS:
+        logging.getLogger("autoeval").warning(
+            f"The model alone needs about {seconds / 60:,.0f} minutes for the {count:,} images of the sample "
+            "sets. For a first answer, ask for fewer and smaller sets, such as 200 of "
+            f"{min(100, task.set_size // 2)} images."
+        )

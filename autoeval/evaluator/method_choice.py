@@ -1,0 +1,68 @@
+"""Which representations and estimators an evaluator gets: the task's, the extra scores and the user's own."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from autoeval.core.defaults import given_or
+from autoeval.core.errors import InputError, listed
+from autoeval.estimators.base import Estimator, check_requirements
+from autoeval.representations.base import Representation
+from autoeval.tasks.base import Task
+from autoeval.tasks.methods import Methods, check_names, joined, own_methods
+
+
+@dataclass(frozen=True, eq=False)
+class MethodChoice:
+    """`method` is the estimator behind `Estimate.value`."""
+
+    task: Task
+    extra: Methods
+    own: Methods
+    method: str | None
+
+    def methods_for(self, models: Collection[str], versions: Mapping[str, int] | None = None) -> Methods:
+        """Some depend on which `models` there are, and on the `versions` in a stored meta-set."""
+        return joined([self.task.methods_for(models, versions or {}), self.extra, self.own])
+
+    @property
+    def required_models(self) -> set[str]:
+        return {
+            name
+            for each in (*self.extra.representations, *self.own.representations)
+            for name in each.requires
+        }
+
+    def check(self, models: Collection[str]) -> None:
+        """Refuses a method that requires what these models cannot give."""
+        representations, estimators = self.methods_for(models)
+        for representation in representations:
+            if lacking := [name for name in representation.requires if name not in models]:
+                raise InputError(
+                    f"The representation {representation.name} requires the model {lacking[0]}, and this fit "
+                    f"has only: {listed(list(models))}."
+                )
+        for estimator in estimators:
+            check_requirements(estimator, {each.name: each.entries for each in representations})
+        if self.method not in (None, *(names := [each.name for each in estimators])):
+            raise InputError(f"There is no estimator {self.method!r}. There are: {listed(names, 50)}.")
+
+
+def choose_methods(
+    task: Task,
+    representations: Sequence[Representation] = (),
+    estimators: Sequence[Estimator] = (),
+    extra_scores: Sequence[str] = (),
+    method: str | None = None,
+) -> MethodChoice:
+    """From the arguments of `fit`."""
+    task.refuse_other_options(extra_scores=bool(extra_scores))
+    if not isinstance(extra_scores, Sequence) or not all(
+        name in list(task.extra_scores) for name in extra_scores
+    ):
+        raise InputError(
+            f"extra_scores must be a list of names from {list(task.extra_scores)}; got {extra_scores!r}."
+        )
+    own = own_methods(representations, estimators)
+    check_names(joined([task.every_method(), own]))
+    extra = joined([Methods(), *(task.extra_scores[name] for name in dict.fromkeys(extra_scores))])
+    return MethodChoice(task, extra, own, given_or(method, task.method))

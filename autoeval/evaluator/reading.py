@@ -1,0 +1,74 @@
+"""The first steps of `fit`: reading the labelled images and the training images, and gathering the models."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autoeval.core.errors import InputError, Notice, announced
+from autoeval.data.images import Images
+from autoeval.evaluator.method_choice import MethodChoice
+from autoeval.evaluator.overlap import SEED, TRAINING, Trace, check_overlap, trace_of
+from autoeval.io.readers import in_memory
+from autoeval.io.sources import ArrayImages
+from autoeval.io.subject_files import read_subjects
+from autoeval.models.inspection import GivenModel
+from autoeval.models.logits import ClassScores
+from autoeval.models.named import MAIN, SECOND, VIEWS, Models
+from autoeval.models.views import on_views
+from autoeval.tasks.base import Task
+from autoeval.tasks.inputs import GivenData, SeedSet
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """The unshifted data. `traces` let an estimate notice these images and subjects in a target."""
+
+    seed_set: SeedSet
+    train: Images | None
+    traces: dict[str, Trace]
+    notices: tuple[Notice, ...]
+
+
+def read_sources(
+    task: Task, model: GivenModel, labelled: GivenData, train: Any = None, train_groups: Any = None
+) -> Sources:
+    task.refuse_other_options(
+        ignore=labelled.ignore is not None, output_layout=model.output_layout is not None
+    )
+    if train is None and train_groups is not None:
+        raise InputError(
+            "The training images' subjects are given, but not the images, as `train` or --train."
+        )
+    seed_set = task.read_seed_set(model, labelled)
+    notices, convert = announced(*seed_set.notices), seed_set.model.preprocessing
+    traces = {SEED: trace_of(seed_set.as_read, seed_set.subjects, convert)}
+    if train is None:
+        return Sources(seed_set, None, traces, notices)
+
+    source = task.open_images(train, "training images")
+    subjects = read_subjects(train, source, train_groups)
+    read = in_memory(train, source, np.arange(len(source)), None, convert)
+    training = {TRAINING: trace_of(read.images, subjects, convert)}
+    notices += announced(*read.notices, *check_overlap(traces[SEED], "labelled images", training))
+    return Sources(seed_set, read.images, traces | training, notices)
+
+
+def gather_models(
+    choice: MethodChoice, given: GivenModel, seed_set: SeedSet, second_model: Any = None
+) -> Models:
+    """All but the companion, which is trained later."""
+    choice.task.refuse_other_options(second_model=second_model is not None)
+    main, images = seed_set.model, seed_set.images.images
+    models = {MAIN: main}
+    if second_model is not None:
+        second = GivenModel(second_model, on_host=given.on_host or None)
+        convert = second.preprocessing_for(ArrayImages(images))
+        models[SECOND] = second.checked_on(images, convert, ClassScores())
+        if convert.shape != main.preprocessing.shape or models[SECOND].classes != main.classes:
+            raise InputError(
+                "The second model must take images of the model's size and have the same classes."
+            )
+    if VIEWS in choice.required_models:
+        models[VIEWS] = on_views(main)
+    return models

@@ -1,0 +1,90 @@
+"""Counts a model's right and wrong predictions against labels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from autoeval.data.images import Images, Indices
+from autoeval.io.readers import open_images
+from autoeval.io.sources import ImageSource
+from autoeval.metrics.base import Counts, Scorer
+from autoeval.models.model import Model
+from autoeval.models.outputs import Outputs, is_finite, require_finite
+
+
+def count_matches(
+    predicted: Bool[Array, "*shape"], labelled: Bool[Array, "*shape"]
+) -> Bool[Array, "*shape 3"]:
+    """Whether each claim is a true positive, a false positive or a false negative."""
+    return jnp.stack([predicted & labelled, predicted & ~labelled, ~predicted & labelled], axis=-1)
+
+
+def count_classes(outputs: Outputs, labels: Int[Array, " b"]) -> Float[Array, "b k 3"]:
+    classes = jnp.arange(outputs.logits.shape[1])
+    predicted = outputs.logits.argmax(axis=1)
+    return count_matches(predicted[:, None] == classes, labels[:, None] == classes).astype(jnp.float32)
+
+
+def class_counts(predicted: Int[np.ndarray, " n"], labels: Int[np.ndarray, " n"], classes: int) -> Counts:
+    """The sum of `count_classes` over a whole set, without an array for each image."""
+    right = predicted == labels
+    kinds = labels[right], predicted[~right], labels[~right]
+    return np.stack([np.bincount(each, minlength=classes) for each in kinds], axis=1)
+
+
+def is_right(counts: Float[Array, "b k 3"]) -> Bool[Array, " b"]:
+    return counts[..., 0].any(axis=1)
+
+
+def count_mask_pixels(
+    scored: Sequence[int], outputs: Outputs, masks: Int[Array, "b h w"]
+) -> Float[Array, "b labels 3"]:
+    """For the `scored` classes, as shares of the image. A pixel past the last class is ignored."""
+    assert outputs.pixels is not None
+    classes = jnp.array(scored)[:, None, None]
+    predicted = jnp.where(masks < outputs.pixels.shape[3], outputs.pixels.argmax(axis=3), -1)
+    matches = count_matches(predicted[:, None] == classes, masks[:, None] == classes)
+    return matches.sum(axis=(2, 3), dtype=jnp.int32).astype(jnp.float32) / masks[0].size
+
+
+class LabelledImages(NamedTuple):
+    """The images of `source` at `indices`. `labels_of` gives the labels of some of them."""
+
+    source: ImageSource
+    indices: Indices
+    labels_of: Callable[[Indices], np.ndarray]
+
+
+def labelled_arrays(images: Images, labels: np.ndarray) -> LabelledImages:
+    return LabelledImages(open_images(images), np.arange(len(images)), labels.__getitem__)
+
+
+def run_on_labelled(
+    model: Model, images: LabelledImages, what: str
+) -> Iterator[tuple[Indices, Outputs, np.ndarray]]:
+    """For each batch: which images could be read, their outputs and their labels."""
+    failures = 0
+    for read, batch in model.batches(images.source, images.indices):
+        outputs = jax.tree.map(itemgetter(slice(len(read))), model.run(batch))
+        failures += int(np.sum(~is_finite(outputs)))
+        if not failures:
+            yield read, outputs, images.labels_of(read)
+    require_finite(failures, what)
+
+
+def counts_by_batch(model: Model, scorer: Scorer, images: LabelledImages) -> Iterator[Counts]:
+    count = jax.jit(scorer.count)
+    for _, outputs, labels in run_on_labelled(model, images, "the images"):
+        yield np.asarray(count(outputs, labels), np.float64)
+
+
+def measure(model: Model, scorer: Scorer, images: LabelledImages) -> Float[np.ndarray, "*classes"]:
+    """The true value of the scorer's metric."""
+    return scorer.metric.of_counts(
+        np.sum([each.sum(axis=0) for each in counts_by_batch(model, scorer, images)], axis=0)
+    )

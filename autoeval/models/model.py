@@ -1,0 +1,145 @@
+"""The `Model` type. The user's model, the companion and any other model all have this one form."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from autoeval.core.compilation import tuned_jit
+from autoeval.core.errors import InputError
+from autoeval.core.progress import track
+from autoeval.data.images import Images, Indices
+from autoeval.data.labels import Labels, class_indices
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.readers import open_images
+from autoeval.io.sources import Block, ImageSource
+from autoeval.models.logits import ClassScores
+from autoeval.models.outputs import OutputFormat, Outputs, is_finite, require_finite
+from autoeval.models.tracing import in_bfloat16
+
+Answer = Any  # What a model returns for a batch: its scores, or a pair of scores and features.
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A pure function `apply(params, images)`, with its weights and the formats of its input and output.
+
+    Attributes:
+        params: The weights. They are arguments of compiled code, so its size does not grow with them.
+        host_reason: Why JAX cannot trace the model, which then runs on the host. None if it can.
+        bfloat16: Whether matrix products and convolutions take bfloat16 operands.
+        original: The object that the user gave, from which the model can perhaps be stored.
+    """
+
+    apply: Callable[[Any, Any], Answer]
+    params: Any
+    preprocessing: Preprocessing
+    output: OutputFormat = field(default_factory=ClassScores)
+    host_reason: str | None = None
+    bfloat16: bool = False
+    class_names: tuple[str, ...] | None = None
+    original: Any = None
+
+    @property
+    def on_host(self) -> bool:
+        return self.host_reason is not None
+
+    def argument_for(self, images: Any) -> Any:
+        """What compiled code takes for this batch: the weights or, from a model on the host, its answer."""
+        return self.apply(self.params, images) if self.on_host else self.params
+
+    def answer(self, argument: Any, images: Float[Array, "b h w c"]) -> Answer:
+        """Runs under `jit`. `argument` comes from `argument_for`."""
+        if self.on_host:
+            return argument
+        apply = partial(self.apply, argument)
+        return in_bfloat16(apply, images) if self.bfloat16 else apply(images)
+
+    def forward(self, argument: Any, images: Float[Array, "b h w c"]) -> Outputs:
+        """As `answer`, but checked and read into `Outputs`."""
+        return self.output.read(*split_answer(self.answer(argument, images), len(images)), self.preprocessing)
+
+    def run(self, images: Float[np.ndarray, "b h w c"]) -> Outputs:
+        """One batch's outputs, as NumPy arrays."""
+        return jax.device_get(self._compiled(self.argument_for(images), images))
+
+    def batches(self, source: ImageSource, order: Indices) -> Iterator[Block]:
+        batches = source.batches(order, self.preprocessing, self.batch_size)
+        yield from track(batches, "Running the model", total=math.ceil(len(order) / self.batch_size))
+
+    def outputs(
+        self, images: Images, what: str, keep: Callable[[Outputs], Outputs] = lambda outputs: outputs
+    ) -> Outputs:
+        """The outputs for every image. `what` names the images in errors, and `keep` can shrink a batch's."""
+        batches = self.batches(open_images(images), np.arange(len(images)))
+        parts = [keep(self.run(batch.images)) for batch in batches]
+        outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(images)], *parts)
+        require_finite(int(np.sum(~is_finite(outputs))), what)
+        return outputs
+
+    @cached_property
+    def batch_size(self) -> int:
+        """A batch shares the cost of reading a large model's weights, and that of a call to the host."""
+        height, width = self.preprocessing.height, self.preprocessing.width
+        size = batch_size_for(height, width)
+        if self.output.largest_batch:
+            return min(size, self.output.largest_batch)
+        if self.on_host:
+            return int(np.clip(4 * size, 16, 128))
+        return max(size, 16) if height * width <= 256**2 else size
+
+    @cached_property
+    def output_shapes(self) -> Outputs:
+        images = grey_images(self.batch_size, self.preprocessing)
+        return jax.eval_shape(self.forward, self.argument_for(images), images)
+
+    @property
+    def classes(self) -> int:
+        return self.output_shapes.logits.shape[1]
+
+    def class_indices(self, labels: Labels) -> Int[np.ndarray, " n"]:
+        return class_indices(labels, self.classes, self.class_names)
+
+    @cached_property
+    def in_float32(self) -> "Model":
+        return replace(self, bfloat16=False) if self.bfloat16 else self
+
+    @cached_property
+    def _compiled(self) -> Callable[[Any, np.ndarray], Outputs]:
+        return tuned_jit(self.forward)
+
+
+def batch_size_for(height: int, width: int) -> int:
+    """A CPU is fastest when a batch stays in its cache, an accelerator when a batch is large."""
+    pixels = 2**15 if jax.default_backend() == "cpu" else 2**21
+    return max(4, 1 << max(0, (pixels // (height * width)).bit_length() - 1))
+
+
+def grey_images(count: int, preprocessing: Preprocessing) -> Float[np.ndarray, "n h w c"]:
+    """A batch to try a model on."""
+    return np.full((count, *preprocessing.shape), 0.5, np.float32)
+
+
+def split_answer(answer: Answer, count: int) -> tuple[Any, Any | None]:
+    """The scores and the features, each checked to have a row for each of `count` images."""
+    scores, features = answer if is_pair(answer) else (answer, None)
+    return _checked(scores, "logits", count), None if features is None else _checked(
+        features, "features", count
+    )
+
+
+def is_pair(result: Any) -> bool:
+    return isinstance(result, tuple | list) and len(result) == 2
+
+
+def _checked(output: Any, name: str, count: int) -> Any:
+    if not isinstance(output, jax.Array | np.ndarray):
+        raise InputError(f"The model must return logits or (logits, features); got {type(output).__name__}.")
+    if output.shape[:1] != (count,) or output.size == 0:
+        raise InputError(f"The model returned {name} of shape {output.shape} for {count} images.")
+    return output

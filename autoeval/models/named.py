@@ -1,0 +1,45 @@
+"""Runs the user's model together with other models, whose outputs are further opinions on each image."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+from jaxtyping import Array, Float
+
+from autoeval.models.model import Model
+from autoeval.models.outputs import Outputs
+
+# The models of one evaluator, by name. All take the same images.
+Models = Mapping[str, Model]
+
+MAIN, COMPANION, SECOND, VIEWS = "model", "companion", "second_model", "views"
+
+
+def arguments_for(models: Models, images: Any) -> dict[str, Any]:
+    """What `forward_all` takes for this batch. The models that JAX cannot trace run here."""
+    return {name: model.argument_for(images) for name, model in models.items()}
+
+
+def forward_all(models: Models, arguments: dict[str, Any], images: Float[Array, "b h w c"]) -> Outputs:
+    """The main model's outputs, with the others' in `Outputs.others`. Runs under `jit`."""
+    return _joined({name: model.forward(arguments[name], images) for name, model in models.items()})
+
+
+def output_shapes(models: Models) -> Outputs:
+    """The shapes of what `forward_all` returns for one batch."""
+    size = pace_setter(models).batch_size
+    shapes = _joined({name: model.output_shapes for name, model in models.items()})
+    return jax.tree.map(lambda each: jax.ShapeDtypeStruct((size, *each.shape[1:]), each.dtype), shapes)
+
+
+def pace_setter(models: Models) -> Model:
+    """The model whose batch size serves all: one on the host if there is any, and else the main one."""
+    return next((model for model in models.values() if model.on_host), models[MAIN])
+
+
+def _joined(outputs: dict[str, Outputs]) -> Outputs:
+    others: dict[str, Array] = {}
+    for name in sorted(outputs.keys() - {MAIN}):
+        others |= {name: outputs[name].logits, f"{name}_features": outputs[name].features}
+    return replace(outputs[MAIN], others=others)

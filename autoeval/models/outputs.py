@@ -1,0 +1,69 @@
+"""A model's outputs, in the one form that the rest of the library reads."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from autoeval.core.defaults import Layout, Returns
+from autoeval.core.errors import InputError
+from autoeval.data.preprocessing import Preprocessing
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Outputs:
+    """A model's float32 outputs for some images.
+
+    Attributes:
+        logits: For a segmenter, the logarithm of each class's mean probability over the image.
+        features: The model's features. If it returns none, the logits serve.
+        others: The logits of each other model under its name, and its features under `NAME_features`.
+        pixels: A segmenter's log-probabilities.
+    """
+
+    logits: Float[Array, "n k"]
+    features: Float[Array, "n d"]
+    others: dict[str, Float[Array, "n ..."]] = field(default_factory=dict)
+    pixels: Float[Array, "n h w k"] | None = None
+
+
+@dataclass(frozen=True)
+class OutputFormat(ABC):
+    """How to read what a model returns.
+
+    Attributes:
+        probabilities: Whether its scores are probabilities, and not logits.
+        layout: Whether maps have their channels first or last. Without it, their shape decides.
+    """
+
+    largest_batch: ClassVar[int | None] = None
+
+    probabilities: bool = False
+    layout: Layout | None = None
+
+    @abstractmethod
+    def read(self, scores: Any, features: Any | None, preprocessing: Preprocessing) -> Outputs:
+        """Runs under `jit`."""
+
+    @abstractmethod
+    def inferred_from(
+        self, scores: np.ndarray, preprocessing: Preprocessing, returns: Returns | None
+    ) -> Self:
+        """The format that a batch of real scores has. `returns` is what the user says that they are."""
+
+
+def is_finite(outputs: Outputs) -> Bool[Array, " n"]:
+    """Works on NumPy and JAX arrays alike."""
+    checks = [(abs(each) < np.inf).all(axis=tuple(range(1, each.ndim))) for each in jax.tree.leaves(outputs)]
+    return reduce(and_, checks)
+
+
+def require_finite(failures: int, what: str) -> None:
+    if failures:
+        raise InputError(f"The model gave NaN or infinite logits or features for {failures:,} of {what}.")

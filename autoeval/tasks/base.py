@@ -1,0 +1,163 @@
+"""The `Task` type. Code outside this folder calls its methods, and never asks which task it serves."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.core.defaults import Layout
+from autoeval.core.errors import InputError, Notice
+from autoeval.core.storage import Arrays
+from autoeval.data.appearance import strip_of
+from autoeval.data.images import Images, Indices
+from autoeval.io.readers import open_images
+from autoeval.io.sources import ImageSource
+from autoeval.metaset.table import Table
+from autoeval.metrics.base import Metric, Scorer
+from autoeval.metrics.counting import LabelledImages
+from autoeval.models.inspection import GivenModel
+from autoeval.models.logits import ClassScores
+from autoeval.models.model import Model
+from autoeval.models.named import COMPANION, SECOND
+from autoeval.models.outputs import OutputFormat
+from autoeval.representations.base import Clean
+from autoeval.shifts.recipe import Recipe
+from autoeval.shifts.sampler import Sampler, SeedImages
+from autoeval.tasks.inputs import Findings, GivenData, ImageEstimates, LikelyError, SeedSet, Target
+from autoeval.tasks.methods import Methods, joined
+
+# The arguments of `fit` and `estimate` that only some tasks take.
+_OPTIONS_FOR = {
+    "classifiers": ("second_model", "extra_scores", "balanced", "class_prior", "labels"),
+    "segmenters": ("ignore", "output_layout"),
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task(ABC):
+    """How a seed set is read, how outputs are counted against labels, and what `fit` uses by default.
+
+    A new task sets the first fields and writes `read_seed_set` and `scorer`. The rest is optional.
+
+    Attributes:
+        name: Its name in `fit(task=...)` and in evaluator files.
+        noun: What its models are called in messages.
+        metric: What is estimated.
+        recipe, sets, set_size: The defaults of `fit`. The recipe also supplies the unseen shifts on which the
+            interval of a narrow recipe is calibrated.
+        methods: The representations and estimators that every evaluator has.
+        method: The estimator behind `Estimate.value`. With None, as in the paper's experiment, validation
+            picks one, and estimates come without an interval.
+        extra_scores: Further methods, by the name that switches them on.
+        superseded: Earlier versions of methods, for the stored evaluators that name them.
+        options: Which of the arguments in `_OPTIONS_FOR` it takes, and "companion" if it can train one.
+        calibration_set_size: The size of the sets that calibrate a narrow recipe. By default, `fit`'s.
+        probes: How many probe images an evaluator keeps, to recognise its model by.
+    """
+
+    name: str
+    noun: str
+    metric: Metric
+    recipe: str | Recipe
+    sets: int
+    set_size: int
+    methods: Methods
+    method: str | None
+    extra_scores: Mapping[str, Methods] = field(default_factory=dict)
+    superseded: Methods = field(default_factory=Methods)
+    options: Collection[str] = ()
+    calibration_set_size: int | None = None
+    probes: int = 32
+
+    # Reading
+
+    @abstractmethod
+    def read_seed_set(self, model: GivenModel, data: GivenData) -> SeedSet:
+        """Reads the labelled images, and tries the model on them."""
+
+    def read_for_drawing(self, model: GivenModel, data: GivenData) -> tuple[SeedImages, np.ndarray | None]:
+        """For `draw_set`, which may have no model. The array has the user's value for each label."""
+        return self.read_seed_set(model, data).images, None
+
+    def open_images(self, given: Any, what: str = "images") -> ImageSource:
+        """Unlabelled images: a target or a training set."""
+        return open_images(given, what)
+
+    def open_labelled(self, model: Model, data: GivenData) -> LabelledImages:
+        """A target with its labels, for `compare`."""
+        raise InputError(f"The true {self.metric.title} of a {self.noun} cannot be measured here.")
+
+    def output_format(self, probabilities: bool = False, layout: Layout | None = None) -> OutputFormat:
+        return ClassScores(probabilities)
+
+    def refuse_other_options(self, **given: bool) -> None:
+        """`given` says which of the optional arguments the user passed."""
+        for kind, names in _OPTIONS_FOR.items():
+            for name in names:
+                if given.get(name) and name not in self.options:
+                    raise InputError(f"`{name}` is for {kind}, and the model is a {self.noun}.")
+
+    # Counting
+
+    @abstractmethod
+    def scorer(self, model: Model) -> Scorer: ...
+
+    def label_names(self, model: Model) -> Sequence[str]:
+        """The names of the classes that `scorer` counts."""
+        return model.class_names or [str(index) for index in range(model.classes)]
+
+    def run_clean(self, seed_set: SeedSet, train: Images | None, balanced: bool) -> Clean:
+        """Runs the model on the unshifted seed set and training set."""
+        model, (images, labels, *_) = seed_set.model, seed_set.images
+        outputs = model.outputs(images, "the labelled images")
+        counts = np.asarray(jax.jit(self.scorer(model).count)(outputs, labels)).sum(axis=0)
+        labelled = counts[:, 0] + counts[:, 2]
+        reference = outputs if train is None else model.outputs(train, "the training images")
+        return Clean(outputs, labels, reference, self.metric.of_counts(counts), labelled / labelled.sum())
+
+    # Learning
+
+    def methods_for(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
+        """The default methods, given the names of the models and any representation's stored version."""
+        return self.methods
+
+    def every_method(self) -> Methods:
+        """With those that need another model, or that must be switched on."""
+        return joined([self.methods_for((COMPANION, SECOND), {}), *self.extra_scores.values()])
+
+    def coverage_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
+        """The scores in which a target must be near some sample set, to get no warning."""
+        return None
+
+    def image_scatter(self, table: Table, states: dict[str, Arrays]) -> float:
+        """For one label of a metric by class: one image's error, as a multiple of a binomial one."""
+        return 1.0
+
+    # Warning and reporting
+
+    def check_seed_set(self, seed_set: SeedSet, clean: Clean) -> Iterable[Notice]:
+        return ()
+
+    def check_label_rules(self, sampler: Sampler, model: Model, images: int) -> Iterable[Notice]:
+        """Looks for ops that change labels, with about this many images in all."""
+        return ()
+
+    def check_target(self, target: Target) -> Iterable[Notice]:
+        return target.distance_warnings
+
+    def findings(self, target: Target, worst: ImageEstimates) -> Findings:
+        """`worst` are the images that are likeliest to be wrong, from the worst on."""
+        captions = [f"Estimated {self.metric.title} {self.metric.shown(value)}" for value in worst.values]
+        return Findings(plain_pictures(target, worst.indices, captions), "Images as the model gets them.")
+
+
+def plain_pictures(target: Target, indices: Indices, captions: Sequence[str]) -> list[LikelyError]:
+    images = target.source.read(indices, target.model.preprocessing).images
+    return [
+        LikelyError(target.source.name(index), caption, strip_of(image[None]))
+        for index, caption, image in zip(indices.tolist(), captions, images, strict=True)
+    ]

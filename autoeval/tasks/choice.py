@@ -1,0 +1,51 @@
+"""Decides which task a model has."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from autoeval.core.errors import InputError, check_choice, state_guess
+from autoeval.io.masks.annotated import masks_for
+from autoeval.models.inspection import GivenModel
+from autoeval.tasks.base import Task
+from autoeval.tasks.classification.task import CLASSIFICATION
+from autoeval.tasks.inputs import GivenData
+from autoeval.tasks.segmentation.seed_set import returns_maps
+from autoeval.tasks.segmentation.task import SEGMENTATION
+
+TASKS = {task.name: task for task in (CLASSIFICATION, SEGMENTATION)}
+
+
+def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, quiet: bool = False) -> Task:
+    """The task that the user named or, failing that, the one that the model and the labels suggest."""
+    if isinstance(wanted, Task):
+        return wanted
+    check_choice("task", wanted, list(TASKS))
+    if wanted is not None:
+        return TASKS[wanted]
+    if masks_for(data.images, data.labels, None if model.model is None else data.masks) is None:
+        task, reason = CLASSIFICATION, "no masks are given"
+    elif model.model is None:
+        task, reason = SEGMENTATION, "the labels are masks"
+    elif returns_maps(model, data):
+        task, reason = SEGMENTATION, "the model returns a map for each image"
+    else:
+        task, reason = CLASSIFICATION, "the model returns no maps"  # Its masks mark the foreground.
+    if not quiet:
+        state_guess(f"The task is {task.name}, since {reason}. To override that, give `task` or --task.")
+    return task
+
+
+def stored_task(description: Mapping[str, Any], own: Task | None) -> Task:
+    """The task of an evaluator file. Older files name only their metric, and the oldest not even that."""
+    name = (
+        description.get("task")
+        or (SEGMENTATION if description.get("metric") == "dice" else CLASSIFICATION).name
+    )
+    if own is not None and own.name == name:
+        return own
+    if name not in TASKS:
+        raise InputError(
+            f"The evaluator is for the task {name!r}. If that is your own, pass it again: "
+            "autoeval.load(path, task=...). If not, upgrade autoeval."
+        )
+    return TASKS[name]

@@ -1,0 +1,45 @@
+"""Warnings about the size of a classifier's target, and about its predicted classes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.core.errors import Notice
+from autoeval.core.storage import Arrays
+
+_SMALLEST_TARGET = 100
+_FEWEST_FOR_A_CLASS = 5
+_MOST_IN_UNSEEN_CLASSES = 0.05
+# The share of predictions that would have to change class to give the assumed mix, beyond chance.
+_LARGEST_MIX_SHIFT = 0.25
+
+
+def check_target_size(count: int, expected: Float[np.ndarray, " k"]) -> Iterator[Notice]:
+    needed = max(_SMALLEST_TARGET, _FEWEST_FOR_A_CLASS * int(np.count_nonzero(expected)))
+    if count < needed:
+        yield Notice(
+            "small_target",
+            f"The target has only {count:,} of the {needed:,} or more images that an estimate needs: "
+            "small sets look more shifted than they are.",
+        )
+
+
+def check_unseen_classes(row: Arrays, seed_mix: Float[np.ndarray, " k"]) -> Iterator[Notice]:
+    if (share := row["class_mix"][seed_mix == 0].sum()) > _MOST_IN_UNSEEN_CLASSES:
+        yield Notice(
+            "missing_classes",
+            f"{share:.0%} of the predictions are of classes that the labelled images lack. If the target "
+            "really has those classes, the estimate is too low.",
+        )
+
+
+def check_class_mix(row: Arrays, count: int, expected: Float[np.ndarray, " k"]) -> Iterator[Notice]:
+    shift = np.abs(row["class_mix"] - expected).sum() / 2
+    by_chance = np.sqrt(expected * (1 - expected) / count).sum() / 2
+    if shift > _LARGEST_MIX_SHIFT + by_chance:
+        yield Notice(
+            "class_mix",
+            f"The predicted class mix is far from the assumed one ({shift:.0%} of predictions would have to "
+            "move). If the true mix differs too, the estimate may be too low: give the target's class prior.",
+        )

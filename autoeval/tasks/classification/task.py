@@ -1,0 +1,111 @@
+"""The classification task."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.core import defaults
+from autoeval.core.errors import InputError, Notice
+from autoeval.core.storage import Arrays
+from autoeval.data.images import Images
+from autoeval.estimators.builtin import DEFAULT
+from autoeval.estimators.ensemble import set_scores
+from autoeval.metrics.base import Scorer
+from autoeval.metrics.builtin import ACCURACY
+from autoeval.metrics.counting import LabelledImages, class_counts, count_classes, is_right
+from autoeval.models.inspection import GivenModel
+from autoeval.models.model import Model
+from autoeval.representations.base import Clean
+from autoeval.shifts.sampler import Sampler, SeedImages
+from autoeval.tasks.base import Task, plain_pictures
+from autoeval.tasks.classification.label_rules import check_for_swaps
+from autoeval.tasks.classification.methods import DEFAULT_METHODS, EXTRA_SCORES, SUPERSEDED, with_other_models
+from autoeval.tasks.classification.seed_set import (
+    open_with_classes,
+    read_class_seed_set,
+    read_without_model,
+    run_on_classes,
+)
+from autoeval.tasks.classification.seed_warnings import check_seed_outputs
+from autoeval.tasks.classification.target_warnings import (
+    check_class_mix,
+    check_target_size,
+    check_unseen_classes,
+)
+from autoeval.tasks.inputs import ClassShares, Findings, GivenData, ImageEstimates, SeedSet, Target
+from autoeval.tasks.methods import Methods
+from autoeval.tasks.segmentation.seed_set import explain_missing_masks
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Classification(Task):
+    def read_seed_set(self, model: GivenModel, data: GivenData) -> SeedSet:
+        try:
+            return read_class_seed_set(model, data)
+        except InputError:
+            explain_missing_masks(model, data)
+            raise
+
+    def read_for_drawing(self, model: GivenModel, data: GivenData) -> tuple[SeedImages, np.ndarray | None]:
+        return read_without_model(model, data)
+
+    def open_labelled(self, model: Model, data: GivenData) -> LabelledImages:
+        return open_with_classes(model, data.images, data.labels)
+
+    def scorer(self, model: Model) -> Scorer:
+        return Scorer(self.metric, count_classes, is_right)
+
+    def run_clean(self, seed_set: SeedSet, train: Images | None, balanced: bool) -> Clean:
+        clean = run_on_classes(seed_set, train, balanced)
+        counts = class_counts(
+            np.asarray(clean.seed.logits).argmax(axis=1), clean.labels, len(clean.class_mix)
+        )
+        return replace(clean, value=self.metric.of_counts(counts))
+
+    def methods_for(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
+        return with_other_models(self.methods, models, versions)
+
+    def coverage_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
+        return set_scores(columns) if set(DEFAULT.requires) <= set(columns) else None
+
+    def check_seed_set(self, seed_set: SeedSet, clean: Clean) -> Iterable[Notice]:
+        return check_seed_outputs(clean, seed_set.model.class_names, seed_set.names_assumed)
+
+    def check_label_rules(self, sampler: Sampler, model: Model, images: int) -> Iterable[Notice]:
+        return check_for_swaps(sampler, model, images)
+
+    def check_target(self, target: Target) -> Iterable[Notice]:
+        yield from check_target_size(target.images, target.prior)
+        yield from check_unseen_classes(target.row, target.seed_class_mix)
+        yield from target.distance_warnings
+        yield from check_class_mix(target.row, target.images, target.prior)
+
+    def findings(self, target: Target, worst: ImageEstimates) -> Findings:
+        names = target.model.class_names or [f"class {index}" for index in range(len(target.prior))]
+        captions = [
+            f"Predicted {names[predicted]}, {chance:.0%} likely"
+            for predicted, chance in zip(worst.predicted, worst.values, strict=True)
+        ]
+        return Findings(
+            plain_pictures(target, worst.indices, captions),
+            "Images as the model gets them, with its prediction and the chance that it is right.",
+            class_shares=ClassShares(names, target.row["class_mix"], target.prior),
+        )
+
+
+CLASSIFICATION: Task = Classification(
+    name="classification",
+    noun="classifier",
+    metric=ACCURACY,
+    recipe=defaults.DEFAULT_RECIPE,
+    sets=defaults.DEFAULT_SETS,
+    set_size=defaults.DEFAULT_SET_SIZE,
+    methods=DEFAULT_METHODS,
+    method=DEFAULT.name,
+    extra_scores=EXTRA_SCORES,
+    superseded=SUPERSEDED,
+    options=("companion", "second_model", "extra_scores", "balanced", "class_prior", "labels"),
+    calibration_set_size=200,
+)

@@ -1,0 +1,76 @@
+"""The steps of `fit`, taken apart, for experiments that try many estimators on one meta-set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from autoeval import Estimator, Evaluator, Recipe, Representation
+from autoeval.core.storage import PathLike
+from autoeval.estimators.builtin import PAPER_ESTIMATORS
+from autoeval.evaluator.generating import Generated, generate_metaset
+from autoeval.evaluator.learning import learn
+from autoeval.evaluator.method_choice import choose_methods
+from autoeval.evaluator.reading import gather_models, read_sources
+from autoeval.evaluator.settings import checked_settings
+from autoeval.io.photographs import Backgrounds
+from autoeval.models.inspection import GivenModel
+from autoeval.representations.features import PAPER_REPRESENTATIONS
+from autoeval.tasks.base import Task
+from autoeval.tasks.classification.task import CLASSIFICATION
+from autoeval.tasks.inputs import GivenData
+from autoeval.tasks.methods import Methods
+
+# Only the paper's methods. Validation picks one of them, and there is no interval.
+PAPER_METHODS = Methods(PAPER_REPRESENTATIONS, PAPER_ESTIMATORS)
+PAPER_TASK = replace(CLASSIFICATION, methods=PAPER_METHODS, method=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Arguments of `fit`. `validation_sets` is how many of the sets are for validation, if not a quarter."""
+
+    model: Any
+    images: Any
+    labels: Any
+    sets: int | None = None
+    set_size: int | None = None
+    recipe: Recipe | str | None = None
+    seed: int = 0
+    train: Any = None
+    backgrounds: Backgrounds = None
+    masks: Any = None
+    companion: bool = True
+    second_model: Any = None
+    extra_scores: Sequence[str] = ()
+    representations: Sequence[Representation] = ()
+    estimators: Sequence[Estimator] = ()
+    balanced: bool = False
+    groups: Any = None
+    train_groups: Any = None
+    task: Task = CLASSIFICATION
+    validation_sets: int | None = None
+
+    def generate(self, folder: PathLike) -> Generated:
+        """`fit` up to the meta-set. `fit_on` does the rest."""
+        task, model = self.task, GivenModel(self.model)
+        settings = checked_settings(
+            task,
+            self.sets,
+            self.set_size,
+            self.recipe,
+            self.seed,
+            self.backgrounds,
+            self.companion,
+            None,
+            self.balanced,
+        )
+        settings = replace(settings, validation_sets=self.validation_sets)
+        choice = choose_methods(task, self.representations, self.estimators, self.extra_scores)
+        labelled = GivenData(self.images, self.labels, self.masks, self.groups)
+        sources = read_sources(task, model, labelled, self.train, self.train_groups)
+        models = gather_models(choice, model, sources.seed_set, self.second_model)
+        return generate_metaset(choice, sources, models, settings, folder)
+
+
+def fit_on(generated: Generated, pictures: bool = True) -> Evaluator:
+    return Evaluator(learn(generated, pictures))
