@@ -22,9 +22,11 @@ Estimates = dict[str, dict[str, float]]
 
 
 def rows_of(generated: Generated, targets: Mapping[str, Images]) -> dict[str, Table]:
-    """Each target's row of representations."""
+    """Each target's row of representations. With the prior passed, the program is the one of `estimate`."""
     real_rows = RealRows(generated.models, generated.reducer)
-    return {name: real_rows(images, name).table for name, images in targets.items()}
+    return {
+        name: real_rows(images, name, generated.clean.class_mix).table for name, images in targets.items()
+    }
 
 
 def estimates_from(

@@ -13,7 +13,7 @@ from scipy.stats import binomtest
 from autoeval.cli.running import new_app, run
 from autoeval.core.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
 from autoeval.core.text_tables import points
-from autoeval.estimators.few_labels import Guess, combine
+from autoeval.estimators.few_labels import ValueWithInterval, combine
 from autoeval.estimators.intervals import COVERAGE
 from autoeval.evaluator.estimating import estimate_images
 from experiments import common
@@ -61,7 +61,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
             assert by_image is not None
             indices, predicted, chances = by_image
             hits = predicted == generated.model.class_indices(domain.labels)[indices]
-            label_free = Guess(result.value, result.interval or (0, 1))
+            label_free = ValueWithInterval(result.value, result.interval or (0, 1))
             records += [
                 {"seed": seed, "domain": name, **each}
                 for each in trials(label_free, hits, chances, draws, rng)
@@ -71,7 +71,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
 
 
 def trials(
-    label_free: Guess,
+    label_free: ValueWithInterval,
     hits: Bool[np.ndarray, " n"],
     chances: Float[np.ndarray, " n"],
     draws: int,
@@ -79,7 +79,9 @@ def trials(
 ) -> Iterator[Record]:
     """A record for each method and number of labels, on one target."""
     away = -_MISLED_BY if label_free.value > 0.5 else _MISLED_BY
-    misled = Guess(label_free.value + away, (label_free.interval[0] + away, label_free.interval[1] + away))
+    misled = ValueWithInterval(
+        label_free.value + away, (label_free.interval[0] + away, label_free.interval[1] + away)
+    )
     shuffled, truth = rng.permutation(chances), hits.mean()
     for count in (each for each in LABELS if each <= len(hits)):
         found = defaultdict(list)
@@ -101,9 +103,9 @@ def trials(
 
 
 @cache
-def _binomial(right: int, count: int, method: str) -> Guess:
+def _binomial(right: int, count: int, method: str) -> ValueWithInterval:
     low, high = binomtest(right, count).proportion_ci(COVERAGE, "exact" if method == EXACT else "wilson")
-    return Guess(right / count, (low, high))
+    return ValueWithInterval(right / count, (low, high))
 
 
 def page(results: dict[str, Any]) -> Page:

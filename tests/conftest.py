@@ -32,6 +32,17 @@ QUICK_COMPILATION = (
 BRIEF_TRAINING = jax.jit(partial(network._train.__wrapped__))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Run the slow tests too.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip(reason="slow; add --slow to run it"))
+
+
 def pytest_configure():
     """XLA aborts on a flag that it lacks, so another process tries them first."""
     # Otherwise the first of the tests' processes takes most of a GPU's memory.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autoeval.core.defaults import DEFAULT_RECIPE, Aspect, Returns
-from autoeval.core.errors import InputError, announced, checked_seed
+from autoeval.core.errors import InputError, checked_seed, logged
 from autoeval.core.storage import PathLike
 from autoeval.io.photographs import Backgrounds
 from autoeval.models.inspection import GivenModel, Size
@@ -50,7 +50,7 @@ def check_recipe(
     recipe = replace(as_recipe(recipe, rules), balanced=False)
     given = GivenModel(model, size, channels, aspect, on_host, returns)
     seed_set = read_class_seed_set(given, GivenData(images, labels, masks, classes=classes))
-    announced(*seed_set.notices)
+    logged(*seed_set.notices)
     sampler = make_sampler(
         recipe, seed_set.images._replace(subject_ids=None), backgrounds, checked_seed(seed)
     )

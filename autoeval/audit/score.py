@@ -103,9 +103,9 @@ def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes:
         (read, due, outputs.logits.argmax(axis=1), _losses(outputs, due)) for read, outputs, due in batches
     ]
     read, labelled, predicted, losses = map(np.concatenate, zip(*parts, strict=True))
-    units = np.arange(len(read)) if subjects is None else subjects[read].units
+    subject_ids = np.arange(len(read)) if subjects is None else subjects[read].subject_ids
     notices = [*source.notices, *check_predictions(predicted, labelled, model.classes, model.class_names)]
-    return Outcomes(labelled, predicted, units, losses), CLASSIFICATION.label_names(model), notices
+    return Outcomes(labelled, predicted, subject_ids, losses), CLASSIFICATION.label_names(model), notices
 
 
 def _losses(outputs: Outputs, labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
@@ -167,8 +167,8 @@ def _of_predictions(given: Predictions, known: tuple[str, ...]) -> Measured:
                 f"counts as a loss of {losses.max():.0f}, though its cross-entropy is infinite."
             )
             notices.append(Notice("zero_probability", message))
-    units = np.arange(count) if given.subjects is None else given.subjects.units
-    return Outcomes(labelled, predicted, units, losses), names, notices
+    subject_ids = np.arange(count) if given.subjects is None else given.subjects.subject_ids
+    return Outcomes(labelled, predicted, subject_ids, losses), names, notices
 
 
 def _classes(

@@ -58,7 +58,7 @@ def score_outcomes(
     outcomes: Outcomes, names: Sequence[str], positive: Any, seed: int, notices: Sequence[Notice]
 ) -> Score:
     """A class that neither the labels nor the predictions have is shown only if there are just two."""
-    labelled, predicted, units, _ = outcomes
+    labelled, predicted, subject_ids, _ = outcomes
     chosen, count = positive_class(names, positive), len(names)
 
     def headline(rates: Rates) -> dict[str, np.ndarray]:
@@ -76,10 +76,10 @@ def score_outcomes(
     if len(shown) <= _MOST_CLASSES_IN_A_MATRIX:
         cells = np.searchsorted(shown, labelled) * len(shown) + np.searchsorted(shown, predicted)
         confusion = np.bincount(cells, minlength=len(shown) ** 2).reshape(len(shown), -1).tolist()
-    subjects, with_errors = int(units.max()) + 1, len(np.unique(units[labelled != predicted]))
+    subjects, with_errors = int(subject_ids.max()) + 1, len(np.unique(subject_ids[labelled != predicted]))
     values = {name: _defined(value) for name, value in headline(rates).items()}
     return Score(
-        images=len(units),
+        images=len(subject_ids),
         subjects=subjects,
         accuracy=float(rates.accuracy),
         precision=values["precision"],

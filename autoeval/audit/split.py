@@ -10,18 +10,18 @@ import numpy as np
 from jaxtyping import Int
 
 from autoeval.core.defaults import DEFAULT_SHARES, ROLES
-from autoeval.core.errors import InputError, Notice, announced, checked_seed, listed
+from autoeval.core.errors import InputError, Notice, checked_seed, listed, logged
 from autoeval.core.progress import track
 from autoeval.core.storage import PathLike, digest
 from autoeval.core.text_tables import Rows, markdown_table
 from autoeval.data.duplicates import connected, duplicate_sets
 from autoeval.data.images import Indices
-from autoeval.data.roles import deal_roles
+from autoeval.data.roles import assign_roles
 from autoeval.data.signatures import THUMBNAIL, Signatures, signatures_of
 from autoeval.data.subjects import Subjects
 from autoeval.io.masks.annotated import images_in
 from autoeval.io.readers import has_labels, is_path, open_images, open_labelled
-from autoeval.io.split_files import Part, write_split
+from autoeval.io.split_files import DataSet, write_split
 from autoeval.io.subject_files import read_subjects
 
 _MOST_IMAGES = 2_000_000
@@ -48,7 +48,7 @@ class Split:
     duplicates: int
     warnings: list[Notice]
     _rows: Rows = field(repr=False)
-    _parts: Sequence[Part] = field(repr=False)
+    _parts: Sequence[DataSet] = field(repr=False)
 
     def save(self, folder: PathLike) -> list[Path]:
         """Write a file for each role that has images: a table for image files, and an .npz for arrays."""
@@ -76,7 +76,7 @@ def split(
     return split_parts(read_parts(images, labels, groups), shares, seed, duplicates)
 
 
-def read_parts(images: Any, labels: Any, groups: Any) -> list[Part]:
+def read_parts(images: Any, labels: Any, groups: Any) -> list[DataSet]:
     given = list(images) if isinstance(images, list | tuple) and images and is_path(images[0]) else [images]
     if len(given) > 1 and (labels is not None or groups is not None):
         raise InputError("Several data sets must each hold their own labels and subjects.")
@@ -92,7 +92,7 @@ def read_parts(images: Any, labels: Any, groups: Any) -> list[Part]:
     return parts
 
 
-def split_parts(parts: Sequence[Part], shares: Sequence[float], seed: int, duplicates: bool) -> Split:
+def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, duplicates: bool) -> Split:
     weights, seed = _checked_shares(shares), checked_seed(seed)
     kept, signatures = zip(*(_readable(part, duplicates) for part in parts), strict=True)
     parts = [part.only(rows) for part, rows in zip(parts, kept, strict=True)]
@@ -104,13 +104,16 @@ def split_parts(parts: Sequence[Part], shares: Sequence[float], seed: int, dupli
     )
     if not subjects.recorded.any():
         logging.getLogger("autoeval").info("No subjects are recorded, so each image counts as one.")
-    units, copies = subjects.units, 0
+    subject_ids, copies = subjects.subject_ids, 0
     if duplicates and len(numbers):
         sets = duplicate_sets(np.concatenate(signatures))
         first = np.unique(sets, return_index=True)[1]
-        units, copies = connected(len(units), units, units[first[sets]])[units], len(sets) - len(first)
-        parts = _with_copies_named(parts, subjects, units)
-    if (count := len(np.unique(units))) < np.count_nonzero(weights):
+        subject_ids, copies = (
+            connected(len(subject_ids), subject_ids, subject_ids[first[sets]])[subject_ids],
+            len(sets) - len(first),
+        )
+        parts = _with_copies_named(parts, subjects, subject_ids)
+    if (count := len(np.unique(subject_ids))) < np.count_nonzero(weights):
         joined = " once duplicates are joined" if copies else ""
         raise InputError(
             f"Each of {np.count_nonzero(weights)} roles needs a subject, and there are {count}{joined}."
@@ -118,28 +121,30 @@ def split_parts(parts: Sequence[Part], shares: Sequence[float], seed: int, dupli
 
     labels = [np.full(len(p.indices), "") if p.labels is None else p.labels.astype(str) for p in parts]
     names, classes = np.unique(np.concatenate(labels), return_inverse=True)
-    order, roles = np.random.RandomState(seed).permutation(len(units)), np.empty(len(units), int)
-    roles[order] = deal_roles(units[order], classes[order], weights.tolist())
+    order, roles = np.random.RandomState(seed).permutation(len(subject_ids)), np.empty(len(subject_ids), int)
+    roles[order] = assign_roles(subject_ids[order], classes[order], weights.tolist())
     counts = np.bincount(classes * len(ROLES) + roles, minlength=len(names) * len(ROLES)).reshape(
         len(names), -1
     )
     found = np.full(starts[-1], -1)
-    found[numbers] = units
+    found[numbers] = subject_ids
     notices = [
         *(each for part in parts for each in part.source.notices),
-        *_check_shares(counts, names, weights, units),
+        *_check_shares(counts, names, weights, subject_ids),
     ]
     return Split(
         **{role: numbers[roles == index] for index, role in enumerate(ROLES)},
         groups=found,
         duplicates=copies,
-        warnings=list(announced(*notices)),
-        _rows=_summary(counts, names, [len(np.unique(units[roles == index])) for index in range(len(ROLES))]),
+        warnings=list(logged(*notices)),
+        _rows=_summary(
+            counts, names, [len(np.unique(subject_ids[roles == index])) for index in range(len(ROLES))]
+        ),
         _parts=parts,
     )
 
 
-def _read_part(given: Any, labels: Any, groups: Any) -> Part:
+def _read_part(given: Any, labels: Any, groups: Any) -> DataSet:
     if labels is None and not has_labels(given):
         source = open_images(given)
         indices, found = np.arange(len(source)), None
@@ -151,16 +156,18 @@ def _read_part(given: Any, labels: Any, groups: Any) -> Part:
     first = signatures_of(source.read(indices[:_IMAGES_IN_A_NAME], THUMBNAIL).images)
     name = f"{Path(given).absolute().stem if is_path(given) else 'images'} {digest('', {'': first})[:6]}"
     collections = np.where(subjects.is_local, name, subjects.collections)
-    return Part(name, given, source, indices, found, Subjects(collections, subjects.names))
+    return DataSet(name, given, source, indices, found, Subjects(collections, subjects.names))
 
 
-def _with_copies_named(parts: Sequence[Part], subjects: Subjects, units: Indices) -> Sequence[Part]:
+def _with_copies_named(
+    parts: Sequence[DataSet], subjects: Subjects, subject_ids: Indices
+) -> Sequence[DataSet]:
     """An image without a subject takes its duplicate's, or a new one, so that saved files join them too."""
-    if np.all(subjects.recorded | (np.bincount(units)[units] == 1)):
+    if np.all(subjects.recorded | (np.bincount(subject_ids)[subject_ids] == 1)):
         return parts
-    sizes, places = [len(part.indices) for part in parts], np.arange(len(units))
+    sizes, places = [len(part.indices) for part in parts], np.arange(len(subject_ids))
     recorded_first = np.argsort(~subjects.recorded, kind="stable")
-    _, first, inverse = np.unique(units[recorded_first], return_index=True, return_inverse=True)
+    _, first, inverse = np.unique(subject_ids[recorded_first], return_index=True, return_inverse=True)
     leaders = np.empty_like(places)
     leaders[recorded_first] = recorded_first[first][inverse]
     own = np.char.add("image ", np.concatenate([part.indices for part in parts]).astype(str))
@@ -186,7 +193,7 @@ def _checked_shares(shares: Any) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _readable(part: Part, signed: bool) -> tuple[np.ndarray, Signatures | None]:
+def _readable(part: DataSet, signed: bool) -> tuple[np.ndarray, Signatures | None]:
     """Which of the part's images can be read, and their signatures."""
     if not signed:
         return np.ones(len(part.indices), bool), None
@@ -199,13 +206,13 @@ def _readable(part: Part, signed: bool) -> tuple[np.ndarray, Signatures | None]:
 
 
 def _check_shares(
-    counts: Int[np.ndarray, "k roles"], names: np.ndarray, weights: np.ndarray, units: Indices
+    counts: Int[np.ndarray, "k roles"], names: np.ndarray, weights: np.ndarray, subject_ids: Indices
 ) -> list[Notice]:
     found, got = [], counts.sum(axis=0) / counts.sum()
     if np.abs(got - weights).max() > _TOLERANCE:
         found.append(
             f"The roles have {', '.join(f'{share:.0%}' for share in got)} of the images, since up to "
-            f"{np.bincount(units).max():,} belong to one subject or are joined by duplicates."
+            f"{np.bincount(subject_ids).max():,} belong to one subject or are joined by duplicates."
         )
     found += [
         f"The {role} set lacks some classes, which have too few subjects: {listed(lacking)}."

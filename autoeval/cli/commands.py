@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import autoeval
-from autoeval.cli import guard_commands, segmentation
+from autoeval.cli import audit_commands, segmentation
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
 from autoeval.core import defaults as d
@@ -15,7 +15,7 @@ from autoeval.core.defaults import Aspect, Layout
 from autoeval.io.class_lists import parse_classes
 
 app = new_app()
-app.add_typer(guard_commands.app)
+app.add_typer(audit_commands.app)
 app.add_typer(segmentation.app, name="segmentation")
 
 
@@ -43,7 +43,7 @@ def demo(
     ),
 ) -> None:
     """Do the whole job on bundled digits, without a network."""
-    from autoeval.cli.making import run_demo_command
+    from autoeval.cli.fitting import run_demo_command
 
     start()
     run_demo_command(out)
@@ -75,7 +75,7 @@ def train(
     backgrounds: o.Backgrounds = None,
 ) -> None:
     """Train LeNet-5, or a pretrained ResNet, on labelled images."""
-    from autoeval.cli.making import run_train
+    from autoeval.cli.fitting import run_train
 
     start()
     settings = {"seed": seed, "epochs": epochs, "size": size, "channels": channels, "aspect": aspect}
@@ -146,7 +146,7 @@ def fit(
     ] = False,
 ) -> None:
     """Learn to estimate a classifier's accuracy or a segmenter's Dice. Run it again to go on after a stop."""
-    from autoeval.cli.making import run_fit
+    from autoeval.cli.fitting import run_fit
     from autoeval.cli.models import ModelChoice
 
     start()

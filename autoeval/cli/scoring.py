@@ -9,7 +9,7 @@ import autoeval
 from autoeval.audit.score_result import Score, summary_lines
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import prints_aside
-from autoeval.core.errors import InputError, announced
+from autoeval.core.errors import InputError, logged
 from autoeval.core.text_tables import Rows, points, print_table
 from autoeval.report.blocks import encodable
 
@@ -28,13 +28,13 @@ def run_score(
     with prints_aside():
         result = autoeval.score(data, labels, model=choice.open() if choice.name else None, **settings)
     if as_json:
-        announced(*result.warnings)
+        logged(*result.warnings)
         print(json.dumps({"target": str(data), **asdict(result)}, indent=2))
         return
     print(encodable(f"{data}: accuracy {result.accuracy:.2%} ({result.images:,} images)"))
     print_table(_matrix(result) if len(result.classes) <= _MOST_IN_A_MATRIX else _worst_classes(result))
     print(encodable("\n".join(summary_lines(result))), flush=True)
-    announced(*result.warnings)
+    logged(*result.warnings)
 
 
 def _matrix(result: Score) -> Rows:

@@ -20,7 +20,7 @@ class Notice:
     message: str
 
 
-def announced(*notices: Notice) -> tuple[Notice, ...]:
+def logged(*notices: Notice) -> tuple[Notice, ...]:
     for notice in notices:
         logging.getLogger("autoeval").warning(notice.message)
     return notices
@@ -45,7 +45,7 @@ def checked_seed(seed: object) -> int:
     return whole_number("seed", seed, 0, 2**31 - 1)
 
 
-def state_guess(message: str) -> None:
+def report_guess(message: str) -> None:
     """Tell the user what was inferred from their input.
 
     A wrong guess must not pass unseen, so it also shows where logging is not set up. A level on the

@@ -17,7 +17,7 @@ _LONGEST_SIDE = 64
 _FLOOR = 0.004
 
 
-def look_of(images: Pictures) -> Float[np.ndarray, " measures"]:
+def appearance_of(images: Pictures) -> Float[np.ndarray, " measures"]:
     """Light, contrast, colour, sharpness, grain, ground and the subject's shape, each as a mean over images.
 
     Evaluator files store these, so they never change.

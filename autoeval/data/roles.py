@@ -11,7 +11,7 @@ from autoeval.data.images import Indices
 _MOST_TO_IMPROVE = 400
 
 
-def deal_roles(units: Indices, classes: Indices, shares: Sequence[float]) -> Indices:
+def assign_roles(subject_ids: Indices, classes: Indices, shares: Sequence[float]) -> Indices:
     """The role of each image. Images come in a random order, which breaks ties.
 
     This lowers the chi-square distance between the roles' class counts and their shares. Each role with a
@@ -21,12 +21,12 @@ def deal_roles(units: Indices, classes: Indices, shares: Sequence[float]) -> Ind
 
     roles = np.flatnonzero(shares)
     wanted = np.array(shares)[roles] / np.sum(shares)
-    _, first, units = np.unique(units, return_index=True, return_inverse=True)
+    _, first, subject_ids = np.unique(subject_ids, return_index=True, return_inverse=True)
     _, classes, totals = np.unique(classes, return_inverse=True, return_counts=True)
     # With a class's images divided by the root of their number, the distance is a weighted Euclidean one.
-    counts = csr_array((totals[classes] ** -0.5, (units, classes)))
+    counts = csr_array((totals[classes] ** -0.5, (subject_ids, classes)))
     surplus, dealt = -wanted[:, None] * totals**0.5, np.zeros(len(first), int)
-    for unit in np.lexsort((first, -np.bincount(units))):
+    for unit in np.lexsort((first, -np.bincount(subject_ids))):
         row = slice(*counts.indptr[unit : unit + 2])
         has, amounts = counts.indices[row], counts.data[row]
         dealt[unit] = np.argmin((2 * surplus[:, has] + amounts) @ amounts / wanted)
@@ -34,7 +34,7 @@ def deal_roles(units: Indices, classes: Indices, shares: Sequence[float]) -> Ind
     if len(first) <= _MOST_TO_IMPROVE:
         order = first.argsort()
         dealt[order] = _improved(counts.toarray()[order], dealt[order], wanted)
-    return roles[_none_empty(dealt, np.bincount(units), len(roles))][units]
+    return roles[_none_empty(dealt, np.bincount(subject_ids), len(roles))][subject_ids]
 
 
 def _improved(

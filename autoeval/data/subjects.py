@@ -38,7 +38,7 @@ class Subjects:
         return (self.collections == "") & np.char.isdecimal(np.char.lstrip(self.names, "-"))
 
     @cached_property
-    def units(self) -> Int[np.ndarray, " n"]:
+    def subject_ids(self) -> Int[np.ndarray, " n"]:
         """Subjects, numbered by their first appearance. An image without one is a subject of its own."""
         _, first, places = np.unique(self.keys, return_index=True, return_inverse=True)
         return np.unique(np.where(self.recorded, first[places], np.arange(len(places))), return_inverse=True)[
@@ -67,9 +67,9 @@ def checked_subjects(groups: Any, count: int, collections: Any = None) -> Subjec
     return Subjects(_as_names(np.broadcast_to(collections, count)), _as_names(array))
 
 
-def effective_count(units: Int[np.ndarray, " n"]) -> float:
+def effective_count(subject_ids: Int[np.ndarray, " n"]) -> float:
     """Kish's: the number of subjects if they have equally many images, and fewer if some outweigh others."""
-    return len(units) ** 2 / float(np.sum(np.bincount(units).astype(float) ** 2))
+    return len(subject_ids) ** 2 / float(np.sum(np.bincount(subject_ids).astype(float) ** 2))
 
 
 def _as_names(values: np.ndarray) -> Names:

@@ -17,19 +17,19 @@ _LEAST_SHARE = 0.05
 _CANDIDATES = np.linspace(0, 1, 2001)
 
 
-class Guess(NamedTuple):
+class ValueWithInterval(NamedTuple):
     value: float
     interval: tuple[float, float]
 
 
 def combine(
-    label_free: Guess,
+    label_free: ValueWithInterval,
     hits: Bool[np.ndarray, " labels"],
     chances: Float[np.ndarray, " labels"],
     sample: Float[np.ndarray, " n"],
     count: int,
     worth: float = 1,
-) -> Guess:
+) -> ValueWithInterval:
     """`chances` are the labelled images' chances of being right, and `sample` those of a random part of
     the target's `count` images. A label is `worth` less than 1 where labelled images share subjects.
     """
@@ -60,9 +60,9 @@ def combine(
     # Each side weighs by its precision. The estimate's falls as far as the labels contradict it.
     variance = np.append(corrected, [lowest, highest]).var() / (worth * len(hits))
     gap = corrected.mean() - label_free.value
-    doubt = max(error**2, gap**2 - variance)
-    value = np.clip(label_free.value + gap * doubt / (doubt + variance), low, high)
-    return Guess(float(value), (float(low), float(high)))
+    estimate_variance = max(error**2, gap**2 - variance)
+    value = np.clip(label_free.value + gap * estimate_variance / (estimate_variance + variance), low, high)
+    return ValueWithInterval(float(value), (float(low), float(high)))
 
 
 def _chance_below(

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from autoeval.estimators.base import Estimator, fit_state, predict
 from autoeval.metaset.table import Table, select_rows
 from autoeval.shifts.plan import is_validation
-from autoeval.shifts.sampler import Contents
+from autoeval.shifts.sampler import SetContents
 
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.645
@@ -31,7 +31,7 @@ class Trials(NamedTuple):
     accuracy: Float[np.ndarray, " trials"]
 
 
-def hold_out_families(estimator: Estimator, table: Table, contents: Contents, key: PRNGKeyArray) -> Trials:
+def hold_out_families(estimator: Estimator, table: Table, contents: SetContents, key: PRNGKeyArray) -> Trials:
     """Estimates for validation sets, by fits on only those sets that have none of a group of families."""
     has, validation = np.stack(list(contents.families.values())), np.asarray(is_validation(table.numbers))
     # A set is tried once for each group that it has, which is no substitute for enough sets.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from autoeval.data.appearance import IMAGES_IN_A_STRIP, look_of, strip_of
+from autoeval.data.appearance import IMAGES_IN_A_STRIP, appearance_of, strip_of
 from autoeval.data.images import Indices
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.tasks.inputs import Findings, ImageEstimates, Target
@@ -43,4 +43,6 @@ def gather_details(
         worst = np.argsort(by_image.values, kind="stable")[:_LIKELY_ERRORS]
         findings = state.task.findings(target, ImageEstimates(*(each[worst] for each in by_image)))
     examined = len(by_image.indices) if by_image else 0
-    return Details(state.identity, look_of(sample), strip_of(sample[:IMAGES_IN_A_STRIP]), findings, examined)
+    return Details(
+        state.identity, appearance_of(sample), strip_of(sample[:IMAGES_IN_A_STRIP]), findings, examined
+    )

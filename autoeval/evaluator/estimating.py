@@ -9,7 +9,7 @@ from autoeval.core.errors import Notice
 from autoeval.data.images import Indices
 from autoeval.data.subjects import effective_count
 from autoeval.estimators.base import columns_for, predict
-from autoeval.estimators.coverage import remoteness
+from autoeval.estimators.novelty import novelty
 from autoeval.evaluator.result import Estimate, RankedImage
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.io.sources import ImageSource
@@ -88,8 +88,8 @@ def check_distance(state: EvaluatorState, real: RealSet) -> Iterator[Notice]:
         )
         return
     for label, learned in state.learned.items():
-        scores = state.task.coverage_scores(select_label(real.table, label).columns)
-        if learned.coverage and scores is not None and remoteness(learned.coverage, scores[0]) > 1:
+        scores = state.task.novelty_scores(select_label(real.table, label).columns)
+        if learned.novelty and scores is not None and novelty(learned.novelty, scores[0]) > 1:
             yield Notice(
                 "outside_metaset",
                 "The model responds to the target unlike it does to any sample set, so the estimate is an "

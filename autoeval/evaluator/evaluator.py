@@ -17,7 +17,7 @@ from autoeval.evaluator.details import gather_details
 from autoeval.evaluator.estimating import check_distance, estimate_from_row, estimate_images, ranked
 from autoeval.evaluator.files import read_state, write_state
 from autoeval.evaluator.known_labels import read_known, with_labels
-from autoeval.evaluator.overlap import Trace, check_overlap, hashed
+from autoeval.evaluator.overlap import OverlapKeys, check_overlap, hashed
 from autoeval.evaluator.result import Estimate
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.io.subject_files import read_subjects, subjects_beside
@@ -64,14 +64,18 @@ class Evaluator:
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
 
-        signed = _CHECKED_FOR_OVERLAP if any(len(each.signatures) for each in state.traces.values()) else 0
+        signed = (
+            _CHECKED_FOR_OVERLAP if any(len(each.signatures) for each in state.overlap_keys.values()) else 0
+        )
         real = self._rows.in_order(source, sample_order(len(source)), "the target", prior, signed)
-        result = estimate_from_row(state, real, subjects[real.indices].units if subjects else None)
+        result = estimate_from_row(state, real, subjects[real.indices].subject_ids if subjects else None)
         by_image = estimate_images(state, real)
 
         outside = list(check_distance(state, real))
         target = Target(model, source, real.row, result.images, prior, seed_mix, state.learned, outside)
-        overlaps = check_overlap(Trace(real.signatures, *hashed(subjects)), "target's images", state.traces)
+        overlaps = check_overlap(
+            OverlapKeys(real.signatures, *hashed(subjects)), "target's images", state.overlap_keys
+        )
         result = replace(
             result,
             warnings=[*source.notices, *overlaps, *task.check_target(target)],
@@ -85,7 +89,9 @@ class Evaluator:
             return estimate_images(state, self._rows.in_order(source, order, "the target", prior))
 
         subjects = subjects or subjects_beside(labels, source)
-        return with_labels(result, known, by_image, estimate_others, subjects.units if subjects else None)
+        return with_labels(
+            result, known, by_image, estimate_others, subjects.subject_ids if subjects else None
+        )
 
     def save(self, path: PathLike) -> None:
         """A model made by `train` is stored too. Any other is passed to `load` again."""

@@ -19,7 +19,7 @@ from autoeval.core.storage import (
 )
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.estimators.base import Estimator
-from autoeval.evaluator.overlap import pack_traces, unpack_traces
+from autoeval.evaluator.overlap import pack_overlap_keys, unpack_overlap_keys
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned
 from autoeval.io.readers import is_path
 from autoeval.metaset.gallery import pack_gallery, unpack_gallery
@@ -70,7 +70,7 @@ def write_state(state: EvaluatorState, path: PathLike) -> None:
         **models.arrays,
         **prefixed("fingerprint", state.fingerprint),
         **prefixed("gallery", gallery.arrays),
-        **prefixed("traces", pack_traces(state.traces)),
+        **prefixed("traces", pack_overlap_keys(state.overlap_keys)),
         **pack_states("representation", state.representation_states),
         **table.arrays,
     }
@@ -111,7 +111,7 @@ def read_state(
         ),
         notices=tuple(Notice(**notice) for notice in description["notices"]),
         gallery=unpack_gallery(Content(gallery, under("gallery", arrays))) if gallery else None,
-        traces=unpack_traces(under("traces", arrays)),
+        overlap_keys=unpack_overlap_keys(under("traces", arrays)),
     )
 
 
@@ -168,7 +168,7 @@ def _unpack_models(content: Content, task: Task, path: PathLike, model: Any, sec
 def _pack_learned(learned: Learned, label: int | None) -> Arrays:
     part = _part_for(label)
     arrays = pack_states("estimator", {name + part: state for name, state in learned.states.items()})
-    arrays |= prefixed(f"coverage{part}", learned.coverage)
+    arrays |= prefixed(f"coverage{part}", learned.novelty)
     if label is not None:
         numbers = {key: getattr(learned, name) for name, key in _LABEL_KEYS.items()}
         arrays |= {

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from autoeval.core.cluster import from_all, from_first
-from autoeval.core.errors import InputError, Notice, announced
+from autoeval.core.errors import InputError, Notice, logged
 from autoeval.core.storage import Content, PathLike, pack_states, prefixed, under
 from autoeval.data.images import to_float
 from autoeval.evaluator.method_choice import MethodChoice
@@ -79,7 +79,7 @@ def generate_metaset(
     choice.check([*models, *[COMPANION] * bool(sampler.recipe.companion_images)])
 
     clean = task.run_clean(seed_set, sources.train, settings.recipe.balanced)
-    notices = sources.notices + announced(*task.check_seed_set(seed_set, clean), *sampler.notices)
+    notices = sources.notices + logged(*task.check_seed_set(seed_set, clean), *sampler.notices)
     _warn_if_long(task, seed_set, images)
 
     methods_for = partial(choice.methods_for, versions=stored_versions(folder))
@@ -89,14 +89,14 @@ def generate_metaset(
         partial(_make_shared_state, models, settings, sampler, clean, methods_for),
     )
     if refusal := shared.description["refusal"]:
-        notices += announced(Notice(**refusal))
+        notices += logged(Notice(**refusal))
         sampler = sampler_for(without_companion, sources, settings)
     if companion := under(COMPANION, shared.arrays):
         models = {**models, COMPANION: companion_model(companion, seed_set.model.preprocessing)}
     choice.check(models)
     if choice.method is not None:
         checked = images // _IMAGES_FOR_EACH_CHECKED
-        notices += announced(*task.check_label_rules(sampler, seed_set.model.in_float32, checked))
+        notices += logged(*task.check_label_rules(sampler, seed_set.model.in_float32, checked))
 
     methods = methods_for(models)
     states = {

@@ -10,7 +10,7 @@ from jaxtyping import Int
 from autoeval.core.errors import InputError, Notice
 from autoeval.data.images import Indices
 from autoeval.data.subjects import effective_count
-from autoeval.estimators.few_labels import Guess, combine
+from autoeval.estimators.few_labels import ValueWithInterval, combine
 from autoeval.evaluator.result import Estimate
 from autoeval.io.readers import labels_for
 from autoeval.io.sources import ImageSource
@@ -21,27 +21,27 @@ from autoeval.tasks.inputs import ImageEstimates
 METHOD = "with_labels"
 
 
-class Known(NamedTuple):
+class KnownLabels(NamedTuple):
     indices: Indices
     classes: Int[np.ndarray, " n"]
 
 
-def read_known(source: ImageSource, labels: Any, model: Model) -> Known:
+def read_known(source: ImageSource, labels: Any, model: Model) -> KnownLabels:
     indices, found = labels_for(source, labels, model.class_names, partly=True)
     if len(indices) > SIGNALS.cap:
         raise InputError(
             f"There are {len(indices):,} labels, past the limit of {SIGNALS.cap:,}. "
             "With so many, measure the accuracy with `autoeval score` or `compare`."
         )
-    return Known(indices, model.class_indices(found))
+    return KnownLabels(indices, model.class_indices(found))
 
 
 def with_labels(
     result: Estimate,
-    known: Known,
+    known: KnownLabels,
     sample: ImageEstimates | None,
     estimate_others: Callable[[Indices], ImageEstimates | None],
-    units: Indices | None = None,
+    subject_ids: Indices | None = None,
 ) -> Estimate:
     """`sample` is a random part of the target, and `estimate_others` gives the same for any images."""
     if sample is not None and len(sample.indices) < result.images:
@@ -54,8 +54,8 @@ def with_labels(
     if not len(places):
         raise InputError("None of the labelled images can be read.")
     hits = sample.predicted[places] == known.classes[readable]
-    label_free = Guess(result.value, result.interval or (0, 1))
-    worth = 1 if units is None else effective_count(units[known.indices[readable]]) / len(hits)
+    label_free = ValueWithInterval(result.value, result.interval or (0, 1))
+    worth = 1 if subject_ids is None else effective_count(subject_ids[known.indices[readable]]) / len(hits)
     value, (low, high) = combine(label_free, hits, sample.values[places], sample.values, result.images, worth)
     warnings = list(result.warnings)
     if high < label_free.interval[0] or low > label_free.interval[1]:

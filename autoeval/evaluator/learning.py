@@ -7,8 +7,8 @@ import numpy as np
 
 from autoeval.core.progress import track
 from autoeval.data.subjects import effective_count
-from autoeval.estimators.coverage import fit_coverage
 from autoeval.estimators.intervals import calibrate
+from autoeval.estimators.novelty import fit_novelty
 from autoeval.estimators.selection import fit_estimators, overall_errors, tables_to_learn
 from autoeval.evaluator.calibration import unseen_trials
 from autoeval.evaluator.generating import Generated
@@ -23,13 +23,15 @@ from autoeval.shifts.sampler import SeedImages
 def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
     """Without `pictures`, the result keeps nothing from which an image could be seen."""
     task, settings, clean, table = generated.task, generated.settings, generated.clean, generated.table
-    images, traces = generated.sources.seed_set.images, generated.sources.traces
+    images, overlap_keys = generated.sources.seed_set.images, generated.sources.overlap_keys
     learned, errors = _learn_each_label(generated)
     gallery = None
     if generated.choice.method is not None:
         gallery = draw_gallery(generated.sampler, int(table.numbers.max()) + 1, settings.set_size, pictures)
     if not pictures:  # A signature is a small picture too.
-        traces = {name: each._replace(signatures=each.signatures[:0]) for name, each in traces.items()}
+        overlap_keys = {
+            name: each._replace(signatures=each.signatures[:0]) for name, each in overlap_keys.items()
+        }
     record = FitRecord(
         recipe=generated.sampler.recipe.to_dict(),
         seed=settings.seed,
@@ -52,7 +54,7 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
         record=record,
         notices=generated.notices,
         gallery=gallery,
-        traces=traces,
+        overlap_keys=overlap_keys,
     )
 
 
@@ -70,11 +72,11 @@ def _learn_each_label(generated: Generated) -> tuple[dict[int | None, Learned], 
     for label, table in track(list(tables.items()), "Fitting the estimators"):
         states, own_errors = fit_estimators(estimators, table, key)
         errors.append(own_errors)
-        scores, error_quantile = task.coverage_scores(table.columns), None
+        scores, error_quantile = task.novelty_scores(table.columns), None
         if headline and trials_of:
             error_quantile = calibrate(trials_of(headline, states[headline.name], label, table))
         own = Learned(
-            states, {} if scores is None else fit_coverage(scores), generated.clean.accuracy, error_quantile
+            states, {} if scores is None else fit_novelty(scores), generated.clean.accuracy, error_quantile
         )
         if label is not None:
             own = own._replace(

@@ -29,7 +29,7 @@ _SAME = 0.02
 _MOST_BY_CHANCE = 0.01
 
 
-class Trace(NamedTuple):
+class OverlapKeys(NamedTuple):
     """`numbers` are the subjects that have a bare number and no collection, and `subjects` the others."""
 
     signatures: Signatures
@@ -37,14 +37,14 @@ class Trace(NamedTuple):
     numbers: Hashes
 
 
-def trace_of(images: Images, subjects: Subjects | None, convert: Preprocessing) -> Trace:
+def overlap_keys_of(images: Images, subjects: Subjects | None, convert: Preprocessing) -> OverlapKeys:
     """Of the images as the model gets them."""
     blocks = ArrayImages(images).blocks(np.sort(sample_order(len(images))[:_MOST_IMAGES]), convert)
-    return Trace(np.concatenate([signatures_of(block.images) for block in blocks]), *hashed(subjects))
+    return OverlapKeys(np.concatenate([signatures_of(block.images) for block in blocks]), *hashed(subjects))
 
 
 def hashed(subjects: Subjects | None) -> tuple[Hashes, Hashes]:
-    """`Trace.subjects` and `Trace.numbers`."""
+    """`OverlapKeys.subjects` and `OverlapKeys.numbers`."""
     if subjects is None:
         return _hashes([]), _hashes([])
     keys, local = subjects.keys, subjects.is_local
@@ -56,16 +56,16 @@ def _hashes(keys: Any) -> Hashes:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def check_overlap(trace: Trace, what: str, others: Mapping[str, Trace]) -> Iterator[Notice]:
-    """`what` names the images of `trace`."""
+def check_overlap(keys: OverlapKeys, what: str, others: Mapping[str, OverlapKeys]) -> Iterator[Notice]:
+    """`what` names the images of `keys`."""
     for name, other in others.items():
-        if found := " and ".join(_findings(trace, other)):
+        if found := " and ".join(_findings(keys, other)):
             yield Notice(
                 "overlaps_training_set" if name == TRAINING else "overlaps_seed_set",
                 f"The {what} overlap the {name} images: {found}. Accuracy on them says too little about new "
                 "subjects, and is usually too high. `autoeval split` keeps such images together.",
             )
-        if equal := len(np.intersect1d(trace.numbers, other.numbers)):
+        if equal := len(np.intersect1d(keys.numbers, other.numbers)):
             yield Notice(
                 "same_subject_numbers",
                 f"The {what} and the {name} images have {equal:,} subject numbers in common, and name no "
@@ -74,20 +74,22 @@ def check_overlap(trace: Trace, what: str, others: Mapping[str, Trace]) -> Itera
             )
 
 
-def _findings(trace: Trace, other: Trace) -> Iterator[str]:
-    if len(trace.signatures) and len(other.signatures):
-        distances = nearest_duplicates(trace.signatures, other.signatures)
+def _findings(keys: OverlapKeys, other: OverlapKeys) -> Iterator[str]:
+    if len(keys.signatures) and len(other.signatures):
+        distances = nearest_duplicates(keys.signatures, other.signatures)
         if (distances <= _SAME).any() or np.isfinite(distances).mean() > _MOST_BY_CHANCE:
             yield f"{np.isfinite(distances).sum():,} of the {len(distances):,} checked have a duplicate there"
-    if shared := len(np.intersect1d(trace.subjects, other.subjects)):
+    if shared := len(np.intersect1d(keys.subjects, other.subjects)):
         yield f"{shared:,} of their subjects {'are' if shared > 1 else 'is'} in both"
 
 
-def pack_traces(traces: Mapping[str, Trace]) -> Arrays:
+def pack_overlap_keys(overlap_keys: Mapping[str, OverlapKeys]) -> Arrays:
     return {
-        key: value for name, each in traces.items() for key, value in prefixed(name, each._asdict()).items()
+        key: value
+        for name, each in overlap_keys.items()
+        for key, value in prefixed(name, each._asdict()).items()
     }
 
 
-def unpack_traces(arrays: Arrays) -> dict[str, Trace]:
-    return {name: Trace(**found) for name in (SEED, TRAINING) if (found := under(name, arrays))}
+def unpack_overlap_keys(arrays: Arrays) -> dict[str, OverlapKeys]:
+    return {name: OverlapKeys(**found) for name in (SEED, TRAINING) if (found := under(name, arrays))}

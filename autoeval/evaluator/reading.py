@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.core.errors import InputError, Notice, announced
+from autoeval.core.errors import InputError, Notice, logged
 from autoeval.data.images import Images
 from autoeval.evaluator.method_choice import MethodChoice
-from autoeval.evaluator.overlap import SEED, TRAINING, Trace, check_overlap, trace_of
-from autoeval.io.readers import in_memory
+from autoeval.evaluator.overlap import SEED, TRAINING, OverlapKeys, check_overlap, overlap_keys_of
+from autoeval.io.readers import read_into_memory
 from autoeval.io.sources import ArrayImages
 from autoeval.io.subject_files import read_subjects
 from autoeval.models.inspection import GivenModel
@@ -22,11 +22,11 @@ from autoeval.tasks.inputs import GivenData, SeedSet
 
 @dataclass(frozen=True, eq=False)
 class Sources:
-    """The unshifted data. `traces` let an estimate notice these images and subjects in a target."""
+    """The unshifted data. `overlap_keys` let an estimate notice these images and subjects in a target."""
 
     seed_set: SeedSet
     train: Images | None
-    traces: dict[str, Trace]
+    overlap_keys: dict[str, OverlapKeys]
     notices: tuple[Notice, ...]
 
 
@@ -41,17 +41,17 @@ def read_sources(
             "The training images' subjects are given, but not the images, as `train` or --train."
         )
     seed_set = task.read_seed_set(model, labelled)
-    notices, convert = announced(*seed_set.notices), seed_set.model.preprocessing
-    traces = {SEED: trace_of(seed_set.as_read, seed_set.subjects, convert)}
+    notices, convert = logged(*seed_set.notices), seed_set.model.preprocessing
+    overlap_keys = {SEED: overlap_keys_of(seed_set.as_read, seed_set.subjects, convert)}
     if train is None:
-        return Sources(seed_set, None, traces, notices)
+        return Sources(seed_set, None, overlap_keys, notices)
 
     source = task.open_images(train, "training images")
     subjects = read_subjects(train, source, train_groups)
-    read = in_memory(train, source, np.arange(len(source)), None, convert)
-    training = {TRAINING: trace_of(read.images, subjects, convert)}
-    notices += announced(*read.notices, *check_overlap(traces[SEED], "labelled images", training))
-    return Sources(seed_set, read.images, traces | training, notices)
+    read = read_into_memory(train, source, np.arange(len(source)), None, convert)
+    training = {TRAINING: overlap_keys_of(read.images, subjects, convert)}
+    notices += logged(*read.notices, *check_overlap(overlap_keys[SEED], "labelled images", training))
+    return Sources(seed_set, read.images, overlap_keys | training, notices)
 
 
 def gather_models(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays, digest
 from autoeval.estimators.intervals import interval
-from autoeval.evaluator.overlap import Trace
+from autoeval.evaluator.overlap import OverlapKeys
 from autoeval.metaset.gallery import Gallery
 from autoeval.metaset.table import Table
 from autoeval.models.model import Model
@@ -36,14 +36,14 @@ class Learned(NamedTuple):
 
     Attributes:
         states: Each estimator's fitted state.
-        coverage: Tells whether a target is like some sample set. It is empty if the task has no such check.
+        novelty: Tells whether a target is like some sample set. It is empty if the task has no such check.
         seed_value: The metric on the seed set.
         error_quantile, scatter: The interval's parameters. Without a quantile, there is no interval.
         seed_subjects: How many subjects the seed set has, where that limits what could be learned.
     """
 
     states: dict[str, Arrays]
-    coverage: Arrays
+    novelty: Arrays
     seed_value: float
     error_quantile: float | None
     scatter: float = 1.0
@@ -72,7 +72,7 @@ class EvaluatorState:
     record: FitRecord
     notices: tuple[Notice, ...]
     gallery: Gallery | None
-    traces: dict[str, Trace]
+    overlap_keys: dict[str, OverlapKeys]
 
     @property
     def model(self) -> Model:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-from autoeval.core.errors import InputError, announced, checked_seed, listed, whole_number
+from autoeval.core.errors import InputError, checked_seed, listed, logged, whole_number
 from autoeval.core.storage import PathLike
 from autoeval.data.labels import Labels
 from autoeval.data.preprocessing import Preprocessing
@@ -61,7 +61,7 @@ def read_objects(source: CocoImages, convert: Preprocessing) -> Objects:
         for block in source.blocks(np.arange(len(source)), convert)
     ]
     read, pixels = map(np.concatenate, zip(*blocks, strict=True))
-    announced(*source.notices)
+    logged(*source.notices)
     return Objects(pixels, source.labels[read], source.masks(read, convert), source.groups[read])
 
 

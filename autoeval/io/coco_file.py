@@ -55,7 +55,7 @@ def is_coco(path: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Drawing:
+class PhotographAnnotations:
     """All of one photograph's annotations. `categories` are the file's, by their ids."""
 
     photograph: Photograph
@@ -73,7 +73,7 @@ def read_annotations(path: Path) -> list[Annotation]:
     return _read(path, with_boxes=True)[0]
 
 
-def read_drawings(path: Path) -> dict[str, Drawing]:
+def read_by_photograph(path: Path) -> dict[str, PhotographAnnotations]:
     """By the photographs' names, also for those without annotations."""
     annotations, photographs, categories = _read(path, with_boxes=False)
     # A category without a number gets one that no mask has.
@@ -81,7 +81,7 @@ def read_drawings(path: Path) -> dict[str, Drawing]:
         int(key) if key.isdecimal() else -(2**25) - at: name
         for at, (key, name) in enumerate(categories.items())
     }
-    drawings = {each.name: Drawing(each, [], ids) for each in photographs}
+    drawings = {each.name: PhotographAnnotations(each, [], ids) for each in photographs}
     if len(drawings) < len(photographs):
         raise InputError(f"Two of the images in {path} have the same file name.")
     if large := [each.name for each in photographs if each.width * each.height > MOST_PIXELS]:

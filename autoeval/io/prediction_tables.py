@@ -70,11 +70,11 @@ def read_predictions(path: Path, classes: tuple[str, ...], positive: Any) -> Pre
         found = find_probabilities(
             table, free, occurring, given.predicted, str(1 if positive is None else positive), spelled
         )
-    except UnclearError as doubt:
+    except UnclearError as cause:
         if given.predicted is None:
-            raise InputError(f"{path} has no column named prediction, and {doubt}.") from doubt
+            raise InputError(f"{path} has no column named prediction, and {cause}.") from cause
         return given._replace(
-            notices=(Notice("no_cross_entropy", f"There is no cross-entropy, since {doubt}."),)
+            notices=(Notice("no_cross_entropy", f"There is no cross-entropy, since {cause}."),)
         )
     if given.predicted is None and found is None:
         raise InputError(f"{path} has no column named prediction. To score a model on images, give --model.")

@@ -137,12 +137,12 @@ def read_label_array(path: Path) -> np.ndarray:
 
 def read_images(given: Any, preprocessing: Preprocessing, *, labelled: bool = False) -> ImageSet:
     if labelled:
-        return in_memory(given, *open_labelled(given), preprocessing, with_masks=True)
+        return read_into_memory(given, *open_labelled(given), preprocessing, with_masks=True)
     source = open_images(given)
-    return in_memory(given, source, np.arange(len(source)), None, preprocessing)
+    return read_into_memory(given, source, np.arange(len(source)), None, preprocessing)
 
 
-def in_memory(
+def read_into_memory(
     given: Any,
     source: ImageSource,
     indices: Indices,

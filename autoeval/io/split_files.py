@@ -21,7 +21,7 @@ from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.io.tables import as_csv
 
 
-class Part(NamedTuple):
+class DataSet(NamedTuple):
     """One data set. `labels` and `subjects` are those of the images at `indices`.
 
     collection: the name for subjects that are only numbered.
@@ -34,12 +34,12 @@ class Part(NamedTuple):
     labels: Labels | None
     subjects: Subjects
 
-    def only(self, rows: Any) -> "Part":
+    def only(self, rows: Any) -> "DataSet":
         labels = None if self.labels is None else self.labels[rows]
         return self._replace(indices=self.indices[rows], labels=labels, subjects=self.subjects[rows])
 
 
-def destinations(folder: Path, parts: Sequence[Part], roles: Sequence[str]) -> dict[str, Path]:
+def destinations(folder: Path, parts: Sequence[DataSet], roles: Sequence[str]) -> dict[str, Path]:
     """A second split on top of a first could move its test subjects into training, so none is replaced."""
     suffix = _format_for(parts)[0]
     paths = {role: check_writable(folder / f"{role}{suffix}") for role in roles}
@@ -48,7 +48,7 @@ def destinations(folder: Path, parts: Sequence[Part], roles: Sequence[str]) -> d
     return paths
 
 
-def write_split(folder: Path, parts: Sequence[Part], roles: Mapping[str, Indices]) -> list[Path]:
+def write_split(folder: Path, parts: Sequence[DataSet], roles: Mapping[str, Indices]) -> list[Path]:
     paths, write = destinations(folder, parts, list(roles)), _format_for(parts)[1]
     starts = np.cumsum([0, *(len(part.source) for part in parts[:-1])])
     with ExitStack() as together:
@@ -59,7 +59,7 @@ def write_split(folder: Path, parts: Sequence[Part], roles: Mapping[str, Indices
     return [paths[role] for role, numbers in roles.items() if len(numbers)]
 
 
-def _format_for(parts: Sequence[Part]) -> tuple[str, Callable[[Path, Sequence[Part]], None]]:
+def _format_for(parts: Sequence[DataSet]) -> tuple[str, Callable[[Path, Sequence[DataSet]], None]]:
     sources = [part.source for part in parts]
     if all(type(source) is FileImages for source in sources):
         return ".csv", _write_table
@@ -75,7 +75,7 @@ def _format_for(parts: Sequence[Part]) -> tuple[str, Callable[[Path, Sequence[Pa
     return ".npz", _write_arrays
 
 
-def _columns(parts: Sequence[Part]) -> dict[str, np.ndarray]:
+def _columns(parts: Sequence[DataSet]) -> dict[str, np.ndarray]:
     """Those that the data sets have, by their names in an .npz file."""
     columns = {
         "labels": [part.labels for part in parts if part.labels is not None],
@@ -88,7 +88,7 @@ def _columns(parts: Sequence[Part]) -> dict[str, np.ndarray]:
     }
 
 
-def _write_arrays(path: Path, parts: Sequence[Part]) -> None:
+def _write_arrays(path: Path, parts: Sequence[DataSet]) -> None:
     sources = [(part.source, part.indices) for part in parts if isinstance(part.source, ArrayImages)]
     arrays = _columns(parts)
     arrays["images"] = np.concatenate([s.array[rows].reshape(-1, *s.shape[1:]) for s, rows in sources])
@@ -102,7 +102,7 @@ def _write_arrays(path: Path, parts: Sequence[Part]) -> None:
     np.savez_compressed(path, **arrays)  # type: ignore[arg-type]
 
 
-def _write_table(path: Path, parts: Sequence[Part]) -> None:
+def _write_table(path: Path, parts: Sequence[DataSet]) -> None:
     files = [
         _relative(part.source.folder, part.source.names[index], path)
         for part in parts
@@ -123,7 +123,7 @@ def _write_table(path: Path, parts: Sequence[Part]) -> None:
         raise InputError(f"A table cannot list a file whose name is not UTF-8: {near!a}.") from error
 
 
-def _write_coco(path: Path, parts: Sequence[Part]) -> None:
+def _write_coco(path: Path, parts: Sequence[DataSet]) -> None:
     """Whole photographs, with all their annotations."""
     source, content = parts[0].source, json.loads(Path(parts[0].given).read_bytes())
     assert isinstance(source, CocoImages)

@@ -109,9 +109,9 @@ def _images_of(table: LabelTable, source: ImageSource) -> Sequence[int]:
 def _by_image(rows: Subjects, images: Sequence[int], source: ImageSource) -> Subjects:
     places, rows = np.array(images, int)[rows.recorded], rows[rows.recorded]
     collections, names = (np.zeros(len(source), each.dtype) for each in (rows.collections, rows.names))
-    units = np.zeros(len(source), int)
-    collections[places], names[places], units[places] = rows.collections, rows.names, rows.units
-    if len(clashes := np.flatnonzero(units[places] != rows.units)):
+    subject_ids = np.zeros(len(source), int)
+    collections[places], names[places], subject_ids[places] = rows.collections, rows.names, rows.subject_ids
+    if len(clashes := np.flatnonzero(subject_ids[places] != rows.subject_ids)):
         image, other = places[clashes[0]], rows.names[clashes[0]]
         both = "collections" if label_key(other) == label_key(names[image]) else f"{other} and {names[image]}"
         raise InputError(f"{source.name(image)} is listed for two subjects: {both}.")

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 from autoeval.core.progress import track
 from autoeval.core.storage import Content
-from autoeval.data.appearance import IMAGES_IN_A_STRIP, look_of, strip_of
+from autoeval.data.appearance import IMAGES_IN_A_STRIP, appearance_of, strip_of
 from autoeval.metaset.similar_shifts import explaining_shifts
 from autoeval.shifts.sampler import SMALL_DRAW, Sampler
 
@@ -27,45 +27,47 @@ class Gallery:
     """The first set is unshifted. `shifts` are each set's `ops` in everyday words."""
 
     numbers: Int[np.ndarray, " sets"]
-    looks: Float[np.ndarray, "sets measures"]
+    appearances: Float[np.ndarray, "sets measures"]
     ops: list[list[str]]
     shifts: list[list[str]]
     strips: list[bytes]
 
-    def nearest(self, look: Float[np.ndarray, " measures"]) -> Int[np.ndarray, " sets"]:
+    def nearest(self, appearance: Float[np.ndarray, " measures"]) -> Int[np.ndarray, " sets"]:
         """The sets' places, from the most alike on."""
-        return np.argsort(np.linalg.norm((self.looks - look) / self._scale, axis=1), kind="stable")
+        return np.argsort(
+            np.linalg.norm((self.appearances - appearance) / self._scale, axis=1), kind="stable"
+        )
 
-    def likeness(self, look: Float[np.ndarray, " measures"]) -> list[str] | None:
+    def similar_shifts(self, appearance: Float[np.ndarray, " measures"]) -> list[str] | None:
         """Up to three shifts that explain the look; None if the unshifted set is near."""
-        if 0 in self.nearest(look)[: np.clip(len(self.numbers) // 10, 1, _NEIGHBOURS)]:
+        if 0 in self.nearest(appearance)[: np.clip(len(self.numbers) // 10, 1, _NEIGHBOURS)]:
             return None
-        clean = self.looks[0]
+        clean = self.appearances[0]
         return explaining_shifts(
-            (look - clean) / self._scale, (self.looks - clean) / self._scale, self.shifts
+            (appearance - clean) / self._scale, (self.appearances - clean) / self._scale, self.shifts
         )
 
     @property
     def _scale(self) -> Float[np.ndarray, " measures"]:
-        return np.maximum(self.looks.std(axis=0), _SMALLEST_SCALE)
+        return np.maximum(self.appearances.std(axis=0), _SMALLEST_SCALE)
 
 
 def draw_gallery(sampler: Sampler, sets: int, set_size: int, pictures: bool) -> Gallery:
     count, (height, width) = min(SMALL_DRAW, set_size), sampler.source.images.shape[1:3]
     numbers = np.arange(-1, min(sets, _MOST_SETS, max(100, _MOST_PIXELS // (count * height * width))))
-    looks, ops, strips = [], [], []
+    appearances, ops, strips = [], [], []
     for number in track(numbers.tolist(), "Drawing pictures for reports"):
         drawn = sampler.draw(number, count)
-        looks.append(look_of(drawn.images))
+        appearances.append(appearance_of(drawn.images))
         ops.append(list(drawn.ops))
         strips.append(strip_of(drawn.images[:IMAGES_IN_A_STRIP]) if pictures else b"")
-    return Gallery(numbers, np.stack(looks), ops, sampler.phrases(numbers), strips)
+    return Gallery(numbers, np.stack(appearances), ops, sampler.phrases(numbers), strips)
 
 
 def pack_gallery(gallery: Gallery) -> Content:
     arrays = {
         "numbers": gallery.numbers,
-        "looks": gallery.looks,
+        "looks": gallery.appearances,
         "strips": np.frombuffer(b"".join(gallery.strips), np.uint8),
         "ends": np.cumsum([0, *map(len, gallery.strips)]),
     }

@@ -18,7 +18,7 @@ from autoeval.data.signatures import Signatures, signatures_of
 from autoeval.io.readers import open_images
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.table import Table, one_row
-from autoeval.models.named import Models, arguments_for, forward_all, output_shapes, pace_setter
+from autoeval.models.named import Models, arguments_for, batching_model, forward_all, output_shapes
 from autoeval.representations.streaming import Reducer, Totals, cut_to
 
 Prior = Float[np.ndarray, " k"] | None
@@ -66,7 +66,7 @@ class RealRows:
         with ThreadPoolExecutor(1) as pool:
             # The last step is compiled for each size of target, while the batches run.
             close = pool.submit(self._close.lower(totals, class_prior).compile)
-            for indices, batch in pace_setter(self._models).batches(source, order):
+            for indices, batch in batching_model(self._models).batches(source, order):
                 start, count = count, count + len(indices)
                 read[start:count], arguments = indices, arguments_for(self._models, batch)
                 totals = self._add(totals, batch, arguments, np.int32(start), np.int32(count))

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int, Shaped
 from autoeval.core.compilation import tuned_jit
 from autoeval.metaset.table import Table, one_row
 from autoeval.metrics.base import Scorer
-from autoeval.models.named import Models, forward_all, output_shapes, pace_setter
+from autoeval.models.named import Models, batching_model, forward_all, output_shapes
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.plan import Source, plan_set
@@ -78,7 +78,7 @@ class RowMaker:
 
     @property
     def _batch_size(self) -> int:
-        return pace_setter(self.models).batch_size
+        return batching_model(self.models).batch_size
 
     @property
     def _batches(self) -> int:

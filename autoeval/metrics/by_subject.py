@@ -21,7 +21,7 @@ class Outcomes(NamedTuple):
 
     labelled: Indices
     predicted: Indices
-    units: Indices
+    subject_ids: Indices
     losses: Float[np.ndarray, " n"] | None
 
 
@@ -62,11 +62,11 @@ def counts_by_subject(outcomes: Outcomes, classes: int) -> Any:
     """A sparse row for each subject: its labels, predictions and hits by class, and the sum of its losses."""
     from scipy.sparse import csr_array  # slow to import
 
-    labelled, predicted, units, losses = outcomes
-    ones = np.ones(len(units))
+    labelled, predicted, subject_ids, losses = outcomes
+    ones = np.ones(len(subject_ids))
     values = [ones, ones, labelled == predicted, np.nan * ones if losses is None else losses]
-    columns = [labelled, classes + predicted, 2 * classes + labelled, np.full(len(units), 3 * classes)]
-    return csr_array((np.concatenate(values), (np.tile(units, 4), np.concatenate(columns))))
+    columns = [labelled, classes + predicted, 2 * classes + labelled, np.full(len(subject_ids), 3 * classes)]
+    return csr_array((np.concatenate(values), (np.tile(subject_ids, 4), np.concatenate(columns))))
 
 
 def _rates(sums: Float[np.ndarray, "*b columns"]) -> Rates:

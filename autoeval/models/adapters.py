@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from autoeval.core.errors import InputError, one_line, state_guess
+from autoeval.core.errors import InputError, one_line, report_guess
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.models.host import HostFunction, model_error
 from autoeval.models.model import Answer, Model, grey_images, is_pair
@@ -50,7 +50,7 @@ def as_model(given: Any, preprocessing: Preprocessing, on_host: bool | None = No
             reason = f"JAX cannot trace it ({one_line(error, 160)})"
     if on_host is False:
         raise InputError(f"bfloat16 and on_host=False work on JAX models only. This is none, since {reason}.")
-    state_guess(f"The model runs on the host, since {reason}.")
+    report_guess(f"The model runs on the host, since {reason}.")
     call = HostFunction(function)
     return Model(lambda _, images: call(images), None, preprocessing, host_reason=reason, original=given)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from autoeval.core.errors import announced
+from autoeval.core.errors import logged
 from autoeval.data.labels import class_indices
 from autoeval.data.masks import derive_masks
 from autoeval.io.photographs import Backgrounds
@@ -57,7 +57,7 @@ def augmentation_for(
     # Labels only size the rules' maps here.
     labels = np.full(len(sample), len(classes) - 1)
     sampler = make_sampler(recipe, SeedImages(sample, labels, indices_of=indices_of), backgrounds, seed)
-    announced(*sampler.notices)
+    logged(*sampler.notices)
     return Augmentation(recipe, sampler.source)
 
 

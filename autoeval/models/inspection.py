@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from autoeval.core.defaults import Aspect, Layout, Returns
-from autoeval.core.errors import InputError, check_choice, state_guess, whole_number
+from autoeval.core.errors import InputError, check_choice, report_guess, whole_number
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
 from autoeval.data.preprocessing import Preprocessing
@@ -114,7 +114,7 @@ class GivenModel:
                 self._adapted = None
                 continue
             kind = "in grey, since the model fails on colour" if failures else "in colour"
-            state_guess(f"The images are read {kind}. To override that, give `channels` or --channels.")
+            report_guess(f"The images are read {kind}. To override that, give `channels` or --channels.")
             return preprocessing
         raise failures[0]
 

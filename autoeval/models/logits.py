@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from autoeval.core.defaults import Returns
-from autoeval.core.errors import InputError, state_guess
+from autoeval.core.errors import InputError, report_guess
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.probabilities import are_probabilities
 from autoeval.models.outputs import OutputFormat, Outputs
@@ -18,7 +18,7 @@ from autoeval.models.outputs import OutputFormat, Outputs
 _LOG_OF_ZERO = -87.0
 
 # In float32, a single probability cannot come nearer to 1.
-_LEAST_DOUBT = 2.0**-24
+_LEAST_PROBABILITY = 2.0**-24
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ClassScores(OutputFormat):
 def read_as_probabilities(scores: np.ndarray, returns: Returns | None) -> bool:
     """What the user says or, failing that, what the scores look like."""
     if returns is None and are_probabilities(scores):
-        state_guess(
+        report_guess(
             "The model's outputs are read as probabilities, since they lie from 0 to 1. "
             "If they are logits, say so with `returns` or --returns."
         )
@@ -59,7 +59,7 @@ def as_logits(scores: Any, probabilities: bool) -> Float[Array, "n k"]:
             "The model returns predicted classes. It must return logits, or probabilities like predict_proba."
         )
     if values.shape[1] == 1 and probabilities:
-        return jnp.log(jnp.maximum(jnp.concatenate([1 - values, values], axis=1), _LEAST_DOUBT))
+        return jnp.log(jnp.maximum(jnp.concatenate([1 - values, values], axis=1), _LEAST_PROBABILITY))
     if values.shape[1] == 1:
         return jax.nn.log_sigmoid(jnp.concatenate([-values, values], axis=1))
     logits = jnp.log(values) if probabilities else values

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autoeval.core.defaults import Layout, Returns
-from autoeval.core.errors import InputError, state_guess
+from autoeval.core.errors import InputError, report_guess
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.models.logits import as_logits, read_as_probabilities
 from autoeval.models.outputs import OutputFormat, Outputs
@@ -44,7 +44,7 @@ class ClassMaps(OutputFormat):
         self, scores: np.ndarray, preprocessing: Preprocessing, returns: Returns | None
     ) -> Self:
         if self.layout is None and scores.ndim == 4:
-            state_guess(
+            report_guess(
                 f"The model's maps are read as {_likelier_layout(scores.shape, preprocessing)}, going by "
                 f"their shape, {scores.shape}. To override that, give `output_layout` or --output-layout."
             )

@@ -28,12 +28,12 @@ def forward_all(models: Models, arguments: dict[str, Any], images: Float[Array, 
 
 def output_shapes(models: Models) -> Outputs:
     """The shapes of what `forward_all` returns for one batch."""
-    size = pace_setter(models).batch_size
+    size = batching_model(models).batch_size
     shapes = _joined({name: model.output_shapes for name, model in models.items()})
     return jax.tree.map(lambda each: jax.ShapeDtypeStruct((size, *each.shape[1:]), each.dtype), shapes)
 
 
-def pace_setter(models: Models) -> Model:
+def batching_model(models: Models) -> Model:
     """The model whose batch size serves all: one on the host if there is any, and else the main one."""
     return next((model for model in models.values() if model.on_host), models[MAIN])
 

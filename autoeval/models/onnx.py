@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.defaults import Layout
-from autoeval.core.errors import InputError, check_choice, listed, one_line, state_guess
+from autoeval.core.errors import InputError, check_choice, listed, one_line, report_guess
 from autoeval.core.storage import PathLike
 from autoeval.models.host import HostFunction
 
@@ -128,7 +128,7 @@ def _chosen_outputs(path: Path, session: Any, wanted: list[str] | None) -> list[
             f"outputs must name the logits, and perhaps the features. {path} has: {listed(names)}."
         )
     if wanted is None and len(chosen) > 1:
-        state_guess(
+        report_guess(
             f"Of the outputs of {path}, {chosen[0]} is read as the scores and {chosen[1]} as the features. "
             "To override that, give `outputs` or --outputs."
         )
@@ -145,7 +145,7 @@ def _has_channels_first(path: Path, sides: list[int | None], layout: str | None)
             f"The input of {path} has the shape {sides}, which is not {layout} with 1 or 3 channels."
         )
     if layout is None:
-        state_guess(
+        report_guess(
             f"The input of {path} is read as {'nchw' if first else 'nhwc'}, going by its shape, {sides}. "
             "To override that, give `layout` or --layout."
         )

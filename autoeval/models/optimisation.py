@@ -38,7 +38,7 @@ def schedule(peak: float, steps: int) -> optax.Schedule:
     return optax.warmup_cosine_decay_schedule(0, peak, steps // 10, steps)
 
 
-def descend(
+def train_network(
     model: Module,
     inputs: np.ndarray,
     labels: Int[np.ndarray, " n"],
@@ -50,10 +50,10 @@ def descend(
     batches = shuffled_batches(labels, epochs, BATCH_SIZE, key, balanced)
     examples = ((to_float(inputs[batch]), labels[batch]) for batch in batches)
     optimiser = optax.adamw(schedule(_PEAK_LEARNING_RATE, len(batches)))
-    return follow(model, optimiser, examples, len(batches), augment)
+    return run_optimiser(model, optimiser, examples, len(batches), augment)
 
 
-def follow(
+def run_optimiser(
     model: Module,
     optimiser: optax.GradientTransformation,
     examples: Iterable[Example],

@@ -12,19 +12,19 @@ from flax import nnx
 from jaxtyping import Int
 
 from autoeval.core.defaults import Aspect
-from autoeval.core.errors import InputError, announced, checked_seed, listed, whole_number
+from autoeval.core.errors import InputError, checked_seed, listed, logged, whole_number
 from autoeval.core.storage import PathLike
 from autoeval.data.images import to_float
 from autoeval.data.labels import Labels, class_indices, class_names
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import sample_order
 from autoeval.io.photographs import Backgrounds
-from autoeval.io.readers import in_memory, open_labelled
+from autoeval.io.readers import open_labelled, read_into_memory
 from autoeval.models import transfer
 from autoeval.models.augmentation import augmentation_for, record_of
 from autoeval.models.lenet import LeNet5
 from autoeval.models.network import Network, with_record
-from autoeval.models.optimisation import BATCH_SIZE, descend
+from autoeval.models.optimisation import BATCH_SIZE, train_network
 from autoeval.models.pretrained import SIDE, read_resnet
 from autoeval.shifts.built_in import WIDE
 from autoeval.shifts.recipe import Recipe, as_recipe
@@ -70,8 +70,8 @@ def train(
         if fine_tune:
             raise InputError("Fine-tuning needs pretrained weights, such as resnet18.")
         convert = _lenet_preprocessing(size, 3 if channels is None else channels, aspect)
-        given = in_memory(images, *open_labelled(images, labels), convert)
-        announced(*given.notices)
+        given = read_into_memory(images, *open_labelled(images, labels), convert)
+        logged(*given.notices)
         convert = _lenet_preprocessing(size, channels or given.images.shape[-1], aspect)
         classes, numbers = _classes_of(np.asarray(given.labels))
         lenet, epochs = LeNet5(convert, classes, nnx.Rngs(model_key)), epochs or _default_epochs(len(numbers))
@@ -79,7 +79,9 @@ def train(
         if recipe is not None:
             sample = to_float(inputs[sample_order(len(inputs))[:BATCH_SIZE]])
             augment = augmentation_for(recipe, sample, classes, backgrounds, seed).half_shifted
-        return with_record(descend(lenet, inputs, numbers, epochs, order_key, balanced, augment), record)
+        return with_record(
+            train_network(lenet, inputs, numbers, epochs, order_key, balanced, augment), record
+        )
 
     if channels not in (None, 3):
         raise InputError(
@@ -94,14 +96,14 @@ def train(
     if recipe is not None:  # before the long part, since a rule may name no class
         sample = source.read(indices[sample_order(len(indices))[:BATCH_SIZE]], model.preprocessing).images
         augmentation = augmentation_for(recipe, sample, named, backgrounds, seed)
-    indices, labels, features = transfer.describe(model, source, indices, labels)
-    announced(*source.notices)
+    indices, labels, features = transfer.extract_features(model, source, indices, labels)
+    logged(*source.notices)
     classes, numbers = _classes_of(labels)
     for_head = features, numbers
     if augmentation is not None:
         if lost := sorted(set(named) - set(classes)):
             raise InputError(f"No image of some classes can be read: {listed(lost)}.")
-        copies = transfer.describe_copies(model, source, indices, numbers, augmentation.shifted)
+        copies = transfer.features_of_copies(model, source, indices, numbers, augmentation.shifted)
         for_head = np.concatenate([features, copies[0]]), np.concatenate([numbers, copies[1]])
     head_epochs = (None if fine_tune else epochs) or _default_epochs(len(numbers))
     model = transfer.with_new_head(model, classes, *for_head, head_epochs, model_key, balanced)

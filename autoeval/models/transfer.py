@@ -14,7 +14,7 @@ from autoeval.data.labels import Labels
 from autoeval.data.sampling import sample_order
 from autoeval.io.sources import ImageSource
 from autoeval.models.network import network_model, weights_of, with_weights
-from autoeval.models.optimisation import Augment, descend, follow, schedule, shuffled_batches
+from autoeval.models.optimisation import Augment, run_optimiser, schedule, shuffled_batches, train_network
 from autoeval.models.resnet import ResNet
 
 FINE_TUNING_BATCH_SIZE = 32
@@ -23,7 +23,7 @@ FINE_TUNING_BATCH_SIZE = 32
 _FINE_TUNING_RATE = 3e-3
 
 
-class Described(NamedTuple):
+class ExtractedFeatures(NamedTuple):
     """The images that can be read."""
 
     indices: Indices
@@ -39,7 +39,9 @@ class _Head(nnx.Module):
         return features @ self.kernel[...] + self.bias[...], features
 
 
-def describe(model: ResNet, source: ImageSource, indices: Indices, labels: Labels) -> Described:
+def extract_features(
+    model: ResNet, source: ImageSource, indices: Indices, labels: Labels
+) -> ExtractedFeatures:
     classifier = network_model(model)
     parts = [
         (read, classifier.run(batch).features[: len(read)])
@@ -48,10 +50,10 @@ def describe(model: ResNet, source: ImageSource, indices: Indices, labels: Label
     read, features = (
         map(np.concatenate, zip(*parts, strict=True)) if parts else (indices[:0], np.zeros((0, 0)))
     )
-    return Described(read, labels[np.isin(indices, read)], features)
+    return ExtractedFeatures(read, labels[np.isin(indices, read)], features)
 
 
-def describe_copies(
+def features_of_copies(
     model: ResNet, source: ImageSource, indices: Indices, labels: Int[np.ndarray, " n"], shift: Augment
 ) -> tuple[Float[np.ndarray, "n d"], Int[np.ndarray, " n"]]:
     """The features and the label of one shifted copy of each image. `indices` are sorted."""
@@ -75,7 +77,7 @@ def with_new_head(
 ) -> ResNet:
     """The head learns on centred and scaled features, and then takes that scaling into its weights."""
     centre, scale = features.mean(axis=0), max(float(features.var(axis=0).mean()), 1e-12) ** 0.5
-    head = descend(
+    head = train_network(
         _Head(len(centre), len(classes)), (features - centre) / scale, labels, epochs, key, balanced
     )
     kernel = np.asarray(head.kernel[...]) / scale
@@ -101,7 +103,7 @@ def fine_tuned(
         (images, np.resize(labels[np.searchsorted(indices, read)], len(images))) for read, images in blocks
     )
     optimiser = optax.chain(optax.adam(schedule(_FINE_TUNING_RATE, len(batches))), _relative_to_filters())
-    return follow(model, optimiser, examples, len(batches), augment)
+    return run_optimiser(model, optimiser, examples, len(batches), augment)
 
 
 def _relative_to_filters() -> optax.GradientTransformation:

@@ -103,7 +103,7 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
     if gallery is None:
         yield Text("This evaluator has no pictures of its sample sets. Fit it again to compare.", "note")
     else:
-        yield Text(likeness(gallery, details))
+        yield Text(_describe_appearance(gallery, details))
         for place in gallery.nearest(details.appearance)[:_SIMILAR_SETS]:
             number, strip = gallery.numbers[place], gallery.strips[place]
             if number < 0:
@@ -121,8 +121,8 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
     yield Pictures(pictures, wide=True)
 
 
-def likeness(gallery: Gallery, details: Details) -> str:
-    shifts = gallery.likeness(details.appearance)
+def _describe_appearance(gallery: Gallery, details: Details) -> str:
+    shifts = gallery.similar_shifts(details.appearance)
     if shifts is None:
         return "In light, colour, sharpness and framing, it looks like the clean images."
     if not shifts:

@@ -17,7 +17,7 @@ from autoeval.data.images import checked_images, to_float
 from autoeval.data.mask_pictures import COLOURS, correctness_picture
 from autoeval.io.array_files import open_array
 from autoeval.io.image_files import open_rgb
-from autoeval.io.masks.pairing import Side, open_side, partners
+from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 from autoeval.io.masks.pairs import Pairs
 from autoeval.io.tables import as_csv
 from autoeval.metrics.mask_scores import AREAS, SCORES, MaskScore, shown
@@ -98,7 +98,7 @@ def _cells(row: MaskScore) -> list[str]:
 
 def _pictures(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> dict[str, list[Picture]]:
     """One for each label that an image has on either side. An image with none is shown under the first."""
-    side = None if images is None else open_side(images, "images")
+    side = None if images is None else open_mask_source(images, "images")
     partner = {} if side is None else partners(side, pairs.annotated, spare=True)
     by_image, found = defaultdict(list), defaultdict(list)
     for row in (row for row in rows if row.image is not None and row.roi is None):
@@ -118,7 +118,7 @@ def _pictures(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> dict[str,
     }
 
 
-def _image(side: Side, name: str, shape: tuple[int, ...]) -> Image.Image:
+def _image(side: MaskSource, name: str, shape: tuple[int, ...]) -> Image.Image:
     """It may have another size than its masks, but not another shape."""
     item = side.items[name]
     if isinstance(item, Path) and item.suffix.lower() != ".npy":

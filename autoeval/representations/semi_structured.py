@@ -15,7 +15,7 @@ from autoeval.representations.moments import moments_of
 
 _DIRECTIONS = 64
 _BINS = 30
-_REACH = 3.0
+_HISTOGRAM_LIMIT = 3.0
 _CENTRES = 10
 _ITERATIONS = 10
 _SAMPLES = 100
@@ -39,7 +39,9 @@ def _fit(clean: Clean) -> Arrays:
 
 def _summary(outputs: Outputs, state: Any) -> Float[Array, "bins+centres+samples d"]:
     rows = (outputs.features - state["mean"]) @ state["basis"]
-    bins = jnp.clip((rows + _REACH) * (_BINS / (2 * _REACH)), 0, _BINS - 1).astype(jnp.int32)
+    bins = jnp.clip((rows + _HISTOGRAM_LIMIT) * (_BINS / (2 * _HISTOGRAM_LIMIT)), 0, _BINS - 1).astype(
+        jnp.int32
+    )
     histograms = jax.nn.one_hot(bins, _BINS, axis=1).mean(axis=0)
     return jnp.concatenate([histograms, _cluster(rows, state["centres"]), _farthest_points(rows)])
 

@@ -18,7 +18,7 @@ from autoeval.representations.base import Clean, Representation, checked_state
 from autoeval.representations.moments import ManyRows, Moments, moments_of
 
 
-class Running(NamedTuple):
+class RunningMoments(NamedTuple):
     """Moments about `pivot`, the first row, so that float32 suffices for values far from zero."""
 
     pivot: Float[Array, "*d"]
@@ -26,14 +26,14 @@ class Running(NamedTuple):
     scatter: Float[Array, "d d"] | None
 
 
-class Kept(NamedTuple):
+class KeptRows(NamedTuple):
     """A set with fewer images than columns keeps its rows, which are smaller than their scatter."""
 
     rows: Float[Array, "count d"]
 
 
 class Totals(NamedTuple):
-    running: dict[str, Running | Kept]
+    running: dict[str, RunningMoments | KeptRows]
     sample: Outputs | None
     not_finite: Int[Array, ""]
 
@@ -52,14 +52,14 @@ class Reducer:
 
     def start(self, shapes: Outputs, count: int) -> Totals:
         """Empty totals for a set of `count` images whose batches give outputs of these shapes."""
-        running: dict[str, Running | Kept] = {}
+        running: dict[str, RunningMoments | KeptRows] = {}
         for representation in self._with("mean", "moments"):
             row = np.zeros(jax.eval_shape(partial(self._rows, representation), shapes).shape[1:], np.float32)
             if representation.by_image or (representation.reduce == "moments" and count < len(row)):
-                running[representation.name] = Kept(jnp.zeros((count, *row.shape), jnp.float32))
+                running[representation.name] = KeptRows(jnp.zeros((count, *row.shape), jnp.float32))
                 continue
             scatter = np.outer(row, row) if representation.reduce == "moments" else None
-            running[representation.name] = Running(*jax.device_put((row, row.copy(), scatter)))
+            running[representation.name] = RunningMoments(*jax.device_put((row, row.copy(), scatter)))
         sample = None
         if self._with("sample"):
             kept = min(count, max(each.cap for each in self._with("sample")))
@@ -94,7 +94,7 @@ class Reducer:
         row = {}
         for representation in self.representations:
             value = reduced.values[representation.name]
-            keeps_rows = representation.by_image and isinstance(value, Kept)
+            keeps_rows = representation.by_image and isinstance(value, KeptRows)
             value = value.rows if keeps_rows else _on_host(value, count)
             if representation.finish is not None:
                 value = representation.finish(value, self.states[representation.name])
@@ -146,7 +146,9 @@ def fit_reducer(representations: Sequence[Representation], clean: Clean) -> Redu
 
 def cut_to(totals: Totals, count: int) -> Totals:
     """For a set that turned out to have only `count` images."""
-    running = {k: Kept(v.rows[:count]) if isinstance(v, Kept) else v for k, v in totals.running.items()}
+    running = {
+        k: KeptRows(v.rows[:count]) if isinstance(v, KeptRows) else v for k, v in totals.running.items()
+    }
     return Totals(running, jax.tree.map(itemgetter(slice(count)), totals.sample), totals.not_finite)
 
 
@@ -156,11 +158,14 @@ def _for_a_sample(outputs: Outputs) -> Outputs:
 
 
 def _merge(
-    running: Running | Kept, rows: Float[Array, "b *d"], real: Bool[Array, " b"], positions: Int[Array, " b"]
-) -> Running | Kept:
+    running: RunningMoments | KeptRows,
+    rows: Float[Array, "b *d"],
+    real: Bool[Array, " b"],
+    positions: Int[Array, " b"],
+) -> RunningMoments | KeptRows:
     """The pairwise update of Chan, Golub and LeVeque."""
-    if isinstance(running, Kept):
-        return Kept(running.rows.at[positions].set(rows, mode="drop"))
+    if isinstance(running, KeptRows):
+        return KeptRows(running.rows.at[positions].set(rows, mode="drop"))
     seen = positions[0]
     pivot = jnp.where(seen == 0, rows[0], running.pivot)
     real = real.reshape(-1, *[1] * pivot.ndim)
@@ -173,13 +178,13 @@ def _merge(
         centred = jnp.where(real, rows - pivot - batch_mean, 0)
         between = jnp.outer(shift, shift) * (seen.astype(jnp.float32) * share)
         scatter = scatter + jnp.matmul(centred.T, centred, precision="highest") + between
-    return Running(pivot, running.mean + shift * share, scatter)
+    return RunningMoments(pivot, running.mean + shift * share, scatter)
 
 
-def _on_host(value: Running | Kept | Array, count: int) -> Moments | np.ndarray:
-    if isinstance(value, Kept):
+def _on_host(value: RunningMoments | KeptRows | Array, count: int) -> Moments | np.ndarray:
+    if isinstance(value, KeptRows):
         return moments_of(np.asarray(value.rows))
-    if not isinstance(value, Running):
+    if not isinstance(value, RunningMoments):
         return np.asarray(value, np.float64)
     mean = np.asarray(value.pivot, np.float64) + np.asarray(value.mean, np.float64)
     if value.scatter is None:

@@ -24,7 +24,7 @@ def _take_from_many(size: int, batched: list[bool], pixels: Array, index: Array)
     return take(pixels.reshape(-1, pixels.shape[-1]), index), True
 
 
-def apart(function: Callable[..., Array], *arguments: Any) -> Array:
+def call_unfused(function: Callable[..., Array], *arguments: Any) -> Array:
     """`function(*arguments)`, with the arguments worked out once beforehand.
 
     XLA would fuse their work into a gather and repeat it for each corner and channel, at several times the

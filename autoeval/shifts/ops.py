@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from autoeval.data.preprocessing import LUMA
-from autoeval.shifts.gathering import apart, take
+from autoeval.shifts.gathering import call_unfused, take
 from autoeval.shifts.rules import KEEP, checked_rule
 
 Image = Float[Array, "h w c"]
@@ -131,7 +131,7 @@ def _sample_bilinear(image: Image, y: Float[Array, "h w"], x: Float[Array, "h w"
         upper, lower = a + right * (b - a), c + right * (d - c)
         return jnp.where(down >= 0, upper + down * (lower - upper), 0)
 
-    return apart(
+    return call_unfused(
         read, image.reshape(-1, channels), top * width + left, jnp.where(inside, y - top, -1), x - left
     )
 

@@ -5,7 +5,7 @@ from jaxtyping import Int
 
 from autoeval.data.balance import class_by_class
 from autoeval.data.images import Indices
-from autoeval.data.roles import deal_roles
+from autoeval.data.roles import assign_roles
 from autoeval.shifts.recipe import Recipe
 
 
@@ -16,16 +16,16 @@ def renumbered(labels: Int[np.ndarray, " n ..."]) -> Indices:
 
 
 def split_pools(
-    recipe: Recipe, shuffled: Indices, classes: Indices, units: Indices | None = None
+    recipe: Recipe, shuffled: Indices, classes: Indices, subject_ids: Indices | None = None
 ) -> tuple[Indices, Int[np.ndarray, "2 2"], Int[np.ndarray, " reserved"]]:
     """`Source.order`, `Source.pools` and the companion's images. Each part has the whole's class mix.
 
     units: the images' subjects, each of which then lies in one part.
     """
-    if units is None:
+    if subject_ids is None:
         parts = _by_image(recipe, classes[shuffled])
     else:
-        parts = _by_subject(recipe, units[shuffled], classes[shuffled])
+        parts = _by_subject(recipe, subject_ids[shuffled], classes[shuffled])
     *for_sets, for_companion = (shuffled[parts == part].astype(np.int32) for part in range(3))
     if recipe.balanced:
         for_sets = [class_by_class(pool, classes) if len(pool) else pool for pool in for_sets]
@@ -47,14 +47,14 @@ def _by_image(recipe: Recipe, classes: Indices) -> Indices:
     return parts
 
 
-def _by_subject(recipe: Recipe, units: Indices, classes: Indices) -> Indices:
+def _by_subject(recipe: Recipe, subject_ids: Indices, classes: Indices) -> Indices:
     """The companion's first, so that recipes which differ in their validation share agree on its subjects."""
-    parts = 2 * deal_roles(units, classes, [1 - recipe.companion_images, recipe.companion_images])
-    if recipe.validation_images and len(np.unique(units[parts == 0])) == 1:
-        parts[units == units[parts == 2][0]] = 0
+    parts = 2 * assign_roles(subject_ids, classes, [1 - recipe.companion_images, recipe.companion_images])
+    if recipe.validation_images and len(np.unique(subject_ids[parts == 0])) == 1:
+        parts[subject_ids == subject_ids[parts == 2][0]] = 0
     rest = parts == 0
-    parts[rest] = deal_roles(
-        units[rest], classes[rest], [1 - recipe.validation_images, recipe.validation_images]
+    parts[rest] = assign_roles(
+        subject_ids[rest], classes[rest], [1 - recipe.validation_images, recipe.validation_images]
     )
     return parts
 

@@ -13,7 +13,7 @@ from autoeval.shifts.ops import Op
 from autoeval.shifts.rules import BACKGROUND, FORBID, KEEP, Rule, described
 from autoeval.shifts.scene import SceneOp
 from autoeval.shifts.step import Step, describe_step, step_from
-from autoeval.shifts.step_rules import checked_rules, rule_of, ruled_steps, rules_by_op
+from autoeval.shifts.step_rules import checked_rules, rule_of, rules_by_op, steps_under_rules
 
 _FORMAT_VERSION = 1
 
@@ -93,7 +93,7 @@ class Recipe:
             background = replace(background, probability=0)
         if background and rules.get("invert") == FORBID:
             background = replace(background, style="paste")
-        object.__setattr__(self, "steps", ruled_steps(self.steps, rules))
+        object.__setattr__(self, "steps", steps_under_rules(self.steps, rules))
         object.__setattr__(self, "rules", tuple(rules.items()))
         object.__setattr__(self, "background", background)
 

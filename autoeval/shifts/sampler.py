@@ -59,14 +59,14 @@ class SampleSet:
 
 
 @dataclass(frozen=True)
-class Contents:
+class SetContents:
     """For some sets: whether each has a family of shifts, and whether it has few distinct images."""
 
     families: dict[str, Bool[np.ndarray, " sets"]]
     small: Bool[np.ndarray, " sets"]
 
-    def of(self, chosen: Bool[np.ndarray, " sets"]) -> "Contents":
-        return Contents({name: has[chosen] for name, has in self.families.items()}, self.small[chosen])
+    def of(self, chosen: Bool[np.ndarray, " sets"]) -> "SetContents":
+        return SetContents({name: has[chosen] for name, has in self.families.items()}, self.small[chosen])
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,13 @@ class Sampler:
         )
         return jax.device_get(_draw(self.recipe, SMALL_DRAW, self.source, plan)[:2])
 
-    def contents(self, numbers: Int[np.ndarray, " sets"]) -> Contents:
+    def contents(self, numbers: Int[np.ndarray, " sets"]) -> SetContents:
         plans = _plans(self.recipe, self.source, numbers.astype(np.int32))
         families = {"background": np.array(plans.has_background), "class mix": np.array(plans.is_imbalanced)}
         for index, step in enumerate(self.recipe.steps):
             name = step.family or step.operation.name
             families[name] = families.get(name, False) | (np.asarray(plans.steps) == index).any(axis=1)
-        return Contents(
+        return SetContents(
             {name: has for name, has in families.items() if has.any()}, np.asarray(plans.distinct) < UNLIMITED
         )
 

@@ -56,7 +56,7 @@ def coordinates(image: Image) -> tuple[Float[Array, "h 1"], Float[Array, "1 w"]]
     return y[:, None], x[None, :]
 
 
-def ground_colour(image: Image) -> Float[Array, " c"]:
+def background_colour(image: Image) -> Float[Array, " c"]:
     return jnp.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]).mean(axis=0)
 
 

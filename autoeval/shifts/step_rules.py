@@ -51,7 +51,7 @@ def checked_rules(rules: Any, steps: Sequence[Step]) -> dict[str, Rule]:
     return checked
 
 
-def ruled_steps(steps: Sequence[Step], rules: Mapping[str, Rule]) -> tuple[Step, ...]:
+def steps_under_rules(steps: Sequence[Step], rules: Mapping[str, Rule]) -> tuple[Step, ...]:
     """With the turns that the rules allow, and with what they forbid switched off."""
     names = {step.operation.name for step in steps}
     added = [

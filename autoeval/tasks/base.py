@@ -129,7 +129,7 @@ class Task(ABC):
         """With those that need another model, or that must be switched on."""
         return joined([self.methods_for((COMPANION, SECOND), {}), *self.extra_scores.values()])
 
-    def coverage_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
+    def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
         """The scores in which a target must be near some sample set, to get no warning."""
         return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from autoeval.core.errors import InputError, check_choice, state_guess
+from autoeval.core.errors import InputError, check_choice, report_guess
 from autoeval.io.masks.annotated import masks_for
 from autoeval.models.inspection import GivenModel
 from autoeval.tasks.base import Task
@@ -31,7 +31,7 @@ def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, q
     else:
         task, reason = CLASSIFICATION, "the model returns no maps"  # Its masks mark the foreground.
     if not quiet:
-        state_guess(f"The task is {task.name}, since {reason}. To override that, give `task` or --task.")
+        report_guess(f"The task is {task.name}, since {reason}. To override that, give `task` or --task.")
     return task
 
 

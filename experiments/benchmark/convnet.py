@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from autoeval.io.readers import ImageSet
 from autoeval.models.lenet import convolve_and_pool
-from autoeval.models.optimisation import descend
+from autoeval.models.optimisation import train_network
 from experiments.digit_data import INPUT
 
 
@@ -30,6 +30,6 @@ class ConvNet(nnx.Module):
 
 def train_convnet(train: ImageSet, epochs: int, seed: int) -> ConvNet:
     model_key, order_key = jax.random.split(jax.random.key(seed))
-    return descend(
+    return train_network(
         ConvNet(nnx.Rngs(model_key)), INPUT(train.images), np.asarray(train.labels), epochs, order_key
     )

@@ -7,12 +7,12 @@ from sklearn.ensemble import ExtraTreesRegressor
 from autoeval import Estimator
 from autoeval.estimators.builtin import DEFAULT
 from autoeval.estimators.correctness import chances_of_being_right, fit_correctness
-from autoeval.estimators.coverage import fit_coverage, remoteness
 from autoeval.estimators.ensemble import _SET_COLUMNS
 from autoeval.estimators.intervals import Trials, calibrate, hold_out_families, interval
+from autoeval.estimators.novelty import fit_novelty, novelty
 from autoeval.estimators.trees import fit_trees, predict_trees
 from autoeval.metaset.table import Table
-from autoeval.shifts.sampler import Contents
+from autoeval.shifts.sampler import SetContents
 
 
 def test_stored_trees_predict_as_scikit_learns():
@@ -55,8 +55,8 @@ def test_calibrated_intervals_cover_nine_in_ten():
     rng = np.random.default_rng(0)
     estimates = rng.uniform(0.2, 0.8, (2, 3000))
     accuracy = estimates + rng.laplace(0, 0.02, estimates.shape)
-    reach = calibrate(Trials(estimates[0], accuracy[0]))
-    low, high = np.transpose([interval(each, reach, 10**9) for each in estimates[1]])
+    error_quantile = calibrate(Trials(estimates[0], accuracy[0]))
+    low, high = np.transpose([interval(each, error_quantile, 10**9) for each in estimates[1]])
     assert np.mean((low <= accuracy[1]) & (accuracy[1] <= high)) == pytest.approx(0.9, abs=0.02)
 
 
@@ -76,15 +76,15 @@ def test_a_held_out_family_never_reaches_the_fit_that_estimates_it():
 
     novel = Estimator("novel", lambda columns, state: (columns["has"] & ~state["seen"]).any(axis=1), fit=seen)
     table = Table(np.arange(200), np.arange(200) / 200, {"has": has.T})
-    contents = Contents(dict(zip("abcdefghijkl", has, strict=True)), np.arange(200) < 40)
+    contents = SetContents(dict(zip("abcdefghijkl", has, strict=True)), np.arange(200) < 40)
     trials = hold_out_families(novel, table, contents, jax.random.key(0))
     assert trials.estimates.all()
     assert set(np.rint(trials.accuracy * 200)) == {n for n in range(43, 200, 4) if has[:, n].any()}
-    few = Contents(contents.families, np.arange(200) >= 32)
+    few = SetContents(contents.families, np.arange(200) >= 32)
     assert not len(hold_out_families(novel, table, few, jax.random.key(0)).estimates)
 
 
 def test_a_target_between_two_clusters_is_remote_although_within_every_range():
     points = np.random.default_rng(0).normal(0, 0.01, (100, 9)) + np.arange(100)[:, None] % 2
-    state = fit_coverage(points)
-    assert remoteness(state, np.full(9, 0.5)) > 1 > remoteness(state, np.ones(9))
+    state = fit_novelty(points)
+    assert novelty(state, np.full(9, 0.5)) > 1 > novelty(state, np.ones(9))

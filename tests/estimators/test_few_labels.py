@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from autoeval.estimators import few_labels
-from autoeval.estimators.few_labels import Guess, combine
+from autoeval.estimators.few_labels import ValueWithInterval, combine
 
 MANY = 10**9
 
@@ -11,7 +11,9 @@ MANY = 10**9
 @pytest.mark.parametrize(("right", "count"), [(0, 20), (7, 20), (20, 20), (1, 1), (180, 200)])
 def test_without_knowledge_it_is_the_exact_binomial_interval(right, count, monkeypatch):
     monkeypatch.setattr(few_labels, "_LEAST_SHARE", 0.5)
-    found = combine(Guess(0.5, (0, 1)), np.arange(count) < right, np.full(count, 0.5), np.full(99, 0.5), MANY)
+    found = combine(
+        ValueWithInterval(0.5, (0, 1)), np.arange(count) < right, np.full(count, 0.5), np.full(99, 0.5), MANY
+    )
     assert found.interval == pytest.approx(binomtest(right, count).proportion_ci(0.9), abs=1e-3)
 
 
@@ -46,7 +48,7 @@ def target():
 
 @pytest.mark.parametrize("labels", [20, 200])
 def test_a_sound_estimate_narrows_the_interval(target, labels):
-    coverage, width = _trials(*target, Guess(0.67, (0.61, 0.73)), labels)
+    coverage, width = _trials(*target, ValueWithInterval(0.67, (0.61, 0.73)), labels)
     low, high = binomtest(round(0.67 * labels), labels).proportion_ci(0.9)
     assert coverage >= 0.88 and width < 0.75 * (high - low)
 
@@ -62,17 +64,17 @@ def test_a_wrong_estimate_does_not_cost_coverage(target, labels, fault):
         "sure": np.full(len(hits), 0.99),
         "rarely wrong": 1.0 * (chances > 0.5),
     }[fault]
-    guess = Guess(chances.mean(), (chances.mean() - 0.005, chances.mean() + 0.005))
+    guess = ValueWithInterval(chances.mean(), (chances.mean() - 0.005, chances.mean() + 0.005))
     assert _trials(hits, chances, guess, labels)[0] >= 0.87
 
 
 def test_chances_for_only_a_part_of_the_target_widen_the_interval(target):
-    guess = Guess(0.3, (0.2, 0.4))
+    guess = ValueWithInterval(0.3, (0.2, 0.4))
     coverage, width = _trials(*target, guess, 200, examined=220)
     assert coverage >= 0.87 and width > _trials(*target, guess, 200)[1]
 
 
 def test_with_every_label_it_is_the_accuracy(target):
     hits, chances = target
-    value, interval = combine(Guess(0.1, (0, 0.2)), hits, chances, chances, len(hits))
+    value, interval = combine(ValueWithInterval(0.1, (0, 0.2)), hits, chances, chances, len(hits))
     assert (value, *interval) == pytest.approx([hits.mean()] * 3)

@@ -36,7 +36,7 @@ def estimates(default_evaluator, held_out, tmp_path_factory):
     ],
 )
 def test_a_shift_is_recognised(default_evaluator, held_out, change, shift):
-    found = default_evaluator._state.gallery.likeness(
+    found = default_evaluator._state.gallery.similar_shifts(
         default_evaluator.estimate(change(held_out[0] / 255))._details.appearance
     )
     assert found is None if shift is None else shift in found

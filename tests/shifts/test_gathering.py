@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from autoeval.shifts.gathering import apart, take
+from autoeval.shifts.gathering import call_unfused, take
 from autoeval.shifts.ops import channel_range
 
 RNG = np.random.default_rng(0)
@@ -22,7 +22,7 @@ def test_take_under_two_batch_axes():
 
 
 def test_apart_equals_the_plain_call():
-    found = jax.jit(jax.vmap(lambda a, b: apart(jax.numpy.subtract, a, b)))(PIXELS, PIXELS[::-1])
+    found = jax.jit(jax.vmap(lambda a, b: call_unfused(jax.numpy.subtract, a, b)))(PIXELS, PIXELS[::-1])
     np.testing.assert_array_equal(found, PIXELS - PIXELS[::-1])
 
 

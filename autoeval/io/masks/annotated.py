@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from autoeval.core.errors import InputError, listed, state_guess
+from autoeval.core.errors import InputError, listed, report_guess
 from autoeval.data.images import Indices
 from autoeval.data.labels import background_of
 from autoeval.data.masks import Annotations
@@ -18,7 +18,7 @@ from autoeval.io.coco_file import is_coco
 from autoeval.io.masks.label_names import read_ignored
 from autoeval.io.masks.legend import Legend
 from autoeval.io.masks.output_classes import output_classes
-from autoeval.io.masks.pairing import Side, open_side, partners
+from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 from autoeval.io.masks.pairs import read_numbered
 from autoeval.io.readers import is_path, open_images
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
@@ -30,7 +30,7 @@ def images_in(given: Any, quiet: bool = False) -> Any:
     """The folder `images`, if `given` is a folder with that one and one of masks."""
     folders = _images_and_masks(given)
     if folders and not quiet:
-        state_guess(
+        report_guess(
             f"The images are read from {folders[0]}, since {folders[1].name} is taken to hold masks. "
             "To override that, name the folders themselves."
         )
@@ -75,7 +75,7 @@ class Annotated:
     """`names` has each image's name in `side`."""
 
     source: ImageSource
-    side: Side
+    side: MaskSource
     names: list[str]
 
     def reader(
@@ -127,7 +127,7 @@ def open_annotated(images: Any, masks: Any) -> Annotated:
     source = open_images(images_in(images))
     if is_path(masks) and Path(masks).is_file() and is_array_file(Path(masks)):
         masks = open_array(Path(masks), "masks", "labels").whole()
-    side = open_side(masks, "masks")
+    side = open_mask_source(masks, "masks")
     if not is_path(masks) and not isinstance(masks, Mapping):
         if len(side.items) != len(source):
             raise InputError(f"There are {len(source):,} images but {len(side.items):,} masks.")
@@ -135,7 +135,7 @@ def open_annotated(images: Any, masks: Any) -> Annotated:
     own: dict[str, Any] = dict.fromkeys(map(str, range(len(source))))
     if isinstance(source, FileImages):
         own = {name: source.folder / name for name in source.names}
-    partner = partners(side, Side("images", own), spare=True)
+    partner = partners(side, MaskSource("images", own), spare=True)
     return Annotated(source, side, [partner[name] for name in own])
 
 

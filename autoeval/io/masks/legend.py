@@ -13,9 +13,9 @@ from autoeval.core.errors import InputError, listed
 from autoeval.core.progress import track
 from autoeval.data.labels import is_background, label_key
 from autoeval.data.masks import MOST_LABELS
-from autoeval.io.coco_file import Drawing
+from autoeval.io.coco_file import PhotographAnnotations
 from autoeval.io.masks.files import COLOUR, StoredMask, code_name, read_mask
-from autoeval.io.masks.pairing import Side
+from autoeval.io.masks.pairing import MaskSource
 
 _FOREGROUND = "foreground"
 
@@ -26,7 +26,7 @@ _ON = (1, 255, 65535)
 _MOST_LEVELS, _BRIGHT = 24, 200
 
 
-class Survey(NamedTuple):
+class MaskValues(NamedTuple):
     """One mask's distinct values and, with a palette, their colours."""
 
     where: str
@@ -35,7 +35,7 @@ class Survey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Coding:
+class ValueNumbering:
     """One side's `numbers` by code: 0 is the background, and labels count from 1."""
 
     numbers: dict[int, int]
@@ -61,12 +61,16 @@ class Legend(NamedTuple):
     """A COCO side has no coding, since it names its labels."""
 
     labels: list[str]
-    predicted: Coding | None
-    annotated: Coding | None
+    predicted: ValueNumbering | None
+    annotated: ValueNumbering | None
 
 
 def find_legend(
-    predicted: Side, annotated: Side, names: dict[int, str], ignore: set[int], option: str = "labels"
+    predicted: MaskSource,
+    annotated: MaskSource,
+    names: dict[int, str],
+    ignore: set[int],
+    option: str = "labels",
 ) -> Legend:
     """The sides may be one and the same. `option` is the argument that gives the names."""
     sides, first = (predicted, annotated), list(_survey(predicted))
@@ -94,13 +98,13 @@ def find_legend(
     numbers = {0: 0} | {code: number.get(label_key(name), 0) for code, name in names.items()}
     # A pixel that is predicted as the ignore value is predicted as no label.
     of_predicted, of_annotated = (
-        None if side.is_coco else Coding(numbers | dict.fromkeys(ignore, ignored), by_colour)
+        None if side.is_coco else ValueNumbering(numbers | dict.fromkeys(ignore, ignored), by_colour)
         for side, ignored in zip(sides, (0, len(labels) + 1), strict=True)
     )
     return Legend(labels, of_predicted, of_annotated)
 
 
-def _survey(side: Side) -> Iterator[Survey]:
+def _survey(side: MaskSource) -> Iterator[MaskValues]:
     for name in () if side.is_coco else track(list(side.items), f"Reading the {side.what}"):
         values, palette = read_mask(side.items[name], side.where(name))
         # Masks are mostly long runs of one value.
@@ -111,10 +115,12 @@ def _survey(side: Side) -> Iterator[Survey]:
                 f"The mask {side.where(name)} has {len(found):,} distinct values, past the limit of "
                 f"{MOST_LABELS:,} labels. It may be a picture, or have been resized with smoothing."
             )
-        yield Survey(side.where(name), found.tolist(), None if palette is None else palette[found].tolist())
+        yield MaskValues(
+            side.where(name), found.tolist(), None if palette is None else palette[found].tolist()
+        )
 
 
-def _palettes_mean_colours(surveys: list[list[Survey]], names: dict[int, str], ignore: set[int]) -> bool:
+def _palettes_mean_colours(surveys: list[list[MaskValues]], names: dict[int, str], ignore: set[int]) -> bool:
     """Indices are labels, unless other masks or the names show that the colours are."""
     both = [*surveys[0], *surveys[1]]
     plain = {value for each in both if each.colours is None for value in each.values}
@@ -136,7 +142,7 @@ def _palettes_mean_colours(surveys: list[list[Survey]], names: dict[int, str], i
     return False
 
 
-def _indices_by_colour(surveys: list[Survey]) -> dict[int, set[int]]:
+def _indices_by_colour(surveys: list[MaskValues]) -> dict[int, set[int]]:
     indices = defaultdict(set)
     for each in surveys:
         for index, colour in zip(each.values, each.colours or (), strict=False):
@@ -144,13 +150,13 @@ def _indices_by_colour(surveys: list[Survey]) -> dict[int, set[int]]:
     return indices
 
 
-def _codes_by_file(surveys: list[Survey], by_colour: bool) -> dict[str, set[int]]:
+def _codes_by_file(surveys: list[MaskValues], by_colour: bool) -> dict[str, set[int]]:
     return {each.where: set(each.colours if by_colour and each.colours else each.values) for each in surveys}
 
 
-def _categories(side: Side) -> dict[int, str]:
+def _categories(side: MaskSource) -> dict[int, str]:
     drawing = next(iter(side.items.values()))
-    return dict(drawing.categories) if isinstance(drawing, Drawing) else {}
+    return dict(drawing.categories) if isinstance(drawing, PhotographAnnotations) else {}
 
 
 def _are_binary(

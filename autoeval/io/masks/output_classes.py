@@ -9,7 +9,7 @@ from autoeval.core.errors import InputError, listed
 from autoeval.data.labels import background_of, checked_names, is_background, label_key
 from autoeval.io.masks.label_names import read_names
 from autoeval.io.masks.legend import Legend, find_legend
-from autoeval.io.masks.pairing import Side
+from autoeval.io.masks.pairing import MaskSource
 from autoeval.io.readers import is_path
 
 _BACKGROUND = "background"
@@ -23,7 +23,7 @@ class OutputClasses(NamedTuple):
     places: list[int]
 
 
-def output_classes(side: Side, outputs: int | None, classes: Any, ignore: set[int]) -> OutputClasses:
+def output_classes(side: MaskSource, outputs: int | None, classes: Any, ignore: set[int]) -> OutputClasses:
     given = _given_names(classes, outputs)
     if side.is_coco:
         return _for_categories(side, outputs, given, ignore)
@@ -50,7 +50,7 @@ def _given_names(classes: Any, outputs: int | None) -> dict[int, str]:
 
 
 def _for_categories(
-    side: Side, outputs: int | None, given: dict[int, str], ignore: set[int]
+    side: MaskSource, outputs: int | None, given: dict[int, str], ignore: set[int]
 ) -> OutputClasses:
     """Classes go by name or, if those differ, by id. Other categories are background."""
     categories = dict(sorted(next(iter(side.items.values())).categories.items()))

@@ -13,13 +13,13 @@ import numpy as np
 
 from autoeval.core.errors import InputError, listed
 from autoeval.data.images import as_array
-from autoeval.io.coco_file import Drawing, is_coco, read_drawings
+from autoeval.io.coco_file import PhotographAnnotations, is_coco, read_by_photograph
 from autoeval.io.image_files import image_names, is_image_name, name_order
 from autoeval.io.readers import is_path
 
 
 @dataclass(frozen=True)
-class Side:
+class MaskSource:
     """`items` are files, arrays or COCO drawings. `single` says that a lone item pairs whatever its name."""
 
     what: str
@@ -32,36 +32,40 @@ class Side:
 
     @property
     def is_coco(self) -> bool:
-        return isinstance(next(iter(self.items.values())), Drawing)
+        return isinstance(next(iter(self.items.values())), PhotographAnnotations)
 
 
-def open_side(given: Any, what: str) -> Side:
+def open_mask_source(given: Any, what: str) -> MaskSource:
     if is_path(given):
         path = Path(given)
         if path.is_dir():
             names = sorted(image_names(path, also=(".npy",)), key=_counting_order)
-            return Side(what, {name: path / name for name in names})
+            return MaskSource(what, {name: path / name for name in names})
         if not path.is_file():
             raise InputError(f"There is no file or folder at {path}.")
         side = (
-            Side(what, read_drawings(path)) if is_coco(path) else Side(what, {path.name: path}, single=True)
+            MaskSource(what, read_by_photograph(path))
+            if is_coco(path)
+            else MaskSource(what, {path.name: path}, single=True)
         )
     elif isinstance(given, Mapping):
-        side = Side(what, {str(name): Path(each) if is_path(each) else each for name, each in given.items()})
+        side = MaskSource(
+            what, {str(name): Path(each) if is_path(each) else each for name, each in given.items()}
+        )
     elif isinstance(given, list | tuple) and given and is_path(given[0]):
         raise InputError(f"The {what} are a list of paths. Give their folder, or a dict from names to paths.")
     elif isinstance(given, list | tuple) and given and np.ndim(given[0]) > 1:
-        side = Side(what, {str(at): each for at, each in enumerate(given)})
+        side = MaskSource(what, {str(at): each for at, each in enumerate(given)})
     elif (array := as_array(given, f"The {what}")).ndim > 2:
-        side = Side(what, {str(at): each for at, each in enumerate(array)})
+        side = MaskSource(what, {str(at): each for at, each in enumerate(array)})
     else:
-        side = Side(what, {"0": array}, single=True)
+        side = MaskSource(what, {"0": array}, single=True)
     if not side.items:
         raise InputError(f"There are no {what}.")
     return side
 
 
-def partners(side: Side, of: Side, *, spare: bool = False) -> dict[str, str]:
+def partners(side: MaskSource, of: MaskSource, *, spare: bool = False) -> dict[str, str]:
     """For each name in `of`, that in `side`. With `spare`, `side` may have more."""
     if len(side.items) == len(of.items) == 1 and (side.single or of.single):
         return {next(iter(of.items)): next(iter(side.items))}
@@ -91,7 +95,7 @@ def _counting_order(name: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(12), name_order(name))
 
 
-def _by_key(side: Side, loose: int) -> dict[str, list[str]]:
+def _by_key(side: MaskSource, loose: int) -> dict[str, list[str]]:
     """At 1 without the folders, and at 2 also without the words that all names share."""
     keys = [key_of(name).rpartition("/")[2] if loose else key_of(name) for name in side.items]
     found = defaultdict(list)

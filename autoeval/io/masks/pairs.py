@@ -11,8 +11,8 @@ from autoeval.core.errors import InputError
 from autoeval.data.labels import label_key
 from autoeval.io.masks.files import read_mask
 from autoeval.io.masks.label_names import read_ignored, read_names
-from autoeval.io.masks.legend import Coding, Legend, find_legend
-from autoeval.io.masks.pairing import Side, open_side, partners
+from autoeval.io.masks.legend import Legend, ValueNumbering, find_legend
+from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 
 Numbers = Int[np.ndarray, "h w"]
 
@@ -42,8 +42,8 @@ class Pair(NamedTuple):
 class Pairs:
     """`partner` has the predicted mask's name for each annotated one's."""
 
-    predicted: Side
-    annotated: Side
+    predicted: MaskSource
+    annotated: MaskSource
     partner: dict[str, str]
     legend: Legend
 
@@ -63,7 +63,7 @@ class Pairs:
 
 
 def read_numbered(
-    side: Side, name: str, coding: Coding | None, labels: list[str]
+    side: MaskSource, name: str, coding: ValueNumbering | None, labels: list[str]
 ) -> tuple[Mask, tuple[int, ...]]:
     """A mask, in which the `labels` count from 1, and its shape."""
     item = side.items[name]
@@ -80,6 +80,6 @@ def read_numbered(
 
 def open_pairs(predicted: Any, annotated: Any, labels: Any, ignore: Any) -> Pairs:
     names, ignored = read_names(labels), read_ignored(ignore)
-    sides = open_side(predicted, "predicted masks"), open_side(annotated, "annotated masks")
+    sides = open_mask_source(predicted, "predicted masks"), open_mask_source(annotated, "annotated masks")
     partner = partners(*sides)
     return Pairs(*sides, partner, find_legend(*sides, names, ignored))

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Bool
 
 from autoeval.core.errors import InputError
-from autoeval.io.coco_file import Drawing, is_coco
+from autoeval.io.coco_file import PhotographAnnotations, is_coco
 from autoeval.io.label_tables import IMAGE_HEADERS
 from autoeval.io.masks.files import code_name, read_mask
-from autoeval.io.masks.pairing import Side, open_side, partners
+from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 from autoeval.io.output_files import is_number, number_in
 from autoeval.io.readers import is_path
 from autoeval.io.tables import header_key, is_table, read_json, read_table
@@ -24,11 +24,11 @@ EVERY_IMAGE = "*"
 _BOX = (("x", "left"), ("y", "top"), ("width", "w"), ("height", "h"))
 
 
-def open_regions(given: Any, annotated: Side) -> Regions:
+def open_regions(given: Any, annotated: MaskSource) -> Regions:
     """A function from an image's name and shape to its named regions."""
     by_image = _read(given)
     shared = by_image.pop(EVERY_IMAGE, {})
-    found = partners(annotated, Side("regions", by_image), spare=True) if by_image else {}
+    found = partners(annotated, MaskSource("regions", by_image), spare=True) if by_image else {}
     own = {image: by_image[name] for name, image in found.items()}
 
     def regions(image: str, shape: tuple[int, ...]) -> Iterator[tuple[str, Pixels]]:
@@ -47,7 +47,7 @@ def _read(given: Any) -> dict[str, Any]:
         content = read_json(Path(given))
         given = given if isinstance(content, dict) and "annotations" in content else content
     if is_path(given):
-        side = open_side(given, "regions")
+        side = open_mask_source(given, "regions")
         return {EVERY_IMAGE: Path(given)} if side.single else side.items
     if not isinstance(given, Mapping):
         raise InputError(
@@ -87,7 +87,7 @@ def _from_table(path: Path) -> dict[str, Any]:
 
 
 def _drawn(regions: Any, image: str, shape: tuple[int, ...]) -> Iterator[tuple[str, Pixels]]:
-    if isinstance(regions, Drawing):
+    if isinstance(regions, PhotographAnnotations):
         for each in regions.annotations:
             name = f"{each.category or 'region'} {each.number}"
             yield name, _pixels(regions.pixels([each]), name, image, shape)

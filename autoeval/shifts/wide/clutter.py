@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from autoeval.shifts.ops import Image
-from autoeval.shifts.scene import Context, Scene, coordinates, ground_colour, image_op, mix, scene_op
+from autoeval.shifts.scene import Context, Scene, background_colour, coordinates, image_op, mix, scene_op
 from autoeval.shifts.wide.geometry import resample
 
 
@@ -41,7 +41,7 @@ def lines(scene: Scene, opacity: Array, context: Context) -> Scene:
     away = jnp.abs(y * jnp.sin(angle) + x * jnp.cos(angle) - offset)
     covered = jnp.clip((half_width - away) * min(scene.image.shape[:2]) + 0.5, 0, 1) * (chance < 0.6)
     share = opacity * covered.max(axis=0)[..., None]
-    bright = scene.image.mean() >= ground_colour(scene.image).mean()
+    bright = scene.image.mean() >= background_colour(scene.image).mean()
     ink = jnp.where(bright, scene.image.max(axis=(0, 1)), scene.image.min(axis=(0, 1)))
     mask = None if scene.mask is None else jnp.maximum(scene.mask, share)
     return scene._replace(image=mix(scene.image, ink, share), mask=mask)
@@ -52,7 +52,9 @@ def occlusion(image: Image, side: Array, context: Context) -> Image:
     y, x = coordinates(image)
     centre, ratio = 0.7 * (context.own[:2] - 0.5), 2 ** (2 * context.own[2] - 1)
     covered = (jnp.abs(y - centre[0]) < side * ratio / 2) & (jnp.abs(x - centre[1]) < side / ratio / 2)
-    colour = jnp.where(context.shared[0] < 0.5, ground_colour(image), context.shared[1 : 1 + image.shape[2]])
+    colour = jnp.where(
+        context.shared[0] < 0.5, background_colour(image), context.shared[1 : 1 + image.shape[2]]
+    )
     return jnp.where(covered[..., None], colour, image)
 
 

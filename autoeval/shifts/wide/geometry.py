@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from autoeval.shifts.gathering import apart, take
+from autoeval.shifts.gathering import call_unfused, take
 from autoeval.shifts.scene import (
     DRAWS,
     Context,
     Scene,
+    background_colour,
     coordinates,
-    ground_colour,
     mix,
     scene_op,
     smooth_field,
@@ -22,11 +22,11 @@ from autoeval.shifts.scene import (
 def resample(scene: Scene, y: Float[Array, "#h #w"], x: Float[Array, "#h #w"]) -> Scene:
     """Read the scene at `coordinates`. The masks travel as more channels, so one gather serves all."""
     height, width, _ = scene.image.shape
-    ground = ground_colour(scene.image)
+    ground = background_colour(scene.image)
     layers, structure = jax.tree.flatten(scene._replace(image=scene.image - ground))
     y, x = jnp.broadcast_arrays((y + 0.5) * height - 0.5, (x + 0.5) * width - 0.5)
     ends = list(accumulate(each.shape[2] for each in layers))
-    moved = jnp.split(apart(_read, jnp.concatenate(layers, axis=2), y, x), ends[:-1], axis=2)
+    moved = jnp.split(call_unfused(_read, jnp.concatenate(layers, axis=2), y, x), ends[:-1], axis=2)
     return jax.tree.unflatten(structure, [moved[0] + ground, *moved[1:]])
 
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from autoeval.shifts.ops import Image, grey
-from autoeval.shifts.scene import Context, Scene, ground_colour, image_op, mix, scene_op
+from autoeval.shifts.scene import Context, Scene, background_colour, image_op, mix, scene_op
 
 # One step of thickness is a pixel at this side, and grows with the image.
 _SIDE_FOR_ONE_PIXEL = 28
@@ -12,7 +12,7 @@ _SIDE_FOR_ONE_PIXEL = 28
 
 def thickness(scene: Scene, steps: Array, context: Context) -> Scene:
     """Grow what stands out from the ground by up to two steps, or shrink it with a negative number."""
-    polarity = jnp.where(scene.image.mean() >= ground_colour(scene.image).mean(), 1.0, -1.0)
+    polarity = jnp.where(scene.image.mean() >= background_colour(scene.image).mean(), 1.0, -1.0)
     return Scene(
         polarity * _grow(polarity * scene.image, steps),
         None if scene.mask is None else _grow(scene.mask, steps),

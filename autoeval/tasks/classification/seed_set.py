@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from autoeval.core.errors import InputError, listed, state_guess
+from autoeval.core.errors import InputError, listed, report_guess
 from autoeval.data.balance import class_by_class
 from autoeval.data.images import Images, Indices
 from autoeval.data.labels import Labels, assumed_names, checked_names, class_indices
@@ -17,7 +17,7 @@ from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import sample_order
 from autoeval.data.subjects import Subjects
 from autoeval.io.class_lists import parse_classes
-from autoeval.io.readers import ImageSet, in_memory, is_path, open_labelled
+from autoeval.io.readers import ImageSet, is_path, open_labelled, read_into_memory
 from autoeval.io.sources import ImageSource
 from autoeval.io.subject_files import read_subjects
 from autoeval.metrics.counting import LabelledImages
@@ -38,7 +38,7 @@ def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
     assert read.labels is not None
     model = given.checked_on(read.images, convert, ClassScores(), _listed_classes(data))
     model, names_assumed = with_class_names(model, read.labels)
-    labels, subject_ids = model.class_indices(read.labels), subjects.units if subjects else None
+    labels, subject_ids = model.class_indices(read.labels), subjects.subject_ids if subjects else None
     images = SeedImages(convert(read.images), labels, read.masks, subject_ids, model.class_indices)
     return SeedSet(model, images, read.images, subjects, read.notices, names_assumed)
 
@@ -48,7 +48,7 @@ def with_class_names(model: Model, labels: Labels) -> tuple[Model, bool]:
     assumed = None if model.class_names else assumed_names(labels, model.classes)
     if not assumed:
         return model, False
-    state_guess(
+    report_guess(
         f"The model's outputs are taken to be in sorted order: {listed(assumed)}. "
         "To override that, give `classes` or --classes."
     )
@@ -70,7 +70,7 @@ def read_without_model(given: GivenModel, data: GivenData) -> tuple[SeedImages, 
             )
         return class_indices(named, len(known), known.tolist())
 
-    subject_ids = subjects.units if subjects else None
+    subject_ids = subjects.subject_ids if subjects else None
     return SeedImages(convert(read.images), labels, read.masks, subject_ids, indices_of), present
 
 
@@ -103,7 +103,7 @@ def _read_labelled(given: GivenModel, data: GivenData) -> tuple[ImageSet, Prepro
     source, indices, labels = open_labelled(data.images, data.labels, _listed_classes(data))
     subjects = read_subjects(data.images, source, data.groups, data.labels)
     convert = given.preprocessing_for(source)
-    read = in_memory(data.images, source, indices, labels, convert, with_masks=data.masks is None)
+    read = read_into_memory(data.images, source, indices, labels, convert, with_masks=data.masks is None)
     masks = read.masks if data.masks is None else data.masks
     read = replace(read, masks=None if masks is None else checked_masks(masks, read.images, convert))
     return read, convert, subjects and subjects[read.indices]

@@ -67,7 +67,7 @@ class Classification(Task):
     def methods_for(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
         return with_other_models(self.methods, models, versions)
 
-    def coverage_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
+    def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
         return set_scores(columns) if set(DEFAULT.requires) <= set(columns) else None
 
     def check_seed_set(self, seed_set: SeedSet, clean: Clean) -> Iterable[Notice]:

@@ -16,7 +16,7 @@ from autoeval.data.labels import background_of, class_indices, is_background
 from autoeval.data.subjects import Subjects
 from autoeval.io.class_lists import parse_label_names
 from autoeval.io.masks.annotated import images_in, masks_for, open_annotated
-from autoeval.io.readers import ImageSet, in_memory, is_path, open_images
+from autoeval.io.readers import ImageSet, is_path, open_images, read_into_memory
 from autoeval.io.subject_files import read_subjects
 from autoeval.metrics.base import Scorer
 from autoeval.metrics.counting import LabelledImages, labelled_arrays, measure
@@ -75,7 +75,7 @@ def read_annotated(
     source = annotated.source
     subjects = read_subjects(data.images, source, data.groups)
     convert = given.preprocessing_for(source)
-    read = in_memory(data.images, source, np.arange(len(source)), None, convert)
+    read = read_into_memory(data.images, source, np.arange(len(source)), None, convert)
     assert read.indices is not None
     subjects = subjects and subjects[read.indices]
     model = None
@@ -90,7 +90,7 @@ def read_annotated(
     images = SeedImages(
         convert(read.images),
         masks,
-        subject_ids=subjects.units if subjects else None,
+        subject_ids=subjects.subject_ids if subjects else None,
         indices_of=partial(class_indices, classes=len(names), names=names),
         background=background_of(names),
     )

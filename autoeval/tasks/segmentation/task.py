@@ -75,7 +75,7 @@ class Segmentation(Task):
     def run_clean(self, seed_set: SeedSet, train: Images | None, balanced: bool) -> Clean:
         return run_on_masks(seed_set, self.scorer(seed_set.model), train)
 
-    def coverage_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
+    def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
         return mask_set_scores(columns)
 
     def image_scatter(self, table: Table, states: dict[str, Arrays]) -> float:

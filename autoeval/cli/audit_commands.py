@@ -65,7 +65,7 @@ def split(
     duplicates: Annotated[bool, Option(help="Keep exact and near-duplicates together.")] = True,
 ) -> None:
     """Split images by subject, with balanced classes."""
-    from autoeval.cli.guarding import run_split
+    from autoeval.cli.auditing import run_split
 
     run_split(
         data, labels, groups, out, {"shares": o.parse_shares(shares), "seed": seed, "duplicates": duplicates}
@@ -96,7 +96,7 @@ def check(
     as_json: o.AsJson = False,
 ) -> None:
     """Find a recipe's ops that move predictions to another class. If any does, exit with status 3."""
-    from autoeval.cli.guarding import run_check
+    from autoeval.cli.auditing import run_check
     from autoeval.cli.models import ModelChoice
 
     start()

@@ -56,12 +56,12 @@ def test_labels_that_contradict_the_estimate_win(default_evaluator, held_out):
 
 
 def test_labelled_images_outside_the_sample_are_judged_too(default_evaluator, held_out):
-    def judge(order):
+    def estimate_images(order):
         return ImageEstimates(order, order % 2, np.full(len(order), 0.5))
 
     result = replace(default_evaluator.estimate(held_out[0]), images=50_000)
-    known = known_labels.Known(np.arange(9_990, 10_030), np.zeros(40, int))
-    combined = known_labels.with_labels(result, known, judge(np.arange(10_000)), judge)
+    known = known_labels.KnownLabels(np.arange(9_990, 10_030), np.zeros(40, int))
+    combined = known_labels.with_labels(result, known, estimate_images(np.arange(10_000)), estimate_images)
     assert (combined.labels, combined.by_method["labels_alone"]) == (40, 0.5)
 
 

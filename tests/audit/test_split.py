@@ -9,7 +9,7 @@ from PIL import Image
 
 import autoeval
 from autoeval import InputError
-from autoeval.data.roles import deal_roles
+from autoeval.data.roles import assign_roles
 from autoeval.data.subjects import checked_subjects, effective_count
 from autoeval.io.readers import open_images, open_labelled
 from autoeval.io.subject_files import read_subjects
@@ -52,11 +52,11 @@ def test_the_balance_is_near_the_best_possible():
     shares, gaps = np.array([0.6, 0.2, 0.2]), []
     every = np.array(list(product(range(3), repeat=8)))
     for rng in map(np.random.default_rng, range(20)):
-        units = np.repeat(np.arange(8), rng.integers(1, 9, 8))
-        classes = rng.integers(0, 3, len(units))
+        subject_ids = np.repeat(np.arange(8), rng.integers(1, 9, 8))
+        classes = rng.integers(0, 3, len(subject_ids))
         members = np.eye(3)[classes]
         due = shares[:, None] * members.sum(axis=0)
-        tried = np.vstack([deal_roles(units, classes, shares), every[:, units]])
+        tried = np.vstack([assign_roles(subject_ids, classes, shares), every[:, subject_ids]])
         counts = np.einsum("tnr,nk->trk", np.eye(3)[tried], members)
         distances = ((counts - due) ** 2 / due).sum(axis=(1, 2))
         gaps.append(distances[0] - distances.min())
@@ -81,7 +81,7 @@ def test_a_copy_without_a_subject_takes_its_originals():
 
 def test_a_subject_is_its_collection_and_its_number():
     pairs = [("a", 1), ("b", 1), ("a", "1.0E+00"), ("A", 1.0), ("a", 11), ("a1", 1), ("a", None), ("a", None)]
-    assert checked_subjects(pairs, 8).units.tolist() == [0, 1, 0, 0, 2, 3, 4, 5]
+    assert checked_subjects(pairs, 8).subject_ids.tolist() == [0, 1, 0, 0, 2, 3, 4, 5]
     assert effective_count(np.repeat(np.arange(20), 2)) == 20
     assert effective_count(np.array([0] * 98 + [1, 2])) < 1.1
 
@@ -92,7 +92,7 @@ def test_equal_numbers_in_two_files_stay_apart_and_are_saved_so(tmp_path):
         np.savez(tmp_path / f"{name}.npz", images=noise(20, seed), **given)
     result = autoeval.split([tmp_path / "a.npz", tmp_path / "b.npz"])
     paths = result.save(tmp_path / "out")
-    assert [len(set(subjects_of(path).units)) for path in paths] == [12, 4, 4]
+    assert [len(set(subjects_of(path).subject_ids)) for path in paths] == [12, 4, 4]
     test = np.load(paths[2])
     assert np.array_equal(test["images"], np.concatenate([noise(20, 0), noise(20, 1)])[result.test])
     assert np.array_equal(test["masks"], test["images"] > 99)
@@ -109,7 +109,11 @@ def test_data_sets_of_one_name_stay_apart_and_saved_copies_share_a_subject(tmp_p
     assert len(set(autoeval.split([tmp_path / f"{seed}/training.npz" for seed in (0, 1)]).groups)) == 12
     groups = [*"abcde", *[None] * 15]
     saved = autoeval.split(np.concatenate([noise(10)] * 2), groups=groups).save(tmp_path / "copies")
-    assert [np.bincount(subjects_of(each).units).tolist() for each in saved] == [[2] * 6, [2] * 2, [2] * 2]
+    assert [np.bincount(subjects_of(each).subject_ids).tolist() for each in saved] == [
+        [2] * 6,
+        [2] * 2,
+        [2] * 2,
+    ]
     assert set("abcde") <= {name for each in saved for name in subjects_of(each).names}
 
 
@@ -150,13 +154,17 @@ def test_a_coco_file_is_split_by_photograph(folder):
         json.dumps({"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "x"}]})
     )
     saved = autoeval.split(path).save(folder.parent / "out")
-    assert [np.bincount(subjects_of(each).units).tolist() for each in saved] == [[2] * 6, [2] * 2, [2] * 2]
+    assert [np.bincount(subjects_of(each).subject_ids).tolist() for each in saved] == [
+        [2] * 6,
+        [2] * 2,
+        [2] * 2,
+    ]
     assert open_images(saved[2]).picture(0).height == 8
 
 
 def test_a_table_of_files_and_subjects_has_no_labels(folder):
     (folder / "list.csv").write_text("file,subject\n0.png,a\n2.png,a\n")
-    assert subjects_of(folder / "list.csv").units.tolist() == [0, 0]
+    assert subjects_of(folder / "list.csv").subject_ids.tolist() == [0, 0]
     with pytest.raises(InputError, match="no column named label"):
         open_labelled(folder / "list.csv")
     (folder / "list.csv").write_text("Patients,\nfile,writer\n0.png,a\n2.png,a\n")

@@ -13,7 +13,7 @@ _MOST_SETS = 2000
 _SMALLEST_SCALE = 0.02
 
 
-def fit_coverage(scores: Float[np.ndarray, "sets d"]) -> Arrays:
+def fit_novelty(scores: Float[np.ndarray, "sets d"]) -> Arrays:
     """The radius is the distance within which 99% of the sets have a neighbour."""
     points = scores[:: math.ceil(len(scores) / _MOST_SETS)]
     state = {"points": points, "scale": np.maximum(points.std(axis=0), _SMALLEST_SCALE)}
@@ -21,7 +21,7 @@ def fit_coverage(scores: Float[np.ndarray, "sets d"]) -> Arrays:
     return {**state, "radius": np.asarray(max(np.quantile(nearest, 0.99), 1.0))}
 
 
-def remoteness(state: Arrays, scores: Float[np.ndarray, " d"]) -> float:
+def novelty(state: Arrays, scores: Float[np.ndarray, " d"]) -> float:
     """The distance to the nearest set, in radii."""
     return float(_distances(state, scores).min() / state["radius"])
 

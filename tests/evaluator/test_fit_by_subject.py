@@ -74,29 +74,30 @@ def test_fit_holds_out_and_compares_subjects_and_keeps_no_signatures_without_pic
     shared, numbered = generated.notices
     assert shared.code == "overlaps_training_set" and "2 of their subjects" in shared.message
     assert numbered.code == "same_subject_numbers"
-    assert [len(each.signatures) for each in learn(generated, pictures=False).traces.values()] == [0, 0]
+    assert [len(each.signatures) for each in learn(generated, pictures=False).overlap_keys.values()] == [0, 0]
 
 
 @pytest.mark.parametrize("balanced", [False, True])
 def test_the_three_pools_share_no_subject(seed_set, balanced):
-    units = np.random.default_rng(0).integers(0, 60, 500)
+    subject_ids = np.random.default_rng(0).integers(0, 60, 500)
     sampler = make_sampler(
-        replace(WIDE, balanced=balanced), SeedImages(*seed_set, subject_ids=units), None, 0
+        replace(WIDE, balanced=balanced), SeedImages(*seed_set, subject_ids=subject_ids), None, 0
     )
     order = np.asarray(sampler.source.order)
     pools = [*(order[start : start + count] for start, count in sampler.source.pools), sampler.reserved]
-    assert sum(len(set(units[each])) for each in pools) == 60
+    assert sum(len(set(subject_ids[each])) for each in pools) == 60
     assert [len(set(each)) for each in pools] == pytest.approx([150, 100, 250], abs=15)
 
 
 def test_the_papers_recipe_keeps_its_way_and_few_subjects_warn(seed_set):
-    units = np.arange(500) % 2
+    subject_ids = np.arange(500) % 2
     plain, given = (
-        make_sampler(PAPER, SeedImages(*seed_set, subject_ids=each), None, 0) for each in (None, units)
+        make_sampler(PAPER, SeedImages(*seed_set, subject_ids=each), None, 0) for each in (None, subject_ids)
     )
     assert np.array_equal(plain.source.order, given.source.order) and given.notices == plain.notices
     assert "few_subjects" in [
-        each.code for each in make_sampler(WIDE, SeedImages(*seed_set, subject_ids=units), None, 0).notices
+        each.code
+        for each in make_sampler(WIDE, SeedImages(*seed_set, subject_ids=subject_ids), None, 0).notices
     ]
     three = make_sampler(WIDE, SeedImages(*seed_set, subject_ids=np.minimum(np.arange(500), 2)), None, 0)
     assert len(three.reserved) and three.source.pools[1, 0] > 0
@@ -116,5 +117,7 @@ def test_the_interval_counts_subjects(fitted, held_out, tmp_path):
 def test_labels_of_two_views_count_as_one_subject(monkeypatch):
     monkeypatch.setattr(few_labels, "_LEAST_SHARE", 0.5)
     hits, chances = np.arange(40) < 30, np.full(40, 0.5)
-    found = few_labels.combine(few_labels.Guess(0.5, (0, 1)), hits, chances, chances, 10**9, worth=0.5)
+    found = few_labels.combine(
+        few_labels.ValueWithInterval(0.5, (0, 1)), hits, chances, chances, 10**9, worth=0.5
+    )
     assert found.interval == pytest.approx((beta.ppf(0.05, 15, 6), beta.ppf(0.95, 16, 5)), abs=2e-3)
