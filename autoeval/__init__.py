@@ -1,4 +1,7 @@
-"""Estimate a classifier's accuracy on data that has no labels. Only the names below are public."""
+"""Estimates a classifier's accuracy, or a segmenter's Dice, on data that has no labels.
+
+Start with `fit`, in `evaluator/fitting.py`. Only the names in `__all__` are public; submodules are not.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -42,10 +42,34 @@ def check_recipe(
     on_host: bool | None = None,
     returns: Returns | None = None,
 ) -> list[Move]:
-    """Try each op alone, at both ends of its range, on images that the model gets confidently right.
+    """Finds the ops of a recipe that may change a classifier's labels.
 
-    A move means that the op changes the label, or that the model fails under it: look at the images to tell.
-    The arguments are those of `fit`.
+    Each op is tried alone, at both ends of its range, on 500 to 5,000 images, or on all if there are fewer.
+    Only images that the model gets right with 80% confidence count. A class is flagged if at least 60% of its
+    images, and at least eight, move as confidently to one other class, to which at most 15% of the remaining
+    classes' images go.
+
+    A move means either that the op changes the label or that the model fails under it. Look at the images to
+    tell which.
+
+    Args:
+        model: The classifier, as in `fit`.
+        images: Labelled images, as an array or a path.
+        labels: Their labels. By default they are read from the path in `images`.
+        recipe: The recipe to check: a built-in recipe's name, a `Recipe`, its dict or a JSON file.
+        rules: What each op does to labels, as in `fit`. A move that a rule predicts is not flagged.
+        seed: The random seed for picking and shifting the images.
+        backgrounds: A folder or a list of photographs, as in `fit`.
+        masks: N x H x W foreground masks, as in `fit`.
+        classes: The class names in the order of the model's outputs, as in `fit`.
+        size: The side, or the (height, width), of the model's input, as in `fit`.
+        channels: The 1 or 3 channels that the model takes, as in `fit`.
+        aspect: How images of another aspect ratio are converted, as in `fit`.
+        on_host: True never traces the model, and False compiles it even if it has state, as in `fit`.
+        returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred.
+
+    Returns:
+        The strongest move for each op and pair of classes. The list is empty if nothing is flagged.
     """
     recipe = replace(as_recipe(recipe, rules), balanced=False)
     given = GivenModel(model, size, channels, aspect, on_host, returns)

@@ -1,4 +1,4 @@
-"""The results table: every method's estimates beside the truth."""
+"""`compare`: every estimator's values beside the true ones, on labelled targets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,14 @@ from autoeval.tasks.inputs import GivenData
 
 @dataclass(frozen=True)
 class Comparison:
-    """`truth` and `estimates` are by target, `rmse` by method. Printing it gives a Markdown table."""
+    """The result of `compare`. Printing it gives a Markdown table.
+
+    Attributes:
+        truth: The true accuracy or mean Dice of each target, by name.
+        estimates: The estimate for each target, by name.
+        rmse: Each estimator's RMSE over the targets, by name.
+        evaluator: The evaluator that made the estimates.
+    """
 
     truth: dict[str, float]
     estimates: dict[str, Estimate]
@@ -30,7 +37,13 @@ class Comparison:
         return markdown_table(comparison_rows(self))
 
     def plot(self, path: PathLike) -> None:
-        """Save accuracy against FD, and against each representation of your own that is a single number."""
+        """Saves a scatter plot of true accuracy against Fréchet distance, for sample sets and targets.
+
+        Each representation of your own that is a single number gets a panel too.
+
+        Args:
+            path: A .png, .pdf or .svg file to write.
+        """
         from autoeval.report.scatter import save_scatter  # keeps matplotlib out of `import autoeval`
 
         targets = {name: (self.estimates[name].representations, truth) for name, truth in self.truth.items()}
@@ -40,9 +53,18 @@ class Comparison:
 def compare(
     evaluator: Evaluator, targets: Mapping[str, tuple[Any, Any]], *, classes: Any = None, ignore: Any = None
 ) -> Comparison:
-    """Estimate each named `(images, labels)` target from its images, then score that with its labels.
+    """Compares every estimator with the truth, on targets whose labels you have.
 
-    For a segmenter, the labels are masks, which `classes` and `ignore` describe as in `fit`.
+    The estimates are made from the images alone. The labels are used only to measure the true values.
+
+    Args:
+        evaluator: An evaluator from `fit` or `load`.
+        targets: A dict from names to `(images, labels)` pairs. For a segmenter, the labels are masks.
+        classes: For a segmenter, the classes in the masks, as in `fit`.
+        ignore: For a segmenter, values or colours in the masks whose pixels are not counted.
+
+    Returns:
+        The estimates, the true values and each estimator's error. Print it, or call its `plot`.
     """
     if not isinstance(targets, Mapping) or any(len(pair) != 2 for pair in targets.values()):
         raise InputError("The targets must be a dict from names to (images, labels) pairs.")

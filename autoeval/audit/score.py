@@ -1,4 +1,4 @@
-"""Measures with labels, from a table of predictions, from arrays, or from a model and images."""
+"""`score`: measures a classifier with labels, from saved predictions or from the model and images."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -58,13 +58,30 @@ def score(
     on_host: bool | None = None,
     returns: Returns | None = None,
 ) -> Score:
-    """The confusion matrix, accuracy, precision, recall and cross-entropy, with their uncertainty by subject.
+    """Measures accuracy, precision, recall, cross-entropy and the confusion matrix, using labels.
 
-    data: a CSV table with the columns label and prediction, and perhaps subject; N predicted classes; N x K
-        probabilities or logits; or, with `model`, images as in `fit`.
-    groups: each image's subject. Without them, each image counts as a subject.
-    positive: the class whose precision and recall are given. By default 1, if the classes are 0 and 1.
-    seed: fixes the bootstrap.
+    The intervals treat subjects, and not images, as independent.
+
+    Args:
+        data: Without `model`, the predictions: N predicted classes, N x K probabilities or logits, or a CSV
+            table with the columns `label`, `prediction` and optionally `subject`. With `model`, the images,
+            as in `fit`.
+        labels: The true labels. Leave them out if `data` is a path that holds them.
+        model: A classifier to run on the images, as in `fit`. Images are converted as they are for estimates.
+        groups: Each image's subject. Without subjects, each image counts as one.
+        positive: The class whose precision and recall are given. By default it is 1 if the classes are 0 and
+            1 or -1 and 1, and true if they are false and true. Otherwise, means over the classes are given.
+        classes: The class names, in the order of the model's outputs or of the columns of scores.
+        size: The side, or the (height, width), of the model's input, as in `fit`.
+        channels: The 1 or 3 channels that the model takes, as in `fit`.
+        aspect: How images of another aspect ratio are converted, as in `fit`.
+        seed: The random seed of the bootstrap.
+        on_host: True never traces the model, and False compiles it even if it has state, as in `fit`.
+        returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred.
+            Like `size`, `channels`, `aspect` and `on_host`, it is refused without `model`.
+
+    Returns:
+        The scores, with their intervals and any warnings.
     """
     seed = checked_seed(seed)
     if model is not None:

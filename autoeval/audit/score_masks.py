@@ -17,18 +17,28 @@ from autoeval.metrics.pixel_counts import count_pair
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MaskScores:
-    """`rows` has, for each label, its total and then each image followed by its regions."""
+    """The result of `score_masks`. Iterating gives its rows, and printing gives a table of the totals.
+
+    Attributes:
+        rows: For each label, first its total, and then each image followed by that image's regions.
+    """
 
     rows: list[MaskScore]
     _pairs: Pairs = field(repr=False)
 
     @property
     def totals(self) -> dict[str, MaskScore]:
-        """By label, from the pixel counts summed over the whole images."""
+        """Each label's scores, computed from the pixel counts summed over all whole images."""
         return {row.label: row for row in self.rows if row.image is None}
 
     def write_report(self, path: PathLike, *, images: Any = None) -> None:
-        """An .html page or a .pdf file, with the errors painted over the `images`; or the rows as .csv."""
+        """Writes a report with each label's scores, and pictures of the errors.
+
+        Args:
+            path: An .html or .pdf file, which holds up to 100,000 rows. A .csv file gets the rows alone.
+            images: The images, such as a folder whose files pair with the masks by name. The errors are then
+                painted over them.
+        """
         from autoeval.report.masks import save_mask_report  # slow to import
 
         save_mask_report(path, self.rows, self._pairs, images)
@@ -43,12 +53,20 @@ class MaskScores:
 def score_masks(
     predicted: Any, annotated: Any, *, labels: Any = None, ignore: Any = None, regions: Any = None
 ) -> MaskScores:
-    """Dice, precision, recall and specificity for each label: by image, by region and in total.
+    """Measures Dice, precision, recall and specificity for each label: by image, by region and in total.
 
-    predicted, annotated: folders whose files pair by name, single files, COCO files, arrays, or dicts.
-    labels: a dict from values or colours to names, a list of names, or a file of them.
-    ignore: a value or a colour, or a list of them, whose annotated pixels count for nothing.
-    regions: a path, or a dict from images ("*" for all) to dicts of named rectangles, polygons or masks.
+    Args:
+        predicted: The predicted masks: a folder, one file, a COCO file, an array, or a dict from names to
+            masks.
+        annotated: The true masks, in any of the same forms. Files are paired by name.
+        labels: The labels' names: a dict from values or colours to names, a list, or a file of them. The
+            value 0, or black, is the background and is not scored, unless you give it another name.
+        ignore: A value or a colour, or a list of them. Pixels that are annotated so are not counted.
+        regions: Regions of interest, as a path or as a dict from image names ("*" for all images) to dicts of
+            named regions. A region is `[x, y, width, height]`, a list of (x, y) points, or a mask.
+
+    Returns:
+        A row of scores for each label's total, each image and each region.
     """
     pairs = open_pairs(predicted, annotated, labels, ignore)
     regions_of, counted = open_regions(regions, pairs.annotated), []

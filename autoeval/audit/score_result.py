@@ -1,4 +1,4 @@
-"""A measured score, and how it shows itself."""
+"""The `Score` type, and how it is computed and printed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,12 +27,28 @@ _FEWEST_WITH_ERRORS = 5
 
 @dataclass(frozen=True, kw_only=True)
 class Score:
-    """Shares run from 0 to 1, and None is undefined.
+    """The result of `score`. Rates run from 0 to 1, and an undefined value is None.
 
-    precision, recall: those of the class `positive` or, without one, means over the classes.
-    confusion: a row for each true class and a column for each predicted one; None past 2,000 classes.
-    intervals: 95% intervals from a bootstrap over subjects, by score. None where it shows nothing.
-    error_upper_bound: an exact one-sided 95% bound on the chance that a subject has any error.
+    Attributes:
+        images: How many images were scored.
+        subjects: How many subjects they show. Without recorded subjects, each image counts as one.
+        accuracy: The share of images that are predicted correctly.
+        precision: The precision of the class `positive`. Without one, the mean over the classes for which it
+            is defined.
+        recall: The recall of the class `positive`, or likewise the mean over the classes.
+        cross_entropy: The mean cross-entropy in nats, if there are probabilities or logits.
+        positive: The name of the positive class, if there is one.
+        classes: The class names, in the order of `confusion`.
+        confusion: The confusion matrix, with a row for each true class and a column for each predicted class.
+            It is None if there are more than 2,000 classes.
+        by_class: For each class, a dict with its `images`, `precision` and `recall`.
+        intervals: 95% bootstrap intervals for "accuracy", "precision", "recall" and "cross_entropy". They
+            come from 2,000 resamples of whole subjects, or fewer beyond 50,000 subjects. An interval is None
+            if all resamples agree, as they do when there are no errors.
+        subjects_with_errors: How many subjects have at least one wrong prediction.
+        error_upper_bound: The exact one-sided 95% Clopper-Pearson bound on the chance that a subject has any
+            error.
+        warnings: Reasons to be careful with these scores. Each has a stable `code` and a `message`.
     """
 
     images: int

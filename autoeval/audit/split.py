@@ -35,10 +35,18 @@ _TOLERANCE = 0.05
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Split:
-    """`training`, `validation` and `test` are the images' numbers, counted on through several data sets.
+    """The result of `split`. Printing it gives a table of the subjects, images and classes in each set.
 
-    groups: a number for each image, shared by those that had to stay together; -1 for one that is left out.
-    duplicates: how many images are exact or near-duplicates of an earlier one.
+    Images are numbered from 0. With several data sets, the numbering continues from one to the next.
+
+    Attributes:
+        training: The numbers of the training images.
+        validation: The numbers of the validation images.
+        test: The numbers of the test images.
+        groups: A group number for each image, or -1 if it was left out. Images share a group if they show one
+            subject or are duplicates. `fit`, `estimate` and `score` take these numbers as `groups`.
+        duplicates: How many images are exact or near-duplicates of an earlier one.
+        warnings: Problems with the split. Each has a stable `code` and a `message`.
     """
 
     training: Indices
@@ -51,7 +59,17 @@ class Split:
     _parts: Sequence[DataSet] = field(repr=False)
 
     def save(self, folder: PathLike) -> list[Path]:
-        """Write a file for each role that has images: a table for image files, and an .npz for arrays."""
+        """Writes a file for each of the three sets that has images.
+
+        Image files are listed in a CSV table, and not copied. Arrays are written to an .npz file. An earlier
+        split is never overwritten.
+
+        Args:
+            folder: The folder to write to.
+
+        Returns:
+            The paths of the files written.
+        """
         return write_split(Path(folder), self._parts, {role: getattr(self, role) for role in ROLES})
 
     def __str__(self) -> str:
@@ -67,11 +85,21 @@ def split(
     seed: int = 0,
     duplicates: bool = True,
 ) -> Split:
-    """Give each subject one role, with about its share of each class. Split before any augmentation.
+    """Splits images into training, validation and test sets, keeping each subject in one set.
 
-    images, labels, groups: as in `fit`. Labels are optional. `images` may also be a list of data sets' paths.
-    shares: the weights of training, validation and test.
-    duplicates: False skips the search for exact and near-duplicates, which otherwise stay together too.
+    Each set gets about its share of each class. Split before any augmentation.
+
+    Args:
+        images: Up to 2,000,000 images, as an array or a path. It may also be a list of paths to several data
+            sets, each of which holds its labels and subjects.
+        labels: The labels, as in `fit`. They are optional.
+        groups: Each image's subject, as in `fit`. Without subjects, each image counts as one.
+        shares: The relative sizes of the training, validation and test sets. By default 60%, 20% and 20%.
+        seed: The random seed.
+        duplicates: Whether to look for exact and near-duplicates, and keep them in one set too.
+
+    Returns:
+        The numbers of the images in each set. Call its `save` to write the sets to files.
     """
     return split_parts(read_parts(images, labels, groups), shares, seed, duplicates)
 

@@ -1,4 +1,4 @@
-"""The `Estimator` type, and the checked calls to its steps."""
+"""The `Estimator` type, and functions that call its steps and check what they return."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -18,15 +18,17 @@ class Estimator:
     """Estimates accuracy from representations. For a segmenter, it is fitted once for each label's Dice.
 
     Attributes:
-        name: Its name in `Estimate.by_method` and in tables.
-        predict: `predict(columns, state)` gives one value for each row of `columns`, a dict of arrays.
-        fit: `fit(training, validation, key)` returns `state`, a dict of arrays. It gets two tables, each
-            with `accuracy` and `columns`, and a JAX random key.
-        version: Raise it when `predict` changes, so that a stored evaluator refuses the new form.
-        requires: The columns that it reads, which `fit` then checks before any long work. A name like
-            "signals/confidence" adds one entry of a representation to `columns`, with a last axis of 1.
-        by_image: `by_image(columns, state)` gives each image's own value, as a sets x images array. Reports
-            pick the likeliest errors by it.
+        name: The estimator's name in `Estimate.by_method` and in tables.
+        predict: `predict(columns, state)` returns one estimate for each set. `columns` is a dict with an
+            array for each representation, which has one row for each set. Estimates are clipped to [0, 1].
+        fit: `fit(training, validation, key)` returns `state`, a dict of arrays. It gets two tables, each with
+            `accuracy` and `columns`, and a JAX random key. Without it, `state` is empty.
+        version: Increase it when `predict` changes, so that a stored evaluator refuses the changed code.
+        requires: The columns that the estimator reads. `autoeval.fit` checks that they exist before any long
+            work. A name like "signals/confidence" picks one entry of a representation, and adds it to
+            `columns` with a last axis of size 1.
+        by_image: `by_image(columns, state)` returns an estimate for each image, as a sets x images array.
+            Reports use it to pick the likeliest errors.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""Draws a sample set again, to look at."""
+"""`draw_set`: draws a sample set again, so that the user can look at it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -36,15 +36,33 @@ def draw_set(
     ignore: Any = None,
     task: str | Task | None = None,
 ) -> SampleSet:
-    """Draws sample set `number` as `fit` did. Pass it `**evaluator.settings`.
+    """Draws one sample set again, exactly as `fit` made it.
 
-    The arguments are those of `fit`. A smaller set is the start of a larger one. Pass `groups` if `fit` had
-    them, and `classes` if label rules name classes in another way than the labels do. `model`, `size`,
-    `channels` and `aspect` are needed only where `fit` converted the images.
+    Call it as `draw_set(images, labels, number, **evaluator.settings)`. The other arguments mean what they do
+    in `fit`, so pass those that you passed there.
+
+    Args:
+        images: The seed set.
+        labels: The seed set's labels, or a segmenter's masks.
+        number: Which sample set to draw, counted from 0.
+        set_size: How many images to draw. A smaller set is the start of a larger one.
+        recipe: How the sets are shifted.
+        seed: The random seed of the sample sets.
+        backgrounds: A folder or a list of photographs.
+        masks: N x H x W foreground masks.
+        model: The model. It is needed only if `fit` converted the images to the model's format.
+        size: The size that `fit` converted the images to.
+        channels: The number of channels that `fit` converted the images to.
+        aspect: How `fit` converted images of another aspect ratio.
+        groups: Each image's subject. Subjects decide which seed images a set draws from.
+        classes: The class names. A classifier needs them only if label rules name the classes differently
+            from the labels.
+        ignore: Values or colours in a segmenter's masks whose pixels are not counted.
+        task: "classification" or "segmentation". By default it is inferred.
 
     Returns:
-        The set's `images`, `labels`, foreground `masks` and `ops`. A segmenter's `labels` are masks of the
-            model's classes.
+        The set's `images`, `labels` and foreground `masks`, and the names of its `ops` in the order applied.
+            A segmenter's `labels` are masks of the model's classes.
     """
     number = whole_number("number", number, 0, 2**31 - 1)
     given, labelled = (

@@ -33,7 +33,7 @@ _CHECKED_FOR_OVERLAP = 10_000
 
 
 class Evaluator:
-    """Estimates one model's accuracy or Dice on unlabelled images. Made by `fit` or `load`, not directly."""
+    """Estimates one model's accuracy or Dice on unlabelled images. Get one from `fit` or `load`."""
 
     def __init__(self, state: EvaluatorState) -> None:
         self._state = state
@@ -48,12 +48,17 @@ class Evaluator:
 
         Args:
             images: An array with images of any size, or the path of a folder, a CSV table or an array file.
-            class_prior: The target's class mix, as a weight for each class in the order of the logits, or as
-                a dict from classes to weights. By default it is the seed set's mix.
-            labels: The labels of a few images that were picked at random, as a dict from file names or image
-                numbers to labels, or as a CSV table. The interval then holds even if the sample sets are
-                unlike the target.
+            class_prior: The target's class mix, if you know it. Give a weight for each class in the order of
+                the logits, or a dict from classes to weights, in which a missing class has weight 0. By
+                default it is the seed set's mix, or equal classes after a `balanced` fit. The estimators
+                `ensemble`, `cot` and `cott` use it, as does the `class_mix` warning. For classifiers only.
+            labels: The labels of up to 10,000 images that were picked at random, as a dict from file names or
+                image numbers to labels, or as a CSV table. The interval then holds even if the sample sets
+                are unlike the target. For classifiers only.
             groups: Each image's subject, as in `fit`. The interval then counts subjects, and not images.
+
+        Returns:
+            The estimate, with its interval and any warnings.
         """
         state, task, model = self._state, self._state.task, self._state.model
         task.refuse_other_options(class_prior=class_prior is not None, labels=labels is not None)
@@ -94,7 +99,13 @@ class Evaluator:
         )
 
     def save(self, path: PathLike) -> None:
-        """A model made by `train` is stored too. Any other is passed to `load` again."""
+        """Writes the evaluator to a file, which `load` opens.
+
+        A model from `train` or `load_resnet` is stored in the file. Pass any other model to `load` again.
+
+        Args:
+            path: The file to write.
+        """
         write_state(self._state, path)
 
     @property
@@ -104,33 +115,36 @@ class Evaluator:
 
     @property
     def method(self) -> str:
-        """The estimator behind `Estimate.value`."""
+        """The name of the estimator behind `Estimate.value`."""
         return self._state.record.method
 
     @property
     def validation_rmse(self) -> dict[str, float]:
-        """Each estimator's error on the validation sets. Error on real shifts is usually larger."""
+        """Each estimator's RMSE on the validation sets. The error on real shifts is usually larger."""
         return dict(self._state.record.validation_rmse)
 
     @property
     def seed_accuracy(self) -> float:
-        """The model's accuracy on the clean labelled images, or the mean of its labels' Dice."""
+        """The model's accuracy on the unshifted seed set. For a segmenter, the mean Dice of its labels."""
         return self._state.record.seed_accuracy
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The `recipe`, `seed` and `set_size`, as JSON values and as `draw_set` takes them."""
+        """The fit's `recipe`, `seed` and `set_size` as JSON values, ready to pass to `draw_set`."""
         record = self._state.record
         return {"recipe": copy.deepcopy(record.recipe), "seed": record.seed, "set_size": record.set_size}
 
     @property
     def metaset(self) -> Table:
-        """The sample sets' numbers, accuracies and representations, without the bulky ones."""
+        """The table of the sample sets' numbers, true accuracies and representations.
+
+        It leaves out the unshifted sets and the large columns. `load_metaset` gives the full table.
+        """
         return self._state.metaset
 
     @property
     def warnings(self) -> list[Notice]:
-        """What `fit` warned about."""
+        """The warnings that `fit` gave. Each has a stable `code` and a `message`."""
         return list(self._state.notices)
 
     def __repr__(self) -> str:
@@ -146,15 +160,21 @@ def load(
     estimators: Sequence[Estimator] = (),
     task: Task | None = None,
 ) -> Evaluator:
-    """Opens a saved evaluator. A file holds no code, so whatever was your own in `fit` is passed again.
+    """Opens a saved evaluator.
+
+    The file holds no code, so pass again any model, representation or estimator of your own.
 
     Args:
         path: The file that `Evaluator.save` or `autoeval fit` wrote.
-        model: As in `fit`, or the path of an ONNX file, which is opened with the options that it had there.
-            It is checked to be the same model. One from `train` or `load_resnet` is in the file already.
-        second_model: As in `fit`.
-        representations: Your own, as in `fit`.
-        estimators: Your own, as in `fit`.
-        task: Only for a task that is not built in.
+        model: The model, as in `fit`. It is checked to be the same one. The path of an ONNX file is opened
+            with the options that it had in `fit`. A model from `train` or `load_resnet` is in the file
+            already.
+        second_model: The second model, if `fit` had one.
+        representations: The representations that you passed to `fit`.
+        estimators: The estimators that you passed to `fit`.
+        task: The task, if it is not a built-in one.
+
+    Returns:
+        The evaluator, which gives the same estimates as before it was saved.
     """
     return Evaluator(read_state(path, model, second_model, own_methods(representations, estimators), task))

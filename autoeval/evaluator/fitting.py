@@ -1,4 +1,4 @@
-"""From a model and labelled images to an evaluator."""
+"""`fit`: makes an evaluator from a model and labelled images."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -58,59 +58,72 @@ def fit(
 ) -> Evaluator:
     """Learns to estimate a model's accuracy, from shifted copies of labelled images.
 
-    With a segmenter for `model` and masks for `labels`, it learns each label's Dice instead. Whatever `fit`
-    infers about the model, it states on standard error, and an argument below overrides it.
+    With a segmenter for `model` and masks for `labels`, it learns each label's Dice instead. `fit` prints
+    whatever it infers about the model to standard error, and an argument below overrides each inference.
+
+    The model runs on `sets` x `set_size` images, half a million by default, so lower both for a large model
+    on a CPU. Fewer sets give wider intervals. With only a handful, the interval is the whole range.
 
     Args:
-        model: A function from float32 N x H x W x C images in [0, 1] to logits, probabilities or
-            `(logits, features)`, on JAX or NumPy arrays. It may also be a Flax NNX module, a Linen
-            `(module, variables)`, or what `train` or `load_onnx` returns.
-        images: The seed set, which the model was not trained on. It is an array, or the path
-            of a folder, a CSV table, a COCO file or an array file.
-        labels: A list, a dict from file names to labels, or a file of them. By default, the path's own.
-            A segmenter's masks are an N x H x W array, a folder or a COCO file.
+        model: A function from float32 N x H x W x C images in [0, 1] to logits, probabilities or `(logits,
+            features)`, on JAX or NumPy arrays. It may also be a Flax NNX module, a Linen `(module,
+            variables)`, or what `train` or `load_onnx` returns. If it returns no features, its logits are
+            used as features.
+        images: The seed set: labelled images that the model was not trained on. Give an array, or the path of
+            a folder, a CSV table, a COCO file or an array file.
+        labels: A list, a dict from file names to labels, or a file of them. By default they are read from the
+            path in `images`. A segmenter's masks are an N x H x W array, a folder or a COCO file.
         sets: How many sample sets to make, from 4 to 100,000. Every fourth is a validation set. By default
             1,000, and for a segmenter 600.
         set_size: Images in a sample set, from 2 to 1,000,000. By default 500, and for a segmenter 8.
-        recipe: How the sets are shifted: "wide", "paper", "imaging", a `Recipe`, its dict or a JSON file.
-            By default "wide", and for a segmenter "imaging".
-        seed: Fixes the sample sets and the estimators' training.
-        train: The model's training images, which distances are measured to. Without them, `images` serve.
-        backgrounds: A folder or a list of photographs, of which up to 2,000 are used. Without them,
-            scikit-learn's two serve.
-        masks: N x H x W foreground masks. Without them, they are derived for images on a plain background.
+        recipe: How the sets are shifted: "wide", "paper", "imaging", a `Recipe`, its dict or a JSON file. By
+            default "wide", and for a segmenter "imaging".
+        seed: The random seed for the sample sets and for training the estimators.
+        train: The model's training images, which distances are measured to. By default, the seed set.
+        backgrounds: A folder or a list of photographs. Of more than 2,000, an evenly spaced 2,000 are used.
+            By default, the two photographs that come with scikit-learn.
+        masks: N x H x W foreground masks. By default, they are derived if the images have a plain background.
         aspect: How images of another aspect ratio are converted: "stretch" (the default), "crop" or "pad".
         companion: False skips the small network that is trained as a second opinion. `fit` is then faster,
-            and estimates are less exact.
-        second_model: Another classifier for the same classes and image size, whose agreement is scored.
-            It costs one more forward pass.
-        extra_scores: "invariance" costs four more forward passes, and "semi_structured" a clustering for
-            each set.
-        representations: Your own, in addition to the built-in ones.
-        estimators: Your own, in addition to the built-in ones.
-        metaset: A folder in which the sets' rows are stored as they are made. A later call goes on from them.
+            and estimates are less accurate.
+        second_model: Another classifier for the same classes and image size. It adds the estimator
+            `agreement`, and costs one more forward pass.
+        extra_scores: Optional scores to add. "invariance" costs four more forward passes, and
+            "semi_structured" costs a clustering for each set.
+        representations: Your own representations, in addition to the built-in ones.
+        estimators: Your own estimators, in addition to the built-in ones.
+        metaset: A folder in which the sets' rows are stored as they are made. A later call resumes from them:
+            more `sets` extend the table, and fewer use its start. A folder that was made with another model,
+            other data or other settings is refused. The evaluator does not need the folder.
         bfloat16: Multiply in bfloat16 inside a JAX model, here and in the estimates. It suits accelerators.
         classes: The class names in the order of the model's outputs. By default, the labels' names, sorted.
             For masks, it may also be a dict from their values or colours to names.
-        size: The side, or the (height, width), of the model's input. By default, that of the images.
-        channels: The 1 or 3 channels that the model takes. By default an array's own, and for files 3 if
-            the model takes them.
+        size: The side, or the (height, width), of the model's input. By default, the model's size if it
+            records one, and otherwise the images' size.
+        channels: The 1 or 3 channels that the model takes. By default, what the model records or the array
+            has. Image files get 3 if the model accepts them.
         pictures: False keeps small pictures of your images out of the evaluator. Reports then show no sample
             sets, and estimates cannot warn of duplicates.
         balanced: For a skewed seed set: draw sets class by class, and assume that targets have equal classes.
-        groups: Each image's subject or (collection, subject), in the forms of `labels`. By default, the
-            path's own. Images are then held out by subject.
-        train_groups: The same for `train`.
-        rules: What each op does to labels in this task, as `Recipe.with_rules` takes them.
-        ignore: Values or colours in a segmenter's masks whose pixels count for nothing.
+        groups: Each image's subject or (collection, subject), in any form that `labels` takes. By default
+            they are read from the path in `images`. Images are then held out by subject.
+        train_groups: The subjects of the images in `train`.
+        rules: What each op does to labels in this task, in the form that `Recipe.with_rules` takes. By
+            default, every op keeps labels.
+        ignore: Values or colours in a segmenter's masks whose pixels are not counted.
         method: The estimator behind `Estimate.value` and its interval, which may be one of your own. By
             default "ensemble", and for a segmenter "expected_counts".
         task: "classification" or "segmentation". By default it is segmentation if there are masks and the
             model returns maps.
-        on_host: True calls the model on NumPy arrays alone, and never traces it. False compiles it even if
-            it has state. By default, it is compiled if that is possible and safe.
-        returns: Whether the model's scores are "logits" or "probabilities". By default, their values decide.
-        output_layout: Whether a segmenter's maps are "nchw" or "nhwc". By default, their shape decides.
+        on_host: True calls the model on NumPy arrays only, and never traces it. False compiles it even if it
+            has state. By default, it is compiled if that is possible and safe.
+        returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred from
+            their values on the seed set. The logarithms of probabilities are used as logits.
+        output_layout: Whether a segmenter's maps are "nchw" or "nhwc". By default, this is inferred from
+            their shape.
+
+    Returns:
+        An evaluator for this model. Call its `estimate` on each target.
     """
     given = GivenModel(model, size, channels, aspect, on_host, returns, output_layout, bfloat16)
     labelled = GivenData(images, labels, masks, groups, classes, ignore)

@@ -1,4 +1,4 @@
-"""An estimate, and how it shows itself."""
+"""The `Estimate` type, and how it is printed."""
 
 import math
 from dataclasses import dataclass, field
@@ -14,7 +14,13 @@ from autoeval.metrics.builtin import ACCURACY
 
 
 class RankedImage(NamedTuple):
-    """`number` is the image's place in the target, and `dice` the estimate for its worst label."""
+    """One image in a segmenter's `Estimate.ranking`.
+
+    Attributes:
+        image: The image's name.
+        number: The image's index in the target.
+        dice: The estimated Dice of the image's worst label. An image with nothing to find counts as right.
+    """
 
     image: str
     number: int
@@ -23,13 +29,25 @@ class RankedImage(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """`value` is `by_method[method]`, and `interval` its 90% interval. Accuracy and Dice run from 0 to 1.
+    """The estimated accuracy or Dice on one target. Both run from 0 to 1.
 
-    labels: how many of the target's labels went into `value` and `interval`.
-    subjects: how many subjects the images show, if the target records them.
-    by_label: a segmenter's total Dice for each label, of which `value` is the mean. It is NaN for a label
-        that could not be learned, whose `interval_by_label` is None.
-    ranking: a segmenter's images, from the likeliest to be wrong on.
+    Attributes:
+        value: The estimate, which equals `by_method[method]`. For a segmenter, it is the mean over the
+            labels, as are `interval` and `by_method`.
+        metric: What is estimated: "accuracy" or "dice".
+        method: The estimator behind `value`. It is the evaluator's `method`, or "with_labels" if a few labels
+            were given.
+        interval: The 90% interval of `value`, as (low, high). It is None from `estimate_from_outputs`.
+        warnings: Reasons to be careful with this estimate. Each has a stable `code` and a `message`.
+        by_method: Every estimator's value, by name.
+        images: How many images were read.
+        labels: How many of the target's labels went into `value` and `interval`.
+        subjects: How many subjects the images show, if the target records them or `groups` gives them.
+        by_label: For a segmenter, each label's total Dice. It is NaN for a label that too few annotated
+            images have.
+        interval_by_label: For a segmenter, each label's 90% interval. It is None where `by_label` is NaN.
+        ranking: For a segmenter, every image, with the likeliest to be wrong first.
+        representations: The target's label-free summaries, as an array for each representation.
     """
 
     value: float
@@ -50,7 +68,7 @@ class Estimate:
 
     @property
     def accuracy(self) -> float:
-        """`value` for a classifier, and NaN for a segmenter."""
+        """The same as `value` for a classifier, and NaN for a segmenter."""
         return self.value if self.metric == "accuracy" else math.nan
 
     def __str__(self) -> str:

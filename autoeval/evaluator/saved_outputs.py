@@ -49,11 +49,21 @@ _WEAKER = Notice(
 def estimate_from_outputs(
     labelled: Any, target: Any, *, labels: Any = None, classes: Any = None, class_prior: Any = None
 ) -> Estimate:
-    """The direct estimators' answers, from the logits or probabilities of a labelled set and of a target.
+    """Estimates accuracy from a classifier's saved logits or probabilities, without the model.
 
-    labelled, target: N x K arrays, or .npy, .npz or CSV files. One column stands for two classes.
-    labels: those of `labelled`, unless its file has them.
-    classes, class_prior: as in `fit` and `estimate`.
+    Only the direct estimators run, which are those that need no sample sets. They are much weaker than the
+    estimators of `fit`, so the result always has the warning `outputs_only`.
+
+    Args:
+        labelled: The outputs on a labelled set, as an N x K array or an .npy, .npz or CSV file. A single
+            column is read as the score of the second of two classes.
+        target: The outputs on the target, in any of the same forms.
+        labels: The labels of `labelled`, if its file does not hold them.
+        classes: The class names in the order of the outputs, as in `fit`.
+        class_prior: The target's class mix, as in `Evaluator.estimate`.
+
+    Returns:
+        An estimate whose `method` is "cot" and whose `interval` is None.
     """
     seed = read_outputs(labelled, "labelled outputs", classes, labelled=labels is None)
     scores = _in_order_of(seed, read_outputs(target, "target's outputs", labelled=False))

@@ -1,4 +1,4 @@
-"""A stored meta-set, opened to try estimators on."""
+"""Opens a stored meta-set, so that new estimators can be tried on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,13 +20,25 @@ from autoeval.tasks.methods import check_names, own_methods
 
 @dataclass(frozen=True, eq=False)
 class MetaSet:
-    """`table` has every stored set and column; `settings` are as an evaluator's. Made by `load_metaset`."""
+    """The sample sets that `fit` stored in a folder. Get one from `load_metaset`.
+
+    Attributes:
+        table: Every stored set, including the unshifted ones, with every column.
+        settings: The `recipe`, `seed` and `set_size`, as in `Evaluator.settings`.
+    """
 
     table: Table = field(repr=False)
     settings: dict[str, Any]
 
     def validation_rmse(self, estimators: Sequence[Estimator]) -> dict[str, float]:
-        """Fit each estimator on the training sets as `fit` would, and measure it on the validation sets."""
+        """Fits estimators on the training sets as `fit` would, and measures them on the validation sets.
+
+        Args:
+            estimators: The estimators to try.
+
+        Returns:
+            Each estimator's RMSE on the validation sets, by name.
+        """
         check_names(own_methods((), estimators))
         if not np.any(is_validation(self.table.numbers)):
             raise InputError("The meta-set has no validation set yet. Run the fit again to finish it.")
@@ -35,7 +47,14 @@ class MetaSet:
 
 
 def load_metaset(folder: PathLike) -> MetaSet:
-    """Open the folder that `fit` stored its sets in. It needs neither the model nor the images."""
+    """Opens a stored meta-set, to try estimators on. It needs neither the model nor the images.
+
+    Args:
+        folder: The `metaset` folder of `fit`, or the `OUT.metaset` folder of `autoeval fit`.
+
+    Returns:
+        The stored sets and their settings.
+    """
     shared, pieces = read_store(Path(folder))
     if not pieces:
         raise InputError(f"The meta-set in {folder} has no sets yet. Run the fit again to finish it.")

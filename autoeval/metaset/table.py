@@ -17,16 +17,18 @@ _FIRST_LABEL_AXES = {"soft_dice": 0, "calibrated_soft_dice": 0, "mask_signals": 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """One row for each sample set.
+    """The meta-set as a table, with one row for each sample set. `len` gives the number of sets.
 
     Attributes:
         numbers: The sets' numbers. The unshifted sets have negative ones.
-        accuracy: The true value of the metric. For a segmenter, it is each label's Dice.
-        columns: An array for each representation.
-        hits: Which of a set's first images the model got right. For a segmenter, it is each image's shares
-            of true positives, false positives and false negatives. An evaluator's table lacks it.
+        accuracy: Each set's true value of the metric. For a segmenter, it holds each label's Dice.
+        columns: A dict with an array for each representation. The first axis runs over the sets.
+        hits: Whether the model got each of a set's first 512 images right. For a segmenter, it holds each
+            image's true positives, false positives and false negatives, as shares of the pixels. It is None
+            in `Evaluator.metaset`.
         counts: Each class's true positives, false positives and false negatives in the whole set. Any metric
-            follows from these. An evaluator's table lacks them, as do sets that autoeval 0.1.0 stored.
+            can be computed from these. It is None in `Evaluator.metaset`, and for sets that autoeval 0.1.0
+            stored.
         entries: The `entries` of each representation that has them.
         label_axes: The `label_axis` of each representation that has one.
     """

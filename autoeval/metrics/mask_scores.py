@@ -21,7 +21,25 @@ AREAS = tuple(
 
 @dataclass(frozen=True, kw_only=True)
 class MaskScore:
-    """One label on an image, or in one of its regions. `image` is None for a total. Areas are in pixels."""
+    """The scores of one label: in total, on one image, or in one region of an image.
+
+    An undefined score is NaN. Areas are in pixels.
+
+    Attributes:
+        image: The image's name, or None for a total.
+        roi: The name of the region of interest, or None for a whole image or a total.
+        label: The label's name.
+        dice: 2 TP / (2 TP + FP + FN). It is undefined if nothing is annotated.
+        precision: TP / (TP + FP). It is undefined if nothing is predicted, or nothing is annotated.
+        recall: TP / (TP + FN). It is undefined if nothing is annotated.
+        specificity: TN / (TN + FP). It is undefined if every pixel is annotated with the label.
+        predicted_area: TP + FP.
+        annotated_area: TP + FN.
+        true_positive_area: TP, the pixels that are both predicted and annotated.
+        false_positive_area: FP, the pixels that are predicted but not annotated.
+        false_negative_area: FN, the pixels that are annotated but not predicted.
+        true_negative_area: TN, the pixels that are neither.
+    """
 
     image: str | None
     roi: str | None

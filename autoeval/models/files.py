@@ -1,4 +1,4 @@
-"""The model file."""
+"""Saves and loads the library's networks."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -19,14 +19,26 @@ _FORMAT_VERSION = 1
 
 
 def save_model(model: Network, path: PathLike) -> None:
-    """Store a model made by `train` or `load_resnet`."""
+    """Writes a model to a file, with its class names and its preprocessing.
+
+    Args:
+        model: A model from `train`, `load_resnet` or `load_model`. Other models cannot be saved.
+        path: The file to write.
+    """
     if not can_be_stored(model):
         raise InputError("Only a model made by autoeval.train or load_resnet can be saved as a model file.")
     write_container(path, "model", _FORMAT_VERSION, *pack_model(model))
 
 
 def load_model(path: PathLike) -> Network:
-    """Open a file written by `save_model` or by `autoeval train`."""
+    """Opens a saved model.
+
+    Args:
+        path: A file that `save_model` or `autoeval train` wrote.
+
+    Returns:
+        The model, with its class names and its preprocessing.
+    """
     return unpack_model(*read_container(path, "model", _FORMAT_VERSION))
 
 

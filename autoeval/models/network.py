@@ -1,4 +1,4 @@
-"""What the library's own classifiers have in common."""
+"""The base class of LeNet-5 and ResNet, and helpers for their weights."""
 
 import json
 from typing import Any, TypeVar
@@ -16,7 +16,14 @@ Trained = TypeVar("Trained", bound="Network")
 
 
 class Network(nnx.Module):
-    """Maps images to logits and features. It carries its class names and its input format."""
+    """A classifier from `train`, `load_resnet` or `load_model`. It is a Flax NNX module.
+
+    Call it on float32 N x H x W x C images in [0, 1] to get `(logits, features)`.
+
+    Attributes:
+        preprocessing: The height, width and channels of its input, and the rule for other aspect ratios.
+        classes: The class names, in the order of the logits.
+    """
 
     preprocessing: Preprocessing
     classes: tuple[str, ...]
@@ -26,7 +33,10 @@ class Network(nnx.Module):
 
     @property
     def augmentation(self) -> dict[str, Any] | None:
-        """The recipe that it was trained with, and each op's family, probability and rule, in order."""
+        """How the training images were augmented, or None if they were not.
+
+        It holds the recipe, and each op's family, probability, range and label rule, in order.
+        """
         return json.loads(self._augmentation)
 
 

@@ -21,7 +21,12 @@ _PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 
 
 class OnnxModel(HostFunction):
-    """`shape` is an image's height, width and channels, each None if the file leaves it open."""
+    """A model from `load_onnx`. Call it on N x H x W x C images in [0, 1].
+
+    Attributes:
+        shape: The height, width and channels of its input. Each is None if the file does not fix it.
+        options: The options of `load_onnx`. An evaluator stores them, to open the file in the same way again.
+    """
 
     def __init__(self, path: Path, options: dict[str, Any]) -> None:
         super().__init__(self._run)
@@ -79,12 +84,23 @@ def load_onnx(
     std: float | Sequence[float] = 1,
     outputs: Sequence[str] | None = None,
 ) -> OnnxModel:
-    """A model for `fit` and `load`. Its input is (pixels in [0, 1] x `scale` - `mean`) / `std`.
+    """Opens an ONNX file as a model. It needs onnxruntime.
 
-    layout: channels first or last, if the input's shape does not show it.
-    bgr: the model takes blue first. `mean` and `std` are in the model's order.
-    scale: 1 by default, or 255 for an input of bytes.
-    outputs: the name of the logits or probabilities and, optionally, that of the features.
+    The file's input is computed as (pixels in [0, 1] x `scale` - `mean`) / `std`. The image size and the
+    number of channels come from the file, if it fixes them.
+
+    Args:
+        path: The ONNX file. It must have one input, a batch of images.
+        layout: Whether the input is "nchw" or "nhwc". By default, this is inferred from its shape.
+        bgr: Whether the model takes the blue channel first.
+        scale: By default 1, or 255 if the input is of bytes.
+        mean: One number, or one for each channel, in the model's order of channels.
+        std: One positive number, or one for each channel, in the model's order of channels.
+        outputs: The name of the logits or probabilities and, optionally, the name of the features. By default
+            they are the file's float outputs, and one with a name like "logits" is taken as the scores.
+
+    Returns:
+        A model to pass to `fit`, `load`, `score` or `check_recipe`.
     """
     check_choice("layout", layout, get_args(Layout))
     options = {

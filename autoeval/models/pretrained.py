@@ -1,4 +1,4 @@
-"""ResNets with published weights: safetensors files with the names that timm and torchvision give them."""
+"""Loads published ResNet weights, from safetensors files with timm's or torchvision's layer names."""
 
 import re
 from collections import Counter
@@ -25,10 +25,21 @@ _EPSILON = 1e-5
 
 
 def load_resnet(weights: PathLike, *, size: int = SIDE, aspect: Aspect = "stretch") -> ResNet:
-    """A ResNet with its published head, whose classes are numbers. It takes RGB images in [0, 1].
+    """Loads a pretrained ResNet with its published head, which is usually ImageNet's.
 
-    weights: "resnet18", "resnet50", a repository on Hugging Face such as "timm/resnet50.a1_in1k", or a
-        safetensors file or its folder.
+    The weights must be those of a plain ResNet of any depth, with timm's or torchvision's layer names,
+    trained with ImageNet's mean and standard deviation. Batch normalisation is folded into the convolutions
+    on loading, and the logits stay within 0.001 of PyTorch's.
+
+    Args:
+        weights: "resnet18", "resnet50", a Hugging Face repository, or a safetensors file or its folder. The
+            two short names stand for "timm/resnet18.a1_in1k" and "timm/resnet50.a1_in1k". Loading by name
+            needs the `hub` extra. PyTorch's .pth files are pickles, and are refused.
+        size: The side that images are converted to, from 32 to 1,024. By default 224.
+        aspect: How images that are not square are converted: "stretch", "crop" or "pad".
+
+    Returns:
+        A model that takes RGB images in [0, 1]. Its class names are the numbers of its outputs.
     """
     return read_resnet(weights, size, aspect, with_head=True)
 

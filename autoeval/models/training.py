@@ -1,4 +1,4 @@
-"""Trains a classifier: LeNet-5 from the start, or a pretrained ResNet on new classes."""
+"""`train`: trains LeNet-5 from scratch, or a pretrained ResNet on new classes."""
 
 import logging
 import math
@@ -51,16 +51,31 @@ def train(
     rules: Mapping[str, Any] | None = None,
     backgrounds: Backgrounds = None,
 ) -> Network:
-    """Train LeNet-5, or a new head for a pretrained ResNet. The classes are the labels that occur, sorted.
+    """Trains LeNet-5 from scratch, or a pretrained ResNet on your classes.
 
-    images, labels: arrays or paths, as in `fit`.
-    epochs: by default 6, or 400 steps where that is longer; 3 for fine-tuning.
-    size, channels: what images are converted to. By default 28 and their own; for a ResNet, 224 and 3.
-    pretrained: a ResNet's weights, as `load_resnet` takes them.
-    fine_tune: after the head, train all of the ResNet's layers. `epochs` then counts that part.
-    balanced: draw the images class by class, so that a rare class weighs as much as a common one.
-    recipe, rules, backgrounds: as in `fit`. Half of the training images are then shifted, and the model's
-        `augmentation` records how. `rules` alone give only the mirrors and turns that they name.
+    Args:
+        images: The training images, as an array or a path, as in `fit`.
+        labels: Their labels, as in `fit`. The model's classes are the labels that occur, sorted.
+        seed: The random seed for the initial weights, the order of the images and the augmentation.
+        epochs: From 1 to 10,000. By default 6, or enough for 400 steps if that is longer. With `fine_tune`,
+            it counts the epochs of fine-tuning, and is 3 by default.
+        size: The side that images are converted to. LeNet-5 takes a multiple of 4 from 12 to 128, by default
+            28. A ResNet takes 32 to 1,024, by default 224.
+        channels: 1 or 3 for LeNet-5, by default as in the images. A ResNet always takes 3.
+        aspect: How images that are not square are converted: "stretch", "crop" or "pad".
+        pretrained: A ResNet's weights, in any form that `load_resnet` takes. The ResNet gets a new head,
+            which is trained on frozen features. Without this argument, LeNet-5 is trained.
+        fine_tune: After the head, train every layer of the ResNet. Batch normalisation's statistics stay
+            frozen.
+        balanced: Draw the images class by class, so that a rare class weighs as much as a common one.
+        recipe: A recipe to augment with, in any form that `fit` takes. Half of the training images are then
+            shifted, and the model's `augmentation` records how. By default there is no augmentation.
+        rules: What each op does to labels, as in `fit`. Without a recipe, the only augmentations are the
+            mirrors and turns that the rules allow.
+        backgrounds: Photographs for the recipe's ops, as in `fit`.
+
+    Returns:
+        The trained model, with its class names and its preprocessing.
     """
     recipe = _recipe_for(recipe, rules, backgrounds)
     record = None if recipe is None else record_of(recipe)

@@ -1,4 +1,4 @@
-"""Writes a report."""
+"""`write_report`: checks its arguments, and writes a report on some estimates."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +12,13 @@ _MOST_TARGETS = 200
 
 
 def write_report(path: PathLike, evaluator: Evaluator, estimates: Mapping[str, Estimate]) -> None:
-    """One self-contained .html page or .pdf file. `estimates` are the evaluator's, by target name."""
+    """Writes a self-contained report on one or more estimates.
+
+    Args:
+        path: The .html or .pdf file to write.
+        evaluator: The evaluator that made the estimates.
+        estimates: A dict from target names to results of `evaluator.estimate`, with 1 to 200 entries.
+    """
     save_report(path, evaluator, estimates, None)
 
 

@@ -1,4 +1,4 @@
-"""What a representation is."""
+"""The `Representation` type, and the clean outputs that its `fit` step gets."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ SAMPLE_CAP = 2000
 
 @dataclass(frozen=True)
 class Clean:
-    """What the model gives on unshifted data. A representation's `fit` step gets this.
+    """The model's outputs on unshifted data. A representation's `fit` step gets this.
 
     Attributes:
         seed: The outputs on the seed set. With a balanced recipe, its rows are drawn class by class.
@@ -28,7 +28,7 @@ class Clean:
         train: The outputs on the training set or, without one, on the seed set.
         value: The task's metric on the seed set.
         class_mix: Each class's share of the seed set.
-        copies: How often each row's image occurs among the rows.
+        copies: For each row, how many rows show the same image. It exceeds 1 only with a balanced recipe.
     """
 
     seed: Outputs
@@ -42,18 +42,19 @@ class Clean:
     def of_classes(
         seed: Outputs, labels: Int[np.ndarray, " n"], train: Outputs, copies: Int[np.ndarray, " n"] | int = 1
     ) -> "Clean":
-        """For one class index an image, measured by accuracy."""
+        """Builds a classifier's `Clean`, where labels are class indices and the metric is accuracy."""
         right = np.asarray(seed.logits).argmax(axis=1) == labels
         class_mix = np.bincount(labels, minlength=seed.logits.shape[1]) / len(labels)
         return Clean(seed, labels, train, right.mean(), class_mix.astype(np.float32), copies)
 
     @property
     def accuracy(self) -> float:
-        """`value`, or its mean over the classes."""
+        """The metric on the seed set as one number: `value`, or its mean over the classes."""
         return float(np.nanmean(self.value))
 
     @cached_property
     def temperature(self) -> np.float32:
+        """The softmax temperature that best calibrates the model on the seed set."""
         return np.float32(fit_temperature(np.asarray(self.seed.logits), self.labels))
 
 
@@ -64,25 +65,27 @@ class Representation:
     Attributes:
         name: The column's name.
         compute: `compute(outputs, state)` runs under `jit`, and reads `outputs.logits` and
-            `outputs.features`. For a segmenter, "mean" and "moments" also get `outputs.pixels`, the
-            N x H x W x K log-probabilities.
-        reduce: With "sample", `compute` sees up to `cap` random images at once, and returns the summary.
-            With "mean" or "moments", it returns a row for each image, and the whole set's rows are reduced.
+            `outputs.features`. For a segmenter, "mean" and "moments" also get `outputs.pixels`, the N x H x W
+            x K log-probabilities.
+        reduce: How images become one summary. With "sample", `compute` sees up to `cap` random images at
+            once, and returns the summary. With "mean" or "moments", it returns a row for each image, and the
+            rows of the whole set are reduced to their mean or their moments.
         fit: `fit(clean)` returns `state`, a dict of arrays. `clean.seed` and `clean.train` are the model's
-            outputs on unshifted data, and `clean.labels` the seed set's labels. With "sample", an entry
-            named "class_prior" is replaced by the prior that the user gives for a target.
+            outputs on unshifted data, and `clean.labels` the seed set's labels. With "sample", an entry named
+            "class_prior" is replaced by the prior that the user gives for a target.
         finish: `finish(value, state)` is a last step on the host, where NumPy and SciPy are allowed.
             "moments" needs one, and passes it the rows' `count`, `mean` and `covariance` in float64.
-        cap: The most images that "sample" sees.
-        version: Raise it when the values change, so that a stored evaluator refuses the new form.
+        cap: The most images that "sample" sees, from 1 to 1,000,000. By default 2,000.
+        version: Increase it when the values change, so that a stored evaluator or meta-set refuses the
+            changed code.
         requires: The other models that `compute` reads: "companion", "second_model" or "views". Their logits
             are in `outputs.others[name]`, and their features in `outputs.others[name + "_features"]`.
-        entries: Names for the places along the value's last axis. An estimator can then require one of them
+        entries: A name for each position along the value's last axis. An estimator can then require one entry
             as "NAME/ENTRY".
-        by_image: The value keeps a row for each image, and is not averaged. The table holds the rows of a
-            set's first 512 images, which line up with its `hits`.
-        label_axis: For a segmenter, the axis of the value that has a place for each label. Each label's
-            estimators then get their own part. Without it, the whole value serves every label.
+        by_image: Whether the value keeps a row for each image, instead of being averaged. The table holds the
+            rows of a set's first 512 images, which line up with its `hits`.
+        label_axis: For a segmenter, the axis of the value that runs over the labels. Each label's estimators
+            then get only that label's slice. Without it, they all get the whole value.
     """
 
     name: str

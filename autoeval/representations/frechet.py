@@ -13,10 +13,18 @@ from autoeval.representations.moments import FewRows, Moments, moments_of
 
 
 def frechet_distance(features_a: Any, features_b: Any) -> float:
-    """The Fréchet distance between Gaussians fitted to two N x D arrays, in its usual squared form.
+    """Computes the Fréchet distance between Gaussians fitted to two arrays of features.
 
-    >>> frechet_distance([[0.0], [2.0]], [[3.0], [5.0]])
-    9.0
+    Args:
+        features_a: An N x D array with at least two rows.
+        features_b: An M x D array with at least two rows.
+
+    Returns:
+        The distance in its usual squared form, as FID reports it.
+
+    Examples:
+        >>> frechet_distance([[0.0], [2.0]], [[3.0], [5.0]])
+        9.0
     """
     a, b = _checked_features(features_a, "features_a"), _checked_features(features_b, "features_b")
     if a.shape[1] != b.shape[1]:

@@ -24,9 +24,16 @@ TRIED_FOR_A_CLASS, FEWEST_TRIED, MOST_TRIED = 50, 500, 5000
 
 @dataclass(frozen=True)
 class Move:
-    """Under `op` at `magnitude`, this `share` of the `images` that should be `source` became `target`.
+    """A finding of `check_recipe`: under one op, the predictions for one class move to another class.
 
-    mutual: the classes swap, or go round in a cycle, which a failing model rarely shows.
+    Attributes:
+        op: The op's name.
+        magnitude: The magnitude at which the op was tried.
+        source: The class that the images should have, according to the op's label rule.
+        target: The class that the model confidently predicts instead.
+        share: The share of the `images` that moved, from 0 to 1.
+        images: How many images of the class `source` were counted.
+        mutual: Whether the classes swap, or move in a cycle. A model that merely fails rarely does that.
     """
 
     op: str
