@@ -25,9 +25,10 @@ _EXAMPLE_IMAGES = 4
 
 
 def as_model(given: Any, preprocessing: Preprocessing, on_host: bool | None = None) -> Model:
-    """A model is compiled unless there is a reason against it, which is then stated.
+    """Wraps a user's model as a `Model`. It is compiled if possible, and otherwise the reason is reported.
 
-    With `on_host` False, a model with state is traced too, and one that cannot be traced is refused.
+    With `on_host` True, it is never traced. With False, it is traced even if it has state, and refused if
+    tracing fails.
     """
     if isinstance(given, Network) and not on_host:
         return network_model(given, preprocessing)
@@ -39,7 +40,7 @@ def as_model(given: Any, preprocessing: Preprocessing, on_host: bool | None = No
     elif function is not given:
         reason = None  # A Flax module is pure or copied, so tracing it is safe.
     else:
-        reason = _reason_not_to_trace(function, example, mind_state=on_host is None)
+        reason = _reason_not_to_trace(function, example, check_state=on_host is None)
 
     if reason is None:
         try:
@@ -56,11 +57,14 @@ def as_model(given: Any, preprocessing: Preprocessing, on_host: bool | None = No
 
 
 def _reason_not_to_trace(
-    function: Callable[[Any], Answer], example: Float[np.ndarray, "n h w c"], mind_state: bool
+    function: Callable[[Any], Answer], example: Float[np.ndarray, "n h w c"], check_state: bool
 ) -> str | None:
-    """Found by calls on real arrays alone. If the function fails on every kind of array, that is raised."""
+    """Returns why the function must run on the host, or None if it seems safe to trace.
+
+    It is called only on real arrays, never on tracers. If it fails on NumPy arrays too, that error is raised.
+    """
     errors = []
-    if mind_state and (library := stateful_library(function)):
+    if check_state and (library := stateful_library(function)):
         reason = f"it is a {library} model"
     else:
         try:
@@ -71,12 +75,12 @@ def _reason_not_to_trace(
         else:
             if not leaves or not all(isinstance(each, jax.Array) for each in leaves):
                 reason = "it does not return JAX arrays"
-            elif mind_state and replaces_arrays(function, jnp.asarray(example)):
+            elif check_state and replaces_arrays(function, jnp.asarray(example)):
                 reason = "it changes its own state when it is called"
             else:
                 return None
     if error_on_numpy := _error_from(function, example):
-        # An error that comes only from the kind of array stops the call earlier than the real bug does.
+        # Report the call that got furthest: the wrong kind of array fails earlier than a real bug does.
         cause = max([*errors, error_on_numpy], key=_progress)
         raise model_error(f"on images of shape {example.shape}", cause) from cause
     return reason
@@ -91,7 +95,7 @@ def _error_from(function: Callable[[Any], Answer], images: np.ndarray) -> Except
 
 
 def _progress(error: Exception) -> list[int]:
-    """How far the call came: its place in each function that it had entered."""
+    """Returns how far a failed call got, as its bytecode position in each frame of the traceback."""
     places, step = [], error.__traceback__
     while step and (step := step.tb_next):
         places.append(step.tb_lasti)

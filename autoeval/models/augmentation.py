@@ -1,4 +1,4 @@
-"""A recipe as augmentation: half of what a model trains on is shifted, with labels by the recipe's rules."""
+"""Uses a recipe as training augmentation. Half of the images are shifted, and labels follow the rules."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,19 +19,19 @@ from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import SeedImages, make_sampler
 
-# Ops are chosen for a set, so a batch is cut into small ones.
+# All images of a set share their ops, so a batch is cut into small sets for variety.
 _SET_SIZE = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Augmentation:
-    """`source` has all but the images, which come a batch at a time."""
+    """Shifts training batches by a recipe. Each batch replaces the images and labels in `source`."""
 
     recipe: Recipe
     source: Source
 
     def shifted(self, example: Example, number: int) -> Example:
-        """A copy of each image. Each `number` gives other shifts."""
+        """Returns a shifted copy of each image, with its label. Each `number` gives different shifts."""
         images, labels = example
         masks = None if self.source.masks is None else derive_masks(images, plain=True)
         batch = {"images": images, "labels": labels, "classes": labels, "masks": masks}
@@ -51,10 +51,10 @@ def augmentation_for(
     backgrounds: Backgrounds,
     seed: int,
 ) -> Augmentation:
-    """`sample` shows whether the images have a plain ground."""
+    """Prepares a recipe for training. `sample` shows whether the images have a plain background."""
     recipe = replace(recipe, imbalanced=0, small=0, companion_images=0, validation_images=0, balanced=False)
     indices_of = partial(class_indices, classes=len(classes), names=classes)
-    # Labels only size the rules' maps here.
+    # These labels only tell the sampler how many classes there are.
     labels = np.full(len(sample), len(classes) - 1)
     sampler = make_sampler(recipe, SeedImages(sample, labels, indices_of=indices_of), backgrounds, seed)
     logged(*sampler.notices)
@@ -62,7 +62,7 @@ def augmentation_for(
 
 
 def record_of(recipe: Recipe) -> dict[str, Any]:
-    """What a model file says of its augmentation."""
+    """Describes the augmentation, for the model file."""
     steps = [
         {
             "op": step.operation.name,

@@ -16,14 +16,14 @@ from autoeval.models.weights import initial_layers
 
 SIDE = 28
 
-# The side of the kernel, the stride, the padding and the channels. A released layout never changes.
+# Each layer's kernel size, stride, padding and channels. Stored evaluators depend on this layout.
 _CONVOLUTIONS = ((6, 2, 2, 16), (4, 2, 1, 32), (3, 2, 1, 64), (3, 1, 0, 96))
 _LAST_SIDE = 2
 _FEATURES = 128
 
 
 def initial_weights(seed: int, classes: int) -> Arrays:
-    """Kernels are stored as matrices, which is how the optimiser treats them."""
+    """Draws the initial weights. Kernels are stored as matrices, which is how the optimiser treats them."""
     shapes, channels = [], 1
     for side, _, _, width in _CONVOLUTIONS:
         shapes.append((side**2 * channels, width))
@@ -39,14 +39,14 @@ def companion_model(weights: Arrays, preprocessing: Preprocessing) -> Model:
 def run_companion(
     weights: Any, images: Float[Array, "n h w c"]
 ) -> tuple[Float[Array, "n k"], Float[Array, "n 128"]]:
-    """Logits and features."""
+    """Returns the logits and the features."""
     values = one_channel(images)
     for layer, (side, stride, padding, width) in enumerate(_CONVOLUTIONS):
         kernel = weights[f"kernel{layer}"].reshape(side, side, -1, width)
         values = jax.lax.conv_general_dilated(
             values, kernel, (stride, stride), [(padding, padding)] * 2, None, None, ("NHWC", "HWIO", "NHWC")
         )
-        # The first layer's magnitudes are the same for an image and its negative.
+        # Absolute values in the first layer make an image and its negative give the same output.
         values = jax.nn.relu((jnp.abs(values) if layer == 0 else values) + weights[f"bias{layer}"])
     dense, head = len(_CONVOLUTIONS), len(_CONVOLUTIONS) + 1
     features = jax.nn.relu(
@@ -56,14 +56,14 @@ def run_companion(
 
 
 def one_channel(images: Float[Array, "n h w c"]) -> Float[Array, "n side side 1"]:
-    """Each image along its own main axis of colour, with mean 0 and variance 1."""
+    """Resizes each image, projects its colours onto their first principal axis, and standardises it."""
     count, _, _, channels = images.shape
     small = jax.image.resize(images, (count, SIDE, SIDE, channels), "linear")
     pixels = small.reshape(count, -1, channels).transpose(0, 2, 1)
     pixels -= pixels.mean(axis=2, keepdims=True)
     if channels > 1:
         scatter = jnp.sum(pixels[:, :, None] * pixels[:, None], axis=3)
-        # A high power of the scatter has the main axis in every row.
+        # Repeated squaring makes every row of the scatter matrix point along the principal axis.
         for _ in range(3):
             scatter /= jnp.trace(scatter, axis1=1, axis2=2)[:, None, None] + 1e-12
             scatter = scatter @ scatter

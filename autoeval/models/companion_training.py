@@ -52,7 +52,7 @@ _RECIPE = Recipe(
 _BATCH_SIZE = 256
 _PEAK_LEARNING_RATE = 0.025
 
-# Ops are chosen for a set, so each round draws many small sets and shuffles their images.
+# All images of a set share their ops, so each round draws many small sets and shuffles their images.
 _SETS_IN_A_ROUND = 128
 _SET_SIZE = 32
 _ROUND = _SETS_IN_A_ROUND * _SET_SIZE
@@ -66,7 +66,10 @@ Examples = tuple[Float[Array | np.ndarray, "... side side 1"], Int[Array | np.nd
 
 
 def train_companion(sampler: Sampler, classes: int, budget: int) -> Arrays:
-    """The weights after about `budget` shifted images, within limits that bound the time and the repeats."""
+    """Trains on about `budget` shifted images, and returns the weights.
+
+    The budget is capped, to limit the time and how often each seed image is repeated.
+    """
     rounds = max(1, min(budget, _MOST_IMAGES, _MOST_COPIES * len(sampler.reserved)) // _ROUND)
     source = _small_grey_source(sampler)
     steps = rounds * _ROUND // _BATCH_SIZE
@@ -88,7 +91,7 @@ def companion_recipe(recipe: Recipe) -> Recipe:
 
 
 def _batches(recipe: Recipe, source: Source, rounds: int) -> Iterator[Examples]:
-    """The next round is drawn while the last one is trained on."""
+    """Yields training batches. A thread draws the next round while the current one is trained on."""
 
     def draw(index: int) -> Examples:
         return jax.device_get(_draw_round(recipe, source, np.int32(index)))
@@ -103,7 +106,7 @@ def _batches(recipe: Recipe, source: Source, rounds: int) -> Iterator[Examples]:
 
 
 def _small_grey_source(sampler: Sampler) -> Source:
-    """At the companion's size, so that its cost does not depend on the model's."""
+    """Converts the reserved images to the companion's format, so its cost is independent of the model's."""
     source, chosen, convert = sampler.source, sampler.reserved, Preprocessing(SIDE, SIDE, 1)
     assert source.photographs is not None
     photographs = Preprocessing(4 * SIDE, 4 * SIDE, 1)(np.asarray(source.photographs))
@@ -127,7 +130,7 @@ def _small_grey_source(sampler: Sampler) -> Source:
 
 
 def _label_maps(sampler: Sampler) -> Int[Array, "steps times k"] | None:
-    """Its recipe starts with the sampler's turns, and its other steps keep labels."""
+    """Returns the label maps for the companion's recipe: the sampler's turns, then steps that keep labels."""
     if (maps := sampler.source.label_maps) is None:
         return None
     turns = np.flatnonzero([step._is_turn for step in sampler.recipe.steps])

@@ -43,7 +43,7 @@ def load_model(path: PathLike) -> Network:
 
 
 def can_be_stored(model: Any) -> TypeGuard[Network]:
-    """A subclass may compute anything, so only the classes themselves are rebuilt from a file."""
+    """Whether the model is exactly a LeNet-5 or a ResNet. A subclass could not be rebuilt from a file."""
     return type(model) in (LeNet5, ResNet)
 
 

@@ -13,14 +13,15 @@ from autoeval.models.outputs import Outputs
 
 _PIXELS_A_SIDE = 16
 _MOST_CLASSES = 16
-# A share of the largest output: above the rounding between devices, below the effect of retraining.
+# Relative to the largest output. It is above the rounding between devices, and below retraining's effect.
 _TOLERANCE = 5e-3
 
 
 def take_fingerprint(models: Models, images: Images, groups: Int[np.ndarray, " n"], count: int) -> Arrays:
-    """The `count` probes blend noise with the average images of `groups`, which are usually the classes.
+    """Makes `count` probe images, and returns them with the models' outputs on them.
 
-    Similar models differ most between the classes.
+    A probe blends noise with the average images of several `groups`, which are usually the classes. Similar
+    models differ most on such images between the classes.
     """
     rng = np.random.default_rng(0)
     chosen = rng.permutation(np.unique(groups))[:_MOST_CLASSES]
@@ -32,24 +33,27 @@ def take_fingerprint(models: Models, images: Images, groups: Int[np.ndarray, " n
 
 
 def check_fingerprint(models: Models, fingerprint: Arrays) -> None:
-    for name, found in responses(models, fingerprint["probes"]).items():
+    for name, current in responses(models, fingerprint["probes"]).items():
         stored = fingerprint[name]
-        if found.shape != stored.shape or np.abs(found - stored).max() > _TOLERANCE * np.abs(stored).max():
+        if (
+            current.shape != stored.shape
+            or np.abs(current - stored).max() > _TOLERANCE * np.abs(stored).max()
+        ):
             raise InputError(
                 f"This evaluator was fitted for another model: the {name} for its probe images differ."
             )
 
 
 def responses(models: Models, probes: Images) -> Arrays:
-    """The outputs of the models that the user gave. The keys are stored, and appear in messages."""
+    """Runs the user's models on the probes. The result's keys are stored in files, and appear in messages."""
     outputs = _exact_outputs(models[MAIN], probes)
-    found = {"logits": np.asarray(outputs.logits), "features": np.asarray(outputs.features)}
+    by_name = {"logits": np.asarray(outputs.logits), "features": np.asarray(outputs.features)}
     if outputs.pixels is not None:
         rows, columns = (np.linspace(0, n - 1, _PIXELS_A_SIDE, dtype=int) for n in outputs.pixels.shape[1:3])
-        found["pixels' probabilities"] = np.exp(np.asarray(outputs.pixels)[:, rows[:, None], columns])
+        by_name["pixels' probabilities"] = np.exp(np.asarray(outputs.pixels)[:, rows[:, None], columns])
     if SECOND in models:
-        found["second model's logits"] = np.asarray(_exact_outputs(models[SECOND], probes).logits)
-    return found
+        by_name["second model's logits"] = np.asarray(_exact_outputs(models[SECOND], probes).logits)
+    return by_name
 
 
 def _exact_outputs(model: Model, probes: Images) -> Outputs:

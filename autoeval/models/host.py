@@ -14,7 +14,7 @@ from autoeval.models.model import Answer, is_pair
 
 
 class HostFunction:
-    """A function on NumPy arrays. It gets a copy that it may change, and one call at a time."""
+    """Wraps a function on NumPy arrays. Calls never overlap, and each gets a copy that it may change."""
 
     def __init__(self, function: Callable[[Any], Answer]) -> None:
         self._function, self._lock = function, threading.Lock()
@@ -32,19 +32,19 @@ class HostFunction:
 
 
 def model_error(when: str, error: Exception) -> InputError:
-    """Names the line in the user's own code, since the commands print no traceback."""
+    """Makes an error that names the failing line of the user's code, since commands print no traceback."""
     library = str(Path(__file__).parents[1])
-    own_frames = [
+    user_frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if "site-packages" not in frame.filename and not frame.filename.startswith(library)
     ]
-    where = f" ({Path(own_frames[-1].filename).name}, line {own_frames[-1].lineno})" if own_frames else ""
+    where = f" ({Path(user_frames[-1].filename).name}, line {user_frames[-1].lineno})" if user_frames else ""
     return InputError(f"The model fails {when}{where}: {one_line(error)}")
 
 
 def _as_array(output: Any) -> np.ndarray:
-    """A copy, since a model may write its next result to the same memory."""
+    """Copies an output to a NumPy array, since a model may reuse the memory for its next result."""
     array = np.array(
         output.detach().cpu().float().numpy() if _is_float_tensor(output) else np.asarray(output)
     )

@@ -26,7 +26,7 @@ Size = int | tuple[int, int] | None
 
 _LARGEST_SIDE = 4096
 _FILES_LOOKED_AT = 32
-# An image's output may change by this share of the largest output through rounding alone.
+# Rounding alone may change an image's output by this share of the largest output.
 _ROUNDING = 1e-2
 
 
@@ -53,17 +53,19 @@ class GivenModel:
         self._adapted: Model | None = None
 
     def preprocessing_for(self, source: ImageSource) -> Preprocessing:
-        """The model's own format where it has one; else the one asked for; else that of the images."""
+        """Decides the input format: the model's if it has one, else the user's, else the images'."""
         if self._adapted:
             return self._adapted.preprocessing
-        own: tuple[Any, ...] = self.model.shape if isinstance(self.model, OnnxModel) else (None, None, None)
+        fixed: tuple[Any, ...] = self.model.shape if isinstance(self.model, OnnxModel) else (None, None, None)
         aspect = self.aspect or "stretch"
         if isinstance(self.model, Network):
-            own, aspect = self.model.preprocessing.shape, self.aspect or self.model.preprocessing.aspect
+            fixed, aspect = self.model.preprocessing.shape, self.aspect or self.model.preprocessing.aspect
         asked = (*_checked_size(self.size), self.channels)
-        if any(a and b and a != b for a, b in zip(own, asked, strict=True)):
-            raise InputError(f"The model takes images of shape {own}, which size and channels cannot change.")
-        height, width, channels = (a or b for a, b in zip(own, asked, strict=True))
+        if any(a and b and a != b for a, b in zip(fixed, asked, strict=True)):
+            raise InputError(
+                f"The model takes images of shape {fixed}, which size and channels cannot change."
+            )
+        height, width, channels = (a or b for a, b in zip(fixed, asked, strict=True))
         if not (height and width):
             height, width = (a or b for a, b in zip((height, width), _size_of(source), strict=True))
         if isinstance(source, ArrayImages):
@@ -72,7 +74,7 @@ class GivenModel:
         return preprocessing if channels or self.model is None else self._with_channels_taken(preprocessing)
 
     def adapted(self, preprocessing: Preprocessing) -> Model:
-        """The model is tried out only once, however often this is called."""
+        """Returns the model as a `Model`. The result is cached, so the trial calls happen only once."""
         if self._adapted is None:
             model = as_model(self.model, preprocessing, False if self.bfloat16 else self.on_host)
             self._adapted = replace(model, bfloat16=bool(self.bfloat16))
@@ -85,7 +87,10 @@ class GivenModel:
     def checked_on(
         self, images: Images, preprocessing: Preprocessing, output: OutputFormat, classes: Any = None
     ) -> Model:
-        """Tries the model on some of `images`, to settle `output`. `classes` name its logits."""
+        """Tries the model on some of `images`, and returns it with its output format inferred.
+
+        `classes` are the names of its logits.
+        """
         model = replace(self.adapted(preprocessing), output=output)
         count = model.classes
         if classes is not None:
@@ -100,11 +105,14 @@ class GivenModel:
         spread = np.linspace(0, len(images) - 1, model.batch_size).round().astype(int)
         batch = to_float(preprocessing(images[spread]))
         scores = scores_of(batch)
-        _require_steady(scores_of, batch, scores)
+        _require_deterministic(scores_of, batch, scores)
         return replace(model, output=output.inferred_from(scores, preprocessing, self.returns))
 
     def _with_channels_taken(self, in_colour: Preprocessing) -> Preprocessing:
-        """How a file is stored says nothing of the model, since grey pictures are often saved in colour."""
+        """Finds the number of channels that the model accepts, by trying colour and then grey.
+
+        The files do not tell, since grey pictures are often saved in colour.
+        """
         failures = []
         for preprocessing in (in_colour, replace(in_colour, channels=1)):
             try:
@@ -128,7 +136,7 @@ def _score_shape(model: Model) -> tuple[int, ...]:
     return jax.eval_shape(scores, model.argument_for(images), images).shape
 
 
-def _require_steady(
+def _require_deterministic(
     scores_of: Callable[[np.ndarray], np.ndarray], batch: np.ndarray, scores: np.ndarray
 ) -> None:
     half = len(batch) // 2

@@ -10,7 +10,7 @@ from autoeval.models.network import Network
 
 
 class LeNet5(Network):
-    """Its features are the 84 values after the last ReLU."""
+    """LeNet-5. Its features are the 84 values after the last ReLU."""
 
     def __init__(self, preprocessing: Preprocessing, classes: tuple[str, ...], rngs: nnx.Rngs) -> None:
         self.preprocessing = preprocessing

@@ -14,16 +14,16 @@ from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.probabilities import are_probabilities
 from autoeval.models.outputs import OutputFormat, Outputs
 
-# What stands for the logarithm of a probability of zero: near that of the smallest normal float32.
+# Replaces the logarithm of a probability of zero. It is near the log of the smallest normal float32.
 _LOG_OF_ZERO = -87.0
 
-# In float32, a single probability cannot come nearer to 1.
+# The smallest gap between 1 and a float32 below it, and so the floor for both p and 1 - p.
 _LEAST_PROBABILITY = 2.0**-24
 
 
 @dataclass(frozen=True)
 class ClassScores(OutputFormat):
-    """A score for each class, for the whole image."""
+    """A classifier's output format: one score for each class."""
 
     def read(self, scores: Any, features: Any | None, preprocessing: Preprocessing) -> Outputs:
         logits = as_logits(scores, self.probabilities)
@@ -37,7 +37,7 @@ class ClassScores(OutputFormat):
 
 
 def read_as_probabilities(scores: np.ndarray, returns: Returns | None) -> bool:
-    """What the user says or, failing that, what the scores look like."""
+    """Decides whether scores are probabilities: by `returns` if it is given, and else by their values."""
     if returns is None and are_probabilities(scores):
         report_guess(
             "The model's outputs are read as probabilities, since they lie from 0 to 1. "

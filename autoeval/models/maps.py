@@ -17,7 +17,7 @@ from autoeval.models.outputs import OutputFormat, Outputs
 
 @dataclass(frozen=True)
 class ClassMaps(OutputFormat):
-    """A score for each class at each pixel."""
+    """A segmenter's output format: a score for each class at each pixel."""
 
     # Sample sets are small, so most of a larger batch would be padding.
     largest_batch: ClassVar[int | None] = 16
@@ -69,7 +69,7 @@ class ClassMaps(OutputFormat):
 
 
 def _likelier_layout(shape: tuple[int, ...], preprocessing: Preprocessing) -> Layout:
-    """The one that gives the maps the image's size, or else its proportions, or else the fewer channels."""
+    """Guesses the layout. It prefers the image's size, then its aspect ratio, then fewer channels."""
     height, width, _ = preprocessing.shape
 
     def misfit(rows: int, columns: int, channels: int) -> tuple[bool, float, int]:
@@ -80,6 +80,9 @@ def _likelier_layout(shape: tuple[int, ...], preprocessing: Preprocessing) -> La
 
 
 def _cover(rows: int, columns: int, height: int, width: int) -> bool:
-    """Maps must have the image's size, or that divided by a stride. Slightly smaller ones lack a border."""
+    """Whether maps cover the image: they have its size, or that size divided by a stride.
+
+    Maps that are only slightly smaller have probably lost a border.
+    """
     strided = 2 * rows <= height + 1 and abs(rows * width - columns * height) < height + width
     return strided or (rows, columns) == (height, width)

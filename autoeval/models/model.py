@@ -1,4 +1,4 @@
-"""The `Model` type. The user's model, the companion and any other model all have this one form."""
+"""The `Model` type, which wraps the user's model, the companion and every other model alike."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -33,7 +33,7 @@ class Model:
         params: The weights. They are arguments of compiled code, so its size does not grow with them.
         host_reason: Why JAX cannot trace the model, which then runs on the host. None if it can.
         bfloat16: Whether matrix products and convolutions take bfloat16 operands.
-        original: The object that the user gave, from which the model can perhaps be stored.
+        original: The object that the user passed. If it is one of the library's networks, it can be saved.
     """
 
     apply: Callable[[Any, Any], Answer]
@@ -50,22 +50,25 @@ class Model:
         return self.host_reason is not None
 
     def argument_for(self, images: Any) -> Any:
-        """What compiled code takes for this batch: the weights or, from a model on the host, its answer."""
+        """Returns the argument that compiled code needs for this batch.
+
+        That is the weights. A model on the host is run here instead, and its answer is the argument.
+        """
         return self.apply(self.params, images) if self.on_host else self.params
 
     def answer(self, argument: Any, images: Float[Array, "b h w c"]) -> Answer:
-        """Runs under `jit`. `argument` comes from `argument_for`."""
+        """Returns the model's raw answer. It runs under `jit`, with an `argument` from `argument_for`."""
         if self.on_host:
             return argument
         apply = partial(self.apply, argument)
         return in_bfloat16(apply, images) if self.bfloat16 else apply(images)
 
     def forward(self, argument: Any, images: Float[Array, "b h w c"]) -> Outputs:
-        """As `answer`, but checked and read into `Outputs`."""
+        """Runs the model under `jit`, checks the shapes of its answer and converts it to `Outputs`."""
         return self.output.read(*split_answer(self.answer(argument, images), len(images)), self.preprocessing)
 
     def run(self, images: Float[np.ndarray, "b h w c"]) -> Outputs:
-        """One batch's outputs, as NumPy arrays."""
+        """Runs the model on one batch, and returns the outputs as NumPy arrays."""
         return jax.device_get(self._compiled(self.argument_for(images), images))
 
     def batches(self, source: ImageSource, order: Indices) -> Iterator[Block]:
@@ -75,7 +78,10 @@ class Model:
     def outputs(
         self, images: Images, what: str, keep: Callable[[Outputs], Outputs] = lambda outputs: outputs
     ) -> Outputs:
-        """The outputs for every image. `what` names the images in errors, and `keep` can shrink a batch's."""
+        """Runs the model on all images, and checks that the outputs are finite.
+
+        `what` names the images in errors. `keep` is applied to each batch's outputs, and can shrink them.
+        """
         batches = self.batches(open_images(images), np.arange(len(images)))
         parts = [keep(self.run(batch.images)) for batch in batches]
         outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(images)], *parts)
@@ -84,7 +90,7 @@ class Model:
 
     @cached_property
     def batch_size(self) -> int:
-        """A batch shares the cost of reading a large model's weights, and that of a call to the host."""
+        """The batch size. It has a floor, to spread the cost of reading weights or of calling the host."""
         height, width = self.preprocessing.height, self.preprocessing.width
         size = batch_size_for(height, width)
         if self.output.largest_batch:
@@ -115,7 +121,7 @@ class Model:
 
 
 def batch_size_for(height: int, width: int) -> int:
-    """A CPU is fastest when a batch stays in its cache, an accelerator when a batch is large."""
+    """Picks a batch size for the device: one that fits a CPU's cache, or a large one for an accelerator."""
     pixels = 2**15 if jax.default_backend() == "cpu" else 2**21
     return max(4, 1 << max(0, (pixels // (height * width)).bit_length() - 1))
 
@@ -126,7 +132,7 @@ def grey_images(count: int, preprocessing: Preprocessing) -> Float[np.ndarray, "
 
 
 def split_answer(answer: Answer, count: int) -> tuple[Any, Any | None]:
-    """The scores and the features, each checked to have a row for each of `count` images."""
+    """Splits an answer into scores and features, and checks that each has `count` rows."""
     scores, features = answer if is_pair(answer) else (answer, None)
     return _checked(scores, "logits", count), None if features is None else _checked(
         features, "features", count

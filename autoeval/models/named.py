@@ -1,4 +1,4 @@
-"""Runs the user's model together with other models, whose outputs are further opinions on each image."""
+"""Runs the user's model together with the companion, a second model and the views."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,12 +17,12 @@ MAIN, COMPANION, SECOND, VIEWS = "model", "companion", "second_model", "views"
 
 
 def arguments_for(models: Models, images: Any) -> dict[str, Any]:
-    """What `forward_all` takes for this batch. The models that JAX cannot trace run here."""
+    """Returns the arguments of `forward_all` for this batch. Models that JAX cannot trace run here."""
     return {name: model.argument_for(images) for name, model in models.items()}
 
 
 def forward_all(models: Models, arguments: dict[str, Any], images: Float[Array, "b h w c"]) -> Outputs:
-    """The main model's outputs, with the others' in `Outputs.others`. Runs under `jit`."""
+    """Runs all models under `jit`. Returns the main one's outputs, with the rest in `Outputs.others`."""
     return _joined({name: model.forward(arguments[name], images) for name, model in models.items()})
 
 
@@ -34,7 +34,7 @@ def output_shapes(models: Models) -> Outputs:
 
 
 def batching_model(models: Models) -> Model:
-    """The model whose batch size serves all: one on the host if there is any, and else the main one."""
+    """Returns the model that sets the batch size: one on the host if there is any, and else the main one."""
     return next((model for model in models.values() if model.on_host), models[MAIN])
 
 

@@ -58,7 +58,7 @@ def with_weights(module: Module, weights: Arrays) -> Module:
 
 
 def network_model(network: Network, preprocessing: Preprocessing | None = None) -> Model:
-    """By default, for images in the network's own format."""
+    """Wraps a network as a `Model`. By default it keeps the network's preprocessing."""
     structure, state = nnx.split(network)
     # A flat list is passed to compiled code much faster than Flax's nested state.
     weights, nesting = jax.tree.flatten(state)

@@ -128,7 +128,7 @@ def _open_session(path: Path) -> Any:
     providers = [name for name in _PROVIDERS if name in onnxruntime.get_available_providers()]
     try:
         return onnxruntime.InferenceSession(path, settings, providers)
-    except Exception as error:  # Its errors have no narrower base.
+    except Exception as error:  # onnxruntime's errors have no narrower base class.
         raise InputError(f"{path} is damaged, or onnxruntime cannot run it: {one_line(error)}") from error
 
 

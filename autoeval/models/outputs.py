@@ -21,8 +21,8 @@ class Outputs:
     """A model's float32 outputs for some images.
 
     Attributes:
-        logits: For a segmenter, the logarithm of each class's mean probability over the image.
-        features: The model's features. If it returns none, the logits serve.
+        logits: The logits. For a segmenter, the logarithm of each class's mean probability over the image.
+        features: The model's features. If it returns none, they are derived from its scores.
         others: The logits of each other model under its name, and its features under `NAME_features`.
         pixels: A segmenter's log-probabilities.
     """
@@ -39,7 +39,7 @@ class OutputFormat(ABC):
 
     Attributes:
         probabilities: Whether its scores are probabilities, and not logits.
-        layout: Whether maps have their channels first or last. Without it, their shape decides.
+        layout: Whether maps have their channels first or last. If None, their shape decides.
     """
 
     largest_batch: ClassVar[int | None] = None
@@ -49,17 +49,17 @@ class OutputFormat(ABC):
 
     @abstractmethod
     def read(self, scores: Any, features: Any | None, preprocessing: Preprocessing) -> Outputs:
-        """Runs under `jit`."""
+        """Converts a batch's scores and features to `Outputs`. It runs under `jit`."""
 
     @abstractmethod
     def inferred_from(
         self, scores: np.ndarray, preprocessing: Preprocessing, returns: Returns | None
     ) -> Self:
-        """The format that a batch of real scores has. `returns` is what the user says that they are."""
+        """Returns the format that a batch of real scores has. `returns` overrides what is inferred."""
 
 
 def is_finite(outputs: Outputs) -> Bool[Array, " n"]:
-    """Works on NumPy and JAX arrays alike."""
+    """Whether all of each image's outputs are finite. It works on NumPy and JAX arrays alike."""
     checks = [(abs(each) < np.inf).all(axis=tuple(range(1, each.ndim))) for each in jax.tree.leaves(outputs)]
     return reduce(and_, checks)
 

@@ -45,7 +45,7 @@ def load_resnet(weights: PathLike, *, size: int = SIDE, aspect: Aspect = "stretc
 
 
 def read_resnet(weights: PathLike, size: int, aspect: Aspect, with_head: bool) -> ResNet:
-    """Without its head, for which the file may lack weights, it has two classes and logits of zero."""
+    """Loads a ResNet. If `with_head` is False, the file needs no head, and a blank two-class one is used."""
     side = whole_number("A ResNet's size", size, *_SIDES)
     preprocessing, stored = Preprocessing(side, side, 3, aspect), _read(_locate(weights))
     try:
@@ -63,8 +63,8 @@ def read_resnet(weights: PathLike, size: int, aspect: Aspect, with_head: bool) -
         raise _not_a_resnet(weights, f"it lacks {error.args[0]}") from error
     except ValueError as error:
         raise _not_a_resnet(weights, "its layers have other shapes") from error
-    if left := [name for name in stored if not name.endswith("num_batches_tracked")]:
-        raise _not_a_resnet(weights, f"it also has {listed(sorted(left), 3)}")
+    if unused := [name for name in stored if not name.endswith("num_batches_tracked")]:
+        raise _not_a_resnet(weights, f"it also has {listed(sorted(unused), 3)}")
     if shapes != {name: each.shape for name, each in folded.items()}:
         raise _not_a_resnet(weights, "its layers have other shapes")
     if not all(np.isfinite(each).all() for each in folded.values()):
@@ -106,7 +106,7 @@ def _read(path: Path) -> Arrays:
             f"{path} is damaged, or is not a safetensors file. PyTorch's own files are pickles, which can "
             "run code: convert one with safetensors.torch.save_file(net.state_dict(), ...)."
         ) from error
-    # PyTorch's wrappers for several devices and for compiling add these.
+    # PyTorch's `DataParallel` and `torch.compile` add these prefixes.
     return {
         re.sub(r"^(module\.|_orig_mod\.)+", "", name): each.astype(np.float32)
         for name, each in stored.items()
@@ -115,14 +115,14 @@ def _read(path: Path) -> Arrays:
 
 def _layout(stored: Arrays) -> Layout:
     stages = Counter(
-        found[1] for name in stored if (found := re.fullmatch(r"layer(\d)\.\d+\.conv1\.weight", name))
+        match[1] for name in stored if (match := re.fullmatch(r"layer(\d)\.\d+\.conv1\.weight", name))
     )
     blocks = tuple(count for _, count in sorted(stages.items()))
     return Layout(blocks, "layer1.0.conv3.weight" in stored, len(stored["conv1.weight"]))
 
 
 def _folded(stored: Arrays, layers: list[str]) -> Arrays:
-    """Takes what it uses out of `stored`."""
+    """Folds each batch normalisation into its convolution. The arrays used are removed from `stored`."""
     folded = {"head/kernel": stored.pop("fc.weight").T, "head/bias": stored.pop("fc.bias")}
     for layer in set(layers) - {"head"}:
         convolution, norm = _published_names(layer)
@@ -136,7 +136,7 @@ def _folded(stored: Arrays, layers: list[str]) -> Arrays:
 
 
 def _published_names(layer: str) -> tuple[str, str]:
-    """Those of the convolution and of its normalisation."""
+    """Returns the names that a layer's convolution and batch normalisation have in the file."""
     if layer == "stem":
         return "conv1", "bn1"
     _, block, name = layer.split("/")

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.models.network import Network
 
-# Those of ImageNet, with which the published weights were trained.
+# ImageNet's mean and standard deviation, with which the published weights were trained.
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _STD = np.array([0.229, 0.224, 0.225], np.float32)
 
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
 
 
 class ResNet(Network):
-    """Its features are the means of the last maps."""
+    """A ResNet. Its features are the global average of the last feature maps."""
 
     def __init__(
         self, preprocessing: Preprocessing, classes: tuple[str, ...], layout: Layout, rngs: nnx.Rngs
@@ -57,15 +57,15 @@ class ResNet(Network):
 
 
 class _Block(nnx.Module):
-    """A bottleneck strides in its 3 x 3 convolution, as the published weights expect."""
+    """A residual block. A bottleneck strides in its 3 x 3 convolution, as the published weights expect."""
 
-    def __init__(self, given: int, width: int, stride: int, bottleneck: bool, rngs: nnx.Rngs) -> None:
+    def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool, rngs: nnx.Rngs) -> None:
         self.channels = width * _BOTTLENECK_GROWTH if bottleneck else width
-        self.conv1 = _Convolution(given, width, *((1, 1) if bottleneck else (3, stride)), rngs)
+        self.conv1 = _Convolution(inputs, width, *((1, 1) if bottleneck else (3, stride)), rngs)
         self.conv2 = _Convolution(width, width, 3, stride if bottleneck else 1, rngs)
         self.conv3 = _Convolution(width, self.channels, 1, 1, rngs) if bottleneck else None
-        changes = stride > 1 or given != self.channels
-        self.shortcut = _Convolution(given, self.channels, 1, stride, rngs) if changes else None
+        changes = stride > 1 or inputs != self.channels
+        self.shortcut = _Convolution(inputs, self.channels, 1, stride, rngs) if changes else None
 
     def __call__(self, maps: Float[Array, "n h w c"]) -> Float[Array, "n down across channels"]:
         change = self.conv2(nnx.relu(self.conv1(maps)))
@@ -75,11 +75,11 @@ class _Block(nnx.Module):
 
 
 class _Convolution(nnx.Module):
-    def __init__(self, given: int, made: int, side: int, stride: int, rngs: nnx.Rngs) -> None:
-        self.kernel = nnx.Param(nnx.initializers.he_normal()(rngs.params(), (side, side, given, made)))
-        self.bias, self.stride = nnx.Param(jnp.zeros(made)), stride
+    def __init__(self, inputs: int, outputs: int, side: int, stride: int, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(nnx.initializers.he_normal()(rngs.params(), (side, side, inputs, outputs)))
+        self.bias, self.stride = nnx.Param(jnp.zeros(outputs)), stride
 
-    def __call__(self, maps: Float[Array, "n h w c"]) -> Float[Array, "n down across made"]:
+    def __call__(self, maps: Float[Array, "n h w c"]) -> Float[Array, "n down across outputs"]:
         kernel, (_, height, width, _), step = self.kernel[...], maps.shape, self.stride
         padding = [(len(kernel) // 2,) * 2] * 2
         if min(height, width) >= len(kernel):
@@ -88,7 +88,7 @@ class _Convolution(nnx.Module):
                 jax.lax.conv_general_dilated(maps, kernel, (step, step), padding, None, None, layouts)
                 + self.bias[...]
             )
-        # XLA swaps a kernel with maps that are smaller, which makes a CPU thirty times slower.
+        # If the maps are smaller than the kernel, XLA swaps the two, which is thirty times slower on a CPU.
         padded = jnp.pad(maps, [(0, 0), *padding, (0, 0)])
         windows = [
             padded[:, y : y + height : step, x : x + width : step] for y, x in np.ndindex(kernel.shape[:2])

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 _STATEFUL_LIBRARIES = {"keras": "Keras", "tf_keras": "Keras", "tensorflow": "TensorFlow", "torch": "PyTorch"}
-# Their functions are pure, and their caches change with every call.
+# These libraries are not searched: their functions are pure, but their caches change with every call.
 _PURE_LIBRARIES = ("jax", "jaxlib", "numpy", "logging")
 _MOST_OBJECTS = 100_000
 
 
 def stateful_library(function: Callable[..., Any]) -> str | None:
-    """The library of a model with state that `function` is, wraps or refers to."""
+    """Returns "Keras", "TensorFlow" or "PyTorch" if `function` is, or refers to, a model of that library."""
     for held in filter(callable, _held_by(function)):
         for kind in type(held).__mro__:
             if name := _STATEFUL_LIBRARIES.get(_library_of(kind)):
@@ -35,7 +35,7 @@ def replaces_arrays(function: Callable[[Any], Any], images: Any) -> bool:
 
 
 def _held_by(function: Callable[..., Any]) -> Iterator[Any]:
-    """The objects that it can reach through closures, global names and attributes, the nearest first."""
+    """Yields all that `function` can reach through closures, globals and attributes, nearest first."""
     found, seen = [function], {id(function)}
     for held in found:
         yield held

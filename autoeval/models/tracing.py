@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 
-# Primitives that only call the function in this parameter.
+# Primitives that merely call another function, and the parameter that holds that function.
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "remat2": "jaxpr"}
 
 
@@ -30,7 +30,7 @@ def with_weights_as_arguments(
     """Splits `function` into a pure `apply(params, images)` and the arrays that it closes over."""
 
     def trace(images: Any) -> tuple[ClosedJaxpr, Any]:
-        # Replaying brings out the arrays that a nested `jit` closes over.
+        # Replaying inlines any nested `jit`, which exposes the arrays that it closes over.
         return jax.make_jaxpr(lambda batch: _replay(function, batch, bfloat16=False), return_shape=True)(
             images
         )
@@ -38,12 +38,14 @@ def with_weights_as_arguments(
     weights = trace(example)[0].consts
 
     def apply(params: list[Array], images: Array) -> Any:
-        # A trace holds for one batch size and precision, so it is made anew. An array that depends on the
-        # batch size is no weight, and stays as it is.
+        # A trace is valid for one batch size and precision, so trace again. A constant that differs from the
+        # first trace's depends on the batch size, so it is not a weight and is left alone.
         traced, shapes = trace(images)
         constants = list(traced.consts)
-        for place, (found, known) in enumerate(zip(traced.consts, weights, strict=False)):
-            if found is known or (not isinstance(found, jax.Array) and np.array_equal(found, known)):
+        for place, (constant, weight) in enumerate(zip(traced.consts, weights, strict=False)):
+            if constant is weight or (
+                not isinstance(constant, jax.Array) and np.array_equal(constant, weight)
+            ):
                 constants[place] = params[place]
         return jax.tree.unflatten(
             jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, constants, images)

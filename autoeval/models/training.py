@@ -85,12 +85,12 @@ def train(
         if fine_tune:
             raise InputError("Fine-tuning needs pretrained weights, such as resnet18.")
         convert = _lenet_preprocessing(size, 3 if channels is None else channels, aspect)
-        given = read_into_memory(images, *open_labelled(images, labels), convert)
-        logged(*given.notices)
-        convert = _lenet_preprocessing(size, channels or given.images.shape[-1], aspect)
-        classes, numbers = _classes_of(np.asarray(given.labels))
+        data = read_into_memory(images, *open_labelled(images, labels), convert)
+        logged(*data.notices)
+        convert = _lenet_preprocessing(size, channels or data.images.shape[-1], aspect)
+        classes, numbers = _classes_of(np.asarray(data.labels))
         lenet, epochs = LeNet5(convert, classes, nnx.Rngs(model_key)), epochs or _default_epochs(len(numbers))
-        inputs, augment = convert(given.images), None
+        inputs, augment = convert(data.images), None
         if recipe is not None:
             sample = to_float(inputs[sample_order(len(inputs))[:BATCH_SIZE]])
             augment = augmentation_for(recipe, sample, classes, backgrounds, seed).half_shifted
@@ -105,10 +105,10 @@ def train(
     source, indices, labels = open_labelled(images, labels)
     named = class_names(labels)
     if len(named) < 2:
-        _classes_of(labels)  # refuses before the long part
+        _classes_of(labels)  # raises now, before the slow feature extraction
     model = read_resnet(pretrained, SIDE if size is None else size, aspect, with_head=False)
     augmentation = None
-    if recipe is not None:  # before the long part, since a rule may name no class
+    if recipe is not None:  # early, so that a rule with an unknown class fails at once
         sample = source.read(indices[sample_order(len(indices))[:BATCH_SIZE]], model.preprocessing).images
         augmentation = augmentation_for(recipe, sample, named, backgrounds, seed)
     indices, labels, features = transfer.extract_features(model, source, indices, labels)

@@ -1,4 +1,4 @@
-"""Gives a pretrained ResNet new classes. Images are read as they are needed, so any number of them fit."""
+"""Transfer learning for a pretrained ResNet. Images are read as needed, so they need not fit in memory."""
 
 from typing import NamedTuple
 
@@ -19,12 +19,12 @@ from autoeval.models.resnet import ResNet
 
 FINE_TUNING_BATCH_SIZE = 32
 
-# A share of the size of each filter's weights.
+# The learning rate, relative to the size of each filter's weights.
 _FINE_TUNING_RATE = 3e-3
 
 
 class ExtractedFeatures(NamedTuple):
-    """The images that can be read."""
+    """The indices, labels and features of the images that could be read."""
 
     indices: Indices
     labels: Labels
@@ -56,14 +56,16 @@ def extract_features(
 def features_of_copies(
     model: ResNet, source: ImageSource, indices: Indices, labels: Int[np.ndarray, " n"], shift: Augment
 ) -> tuple[Float[np.ndarray, "n d"], Int[np.ndarray, " n"]]:
-    """The features and the label of one shifted copy of each image. `indices` are sorted."""
+    """Returns the features and label of one shifted copy of each image. `indices` must be sorted."""
     classifier, parts = network_model(model), []
-    # Neighbours share their shifts, and files are often sorted by class.
+    # Shuffle, because neighbouring images share their shifts and files are often sorted by class.
     for number, (read, batch) in enumerate(classifier.batches(source, indices[sample_order(len(indices))])):
-        images, due = shift((batch, np.resize(labels[np.searchsorted(indices, read)], len(batch))), number)
-        parts.append((classifier.run(images).features[: len(read)], due[: len(read)]))
-    features, due = map(np.concatenate, zip(*parts, strict=True))
-    return features, due
+        images, new_labels = shift(
+            (batch, np.resize(labels[np.searchsorted(indices, read)], len(batch))), number
+        )
+        parts.append((classifier.run(images).features[: len(read)], new_labels[: len(read)]))
+    features, new_labels = map(np.concatenate, zip(*parts, strict=True))
+    return features, new_labels
 
 
 def with_new_head(
@@ -75,7 +77,7 @@ def with_new_head(
     key: PRNGKeyArray,
     balanced: bool,
 ) -> ResNet:
-    """The head learns on centred and scaled features, and then takes that scaling into its weights."""
+    """Trains a new head on standardised features, and folds the standardisation into its weights."""
     centre, scale = features.mean(axis=0), max(float(features.var(axis=0).mean()), 1e-12) ** 0.5
     head = train_network(
         _Head(len(centre), len(classes)), (features - centre) / scale, labels, epochs, key, balanced
@@ -96,7 +98,7 @@ def fine_tuned(
     balanced: bool,
     augment: Augment | None,
 ) -> ResNet:
-    """The normalisation's statistics stay as published. `indices` are sorted."""
+    """Trains every layer. Batch normalisation's statistics stay frozen, and `indices` must be sorted."""
     batches = shuffled_batches(labels, epochs, FINE_TUNING_BATCH_SIZE, key, balanced)
     blocks = source.batches(indices[batches.ravel()], model.preprocessing, batches.shape[1])
     examples = (
@@ -107,7 +109,10 @@ def fine_tuned(
 
 
 def _relative_to_filters() -> optax.GradientTransformation:
-    """Folding leaves filters whose sizes differ by orders of magnitude, and Adam's steps have one size."""
+    """Scales each update by the size of its filter's weights.
+
+    Folding batch normalisation leaves filters that differ by orders of magnitude, but Adam's steps do not.
+    """
 
     def scaled(update: Array, weight: Array) -> Array:
         others = tuple(range(weight.ndim - 1)) or None

@@ -1,4 +1,4 @@
-"""A model on slightly changed copies of each image, on which a sound prediction stays the same."""
+"""Runs a model on views: slightly changed copies of each image, which should not change a prediction."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,7 @@ _SHARE_OF_THE_SIDE = 1 / 14
 
 
 def on_views(model: Model) -> Model:
-    """A model whose logits are N x 4 x K: those of `model` on each of the four views."""
+    """Returns a model whose N x 4 x K logits are the logits of `model` on each of the four views."""
 
     def scores_of(params: Any, view: Any) -> Any:
         return split_answer(model.apply(params, view), len(view))[0]
@@ -38,13 +38,13 @@ def on_views(model: Model) -> Model:
 @dataclass(frozen=True)
 class _ScoresByView(ClassScores):
     def read(self, scores: Any, features: Any | None, preprocessing: Preprocessing) -> Outputs:
-        """Without features: those of four views would be large, and nothing reads them."""
+        """Reads the logits only. The features of four views would be large, and nothing uses them."""
         logits = as_logits(scores.reshape(-1, *scores.shape[2:]), self.probabilities)
         return Outputs(logits.reshape(*scores.shape[:2], -1), jnp.zeros((len(scores), 0), jnp.float32))
 
 
 def views_of(images: Float[Array, "n h w c"]) -> Float[Array, "4 n h w c"]:
-    """Moved up and left, moved down and right, enlarged, and stretched to full contrast."""
+    """Returns four views: moved up and left, moved down and right, enlarged, and at full contrast."""
     _, height, width, _ = images.shape
     down, across = (max(1, round(side * _SHARE_OF_THE_SIDE)) for side in (height, width))
     padded = jnp.pad(images, ((0, 0), (down, down), (across, across), (0, 0)), mode="edge")

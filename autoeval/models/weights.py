@@ -1,4 +1,4 @@
-"""First weights for the library's own small networks."""
+"""Initial weights for the library's small networks."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from autoeval.core.storage import Arrays
 
 
 def initial_layers(seed: int, shapes: Iterable[tuple[int, int]], gain: float) -> Arrays:
-    """Drawn on the host: JAX would compile its generator for each shape, at a second each."""
+    """Draws random dense layers. It uses NumPy, since JAX would spend a second compiling for each shape."""
     rng, weights = np.random.default_rng(seed), {}
     for layer, shape in enumerate(shapes):
         weights[f"kernel{layer}"] = rng.standard_normal(shape, np.float32) * (gain / shape[0]) ** 0.5
