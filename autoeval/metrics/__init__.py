@@ -1,1 +1,4 @@
-"""Counts of right and wrong predictions, and the scores that are made of them."""
+"""Metrics, such as accuracy and Dice, and the counts of right and wrong predictions that they come from.
+
+Start with `base.py` for the `Metric` type, and `builtin.py` for the metrics.
+"""

@@ -1,4 +1,4 @@
-"""The `Metric` type, and how a task counts what a metric needs."""
+"""The `Metric` type, and the `Scorer` that counts what a metric needs."""
 
 import math
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class Metric:
     Attributes:
         name: Its name in results and files.
         title: Its name in sentences.
-        of_counts: The score, which is NaN where it is undefined.
+        of_counts: Computes the score from the counts. It returns NaN where the score is undefined.
         by_class: Whether `of_counts` gives a value for each class. Each is then estimated on its own.
         percent: Whether it is shown as a percentage.
     """
@@ -43,7 +43,7 @@ class Metric:
         return " to ".join(map(self.shown, bounds)) if bounds else "-"
 
     def in_a_table(self, value: float) -> str:
-        """Without a percent sign, which the column's title has."""
+        """Formats a value without a percent sign, which belongs in the column's title."""
         return points(value) if self.percent else self.shown(value)
 
 
@@ -52,8 +52,8 @@ class Scorer:
     """Scores a model's outputs against labels. `count` and `hits` run under `jit`.
 
     Attributes:
-        count: Each image's counts.
-        hits: From those, what the meta-set keeps of an image in `Table.hits`.
+        count: Returns each image's counts, from a batch's outputs and labels.
+        hits: Reduces each image's counts to what the meta-set keeps in `Table.hits`.
     """
 
     metric: Metric

@@ -1,4 +1,4 @@
-"""The built-in metrics. A new one is a function of counts here, and a task that names it as its `metric`."""
+"""The built-in metrics. To add one, write a function of counts here, and make it a task's `metric`."""
 
 import numpy as np
 from jaxtyping import Float
@@ -22,13 +22,13 @@ def recall(counts: Counts) -> Float[np.ndarray, "*sets classes"]:
 
 
 def f1(counts: Counts) -> Float[np.ndarray, "*sets classes"]:
-    """On pixels, this is Dice. It is undefined for a class that no label has."""
+    """Each class's F1 score, which on pixels is Dice. It is NaN for a class that the labels lack."""
     right, false, missed = _by_kind(counts)
     return np.where(right + missed > 0, ratio(2 * right, 2 * right + false + missed), np.nan)
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """NaN where `whole` is zero."""
+    """Divides, and gives NaN where `whole` is zero."""
     return part / np.where(whole > 0, whole, np.nan)
 
 

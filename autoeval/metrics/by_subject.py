@@ -1,4 +1,4 @@
-"""Scores with labels, and their uncertainty where the subjects, not the images, are independent."""
+"""Scores measured with labels, and their uncertainty when subjects, not images, are independent."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ _DRAWS_IN_A_BLOCK = 2**21
 
 
 class Outcomes(NamedTuple):
-    """For each image. Classes and subjects are numbered from 0, and `losses` are cross-entropies."""
+    """Each image's true class, predicted class and subject, numbered from 0, and its cross-entropy."""
 
     labelled: Indices
     predicted: Indices
@@ -26,7 +26,7 @@ class Outcomes(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """NaN where undefined. Each has the leading axes of the counts."""
+    """Scores with the same leading axes as their counts. An undefined score is NaN."""
 
     accuracy: Float[np.ndarray, "*b"]
     precision: Float[np.ndarray, "*b k"]
@@ -48,7 +48,7 @@ def rates_of(counts: Any) -> Rates:
 
 
 def resampled_rates(counts: Any, seed: int) -> Iterator[Rates]:
-    """Blocks of a bootstrap that draws whole subjects."""
+    """Bootstraps over whole subjects, and yields the resamples' scores a block at a time."""
     subjects, rng = counts.shape[0], np.random.default_rng(seed)
     resamples = int(np.clip(_MOST_DRAWS // subjects, _FEWEST_RESAMPLES, _RESAMPLES))
     step = max(1, _DRAWS_IN_A_BLOCK // max(counts.shape))
@@ -59,7 +59,10 @@ def resampled_rates(counts: Any, seed: int) -> Iterator[Rates]:
 
 
 def counts_by_subject(outcomes: Outcomes, classes: int) -> Any:
-    """A sparse row for each subject: its labels, predictions and hits by class, and the sum of its losses."""
+    """Returns a sparse matrix with a row for each subject.
+
+    A row holds the counts of labels, of predictions and of correct predictions by class, and the summed loss.
+    """
     from scipy.sparse import csr_array  # slow to import
 
     labelled, predicted, subject_ids, losses = outcomes

@@ -20,7 +20,7 @@ from autoeval.models.outputs import Outputs, is_finite, require_finite
 def count_matches(
     predicted: Bool[Array, "*shape"], labelled: Bool[Array, "*shape"]
 ) -> Bool[Array, "*shape 3"]:
-    """Whether each claim is a true positive, a false positive or a false negative."""
+    """Marks each element as a true positive, a false positive or a false negative, along a new last axis."""
     return jnp.stack([predicted & labelled, predicted & ~labelled, ~predicted & labelled], axis=-1)
 
 
@@ -44,7 +44,10 @@ def is_right(counts: Float[Array, "b k 3"]) -> Bool[Array, " b"]:
 def count_mask_pixels(
     scored: Sequence[int], outputs: Outputs, masks: Int[Array, "b h w"]
 ) -> Float[Array, "b labels 3"]:
-    """For the `scored` classes, as shares of the image. A pixel past the last class is ignored."""
+    """Returns the counts of each `scored` class, as shares of the image's pixels.
+
+    Pixels whose mask value is beyond the last class are ignored.
+    """
     assert outputs.pixels is not None
     classes = jnp.array(scored)[:, None, None]
     predicted = jnp.where(masks < outputs.pixels.shape[3], outputs.pixels.argmax(axis=3), -1)
@@ -67,7 +70,7 @@ def labelled_arrays(images: Images, labels: np.ndarray) -> LabelledImages:
 def run_on_labelled(
     model: Model, images: LabelledImages, what: str
 ) -> Iterator[tuple[Indices, Outputs, np.ndarray]]:
-    """For each batch: which images could be read, their outputs and their labels."""
+    """Yields, for each batch, the indices of the readable images, their outputs and their labels."""
     failures = 0
     for read, batch in model.batches(images.source, images.indices):
         outputs = jax.tree.map(itemgetter(slice(len(read))), model.run(batch))
@@ -84,7 +87,7 @@ def counts_by_batch(model: Model, scorer: Scorer, images: LabelledImages) -> Ite
 
 
 def measure(model: Model, scorer: Scorer, images: LabelledImages) -> Float[np.ndarray, "*classes"]:
-    """The true value of the scorer's metric."""
+    """Runs the model on labelled images, and returns the true value of the scorer's metric."""
     return scorer.metric.of_counts(
         np.sum([each.sum(axis=0) for each in counts_by_batch(model, scorer, images)], axis=0)
     )

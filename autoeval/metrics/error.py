@@ -7,13 +7,13 @@ from numpy.typing import ArrayLike
 
 
 def rmse(estimates: ArrayLike, truths: ArrayLike) -> float:
-    """NaN where there are no values."""
+    """The root mean squared error, or NaN if there are no values."""
     errors = np.subtract(estimates, truths)
     return float(np.sqrt(np.mean(errors**2))) if errors.size else math.nan
 
 
 def spearman(scores: np.ndarray, truths: np.ndarray) -> float:
-    """NaN where either side is constant."""
+    """Spearman's rank correlation, or NaN if either side is constant."""
     from scipy.stats import spearmanr  # slow to import, and only reports need it
 
     return float(spearmanr(scores, truths).statistic) if np.ptp(scores) and np.ptp(truths) else math.nan

@@ -57,7 +57,7 @@ class MaskScore:
 
 
 def score_of(counts: PixelCounts, label: str, image: str | None = None, roi: str | None = None) -> MaskScore:
-    """Without an annotation there is nothing to match, so only the specificity is defined."""
+    """Computes the scores from pixel counts. If nothing is annotated, only the specificity is defined."""
     tp, fp, fn, tn = counts.tolist()
     return MaskScore(
         image=image,
@@ -76,5 +76,5 @@ def _ratio(part: int, whole: int) -> float:
 
 
 def shown(value: float | int) -> str:
-    """A score or an area, for a table."""
+    """Formats a score or an area for a table."""
     return f"{value:,}" if isinstance(value, int) else "-" if math.isnan(value) else f"{value:.4f}"

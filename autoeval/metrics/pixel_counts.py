@@ -1,4 +1,4 @@
-"""Each label's pixel confusion matrix. Masks stream through one compiled step, and sums are 64-bit."""
+"""Counts each label's pixel confusion matrix, in compiled chunks whose counts are summed in 64 bits."""
 
 from functools import partial
 
@@ -12,14 +12,18 @@ from autoeval.io.masks.pairs import Numbers, Pair
 # True positives, false positives, false negatives and true negatives.
 PixelCounts = Int[np.ndarray, "*shape 4"]
 
-# Pixels in a step: few enough for 32-bit sums, and of few sizes, so that little is compiled.
+# Pixels in a chunk. They are few enough for 32-bit sums, and with only two sizes little is compiled.
 _SMALL_STEP, _STEP = 2**16, 2**20
 
 
 def count_pixels(
     predicted: Shaped[np.ndarray, "*shape"], annotated: Shaped[np.ndarray, "*shape"], labels: int
 ) -> Int[np.ndarray, "labels 4"]:
-    """Pixels are 0 for the background and 1 to `labels`. Those annotated as `labels` + 1 do not count."""
+    """Returns each label's TP, FP, FN and TN.
+
+    The value 0 is the background, and 1 to `labels` are the labels. Pixels annotated as `labels` + 1 are
+    ignored.
+    """
     predicted, annotated = predicted.reshape(-1), annotated.reshape(-1)
     step = _SMALL_STEP if len(predicted) < _STEP // 2 else _STEP
     parts = []
@@ -28,14 +32,16 @@ def count_pixels(
         if lacking := step - len(pair[0]):
             pair = [np.pad(each, (0, lacking), constant_values=labels + 1) for each in pair]
         parts.append(_areas(labels, *pair))
-    hits, claimed, marked = np.array(jax.device_get(parts), np.int64)[..., 1:].sum(axis=0)
-    counted = -(-len(predicted) // step) * step - marked[-1]
-    return np.stack([hits, claimed - hits, marked - hits, counted - claimed - marked + hits], axis=1)[:-1]
+    hits, predicted_area, true_area = np.array(jax.device_get(parts), np.int64)[..., 1:].sum(axis=0)
+    counted = -(-len(predicted) // step) * step - true_area[-1]
+    return np.stack(
+        [hits, predicted_area - hits, true_area - hits, counted - predicted_area - true_area + hits], axis=1
+    )[:-1]
 
 
 @partial(jax.jit, static_argnums=0)
 def _areas(labels: int, predicted: Array, annotated: Array) -> Int[Array, "3 values"]:
-    """For each value: the pixels that have it in both masks, in the prediction, and in the annotation."""
+    """Counts each value's pixels: in both masks, in the prediction and in the annotation."""
     ignored, values = labels + 1, labels + 2
     pairs = annotated.astype(jnp.int32) * values + jnp.where(annotated == ignored, ignored, predicted)
     matrix = (
