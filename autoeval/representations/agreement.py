@@ -1,4 +1,4 @@
-"""Scores that compare the model's answers with further forward passes."""
+"""Scores that compare the model's predictions with another model's, or with those on changed views."""
 
 from typing import Any
 
@@ -19,7 +19,10 @@ def _agreement_with(other: str, name: str) -> Representation:
 
 
 def _effective_invariance(outputs: Outputs, state: Any) -> Float[Array, " n"]:
-    """The geometric mean of the two confidences where a view keeps the prediction, and else 0."""
+    """Scores how well each prediction survives small changes to the image, averaged over the views.
+
+    A view scores the geometric mean of the two confidences if it keeps the predicted class, and otherwise 0.
+    """
     plain, views = jax.nn.softmax(outputs.logits)[:, None], jax.nn.softmax(outputs.others[VIEWS])
     kept = plain.argmax(axis=2) == views.argmax(axis=2)
     return jnp.mean(kept * jnp.sqrt(plain.max(axis=2) * views.max(axis=2)), axis=1)

@@ -1,4 +1,4 @@
-"""The built-in representations. A released version never changes."""
+"""The built-in representations for classifiers. A released version of one must never change."""
 
 from autoeval.representations.confidence import CONFIDENCE
 from autoeval.representations.distances import DISTANCES
@@ -7,8 +7,8 @@ from autoeval.representations.signals import SIGNALS
 from autoeval.representations.spread import SPREAD
 from autoeval.representations.transport import TRANSPORT
 
-# Those that every evaluator has.
+# The representations that every classifier's evaluator has.
 REPRESENTATIONS = (*PAPER_REPRESENTATIONS, *CONFIDENCE, TRANSPORT, *SPREAD, *DISTANCES, SIGNALS)
 
-# Once the estimators are fitted, these are too large to keep for every set. So is any that is by image.
+# These columns are large, so an evaluator drops them after fitting. It also drops those with `by_image`.
 BULKY = ("covariance", "semi_structured")

@@ -3,15 +3,16 @@
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-# Logarithms of the temperature over the logits' spread. Without errors, the likelihood has no maximum.
+# Bounds on log(temperature / the logits' spread). If the model makes no errors, the likelihood has no
+# maximum.
 _LOG_TEMPERATURES = (-4.0, 5.0)
 
-# Scores that differ by a smaller share differ by rounding alone.
+# Scores with a smaller relative difference count as tied, since they differ only by rounding.
 _TIE = 1e-6
 
 
 def fit_temperature(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"]) -> float:
-    """The divisor of the logits that makes the labels most likely."""
+    """Temperature scaling: finds the divisor of the logits that maximises the labels' likelihood."""
     from scipy.optimize import minimize_scalar  # slow to import, and only `fit` needs it
 
     centred = logits - logits.max(axis=1, keepdims=True)
@@ -27,9 +28,10 @@ def fit_temperature(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " 
 
 
 def threshold_for(scores: Float[np.ndarray, " n"], share: float) -> Float[np.ndarray, "3"]:
-    """What this share of the scores passes: a low value, a high one, and the credit for a score between.
+    """Finds the threshold that `share` of the scores pass, as (low, high, credit).
 
-    The two differ only around tied scores. Each lies midway between two scores, so that rounding moves none.
+    A score above `high` passes fully, and one between `low` and `high` counts as `credit`. The two limits
+    differ only around tied scores. Each lies midway between two scores, so rounding moves no score across.
     """
     ordered = np.sort(np.asarray(scores, np.float64))
     margin = 1e-4 * (1 + np.abs(ordered).max())
@@ -42,4 +44,5 @@ def threshold_for(scores: Float[np.ndarray, " n"], share: float) -> Float[np.nda
 
 
 def passes(scores: Float[Array, " n"], threshold: Float[Array, "3"]) -> Float[Array, " n"]:
+    """Returns how far each score passes a threshold from `threshold_for`: 0, 1, or the credit for a tie."""
     return (scores >= threshold[1]) + threshold[2] * ((threshold[0] <= scores) & (scores < threshold[1]))

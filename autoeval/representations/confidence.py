@@ -1,4 +1,12 @@
-"""Scores of how confident the model is on single images."""
+"""Scores that are built from the model's confidence on each image.
+
+- `doc`, the difference of confidences, is the seed accuracy minus the drop in mean top probability.
+- `atc`, the average thresholded confidence, is the share of images whose confidence, or negative entropy,
+  passes a threshold. The threshold is set so that this share equals the accuracy on the seed set.
+- `mde`, the meta-distribution energy, measures how unevenly the energy -logsumexp(logits) is spread over the
+  set's images.
+- `mano`, a matrix norm, is the fourth root of the mean fourth power of the normalised logits.
+"""
 
 from typing import Any
 
@@ -12,12 +20,12 @@ from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.calibration import passes, threshold_for
 
-# MaNo takes the softmax where the mean negative log-probability exceeds this, and else a polynomial.
+# MaNo normalises by softmax if the mean negative log-probability exceeds this, and else by a Taylor series.
 _MANO_SWITCH = 5.0
 
 
 def log_odds(logits: Float[Array, "n k"]) -> Float[Array, " n"]:
-    """Of the predicted class. It orders images as the top probability does, but does not round to 1."""
+    """The predicted class's log-odds. Unlike the top probability, it does not round to a constant."""
     predicted = jax.nn.one_hot(logits.argmax(axis=1), logits.shape[1], dtype=bool)
     return logits.max(axis=1) - jax.nn.logsumexp(jnp.where(predicted, -jnp.inf, logits), axis=1)
 
@@ -50,13 +58,13 @@ def _passes_atc(outputs: Outputs, state: Any) -> Float[Array, "n 2"]:
 
 
 def _meta_distribution_energy(outputs: Outputs, state: Any) -> Float[Array, ""]:
-    """Without the published form's log N, which would grow with the set."""
+    """Computes MDE without the published form's log N term, which would grow with the set's size."""
     energy = -jax.nn.logsumexp(outputs.logits, axis=1)
     return jax.nn.logsumexp(energy - energy.mean()) - jnp.log(len(energy))
 
 
 def _fit_mano(clean: Clean) -> Arrays:
-    """The seed set picks the branch, so that all sets are measured alike."""
+    """Chooses the normalisation once, on the seed set, so that all sets are measured alike."""
     return {"softmax": np.asarray(-jax.nn.log_softmax(clean.seed.logits).mean() > _MANO_SWITCH)}
 
 

@@ -1,4 +1,4 @@
-"""Distances to the training set that do not take the features to be Gaussian."""
+"""Distances between a set's features and the training set's that do not assume Gaussian features."""
 
 from typing import Any
 
@@ -39,13 +39,16 @@ def _fit_mmd(clean: Clean) -> Arrays:
 
 
 def _mmd(outputs: Outputs, state: Any) -> Float[Array, ""]:
-    """With a Gaussian kernel of the median width. The biased form is the one that duplicates do not move."""
-    # Without the barrier, XLA spends seconds on the references' lengths while it compiles, and says so.
+    """The maximum mean discrepancy, with a Gaussian kernel whose width is the median squared distance.
+
+    It uses the biased estimate, which does not change if every image is repeated.
+    """
+    # Without the barrier, XLA spends seconds constant-folding the references' norms, and logs a warning.
     rows, references = unit_features(outputs), jax.lax.optimization_barrier(state["references"])
-    own, across = (
+    within, across = (
         jnp.exp(-_squared_distances(rows, other) / state["width"]).mean() for other in (rows, references)
     )
-    return jnp.sqrt(jnp.maximum(own + state["own"] - 2 * across, 0))
+    return jnp.sqrt(jnp.maximum(within + state["own"] - 2 * across, 0))
 
 
 def _fit_slices(clean: Clean) -> Arrays:
@@ -56,10 +59,11 @@ def _fit_slices(clean: Clean) -> Arrays:
 
 
 def _sliced_wasserstein(outputs: Outputs, state: Any) -> Float[Array, ""]:
-    """The mean over directions of the area between the two quantile functions."""
+    """The sliced Wasserstein distance: the mean 1-D Wasserstein distance along random directions."""
     ordered = jnp.sort(unit_features(outputs) @ state["directions"], axis=0)
     count, references = len(ordered), len(state["sorted"])
-    # Both functions are constant between these edges, which are in units of 1 / (count x references).
+    # Each distance is the area between two quantile functions. Both are constant between these edges, which
+    # are in units of 1 / (count x references).
     edges = np.union1d(np.arange(count + 1) * references, np.arange(references + 1) * count)
     gaps = jnp.abs(ordered[edges[:-1] // references] - state["sorted"][edges[:-1] // count])
     return jnp.sum(gaps.mean(axis=1) * (np.diff(edges) / (count * references)))

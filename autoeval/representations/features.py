@@ -27,12 +27,12 @@ def unit_length(rows: Float[Array, "n d"]) -> Float[Array, "n d"]:
 
 
 def unit_features(outputs: Outputs) -> Float[Array, "n d"]:
-    """A feature vector's length follows contrast more than class, so only its direction is kept."""
+    """Scales the features to unit length, since their length reflects contrast more than class."""
     return unit_length(outputs.features)
 
 
 def feature_statistics(features: Features, suffix: str = "") -> tuple[Representation, ...]:
-    """The Fréchet distance to the training set, the mean and the covariance of `features(outputs)`."""
+    """Makes three representations of `features(outputs)`: Fréchet distance, mean and covariance."""
 
     def rows(outputs: Outputs, state: Any) -> Float[Array, "n d"]:
         return features(outputs) @ state["basis"] if "basis" in state else features(outputs)

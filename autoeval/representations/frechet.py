@@ -33,9 +33,9 @@ def frechet_distance(features_a: Any, features_b: Any) -> float:
 
 
 def frechet_reference(moments: Moments) -> Arrays:
-    """The mean, and a factor F with F F' = S0, computed once for all the sets compared with it.
+    """Precomputes what `distance_to` needs of the reference set: its mean, and F with F F' = S0.
 
-    With an `order`, F is a lower triangle, for the features in that order.
+    If the result has an `order`, F is lower triangular for the features in that order.
     """
     if isinstance(moments, FewRows):
         return {"mean": moments.mean, "factor": moments.factor.T}
@@ -46,7 +46,10 @@ def frechet_reference(moments: Moments) -> Arrays:
 
 
 def distance_to(moments: Moments, reference: Arrays) -> float:
-    """F' S F is symmetric and has the eigenvalues of S0 S, so no general matrix square root is needed."""
+    """Computes the Fréchet distance to a reference from `frechet_reference`.
+
+    F' S F is symmetric and has the eigenvalues of S0 S, so no general matrix square root is needed.
+    """
     factor = reference["factor"]
     order = reference.get("order", np.arange(len(factor)))
     if isinstance(moments, FewRows):
@@ -65,9 +68,9 @@ def distance_to(moments: Moments, reference: Arrays) -> float:
 
 
 def _without_noise(eigenvalues: Float[np.ndarray, " d"]) -> Float[np.ndarray, " d"]:
-    """Rounding scatters zero eigenvalues to both sides, and square roots would magnify the positive ones.
+    """Sets eigenvalues that are only rounding noise to zero, since a square root would magnify them.
 
-    The most negative eigenvalue shows how far the scatter reaches.
+    The most negative eigenvalue shows how large the noise is.
     """
     return np.where(eigenvalues > max(0, -2 * eigenvalues.min()), eigenvalues, 0)
 

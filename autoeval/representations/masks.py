@@ -1,4 +1,4 @@
-"""A segmenter's representations: what its own probabilities say of each label."""
+"""A segmenter's representations: statistics of its predicted probabilities for each label."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +15,10 @@ from autoeval.representations.base import Clean, Representation
 
 _LOG_TEMPERATURES = (-4.0, 5.0)
 
-# Beyond these log-odds, a probability was zero.
-_SUREST = 100.0
+# Log-odds are clipped to this, since a probability of zero makes them infinite.
+_MAX_LOG_ODDS = 100.0
 
-# Calibrated log-odds, between which pixels are counted.
+# One signal for each level: the share of pixels whose calibrated log-odds exceed it.
 _LEVELS = (-4.0, -2.0, -1.0, 1.0, 2.0, 4.0)
 
 _SUM_NAMES = ("predicted area", "probability in the prediction", "probability")
@@ -33,38 +33,48 @@ PREDICTED_AREA, _PROBABILITY_INSIDE, _PROBABILITY = map(_SIGNAL_NAMES.index, _SU
 
 @dataclass(frozen=True, kw_only=True)
 class CleanMasks(Clean):
-    """In a large seed set, `labels` and `pixels` are a coarser grid, but `value` is from all pixels.
+    """A segmenter's outputs on unshifted data.
+
+    For a large seed set, `labels` and `pixels` are subsampled to a coarser grid. `value` uses every pixel.
 
     Attributes:
-        scored: The index of each class but the background.
+        scored: The indices of all classes but the background.
     """
 
     scored: Int[np.ndarray, " labels"]
 
     @cached_property
     def temperatures(self) -> Float[np.ndarray, " labels"]:
-        """For each label, the one at which the soft Dice is the true one."""
-        odds, claimed = jax.device_get(jax.jit(_odds)(self.seed.pixels, self.scored))
-        found = [_matching(odds[:, at], claimed[:, at], dice) for at, dice in enumerate(self.value)]
-        return np.array(found, np.float32)
+        """For each label, the temperature at which the seed set's soft Dice equals its true Dice."""
+        odds, predicted = jax.device_get(jax.jit(_odds)(self.seed.pixels, self.scored))
+        temperatures = [
+            _temperature_for_dice(odds[:, at], predicted[:, at], dice) for at, dice in enumerate(self.value)
+        ]
+        return np.array(temperatures, np.float32)
 
 
-def _matching(odds: Float[np.ndarray, "n h w"], claimed: Bool[np.ndarray, "n h w"], dice: float) -> float:
+def _temperature_for_dice(
+    odds: Float[np.ndarray, "n h w"], predicted: Bool[np.ndarray, "n h w"], dice: float
+) -> float:
     from scipy.optimize import minimize_scalar  # slow to import, and only `fit` needs them
     from scipy.special import expit
 
     def miss(log_temperature: float) -> float:
         chances = expit(odds / np.float32(np.exp(log_temperature)))
-        sums = claimed.sum(), chances[claimed].sum(dtype=float), chances.sum(dtype=float)
+        sums = predicted.sum(), chances[predicted].sum(dtype=float), chances.sum(dtype=float)
         return float(soft_dice(np.array(sums)) - dice) ** 2
 
-    if np.isnan(dice) or not claimed.any():
+    if np.isnan(dice) or not predicted.any():
         return 1.0
     return float(np.exp(minimize_scalar(miss, bounds=_LOG_TEMPERATURES, method="bounded").x))
 
 
 def soft_dice(sums: Float[np.ndarray, "*shape 3"]) -> Float[np.ndarray, "*shape"]:
-    """From the predicted area, the probability within it and that everywhere. It is 0 with no prediction."""
+    """The Dice of the prediction, with the model's probabilities in place of the annotation.
+
+    `sums` holds the predicted area, the probability summed over that area, and the probability summed over
+    the whole image. The result is 0 if nothing is predicted.
+    """
     return (
         2
         * sums[..., _PROBABILITY_INSIDE]
@@ -78,17 +88,19 @@ def _odds(
     """Each label's log-odds against all other classes, and where it is predicted."""
     maps = pixels.transpose(0, 3, 1, 2)
     best = maps.argmax(axis=1, keepdims=True) == jnp.arange(maps.shape[1])[:, None, None]
-    # The best class's probability may round to 1, so its rest is summed.
+    # The top class's probability may round to 1, so 1 - p is computed as the sum of the other classes.
     rest = jnp.where(best, 0, jnp.exp(maps)).sum(axis=1, keepdims=True)
-    own, claimed = maps[:, scored], best[:, scored]
-    return jnp.clip(own - jnp.log(jnp.where(claimed, rest, 1 - jnp.exp(own))), -_SUREST, _SUREST), claimed
+    log_p, predicted = maps[:, scored], best[:, scored]
+    return jnp.clip(
+        log_p - jnp.log(jnp.where(predicted, rest, 1 - jnp.exp(log_p))), -_MAX_LOG_ODDS, _MAX_LOG_ODDS
+    ), predicted
 
 
 def _sums(outputs: Outputs, state: Any) -> Float[Array, "b labels 3"]:
     assert outputs.pixels is not None
-    odds, claimed = _odds(outputs.pixels, state["scored"])
+    odds, predicted = _odds(outputs.pixels, state["scored"])
     chances = jax.nn.sigmoid(odds / state["temperatures"][:, None, None])
-    return _shares(claimed, chances * claimed, chances)
+    return _shares(predicted, chances * predicted, chances)
 
 
 def _shares(*layers: Array) -> Float[Array, "b labels layers"]:
@@ -96,22 +108,22 @@ def _shares(*layers: Array) -> Float[Array, "b labels layers"]:
 
 
 def _signals(outputs: Outputs, state: Any) -> Float[Array, "b labels signals"]:
-    """Shares of the image, so that a set's are its images' means."""
+    """Computes the signals in `_SIGNAL_NAMES`. Each is a share of the image, so a set's is a plain mean."""
     assert outputs.pixels is not None
-    odds, claimed = _odds(outputs.pixels, state["scored"])
+    odds, predicted = _odds(outputs.pixels, state["scored"])
     odds /= state["temperatures"][:, None, None]
-    framed = jnp.pad(claimed, ((0, 0), (0, 0), (1, 1), (1, 1)), mode="edge").astype(jnp.int8)
-    height, width = claimed.shape[2:]
-    around = sum(framed[..., y : y + height, x : x + width] for y in range(3) for x in range(3))
+    framed = jnp.pad(predicted, ((0, 0), (0, 0), (1, 1), (1, 1)), mode="edge").astype(jnp.int8)
+    height, width = predicted.shape[2:]
+    neighbours = sum(framed[..., y : y + height, x : x + width] for y in range(3) for x in range(3))
     shape = (
-        claimed & (around <= 2),
-        claimed & (around <= 4),
-        claimed & (around < 9),
-        ~claimed & (around > 0),
+        predicted & (neighbours <= 2),
+        predicted & (neighbours <= 4),
+        predicted & (neighbours < 9),
+        ~predicted & (neighbours > 0),
     )
     chances = jax.nn.sigmoid(odds)
-    far = chances * (around == 0)
-    return _shares(claimed, chances * claimed, chances, *(odds > each for each in _LEVELS), *shape, far)
+    far = chances * (neighbours == 0)
+    return _shares(predicted, chances * predicted, chances, *(odds > each for each in _LEVELS), *shape, far)
 
 
 def _calibrated(clean: Any) -> Arrays:

@@ -16,7 +16,7 @@ class ManyRows:
 
 @dataclass(frozen=True)
 class FewRows:
-    """With fewer rows than columns, a `factor` R with R'R = covariance is the smaller and cheaper form."""
+    """Moments of fewer rows than columns. They keep a `factor` R with R'R = covariance, which is smaller."""
 
     count: int
     mean: Float[np.ndarray, " d"]

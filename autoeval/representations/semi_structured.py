@@ -24,14 +24,14 @@ Rows = Float[Array, "n d"]
 
 
 def _fit(clean: Clean) -> Arrays:
-    """Features become the training set's leading principal directions, standardised."""
+    """Fits a whitening projection onto the training set's leading principal directions, and its clusters."""
     features = np.asarray(clean.train.features)
     moments = moments_of(features)
     variances, directions = np.linalg.eigh(moments.covariance)
     scales = np.sqrt(np.maximum(variances, 1e-3 * variances.max() + 1e-12))
     basis = (directions / scales)[:, ::-1][:, :_DIRECTIONS].astype(np.float32)
     mean = moments.mean.astype(np.float32)
-    # Every set's clusters start from the training set's, so that a centre keeps its place in the vector.
+    # Every set's k-means starts from the training set's centres, so that centres line up between sets.
     rows = (features[sample_order(len(features))[:2000]] - mean) @ basis
     centres = _cluster(rows, np.resize(rows, (_CENTRES, rows.shape[1])))
     return {"mean": mean, "basis": basis, "centres": np.asarray(centres)}
@@ -58,7 +58,7 @@ def _cluster(rows: Any, centres: Any) -> Float[Array, "centres d"]:
 
 
 def _farthest_points(rows: Rows) -> Float[Array, "samples d"]:
-    """Each is the farthest from the mean and from those before it."""
+    """Farthest-point sampling: picks each row to be farthest from the mean and from earlier picks."""
 
     def take(distances: Float[Array, " n"], _: None) -> tuple[Array, Array]:
         chosen = rows[distances.argmax()]

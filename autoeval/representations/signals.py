@@ -1,4 +1,8 @@
-"""What the default estimator reads: for each image, signs that the model's prediction is right."""
+"""The default estimator's inputs: for each image, numbers that hint at whether its prediction is right.
+
+Most signals are the predicted class's probability under some distribution over the classes. A signal whose
+name ends in "top" is that distribution's largest probability.
+"""
 
 import math
 from collections.abc import Callable, Collection
@@ -29,11 +33,12 @@ _CLUSTERING_ITERATIONS = 3
 # Multiplies cosines to class centres before a softmax.
 _SHARPNESS = 10.0
 
-# The model's features are clustered in parts of about this many images. Clusters sharpen with their size,
-# so a large target taken whole would look easier than a sample set of the same accuracy.
+# The model's features are clustered in parts of about this many images. Clusters get cleaner with more
+# images, so a large target clustered at once would seem easier than a sample set of the same accuracy.
 _PART = 192
 
-# How much nearer its class's centre an image may be for being part of it, in the cosines' deviations.
+# A seed image is closer to its class centre because it helped to form it. This is the largest such gain that
+# is accepted, in standard deviations of the cosines.
 _LARGEST_LEAK = 0.05
 
 
@@ -47,15 +52,15 @@ class _Group(NamedTuple):
 
 
 def signals_for(models: Collection[str] = (), version: int = 2) -> Representation:
-    """The signals that the main model and these other `models` give, each under its name in `entries`."""
+    """Makes the representation of the signals from the main model and from the other `models`."""
     groups = [
         each for each in _GROUPS if each.since_version <= version and each.other_model in (None, *models)
     ]
 
     def compute(outputs: Outputs, state: Any) -> Float[Array, "n signals"]:
         predicted = outputs.logits.argmax(axis=1)
-        found = [(each.compute(outputs, predicted, state), each.names) for each in groups]
-        return jnp.stack([signals[name] for signals, names in found for name in names], axis=1)
+        computed = [(each.compute(outputs, predicted, state), each.names) for each in groups]
+        return jnp.stack([signals[name] for signals, names in computed for name in names], axis=1)
 
     return Representation(
         "signals",
@@ -83,7 +88,10 @@ def _fit(clean: Clean) -> Arrays:
 def _class_centres(
     rows: Float[Array, "n d"], labels: Int[Array, " n"], copies: Int[Array, "#n 1"], classes: int
 ) -> Float[Array, "k d"]:
-    """Zero if classes are so small that their centres give away the labels of the sample sets."""
+    """Returns each class's mean feature direction on the seed set.
+
+    The centres are all zero if classes are so small that they would leak the labels of the sample sets.
+    """
     sums = jax.ops.segment_sum(rows, labels, classes)
     within, without = (
         jnp.sum(rows * unit_length(each), axis=1) for each in (sums[labels], sums[labels] - copies * rows)
@@ -106,15 +114,19 @@ def _model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) ->
         "standardised top": standardised.max(axis=1),
         "cosine": _at(cosines, predicted),
         "nearest centre": _at(jax.nn.softmax(_SHARPNESS * cosines), predicted),
+        # Below 1 if the class is predicted more often than the prior allows.
         "room": jnp.minimum(prior[predicted] / share[predicted], 1),
     }
 
 
 def _cluster_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
-    """Where features stay apart by class, a prediction is likely right even if its confidence has fallen."""
+    """Computes signals from clustering the model's features within the set.
+
+    If the classes still form separate clusters, a prediction is probably right even at a low confidence.
+    """
     count, prior = len(predicted), state["class_prior"]
     parts = max(1, round(count / _PART))
-    # Dealt out by class and top logit: each part has the whole set's mix, and an image's copies part ways.
+    # Sort by class and top logit, then deal into parts. Each gets the set's class mix, and copies separate.
     order = jnp.lexsort((outputs.logits.max(axis=1), predicted))
     images = order[jnp.arange(parts * math.ceil(count / parts)) % count].reshape(-1, parts).T
 
@@ -153,7 +165,10 @@ def _view_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> 
 def _clustered(
     opinion: Probabilities, features: Float[Array, "n d"], prior: Float[Array, " k"], cosines: Cosines
 ) -> Probabilities:
-    """A source draws each class in its own way, so the set's own class centres correct an opinion."""
+    """Refines class probabilities by soft k-means on the set's features, balanced to the prior.
+
+    Each domain renders a class in its own way, so the set's centres fit better than the seed set's.
+    """
     rows = unit_length(features)
     rows = unit_length(rows - rows.mean(axis=0))
 
@@ -168,14 +183,17 @@ def _cosines(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "
 
 
 def _cosines_to_others(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "n k"]:
-    """To centres without the image itself, which would else be near any small class that has it."""
+    """Returns each image's cosines to class centres that are computed without it.
+
+    Otherwise an image would be close to the centre of any small class that contains it.
+    """
     products = (rows @ rows.T) @ shares
     squares = jnp.sum(shares * products, axis=0) - shares * (2 * products - shares)
     return (products - shares) / jnp.sqrt(jnp.maximum(squares, 1e-2))
 
 
 def _balanced(probabilities: Probabilities, prior: Float[Array, " k"]) -> Probabilities:
-    """Reweighted so that the set's class mix comes near the prior."""
+    """Reweights the probabilities so that the set's class mix comes close to the prior."""
     floored = probabilities + 1e-6
     weighted = floored * class_factors(floored, prior, _BALANCING_ITERATIONS)
     return weighted / weighted.sum(axis=1, keepdims=True)
@@ -217,5 +235,5 @@ _GROUPS = (
     _Group(_view_signals, ("views",), VIEWS),
 )
 
-# Those of the main model alone.
+# The signals that need only the main model.
 SIGNALS = signals_for()

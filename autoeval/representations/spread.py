@@ -14,14 +14,20 @@ from autoeval.representations.moments import Moments
 
 
 def _nuclear_norm(moments: Moments, state: Arrays) -> float:
-    """The singular values of the probabilities P follow from P'P, so they need only the moments."""
+    """The normalised nuclear norm (sum of singular values) of the N x K probability matrix P.
+
+    It is high if predictions are both confident and diverse. It follows from P'P, so the moments suffice.
+    """
     count, mean = moments.count, moments.mean
     product = moments.covariance * (count - 1) / count + np.outer(mean, mean)
     return float(np.sqrt(np.linalg.eigvalsh(product).clip(0)).sum() / np.sqrt(min(count, len(mean))))
 
 
 def _dispersion(outputs: Outputs, state: Any) -> Float[Array, ""]:
-    """The scatter between the predicted classes' mean features, for each image and not in total."""
+    """The log of the between-class scatter of the features, with classes as the model predicts them.
+
+    The scatter is divided by the number of images, so that it does not grow with the set.
+    """
     count, classes = outputs.logits.shape
     predicted, centred = outputs.logits.argmax(axis=1), outputs.features - outputs.features.mean(axis=0)
     sums, sizes = jax.ops.segment_sum(centred, predicted, classes), jnp.bincount(predicted, length=classes)

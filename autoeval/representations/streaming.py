@@ -19,7 +19,7 @@ from autoeval.representations.moments import ManyRows, Moments, moments_of
 
 
 class RunningMoments(NamedTuple):
-    """Moments about `pivot`, the first row, so that float32 suffices for values far from zero."""
+    """Running moments. They are taken about `pivot`, the first row, to keep float32 accurate."""
 
     pivot: Float[Array, "*d"]
     mean: Float[Array, "*d"]
@@ -27,7 +27,7 @@ class RunningMoments(NamedTuple):
 
 
 class KeptRows(NamedTuple):
-    """A set with fewer images than columns keeps its rows, which are smaller than their scatter."""
+    """Every image's row: for `by_image`, or if the rows are smaller than their scatter matrix would be."""
 
     rows: Float[Array, "count d"]
 
@@ -45,7 +45,10 @@ class Reduced(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reducer:
-    """`start`, `add` and `close` are pure and run on the device; `finish` runs on the host."""
+    """Computes a set's representations: call `start`, then `add` for each batch, `close` and `finish`.
+
+    The first three are pure and run on the device. `finish` runs on the host.
+    """
 
     representations: Sequence[Representation]
     states: dict[str, Arrays]
@@ -67,7 +70,10 @@ class Reducer:
         return Totals(running, *jax.device_put((sample, np.int32(0))))
 
     def add(self, totals: Totals, outputs: Outputs, positions: Int[Array, " b"], count: Any) -> Totals:
-        """Batches come in order. Positions from `count` on are padding. Sets must be in random order."""
+        """Adds a batch to the totals. `positions` are its images' indices in the set.
+
+        Batches must come in order, and the set must be shuffled. Positions from `count` on are padding.
+        """
         real = positions < count
         running = {
             each.name: _merge(totals.running[each.name], self._rows(each, outputs), real, positions)
@@ -82,6 +88,7 @@ class Reducer:
         return Totals(running, sample, totals.not_finite + not_finite)
 
     def close(self, totals: Totals, class_prior: Float[Array, " k"] | None = None) -> Reduced:
+        """Computes the representations that need the whole sample at once."""
         sampled = {}
         for each in self._with("sample"):
             sample = jax.tree.map(itemgetter(slice(each.cap)), totals.sample)
@@ -89,7 +96,7 @@ class Reducer:
         return Reduced({**totals.running, **sampled}, totals.not_finite)
 
     def finish(self, reduced: Reduced, count: int, what: str) -> Arrays:
-        """One float32 array for each representation."""
+        """Returns the set's row: a float32 array for each representation. `what` names the set in errors."""
         require_finite(int(reduced.not_finite), f"the images of {what}")
         row = {}
         for representation in self.representations:
@@ -145,7 +152,7 @@ def fit_reducer(representations: Sequence[Representation], clean: Clean) -> Redu
 
 
 def cut_to(totals: Totals, count: int) -> Totals:
-    """For a set that turned out to have only `count` images."""
+    """Trims the totals to `count` images, for a set in which some images could not be read."""
     running = {
         k: KeptRows(v.rows[:count]) if isinstance(v, KeptRows) else v for k, v in totals.running.items()
     }
@@ -153,7 +160,7 @@ def cut_to(totals: Totals, count: int) -> Totals:
 
 
 def _for_a_sample(outputs: Outputs) -> Outputs:
-    """Thousands of a segmenter's maps would not fit in memory."""
+    """Drops a segmenter's maps, since thousands of them would not fit in memory."""
     return replace(outputs, pixels=None)
 
 
@@ -163,7 +170,7 @@ def _merge(
     real: Bool[Array, " b"],
     positions: Int[Array, " b"],
 ) -> RunningMoments | KeptRows:
-    """The pairwise update of Chan, Golub and LeVeque."""
+    """Merges a batch into running moments, by the pairwise update of Chan, Golub and LeVeque."""
     if isinstance(running, KeptRows):
         return KeptRows(running.rows.at[positions].set(rows, mode="drop"))
     seen = positions[0]

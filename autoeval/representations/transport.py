@@ -1,4 +1,9 @@
-"""COT and COTT: confidence in the classes that images get when the class counts must follow a prior."""
+"""Confidence optimal transport (COT), and its thresholded form (COTT).
+
+Optimal transport assigns images to classes so that the class mix follows a prior. COT is the mean probability
+of the assigned classes. COTT is the share of images on which that probability passes a threshold, which is
+set so that the share equals the accuracy on the seed set.
+"""
 
 from typing import Any
 
@@ -15,13 +20,13 @@ from autoeval.representations.calibration import passes, threshold_for
 
 _CAP = 10_000
 
-# Sinkhorn's smoothing falls in stages to a level at which the plan is nearly the exact one.
+# Sinkhorn's entropic regularisation is lowered in stages, until the plan is nearly exact.
 _SMOOTHINGS = np.geomspace(0.3, 0.0005, 12, dtype=np.float32)
 _ITERATIONS = 25
 
 
 def transport_plan(probabilities: Float[Array, "n k"], prior: Float[Array, " k"]) -> Float[Array, "n k"]:
-    """Each image's shares of the classes, with the highest total probability whose class mix is `prior`."""
+    """Softly assigns images to classes, to maximise total probability while the class mix equals `prior`."""
 
     def shares(prices: Float[Array, " k"], smoothing: Array) -> Float[Array, "n k"]:
         return jax.nn.softmax(jnp.where(prior > 0, (probabilities + prices) / smoothing, -jnp.inf))
@@ -38,7 +43,7 @@ def transport_plan(probabilities: Float[Array, "n k"], prior: Float[Array, " k"]
 def class_factors(
     probabilities: Float[Array, "n k"], prior: Float[Array, " k"], iterations: int
 ) -> Float[Array, " k"]:
-    """Sinkhorn's factors on the classes, which bring the mean of the renormalised rows towards `prior`."""
+    """Finds, by Sinkhorn iterations, class weights that bring the reweighted class mix close to `prior`."""
 
     def improve(index: Array, factors: Float[Array, " k"]) -> Float[Array, " k"]:
         totals = (1 / (probabilities @ factors)) @ probabilities / len(probabilities)
@@ -48,7 +53,7 @@ def class_factors(
 
 
 def _assigned(logits: Float[Array, "n k"], state: Any) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
-    """The expected probability of an image's assigned class, and its logit of that probability."""
+    """Returns each image's expected probability of its assigned class, and the log-odds of that."""
     scaled = logits / state["temperature"]
     probabilities = jax.nn.softmax(scaled)
     plan = transport_plan(probabilities, state["class_prior"])
