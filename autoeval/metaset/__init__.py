@@ -1,1 +1,5 @@
-"""Recipe x model x representations -> a table with one row for each sample set."""
+"""The meta-set: a table with each sample set's representations and true accuracy.
+
+Start with `table.py` for the type. `rows.py` computes a row, `generate.py` fills the table, and `store.py`
+keeps it on disk so that a run can resume.
+"""

@@ -13,16 +13,16 @@ from autoeval.shifts.sampler import Sampler
 _FEWEST_IMAGES_FOR_A_CLASS = 10
 _MOST_TEST_IMAGES = 1000
 
-# The companion trains on as many images as this many sets have. Were that to follow the number of sets,
-# more sets would change the rows of the first ones.
+# The companion trains on as many images as this many sets have. The number is fixed, so that asking for more
+# sets does not change the rows of the first ones.
 _TRAINING_SETS = 500
 
-# The share of the model's lead over guessing the commonest class that the companion must reach.
+# The companion must reach this share of the model's lead over always guessing the commonest class.
 _SMALLEST_LEAD = 0.5
 
 
 def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arrays | None, Notice | None]:
-    """The companion's weights, or why there are none although the recipe asks for them."""
+    """Trains the companion if the recipe asks for one. Returns its weights, or a warning if it fails."""
     if not sampler.recipe.companion_images:
         return None, None
     if len(sampler.reserved) < _FEWEST_IMAGES_FOR_A_CLASS * np.count_nonzero(clean.class_mix):

@@ -12,7 +12,7 @@ from autoeval.data.appearance import IMAGES_IN_A_STRIP, appearance_of, strip_of
 from autoeval.metaset.similar_shifts import explaining_shifts
 from autoeval.shifts.sampler import SMALL_DRAW, Sampler
 
-# They bound the time to draw the sets again, and the size of the evaluator's file.
+# These limit the time to draw the sets again, and the size of the evaluator's file.
 _MOST_SETS = 1000
 _MOST_PIXELS = 2**28
 
@@ -24,7 +24,10 @@ _SMALLEST_SCALE = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Gallery:
-    """The first set is unshifted. `shifts` are each set's `ops` in everyday words."""
+    """Each set's appearance, ops and picture. The first set is unshifted.
+
+    `shifts` describes each set's `ops` in everyday words.
+    """
 
     numbers: Int[np.ndarray, " sets"]
     appearances: Float[np.ndarray, "sets measures"]
@@ -33,13 +36,13 @@ class Gallery:
     strips: list[bytes]
 
     def nearest(self, appearance: Float[np.ndarray, " measures"]) -> Int[np.ndarray, " sets"]:
-        """The sets' places, from the most alike on."""
+        """Returns the sets' indices, with the most similar in appearance first."""
         return np.argsort(
             np.linalg.norm((self.appearances - appearance) / self._scale, axis=1), kind="stable"
         )
 
     def similar_shifts(self, appearance: Float[np.ndarray, " measures"]) -> list[str] | None:
-        """Up to three shifts that explain the look; None if the unshifted set is near."""
+        """Names up to three shifts that explain an appearance, or None if it is like the unshifted set's."""
         if 0 in self.nearest(appearance)[: np.clip(len(self.numbers) // 10, 1, _NEIGHBOURS)]:
             return None
         clean = self.appearances[0]

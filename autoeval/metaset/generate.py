@@ -1,4 +1,4 @@
-"""The meta-set table, from the stored pieces and from new ones that all processes share in making."""
+"""Builds the meta-set table in pieces. It reuses stored pieces, and shares new ones among the processes."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ from autoeval.metaset.table import Table, assembled, described_by, merged, pack_
 # threads overlap one set's step on the host with the next set's work on the device.
 _MOST_THREADS = 16
 
-# About this much work goes into a piece, and so can be lost.
+# A piece takes about this long to make, which is the most work that an interruption loses.
 _PIECE_SECONDS = 3.0
 
 # Pieces start with one set and grow by at most this factor, since the first sets say little about the pace.
@@ -54,17 +54,17 @@ def generate_table(make_rows: RowMaker, numbers: Sequence[int], store: Store | N
 
 
 def _new_pieces(make_rows: RowMaker, numbers: Sequence[int]) -> Generator[Table, None, None]:
-    """Every process makes its share of each piece, and gets the whole piece."""
-    own, devices = numbers[jax.process_index() :: jax.process_count()], jax.local_device_count()
+    """Generates the sets in pieces. Each process makes its share of a piece, and receives the whole piece."""
+    local, devices = numbers[jax.process_index() :: jax.process_count()], jax.local_device_count()
     _ = make_rows.program  # compiled once, before the threads need it
     pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
     try:
         # Idle BLAS threads spin, and would take the cores from the compiled program.
         with threadpool_limits(1, "blas"):
             made = pool.map(
-                make_rows, (own[start : start + devices] for start in range(0, len(own), devices))
+                make_rows, (local[start : start + devices] for start in range(0, len(local), devices))
             )
-            rows = iter(track(chain.from_iterable(made), "Generating sample sets", total=len(own)))
+            rows = iter(track(chain.from_iterable(made), "Generating sample sets", total=len(local)))
             left, size = len(numbers), 1
             while left:
                 shares = from_all(partial(_take, rows, size))
@@ -77,6 +77,7 @@ def _new_pieces(make_rows: RowMaker, numbers: Sequence[int]) -> Generator[Table,
 
 
 def _take(rows: Iterator[Table], size: int) -> Content:
+    """Takes `size` rows, and works out from their timing how many the next piece should have."""
     start = time.perf_counter()
     taken = list(islice(rows, size))
     growth = min(_FASTEST_GROWTH, _PIECE_SECONDS / (time.perf_counter() - start))

@@ -1,4 +1,4 @@
-"""Table rows for a model that JAX cannot trace: it runs between two compiled programs."""
+"""Makes table rows for a model that JAX cannot trace, by calling it between two compiled programs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class _Programs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class HostRowMaker(RowMaker):
-    """The model sets the pace, so one device serves."""
+    """A `RowMaker` for a model on the host. The model is the bottleneck, so it uses only one device."""
 
     def __call__(self, numbers: Sequence[int]) -> list[Table]:
         return [self._row(number) for number in numbers]

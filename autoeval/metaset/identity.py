@@ -1,4 +1,4 @@
-"""All that a meta-set's rows depend on, in a form that can be stored and compared."""
+"""A meta-set's identity: everything that its rows depend on, in a form that can be stored and compared."""
 
 import json
 from dataclasses import asdict
@@ -19,10 +19,10 @@ from autoeval.representations.streaming import Reducer
 from autoeval.shifts.ops import Op
 from autoeval.shifts.recipe import Recipe
 
-# Code cannot be compared, so models, ops and representations are known by what they do with this many images.
+# Code cannot be compared, so models and representations are identified by their outputs on this many images.
 PROBES = 64
 
-# A share of the largest value. Probes run at full precision, so devices agree well within it.
+# Relative to the largest value. Probes run at full precision, so devices agree well within it.
 _TOLERANCE = 1e-4
 
 
@@ -31,10 +31,13 @@ def identify(
     data: dict[str, Any],
     models: Models,
     recipe: Recipe,
-    own: Reducer,
+    user_reducer: Reducer,
     probes: Images,
 ) -> Content:
-    """The keys name the parts in messages. `own` has the user's representations."""
+    """Builds the identity: exact settings and hashes, and the responses of the code to the probe images.
+
+    Its keys appear in messages about what differs. `user_reducer` has the user's representations.
+    """
     exact = {
         **settings,
         "recipe": recipe.to_dict(),
@@ -51,29 +54,32 @@ def identify(
     }
     with jax.default_matmul_precision("highest"):
         behaviour |= _op_responses(recipe, to_float(probes[:4]))
-        if own.representations:
-            row = RealRows(_models_for_probes(models, own), own)(probes, "the labelled images").row
+        if user_reducer.representations:
+            row = RealRows(_models_for_probes(models, user_reducer), user_reducer)(
+                probes, "the labelled images"
+            ).row
             behaviour |= {f"representation {name}": value for name, value in row.items()}
     return Content(json.loads(json.dumps(exact)), behaviour)
 
 
 def differences(a: Content, b: Content) -> list[str]:
+    """Names the parts in which two identities differ."""
     exact = [
         name for name in a.description | b.description if a.description.get(name) != b.description.get(name)
     ]
     behaviour = [
         name for name, values in a.arrays.items() if name in b.arrays and _differ(values, b.arrays[name])
     ]
-    # A part on one side alone, such as the user's op in place of a built-in one of its name.
+    # A part that only one side has, such as a user's op that replaces a built-in one of the same name.
     behaviour += sorted(a.arrays.keys() ^ b.arrays.keys())
-    # Other data makes other probes, which says nothing about the code.
+    # Other data gives other probe images, so responses are reported only if everything else is equal.
     return exact or list(dict.fromkeys(name.partition("/")[0] for name in behaviour))
 
 
-def _models_for_probes(models: Models, own: Reducer) -> Models:
-    """The companion is not trained yet, so an untrained one stands in for it."""
+def _models_for_probes(models: Models, user_reducer: Reducer) -> Models:
+    """Returns the models that the user's representations read, with an untrained companion as a stand-in."""
     main = models[MAIN]
-    required = {MAIN, *(name for each in own.representations for name in each.requires)}
+    required = {MAIN, *(name for each in user_reducer.representations for name in each.requires)}
     untrained = companion_model(initial_weights(0, main.classes), main.preprocessing)
     return {name: models.get(name, untrained).in_float32 for name in required}
 
@@ -83,10 +89,10 @@ def _differ(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def _op_responses(recipe: Recipe, images: Float[np.ndarray, "n h w c"]) -> Arrays:
-    keys, found = jax.random.split(jax.random.key(0), len(images)), {}
+    keys, outputs = jax.random.split(jax.random.key(0), len(images)), {}
     for index, step in enumerate(recipe.steps):
         if isinstance(step.op, Op):
             magnitudes = jnp.linspace(step.low, step.high, len(images), dtype=jnp.float32)
             changed = jax.jit(jax.vmap(step.op.apply))(images, magnitudes, keys)
-            found[f"op {step.op.name}/{index} {step.op.moves_pixels}"] = np.asarray(changed, np.float32)
-    return found
+            outputs[f"op {step.op.name}/{index} {step.op.moves_pixels}"] = np.asarray(changed, np.float32)
+    return outputs

@@ -1,4 +1,4 @@
-"""The table row of a real set, through the same reducer as the synthetic ones."""
+"""Computes the table row of a real set, with the same reducer that the synthetic sets use."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -31,7 +31,7 @@ class RealSet(NamedTuple):
         table: The set's row of representations, as a table.
         indices: The images that could be read, in the order in which they ran.
         predicted: Their predicted classes, or -1 for those beyond the sample that representations see.
-        signatures: Those of the first images, to find duplicates by.
+        signatures: The signatures of the first images, which are used to find duplicates.
     """
 
     table: Table
@@ -45,7 +45,7 @@ class RealSet(NamedTuple):
 
 
 class RealRows:
-    """Keeps its compiled steps, so that later targets do not wait for them."""
+    """Runs the models on real sets. It keeps its compiled steps, so later targets need not wait for them."""
 
     def __init__(self, models: Models, reducer: Reducer) -> None:
         self._models, self._reducer = models, reducer
@@ -58,9 +58,9 @@ class RealRows:
         return self.in_order(source, sample_order(len(source)), what, class_prior)
 
     def in_order(
-        self, source: ImageSource, order: Indices, what: str, class_prior: Prior, signed: int = 0
+        self, source: ImageSource, order: Indices, what: str, class_prior: Prior, signature_count: int = 0
     ) -> RealSet:
-        """The first `signed` images get signatures."""
+        """Runs the images in the given order. The first `signature_count` of them get signatures."""
         signatures = [signatures_of(np.zeros((0, 1, 1, 1)))]
         totals, read, count = self._reducer.start(output_shapes(self._models), len(order)), order.copy(), 0
         with ThreadPoolExecutor(1) as pool:
@@ -70,8 +70,8 @@ class RealRows:
                 start, count = count, count + len(indices)
                 read[start:count], arguments = indices, arguments_for(self._models, batch)
                 totals = self._add(totals, batch, arguments, np.int32(start), np.int32(count))
-                if start < signed:
-                    signatures.append(signatures_of(batch[: min(count, signed) - start]))
+                if start < signature_count:
+                    signatures.append(signatures_of(batch[: min(count, signature_count) - start]))
             if count == 0:
                 raise InputError(f"No image of {what} can be read.")
             if count == len(order):

@@ -1,4 +1,4 @@
-"""From seed images to table rows: the shifts, the models and the reducer in one compiled program."""
+"""Makes table rows from seed images. The shifts, the models and the reducer run as one compiled program."""
 
 import math
 from collections.abc import Sequence
@@ -22,14 +22,14 @@ from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.sampler import Sampler
 
-# The table keeps the hits, and any representation that is by image, for this many images of a set.
+# The table keeps `hits` and any `by_image` representation for this many images of a set.
 _IMAGES_KEPT = 512
 
 _EVERYWHERE, _BY_SET = PartitionSpec(), PartitionSpec("sets")
 
 
 class SetTotals(NamedTuple):
-    """What one set adds up. `reduced` is the reducer's `Totals` or, once the set is closed, its `Reduced`."""
+    """One set's running totals. `reduced` is the reducer's `Totals`, or its `Reduced` after `close`."""
 
     counts: Float[Array, "classes 3"]
     hits: Shaped[Array, " kept ..."]
@@ -38,7 +38,10 @@ class SetTotals(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RowMaker:
-    """Each local device makes whole sets. So devices exchange nothing, and their number changes no row."""
+    """Makes the rows of sample sets.
+
+    Each local device makes whole sets, so devices exchange nothing and their number does not affect the rows.
+    """
 
     sampler: Sampler
     models: Models
@@ -47,7 +50,7 @@ class RowMaker:
     set_size: int
 
     def __call__(self, numbers: Sequence[int]) -> list[Table]:
-        """A table of one row for each number. There may be as many numbers as there are local devices."""
+        """Returns a one-row table for each set number. Pass at most one number for each local device."""
         filled = np.resize(np.array(numbers, np.int32), self._mesh.size)
         totals = jax.device_get(self.program(*self._inputs, filled))
         return [self._finish(n, jax.tree.map(itemgetter(place), totals)) for place, n in enumerate(numbers)]

@@ -1,4 +1,4 @@
-"""A meta-set's folder. One file holds what all rows share, and the table lies beside it in pieces."""
+"""Stores a meta-set in a folder: a header file with what all rows share, and a file for each piece."""
 
 import logging
 import os
@@ -35,7 +35,7 @@ _log = logging.getLogger("autoeval")
 
 @dataclass(frozen=True)
 class ScratchFolder(os.PathLike[str]):
-    """A folder that the user did not name. A meta-set in it that does not fit the run is replaced."""
+    """A folder that the user did not name. If its meta-set does not match the run, it is replaced."""
 
     path: Path
 
@@ -45,7 +45,10 @@ class ScratchFolder(os.PathLike[str]):
 
 @dataclass(frozen=True)
 class Store:
-    """Only the first process touches the folder. A piece counts only if it bears the header's `token`."""
+    """Reads and writes the pieces of a meta-set. Only the first process touches the folder.
+
+    A piece is used only if it has the header's `token`, so pieces left by another run are ignored.
+    """
 
     folder: Path
     token: str
@@ -79,9 +82,9 @@ class Store:
 def open_store(
     folder: PathLike, identity: Content, make_shared: Callable[[], Content]
 ) -> tuple[Store, Content]:
-    """The store, and the state that all its rows share: the stored one, or else a new one.
+    """Opens or creates the store. Returns it with the state that all its rows share.
 
-    A meta-set of another identity is refused, unless the folder is a `ScratchFolder`.
+    A stored meta-set with another identity is refused, unless the folder is a `ScratchFolder`.
     """
     description, arrays = from_first(partial(_read_or_begin, folder, identity, make_shared))
     store = Store(Path(folder), description["token"], description.get("resumed", False))
@@ -89,7 +92,7 @@ def open_store(
 
 
 def stored_versions(folder: PathLike | None) -> dict[str, int]:
-    """The versions of the representations that a run must keep to, in order to go on from `folder`."""
+    """Returns the versions of the representations that a run must use to resume from `folder`."""
 
     def read() -> Content | None:
         if folder is None or isinstance(folder, ScratchFolder) or not Path(folder, _HEADER).is_file():
@@ -100,7 +103,7 @@ def stored_versions(folder: PathLike | None) -> dict[str, int]:
 
 
 def read_store(folder: Path) -> tuple[dict[str, Any], list[Table]]:
-    """The description of the shared state, and the pieces. The folder is not changed."""
+    """Reads the description of the shared state, and the pieces, without changing the folder."""
     if not (folder / _HEADER).is_file():
         raise InputError(f"There is no stored meta-set at {folder}.")
     header = _read_header(folder).description
@@ -121,7 +124,7 @@ def _read_or_begin(folder: PathLike, identity: Content, make_shared: Callable[[]
     remove_scratch(path)
     if path.exists():
         header = _read_header(path.parent)
-        # A header from before metrics were recorded has its task's own, and the other parts tell tasks apart.
+        # Old headers do not record the metric. Assume that it matches: other parts tell the tasks apart.
         stored = {"metric": identity.description["metric"], **header.description["identity"]}
         changed = differences(Content(stored, under("identity", header.arrays)), identity)
         if not changed:

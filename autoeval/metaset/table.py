@@ -11,7 +11,7 @@ from autoeval.core.storage import Arrays, Content, prefixed
 from autoeval.metrics.builtin import mean_of_defined
 from autoeval.representations.base import Representation
 
-# The label axes of the columns that were stored before tables recorded them.
+# Label axes for old files, which did not record them.
 _FIRST_LABEL_AXES = {"soft_dice": 0, "calibrated_soft_dice": 0, "mask_signals": 1}
 
 
@@ -46,12 +46,13 @@ class Table:
 
 
 def one_row(row: Arrays, representations: Sequence[Representation]) -> Table:
-    """The table of one set, whose number and true value are not known."""
+    """Makes a table from one set's representations. The set's number and true value are placeholders."""
     columns = {name: value[None] for name, value in row.items()}
     return described_by(Table(np.zeros(1, int), np.full(1, np.nan), columns), representations)
 
 
 def described_by(table: Table, representations: Sequence[Representation]) -> Table:
+    """Adds the representations' `entries` and `label_axes` to a table."""
     return replace(
         table,
         entries={each.name: each.entries for each in representations if each.entries},
@@ -65,7 +66,7 @@ def select_rows(table: Table, chosen: np.ndarray) -> Table:
 
 
 def select_label(table: Table, label: int | None) -> Table:
-    """One label's part of a table whose metric is by class. None stands for the whole table."""
+    """Returns one label's part of a table whose metric is by class. With None, it returns the table."""
     if label is None:
         return table
     columns = dict(table.columns)
@@ -88,20 +89,22 @@ def mean_over_labels(table: Table) -> Float[np.ndarray, " sets"]:
 
 
 def assembled(pieces: Iterable[Table], numbers: Int[np.ndarray, " sets"]) -> Table:
-    """The rows of the sorted `numbers`, which the pieces have between them. Pieces are not held on to.
+    """Joins pieces into one table with the rows of the sorted `numbers`, holding one piece at a time.
 
-    An array that some piece lacks, as an older one lacks `counts`, is left out.
+    An array that any piece lacks is left out. For example, older pieces lack `counts`.
     """
     description: dict[str, Any] = {}
-    whole: Arrays = {}
+    joined: Arrays = {}
     for piece in pieces:
         description, arrays = pack_table(piece)
-        whole = whole or {name: np.empty((len(numbers), *a.shape[1:]), a.dtype) for name, a in arrays.items()}
-        whole = {name: array for name, array in whole.items() if name in arrays}
+        joined = joined or {
+            name: np.empty((len(numbers), *a.shape[1:]), a.dtype) for name, a in arrays.items()
+        }
+        joined = {name: array for name, array in joined.items() if name in arrays}
         wanted = np.isin(piece.numbers, numbers)
-        for name, array in whole.items():
+        for name, array in joined.items():
             array[np.searchsorted(numbers, piece.numbers[wanted])] = arrays[name][wanted]
-    return unpack_table(Content(description, whole))
+    return unpack_table(Content(description, joined))
 
 
 def merged(pieces: Sequence[Table]) -> Table:
