@@ -61,7 +61,7 @@ def predict(estimator: Estimator, table: Table, state: Arrays) -> Float[np.ndarr
 
 
 def columns_for(estimator: Estimator, table: Table) -> Arrays:
-    """The table's columns, and the entries that the estimator requires."""
+    """Returns the table's columns, plus a column for each "NAME/ENTRY" that the estimator requires."""
     check_requirements(estimator, {name: table.entries.get(name, ()) for name in table.columns})
     columns = dict(table.columns)
     for name in estimator.requires:
@@ -73,12 +73,12 @@ def columns_for(estimator: Estimator, table: Table) -> Arrays:
 
 
 def check_requirements(estimator: Estimator, entries: Mapping[str, Sequence[str]]) -> None:
-    """`entries` has those of every column that there is."""
+    """Raises `InputError` if a required column is missing. `entries` maps each column to its entries."""
     for name in estimator.requires:
         column, _, entry = name.partition("/")
         if column not in entries or (entry and entry not in entries[column]):
-            there = [f"{column}/{each}" for each in entries.get(column, ())] or list(entries)
+            available = [f"{column}/{each}" for each in entries.get(column, ())] or list(entries)
             raise InputError(
                 f"The estimator {estimator.name} requires {name}, which the meta-set lacks. "
-                f"It has {listed(there, 30)}."
+                f"It has {listed(available, 30)}."
             )

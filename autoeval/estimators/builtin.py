@@ -1,4 +1,4 @@
-"""The built-in estimators. A released version never changes."""
+"""The built-in estimators for accuracy. A released version of an estimator must never change."""
 
 from autoeval.estimators.base import Estimator
 from autoeval.estimators.ensemble import ensemble
@@ -8,7 +8,7 @@ from autoeval.representations.features import THRESHOLDS
 
 
 def direct(name: str, column: str) -> Estimator:
-    """For a representation, or an entry of one, that is an estimate as it stands."""
+    """Makes an estimator that returns a column unchanged, for scores that already estimate the metric."""
     return Estimator(name, lambda columns, state: columns[column], requires=[column])
 
 
@@ -24,7 +24,7 @@ PAPER_ESTIMATORS = (
 
 DEFAULT = ensemble("ensemble")
 
-# Those that every evaluator has.
+# The estimators that every classifier's evaluator has. `representations/` explains the scores.
 ESTIMATORS = (
     DEFAULT,
     *PAPER_ESTIMATORS,

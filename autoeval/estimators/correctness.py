@@ -1,4 +1,7 @@
-"""A network for the chance that one prediction is right, given its own signals and its set's means."""
+"""A small network that gives the probability that a prediction is correct.
+
+It reads the image's signals, and the means of those signals over the image's set.
+"""
 
 from itertools import pairwise
 from typing import Any
@@ -18,10 +21,10 @@ _BATCH_SIZE = 512
 _LEARNING_RATE = 1e-2
 _WEIGHT_DECAY = 0.1
 
-# Noise on the sets' means, in their standard deviations. Without it the network learns the sets by heart.
-_BLUR = 0.3
+# Noise added to the sets' means, in standard deviations. Without it, the network memorises the sets.
+_SET_MEAN_NOISE = 0.3
 
-# A fixed number of examples lets one compilation serve tables of any size.
+# The number of examples is fixed, so that tables of any size share one compilation.
 _EXAMPLES = 2**17
 
 Signals = Float[np.ndarray, "sets n d"]
@@ -32,10 +35,10 @@ def fit_correctness(signals: Signals, hits: Bool[np.ndarray, "sets n"], seed: in
     sets, images = rng.integers(hits.shape, size=(_EXAMPLES, 2)).T
     inputs = np.concatenate([signals[sets, images], signals.mean(axis=1)[sets]], axis=1)
     centre, scale = (each.astype(np.float32) for each in standardisation(inputs))
-    # Signals are of order 1. One that barely varies here must not be magnified where it does.
+    # Signals are of order 1. The floor keeps a nearly constant one from exploding on a target.
     scale = np.maximum(scale, np.float32(0.02))
     inputs, width = (inputs - centre) / scale, signals.shape[2]
-    inputs[:, width:] += _BLUR * rng.standard_normal((_EXAMPLES, width), np.float32)
+    inputs[:, width:] += _SET_MEAN_NOISE * rng.standard_normal((_EXAMPLES, width), np.float32)
     weights = initial_layers(seed, pairwise([inputs.shape[1], *_HIDDEN, 1]), gain=1)
     batches = rng.integers(_EXAMPLES, size=(_STEPS, _BATCH_SIZE), dtype=np.int32)
     weights = _train(weights, batches, inputs, hits[sets, images].astype(np.float32))
@@ -43,7 +46,7 @@ def fit_correctness(signals: Signals, hits: Bool[np.ndarray, "sets n"], seed: in
 
 
 def chances_of_being_right(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n"]:
-    """NumPy spares a compilation for every size of target."""
+    """Runs the network. It uses NumPy, to avoid a compilation for every size of target."""
     inputs = np.concatenate([signals, np.broadcast_to(signals.mean(axis=1, keepdims=True), signals.shape)], 2)
     logits = _forward(state, (inputs - state["centre"]) / state["scale"])
     return 0.5 + 0.5 * np.tanh(logits / 2)

@@ -1,4 +1,4 @@
-"""The default estimator: the mean of a network on single predictions and of trees on the whole set."""
+"""The default estimator: the mean of a per-image network and of trees on the whole set's scores."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,12 +14,13 @@ from autoeval.estimators.correctness import chances_of_being_right, fit_correctn
 from autoeval.estimators.trees import fit_trees, predict_trees
 from autoeval.metaset.table import Table
 
-# Distances and spreads are left out, since they move with the class mix and take no prior from the user.
+# Distance and spread scores are left out: they change with the class mix, and ignore the user's prior.
 _SET_COLUMNS = ("atc", "transport", "entropy")
 _IMAGE_COLUMNS = ("signals",)
 
-# Trees never estimate more than their best sets' accuracy, but a target can be easier than the seed set.
-# So their share fades out over the distance `_FADE`, above the quantile `_CEILING` of the sets' accuracies.
+# Trees cannot predict more than their best training sets' accuracy, but a target can be easier than those. So
+# the trees' weight falls to 0 as the network's estimate rises `_FADE` above the `_CEILING` quantile of the
+# sets' accuracies.
 _FADE, _CEILING = 0.05, 0.98
 
 
@@ -29,7 +30,10 @@ def ensemble(
     image_columns: Sequence[str] = _IMAGE_COLUMNS,
     set_columns: Sequence[str] = _SET_COLUMNS,
 ) -> Estimator:
-    """The network reads the `image_columns`. The trees read their means, and the `set_columns`."""
+    """Makes an ensemble in which the trees have the weight `tree_share`.
+
+    The network reads the `image_columns`. The trees read the means of those columns, and the `set_columns`.
+    """
     scores_of = partial(set_scores, image_columns=image_columns, set_columns=set_columns)
 
     def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
@@ -63,7 +67,7 @@ def ensemble(
 def set_scores(
     columns: Arrays, image_columns: Sequence[str] = _IMAGE_COLUMNS, set_columns: Sequence[str] = _SET_COLUMNS
 ) -> Float[np.ndarray, "sets scores"]:
-    """What the trees read."""
+    """Returns the trees' inputs: the means of the `image_columns`, followed by the `set_columns`."""
     means = _side_by_side(columns, image_columns).mean(axis=1, dtype=np.float64).astype(np.float32)
     return np.concatenate([means, *(columns[name] for name in set_columns)], axis=1)
 

@@ -1,4 +1,8 @@
-"""Estimators of one label's Dice. A released version never changes."""
+"""Estimators of one label's Dice. A released version of an estimator must never change.
+
+The default uses trees to predict each image's true positives, false positives and false negatives, and
+computes Dice from their sums.
+"""
 
 import math
 
@@ -26,10 +30,11 @@ Signals = Float[np.ndarray, "sets n signals"]
 
 _TREES = 40
 
-# Added to both sides of an image's Dice, as a share of the mean annotated area. An empty one is then right.
+# Added to the numerator and denominator of an image's Dice, so that an image with nothing to find scores 1.
+# It is a share of the mean annotated area.
 _SMOOTHING = 0.05
 
-# This many images are learned from, or go through the trees at once.
+# The most images that the trees are trained on, or predict for at once.
 _MOST_IMAGES = 20_000
 
 
@@ -38,14 +43,17 @@ def mask_set_scores(columns: Arrays) -> Float[np.ndarray, "sets scores"]:
 
 
 def _scores(signals: Float[np.ndarray, "*shape signals"]) -> Float[np.ndarray, "*shape scores"]:
-    """The predicted area, the other signals as multiples of it, and the soft Dice."""
+    """Returns the log predicted area, the log of each other signal relative to it, and the soft Dice."""
     area, others = signals[..., [PREDICTED_AREA]] + 1e-5, np.delete(signals, PREDICTED_AREA, axis=-1)
     parts = [np.log(area), np.log(others / area + 0.01), soft_dice(signals)[..., None]]
     return np.concatenate(parts, axis=-1).astype(np.float32)
 
 
 def _inputs(signals: Signals) -> Float[np.ndarray, "images scores"]:
-    """With its set's scores, an image that has nothing to find can be told from one that was missed."""
+    """Returns the trees' inputs: each image's scores, followed by its set's.
+
+    The set's scores help to tell an image with nothing to find from one on which the model missed the label.
+    """
     both = np.broadcast_arrays(_scores(signals), _scores(signals.mean(axis=1, keepdims=True)))
     return np.concatenate(both, axis=2).reshape(signals[..., 0].size, -1)
 
@@ -60,15 +68,15 @@ def _by_image(state: Arrays, signals: Signals, *forests: str) -> list[Float[np.n
 
 
 def _dice_by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
-    """Each image's own. The Dice of its expected counts would be 0 wherever nothing is predicted."""
+    """Predicts each image's Dice directly. From expected counts, it would be 0 if nothing is predicted."""
     return _by_image(state, columns[MASK_SIGNALS.name], "dice")[0]
 
 
 def expected_counts(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n 3"]:
-    """Each image's true positives, false positives and false negatives, as shares of its pixels.
+    """Predicts each image's true positives, false positives and false negatives, as shares of its pixels.
 
-    One guess starts from the annotated area, and counts as far as that is the same in all images. The other
-    starts from the predicted area.
+    It blends two predictions. One is recall times annotated area, and gets more weight the less that area
+    varies between images. The other is precision times predicted area.
     """
     predicted = signals[..., PREDICTED_AREA]
     annotated, recall, precision, missed = _by_image(
@@ -105,16 +113,17 @@ def _fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
 
 
 def image_scatter(table: Table, state: Arrays) -> float:
-    """How far one image moves the error of a validation set's total, as `interval` takes it."""
+    """Measures how much one image adds to the error of a set's Dice. This is `scatter` in `interval`."""
     tested = select_rows(table, np.asarray(is_validation(table.numbers)))
     assert tested.hits is not None
 
-    def pulls(counts: np.ndarray) -> np.ndarray:
+    def influence(counts: np.ndarray) -> np.ndarray:
+        """Each image's first-order effect on its set's Dice."""
         areas = 2 * counts[..., 0] + counts[..., 1] + counts[..., 2]
         usual = np.maximum(areas.mean(axis=1, keepdims=True), 1e-30)
         return (2 * counts[..., 0] - 2 * counts[..., 0].mean(axis=1, keepdims=True) * areas / usual) / usual
 
-    errors = pulls(expected_counts(state, tested.columns[MASK_SIGNALS.name])) - pulls(tested.hits)
+    errors = influence(expected_counts(state, tested.columns[MASK_SIGNALS.name])) - influence(tested.hits)
     return float(np.sqrt(np.mean(errors.var(axis=1, ddof=1) / spread_at(tested.accuracy) ** 2)))
 
 

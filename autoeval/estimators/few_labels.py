@@ -1,4 +1,7 @@
-"""An interval from a few random labels, which the label-free estimate narrows but cannot mislead."""
+"""Combines a few random labels with the label-free estimate, by prediction-powered inference.
+
+A good label-free estimate narrows the interval. A bad one widens it, so that it still holds.
+"""
 
 from typing import NamedTuple
 
@@ -7,11 +10,11 @@ from jaxtyping import Bool, Float
 
 from autoeval.estimators.intervals import COVERAGE, NORMAL_QUANTILE
 
-# The weight of the chances. 1 is best if they are exact, and 0 if they say nothing. It is fixed, since a
-# weight tuned on 20 labels costs coverage.
+# The weight of the predicted chances. 1 is best if they are exact, and 0 if they are uninformative. It is
+# fixed, since tuning it on 20 labels lowers the coverage.
 _TRUST = 0.8
 
-# Each tail keeps at least this share of the 10%, which bounds the width when the estimate is far off.
+# Each tail gets at least this share of the 10% miss rate, which limits the width if the estimate is far off.
 _LEAST_SHARE = 0.05
 
 _CANDIDATES = np.linspace(0, 1, 2001)
@@ -30,26 +33,34 @@ def combine(
     count: int,
     worth: float = 1,
 ) -> ValueWithInterval:
-    """`chances` are the labelled images' chances of being right, and `sample` those of a random part of
-    the target's `count` images. A label is `worth` less than 1 where labelled images share subjects.
+    """Returns the estimate and its 90% interval, given a few labels.
+
+    Args:
+        label_free: The estimate made without labels.
+        hits: Whether the model is right on each labelled image.
+        chances: Each labelled image's predicted chance of being right.
+        sample: The predicted chances for a random part of the target.
+        count: The number of images in the target.
+        worth: How much each label counts. It is below 1 if labelled images share subjects.
     """
-    # Each of these has the target's accuracy as its mean, whatever the chances are worth.
+    # The corrected hits are unbiased for the target's accuracy, however poor the chances are.
     centre = sample.mean(dtype=np.float64)
     corrected = hits - _TRUST * (chances - centre)
     lowest = -_TRUST * (max(sample.max(), chances.max()) - centre)
     highest = 1 + _TRUST * (centre - min(sample.min(), chances.min()))
-    unseen = _TRUST**2 * sample.var(dtype=np.float64) * (1 / len(sample) - 1 / count)
+    centre_var = _TRUST**2 * sample.var(dtype=np.float64) * (1 / len(sample) - 1 / count)
 
-    # A candidate below the estimate is tested mostly against labels that are too good for it, and one
-    # above against labels that are too bad. Any split that is fixed before the labels keeps the level.
+    # The interval holds the candidate accuracies that neither of two one-sided tests rejects. Below the
+    # label-free estimate, most of the 10% goes to the test for "too low", and above it to "too high". Any
+    # division that is fixed before the labels are read keeps the coverage.
     error = max((label_free.interval[1] - label_free.interval[0]) / (2 * NORMAL_QUANTILE), 1e-3)
     share = np.clip(
         0.5 + 0.5 * np.tanh((label_free.value - _CANDIDATES) / error), _LEAST_SHARE, 1 - _LEAST_SHARE
     )
     not_too_low = (
-        _chance_below(np.append(corrected, lowest), worth, unseen, _CANDIDATES) >= (1 - COVERAGE) * share
+        _chance_below(np.append(corrected, lowest), worth, centre_var, _CANDIDATES) >= (1 - COVERAGE) * share
     )
-    not_too_high = _chance_below(-np.append(corrected, highest), worth, unseen, -_CANDIDATES) >= (
+    not_too_high = _chance_below(-np.append(corrected, highest), worth, centre_var, -_CANDIDATES) >= (
         1 - COVERAGE
     ) * (1 - share)
     # The labelled images are certain, and the others can at most be all right or all wrong.
@@ -57,7 +68,7 @@ def combine(
     ends = _CANDIDATES[not_too_low].min(initial=1), _CANDIDATES[not_too_high].max(initial=0)
     low, high = np.sort(np.clip(ends, *certain))
 
-    # Each side weighs by its precision. The estimate's falls as far as the labels contradict it.
+    # Average the two estimates by inverse variance. The label-free one weighs less if the labels disagree.
     variance = np.append(corrected, [lowest, highest]).var() / (worth * len(hits))
     gap = corrected.mean() - label_free.value
     estimate_variance = max(error**2, gap**2 - variance)
@@ -68,10 +79,11 @@ def combine(
 def _chance_below(
     values: Float[np.ndarray, " n"], worth: float, extra_variance: float, limits: Float[np.ndarray, " limits"]
 ) -> Float[np.ndarray, " limits"]:
-    """For the mean of `values` under uniformly random weights, by the beta distribution with its moments.
+    """Returns the chance that a randomly weighted mean of `values` is below each of the `limits`.
 
-    With the worst possible value among them, its quantile is Gaffke's bound. For values of 0 and 1, that is
-    Clopper and Pearson's. That value comes last and counts once, and each other one counts as `worth`.
+    The weights are uniform on the simplex, and a beta distribution with the same moments approximates the
+    mean. The last value must be the worst possible one: the quantile is then Gaffke's bound, which for values
+    of 0 and 1 is Clopper and Pearson's. The last value counts once, and each other `worth` times.
     """
     from scipy.special import betainc  # slow to import, and rarely needed
 

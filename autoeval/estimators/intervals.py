@@ -16,10 +16,10 @@ from autoeval.shifts.sampler import SetContents
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.645
 
-# Families are held out in this many groups, and the estimator is fitted once without each.
+# Families of shifts are held out in this many groups, and the estimator is refitted without each group.
 FOLDS = 6
 
-# Errors shrink towards 0 and 1, but not below their size at this distance from them.
+# Errors are assumed to shrink as accuracy nears 0 or 1, but no further once it is this close.
 _EDGE = 0.05
 
 # With this error quantile, every interval is the whole range.
@@ -27,14 +27,20 @@ _UNBOUNDED = 5.0
 
 
 class Trials(NamedTuple):
+    """An estimator's values on sets with unseen shifts, beside those sets' true accuracies."""
+
     estimates: Float[np.ndarray, " trials"]
     accuracy: Float[np.ndarray, " trials"]
 
 
 def hold_out_families(estimator: Estimator, table: Table, contents: SetContents, key: PRNGKeyArray) -> Trials:
-    """Estimates for validation sets, by fits on only those sets that have none of a group of families."""
+    """Cross-validates an estimator over families of shifts.
+
+    For each group of families, it is refitted on the sets that have none of them. It then estimates the
+    validation sets that have any of them.
+    """
     has, validation = np.stack(list(contents.families.values())), np.asarray(is_validation(table.numbers))
-    # A set is tried once for each group that it has, which is no substitute for enough sets.
+    # The quantile needs enough distinct sets. A set that is tested in several folds counts only once.
     if np.sum(validation & has.any(axis=0) & ~contents.small) < round(COVERAGE / (1 - COVERAGE)):
         return Trials(np.zeros(0), np.zeros(0))
 
@@ -52,16 +58,17 @@ def hold_out_families(estimator: Estimator, table: Table, contents: SetContents,
 
 
 def calibrate(trials: Trials) -> float:
-    """The conformal 90% quantile of the errors, each relative to its estimate's spread."""
+    """Returns the conformal 90% quantile of the errors, each divided by `spread_at` its estimate."""
     relative = np.sort(np.abs(trials.estimates - trials.accuracy) / spread_at(trials.estimates))
     rank = math.ceil(COVERAGE * (len(relative) + 1))
     return float(relative[rank - 1]) if rank <= len(relative) else _UNBOUNDED
 
 
 def interval(estimate: float, error_quantile: float, count: float, scatter: float = 1) -> tuple[float, float]:
-    """The error from the shift and that of `count` subjects add as independent ones do.
+    """Returns the 90% interval around an estimate.
 
-    scatter: the standard deviation of one subject's error, as a share of the binomial one.
+    It adds two independent errors: that from the shift, and the sampling error of `count` subjects. `scatter`
+    is the standard deviation of one subject's error, as a multiple of the binomial one.
     """
     half = float(spread_at(estimate)) * math.sqrt(
         error_quantile**2 + (NORMAL_QUANTILE * scatter) ** 2 / count
@@ -70,5 +77,6 @@ def interval(estimate: float, error_quantile: float, count: float, scatter: floa
 
 
 def spread_at(accuracy: Any) -> Any:
+    """Returns the binomial standard deviation sqrt(p (1 - p)), with p kept away from 0 and 1."""
     inside = np.clip(accuracy, _EDGE, 1 - _EDGE)
     return np.sqrt(inside * (1 - inside))

@@ -10,12 +10,12 @@ from autoeval.estimators.base import Estimator
 from autoeval.metaset.table import Table
 from autoeval.metrics.error import rmse
 
-# Ridge penalties for each training set, on standardised values.
+# Ridge penalties on standardised inputs. Each is multiplied by the number of training sets.
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 
 
 def linear(name: str, representation: str) -> Estimator:
-    """Least squares on a single number. On a vector it is ridge, with the penalty chosen by validation."""
+    """Makes a linear regression: least squares on one number, or ridge on a vector, tuned by validation."""
 
     def rows(columns: Arrays) -> Float[np.ndarray, "sets d"]:
         column = columns[representation]
@@ -35,7 +35,7 @@ def linear(name: str, representation: str) -> Estimator:
 
 
 def standardisation(rows: Float[np.ndarray, "sets d"]) -> tuple[Float[np.ndarray, " d"], ...]:
-    """A centre and a scale. A value that varies by float32 rounding alone is left unscaled."""
+    """Returns each column's centre and scale. A column that varies only by rounding is not magnified."""
     centre, spread = rows.mean(axis=0, dtype=np.float64), rows.std(axis=0, dtype=np.float64)
     return centre, np.where(spread > 1e-6 * np.abs(centre) + 1e-12, spread, np.maximum(np.abs(centre), 1))
 

@@ -1,4 +1,7 @@
-"""The paper's network on [FD; mean; s], where s holds a learned weighted sum of each covariance row."""
+"""The paper's neural network, which predicts accuracy from statistics of the features.
+
+Its input is the Fréchet distance (FD), the mean, and a learned weighted sum of each row of the covariance.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +22,7 @@ from autoeval.metaset.table import Table
 
 WEIGHT_DECAYS = (0.03, 0.3, 1.0)
 
-# The many entries of the mean and the covariance enter this much smaller than FD, which they would drown.
+# The mean and the covariance are scaled down by this factor, so that their many entries do not drown out FD.
 DAMPING = 8.0
 
 _HIDDEN = (128, 64)
@@ -39,7 +42,10 @@ class _Inputs(NamedTuple):
 def network(
     name: str, suffix: str = "", weight_decays: Sequence[float] = WEIGHT_DECAYS, damping: float = DAMPING
 ) -> Estimator:
-    """Reads the columns of `feature_statistics(..., suffix)`. Validation picks the decay and checkpoint."""
+    """Makes the network's estimator, which reads the columns of `feature_statistics(..., suffix)`.
+
+    The validation sets choose the weight decay and the checkpoint.
+    """
 
     required = [kind + suffix for kind in ("fd", "mean", "covariance")]
 
@@ -66,7 +72,10 @@ def network(
 
 
 def _fit_scaling(inputs: _Inputs, damping: float) -> Arrays:
-    """The mean's entries share one scale, as do the covariance's: a rarely active feature stays small."""
+    """Fits the input scaling.
+
+    The mean's entries share one scale, as do the covariance's, so that a rarely active feature stays small.
+    """
     centre, _ = standardisation(np.asarray(inputs.fd_and_mean))
     spread = inputs.fd_and_mean.std(axis=0)
     mean_scale = damping * np.sqrt(np.mean(spread[1:] ** 2))
@@ -122,7 +131,7 @@ def _train(
     training: tuple[_Inputs, Float[Array, " sets"]],
     validation: tuple[_Inputs, Float[Array, " held_out"]],
 ) -> tuple[Float[Array, ""], Weights]:
-    """The lowest validation error among the checkpoints, and that checkpoint's weights."""
+    """Trains the network. Returns the lowest validation error of any checkpoint, and its weights."""
     steps = _CHECKPOINTS * _STEPS_BETWEEN_CHECKPOINTS
     schedule = optax.warmup_cosine_decay_schedule(0, _PEAK_LEARNING_RATE, steps // 20, steps)
     weight_key, batch_key = jax.random.split(key)

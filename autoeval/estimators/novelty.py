@@ -1,4 +1,4 @@
-"""Whether a target's scores are like those of some sample set."""
+"""Novelty detection: how far a target's scores are from those of the nearest sample set."""
 
 import math
 
@@ -14,7 +14,7 @@ _SMALLEST_SCALE = 0.02
 
 
 def fit_novelty(scores: Float[np.ndarray, "sets d"]) -> Arrays:
-    """The radius is the distance within which 99% of the sets have a neighbour."""
+    """Stores the sets' scores, and a radius within which 99% of the sets have a neighbour."""
     points = scores[:: math.ceil(len(scores) / _MOST_SETS)]
     state = {"points": points, "scale": np.maximum(points.std(axis=0), _SMALLEST_SCALE)}
     nearest = [np.partition(_distances(state, point), 1)[1] for point in points]
@@ -22,7 +22,7 @@ def fit_novelty(scores: Float[np.ndarray, "sets d"]) -> Arrays:
 
 
 def novelty(state: Arrays, scores: Float[np.ndarray, " d"]) -> float:
-    """The distance to the nearest set, in radii."""
+    """Returns the distance to the nearest set, divided by the radius. Above 1, the target is novel."""
     return float(_distances(state, scores).min() / state["radius"])
 
 

@@ -18,7 +18,10 @@ _FEWEST_TRAINING_SETS = 2
 def fit_estimators(
     estimators: Sequence[Estimator], table: Table, key: PRNGKeyArray
 ) -> tuple[dict[str, Arrays], dict[str, float]]:
-    """Each estimator's state and validation RMSE. All get the same key, so adding one changes no other."""
+    """Fits the estimators, and returns their states and their validation RMSEs.
+
+    All get the same random key, so adding an estimator changes no other.
+    """
     held_out = np.asarray(is_validation(table.numbers))
     training, validation = select_rows(table, ~held_out), select_rows(table, held_out)
     states, errors = {}, {}
@@ -29,11 +32,14 @@ def fit_estimators(
 
 
 def tables_to_learn(table: Table) -> dict[int | None, Table]:
-    """One table for each label that enough sets have. A metric that is not by class has one, under None."""
+    """Returns a table for each label that enough sets have.
+
+    A metric that is not by class gives a single table, under None.
+    """
     labels = [None] if table.accuracy.ndim == 1 else range(table.accuracy.shape[1])
     tables = {label: sets_with_label(table, label) for label in labels}
-    if found := {label: own for label, own in tables.items() if _can_be_learned(own)}:
-        return found
+    if learnable := {label: of_label for label, of_label in tables.items() if _can_be_learned(of_label)}:
+        return learnable
     raise InputError("No label is in enough sample sets to learn from. Give more annotated images, or sets.")
 
 
@@ -45,7 +51,7 @@ def sets_with_label(table: Table, label: int | None) -> Table:
 
 
 def overall_errors(errors: Sequence[dict[str, float]]) -> dict[str, float]:
-    """Each estimator's RMSE over all labels, from those on each."""
+    """Combines the per-label RMSEs into one RMSE for each estimator."""
     return {name: float(np.sqrt(np.mean([each[name] ** 2 for each in errors]))) for name in errors[0]}
 
 

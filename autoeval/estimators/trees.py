@@ -16,7 +16,7 @@ def fit_trees(
     weights: Float[np.ndarray, " sets"] | None = None,
     count: int = _TREES,
 ) -> Arrays:
-    """All trees' nodes in one list. A leaf is its own child on both sides."""
+    """Fits a forest, and returns all its nodes in flat arrays. A leaf points to itself on both sides."""
     from sklearn.ensemble import ExtraTreesRegressor  # slow to import, and only `fit` needs it
 
     forest = ExtraTreesRegressor(
@@ -26,10 +26,10 @@ def fit_trees(
     sizes = np.array([tree.node_count for tree in trees])
     roots = sizes.cumsum() - sizes
     children = np.concatenate([np.stack([tree.children_left, tree.children_right], 1) for tree in trees])
-    own, offsets = np.arange(len(children))[:, None], np.repeat(roots, sizes)[:, None]
+    itself, offsets = np.arange(len(children))[:, None], np.repeat(roots, sizes)[:, None]
     return {
         "roots": roots.astype(np.int32),
-        "children": np.where(children < 0, own, children + offsets).astype(np.int32),
+        "children": np.where(children < 0, itself, children + offsets).astype(np.int32),
         "input": np.concatenate([tree.feature for tree in trees]).clip(0).astype(np.int16),
         "threshold": np.concatenate([tree.threshold for tree in trees]).astype(np.float32),
         "value": np.concatenate([tree.value.ravel() for tree in trees]).astype(np.float32),
