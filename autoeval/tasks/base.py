@@ -1,4 +1,4 @@
-"""The `Task` type. Code outside this folder calls its methods, and never asks which task it serves."""
+"""The `Task` type. Code outside this folder calls a task's methods, and never branches on the task."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -41,21 +41,22 @@ _OPTIONS_FOR = {
 class Task(ABC):
     """How a seed set is read, how outputs are counted against labels, and what `fit` uses by default.
 
-    A new task sets the first fields and writes `read_seed_set` and `scorer`. The rest is optional.
+    A new task sets the fields that have no default, and implements `read_seed_set` and `scorer`.
 
     Attributes:
         name: Its name in `fit(task=...)` and in evaluator files.
         noun: What its models are called in messages.
         metric: What is estimated.
-        recipe, sets, set_size: The defaults of `fit`. The recipe also supplies the unseen shifts on which the
-            interval of a narrow recipe is calibrated.
+        recipe: The default recipe. It also supplies unseen shifts, to calibrate a narrow recipe's interval.
+        sets: The default number of sample sets.
+        set_size: The default number of images in a sample set.
         methods: The representations and estimators that every evaluator has.
-        method: The estimator behind `Estimate.value`. With None, as in the paper's experiment, validation
-            picks one, and estimates come without an interval.
-        extra_scores: Further methods, by the name that switches them on.
-        superseded: Earlier versions of methods, for the stored evaluators that name them.
+        method: The estimator behind `Estimate.value`. With None, as in the paper's experiment, the validation
+            sets pick one, and estimates have no interval.
+        extra_scores: Optional methods, by the name that switches them on.
+        superseded: Earlier versions of methods, which stored evaluators may still need.
         options: Which of the arguments in `_OPTIONS_FOR` it takes, and "companion" if it can train one.
-        calibration_set_size: The size of the sets that calibrate a narrow recipe. By default, `fit`'s.
+        calibration_set_size: The size of the sets that calibrate a narrow recipe. By default, the fit's.
         probes: How many probe images an evaluator keeps, to recognise its model by.
     """
 
@@ -80,22 +81,25 @@ class Task(ABC):
         """Reads the labelled images, and tries the model on them."""
 
     def read_for_drawing(self, model: GivenModel, data: GivenData) -> tuple[SeedImages, np.ndarray | None]:
-        """For `draw_set`, which may have no model. The array has the user's value for each label."""
+        """Reads the seed images for `draw_set`, which may have no model.
+
+        If the labels had to be renumbered, the second result maps each number back to the user's label.
+        """
         return self.read_seed_set(model, data).images, None
 
     def open_images(self, given: Any, what: str = "images") -> ImageSource:
-        """Unlabelled images: a target or a training set."""
+        """Opens unlabelled images: a target or a training set."""
         return open_images(given, what)
 
     def open_labelled(self, model: Model, data: GivenData) -> LabelledImages:
-        """A target with its labels, for `compare`."""
+        """Opens a target with its labels, for `compare`."""
         raise InputError(f"The true {self.metric.title} of a {self.noun} cannot be measured here.")
 
     def output_format(self, probabilities: bool = False, layout: Layout | None = None) -> OutputFormat:
         return ClassScores(probabilities)
 
     def refuse_other_options(self, **given: bool) -> None:
-        """`given` says which of the optional arguments the user passed."""
+        """Refuses arguments that are for another task. `given` says which ones the user passed."""
         for kind, names in _OPTIONS_FOR.items():
             for name in names:
                 if given.get(name) and name not in self.options:
@@ -122,19 +126,19 @@ class Task(ABC):
     # Learning
 
     def methods_for(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
-        """The default methods, given the names of the models and any representation's stored version."""
+        """Returns the default methods, given the models' names and any stored representations' versions."""
         return self.methods
 
     def every_method(self) -> Methods:
-        """With those that need another model, or that must be switched on."""
+        """Returns all built-in methods, including optional ones and those that need another model."""
         return joined([self.methods_for((COMPANION, SECOND), {}), *self.extra_scores.values()])
 
     def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
-        """The scores in which a target must be near some sample set, to get no warning."""
+        """Returns the scores on which a target is compared with the sample sets, or None for no check."""
         return None
 
     def image_scatter(self, table: Table, states: dict[str, Arrays]) -> float:
-        """For one label of a metric by class: one image's error, as a multiple of a binomial one."""
+        """Returns `Learned.scatter` for one label of a metric by class."""
         return 1.0
 
     # Warning and reporting
@@ -143,14 +147,14 @@ class Task(ABC):
         return ()
 
     def check_label_rules(self, sampler: Sampler, model: Model, images: int) -> Iterable[Notice]:
-        """Looks for ops that change labels, with about this many images in all."""
+        """Warns of ops that seem to change labels. It may run the model on about `images` images."""
         return ()
 
     def check_target(self, target: Target) -> Iterable[Notice]:
         return target.distance_warnings
 
     def findings(self, target: Target, worst: ImageEstimates) -> Findings:
-        """`worst` are the images that are likeliest to be wrong, from the worst on."""
+        """Prepares a report's pictures of the likeliest errors. `worst` has the worst image first."""
         captions = [f"Estimated {self.metric.title} {self.metric.shown(value)}" for value in worst.values]
         return Findings(plain_pictures(target, worst.indices, captions), "Images as the model gets them.")
 

@@ -16,7 +16,7 @@ TASKS = {task.name: task for task in (CLASSIFICATION, SEGMENTATION)}
 
 
 def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, quiet: bool = False) -> Task:
-    """The task that the user named or, failing that, the one that the model and the labels suggest."""
+    """Returns the task that the user named, or else infers it from the model and the labels."""
     if isinstance(wanted, Task):
         return wanted
     check_choice("task", wanted, list(TASKS))
@@ -35,14 +35,14 @@ def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, q
     return task
 
 
-def stored_task(description: Mapping[str, Any], own: Task | None) -> Task:
-    """The task of an evaluator file. Older files name only their metric, and the oldest not even that."""
+def stored_task(description: Mapping[str, Any], user_task: Task | None) -> Task:
+    """Returns the task of an evaluator file. Older files name only the metric, and the oldest neither."""
     name = (
         description.get("task")
         or (SEGMENTATION if description.get("metric") == "dice" else CLASSIFICATION).name
     )
-    if own is not None and own.name == name:
-        return own
+    if user_task is not None and user_task.name == name:
+        return user_task
     if name not in TASKS:
         raise InputError(
             f"The evaluator is for the task {name!r}. If that is your own, pass it again: "

@@ -1,4 +1,4 @@
-"""What a task is given, and what it makes of it."""
+"""The data types that pass between a task and the evaluator."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class GivenData:
 
 @dataclass(frozen=True, eq=False)
 class SeedSet:
-    """The labelled images, read for their model.
+    """The labelled images, converted for the model, together with that model.
 
     Attributes:
         as_read: The images before they were converted to the model's size.
@@ -54,7 +54,7 @@ class Target:
         images: How many of its images could be read.
         prior: The class mix that it is assumed to have.
         learned: The labels that the evaluator can estimate, if its metric is by class.
-        distance_warnings: Those that say that it lies outside the meta-set.
+        distance_warnings: Any warnings that it lies outside the meta-set.
     """
 
     model: Model

@@ -1,4 +1,4 @@
-"""A group of representations and estimators."""
+"""`Methods`: a group of representations and estimators."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ class Methods(NamedTuple):
 
 
 def own_methods(representations: Sequence[Representation], estimators: Sequence[Estimator]) -> Methods:
-    """Each added representation also gets a regression of its own, which puts it in every table."""
+    """Checks the user's methods. Each representation also gets a linear estimator, to appear in results."""
     for given, kind in ((representations, Representation), (estimators, Estimator)):
         if not isinstance(given, Sequence) or not all(isinstance(each, kind) for each in given):
             raise InputError(f"{kind.__name__.lower()}s must be a list of autoeval.{kind.__name__} values.")

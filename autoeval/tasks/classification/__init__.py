@@ -1,1 +1,1 @@
-"""One class for each image, measured by accuracy."""
+"""Classification: one class for each image, measured by accuracy. Start with `task.py`."""

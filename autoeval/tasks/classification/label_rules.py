@@ -17,7 +17,8 @@ _CONFIDENT = 0.8
 # A move is systematic if this share of a class makes it, and at least this many images.
 _LEAST_SHARE = 0.6
 FEWEST_MOVED = 8
-# A model that fails sends many classes to one. A changed label takes only its own class there.
+# A failing model sends many classes to one, but a changed label moves only one class. So at most this share
+# of the other classes' images may go to the same class.
 _MOST_FROM_OTHERS = 0.15
 TRIED_FOR_A_CLASS, FEWEST_TRIED, MOST_TRIED = 50, 500, 5000
 
@@ -52,7 +53,10 @@ class Move:
 
 
 def check_for_swaps(sampler: Sampler, model: Model, budget: int) -> Iterator[Notice]:
-    """With `budget` images in all. Only mutual moves warn, since a recipe is meant to make models fail."""
+    """Warns of ops under which classes swap, using about `budget` images in all.
+
+    One-way moves give no warning, since a recipe is meant to make the model fail.
+    """
     trials = sum(len(_magnitudes(step)) for step in sampler.recipe.steps if step.probability)
     tried = int(np.clip(budget // max(trials, 1), 2 * SMALL_DRAW, FEWEST_TRIED))
     if moves := [each for each in find_moves(sampler, model, tried) or () if each.mutual]:
@@ -65,7 +69,7 @@ def check_for_swaps(sampler: Sampler, model: Model, budget: int) -> Iterator[Not
 
 
 def find_moves(sampler: Sampler, model: Model, count: int) -> list[Move] | None:
-    """Each op's strongest moves. None if the model is sure of too few of the `count` images."""
+    """Returns each op's strongest moves, or None if too few of `count` images are confidently right."""
     count = min(count, len(sampler.source.order))
     places = np.asarray(sampler.source.order)[:count]
     labels, predicted = _trial(sampler, model, -1, 0, count)
@@ -73,29 +77,31 @@ def find_moves(sampler: Sampler, model: Model, count: int) -> list[Move] | None:
     if np.bincount(labels[sure], minlength=1).max() < FEWEST_MOVED:
         return None
     names = model.class_names or [str(index) for index in range(model.classes)]
-    found: dict[tuple[str, str, str], Move] = {}
+    strongest: dict[tuple[str, str, str], Move] = {}
     steps = [(index, step) for index, step in enumerate(sampler.recipe.steps) if step.probability]
     for index, step in track(steps, "Checking the label rules"):
         for magnitude in _magnitudes(step):
-            due, predicted = _trial(sampler, model, index, magnitude, count)
-            for source, target, share, images, mutual in _systematic(due[sure], predicted[sure]):
+            expected, predicted = _trial(sampler, model, index, magnitude, count)
+            for source, target, share, images, mutual in _systematic(expected[sure], predicted[sure]):
                 key = step.operation.name, names[source], names[target]
                 move = Move(key[0], magnitude, key[1], key[2], share, images, mutual)
-                found[key] = max(found.get(key, move), move, key=lambda each: (each.mutual, each.share))
-    return list(found.values())
+                strongest[key] = max(
+                    strongest.get(key, move), move, key=lambda each: (each.mutual, each.share)
+                )
+    return list(strongest.values())
 
 
 def _magnitudes(step: Step) -> list[float]:
     if step._is_turn:
-        whole = range(round(step.low + 1e-6), round(step.high - 1e-6) + 1)[:LONGEST_PERIOD]
-        return sorted({float(each % LONGEST_PERIOD) for each in whole} - {0})
+        turns = range(round(step.low + 1e-6), round(step.high - 1e-6) + 1)[:LONGEST_PERIOD]
+        return sorted({float(each % LONGEST_PERIOD) for each in turns} - {0})
     return sorted({step.low, step.high})
 
 
 def _trial(
     sampler: Sampler, model: Model, step: int, magnitude: float, count: int
 ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
-    """The labels by the rule, and the predictions; -1 for one that is not confident."""
+    """Applies one step. Returns the labels that its rule gives, and the predictions (-1 if not confident)."""
     drawn = [sampler.try_step(step, magnitude, start) for start in range(0, count, SMALL_DRAW)]
     images, labels = (np.concatenate(each)[:count] for each in zip(*drawn, strict=True))
     size = model.batch_size
@@ -106,14 +112,18 @@ def _trial(
 
 
 def _systematic(
-    due: Int[np.ndarray, " n"], predicted: Int[np.ndarray, " n"]
+    expected: Int[np.ndarray, " n"], predicted: Int[np.ndarray, " n"]
 ) -> list[tuple[int, int, float, int, bool]]:
+    """Returns the systematic moves, each as (source, target, share, images, mutual)."""
     moves = {}
-    pairs, counts = np.unique(np.stack([due, predicted]), axis=1, return_counts=True)
+    pairs, counts = np.unique(np.stack([expected, predicted]), axis=1, return_counts=True)
     for (source, target), count in zip(pairs.T.tolist(), counts.tolist(), strict=True):
         if target in (-1, source) or count < FEWEST_MOVED:
             continue
-        images, others = int(np.sum(due == source)), predicted[(due != source) & (due != target)]
+        images, others = (
+            int(np.sum(expected == source)),
+            predicted[(expected != source) & (expected != target)],
+        )
         if count >= _LEAST_SHARE * images and np.sum(others == target) <= _MOST_FROM_OTHERS * len(others):
             moves[source] = (target, count / images, images)
 

@@ -21,7 +21,7 @@ SUPERSEDED = Methods(estimators=(replace(DEFAULT, version=1),))
 
 
 def with_other_models(methods: Methods, models: Collection[str], versions: Mapping[str, int]) -> Methods:
-    """With signals from each of the `models`, and with their agreement as an estimate."""
+    """Adds the signals of the other `models`, and their agreement with the main model as an estimator."""
     signals = signals_for(models, min(versions.get(SIGNALS.name, SIGNALS.version), SIGNALS.version))
     agreements = [each for each in (COMPANION_AGREEMENT, AGREEMENT) if set(each.requires) <= set(models)]
     return Methods(

@@ -44,7 +44,7 @@ def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
 
 
 def with_class_names(model: Model, labels: Labels) -> tuple[Model, bool]:
-    """A model without names gets the labels' names in sorted order, if they fit. Also says whether it did."""
+    """Gives a model without class names the labels' sorted names, if they fit. Also says if it did."""
     assumed = None if model.class_names else assumed_names(labels, model.classes)
     if not assumed:
         return model, False
@@ -56,7 +56,10 @@ def with_class_names(model: Model, labels: Labels) -> tuple[Model, bool]:
 
 
 def read_without_model(given: GivenModel, data: GivenData) -> tuple[SeedImages, Labels]:
-    """The images, with labels that index the classes that occur, and those classes."""
+    """Reads the seed images without running a model.
+
+    Their labels are indices into the second result, which lists the classes that occur.
+    """
     read, convert, subjects = _read_labelled(given, data)
     present, labels = np.unique(np.asarray(read.labels), return_inverse=True)
     classes = _listed_classes(data)
@@ -79,7 +82,7 @@ def open_with_classes(model: Model, images: Any, labels: Any) -> LabelledImages:
 
 
 def with_class_indices(model: Model, source: ImageSource, indices: Indices, labels: Labels) -> LabelledImages:
-    """`labels` are those of the sorted `indices`."""
+    """Converts labels to the model's class indices. `labels` line up with `indices`, which are sorted."""
     classes = model.class_indices(labels)
     return LabelledImages(source, indices, lambda read: classes[np.searchsorted(indices, read)])
 
@@ -99,7 +102,7 @@ def run_on_classes(seed_set: SeedSet, train: Images | None, balanced: bool) -> C
 
 
 def _read_labelled(given: GivenModel, data: GivenData) -> tuple[ImageSet, Preprocessing, Subjects | None]:
-    """The masks in the result have the model's size already."""
+    """Reads the images, their preprocessing and their subjects. Masks are converted to the model's size."""
     source, indices, labels = open_labelled(data.images, data.labels, _listed_classes(data))
     subjects = read_subjects(data.images, source, data.groups, data.labels)
     convert = given.preprocessing_for(source)

@@ -1,4 +1,4 @@
-"""Signs, on the clean labelled images, that a model is given the wrong input or the wrong class order."""
+"""Warns if the predictions on the seed set suggest wrong preprocessing or a wrong order of classes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,10 +8,10 @@ from jaxtyping import Int
 from autoeval.core.errors import InputError, Notice, listed
 from autoeval.representations.base import Clean
 
-# The share of the way from chance to no errors that a working model is expected to go.
+# A working model is expected to get at least this share of the way from chance to 100%.
 _LEAST_LEAD = 0.4
 
-# With fewer, some other order fits better by chance.
+# With fewer images, another order of the classes can fit better by chance.
 _FEWEST_IMAGES_FOR_A_CLASS = 5
 _LEAST_GAIN = 0.1
 
@@ -35,14 +35,14 @@ def check_predictions(
     names_assumed: bool = False,
 ) -> Iterator[Notice]:
     right = float(np.mean(predicted == labels))
-    found = f"The model is right on only {right:.1%} of the labelled images"
+    opening = f"The model is right on only {right:.1%} of the labelled images"
     order, accuracy = _best_order(predicted, labels, classes)
     enough = len(labels) >= _FEWEST_IMAGES_FOR_A_CLASS * classes
     expected = 1 / classes + _LEAST_LEAD * (1 - 1 / classes)
     if enough and accuracy > max(right + _LEAST_GAIN, expected):
         better = listed([names[index] if names else str(index) for index in order], 100)
         message = (
-            f"{found}{' with the classes in sorted order' if names_assumed else ''}, but on {accuracy:.1%} "
+            f"{opening}{' with the classes in sorted order' if names_assumed else ''}, but on {accuracy:.1%} "
             f"if its outputs stand for: {better}. Give the order of the classes as `classes` or --classes."
         )
         if names_assumed:
@@ -51,7 +51,7 @@ def check_predictions(
     elif right < expected:
         yield Notice(
             "low_seed_accuracy",
-            f"{found}, and chance is {1 / classes:.1%}. Check the order of the classes and the "
+            f"{opening}, and chance is {1 / classes:.1%}. Check the order of the classes and the "
             "preprocessing: the model gets RGB or grey images in 0..1, with channels last.",
         )
 
@@ -59,7 +59,7 @@ def check_predictions(
 def _best_order(
     predicted: Int[np.ndarray, " n"], labels: Int[np.ndarray, " n"], classes: int
 ) -> tuple[Int[np.ndarray, " k"], float]:
-    """The class that each output would best stand for, and the accuracy then."""
+    """Finds the matching of outputs to classes with the highest accuracy. Returns it and that accuracy."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and only `fit` needs it
 
     used = np.union1d(predicted, labels)

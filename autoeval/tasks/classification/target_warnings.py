@@ -11,7 +11,7 @@ from autoeval.core.storage import Arrays
 _SMALLEST_TARGET = 100
 _FEWEST_FOR_A_CLASS = 5
 _MOST_IN_UNSEEN_CLASSES = 0.05
-# The share of predictions that would have to change class to give the assumed mix, beyond chance.
+# Warn if more than this share of predictions, beyond chance, would have to change to give the assumed mix.
 _LARGEST_MIX_SHIFT = 0.25
 
 

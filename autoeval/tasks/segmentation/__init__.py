@@ -1,1 +1,1 @@
-"""One class for each pixel, measured by each label's Dice."""
+"""Segmentation: one class for each pixel, measured by each label's Dice. Start with `task.py`."""

@@ -38,7 +38,7 @@ def returns_maps(given: GivenModel, data: GivenData) -> bool:
 
 
 def explain_missing_masks(given: GivenModel, data: GivenData) -> None:
-    """For labels that could not be read as a classifier's: says so if the model is a segmenter."""
+    """Raises a clearer error if labels could not be read as classes because the model is a segmenter."""
     try:
         if not returns_maps(given, data):
             return
@@ -53,7 +53,7 @@ def explain_missing_masks(given: GivenModel, data: GivenData) -> None:
 
 
 def scored_classes(model: Model) -> dict[str, int]:
-    """The index of each class but the background."""
+    """Maps the name of each class but the background to its index."""
     return {name: index for index, name in enumerate(model.class_names or ()) if not is_background(name)}
 
 
@@ -70,7 +70,7 @@ def read_mask_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
 def read_annotated(
     given: GivenModel, data: GivenData
 ) -> tuple[SeedImages, Model | None, ImageSet, Subjects | None]:
-    """There may be no model, as in `draw_set`."""
+    """Reads the images and their masks. The model is optional, since `draw_set` may have none."""
     annotated = open_annotated(data.images, masks_for(data.images, data.labels, data.masks))
     source = annotated.source
     subjects = read_subjects(data.images, source, data.groups)
@@ -110,7 +110,7 @@ def run_on_masks(seed_set: SeedSet, scorer: Scorer, train: Images | None) -> Cle
     model, (images, masks, *_) = seed_set.model, seed_set.images
 
     def coarse(maps: Any, count: int) -> Any:
-        """Every so many pixels, so that the maps of `count` images fit in memory."""
+        """Subsamples the pixels, so that the maps of `count` images fit in memory."""
         step = math.ceil(math.sqrt(count * maps.shape[1] * maps.shape[2] * model.classes / _MOST_VALUES))
         return maps[:, ::step, ::step].copy()
 

@@ -20,8 +20,8 @@ _AREA_FACTOR = 3
 
 def check_seed_masks(clean: CleanMasks, names: Sequence[str]) -> Iterator[Notice]:
     _require_best_order(np.asarray(clean.seed.pixels).argmax(axis=3), clean.labels, names)
-    found = zip(clean.scored, clean.value, strict=True)
-    if low := [f"{dice:.2f} for {names[label]}" for label, dice in found if dice < _LOW_DICE]:
+    dice_by_label = zip(clean.scored, clean.value, strict=True)
+    if low := [f"{dice:.2f} for {names[label]}" for label, dice in dice_by_label if dice < _LOW_DICE]:
         yield Notice(
             "low_seed_accuracy",
             f"On the annotated images, the model's Dice is only {listed(low)}. Check the order of the "
@@ -31,7 +31,7 @@ def check_seed_masks(clean: CleanMasks, names: Sequence[str]) -> Iterator[Notice
 
 
 def check_mask_target(target: Target, scored: dict[str, int]) -> Iterator[Notice]:
-    """`scored` has the index of each class but the background."""
+    """Yields a target's warnings. `scored` maps each class but the background to its index."""
     if target.images < _SMALLEST_TARGET:
         yield Notice(
             "small_target",
@@ -47,9 +47,9 @@ def check_mask_target(target: Target, scored: dict[str, int]) -> Iterator[Notice
     predicted = target.row[MASK_SIGNALS.name][..., PREDICTED_AREA].mean(axis=0)
     annotated = target.seed_class_mix[list(scored.values())]
     if odd := [
-        f"{name} on {found:.2%} of the pixels, against {usual:.2%}"
-        for label, (name, found, usual) in enumerate(zip(scored, predicted, annotated, strict=True))
-        if label in target.learned and not usual / _AREA_FACTOR <= found <= usual * _AREA_FACTOR
+        f"{name} on {area:.2%} of the pixels, against {usual:.2%}"
+        for label, (name, area, usual) in enumerate(zip(scored, predicted, annotated, strict=True))
+        if label in target.learned and not usual / _AREA_FACTOR <= area <= usual * _AREA_FACTOR
     ]:
         yield Notice(
             "class_mix",
