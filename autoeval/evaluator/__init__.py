@@ -1,1 +1,5 @@
-"""`fit`, `estimate`, and saving and loading an evaluator."""
+"""`fit`, the `Evaluator` that it returns, and saving and loading one.
+
+Start with `fitting.py`, which calls `reading.py`, `generating.py` and `learning.py` in turn. `evaluator.py`
+has `estimate`.
+"""

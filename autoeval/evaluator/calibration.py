@@ -1,4 +1,4 @@
-"""Finds shifts that an estimator has not seen, to calibrate its interval on."""
+"""Tests an estimator on shifts that it was not fitted on. Its errors there calibrate the interval."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,12 +19,16 @@ from autoeval.shifts.recipe import Recipe, as_recipe
 
 _FEWEST_SETS, _MOST_SETS = 20, 100
 
-# From an estimator, its fitted state, and a label with its table, to the estimator's trials on that label.
+# Takes an estimator, its fitted state, a label and that label's table. Returns the estimator's trials.
 TrialMaker = Callable[[Estimator, Arrays, int | None, Table], Trials]
 
 
 def unseen_trials(generated: Generated) -> TrialMaker:
-    """A broad recipe holds out its own families. A narrow one has too few, so the default recipe serves."""
+    """Returns a function that tests an estimator on unseen shifts.
+
+    With a broad recipe, its families of shifts are held out in turn. A narrow recipe has too few families for
+    that, so the estimator is tested on sets from the task's default recipe.
+    """
     numbers, key = generated.table.numbers, jax.random.key(generated.settings.seed)
     if _has_many_families(generated.sampler.recipe):
         contents = generated.sampler.contents(numbers)
@@ -46,7 +50,7 @@ def _has_many_families(recipe: Recipe) -> bool:
 
 
 def _default_recipes_sets(generated: Generated) -> Table:
-    """Some of its validation sets, under the label rules of the narrow recipe."""
+    """Generates some validation sets of the task's default recipe, under the user's label rules."""
     task, narrow, settings = generated.task, generated.sampler.recipe, generated.settings
     broad = replace(
         as_recipe(task.recipe), small=0, companion_images=narrow.companion_images, balanced=narrow.balanced

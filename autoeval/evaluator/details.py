@@ -17,12 +17,14 @@ _LIKELY_ERRORS = 12
 
 @dataclass(frozen=True, eq=False)
 class Details:
-    """Details of one estimate.
+    """What a report needs to know about one estimate's target.
 
     Attributes:
-        evaluator: The identity of the evaluator that made it.
-        appearance, strip: How the target looks, in numbers and as a picture.
-        findings: The likeliest errors among the `examined` images. None if no estimator judges single images.
+        evaluator: The identity of the evaluator that made the estimate.
+        appearance: Measures of the target's appearance, such as brightness and sharpness.
+        strip: A picture of a few of the target's images, side by side.
+        findings: The likeliest errors. It is None if no estimator gives per-image estimates.
+        examined: How many images the likeliest errors were picked from.
     """
 
     evaluator: str
@@ -35,7 +37,7 @@ class Details:
 def gather_details(
     state: EvaluatorState, target: Target, indices: Indices, by_image: ImageEstimates | None
 ) -> Details:
-    """`indices` are the target's readable images, in a random order."""
+    """Collects the details for a report. `indices` are the target's readable images, in random order."""
     convert, findings = state.model.preprocessing, None
     count = np.clip(_MOST_PIXELS // (convert.height * convert.width), IMAGES_IN_A_STRIP, _IMAGES_LOOKED_AT)
     sample = target.source.read(indices[:count], convert).images

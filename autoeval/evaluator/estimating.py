@@ -1,4 +1,4 @@
-"""From a target's row of representations to its estimate."""
+"""Turns a target's row of representations into its estimate."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,10 @@ from autoeval.tasks.inputs import ImageEstimates
 
 
 def estimate_from_row(state: EvaluatorState, real: RealSet, subject_ids: Indices | None) -> Estimate:
-    """For a metric by class, each label is estimated on its own, and the values are means over the labels."""
+    """Runs every estimator on the target's row, and computes the interval.
+
+    For a metric by class, each label is estimated separately, and the results are averaged over the labels.
+    """
     method, metric, count = state.record.method, state.task.metric, len(real.indices)
     subjects = count if subject_ids is None else effective_count(subject_ids)
     values, intervals = {}, {}
@@ -32,7 +35,7 @@ def estimate_from_row(state: EvaluatorState, real: RealSet, subject_ids: Indices
         intervals[label] = learned.interval(values[label][method], subjects)
 
     by_method = {
-        each.name: float(np.mean([own[each.name] for own in values.values()]))
+        each.name: float(np.mean([of_label[each.name] for of_label in values.values()]))
         for each in state.methods.estimators
     }
     bounds = [each for each in intervals.values() if each is not None]
@@ -54,9 +57,10 @@ def estimate_from_row(state: EvaluatorState, real: RealSet, subject_ids: Indices
 
 
 def estimate_images(state: EvaluatorState, real: RealSet) -> ImageEstimates | None:
-    """By the headline estimator if it judges single images, and else by the first that does.
+    """Estimates each image's value, or returns None if no estimator has `by_image`.
 
-    For a metric by class, an image gets the value of its worst label.
+    The estimator behind `Estimate.value` is preferred. For a metric by class, an image gets the value of its
+    worst label.
     """
     estimators = sorted(state.methods.estimators, key=lambda each: each.name != state.record.method)
     for estimator in estimators:

@@ -69,15 +69,17 @@ class Evaluator:
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
 
-        signed = (
+        signature_count = (
             _CHECKED_FOR_OVERLAP if any(len(each.signatures) for each in state.overlap_keys.values()) else 0
         )
-        real = self._rows.in_order(source, sample_order(len(source)), "the target", prior, signed)
+        real = self._rows.in_order(source, sample_order(len(source)), "the target", prior, signature_count)
         result = estimate_from_row(state, real, subjects[real.indices].subject_ids if subjects else None)
         by_image = estimate_images(state, real)
 
-        outside = list(check_distance(state, real))
-        target = Target(model, source, real.row, result.images, prior, seed_mix, state.learned, outside)
+        distance_warnings = list(check_distance(state, real))
+        target = Target(
+            model, source, real.row, result.images, prior, seed_mix, state.learned, distance_warnings
+        )
         overlaps = check_overlap(
             OverlapKeys(real.signatures, *hashed(subjects)), "target's images", state.overlap_keys
         )

@@ -1,4 +1,4 @@
-"""The evaluator file."""
+"""Writes and reads the evaluator file."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -40,7 +40,7 @@ from autoeval.tasks.methods import Methods, joined
 
 _FORMAT_VERSION = 1
 
-# The file's name for each number that is learned about a label.
+# The key in the file for each of a label's numbers in `Learned`.
 _LABEL_KEYS = {
     "seed_value": "seed_dice",
     "error_quantile": "reach",
@@ -54,7 +54,7 @@ Method = TypeVar("Method", Representation, Estimator)
 def write_state(state: EvaluatorState, path: PathLike) -> None:
     models, table = _pack_models(state.models), pack_table(state.metaset)
     gallery = pack_gallery(state.gallery) if state.gallery else Content({}, {})
-    whole = state.learned.get(None)
+    overall = state.learned.get(None)
     description = {
         "task": state.task.name,
         "metric": state.task.metric.name,
@@ -63,7 +63,7 @@ def write_state(state: EvaluatorState, path: PathLike) -> None:
         "representations": {each.name: each.version for each in state.methods.representations},
         "estimators": {each.name: each.version for each in state.methods.estimators},
         **table.description,
-        "facts": {**asdict(state.record), "interval_reach": whole.error_quantile if whole else None},
+        "facts": {**asdict(state.record), "interval_reach": overall.error_quantile if overall else None},
         "notices": [asdict(notice) for notice in state.notices],
     }
     arrays = {
@@ -80,14 +80,14 @@ def write_state(state: EvaluatorState, path: PathLike) -> None:
 
 
 def read_state(
-    path: PathLike, model: Any, second_model: Any, own: Methods, own_task: Task | None
+    path: PathLike, model: Any, second_model: Any, user_methods: Methods, user_task: Task | None
 ) -> EvaluatorState:
     content = description, arrays = read_container(path, "evaluator", _FORMAT_VERSION)
-    task = stored_task(description, own_task)
+    task = stored_task(description, user_task)
     models = _unpack_models(content, task, path, model, second_model)
-    # The user's come last, and so keep their names even if a later release has a built-in one of the same.
+    # The user's methods come last, so they win if a later release adds a built-in one of the same name.
     built_in = task.methods_for(models, description["representations"])
-    available = joined([built_in, *task.extra_scores.values(), task.superseded, own])
+    available = joined([built_in, *task.extra_scores.values(), task.superseded, user_methods])
     methods = Methods(
         _find(description["representations"], available.representations, "representation"),
         _find(description["estimators"], available.estimators, "estimator"),
@@ -135,7 +135,7 @@ def _pack_models(models: Models) -> Content:
 
 
 def _unpack_models(content: Content, task: Task, path: PathLike, model: Any, second_model: Any) -> Models:
-    """A file holds no code, so the user's own `model` and `second_model` are passed again."""
+    """Rebuilds the evaluator's models. A file holds no code, so the user passes their models again."""
     description, arrays = content
     if model is None and description["model"] is None:
         raise InputError(
@@ -166,13 +166,13 @@ def _unpack_models(content: Content, task: Task, path: PathLike, model: Any, sec
 
 
 def _pack_learned(learned: Learned, label: int | None) -> Arrays:
-    part = _part_for(label)
-    arrays = pack_states("estimator", {name + part: state for name, state in learned.states.items()})
-    arrays |= prefixed(f"coverage{part}", learned.novelty)
+    suffix = _key_suffix(label)
+    arrays = pack_states("estimator", {name + suffix: state for name, state in learned.states.items()})
+    arrays |= prefixed(f"coverage{suffix}", learned.novelty)
     if label is not None:
         numbers = {key: getattr(learned, name) for name, key in _LABEL_KEYS.items()}
         arrays |= {
-            f"labels{part}/{key}": np.asarray(value) for key, value in numbers.items() if value is not None
+            f"labels{suffix}/{key}": np.asarray(value) for key, value in numbers.items() if value is not None
         }
     return arrays
 
@@ -182,24 +182,25 @@ def _unpack_learned(content: Content) -> dict[int | None, Learned]:
     facts, learned = description["facts"], {}
     labels: list[int | None] = [*sorted({int(name.partition("/")[0]) for name in under("labels", arrays)})]
     for label in labels or [None]:
-        part = _part_for(label)
-        states = {name: under(f"estimator/{name}{part}", arrays) for name in description["estimators"]}
-        whole = Learned(
-            states, under(f"coverage{part}", arrays), facts["seed_accuracy"], facts["interval_reach"]
+        suffix = _key_suffix(label)
+        states = {name: under(f"estimator/{name}{suffix}", arrays) for name in description["estimators"]}
+        overall = Learned(
+            states, under(f"coverage{suffix}", arrays), facts["seed_accuracy"], facts["interval_reach"]
         )
-        own = under(f"labels{part}", arrays)
-        learned[label] = whole._replace(
-            **{name: own[key].item() for name, key in _LABEL_KEYS.items() if key in own}
+        label_numbers = under(f"labels{suffix}", arrays)
+        learned[label] = overall._replace(
+            **{name: label_numbers[key].item() for name, key in _LABEL_KEYS.items() if key in label_numbers}
         )
     return learned
 
 
-def _part_for(label: int | None) -> str:
-    """What follows a name in the keys of one label's arrays."""
+def _key_suffix(label: int | None) -> str:
+    """Returns the suffix that marks the keys of one label's arrays."""
     return "" if label is None else f"/{label}"
 
 
 def _find(versions: dict[str, int], available: Sequence[Method], kind: str) -> tuple[Method, ...]:
+    """Looks up each stored name and version among the available methods."""
     known = {(each.name, each.version): each for each in available}
     for name, version in versions.items():
         if (name, version) not in known:

@@ -34,18 +34,18 @@ from autoeval.tasks.base import Task
 from autoeval.tasks.inputs import SeedSet
 from autoeval.tasks.methods import Methods
 
-# The check of the label rules gets one image for every so many in the sample sets.
+# The check of the label rules may use one image for this many in the sample sets.
 _IMAGES_FOR_EACH_CHECKED = 30
 _LONG_SECONDS = 600
 
 
 @dataclass(frozen=True, eq=False)
 class Generated:
-    """A meta-set, with all that went into it.
+    """A meta-set, with everything that went into it.
 
     Attributes:
-        table: It has every column, and the unshifted sets too.
-        resumed: Whether a stored meta-set was gone on from.
+        table: The full table, with every column and with the unshifted sets.
+        resumed: Whether the run resumed from a stored meta-set.
     """
 
     choice: MethodChoice
@@ -72,7 +72,10 @@ class Generated:
 def generate_metaset(
     choice: MethodChoice, sources: Sources, models: Models, settings: Settings, folder: PathLike | None = None
 ) -> Generated:
-    """With a `folder`, the sets are stored as they are made, and stored ones are not made again."""
+    """Trains the companion, fits the representations and generates the meta-set table.
+
+    With a `folder`, the sets are stored as they are made, and sets that are already stored are reused.
+    """
     task, seed_set, images = choice.task, sources.seed_set, settings.sets * settings.set_size
     without_companion = replace(settings.recipe, companion_images=0)
     sampler = sampler_for(settings.recipe if settings.companion else without_companion, sources, settings)
@@ -118,9 +121,10 @@ def sampler_for(recipe: Recipe, sources: Sources, settings: Settings) -> Sampler
 def _share(
     folder: PathLike | None, identify: Callable[[], Content], make_shared: Callable[[], Content]
 ) -> tuple[Store | None, Content]:
-    """The companion and the representations' states are made once, for all processes and all restarts.
+    """Makes or loads the state that all rows share: the companion and the representations' states.
 
-    Made twice, they could differ by more than rounding, since training on a GPU does not repeat exactly.
+    It is made once for all processes and restarts. Training on a GPU does not repeat exactly, so two copies
+    could differ by more than rounding.
     """
     if folder is None and jax.process_count() == 1:
         return None, make_shared()
@@ -158,6 +162,7 @@ def _identify(
     clean: Clean,
     methods: Methods,
 ) -> Content:
+    """Describes everything that this run's rows depend on, for comparison with a stored meta-set."""
     images = sources.seed_set.images
     exact = {
         "seed": settings.seed,
@@ -175,8 +180,8 @@ def _identify(
         "training images": sources.train,
         "backgrounds": sampler.source.photographs,
     }
-    own_reducer = fit_reducer(choice.own.representations, clean)
-    return identify(exact, data, models, sampler.recipe, own_reducer, images.images[:PROBES])
+    user_reducer = fit_reducer(choice.own.representations, clean)
+    return identify(exact, data, models, sampler.recipe, user_reducer, images.images[:PROBES])
 
 
 def _warn_if_long(task: Task, seed_set: SeedSet, count: int) -> None:

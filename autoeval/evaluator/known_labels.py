@@ -1,4 +1,4 @@
-"""Adds the labels of a few random images to a target's estimate."""
+"""Improves a target's estimate with the labels of a few random images."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,13 +27,13 @@ class KnownLabels(NamedTuple):
 
 
 def read_known(source: ImageSource, labels: Any, model: Model) -> KnownLabels:
-    indices, found = labels_for(source, labels, model.class_names, partly=True)
+    indices, known_labels = labels_for(source, labels, model.class_names, partly=True)
     if len(indices) > SIGNALS.cap:
         raise InputError(
             f"There are {len(indices):,} labels, past the limit of {SIGNALS.cap:,}. "
             "With so many, measure the accuracy with `autoeval score` or `compare`."
         )
-    return KnownLabels(indices, model.class_indices(found))
+    return KnownLabels(indices, model.class_indices(known_labels))
 
 
 def with_labels(
@@ -43,9 +43,13 @@ def with_labels(
     estimate_others: Callable[[Indices], ImageEstimates | None],
     subject_ids: Indices | None = None,
 ) -> Estimate:
-    """`sample` is a random part of the target, and `estimate_others` gives the same for any images."""
+    """Combines a label-free estimate with the known labels.
+
+    `sample` holds per-image estimates for a random part of the target. `estimate_others` computes per-image
+    estimates for any other images.
+    """
     if sample is not None and len(sample.indices) < result.images:
-        # A chance depends on the image's set, so the labelled images and the others must be in one.
+        # An image's estimate depends on its set, so the labelled images must run together with the rest.
         others = sample.indices[~np.isin(sample.indices, known.indices)]
         sample = estimate_others(np.concatenate([known.indices, others])[: SIGNALS.cap])
     if sample is None:

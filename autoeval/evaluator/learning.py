@@ -21,7 +21,10 @@ from autoeval.shifts.sampler import SeedImages
 
 
 def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
-    """Without `pictures`, the result keeps nothing from which an image could be seen."""
+    """Fits the estimators, calibrates the interval and collects the evaluator's state.
+
+    With `pictures` False, the state keeps nothing from which an image could be seen.
+    """
     task, settings, clean, table = generated.task, generated.settings, generated.clean, generated.table
     images, overlap_keys = generated.sources.seed_set.images, generated.sources.overlap_keys
     learned, errors = _learn_each_label(generated)
@@ -59,7 +62,7 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
 
 
 def _learn_each_label(generated: Generated) -> tuple[dict[int | None, Learned], dict[str, float]]:
-    """Also gives each estimator's validation RMSE."""
+    """Fits the estimators for each label. Also returns each estimator's validation RMSE."""
     task, estimators, key = (
         generated.task,
         generated.methods.estimators,
@@ -70,21 +73,21 @@ def _learn_each_label(generated: Generated) -> tuple[dict[int | None, Learned], 
     trials_of = unseen_trials(generated) if headline else None
     learned, errors = {}, []
     for label, table in track(list(tables.items()), "Fitting the estimators"):
-        states, own_errors = fit_estimators(estimators, table, key)
-        errors.append(own_errors)
+        states, label_errors = fit_estimators(estimators, table, key)
+        errors.append(label_errors)
         scores, error_quantile = task.novelty_scores(table.columns), None
         if headline and trials_of:
             error_quantile = calibrate(trials_of(headline, states[headline.name], label, table))
-        own = Learned(
+        of_label = Learned(
             states, {} if scores is None else fit_novelty(scores), generated.clean.accuracy, error_quantile
         )
         if label is not None:
-            own = own._replace(
+            of_label = of_label._replace(
                 seed_value=float(generated.clean.value[label]),
                 scatter=task.image_scatter(table, states),
                 seed_subjects=_seed_subjects(generated.sources.seed_set.images),
             )
-        learned[label] = own
+        learned[label] = of_label
     return learned, overall_errors(errors)
 
 
@@ -93,7 +96,7 @@ def _seed_subjects(images: SeedImages) -> float:
 
 
 def _table_to_keep(generated: Generated) -> Table:
-    """The shifted sets, without the large arrays."""
+    """Returns the table that the evaluator stores: the shifted sets, without the large arrays."""
     table = generated.table
     large = {*BULKY, *(each.name for each in generated.methods.representations if each.by_image)}
     columns = {name: column for name, column in table.columns.items() if name not in large}

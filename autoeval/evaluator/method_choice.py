@@ -1,4 +1,4 @@
-"""Which representations and estimators an evaluator gets: the task's, the extra scores and the user's own."""
+"""Chooses an evaluator's representations and estimators: the task's, the extra scores and the user's."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,13 @@ from autoeval.tasks.methods import Methods, check_names, joined, own_methods
 
 @dataclass(frozen=True, eq=False)
 class MethodChoice:
-    """`method` is the estimator behind `Estimate.value`."""
+    """The methods that the arguments of `fit` ask for.
+
+    Attributes:
+        extra: The methods that `extra_scores` switches on.
+        own: The user's representations and estimators.
+        method: The name of the estimator behind `Estimate.value`.
+    """
 
     task: Task
     extra: Methods
@@ -21,7 +27,7 @@ class MethodChoice:
     method: str | None
 
     def methods_for(self, models: Collection[str], versions: Mapping[str, int] | None = None) -> Methods:
-        """Some depend on which `models` there are, and on the `versions` in a stored meta-set."""
+        """Returns all methods, given the models' names and the versions in any stored meta-set."""
         return joined([self.task.methods_for(models, versions or {}), self.extra, self.own])
 
     @property
@@ -33,7 +39,7 @@ class MethodChoice:
         }
 
     def check(self, models: Collection[str]) -> None:
-        """Refuses a method that requires what these models cannot give."""
+        """Raises `InputError` if a method is unknown, or requires a model or column that is missing."""
         representations, estimators = self.methods_for(models)
         for representation in representations:
             if lacking := [name for name in representation.requires if name not in models]:
@@ -54,7 +60,7 @@ def choose_methods(
     extra_scores: Sequence[str] = (),
     method: str | None = None,
 ) -> MethodChoice:
-    """From the arguments of `fit`."""
+    """Checks the arguments of `fit` that select methods."""
     task.refuse_other_options(extra_scores=bool(extra_scores))
     if not isinstance(extra_scores, Sequence) or not all(
         name in list(task.extra_scores) for name in extra_scores

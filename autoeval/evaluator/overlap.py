@@ -1,4 +1,4 @@
-"""What an evaluator remembers of its seed set and training set, to notice them in another set."""
+"""Detects images and subjects that a set shares with the seed set or the training set."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -21,16 +21,23 @@ Hashes = UInt64[np.ndarray, " distinct"]
 
 SEED, TRAINING = "labelled", "training"
 
-# Bounds the evaluator's file: a signature has 163 bytes.
+# Limits the size of the evaluator's file: a signature takes 163 bytes.
 _MOST_IMAGES = 100_000
 
-# A few small images are near-duplicates by chance, but none is as near as this.
+# A few small images are near-duplicates by chance. So a warning needs one image within the distance `_SAME`,
+# or near-duplicates of more than the share `_MOST_BY_CHANCE`.
 _SAME = 0.02
 _MOST_BY_CHANCE = 0.01
 
 
 class OverlapKeys(NamedTuple):
-    """`numbers` are the subjects that have a bare number and no collection, and `subjects` the others."""
+    """What an evaluator remembers of a set, to recognise its images and subjects in another set.
+
+    Attributes:
+        signatures: The images' signatures, which find duplicates.
+        subjects: Hashes of the subjects that are identified across data sets.
+        numbers: Hashes of the subjects that have only a number and no collection, so a match may be chance.
+    """
 
     signatures: Signatures
     subjects: Hashes
@@ -38,13 +45,13 @@ class OverlapKeys(NamedTuple):
 
 
 def overlap_keys_of(images: Images, subjects: Subjects | None, convert: Preprocessing) -> OverlapKeys:
-    """Of the images as the model gets them."""
+    """Computes a set's keys. Signatures are taken from the images as the model gets them."""
     blocks = ArrayImages(images).blocks(np.sort(sample_order(len(images))[:_MOST_IMAGES]), convert)
     return OverlapKeys(np.concatenate([signatures_of(block.images) for block in blocks]), *hashed(subjects))
 
 
 def hashed(subjects: Subjects | None) -> tuple[Hashes, Hashes]:
-    """`OverlapKeys.subjects` and `OverlapKeys.numbers`."""
+    """Returns the hashes for `OverlapKeys.subjects` and `OverlapKeys.numbers`."""
     if subjects is None:
         return _hashes([]), _hashes([])
     keys, local = subjects.keys, subjects.is_local
@@ -57,12 +64,12 @@ def _hashes(keys: Any) -> Hashes:
 
 
 def check_overlap(keys: OverlapKeys, what: str, others: Mapping[str, OverlapKeys]) -> Iterator[Notice]:
-    """`what` names the images of `keys`."""
+    """Warns of each set in `others` that overlaps `keys`. `what` names the checked set in messages."""
     for name, other in others.items():
-        if found := " and ".join(_findings(keys, other)):
+        if signs := " and ".join(_signs_of_overlap(keys, other)):
             yield Notice(
                 "overlaps_training_set" if name == TRAINING else "overlaps_seed_set",
-                f"The {what} overlap the {name} images: {found}. Accuracy on them says too little about new "
+                f"The {what} overlap the {name} images: {signs}. Accuracy on them says too little about new "
                 "subjects, and is usually too high. `autoeval split` keeps such images together.",
             )
         if equal := len(np.intersect1d(keys.numbers, other.numbers)):
@@ -74,7 +81,7 @@ def check_overlap(keys: OverlapKeys, what: str, others: Mapping[str, OverlapKeys
             )
 
 
-def _findings(keys: OverlapKeys, other: OverlapKeys) -> Iterator[str]:
+def _signs_of_overlap(keys: OverlapKeys, other: OverlapKeys) -> Iterator[str]:
     if len(keys.signatures) and len(other.signatures):
         distances = nearest_duplicates(keys.signatures, other.signatures)
         if (distances <= _SAME).any() or np.isfinite(distances).mean() > _MOST_BY_CHANCE:

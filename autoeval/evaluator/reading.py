@@ -22,7 +22,7 @@ from autoeval.tasks.inputs import GivenData, SeedSet
 
 @dataclass(frozen=True, eq=False)
 class Sources:
-    """The unshifted data. `overlap_keys` let an estimate notice these images and subjects in a target."""
+    """The unshifted data, and the keys by which an estimate recognises it in a target."""
 
     seed_set: SeedSet
     train: Images | None
@@ -57,7 +57,7 @@ def read_sources(
 def gather_models(
     choice: MethodChoice, given: GivenModel, seed_set: SeedSet, second_model: Any = None
 ) -> Models:
-    """All but the companion, which is trained later."""
+    """Collects the evaluator's models by name, except for the companion, which is trained later."""
     choice.task.refuse_other_options(second_model=second_model is not None)
     main, images = seed_set.model, seed_set.images.images
     models = {MAIN: main}

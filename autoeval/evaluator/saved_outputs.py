@@ -1,4 +1,4 @@
-"""Estimates without the model, from its saved outputs."""
+"""`estimate_from_outputs`: estimates without the model, from its saved outputs."""
 
 from pathlib import Path
 from typing import Any
@@ -67,7 +67,7 @@ def estimate_from_outputs(
     """
     seed = read_outputs(labelled, "labelled outputs", classes, labelled=labels is None)
     scores = _in_order_of(seed, read_outputs(target, "target's outputs", labelled=False))
-    # One column of logits is negative somewhere on labelled images of both classes.
+    # A single column could hold logits, but logits would be negative for some labelled images.
     maybe_percent = seed.scores.shape[1] > 1 or bool(seed.scores.min() >= 0)
     seed_logits, logits = _logits(seed.scores, maybe_percent), _logits(scores, maybe_percent)
     count = seed_logits.shape[1]
@@ -103,13 +103,17 @@ def estimate_from_outputs(
 
 
 def _logits(scores: Shaped[np.ndarray, "n k"], maybe_percent: bool) -> Float[np.ndarray, "n k"]:
-    """Each file is judged apart: these estimators read logits and log-probabilities alike."""
+    """Converts logits, probabilities or percentages to logits.
+
+    The two files need not be of one kind, since these estimators treat logits and log-probabilities alike.
+    """
     if maybe_percent and not are_probabilities(scores) and are_probabilities(scores / 100):
         scores = scores / 100
     return np.asarray(as_logits(scores, are_probabilities(scores)))
 
 
 def _in_order_of(seed: SavedOutputs, target: SavedOutputs) -> Shaped[np.ndarray, "n k"]:
+    """Returns the target's scores, with its named columns in the labelled file's order."""
     if seed.columns and target.columns and sorted(seed.columns) == sorted(set(target.columns)):
         return target.scores[:, [target.columns.index(name) for name in seed.columns]]
     return target.scores
@@ -129,13 +133,13 @@ def _read_labels(labels: Any, seed: SavedOutputs, classes: Any) -> Labels:
 
 
 def _matched(table: LabelTable, images: list[str] | None, classes: Any) -> Labels:
-    """By the images' names where both tables have them, and else row by row."""
+    """Matches labels to outputs by image name if both tables have names, and otherwise row by row."""
     if images is None or table.names in (None, images):
         return table.in_order(classes)
-    found = table.labelled(table.found_by(FileFinder(images)), classes, partly=False)
-    if missing := [name for place, name in enumerate(images) if place not in found]:
+    label_of = table.labelled(table.found_by(FileFinder(images)), classes, partly=False)
+    if missing := [name for place, name in enumerate(images) if place not in label_of]:
         raise InputError(f"{table.table.path} has no label for {listed(missing)}.")
-    return np.array([found[place] for place in range(len(images))])
+    return np.array([label_of[place] for place in range(len(images))])
 
 
 def _named_by_columns(seed: SavedOutputs, labels: Labels) -> tuple[str, ...] | None:

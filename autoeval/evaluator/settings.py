@@ -1,4 +1,4 @@
-"""The checked settings of the sample sets."""
+"""Checks the arguments of `fit` that describe the sample sets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,15 +18,15 @@ from autoeval.tasks.base import Task
 LARGEST_SET = 1_000_000
 _MOST_SETS = 100_000
 
-# Some unshifted sets join the training sets, since a clean target would otherwise be an extrapolation.
-# They stay out of the validation sets and of the reported meta-set, whose figures they would flatter.
+# Some unshifted sets join the training sets, since a clean target would otherwise be an extrapolation. They
+# are left out of the validation sets and the reported meta-set, where they would lower the errors.
 _SETS_FOR_EACH_UNSHIFTED = 40
 _FEWEST_UNSHIFTED = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """`validation_sets` is how many of the sets are for validation, if not a quarter."""
+    """How the sample sets are made. If `validation_sets` is None, a quarter of them are for validation."""
 
     sets: int
     set_size: int
@@ -48,7 +48,7 @@ def checked_settings(
     rules: Mapping[str, Any] | None = None,
     balanced: bool = False,
 ) -> Settings:
-    """From the arguments of `fit`, with the task's defaults."""
+    """Checks the arguments of `fit`, and fills in the task's defaults."""
     task.refuse_other_options(balanced=balanced)
     recipe = as_recipe(given_or(recipe, task.recipe), rules)
     return Settings(
@@ -62,7 +62,7 @@ def checked_settings(
 
 
 def set_numbers(sets: int, validation_sets: int | None = None) -> Int[np.ndarray, " numbers"]:
-    """The unshifted sets, the first training sets and the first validation sets, sorted."""
+    """Returns the sorted numbers of the sets to make: unshifted (negative), training and validation sets."""
     held_out = sets // VALIDATION_EVERY if validation_sets is None else validation_sets
     numbers = np.arange(sets * VALIDATION_EVERY)
     validation = np.asarray(is_validation(numbers))

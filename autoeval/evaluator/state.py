@@ -1,4 +1,4 @@
-"""All that an evaluator knows."""
+"""The state of a fitted evaluator, which is what its file holds."""
 
 import math
 from dataclasses import dataclass
@@ -32,14 +32,15 @@ class FitRecord:
 
 
 class Learned(NamedTuple):
-    """What is learned about a metric or, if the metric is by class, about one of its labels.
+    """What `fit` learned about a metric or, if the metric is by class, about one label.
 
     Attributes:
         states: Each estimator's fitted state.
-        novelty: Tells whether a target is like some sample set. It is empty if the task has no such check.
+        novelty: The state from `fit_novelty`. It is empty if the task has no novelty check.
         seed_value: The metric on the seed set.
-        error_quantile, scatter: The interval's parameters. Without a quantile, there is no interval.
-        seed_subjects: How many subjects the seed set has, where that limits what could be learned.
+        error_quantile: The quantile from `calibrate`. If it is None, there is no interval.
+        scatter: The standard deviation of one subject's error, as a multiple of the binomial one.
+        seed_subjects: The seed set's effective number of subjects, or infinity if the interval ignores it.
     """
 
     states: dict[str, Arrays]
@@ -52,7 +53,7 @@ class Learned(NamedTuple):
     def interval(self, estimate: float, subjects: float) -> tuple[float, float] | None:
         if self.error_quantile is None:
             return None
-        # The seed set's subjects are a sample too, which the estimator takes for the truth.
+        # The seed set is a finite sample too, so its sampling error adds to the target's.
         return interval(
             estimate, self.error_quantile, subjects / (1 + subjects / self.seed_subjects), self.scatter
         )
@@ -60,7 +61,11 @@ class Learned(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class EvaluatorState:
-    """`learned` has an entry for each label that could be learned, or else a single one under None."""
+    """Everything that an evaluator needs to estimate and to report.
+
+    For a metric by class, `learned` has an entry for each label that could be learned. For any other metric,
+    it has a single entry under None.
+    """
 
     task: Task
     models: Models
@@ -80,5 +85,5 @@ class EvaluatorState:
 
     @property
     def identity(self) -> str:
-        """Tells this evaluator's estimates from another's."""
+        """A hash by which a report checks that an estimate came from this evaluator."""
         return digest("", {"accuracy": self.metaset.accuracy, **self.fingerprint})
