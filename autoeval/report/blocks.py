@@ -11,27 +11,27 @@ class Heading(NamedTuple):
 
 
 class Text(NamedTuple):
-    """`style` is plain, note, warning or code."""
+    """A paragraph of plain text. `style` is "plain", "note", "warning" or "code"."""
 
     text: str
     style: str = "plain"
 
 
 class Figures(NamedTuple):
-    """Large numbers, each with what it is."""
+    """Headline numbers in large type, each with a caption."""
 
     items: list[tuple[str, str]]
 
 
 class Grid(NamedTuple):
-    """The first row is the header. Unless it has `prose`, its later columns hold numbers."""
+    """A table whose first row is the header. Columns after the first hold numbers, unless `prose` is set."""
 
     rows: Rows
     prose: bool = False
 
 
 class Bar(NamedTuple):
-    """From `start` to `end`, with a `mark` across it and perhaps a `dot`, as shares of the width."""
+    """A band from `start` to `end`, with a line at `mark` and an optional `dot`, as shares of the width."""
 
     label: str
     caption: str
@@ -57,7 +57,7 @@ class Picture(NamedTuple):
 
 
 class Pictures(NamedTuple):
-    """`wide` pictures are strips of images, and `large` ones are to be looked at closely."""
+    """A row of pictures. `wide` is for strips of images, and `large` for pictures with fine detail."""
 
     pictures: list[Picture]
     wide: bool
@@ -65,7 +65,7 @@ class Pictures(NamedTuple):
 
 
 class Key(NamedTuple):
-    """What each colour means."""
+    """A legend that says what each colour means."""
 
     colours: list[tuple[str, str]]
     note: str
@@ -75,5 +75,5 @@ Block = Heading | Text | Figures | Grid | Bars | Chart | Pictures | Key
 
 
 def encodable(text: str) -> str:
-    """File names may hold bytes that are no text at all."""
+    """Replaces characters that UTF-8 cannot encode, which file names may contain."""
     return text.encode(errors="replace").decode()

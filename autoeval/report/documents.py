@@ -9,7 +9,7 @@ from autoeval.report.page import as_html
 
 
 def write_document(path: PathLike, blocks: Sequence[Block], wide: bool = False) -> None:
-    """The first block is the title. `wide` makes room for many columns."""
+    """Writes a PDF or an HTML page, by suffix. The first block is the title. `wide` fits more columns."""
     if Path(path).suffix.lower() == ".pdf":
         from autoeval.report.pdf import as_pdf  # slow to import
 

@@ -1,4 +1,4 @@
-"""Saving figures. They are built from matplotlib's objects, not pyplot, so they need no display."""
+"""Helpers for figures. Figures use matplotlib's objects, and not pyplot, so they need no display."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from autoeval.metrics.base import Metric
 
 
 def axis_for(metric: Metric) -> tuple[str, int]:
-    """The title of the metric's axis, and what 1 is on it."""
+    """Returns the title of the metric's axis, and the factor that values are multiplied by on it."""
     title = metric.title.capitalize()
     return (f"{title}, %", 100) if metric.percent else (title, 1)
 

@@ -60,5 +60,8 @@ def _class_shares(shares: ClassShares, level: int) -> Iterator[Block]:
     yield Text(f"Bars are shares of the predictions, and black lines the assumed shares.{part}", "note")
     rows = zip(shown, predicted[shown].tolist(), assumed[shown].tolist(), strict=True)
     yield Bars(
-        [Bar(names[k], f"{got:.1%} ({due:.1%})", 0, got / widest, due / widest) for k, got, due in rows]
+        [
+            Bar(names[k], f"{share:.1%} ({prior:.1%})", 0, share / widest, prior / widest)
+            for k, share, prior in rows
+        ]
     )

@@ -13,7 +13,7 @@ from reportlab.pdfbase.ttfonts import TTFont
 
 from autoeval.report.blocks import encodable
 
-# PDF's own fonts have little beyond Western European letters, so matplotlib's serve.
+# PDF's standard fonts cover little beyond Western European letters, so matplotlib's fonts are embedded.
 PLAIN, BOLD, MONO = "DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono"
 
 # PDF viewers supply these. Each has the letters of its national encoding.
@@ -29,14 +29,17 @@ def register_fonts() -> None:
 
 
 def marked_up(text: str, font: str) -> str:
-    """A letter that no font has is written as its code point, so that names stay apart."""
+    """Returns ReportLab markup in which each letter is set in a font that has it.
+
+    A letter that no font has is written as its code point, so that different names stay distinct.
+    """
     parts = []
-    for own, run in groupby(
+    for run_font, run in groupby(
         unicodedata.normalize("NFC", encodable(text)), lambda letter: _font_for(letter, font)
     ):
-        written = (each if own else f"[U+{ord(each):04X}]" for each in run)
+        written = (each if run_font else f"[U+{ord(each):04X}]" for each in run)
         letters = escape("".join(written)).replace("\n", "<br/>")
-        parts.append(letters if own in (font, None) else f'<font name="{own}">{letters}</font>')
+        parts.append(letters if run_font in (font, None) else f'<font name="{run_font}">{letters}</font>')
     return "".join(parts)
 
 

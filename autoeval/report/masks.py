@@ -70,16 +70,18 @@ def _blocks(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> Iterator[Bl
     yield Text(
         f"Images: {len(pairs.partner):,}. Areas are in pixels, and a total comes from the summed areas."
     )
-    yield Grid([["Label", *_HEADER], *([label, *_cells(own[0])] for label, own in by_label.items())])
+    yield Grid(
+        [["Label", *_HEADER], *([label, *_cells(label_rows[0])] for label, label_rows in by_label.items())]
+    )
     yield Text(
         "A dash is an undefined value. Where an image has no annotation for a label, only its specificity is "
         "defined, and its false positives still count in the total.",
         "note",
     )
     pictures = _pictures(rows, pairs, images)
-    for label, own in by_label.items():
+    for label, label_rows in by_label.items():
         yield Heading(label, 2)
-        yield Grid([["Image", *_HEADER], *([_title(row), *_cells(row)] for row in own)])
+        yield Grid([["Image", *_HEADER], *([_title(row), *_cells(row)] for row in label_rows)])
         if pictures[label]:
             yield Heading(f"{label}: pictures, from the lowest Dice", 3)
             yield Key([*COLOURS.items()], "True negatives and ignored pixels are not painted.")
@@ -97,30 +99,35 @@ def _cells(row: MaskScore) -> list[str]:
 
 
 def _pictures(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> dict[str, list[Picture]]:
-    """One for each label that an image has on either side. An image with none is shown under the first."""
-    side = None if images is None else open_mask_source(images, "images")
-    partner = {} if side is None else partners(side, pairs.annotated, spare=True)
-    by_image, found = defaultdict(list), defaultdict(list)
+    """Paints a picture for each label that is predicted or annotated in an image, with the worst first.
+
+    An image without any label is shown under the first label.
+    """
+    source = None if images is None else open_mask_source(images, "images")
+    partner = {} if source is None else partners(source, pairs.annotated, spare=True)
+    by_image, ranked = defaultdict(list), defaultdict(list)
     for row in (row for row in rows if row.image is not None and row.roi is None):
         by_image[row.image].append(row)
     for name in track(list(pairs), "Painting pictures"):
-        pair, own = pairs[name], list(enumerate(by_image[name], 1))
-        image = None if side is None else _image(side, partner[name], pair.shape)
-        for number, row in [(n, row) for n, row in own if row.predicted_area + row.annotated_area] or own[:1]:
+        pair, scores = pairs[name], list(enumerate(by_image[name], 1))
+        image = None if source is None else _image(source, partner[name], pair.shape)
+        for number, row in [
+            (n, row) for n, row in scores if row.predicted_area + row.annotated_area
+        ] or scores[:1]:
             caption = f"Dice {shown(row.dice)}" if row.annotated_area else "No annotation"
             rank = row.dice if row.annotated_area else 1 + 1 / (1 + row.false_positive_area)
-            found[row.label].append(
+            ranked[row.label].append(
                 (rank, Picture(correctness_picture(*pair.of_label(number), image), name, caption))
             )
     return {
-        label: [each for _, each in sorted(found[label], key=lambda each: each[0])]
+        label: [each for _, each in sorted(ranked[label], key=lambda each: each[0])]
         for label in pairs.legend.labels
     }
 
 
-def _image(side: MaskSource, name: str, shape: tuple[int, ...]) -> Image.Image:
-    """It may have another size than its masks, but not another shape."""
-    item = side.items[name]
+def _image(source: MaskSource, name: str, shape: tuple[int, ...]) -> Image.Image:
+    """Opens the image behind a mask. It may have another size than the mask, but not another aspect ratio."""
+    item = source.items[name]
     if isinstance(item, Path) and item.suffix.lower() != ".npy":
         image = open_rgb(item)
     else:
@@ -128,7 +135,7 @@ def _image(side: MaskSource, name: str, shape: tuple[int, ...]) -> Image.Image:
         image = Image.fromarray(np.uint8(255 * to_float(checked_images([array]))[0].mean(axis=2)))
     if abs(math.log(image.width * shape[0] / (image.height * shape[1]))) > 0.05:
         raise InputError(
-            f"The image {side.where(name)} is {image.width} x {image.height}, but its masks are "
+            f"The image {source.where(name)} is {image.width} x {image.height}, but its masks are "
             f"{shape[1]} x {shape[0]}."
         )
     return image

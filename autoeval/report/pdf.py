@@ -83,7 +83,7 @@ def _laid_out(block: Block, width: float) -> list[Any]:
 
 
 def _grid(grid: parts.Grid, width: float) -> Table:
-    """Numbers are plain strings, which are laid out much faster, in columns at least as wide as they are."""
+    """Lays out a table. Numbers are plain strings for speed, so they cannot wrap and must fit."""
     header, *rows = grid.rows
     if grid.prose:
         shares, cells = [1.0, 3.0], [[_text(cell, "cell") for cell in row] for row in rows]

@@ -12,7 +12,7 @@ from autoeval.report.figures import axis_for
 
 
 def position_chart(metaset: Table, results: Sequence[Estimate], metric: Metric) -> bytes:
-    """A PNG file. Targets are numbered, so that their names stay in the text."""
+    """Draws the chart as a PNG. Targets are shown by number, and their names are in the report's text."""
     figure = Figure(figsize=(5.6, 3.5), layout="constrained")
     axes = figure.add_subplot()
     distances, (title, unit) = metaset.columns["fd"].ravel(), axis_for(metric)

@@ -1,4 +1,4 @@
-"""Accuracy against representations."""
+"""Scatter plots of accuracy against representations."""
 
 import math
 from collections.abc import Mapping
@@ -26,7 +26,10 @@ _TARGET_STYLES = list(zip(["#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000"
 
 
 def save_scatter(metaset: Table, targets: Targets, path: PathLike, metric: Metric = ACCURACY) -> None:
-    """A panel for FD and for each added single-number representation. Targets are at their true accuracy."""
+    """Saves a panel for the Fréchet distance, and for each single-number representation of the user's.
+
+    Targets are drawn at their true accuracy.
+    """
     built_in = joined(task.every_method() for task in TASKS.values())
     others = {each.name for each in built_in.representations} - {"fd"}
     names = [name for name, column in metaset.columns.items() if column[0].size == 1 and name not in others]

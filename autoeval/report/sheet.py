@@ -1,4 +1,4 @@
-"""The sheet of sample sets."""
+"""A contact sheet that shows example images from some sample sets."""
 
 from textwrap import fill
 from typing import Any
@@ -28,7 +28,7 @@ def save_sheet(
     path: PathLike,
     masks: Any = None,
 ) -> None:
-    """Draw the first images of sets evenly spaced in rank, from the easiest to the hardest."""
+    """Saves the first images of some sets, which are evenly spaced from the easiest to the hardest."""
     metaset, settings = evaluator.metaset, evaluator.settings
     convert, recipe = evaluator._state.model.preprocessing, as_recipe(settings["recipe"])
     masks = None if masks is None else checked_masks(masks, seed_images, convert)
