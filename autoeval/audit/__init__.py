@@ -1,1 +1,4 @@
-"""What needs labels: scores, comparisons, splits and the check of a recipe."""
+"""Functions for labelled data: `score`, `score_masks`, `compare`, `split` and `check_recipe`.
+
+Each has its own file. Start with `score.py`.
+"""

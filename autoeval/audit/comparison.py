@@ -81,13 +81,15 @@ def compare(
 
 
 def _as_estimated(values: Float[np.ndarray, "*labels"], result: Estimate) -> float:
-    """A metric by class is averaged over the labels that were estimated."""
+    """Reduces true values to one number: for a metric by class, the mean over the estimated labels."""
     if not result.by_label:
         return float(values)
     truth = {
-        label: own for (label, value), own in zip(result.by_label.items(), values, strict=True) if value >= 0
+        label: true_value
+        for (label, value), true_value in zip(result.by_label.items(), values, strict=True)
+        if value >= 0
     }
-    if absent := [label for label, own in truth.items() if np.isnan(own)]:
+    if absent := [label for label, true_value in truth.items() if np.isnan(true_value)]:
         raise InputError(
             f"A target's masks lack {listed(absent)}, so its mean {result._metric.title} is undefined. "
             "Compare `by_label` with the totals of `score_masks` instead."

@@ -37,7 +37,7 @@ from autoeval.tasks.classification.task import CLASSIFICATION
 
 _IMAGES_TO_TRY = 128
 
-# What stands for a probability of zero, as in scikit-learn.
+# Replaces a probability of zero, as in scikit-learn.
 _LEAST_PROBABILITY = np.finfo(float).eps
 
 Measured = tuple[Outcomes, Sequence[str], list[Notice]]
@@ -92,7 +92,7 @@ def score(
         raise InputError("size, channels, aspect, on_host and returns describe a model, and none is given.")
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):
-        given = _from_arrays(data, labels, groups, known, positive)
+        predictions = _from_arrays(data, labels, groups, known, positive)
     elif not is_table(data):
         raise InputError(
             f"{data} is not a CSV table of predictions. To score a model on images, give --model."
@@ -102,22 +102,23 @@ def score(
             "A table of predictions holds its own labels and subjects, in columns of those names."
         )
     else:
-        given = read_predictions(Path(data), known, positive)
-    outcomes, names, notices = _of_predictions(given, known)
+        predictions = read_predictions(Path(data), known, positive)
+    outcomes, names, notices = _of_predictions(predictions, known)
     return score_outcomes(outcomes, names, positive, seed, notices)
 
 
 def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes: Any) -> Measured:
-    source, indices, found = open_labelled(images, labels, classes)
+    source, indices, true_labels = open_labelled(images, labels, classes)
     subjects = read_subjects(images, source, groups, labels)
     convert = given.preprocessing_for(source)
     tried = source.read(indices[:: max(1, len(indices) // _IMAGES_TO_TRY)], convert).images
     if not len(tried):
         raise InputError(source.notices[0].message)
-    model, _ = with_class_names(given.checked_on(tried, convert, ClassScores(), classes), found)
-    batches = run_on_labelled(model, with_class_indices(model, source, indices, found), "the images")
+    model, _ = with_class_names(given.checked_on(tried, convert, ClassScores(), classes), true_labels)
+    batches = run_on_labelled(model, with_class_indices(model, source, indices, true_labels), "the images")
     parts = [
-        (read, due, outputs.logits.argmax(axis=1), _losses(outputs, due)) for read, outputs, due in batches
+        (read, batch_labels, outputs.logits.argmax(axis=1), _losses(outputs, batch_labels))
+        for read, outputs, batch_labels in batches
     ]
     read, labelled, predicted, losses = map(np.concatenate, zip(*parts, strict=True))
     subject_ids = np.arange(len(read)) if subjects is None else subjects[read].subject_ids
@@ -160,23 +161,25 @@ def _from_arrays(data: Any, labels: Any, groups: Any, known: tuple[str, ...], po
     )
 
 
-def _of_predictions(given: Predictions, known: tuple[str, ...]) -> Measured:
-    predicted, count = given.predicted, len(given.labels)
+def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measured:
+    predicted, count = predictions.predicted, len(predictions.labels)
     if predicted is None:
-        assert given.probabilities is not None
-        predicted = np.array(given.columns)[given.probabilities.argmax(axis=1)]
+        assert predictions.probabilities is not None
+        predicted = np.array(predictions.columns)[predictions.probabilities.argmax(axis=1)]
     spellings, places = np.unique(
-        np.concatenate([given.labels.astype(str), predicted.astype(str), np.array(given.columns, str)]),
+        np.concatenate(
+            [predictions.labels.astype(str), predicted.astype(str), np.array(predictions.columns, str)]
+        ),
         return_inverse=True,
     )
     names, numbers = _classes(spellings, np.bincount(places), known)
     labelled, predicted, columns = np.split(numbers[places], [count, 2 * count])
     _require_shared_names(labelled, predicted, names)
-    losses, notices = None, [*given.notices, *_check_spellings(names)]
-    if given.probabilities is not None:
+    losses, notices = None, [*predictions.notices, *_check_spellings(names)]
+    if predictions.probabilities is not None:
         column_of = np.zeros(len(names), int)
         column_of[columns] = np.arange(len(columns))
-        chances = given.probabilities[np.arange(count), column_of[labelled]]
+        chances = predictions.probabilities[np.arange(count), column_of[labelled]]
         losses = -np.log(np.maximum(chances, _LEAST_PROBABILITY))
         if zeros := np.sum(chances == 0):
             message = (
@@ -184,14 +187,17 @@ def _of_predictions(given: Predictions, known: tuple[str, ...]) -> Measured:
                 f"counts as a loss of {losses.max():.0f}, though its cross-entropy is infinite."
             )
             notices.append(Notice("zero_probability", message))
-    subject_ids = np.arange(count) if given.subjects is None else given.subjects.subject_ids
+    subject_ids = np.arange(count) if predictions.subjects is None else predictions.subjects.subject_ids
     return Outcomes(labelled, predicted, subject_ids, losses), names, notices
 
 
 def _classes(
     spellings: np.ndarray, uses: np.ndarray, known: tuple[str, ...]
 ) -> tuple[tuple[str, ...], np.ndarray]:
-    """The classes, and each spelling's. "Cat" and "cat" are one, which keeps its commonest spelling."""
+    """Returns the class names, and the class index of each spelling.
+
+    "Cat" and "cat" are one class, which is named by its commonest spelling.
+    """
     spelled = list(map(speller(spellings, known), spellings.tolist()))
     if not known:
         commonest = {label_key(spelled[place]): spelled[place] for place in uses.argsort(kind="stable")}
@@ -201,7 +207,7 @@ def _classes(
 
 
 def _check_spellings(names: Sequence[str]) -> Iterator[Notice]:
-    """A stray full stop makes a class of its own."""
+    """Warns of classes that differ only in a final punctuation mark, which is probably a typo."""
     letters = Counter(label_key(name).rstrip(".,;:") for name in names)
     if alike := [name for name in names if letters[label_key(name).rstrip(".,;:")] > 1]:
         yield Notice(
@@ -210,7 +216,7 @@ def _check_spellings(names: Sequence[str]) -> Iterator[Notice]:
 
 
 def _require_shared_names(labelled: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> None:
-    """Names against numbers, or two vocabularies, would give an accuracy of 0 without a word."""
+    """Refuses labels and predictions that name classes differently, which would silently score 0."""
     sides = [[names[k] for k in np.unique(each)] for each in (labelled, predicted)]
     kinds = {name.lstrip("-").isdecimal() for side in sides for name in side}
     if not set(sides[0]) & set(sides[1]) and (len(kinds) > 1 or min(map(len, sides)) > 1):

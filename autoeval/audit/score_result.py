@@ -73,7 +73,10 @@ class Score:
 def score_outcomes(
     outcomes: Outcomes, names: Sequence[str], positive: Any, seed: int, notices: Sequence[Notice]
 ) -> Score:
-    """A class that neither the labels nor the predictions have is shown only if there are just two."""
+    """Computes a `Score` from each image's label, prediction, subject and loss.
+
+    A class that occurs in neither the labels nor the predictions is left out, unless there are only two.
+    """
     labelled, predicted, subject_ids, _ = outcomes
     chosen, count = positive_class(names, positive), len(names)
 
@@ -153,7 +156,7 @@ def _defined(value: Any) -> float | None:
 
 
 def _interval(resampled: np.ndarray) -> tuple[float, float] | None:
-    """If all resamples agree, a width of zero would claim a certainty that the data do not give."""
+    """Returns the percentile interval, or None if all resamples agree: a width of zero would mislead."""
     defined = resampled[~np.isnan(resampled)]
     low, high = np.quantile(defined, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist() if len(defined) else (0, 0)
     return (low, high) if high - low > 1e-12 else None

@@ -1,4 +1,4 @@
-"""Divides images into training, validation and test sets by subject."""
+"""`split`: divides images into training, validation and test sets by subject."""
 
 import logging
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _MOST_CLASSES_SHOWN = 30
 _BATCH_SIZE = 512
 _IMAGES_IN_A_NAME = 16
 
-# A role that misses its share of the images by more than this is worth a warning.
+# A set gets a warning if it misses its share of the images by more than this.
 _TOLERANCE = 0.05
 
 
@@ -154,15 +154,15 @@ def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, du
     counts = np.bincount(classes * len(ROLES) + roles, minlength=len(names) * len(ROLES)).reshape(
         len(names), -1
     )
-    found = np.full(starts[-1], -1)
-    found[numbers] = subject_ids
+    group_of_image = np.full(starts[-1], -1)
+    group_of_image[numbers] = subject_ids
     notices = [
         *(each for part in parts for each in part.source.notices),
         *_check_shares(counts, names, weights, subject_ids),
     ]
     return Split(
         **{role: numbers[roles == index] for index, role in enumerate(ROLES)},
-        groups=found,
+        groups=group_of_image,
         duplicates=copies,
         warnings=list(logged(*notices)),
         _rows=_summary(
@@ -175,22 +175,22 @@ def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, du
 def _read_part(given: Any, labels: Any, groups: Any) -> DataSet:
     if labels is None and not has_labels(given):
         source = open_images(given)
-        indices, found = np.arange(len(source)), None
+        indices, image_labels = np.arange(len(source)), None
     else:
-        source, indices, found = open_labelled(given, labels)
+        source, indices, image_labels = open_labelled(given, labels)
     blank = np.full(len(source), "")
     subjects = (read_subjects(given, source, groups, labels) or Subjects(blank, blank))[indices]
-    # Unrelated data sets often have one file name, so the first images go into the collection's too.
+    # Unrelated data sets often share a file name, so the collection's name includes a hash of some images.
     first = signatures_of(source.read(indices[:_IMAGES_IN_A_NAME], THUMBNAIL).images)
     name = f"{Path(given).absolute().stem if is_path(given) else 'images'} {digest('', {'': first})[:6]}"
     collections = np.where(subjects.is_local, name, subjects.collections)
-    return DataSet(name, given, source, indices, found, Subjects(collections, subjects.names))
+    return DataSet(name, given, source, indices, image_labels, Subjects(collections, subjects.names))
 
 
 def _with_copies_named(
     parts: Sequence[DataSet], subjects: Subjects, subject_ids: Indices
 ) -> Sequence[DataSet]:
-    """An image without a subject takes its duplicate's, or a new one, so that saved files join them too."""
+    """Gives duplicates without a subject a common one, so that the saved files keep them together too."""
     if np.all(subjects.recorded | (np.bincount(subject_ids)[subject_ids] == 1)):
         return parts
     sizes, places = [len(part.indices) for part in parts], np.arange(len(subject_ids))
@@ -198,12 +198,12 @@ def _with_copies_named(
     _, first, inverse = np.unique(subject_ids[recorded_first], return_index=True, return_inverse=True)
     leaders = np.empty_like(places)
     leaders[recorded_first] = recorded_first[first][inverse]
-    own = np.char.add("image ", np.concatenate([part.indices for part in parts]).astype(str))
+    new_names = np.char.add("image ", np.concatenate([part.indices for part in parts]).astype(str))
     named = Subjects(
         np.where(
             subjects.recorded, subjects.collections, np.repeat([part.collection for part in parts], sizes)
         ),
-        np.where(subjects.recorded, subjects.names, own),
+        np.where(subjects.recorded, subjects.names, new_names),
     )[np.where(subjects.recorded, places, leaders)]
     rows = np.split(places, np.cumsum(sizes)[:-1])
     return [part._replace(subjects=named[each]) for part, each in zip(parts, rows, strict=True)]
@@ -221,9 +221,9 @@ def _checked_shares(shares: Any) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _readable(part: DataSet, signed: bool) -> tuple[np.ndarray, Signatures | None]:
-    """Which of the part's images can be read, and their signatures."""
-    if not signed:
+def _readable(part: DataSet, with_signatures: bool) -> tuple[np.ndarray, Signatures | None]:
+    """Returns which of the data set's images can be read, and their signatures."""
+    if not with_signatures:
         return np.ones(len(part.indices), bool), None
     batches = part.source.batches(part.indices, THUMBNAIL, _BATCH_SIZE)
     read, signatures = [part.indices[:0]], [signatures_of(np.zeros((0, *THUMBNAIL.shape)))]
@@ -236,18 +236,18 @@ def _readable(part: DataSet, signed: bool) -> tuple[np.ndarray, Signatures | Non
 def _check_shares(
     counts: Int[np.ndarray, "k roles"], names: np.ndarray, weights: np.ndarray, subject_ids: Indices
 ) -> list[Notice]:
-    found, got = [], counts.sum(axis=0) / counts.sum()
-    if np.abs(got - weights).max() > _TOLERANCE:
-        found.append(
-            f"The roles have {', '.join(f'{share:.0%}' for share in got)} of the images, since up to "
+    messages, actual = [], counts.sum(axis=0) / counts.sum()
+    if np.abs(actual - weights).max() > _TOLERANCE:
+        messages.append(
+            f"The roles have {', '.join(f'{share:.0%}' for share in actual)} of the images, since up to "
             f"{np.bincount(subject_ids).max():,} belong to one subject or are joined by duplicates."
         )
-    found += [
+    messages += [
         f"The {role} set lacks some classes, which have too few subjects: {listed(lacking)}."
         for role, column, weight in zip(ROLES, counts.T, weights, strict=True)
         if weight and (lacking := names[column == 0].tolist())
     ]
-    return [Notice("uneven_split", message) for message in found]
+    return [Notice("uneven_split", message) for message in messages]
 
 
 def _summary(counts: Int[np.ndarray, "k roles"], names: np.ndarray, subjects: list[int]) -> Rows:
