@@ -1,4 +1,8 @@
-"""The `autoeval` command."""
+"""The `autoeval` command.
+
+Start with `commands.py`, which declares the commands. Files such as `fitting.py` and `estimating.py` do their
+work, by calling the public functions.
+"""
 
 from autoeval.cli.commands import app
 from autoeval.cli.running import run

@@ -1,4 +1,4 @@
-"""The commands that measure with labels and guard an evaluation."""
+"""Declares the commands that need labels: `score`, `split` and `check`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +19,7 @@ def score(
         Path,
         Argument(
             metavar="DATA",
-            help="A CSV table of label, prediction and perhaps subject. With --model, labelled images.",
+            help="A CSV table of label, prediction and optionally subject. With --model, labelled images.",
         ),
     ],
     model: Annotated[str, Option(help="The model, as in `fit`.", show_default=False)] = "",
@@ -41,7 +41,7 @@ def score(
     returns: o.ModelReturns = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Measure with labels, with uncertainty by subject."""
+    """Measure accuracy, precision and recall with labels. Intervals take subjects into account."""
     from autoeval.cli.models import ModelChoice
     from autoeval.cli.scoring import run_score
 

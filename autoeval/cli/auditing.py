@@ -1,4 +1,4 @@
-"""The work of `split` and `check`."""
+"""Runs the commands `split` and `check`."""
 
 import json
 from dataclasses import asdict
@@ -16,16 +16,16 @@ from autoeval.core.text_tables import print_table
 from autoeval.io.split_files import destinations
 from autoeval.report.blocks import encodable
 
-# As for an estimate under --fail-under.
+# The exit status if `check` finds a move. An estimate below --fail-under gives the same.
 _FLAGGED = 3
 
 
 def run_split(
     data: list[Path], labels: Path | None, groups: Path | None, out: Path, settings: dict[str, Any]
 ) -> None:
-    """`settings` are further arguments of `split`."""
+    """Splits, saves and prints a summary. `settings` are further arguments of `split`."""
     parts = read_parts(data, labels, groups)
-    destinations(out, parts, ROLES)  # refuses before the long part
+    destinations(out, parts, ROLES)  # raises now, before the slow search for duplicates
     result = split_parts(parts, **settings)
     written = result.save(out)
     print_table(result._rows)
@@ -37,7 +37,7 @@ def run_split(
 def run_check(
     data: Path, labels: Path | None, choice: ModelChoice, settings: dict[str, Any], as_json: bool
 ) -> None:
-    """`settings` are further arguments of `check_recipe`."""
+    """Checks a recipe and prints the moves. `settings` are further arguments of `check_recipe`."""
     with prints_aside():
         moves = autoeval.check_recipe(choice.open(), data, labels, **settings)
     if as_json:

@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports its work when it runs, so that help comes at once."""
+"""Declares the commands and their options. Each imports its code only when it runs, so --help is fast."""
 
 from pathlib import Path
 from typing import Annotated
@@ -42,7 +42,7 @@ def demo(
         "autoeval-demo"
     ),
 ) -> None:
-    """Do the whole job on bundled digits, without a network."""
+    """Train a model and estimate its accuracy, on bundled digits. Nothing is downloaded."""
     from autoeval.cli.fitting import run_demo_command
 
     start()
@@ -58,7 +58,7 @@ def train(
         int | None, Option(help="By default 6, or more on a small set; 3 to fine-tune.")
     ] = None,
     size: Annotated[
-        int | None, Option(help="The side that images get: by default 28, or 224 for a ResNet.")
+        int | None, Option(help="The side that images are resized to: by default 28, or 224 for a ResNet.")
     ] = None,
     channels: Annotated[int | None, Option(help="1 or 3. By default, as in the data.")] = None,
     aspect: Annotated[Aspect, Option(help="How images that are not square are fitted.")] = "stretch",
@@ -118,7 +118,7 @@ def fit(
     method: Annotated[str | None, Option(help="The estimator behind the estimate and its interval.")] = None,
     train: Annotated[Path | None, Option(help="The model's training images.")] = None,
     groups: o.Groups = None,
-    train_groups: Annotated[Path | None, Option(help="The same for the training images.")] = None,
+    train_groups: Annotated[Path | None, Option(help="The subjects of the training images.")] = None,
     backgrounds: o.Backgrounds = None,
     recipe: Annotated[
         str | None, Option(help=f"{o.RECIPE} {_usually(d.DEFAULT_RECIPE, d.SEGMENTER_RECIPE)}")
@@ -145,7 +145,7 @@ def fit(
         bool, Option("--balanced", help="Draw sets class by class, and assume equal classes in targets.")
     ] = False,
 ) -> None:
-    """Learn to estimate a classifier's accuracy or a segmenter's Dice. Run it again to go on after a stop."""
+    """Learn to estimate a classifier's accuracy or a segmenter's Dice. Run it again to resume."""
     from autoeval.cli.fitting import run_fit
     from autoeval.cli.models import ModelChoice
 
@@ -200,7 +200,7 @@ def estimate_outputs(
     fail_under: o.FailUnder = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Estimate from saved outputs, without the model. This is weaker."""
+    """Estimate from saved outputs, without the model. This is less accurate."""
     from autoeval.cli.estimating import show
 
     start()

@@ -1,4 +1,4 @@
-"""The whole job on bundled data."""
+"""The demo: trains a model, fits an evaluator and compares its estimates, all on bundled data."""
 
 from pathlib import Path
 

@@ -27,7 +27,7 @@ _FONTS = [
 
 
 def handwriting(key: PRNGKeyArray) -> tuple[Digits, Digits, Digits]:
-    """Disjoint parts: to train on, to seed the meta-set, and to make targets from."""
+    """Splits the digits into three parts: for training, for the seed set, and to make targets from."""
     digits = load_digits()
     order = np.asarray(jax.random.permutation(key, len(digits.images)))
     small = (digits.images[order, ..., None] / 16).astype(np.float32)
@@ -36,7 +36,7 @@ def handwriting(key: PRNGKeyArray) -> tuple[Digits, Digits, Digits]:
 
 
 def unseen_targets(held_out: Digits) -> dict[str, Digits]:
-    """Shifts that no built-in recipe has. The targets are of one size, so one compilation serves all."""
+    """Makes targets with shifts that no built-in recipe has. They are of one size, so they compile once."""
     fonts = _font_digits()
     images, labels = (each[: len(fonts[1])] for each in held_out)
     rows = np.arange(images.shape[1])[:, None, None]

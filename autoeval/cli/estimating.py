@@ -1,4 +1,4 @@
-"""The work of `estimate`, and how estimates are printed."""
+"""Runs the command `estimate`, and prints estimates."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ from autoeval.report.writing import check_report, save_report
 
 Results = list[tuple[str, Estimate]]
 
-# Bad input ends with 1, and a wrong option with 2.
+# The exit status for --fail-under. Bad input exits with 1, and a wrong option with 2.
 _TOO_LOW = 3
 
 _WORST_IMAGES = 10

@@ -1,4 +1,4 @@
-"""The work of `demo`, `train` and `fit`."""
+"""Runs the commands `demo`, `train` and `fit`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -37,7 +37,7 @@ def run_demo_command(out: Path) -> None:
 def run_train(
     data: Path, labels: Path | None, out: Path, pretrained: str | None, settings: dict[str, Any]
 ) -> None:
-    """`settings` are further arguments of `train`."""
+    """Trains and saves a model. `settings` are further arguments of `train`."""
     named = (Path(each) for each in (pretrained, settings["recipe"]) if each)
     check_output("--out", out, data, labels, *named)
     model = autoeval.train(data, labels, pretrained=pretrained, **settings)
@@ -63,7 +63,7 @@ def run_fit(
     metaset: Path | None,
     settings: dict[str, Any],
 ) -> None:
-    """`settings` are further arguments of `fit`."""
+    """Fits and saves an evaluator. `settings` are further arguments of `fit`."""
     join_cluster()
     files = (settings[name] for name in ("train", "groups", "train_groups", "masks", "recipe"))
     check_output("--out", out, model.file, labelled, labels, *(Path(each) for each in files if each))

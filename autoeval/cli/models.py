@@ -36,7 +36,7 @@ class ModelChoice:
 
     @property
     def file(self) -> Path:
-        """The file that it names, if it names one."""
+        """The path of the model's file. It need not exist, since --model can name a module."""
         return Path(self.name.rpartition(":")[0] if ".py:" in self.name else self.name)
 
     def open(self) -> Any:
@@ -69,7 +69,10 @@ class ModelChoice:
 
 
 def _imported_file(path: Path) -> str:
-    """Under a name of its own, since the file's may be that of a loaded module, or no identifier."""
+    """Imports a Python file, and returns its module's name.
+
+    The name is fixed, since the file's name may clash with a loaded module or not be an identifier.
+    """
     spec = importlib.util.spec_from_file_location("_autoeval_model", path)
     assert spec is not None and spec.loader is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -78,13 +81,13 @@ def _imported_file(path: Path) -> str:
 
 
 def _from_code(name: str) -> Any:
-    """A function that needs no argument is taken to make the model."""
+    """Loads `module:attribute`. A function without parameters is taken to be a factory, and is called."""
     module, _, attribute = name.rpartition(":")
     sys.path.insert(0, str(Path(module).resolve().parent if module.endswith(".py") else Path.cwd()))
     try:
         if module.endswith(".py"):
             module = _imported_file(Path(module))
-        found = pkgutil.resolve_name(f"{module}:{attribute}")
-        return found() if inspect.isfunction(found) and not inspect.signature(found).parameters else found
+        value = pkgutil.resolve_name(f"{module}:{attribute}")
+        return value() if inspect.isfunction(value) and not inspect.signature(value).parameters else value
     except Exception as error:  # It is the user's code.
         raise InputError(f"The model {name} cannot be loaded: {one_line(error)}") from error

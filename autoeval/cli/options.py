@@ -1,4 +1,4 @@
-"""Options that several commands share, and the reading of those that are typed as text."""
+"""Options that several commands share, and parsers for their values."""
 
 import re
 from pathlib import Path
@@ -16,9 +16,11 @@ LABELLED = (
 OUTPUTS = "logits or probabilities: an .npy, .npz or CSV file."
 
 Data = Annotated[Path, Argument(metavar="DATA", help=LABELLED)]
-Labels = Annotated[Path | None, Option(help="A CSV table or an array file, if the labels are kept apart.")]
+Labels = Annotated[
+    Path | None, Option(help="A CSV table or an array file, if the labels are not with the images.")
+]
 Groups = Annotated[
-    Path | None, Option(help="A CSV table or an array file of the images' subjects, if they are kept apart.")
+    Path | None, Option(help="A CSV table or an array file of subjects, if they are not with the images.")
 ]
 Backgrounds = Annotated[Path | None, Option(help="A folder of photographs.")]
 RECIPE = "A built-in recipe's name, or a JSON file."
@@ -34,7 +36,7 @@ Ignore = Annotated[
     list[str] | None, Option(help="A value or colour whose annotated pixels do not count. May be repeated.")
 ]
 Seed = Annotated[int, Option(help="The random seed.")]
-AsJson = Annotated[bool, Option("--json", help="Write JSON alone to standard output.")]
+AsJson = Annotated[bool, Option("--json", help="Write only JSON to standard output.")]
 ClassPrior = Annotated[
     str | None, Option(help="The targets' class mix: 3,1,1 in the classes' order, or cat=3,dog=1.")
 ]
@@ -45,7 +47,7 @@ FailUnder = Annotated[
 Model = Annotated[str, Option(help="A file made by `autoeval train`, an .onnx file, or module:function.")]
 Classes = Annotated[
     str | None,
-    Option(help="The classes in the outputs' order: cat,dog or a file with one a line. By default, sorted."),
+    Option(help="The classes in the outputs' order: cat,dog or a file, one per line. By default, sorted."),
 ]
 Size = Annotated[str | None, Option(help="The model's image size: 224, or HEIGHTxWIDTH.")]
 Channels = Annotated[int | None, Option(help="The model's channels: 1 or 3.")]
@@ -60,16 +62,14 @@ Bgr = Annotated[bool, Option("--bgr", help="ONNX: the model takes blue first.")]
 Scale = Annotated[float | None, Option(help="ONNX: the input is (pixels in 0..1 x SCALE - MEAN) / STD.")]
 Mean = Annotated[str | None, Option(help="ONNX: one number, or one for each channel: 0.485,0.456,0.406.")]
 Std = Annotated[str | None, Option(help="ONNX: one number, or one for each channel: 0.229,0.224,0.225.")]
-Outputs = Annotated[
-    str | None, Option(help="ONNX: the name of the logits, and perhaps that of the features.")
-]
+Outputs = Annotated[str | None, Option(help="ONNX: the name of the logits and, optionally, of the features.")]
 
 
 OnHost = Annotated[
     bool | None,
     Option(
         "--on-host/--compiled",
-        help="Call the model on NumPy arrays alone, or compile it despite its state. By default, inferred.",
+        help="Call the model on NumPy arrays only, or compile it despite its state. By default, inferred.",
         show_default=False,
     ),
 ]
@@ -91,7 +91,7 @@ def parse_prior(text: str | None) -> list[float] | dict[str, float] | None:
 
 
 def parse_rules(texts: list[str] | None) -> dict[str, str | dict[str, str]] | None:
-    """a:b swaps two classes, a:b:c:d moves each to the next, and commas part several such cycles."""
+    """Parses --rule. a:b swaps two classes, a:b:c:d maps each to the next, and commas separate cycles."""
     rules: dict[str, str | dict[str, str]] = {}
     for text in texts or ():
         name, _, rule = (part.strip() for part in text.partition("="))

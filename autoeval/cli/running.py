@@ -23,14 +23,14 @@ def new_app() -> typer.Typer:
 
 
 def start() -> None:
-    from autoeval.core.compilation import use_cache  # loads JAX, which help does without
+    from autoeval.core.compilation import use_cache  # loads JAX, which --help does not need
 
     use_cache()
 
 
 @contextmanager
 def prints_aside() -> Iterator[None]:
-    """What a user's model or its libraries print goes to standard error, and so cannot spoil the JSON."""
+    """Redirects standard output to standard error, so that a user's model cannot print into the JSON."""
     output = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -54,7 +54,11 @@ def typed_command() -> str:
 
 
 def run(app: typer.Typer, name: str, *, cache: bool = True) -> None:
-    """`cache` is off for commands that time compilation, and for those that call `start` themselves."""
+    """Runs a command, with logging set up and with short messages for expected errors.
+
+    `cache` turns on the compilation cache. It is off for commands that time compilation, or that call
+    `start`.
+    """
     if cache:
         start()
     log, handler = logging.getLogger("autoeval"), logging.StreamHandler()

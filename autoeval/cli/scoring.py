@@ -1,4 +1,4 @@
-"""The work of `score`."""
+"""Runs the command `score`."""
 
 import json
 from dataclasses import asdict
@@ -13,14 +13,15 @@ from autoeval.core.errors import InputError, logged
 from autoeval.core.text_tables import Rows, points, print_table
 from autoeval.report.blocks import encodable
 
-# A terminal holds a matrix of this many classes, and a list of that many.
+# The most classes that fit in a terminal as a confusion matrix, and as a list.
 _MOST_IN_A_MATRIX, _MOST_IN_A_LIST = 12, 30
 
 
 def run_score(
     data: Path, labels: Path | None, choice: ModelChoice, settings: dict[str, Any], as_json: bool
 ) -> None:
-    """`settings` are further arguments of `score`. Without --model, `choice` has an empty name."""
+    """Scores and prints. `settings` are further arguments of `score`."""
+    # Without --model, the name is empty.
     if not choice.name and choice != ModelChoice(""):
         raise InputError(
             "--layout, --bgr, --scale, --mean, --std and --outputs need an ONNX file as --model."

@@ -1,4 +1,4 @@
-"""The commands for masks."""
+"""The command `segmentation score`."""
 
 import json
 import logging
@@ -42,7 +42,7 @@ def score(
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Dice, precision, recall and specificity, for each label, image and region."""
+    """Measure Dice, precision, recall and specificity, for each label, image and region."""
     from autoeval.audit.score_masks import total_rows
     from autoeval.core.text_tables import defined, print_table
     from autoeval.report.masks import check_mask_report
