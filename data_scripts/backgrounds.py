@@ -17,7 +17,7 @@ _JPEG_QUALITY = 80
 
 
 def build_backgrounds(sources: Sources, out: Path, count: int) -> None:
-    """A larger count extends a smaller one's choice, and a second run keeps what the first one wrote."""
+    """Writes the photographs. A larger count adds to a smaller one's, and existing files are kept."""
     folder, taken = out / BACKGROUNDS, names_in(out / OBJECTS)
     with open_photographs(sources, "train2017", "val2017") as readers:
         free = [name for name in np.random.RandomState(0).permutation(sorted(readers)) if name not in taken]

@@ -108,6 +108,6 @@ def _copy_photographs(sources: Sources, split: str, images: list[Record], folder
 
 
 def _check_size(photograph: Image.Image, record: Record, name: str) -> None:
-    """Sorted, because a photograph may be stored on its side."""
+    """Refuses a resized copy. The sides are sorted, because a photograph may be stored rotated."""
     if sorted(photograph.size) != sorted([record["width"], record["height"]]):
         raise InputError(f"{name} is a resized copy, which COCO's boxes do not fit. Move such copies away.")

@@ -26,7 +26,7 @@ def names_in(folder: Path) -> set[str]:
 
 @contextmanager
 def open_photographs(sources: Sources, *splits: str) -> Iterator[dict[str, Callable[[], bytes]]]:
-    """A reader for each file name in the first of the splits that the user has, or else in the first."""
+    """Yields a reader for each file name, from a split that the user has or else from the first online."""
     local = sources.find(*(f"{split}{suffix}" for split in splits for suffix in ("", ".zip")))
     source = local or sources.address(f"{COCO_SITE}/zips", f"{splits[0]}.zip")
     print(f"Reading {source}", flush=True)

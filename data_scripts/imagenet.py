@@ -83,7 +83,7 @@ def _from_folders(root: Path) -> Iterator[Labelled]:
 
 
 def _chosen(synsets: Mapping[T, str]) -> dict[T, str]:
-    """From the synset of every image to the class of those that are kept."""
+    """Takes every image's synset, and returns the class of each image that is kept."""
     by_class = defaultdict(list)
     for image, synset in synsets.items():
         if label := class_of(synset):

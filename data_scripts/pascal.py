@@ -18,7 +18,7 @@ VOC = Published(
 _RENAMED = {"bicycle": "bike", "tvmonitor": "monitor"}
 _PHOTOGRAPHS = "JPEGImages/*.jpg"
 _SHORTER_SIDE, _LONGER_SIDE = 40, 100
-# Of the photograph, for the largest box in a scene. Bottles are thin, and few would reach the usual share.
+# The share of a scene that its largest box must cover. Bottles are thin, so they need less.
 _SHARE, _BOTTLE_SHARE = 0.1, 0.03
 
 
@@ -76,7 +76,7 @@ def _is_scene(found: list[_Object]) -> bool:
 
 
 def _one_each(photographs: dict[str, list[_Object]]) -> dict[str, _Object]:
-    """The largest object of each photograph's rarest class, or people would displace what they are with."""
+    """Picks the largest object of each photograph's rarest class, so that people do not dominate."""
     usable = {stem: [each for each in found if each.can_be_cropped] for stem, found in photographs.items()}
     counts = Counter(each.label for found in usable.values() for each in found)
     return {

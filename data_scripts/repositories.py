@@ -36,7 +36,7 @@ def read_repository(sources: Sources, repository: Repository) -> dict[str, bytes
 
 
 def digest_of(files: Mapping[str, bytes]) -> str:
-    """Of paths and contents, because GitHub does not keep the bytes of an archive the same."""
+    """Hashes paths and contents, because GitHub does not keep the bytes of an archive the same."""
     listing = "".join(f"{hashlib.sha256(files[path]).hexdigest()}  {path}\n" for path in sorted(files))
     return hashlib.sha256(listing.encode()).hexdigest()
 

@@ -29,6 +29,6 @@ def read_members(
 def read_pictures(
     path: Path, pattern: str, stems: Container[str] | None = None
 ) -> Iterator[tuple[str, Image.Image]]:
-    """With each file's stem."""
+    """Yields the pictures, each with its file's stem."""
     for name, content in read_members(path, pattern, stems):
         yield name.stem, open_rgb(io.BytesIO(content), f"{name} in {path}")

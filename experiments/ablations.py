@@ -1,4 +1,4 @@
-"""Error against the number of sample sets and their size, for the paper's regressors and the default."""
+"""Error against the number and the size of the sample sets, for the paper's regressors and the default."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,7 +57,7 @@ def main(
 
 
 def _records(setting: Setting, seed: int, smaller: tuple[int, ...]) -> Iterator[dict[str, Any]]:
-    """Fewer sets are the start of the stored ones. Smaller sets have other scores, and are made anew."""
+    """Yields each case's error. Fewer sets reuse the stored ones, but smaller sets are generated anew."""
     truth: dict[str, float] = {}
     for prepare, full, methods in (
         (setting.paper, setting.sizes.paper, ("linear", "mlp")),
@@ -99,7 +99,7 @@ def _fewer(full: Sets) -> list[Sets]:
 
 
 def _curves(study: Study, axis: str) -> dict[str, dict[int, list[float]]]:
-    """By method and by the axis's value, each seed's RMSE."""
+    """Groups the seeds' RMSEs by method, and then by the value on the axis."""
     curves: dict[str, dict[int, list[float]]] = {}
     for each in sorted(study["records"], key=lambda record: (record["method"], record[axis])):
         if axis in each["axes"]:

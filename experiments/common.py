@@ -20,7 +20,7 @@ from experiments.pages import Page, write_page
 
 _FORMAT_VERSION = 1
 
-# Okabe and Ito's, which colour-blind readers can tell apart.
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73")
 
 

@@ -1,4 +1,4 @@
-"""What the choices that the paper leaves open do to the digit meta-set. No real target is read."""
+"""Effects on the digit meta-set of the choices that the paper leaves open. No real target is read."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -91,7 +91,7 @@ def _feature_rows(fit: partial[Evaluator], model: LeNet5) -> dict[str, dict[str,
 
 
 def _network_errors(fit: partial[Evaluator], model: LeNet5) -> dict[str, dict[str, float]]:
-    """By damping, and then by weight decay."""
+    """Returns the network's errors by damping, and then by weight decay."""
     networks = [network(f"{k} {d}", weight_decays=[d], damping=k) for k in _DAMPINGS for d in _WEIGHT_DECAYS]
     errors = fit("`paper`", model, estimators=networks).validation_rmse
     return {f"{k:g}": {f"{d:g}": errors[f"{k} {d}"] for d in _WEIGHT_DECAYS} for k in _DAMPINGS}

@@ -78,7 +78,7 @@ def _pictures(images: Images) -> list[Image.Image]:
     return [Image.fromarray(each.squeeze()) for each in images]
 
 
-def _signed(pictures: list[Image.Image]) -> Signatures:
+def _signatures(pictures: list[Image.Image]) -> Signatures:
     return np.concatenate([signatures_of(np.atleast_3d(np.asarray(each))[None]) for each in pictures])
 
 
@@ -118,11 +118,14 @@ def _real(path: Path) -> dict[str, int]:
 
 def _found(pictures: list[Image.Image], originals: int) -> dict[str, float]:
     """The share of copies that join their original, among all of the domain's images."""
-    chosen, signatures = np.random.default_rng(0).permutation(len(pictures))[:originals], _signed(pictures)
+    chosen, signatures = (
+        np.random.default_rng(0).permutation(len(pictures))[:originals],
+        _signatures(pictures),
+    )
     found = {}
     for name, how in COPIES.items():
         sets = duplicate_sets(
-            np.concatenate([signatures, _signed([copy_of(pictures[i], *how) for i in chosen])])
+            np.concatenate([signatures, _signatures([copy_of(pictures[i], *how) for i in chosen])])
         )
         found[name] = float(np.mean(sets[chosen] == sets[len(pictures) :]))
     return found

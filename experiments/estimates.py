@@ -1,4 +1,4 @@
-"""Estimates for real targets from a meta-set. The targets' labels give `truth_of`, and nothing else."""
+"""Estimates for real targets from a meta-set. Only `truth_of` reads the targets' labels."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ Estimates = dict[str, dict[str, float]]
 
 
 def rows_of(generated: Generated, targets: Mapping[str, Images]) -> dict[str, Table]:
-    """Each target's row of representations. With the prior passed, the program is the one of `estimate`."""
+    """Computes each target's row of representations, with the same compiled program as `estimate`."""
     real_rows = RealRows(generated.models, generated.reducer)
     return {
         name: real_rows(images, name, generated.clean.class_mix).table for name, images in targets.items()
@@ -32,7 +32,7 @@ def rows_of(generated: Generated, targets: Mapping[str, Images]) -> dict[str, Ta
 def estimates_from(
     table: Table, estimators: Sequence[Estimator], rows: dict[str, Table], seed: int
 ) -> Estimates:
-    """What `fit` with this table and then `estimate` give."""
+    """Fits the estimators on this table, and returns their estimates for the targets' `rows`."""
     states, _ = fit_estimators(estimators, table, jax.random.key(seed))
     return {
         each.name: {name: predict(each, row, states[each.name]).item() for name, row in rows.items()}
@@ -41,7 +41,7 @@ def estimates_from(
 
 
 def truth_of(generated: Generated, targets: Mapping[str, Any]) -> dict[str, float]:
-    """A target has `images` and `labels`."""
+    """Measures each target's true value. A target has `images` and `labels`."""
     task, model = generated.task, generated.model
     return {
         name: float(
@@ -52,13 +52,13 @@ def truth_of(generated: Generated, targets: Mapping[str, Any]) -> dict[str, floa
 
 
 def best_first(runs: Sequence[dict[str, Any]], names: Sequence[str]) -> list[str]:
-    """The methods by their RMSE on these targets. One that a run lacks (no companion) is left out."""
+    """Sorts the methods by their RMSE on these targets. A method that any run lacks is left out."""
     shared = [method for method in runs[0]["methods"] if all(method in run["methods"] for run in runs)]
     return sorted(shared, key=lambda method: np.mean(errors_by_seed(runs, method, names)))
 
 
 def errors_by_seed(runs: Sequence[dict[str, Any]], method: str, names: Sequence[str]) -> list[float]:
-    """On a single target, the RMSE is the absolute error."""
+    """Returns a method's RMSE in each run. On a single target, that is the absolute error."""
     return [rmse_over(names, run["methods"][method], run["truth"]) for run in runs]
 
 

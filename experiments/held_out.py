@@ -43,7 +43,7 @@ def equalise(image: Image, unused: Float[Array, ""], key: PRNGKeyArray) -> Image
 
 
 def colour_temperature(image: Image, kelvin: Float[Array, ""], key: PRNGKeyArray) -> Image:
-    """Under a black body's light, by Tanner Helland's fit for 1,000 to 6,600 K."""
+    """Tints the image with a black body's light, by Tanner Helland's fit for 1,000 to 6,600 K."""
     green = 99.4708 * jnp.log(kelvin / 100) - 161.1196
     blue = 138.5177 * jnp.log(jnp.maximum(kelvin / 100 - 10, 1)) - 305.0448
     return image * jnp.array([255, green, blue]).clip(0, 255) / 255
@@ -92,7 +92,7 @@ def without_held_out(recipe: Recipe) -> Recipe:
 
 
 def require_unseen(recipe: Recipe) -> list[str]:
-    """The ops that the recipe's sample sets and its companion can have, once none of them is held out."""
+    """Checks that the recipe and its companion use no held-out op, and returns the ops that they use."""
     recipes = [recipe, *([companion_recipe(recipe)] if recipe.companion_images else [])]
     used = {step.operation.name for each in recipes for step in each.steps if step.probability}
     if seen := used & HELD_OUT:

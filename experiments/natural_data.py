@@ -29,7 +29,7 @@ CLASSES = {
     "person": "person",
 }
 DOMAINS = ("pascal", "caltech", "imagenet", "pascal_scenes")
-# No design choice was made with these in view.
+# Held out: these domains played no part in any design choice.
 KEPT_BACK = ("imagenet", "pascal_scenes")
 WITH_MASKS, WITH_BOXES = "instances.json", "instances_boxes_only.json"
 
@@ -47,7 +47,7 @@ class NaturalSource:
 
 
 def open_source(data: Path, seed: int) -> NaturalSource:
-    """`seed` picks the people."""
+    """Opens the COCO objects. `seed` picks which of the many people are used."""
     files = [data / "coco" / name for name in (WITH_BOXES, WITH_MASKS)]
     for file in files:
         if not file.is_file():

@@ -47,6 +47,6 @@ def lacking(missing: Sequence[str]) -> str:
 
 
 def _as_latex(rows: Rows) -> str:
-    """It needs the booktabs package."""
+    """Formats a table for LaTeX's booktabs package."""
     aligned = ["left", *["right"] * (len(rows[0]) - 1)] if rows[1:] else None
     return tabulate(rows[1:], rows[0], "latex_booktabs", disable_numparse=True, colalign=aligned) + "\n"

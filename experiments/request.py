@@ -51,7 +51,7 @@ class Request:
     validation_sets: int | None = None
 
     def generate(self, folder: PathLike) -> Generated:
-        """`fit` up to the meta-set. `fit_on` does the rest."""
+        """Runs `fit` as far as the meta-set. `fit_on` does the rest."""
         task, model = self.task, GivenModel(self.model)
         settings = checked_settings(
             task,

@@ -192,7 +192,7 @@ def described(study: dict[str, Any]) -> str:
 
 
 def natural_domains(preset: Preset) -> list[str]:
-    """The quick preset is for trying designs, so it does not look at the domains that are kept back."""
+    """Lists the domains. The quick preset is for trying designs, so it leaves out the held-out ones."""
     return [
         name for name in natural_data.DOMAINS if preset != Preset.QUICK or name not in natural_data.KEPT_BACK
     ]

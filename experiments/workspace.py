@@ -1,4 +1,4 @@
-"""What an experiment keeps under its `--out`, so that a run that was stopped goes on."""
+"""Keeps an experiment's intermediate results under its `--out`, so that a stopped run can resume."""
 
 import hashlib
 import json
@@ -29,13 +29,13 @@ _FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Workspace:
-    """`identity` stands for all that the records rest on."""
+    """A folder of cached work. `identity` is a hash of everything that its records depend on."""
 
     out: Path
     identity: str = ""
 
     def for_inputs(self, settings: object, *data: Path) -> "Workspace":
-        """Records then serve only these settings, the files in the `data` folders, and today's code."""
+        """Ties the records to these settings, the files in the `data` folders and the current code."""
         code = (Path(autoeval.__file__).parent.rglob("*.py"), Path(__file__).parent.rglob("*.py"))
         checksum = hashlib.sha256(repr(settings).encode())
         for path in sorted(filter(Path.is_file, chain(*code, *(folder.rglob("*") for folder in data)))):
@@ -43,19 +43,19 @@ class Workspace:
         return replace(self, identity=checksum.hexdigest()[:16])
 
     def record(self, name: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """What `work` returns, or what it returned before the run was stopped."""
+        """Returns the result of `work`, or the stored result from before the run was stopped."""
         path = self._path(f"{name} {self.identity}.record")
         stored = from_first(
             lambda: read_container(path, "record", _FORMAT_VERSION) if path.exists() else None
         ).description
         if not stored:
-            # As text, since containers refuse undefined values.
+            # Stored as text, since our file format refuses NaN.
             stored = {"text": json.dumps(work())}
             from_first(lambda: write_container(path, "record", _FORMAT_VERSION, stored, {}))
         return json.loads(stored["text"])
 
     def forget_records(self) -> None:
-        """A finished run leaves none, so that the next one measures again."""
+        """Deletes the records after a finished run, so that the next run measures again."""
         for path in (self.out / "work").glob("*.record"):
             path.unlink(missing_ok=True)
 
@@ -79,7 +79,7 @@ class Workspace:
         epochs: int,
         seed: int,
     ) -> Module:
-        """Trained once for all processes and restarts, since training on a GPU does not repeat exactly."""
+        """Trains a network once for all processes and restarts, since GPU training is not repeatable."""
         blank = nnx.eval_shape(untrained)
         settings = f"{type(blank).__name__} {epochs} {seed}"
         data = digest("", {"images": train.images, "labels": np.asarray(train.labels)})
@@ -98,7 +98,7 @@ class Workspace:
         return nnx.merge(structure, jax.tree.unflatten(jax.tree.structure(state), leaves))
 
     def model(self, settings: str, data: Arrays, trained: Callable[[], Network]) -> Network:
-        """As `network`, for one that `autoeval.train` makes."""
+        """Trains and caches a model from `autoeval.train`, as `network` does for other networks."""
         path = self._path(f"{digest(settings, data)[:16]}.model")
 
         def stored() -> Content:

@@ -21,7 +21,7 @@ Examples = tuple[Images, Int[Array, " n"]]
 
 
 class Trained(NamedTuple):
-    """`weights` are those of the epoch with the lowest validation cross-entropy."""
+    """A trained candidate, with the weights of the epoch that had the lowest validation cross-entropy."""
 
     network: Network
     weights: Weights
@@ -54,7 +54,7 @@ def cnn(weights: Weights, images: Images) -> Float[Array, " n"]:
 def train_candidates(
     training: Bars, validation: Bars, extra: tuple[Bars, Bars], seed: int
 ) -> dict[str, Trained]:
-    """`extra` are the training and validation subjects that the frozen convolution learns from."""
+    """Trains all three. `extra` is the training and validation data of the frozen convolution."""
     keys = jax.random.split(jax.random.key(seed), 6)
     source = _train(cnn, _convolution(keys[0]) | _head(keys[1], _FILTERS), {}, *extra).weights
     frozen = {name: source[name] for name in ("filters", "offsets")}

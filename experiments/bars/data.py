@@ -19,7 +19,7 @@ class Bars(NamedTuple):
 
 
 def draw_bars(collection: str, subjects: int, seed: int, noise: float = NOISE) -> Bars:
-    """Each collection has its own random stream, and numbers its subjects from 0."""
+    """Draws a collection of subjects. Each collection has its own random stream, and numbers from 0."""
     rng = np.random.default_rng([seed, *collection.encode()])
     labels, places = np.arange(subjects) % 2, rng.integers(1, SIDE - 1, subjects)
     columns = np.broadcast_to((np.arange(SIDE) == places[:, None])[:, None], (subjects, SIDE, SIDE))
@@ -32,7 +32,7 @@ def draw_bars(collection: str, subjects: int, seed: int, noise: float = NOISE) -
 
 
 def transformed(bars: Bars, op: str, rule: object) -> Bars:
-    """Each image once under `op`, with its label by `rule`."""
+    """Applies `op` once to each image, and `rule` to its label."""
     recipe, count = Recipe(op, [Step(op, 1, 1)], rules={op: rule}), len(bars.labels)
     drawn = autoeval.draw_set(bars.images, bars.labels, 0, set_size=count, recipe=recipe)
     # A set's order depends only on the seed and its number, so this one shows where each image came from.

@@ -77,7 +77,7 @@ def leak_by_image(subjects: int, views: int, training: int, draws: int) -> Recor
 
 
 def estimate_with_and_without_rule(model: Trained, seed: int, sets: int, set_size: int) -> Record:
-    """On subjects of its own, so that the test set stays out of it."""
+    """Compares estimates with and without the label rule, on new subjects and not on the test set."""
     labelled, target = draw_bars("seed set", SEED_SUBJECTS, seed), draw_bars("target", TARGET_SUBJECTS, seed)
     targets = {
         "Clean": target,

@@ -29,7 +29,7 @@ app = new_app()
 def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> None:
     join_cluster()
     sizes, source = SIZES[preset], read_source(data)
-    # The quick preset is for trying designs, so it does not look at the domains that are kept back.
+    # The quick preset is for trying designs, so it leaves out the held-out domains.
     domains, missing = read_domains(data, kept_back=preset != Preset.QUICK)
     common.check_out(out)
 

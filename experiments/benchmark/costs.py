@@ -27,7 +27,7 @@ def seconds(work: Callable[[], Any]) -> float:
 
 
 def command_seconds(evaluator: Evaluator, images: Images) -> float:
-    """`autoeval estimate` in a new process, with nothing compiled beforehand."""
+    """Times `autoeval estimate` in a new process, with nothing compiled beforehand."""
     with tempfile.TemporaryDirectory() as folder:
         stored, target = Path(folder, "evaluator"), Path(folder, "target.npz")
         evaluator.save(stored)
@@ -38,7 +38,7 @@ def command_seconds(evaluator: Evaluator, images: Images) -> float:
 
 
 def method_seconds(generated: Generated, images: Images) -> dict[str, float]:
-    """The forward passes and representations that each method needs, once compiled."""
+    """Times the forward passes and representations that each method needs, once compiled."""
     by_needs: dict[frozenset[str], float] = {}
     costs = {}
     for estimator in generated.methods.estimators:

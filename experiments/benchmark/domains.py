@@ -27,7 +27,7 @@ COLLECTIONS = {
     "sudoku_antognini": "Antognini's Sudokus",
 }
 
-# No design choice was made with these in view.
+# Held out: these domains played no part in any design choice.
 _KEPT_BACK = ("mfeat_pix", "meter_haverland", "sudoku_antognini")
 _DARK_ON_LIGHT = ("chars74k_font", "captcha", "sudoku_wicht", "sudoku_antognini")
 

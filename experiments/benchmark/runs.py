@@ -63,7 +63,7 @@ class Benchmark:
         return runs
 
     def _lenet_run(self, seed: int) -> Run:
-        """The first seed also measures the costs and the paper's recipe."""
+        """Runs one LeNet-5. The first seed's run also measures the costs and the paper's recipe."""
         first, record = seed == self.sizes.seeds[0], self.workspace.record
         request = self._request(self._lenet(seed), self.source.seed, seed)
         run = record(f"defaults {seed}", partial(self._defaults, request, first))
@@ -135,6 +135,6 @@ class Benchmark:
         return self.workspace.lenet(self.source.train, self.sizes.epochs, seed)
 
     def _request(self, model: Any, labelled: ImageSet, seed: int) -> Request:
-        """No training set, masks or backgrounds: only the model and the seed set."""
+        """Builds a fit from only the model and the seed set: no training set, masks or backgrounds."""
         images = INPUT(labelled.images)
         return Request(model, images, labelled.labels, self.sizes.sets, self.sizes.set_size, seed=seed)

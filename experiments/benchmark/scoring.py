@@ -1,4 +1,4 @@
-"""One classifier's estimates on the domains. Their labels give `truth`, and nothing else."""
+"""One classifier's estimates on the domains. Their labels are used only to compute `truth`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ Scores = dict[str, dict[str, Any]]
 def score_defaults(
     generated: Generated, evaluator: Evaluator, domains: dict[str, Domain], designs: Sequence[Estimator]
 ) -> dict[str, Any]:
-    """What users get. With `designs`, also those, and every method's interval."""
+    """Scores the default fit. With `designs`, it adds the other designs and every method's interval."""
     results = {name: evaluator.estimate(domain.images) for name, domain in domains.items()}
     scores: Scores = {
         method: {"estimates": {name: result.by_method[method] for name, result in results.items()}}
@@ -66,7 +66,7 @@ def _estimates(generated: Generated, estimators: Sequence[Estimator], rows: dict
 def _add_intervals(
     scores: Scores, generated: Generated, estimators: Sequence[Estimator], domains: dict[str, Domain]
 ) -> None:
-    """Each method is calibrated as the default is."""
+    """Adds an interval for each method, calibrated in the same way as the default's."""
     contents = generated.sampler.contents(generated.table.numbers)
     for each in estimators:
         trials = hold_out_families(each, generated.table, contents, jax.random.key(generated.settings.seed))

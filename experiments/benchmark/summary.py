@@ -16,7 +16,7 @@ Run = dict[str, Any]
 
 
 def summarise(runs: list[Run], domains: dict[str, Any]) -> dict[str, dict[str, dict[str, float]]]:
-    """By setting and method."""
+    """Summarises the errors by setting, and then by method."""
     figures: dict[str, dict[str, list[dict[str, float]]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         for method, score in run["methods"].items():

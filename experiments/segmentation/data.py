@@ -20,7 +20,7 @@ _SIDE = 256
 
 
 class Domain(NamedTuple):
-    """`labels` are masks."""
+    """One retinal data set, whose `labels` are masks."""
 
     images: np.ndarray
     labels: np.ndarray
@@ -30,7 +30,7 @@ class Domain(NamedTuple):
         return Domain(*(each[chosen] for each in self))
 
     def cut(self, count: int | None, side: int | None) -> "Domain":
-        """The middles of the first images."""
+        """Returns centre crops of the first images."""
         middle = slice((_SIDE - side) // 2, (_SIDE + side) // 2) if side else slice(None)
         return Domain(
             self.images[:count, middle, middle], self.labels[:count, middle, middle], self.subjects[:count]
@@ -38,7 +38,7 @@ class Domain(NamedTuple):
 
 
 def read_domains(data: Path) -> tuple[dict[str, Domain], list[str]]:
-    """Those that the folder has, and the names of those that it lacks."""
+    """Returns the domains that the folder has, and the names of the missing ones."""
     folders = {name: data / "segmentation" / folder for name, folder in DOMAINS.items()}
     missing = [name for name, folder in folders.items() if not folder.is_dir()]
     if len(folders) - len(missing) < 2:
@@ -52,7 +52,7 @@ def read_domains(data: Path) -> tuple[dict[str, Domain], list[str]]:
 
 
 def _read(folder: Path) -> Domain:
-    """Padded with black to one size, so that no mask is resampled."""
+    """Reads a domain. Images are padded with black to one size, so that no mask is resampled."""
     annotated = open_annotated(folder / "images", folder / "masks")
     own = GivenModel(None).preprocessing_for(annotated.source)
     if max(own.shape) > _SIDE:

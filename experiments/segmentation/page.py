@@ -20,7 +20,7 @@ Record = dict[str, Any]
 
 _DEFAULT, _RIVAL = DEFAULT_FOR_DICE.name, "calibrated_soft_dice"
 
-# The default estimator and recipe were chosen without it, as source or target.
+# Held out: this domain played no part in choosing the default estimator and recipe.
 _KEPT_BACK = "CHASE_DB1"
 
 _PARTS: dict[str, Callable[[Record], bool]] = {

@@ -19,7 +19,7 @@ _WIDTHS = (8, 16, 32)
 _PATCH, _BATCH_SIZE = 48, 8
 _PEAK_LEARNING_RATE = 6e-3
 
-# Vessels differ from their ground by a few grey levels, which a network learns slowly at their own scale.
+# Vessels differ from their background by a few grey levels. Amplifying that difference speeds up learning.
 _GAIN, _WINDOW = 8, 9
 
 
@@ -50,8 +50,8 @@ class UNet(nnx.Module):
     def __call__(
         self, images: Float[Array, "n h w 3"]
     ) -> tuple[Float[Array, "n h w 1"], Float[Array, "n quarter_h quarter_w 32"]]:
-        ground = _local_means(images)
-        fine = self.fine(_GAIN * (images - ground) + ground - 0.5)
+        background = _local_means(images)
+        fine = self.fine(_GAIN * (images - background) + background - 0.5)
         middle = self.middle(_halved(fine))
         coarse = self.coarse(_halved(middle))
         middle = self.middle_up(jnp.concatenate([_doubled(coarse), middle], axis=3))
@@ -82,7 +82,7 @@ def untrained_unet(seed: int = 0) -> UNet:
 
 
 def train_unet(train: ImageSet, steps: int, seed: int) -> UNet:
-    """By the cross-entropy on random patches, which are mirrored and flipped but keep their colours."""
+    """Trains by cross-entropy on random patches, which are mirrored and flipped but keep their colours."""
     structure, weights = nnx.split(untrained_unet(seed))
     optimiser = optax.chain(optax.clip_by_global_norm(1), optax.adamw(schedule(_PEAK_LEARNING_RATE, steps)))
     layers = np.concatenate([to_float(train.images), np.asarray(train.labels, np.float32)[..., None]], axis=3)

@@ -76,7 +76,7 @@ def _wide(results: Results) -> Page:
     return [
         Table("stages", stages),
         f"{name} give {paper['rate']:,.0f} images/s, {paper['rate'] * before / 1e6:.1f} times as many.",
-        f"The {_OPS_SHOWN} dearest of the {len(expected)} ops:",
+        f"The {_OPS_SHOWN} slowest of the {len(expected)} ops:",
         Table("ops", ops),
     ]
 

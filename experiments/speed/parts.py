@@ -148,7 +148,7 @@ def growth(folder: Path, sizes: Sizes) -> Results:
 
 
 def _shares(sets: int) -> list[range]:
-    """A process for each core."""
+    """Divides the sets among processes, one for each core."""
     cores = min(os.cpu_count() or 1, sets)
     return [range(core, sets, cores) for core in range(cores)]
 

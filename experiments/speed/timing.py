@@ -37,7 +37,7 @@ def measure(side: str, *shares: Sequence[Any]) -> tuple[dict[str, Any], Any]:
 
 
 def in_new_processes(function: str, *arguments: Sequence[Any]) -> list[Any]:
-    """A fork server's children start small, which makes their peak memory their own."""
+    """Uses a fork server, whose children start small, so that peak memory excludes the parent's."""
     with ProcessPoolExecutor(len(arguments), multiprocessing.get_context("forkserver")) as pool:
         return [future.result() for future in [pool.submit(_call, function, *each) for each in arguments]]
 
@@ -63,7 +63,7 @@ def seconds(work: Callable[[], Any]) -> float:
 
 
 def peak_gigabytes() -> float:
-    """macOS counts bytes, and Linux kibibytes."""
+    """Returns this process's peak memory. macOS reports bytes, and Linux kibibytes."""
     return (
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     )

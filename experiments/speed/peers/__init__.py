@@ -1,1 +1,1 @@
-"""The other sides of the benchmark. Each is imported only in the process that times it."""
+"""The libraries that we compare with. Each is imported only in the process that times it."""

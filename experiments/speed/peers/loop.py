@@ -1,4 +1,4 @@
-"""The frame around a peer that shifts one image at a time."""
+"""The timed loop for a library that shifts one image at a time."""
 
 from collections.abc import Callable
 
