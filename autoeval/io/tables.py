@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from autoeval.core.errors import InputError
 
@@ -37,14 +37,18 @@ _FORMULA = re.compile(r"(?![-+]?[\d.]*$)[-+=@]")
 
 _MOST_BYTES = 2**30
 
-# The rarer signs come first: a file with semicolons may have decimal commas too.
+# In order of preference. The comma is last, since a file with semicolons may have decimal commas too.
 _DELIMITERS = "\t;|,"
 
-# Numbers as `numpy.savetxt` writes them, or a file and its label as in ImageNet's lists.
+# Names may contain spaces, so a space separates cells in two formats only: numbers as `numpy.savetxt`
+# writes them, and a file with its label as in ImageNet's lists.
 _SPACED = re.compile(r"[-+.\deE]+( [-+.\deE]+)+|[^\s,;|]+\.[a-zA-Z]{3,4} [^\s,;|.]+")
 
 # Titles and notes may stand above the header.
 _HEADER_WITHIN = 30
+
+# Takes a row's cells. Returns the table's header if the table starts at that row, and None otherwise.
+HeaderRule = Callable[[list[str]], list[str] | None]
 
 
 class Row(NamedTuple):
@@ -91,15 +95,14 @@ def as_csv(rows: Iterable[Iterable[Any]]) -> str:
     return f"\ufeff{text.getvalue()}"
 
 
-def read_table(
-    path: Path, header_of: Callable[[list[str]], list[str] | None], expected: str, *, headed: bool = False
-) -> TextTable:
+def read_table(path: Path, header_of: HeaderRule, expected: str, *, headed: bool = False) -> TextTable:
     """The table starts at the first row for which `header_of` gives a header.
 
     That is the row itself or, if the row already has data, names for its columns. With `headed`, a row of
     the same width right above the data is its header, whatever its names are.
     """
-    rows = _split(path, read_text(path))
+    text = read_text(path)
+    rows = _split(path, text, _table_delimiter(path, text, header_of))
     for place, row in enumerate(rows[:_HEADER_WITHIN]):
         if (header := header_of(row.cells)) is not None:
             if header == row.cells:
@@ -111,16 +114,19 @@ def read_table(
 
 
 def read_text(path: Path) -> str:
+    """Reads a file in UTF-8, in Windows-1252, or in UTF-16 with a byte order mark."""
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} is past the limit of 1 GiB for a table.")
-    decoded = charset_normalizer.from_path(
-        path, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if decoded is None:
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty.")
+    # Any bytes are valid Latin-1, so listing it last keeps the library from guessing at other encodings.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252", "latin-1"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding
+    if encoding == "latin-1" or (encoding == "cp1252" and "\0" in text):
         raise InputError(f"{path} is not a text file. Save it in UTF-8.")
-    return str(decoded)
+    return text
 
 
 def read_json(path: Path) -> Any:
@@ -130,12 +136,33 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
 
 
-def _split(path: Path, text: str) -> list[Row]:
-    lines = [line for line in text[-(2**20) :].splitlines() if line.strip()][-_HEADER_WITHIN:]
-    bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
-    delimiter = next((d for d in _DELIMITERS if 2 * sum(d in line for line in bare) > len(bare)), ",")
-    if lines and all(map(_SPACED.fullmatch, lines)):
-        delimiter = " "
+def line_delimiter(line: str) -> str | None:
+    """Returns the character that separates the line's cells, or None if it has only one cell."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    try:
+        # The sniffer is slow on very long lines.
+        return sniffer.sniff(line[:2000], _DELIMITERS).delimiter
+    except csv.Error:
+        return None
+
+
+def _table_delimiter(path: Path, text: str, header_of: HeaderRule) -> str:
+    """Returns the delimiter of the line at which the table starts. Titles and later rows may mislead."""
+    if all(map(_SPACED.fullmatch, _filled_lines(text[-(2**20) :])[-_HEADER_WITHIN:])):
+        return " "
+    for line in _filled_lines(text[: 2**20])[:_HEADER_WITHIN]:
+        delimiter = line_delimiter(line)
+        if delimiter and any(header_of(row.cells) for row in _split(path, line, delimiter)):
+            return delimiter
+    return ","
+
+
+def _filled_lines(text: str) -> list[str]:
+    return [line.rstrip(" ") for line in text.splitlines() if line.strip().strip(_DELIMITERS)]
+
+
+def _split(path: Path, text: str, delimiter: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [Row(reader.line_num, [_unmarked(cell.strip()) for cell in cells]) for cells in reader]

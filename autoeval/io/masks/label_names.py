@@ -12,7 +12,7 @@ from autoeval.core.errors import InputError
 from autoeval.data.labels import is_background, plain_label
 from autoeval.io.masks.files import code_of
 from autoeval.io.readers import is_path
-from autoeval.io.tables import header_key, is_table, read_json, read_table, read_text
+from autoeval.io.tables import header_key, is_table, line_delimiter, read_json, read_table, read_text
 
 _NAMES = ("name", "label", "class", "class name", "label name", "category")
 _VALUES = ("value", "id", "index", "pixel value", "class id", "label id")
@@ -66,7 +66,7 @@ def _pairs_in(path: Path) -> list[tuple[Any, Any]]:
     if path.suffix.lower() == ".json":
         return _pairs_of(read_json(path))
     lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    if not is_table(path) or not any(re.search(r"[,;\t|]", line) for line in lines):
+    if not is_table(path) or not any(map(line_delimiter, lines)):
         return _pairs_of(lines)
     table = read_table(
         path,
