@@ -10,7 +10,7 @@ import typer
 import autoeval
 from autoeval.audit.split import read_parts, split_parts
 from autoeval.cli.models import ModelChoice
-from autoeval.cli.running import prints_aside
+from autoeval.cli.running import stdout_to_stderr
 from autoeval.core.defaults import ROLES
 from autoeval.core.text_tables import print_table
 from autoeval.io.split_files import destinations
@@ -38,7 +38,7 @@ def run_check(
     data: Path, labels: Path | None, choice: ModelChoice, settings: dict[str, Any], as_json: bool
 ) -> None:
     """Checks a recipe and prints the moves. `settings` are further arguments of `check_recipe`."""
-    with prints_aside():
+    with stdout_to_stderr():
         moves = autoeval.check_recipe(choice.open(), data, labels, **settings)
     if as_json:
         print(json.dumps(list(map(asdict, moves)), indent=2))

@@ -13,7 +13,7 @@ import typer
 
 import autoeval
 from autoeval.cli.models import ModelChoice
-from autoeval.cli.running import check_output, prints_aside, typed_command
+from autoeval.cli.running import check_output, stdout_to_stderr, typed_command
 from autoeval.core.errors import InputError
 from autoeval.core.text_tables import Rows, defined, print_table
 from autoeval.evaluator.result import Estimate, label_rows, summary
@@ -50,7 +50,7 @@ def run_estimate(
     if report is not None:
         check_report(report, len(targets))
         check_output("--report", report, evaluator, *labels, *groups)
-    with prints_aside():
+    with stdout_to_stderr():
         opened = None if model is None else model if ModelChoice(model).is_onnx else ModelChoice(model).open()
         loaded = autoeval.load(evaluator, model=opened)
         results = [

@@ -29,7 +29,7 @@ def start() -> None:
 
 
 @contextmanager
-def prints_aside() -> Iterator[None]:
+def stdout_to_stderr() -> Iterator[None]:
     """Redirects standard output to standard error, so that a user's model cannot print into the JSON."""
     output = os.dup(1)
     os.dup2(2, 1)

@@ -8,7 +8,7 @@ from typing import Any
 import autoeval
 from autoeval.audit.score_result import Score, summary_lines
 from autoeval.cli.models import ModelChoice
-from autoeval.cli.running import prints_aside
+from autoeval.cli.running import stdout_to_stderr
 from autoeval.core.errors import InputError, logged
 from autoeval.core.text_tables import Rows, points, print_table
 from autoeval.report.blocks import encodable
@@ -26,7 +26,7 @@ def run_score(
         raise InputError(
             "--layout, --bgr, --scale, --mean, --std and --outputs need an ONNX file as --model."
         )
-    with prints_aside():
+    with stdout_to_stderr():
         result = autoeval.score(data, labels, model=choice.open() if choice.name else None, **settings)
     if as_json:
         logged(*result.warnings)

@@ -1,4 +1,4 @@
-"""How our own programs are compiled, and the commands' cache of compiled programs."""
+"""Compiler options for our JAX programs, and the command line's cache of compiled programs."""
 
 import warnings
 from collections.abc import Callable
@@ -16,12 +16,13 @@ _CACHE_BYTES = 2**30
 
 
 def tuned_jit(function: Callable[..., Any], **settings: Any) -> jax.stages.Wrapped:
+    """Wraps `jax.jit`, with compiler options that avoid slow convolutions on a CPU."""
     return jax.jit(function, compiler_options=_known_options(), **settings)
 
 
 @cache
 def _known_options() -> dict[str, Any]:
-    """The options are experimental, and a JAX that lacks one refuses to compile with it."""
+    """Returns the options that this JAX accepts. They are experimental, and an unknown one is an error."""
     known = {}
     for name, value in _CPU_OPTIONS.items() if jax.default_backend() == "cpu" else ():
         try:
@@ -33,7 +34,7 @@ def _known_options() -> dict[str, Any]:
 
 
 def use_cache() -> None:
-    """Keep compiled programs between runs. This changes JAX's settings, so only commands call it."""
+    """Keeps compiled programs between runs. This changes JAX's settings, so only commands call it."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update(
             "jax_compilation_cache_dir", str(platformdirs.user_cache_path("autoeval") / "compiled")

@@ -1,4 +1,4 @@
-"""Defaults and choices that the commands show in their help, which loads no array library."""
+"""Defaults and choices. They are kept here so that `--help` can show them without importing NumPy or JAX."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,4 @@
-"""How the library reports bad input and doubtful results."""
+"""Errors for bad input, and warnings about results."""
 
 import logging
 import sys
@@ -9,18 +9,25 @@ from numbers import Integral
 
 
 class InputError(ValueError):
-    """Something that the caller gave cannot be used. The message names the cause."""
+    """The `ValueError` that is raised for bad input. Its message names the cause."""
 
 
 @dataclass(frozen=True)
 class Notice:
-    """A reason to doubt a result: `code` is stable across releases, `message` is for people."""
+    """A warning that a result may be unreliable.
+
+    Attributes:
+        code: The kind of warning, such as "small_target". Codes are stable across releases, so programs can
+            test for them.
+        message: The warning in words, for people to read.
+    """
 
     code: str
     message: str
 
 
 def logged(*notices: Notice) -> tuple[Notice, ...]:
+    """Logs the notices as warnings, and returns them."""
     for notice in notices:
         logging.getLogger("autoeval").warning(notice.message)
     return notices
@@ -37,7 +44,7 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 
 def one_line(error: BaseException, width: int = 400) -> str:
-    """Another library's error, to quote in ours."""
+    """Shortens another library's error to one line, to quote in our own message."""
     return textwrap.shorten(f"{type(error).__name__}: {error}", width)
 
 
@@ -46,10 +53,10 @@ def checked_seed(seed: object) -> int:
 
 
 def report_guess(message: str) -> None:
-    """Tell the user what was inferred from their input.
+    """Tells the user what was inferred from their input.
 
-    A wrong guess must not pass unseen, so it also shows where logging is not set up. A level on the
-    "autoeval" logger overrides that.
+    A wrong guess must not go unnoticed, so the message is printed even if logging is not set up. Setting a
+    level on the "autoeval" logger turns that off.
     """
     log = logging.getLogger("autoeval")
     if log.level or log.isEnabledFor(logging.INFO):
@@ -59,6 +66,6 @@ def report_guess(message: str) -> None:
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
-    """None always passes, since it leaves the choice to the library."""
+    """Checks that `value` is one of `choices`, or None, which leaves the choice to the library."""
     if value is not None and value not in choices:
         raise InputError(f"{name} must be {' or '.join(map(str, choices))}; got {value!r}.")

@@ -1,4 +1,4 @@
-"""Atomic writes, and the container of every stored format: safetensors with JSON metadata."""
+"""Atomic writes, and the container that every stored format uses: safetensors with JSON metadata."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ class Content(NamedTuple):
 
 
 def check_writable(path: PathLike) -> Path:
-    """Make the parent folder, so that a bad destination fails before the work and not after it."""
+    """Checks that `path` can be written, and makes its folder. Call it before long work, to fail early."""
     path = Path(path)
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
@@ -42,7 +42,7 @@ def check_writable(path: PathLike) -> Path:
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch file that replaces `path` only when the block succeeds."""
+    """Yields a scratch file that replaces `path` only when the block succeeds."""
     path = check_writable(path)
     scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
@@ -59,7 +59,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 
 def remove_scratch(path: Path) -> None:
-    """Remove the scratch files that a killed process left while it wrote `path` or its like."""
+    """Removes the scratch files that a killed process left beside `path`, if they have its suffix."""
     for scratch in path.parent.glob(f".{'[0-9a-f]' * 32}{path.suffix}"):
         scratch.unlink(missing_ok=True)
 
@@ -105,13 +105,13 @@ def prefixed(prefix: str, arrays: Arrays) -> Arrays:
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
-    """The inverse of `prefixed`."""
+    """Returns the arrays whose names start with `prefix`, without it. This is the inverse of `prefixed`."""
     start = f"{prefix}/"
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
 
 
 def pack_states(prefix: str, states: Mapping[str, Arrays]) -> Arrays:
-    """Each state's arrays, under `prefix` and the state's name."""
+    """Flattens several states into one dict, with keys of the form "prefix/state/array"."""
     return {
         key: array
         for name, state in states.items()
@@ -120,9 +120,9 @@ def pack_states(prefix: str, states: Mapping[str, Arrays]) -> Arrays:
 
 
 def _check_format(path: Path, metadata: dict[str, str], kind: str, newest_version: int) -> None:
-    found = metadata.get("format", "")
-    if found != f"autoeval {kind}":
-        instead = f": it is an {found} file" if found.startswith("autoeval ") else ""
+    stored_format = metadata.get("format", "")
+    if stored_format != f"autoeval {kind}":
+        instead = f": it is an {stored_format} file" if stored_format.startswith("autoeval ") else ""
         raise InputError(f"{path} is not an autoeval {kind} file{instead}.")
     if metadata.get("version") not in {str(version) for version in range(1, newest_version + 1)}:
         raise InputError(

@@ -13,17 +13,17 @@ Rows = Sequence[Sequence[str]]
 
 
 def points(share: float | None) -> str:
-    """A share as percentage points."""
+    """Formats a fraction as percentage points."""
     return "-" if share is None or math.isnan(share) else f"{100 * share:.2f}"
 
 
 def defined(value: Any) -> Any:
-    """JSON has null for NaN."""
+    """Replaces NaN with None, since JSON has no NaN."""
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def print_table(rows: Rows) -> None:
-    """`Text` keeps brackets in users' names from being read as markup."""
+    """Prints a table. Cells are wrapped in `Text`, so that brackets in names are not read as markup."""
     columns = [
         Column(Text(name), justify="right" if index else "left", overflow="fold", no_wrap=index == 0)
         for index, name in enumerate(rows[0])

@@ -1,4 +1,4 @@
-"""How images look, in a few numbers and as small pictures."""
+"""Summarises how a set of images looks, as a few numbers and as a strip of thumbnails."""
 
 import io
 
@@ -13,14 +13,15 @@ Pictures = Float[np.ndarray, "n h w c"]
 IMAGES_IN_A_STRIP = 6
 _LONGEST_SIDE = 64
 
-# About a grey level: it keeps the logarithms of a flat image finite.
+# About one grey level. It keeps the logarithms finite for an image of one colour.
 _FLOOR = 0.004
 
 
 def appearance_of(images: Pictures) -> Float[np.ndarray, " measures"]:
-    """Light, contrast, colour, sharpness, grain, ground and the subject's shape, each as a mean over images.
+    """Measures brightness, contrast, colour, sharpness, noise, background and foreground shape.
 
-    Evaluator files store these, so they never change.
+    Each measure is a mean over the images. Evaluator files store the values, so their definitions must never
+    change.
     """
     grey = images.mean(axis=3)
     spread = grey.std(axis=(1, 2))
@@ -28,24 +29,24 @@ def appearance_of(images: Pictures) -> Float[np.ndarray, " measures"]:
         sum(np.abs(np.diff(grey, order, axis)).mean(axis=(1, 2)) for axis in (1, 2)) for order in (1, 2)
     )
     border = np.concatenate([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]], axis=1)
-    ground = np.median(border, axis=1)
-    subject = np.abs(grey - ground[:, None, None])
+    background = np.median(border, axis=1)
+    foreground = np.abs(grey - background[:, None, None])
     measures = [
-        ground,
+        background,
         np.log(spread + _FLOOR),
         np.sqrt(images.std(axis=3).mean(axis=(1, 2))),
         np.log((slope + _FLOOR) / (spread + _FLOOR)),
         np.log((curvature + _FLOOR) / (slope + _FLOOR)),
         np.sqrt(border.std(axis=1) / (spread + _FLOOR)),
-        np.tanh(3 * (grey.mean(axis=(1, 2)) - ground) / (spread + _FLOOR)),
-        subject.mean(axis=(1, 2)) / (subject.max(axis=(1, 2)) + _FLOOR),
-        *_shape_of(subject**2 + 1e-9),
+        np.tanh(3 * (grey.mean(axis=(1, 2)) - background) / (spread + _FLOOR)),
+        foreground.mean(axis=(1, 2)) / (foreground.max(axis=(1, 2)) + _FLOOR),
+        *_shape_of(foreground**2 + 1e-9),
     ]
     return np.stack(measures).mean(axis=1).astype(np.float32)
 
 
 def _shape_of(weights: Float[np.ndarray, "n h w"]) -> list[Float[np.ndarray, " n"]]:
-    """How far the weight lies from the middle, how tall and wide it is, and how it leans."""
+    """Returns the weights' distance from the centre, their height, their width and their slant."""
     weights = weights / weights.sum(axis=(1, 2), keepdims=True)
     places = np.stack(np.meshgrid(*(np.linspace(-1, 1, side) for side in weights.shape[1:]), indexing="ij"))
     centre = np.einsum("nhw,ahw->an", weights, places)
@@ -55,7 +56,7 @@ def _shape_of(weights: Float[np.ndarray, "n h w"]) -> list[Float[np.ndarray, " n
 
 
 def strip_of(images: Pictures) -> bytes:
-    """The images side by side, as one small JPEG file."""
+    """Returns the images side by side, as one small JPEG file."""
     _, height, width, channels = images.shape
     scale = min(1, _LONGEST_SIDE / max(height, width))
     small = Preprocessing(max(1, round(height * scale)), max(1, round(width * scale)), channels)(images)

@@ -1,4 +1,4 @@
-"""Equal shares for classes of unequal size."""
+"""Oversamples small classes, so that every class is equally frequent."""
 
 import math
 
@@ -10,9 +10,9 @@ _MOST_GROWTH = 4
 
 
 def class_by_class(order: Int[np.ndarray, " n"], labels: Int[np.ndarray, " all"]) -> Int[np.ndarray, " m"]:
-    """The images of `order`, taken from each class in turn. A class that runs out starts again."""
+    """Reorders the images in `order` to take one of each class in turn. A class that runs out repeats."""
     _, first, counts = np.unique(labels[order], return_index=True, return_counts=True)
     by_class, starts = order[labels[order].argsort(kind="stable")], counts.cumsum() - counts
     turns = np.arange(min(counts.max(), math.ceil(_MOST_GROWTH * counts.mean())))[:, None]
-    # In the order of first appearance, so that the result does not depend on what the classes are called.
+    # Classes go in the order of their first appearance, so that their names do not affect the result.
     return by_class[starts + turns % counts][:, first.argsort()].ravel()

@@ -6,48 +6,49 @@ from jaxtyping import Float
 from autoeval.data.images import Indices
 from autoeval.data.signatures import BROAD, FREQUENCIES, Signatures, patterns, tones, unit_length
 
-# Distances between patterns of unit length: for a near-duplicate, and for a neighbour worth comparing.
+# The largest distances between unit-length patterns: for a near-duplicate, and for a candidate to compare.
 NEAR = 0.07
-_PROPOSED = 0.15
+_CANDIDATE_DISTANCE = 0.15
 _NEIGHBOURS = 6
 
 # How far the mean colour and the contrast may differ, in the signatures' units.
-_TONES = np.array([4, 4, 4, 3], np.float32)
+_TONE_TOLERANCE = np.array([4, 4, 4, 3], np.float32)
 
-# Where all images share a template, as scans of a form do, a duplicate is this much nearer than others.
-_SHARE_OF_THE_USUAL = 0.2
-_FEWEST_FOR_THE_USUAL = 50
+# Images may share a template, as scans of a form do. So a duplicate must also lie within this fraction of
+# the median distance between images, if there are enough images to estimate that median.
+_SHARE_OF_MEDIAN = 0.2
+_FEWEST_FOR_MEDIAN = 50
 
 _BLOCK = 4096
 
 
 def duplicate_sets(signatures: Signatures) -> Indices:
-    """A number for each image, which it shares with its duplicates and with theirs."""
+    """Returns a group number for each image. Images that a chain of duplicates links are in one group."""
     distinct, places = _distinct(signatures)
-    sets, asked, limit = np.arange(len(distinct)), np.arange(len(distinct)), _limit(distinct)
+    sets, queried, limit = np.arange(len(distinct)), np.arange(len(distinct)), _max_distance(distinct)
     while True:
-        rows, others, _ = _near_pairs(distinct[asked], distinct[asked], limit)
-        merged = connected(sets.max() + 1, sets[asked[rows]], sets[asked[others]])[sets]
+        rows, others, _ = _near_pairs(distinct[queried], distinct[queried], limit)
+        merged = connected(sets.max() + 1, sets[queried[rows]], sets[queried[others]])[sets]
         if merged.max() == sets.max():
             return sets[places]
-        # Many copies fill each other's lists of neighbours, so one of each set is asked again.
+        # Many copies fill each other's lists of neighbours, so search again with one image of each group.
         _, first, counts = np.unique(merged, return_index=True, return_counts=True)
         if counts.max() < _NEIGHBOURS:
             return merged[places]
-        sets, asked = merged, first
+        sets, queried = merged, first
 
 
 def nearest_duplicates(signatures: Signatures, among: Signatures) -> Float[np.ndarray, " n"]:
-    """The distance to each image's nearest duplicate `among` others; infinite where it has none."""
+    """Returns each image's distance to its nearest duplicate in `among`, or infinity if it has none."""
     (distinct, places), others = _distinct(signatures), _distinct(among)[0]
-    rows, _, distances = _near_pairs(distinct, others, _limit(others))
+    rows, _, distances = _near_pairs(distinct, others, _max_distance(others))
     nearest = np.full(len(distinct), np.inf)
     np.minimum.at(nearest, rows, distances)
     return nearest[places]
 
 
 def connected(count: int, these: Indices, those: Indices) -> Indices:
-    """Numbers the parts of a graph with `count` nodes, from 0 up."""
+    """Numbers the connected components of a graph with `count` nodes and edges from `these` to `those`."""
     from scipy.sparse import coo_array, csgraph  # slow to import
 
     links = coo_array((np.ones(len(these), bool), (these, those)), (count, count))
@@ -60,11 +61,11 @@ def _distinct(signatures: Signatures) -> tuple[Signatures, Indices]:
     return signatures[first], places
 
 
-def _limit(distinct: Signatures) -> float:
-    if len(distinct) < _FEWEST_FOR_THE_USUAL:
+def _max_distance(distinct: Signatures) -> float:
+    if len(distinct) < _FEWEST_FOR_MEDIAN:
         return NEAR
     these, those = distinct[np.random.RandomState(0).randint(len(distinct), size=(2, 1000))]
-    return min(NEAR, _SHARE_OF_THE_USUAL * float(np.median(_distances(these, those))))
+    return min(NEAR, _SHARE_OF_MEDIAN * float(np.median(_distances(these, those))))
 
 
 def _near_pairs(
@@ -72,27 +73,32 @@ def _near_pairs(
 ) -> tuple[Indices, Indices, Float[np.ndarray, " n"]]:
     from scipy.spatial import KDTree  # slow to import
 
-    tree, parts = KDTree(_outlines(those), 32, balanced_tree=False), []
+    tree, parts = KDTree(_search_vectors(those), 32, balanced_tree=False), []
     for start in range(0, len(these), _BLOCK):
         block = these[start : start + _BLOCK]
         # `eps` lets the search skip cells that can hold only a slightly nearer neighbour.
-        _, found = tree.query(_outlines(block), _NEIGHBOURS, 1, 2, _PROPOSED, workers=-1)
-        rows, others = np.nonzero(found < len(those))[0], found[found < len(those)]
+        _, neighbours = tree.query(_search_vectors(block), _NEIGHBOURS, 1, 2, _CANDIDATE_DISTANCE, workers=-1)
+        rows, others = np.nonzero(neighbours < len(those))[0], neighbours[neighbours < len(those)]
         distances = _distances(block[rows], those[others])
-        near = (distances <= limit) & (np.abs(tones(block[rows]) - tones(those[others])) <= _TONES).all(1)
+        near = (distances <= limit) & (
+            np.abs(tones(block[rows]) - tones(those[others])) <= _TONE_TOLERANCE
+        ).all(1)
         parts.append((start + rows[near], others[near], distances[near]))
     rows, others, distances = map(np.concatenate, zip(*parts, strict=True))
     return rows, others, distances
 
 
-def _outlines(signatures: Signatures) -> Float[np.ndarray, "n d"]:
-    """The broad part of the pattern, which blur changes least, and the tones."""
+def _search_vectors(signatures: Signatures) -> Float[np.ndarray, "n d"]:
+    """Returns the points for the k-d tree: the low frequencies, which blur changes least, and the tones."""
     broad = signatures[:, np.flatnonzero(BROAD)] * np.exp(-FREQUENCIES[BROAD] / 40, dtype=np.float32)
-    return np.hstack([unit_length(broad), tones(signatures) / _TONES * _PROPOSED / 4])
+    return np.hstack([unit_length(broad), tones(signatures) / _TONE_TOLERANCE * _CANDIDATE_DISTANCE / 4])
 
 
 def _distances(these: Signatures, those: Signatures) -> Float[np.ndarray, " n"]:
-    """Without the part that a blur explains: resizing damps each cosine by about its squared frequency."""
+    """Returns the distances between pairs of patterns, leaving out any difference that blur explains.
+
+    Resizing blurs an image, which damps each cosine roughly in proportion to its squared frequency.
+    """
     a, b = patterns(these), patterns(those)
     middle = unit_length(a + b)
     blur = FREQUENCIES.astype(np.float32) * middle

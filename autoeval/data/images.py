@@ -13,7 +13,7 @@ Pixels = TypeVar("Pixels", np.ndarray, Array)
 
 MOST_PIXELS = 80_000_000
 
-# Resampling in the user's own code can leave floats a hair outside [0, 1].
+# Resampling in the user's own code can leave floats slightly outside [0, 1].
 _ROUNDING = 1e-3
 
 
@@ -30,7 +30,7 @@ def checked_images(images: Any, what: str = "images") -> Images:
 
 
 def to_float(images: Pixels) -> Pixels:
-    """Works on NumPy and JAX arrays alike, so every image is scaled by the same arithmetic."""
+    """Scales uint8 images to [0, 1]. NumPy and JAX arrays go through exactly the same arithmetic."""
     return images.astype(np.float32) * np.float32(1 / 255) if images.dtype == np.uint8 else images
 
 
@@ -54,7 +54,7 @@ def shape_with_channels(shape: tuple[int, ...], what: str) -> tuple[int, ...]:
 
 
 def checked_pixels(array: np.ndarray, what: str, numbers: Int[np.ndarray, " n"]) -> Images:
-    """`numbers` name the images in messages."""
+    """Checks the pixels' type and range. `numbers` are the images' indices, for error messages."""
     if array.dtype == np.uint8:
         return array
     if not np.can_cast(array.dtype, np.float64, "same_kind"):

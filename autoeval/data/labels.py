@@ -1,4 +1,4 @@
-"""From the labels that users have to the indices of a model's logits."""
+"""Checks users' labels, and converts them to the indices of a model's logits."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
 
 
 def checked_labels(labels: Any, count: int) -> Labels:
-    """One whole number or class name for each of `count` images."""
+    """Checks that there is one whole number or class name for each of `count` images."""
     if labels is None:
         raise InputError("The images have no labels, and this step needs them.")
     array = as_array(labels, "The labels")
@@ -41,20 +41,24 @@ def checked_labels(labels: Any, count: int) -> Labels:
 
 
 def class_names(labels: Labels) -> tuple[str, ...]:
-    """The classes that occur, sorted; by value where all are numbers."""
+    """Returns the classes that occur, sorted. If all are numbers, they are sorted by value."""
     names = [str(name) for name in np.unique(labels)]
     return tuple(sorted(names, key=int) if _all_numbers(names) else names)
 
 
 def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> Int[np.ndarray, " n"]:
-    """Match labels by name where the model has `names`, so that a missing class moves no other."""
-    found, position = np.unique(labels, return_inverse=True)
-    given = [str(label) for label in found]
+    """Returns the index of each label's logit.
+
+    If the model has class `names`, labels are matched by name. A class that the labels lack then does not
+    shift the indices of the others.
+    """
+    distinct, position = np.unique(labels, return_inverse=True)
+    given = [str(label) for label in distinct]
     if names is not None:
         exact = {name: index for index, name in enumerate(names)}
         keys = Counter(map(label_key, names))
-        loose = {label_key(name): index for name, index in exact.items() if keys[label_key(name)] == 1}
-        matched = [exact.get(label, loose.get(label_key(label))) for label in given]
+        by_key = {label_key(name): index for name, index in exact.items() if keys[label_key(name)] == 1}
+        matched = [exact.get(label, by_key.get(label_key(label))) for label in given]
         unknown = [label for label, index in zip(given, matched, strict=True) if index is None]
         if not unknown:
             return np.array(matched, np.int32)[position]
@@ -79,7 +83,10 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
 
 
 def assumed_names(labels: Labels, classes: int) -> tuple[str, ...] | None:
-    """Labels that name as many classes as the model has are sorted, as torchvision and Keras sort folders."""
+    """Guesses a model's class names from the labels, if these name as many classes as the model has.
+
+    The names are taken in sorted order, as torchvision and Keras do with class folders.
+    """
     names = class_names(labels)
     return names if len(names) == classes and not _all_numbers(names) else None
 
@@ -96,10 +103,10 @@ def checked_names(names: Any, classes: int) -> tuple[str, ...]:
 
 
 def plain_label(cell: str) -> str:
-    """A spreadsheet may write the label 3 as 3.0 or 3,00, and NumPy as 3.000e+00."""
+    """Normalises a label's text. A spreadsheet may write 3 as 3.0 or 3,00, and NumPy as 3.000e+00."""
     digits = unicodedata.normalize("NFKC", cell)
     if re.fullmatch(r"[-+]?\d([.,]\d+)?[eE][-+]\d\d", digits):
-        # Where the exponent outruns the digits, the number was rounded.
+        # A number with fewer digits than its exponent needs was rounded, so it is left as it is.
         written = Decimal(digits.replace(",", "."))
         digits = f"{written:f}" if int(written.as_tuple().exponent) <= 0 else digits
     whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", digits)
@@ -107,7 +114,7 @@ def plain_label(cell: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """The same for spellings that differ in case, spaces or leading zeros."""
+    """Returns a key for comparing labels, which ignores case, spacing and leading zeros."""
     key = " ".join(unicodedata.normalize("NFKC", plain_label(label.strip())).casefold().split())
     return key.lstrip("0") or "0" if key.isdecimal() else key
 
@@ -121,5 +128,8 @@ def is_background(name: str) -> bool:
 
 
 def background_of(names: tuple[str, ...]) -> int:
-    """Without a class for it, what padding or an op uncovers is ignored."""
+    """Returns the index of the background class or, if there is none, the index for ignored pixels.
+
+    Padding, and the pixels that an op uncovers, get this label.
+    """
     return next((at for at, name in enumerate(names) if is_background(name)), len(names))

@@ -1,4 +1,4 @@
-"""Pictures of masks over their images: one label's right and wrong pixels, or all that is predicted."""
+"""Paints masks over their images: one label's right and wrong pixels, or the whole prediction."""
 
 import io
 from collections.abc import Iterable, Sequence
@@ -8,23 +8,26 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from PIL import Image, ImageColor
 
-# Okabe and Ito's. They differ in lightness too, and none is grey like the image below them.
+# From Okabe and Ito's palette. The colours differ in lightness too, and stand out on a grey image.
 COLOURS = {"True positive": "#f0e442", "False positive": "#d55e00", "False negative": "#56b4e9"}
 
 LABEL_COLOURS = ("#f0e442", "#56b4e9", "#d55e00", "#009e73", "#cc79a7", "#0072b2", "#e69f00")
 
 _SIDE = 400
-_GROUND = 70
+_BACKGROUND_GREY = 70
 
-# A pixel of the picture is painted in full once this share of it has the outcome, so thin errors still show.
+# A shrunken pixel is painted in full once this share of it is covered, so that thin errors still show.
 _LEAST_COVER = 0.25
 
 
 def correctness_picture(
     predicted: Int[np.ndarray, "h w"], annotated: Int[np.ndarray, "h w"], image: Image.Image | None
 ) -> bytes:
-    """The masks have 1 for the label. What the annotation marks 2 is ignored, and stays unpainted."""
-    layers = ((predicted == claimed) & (annotated == marked) for claimed, marked in [(1, 1), (1, 0), (0, 1)])
+    """Paints one label's true positives, false positives and false negatives, as a JPEG file.
+
+    Both masks have 1 for the label. `annotated` has 2 for ignored pixels, which stay unpainted.
+    """
+    layers = ((predicted == guess) & (annotated == truth) for guess, truth in [(1, 1), (1, 0), (0, 1)])
     return _painted(image, annotated.shape, zip(COLOURS.values(), layers, strict=True))
 
 
@@ -41,8 +44,8 @@ def _painted(
     height, width = shape
     scale = _SIDE / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    ground = Image.new("L", size, _GROUND) if image is None else image.convert("L").resize(size)
-    picture = ground.convert("RGB")
+    background = Image.new("L", size, _BACKGROUND_GREY) if image is None else image.convert("L").resize(size)
+    picture = background.convert("RGB")
     for colour, pixels in layers:
         layer = Image.fromarray(np.uint8(255) * pixels)
         cover = layer.resize(size, Image.Resampling.BOX).point(lambda v: min(255, round(v / _LEAST_COVER)))

@@ -1,4 +1,4 @@
-"""Foreground masks: given by the user, or derived from images on a plain ground."""
+"""Foreground masks: given by the user, or derived from images with a plain background."""
 
 from typing import Any
 
@@ -15,13 +15,13 @@ Annotations = Int[np.ndarray, "n h w"]
 
 MOST_LABELS = 1000
 
-# A ground is plain if, over the set, this share of border pixels lies this close to its image's ground.
+# Backgrounds are plain if this share of all border pixels lies this close to their image's background colour.
 _PLAIN_SHARE = 0.7
 _PLAIN_TOLERANCE = 0.1
 
 
 def checked_masks(masks: Any, images: Images, preprocessing: Preprocessing) -> Masks:
-    """Masks for `images`, converted as they are. Floats count above 0.5, and integers above 0."""
+    """Checks masks, and resizes them like their `images`. Values above 0.5 are foreground."""
     array = as_array(masks, "The masks")
     if array.shape not in (images.shape[:3], (*images.shape[:3], 1)):
         raise InputError(f"The masks must have shape {images.shape[:3]}, like the images; got {array.shape}.")
@@ -34,20 +34,20 @@ def checked_masks(masks: Any, images: Images, preprocessing: Preprocessing) -> M
 
 
 def derive_masks(images: Images, plain: bool = False) -> Masks | None:
-    """Ink on a plain ground of any colour, or None where the ground is not plain, as in photographs.
+    """Returns masks of what stands out from a plain background of any colour.
 
-    plain: the ground is known to be.
+    Returns None if the backgrounds are not plain, as in photographs. `plain=True` skips that check.
     """
     border = to_float(np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1))
-    ground = np.median(border, axis=1, keepdims=True)
-    if not plain and np.mean(_distance(border, ground) < _PLAIN_TOLERANCE) < _PLAIN_SHARE:
+    background = np.median(border, axis=1, keepdims=True)
+    if not plain and np.mean(_distance(border, background) < _PLAIN_TOLERANCE) < _PLAIN_SHARE:
         return None
-    ink = _distance(to_float(images), ground[:, None])
-    return ink > ink.max(axis=(1, 2), keepdims=True) / 2
+    contrast = _distance(to_float(images), background[:, None])
+    return contrast > contrast.max(axis=(1, 2), keepdims=True) / 2
 
 
 def _distance(
-    pixels: Float[np.ndarray, "*shape c"], ground: Float[np.ndarray, "*#shape c"]
+    pixels: Float[np.ndarray, "*shape c"], background: Float[np.ndarray, "*#shape c"]
 ) -> Float[np.ndarray, "*shape 1"]:
-    difference = pixels - ground
+    difference = pixels - background
     return np.abs(difference, out=difference).max(axis=-1, keepdims=True)

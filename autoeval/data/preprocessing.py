@@ -1,4 +1,4 @@
-"""The one conversion to a model's size and channels, for training, seed and target images alike."""
+"""Converts images to a model's size and channels, in the same way for training, seed and target images."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -36,7 +36,7 @@ class Preprocessing:
         return self.height, self.width, self.channels
 
     def __call__(self, images: Images) -> Images:
-        """Images that need no arithmetic keep their type; the others become float32."""
+        """Converts images. They become float32, unless they need neither resizing nor turning grey."""
         if images.shape[1:3] != self.shape[:2] or images.shape[3] > self.channels:
             step = max(1, _BLOCK_VALUES // images[0].size)
             blocks = [self._convert(images[start : start + step]) for start in range(0, len(images), step)]
@@ -57,7 +57,7 @@ class Preprocessing:
 
 @lru_cache(maxsize=64)
 def _weights(source: int, target: int, scale: float) -> Float[np.ndarray, "target source"]:
-    """A triangle filter, widened when shrinking so that every source pixel counts."""
+    """Returns the resizing matrix: a triangle filter, widened when shrinking so that every pixel counts."""
     centres = (np.arange(target) + 0.5 - target / 2) / scale + source / 2
     distances = np.abs(np.arange(source) + 0.5 - centres[:, None])
     inside = (centres >= 0) & (centres <= source)

@@ -11,7 +11,10 @@ from autoeval.data.labels import checked_labels, class_indices
 
 
 def checked_prior(prior: Any, classes: int, names: Sequence[str] | None) -> Float[np.ndarray, " k"]:
-    """Shares that sum to 1, from a weight for each logit or from a dict in which other classes have none."""
+    """Returns class shares that sum to 1.
+
+    `prior` is a weight for each logit, or a dict from classes to weights. A class that the dict lacks gets 0.
+    """
     try:
         weights = np.array(list(prior.values()) if isinstance(prior, Mapping) else prior, np.float64)
     except (TypeError, ValueError) as error:

@@ -11,7 +11,7 @@ def are_probabilities(scores: Any) -> bool:
 
 
 def rows_of_probabilities(scores: Any) -> Bool[np.ndarray, " n"]:
-    """Rows may have been rounded, or computed in half precision."""
+    """Tells which rows are probabilities. The tolerance allows for rounding and half precision."""
     values = np.asarray(scores, np.float64).reshape(len(scores), -1)
-    whole = (values.shape[1] == 1) | (np.abs(values.sum(axis=1) - 1) <= 0.05)
-    return whole & ((values >= 0) & (values <= 1 + 1e-6)).all(axis=1)
+    sums_to_one = (values.shape[1] == 1) | (np.abs(values.sum(axis=1) - 1) <= 0.05)
+    return sums_to_one & ((values >= 0) & (values <= 1 + 1e-6)).all(axis=1)

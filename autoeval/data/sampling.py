@@ -5,5 +5,8 @@ from jaxtyping import Int
 
 
 def sample_order(count: int) -> Int[np.ndarray, " count"]:
-    """Files are often sorted by class. RandomState's stream is frozen, so a sample never changes."""
+    """Returns a fixed shuffle, since files are often sorted by class.
+
+    NumPy never changes `RandomState`'s stream, so the sample is the same in every release.
+    """
     return np.random.RandomState(0).permutation(count)

@@ -1,6 +1,7 @@
-"""A few bytes for each image, which resizing and compression hardly change.
+"""Perceptual hashes: a few bytes for each image, which resizing and compression hardly change.
 
-Evaluator files store these, so they never change.
+A signature has a pattern, which is the image's lowest cosine coefficients, and tones, which are its mean
+colour and contrast. Evaluator files store signatures, so their definition must never change.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ Signatures = Int8[np.ndarray, "n bytes"]
 
 THUMBNAIL = Preprocessing(32, 32, 3)
 
-# Cosines along each side, for brightness and for colour.
+# How many cosines are kept along each side: for brightness, and for colour.
 _FINE, _COARSE = 12, 3
 _COSINES = np.cos(np.pi * np.arange(_FINE)[:, None] * (np.arange(32) + 0.5) / 32).astype(np.float32)
 _COSINES /= np.linalg.norm(_COSINES, axis=1, keepdims=True) * 32**0.5
@@ -34,7 +35,7 @@ _BLOCK = 1024
 
 
 def signatures_of(images: Images) -> Signatures:
-    """The lowest cosines, the mean colour in 127ths, and the contrast in 12ths of an octave."""
+    """Returns each image's pattern, its mean colour from 0 to 127, and its contrast in 12ths of an octave."""
     parts = [_signatures(images[start : start + _BLOCK]) for start in range(0, len(images), _BLOCK)]
     return np.concatenate([np.zeros((0, len(FREQUENCIES) + 4), np.int8), *parts])
 

@@ -20,7 +20,7 @@ _ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 
 @dataclass(frozen=True, eq=False)
 class Subjects:
-    """A subject is its collection and its name together. Both are text, and empty where none is recorded."""
+    """Each image's subject, identified by a collection and a name. Both are text, and empty if unknown."""
 
     collections: Names
     names: Names
@@ -34,12 +34,12 @@ class Subjects:
 
     @property
     def is_local(self) -> Bool[np.ndarray, " n"]:
-        """Every data set counts from 0 or 1, so a bare number means nothing outside its own."""
+        """Whether a subject is only a number, which identifies it only within its own data set."""
         return (self.collections == "") & np.char.isdecimal(np.char.lstrip(self.names, "-"))
 
     @cached_property
     def subject_ids(self) -> Int[np.ndarray, " n"]:
-        """Subjects, numbered by their first appearance. An image without one is a subject of its own."""
+        """Numbers the subjects in order of appearance. An image without a subject gets its own number."""
         _, first, places = np.unique(self.keys, return_index=True, return_inverse=True)
         return np.unique(np.where(self.recorded, first[places], np.arange(len(places))), return_inverse=True)[
             1
@@ -52,7 +52,7 @@ class Subjects:
 
 
 def checked_subjects(groups: Any, count: int, collections: Any = None) -> Subjects:
-    """From a subject for each of `count` images, or a (collection, subject) pair for each."""
+    """Checks that `groups` has a subject, or a (collection, subject) pair, for each of `count` images."""
     array = as_array(groups, "The groups")
     if array.ndim == 2 and array.shape[1] in (1, 2):
         array, collections = array[:, -1], array[:, 0] if array.shape[1] == 2 else collections
@@ -68,7 +68,10 @@ def checked_subjects(groups: Any, count: int, collections: Any = None) -> Subjec
 
 
 def effective_count(subject_ids: Int[np.ndarray, " n"]) -> float:
-    """Kish's: the number of subjects if they have equally many images, and fewer if some outweigh others."""
+    """Returns Kish's effective number of subjects.
+
+    It is the number of subjects if all have equally many images, and less if some outweigh others.
+    """
     return len(subject_ids) ** 2 / float(np.sum(np.bincount(subject_ids).astype(float) ** 2))
 
 

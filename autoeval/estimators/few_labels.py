@@ -31,7 +31,7 @@ def combine(
     chances: Float[np.ndarray, " labels"],
     sample: Float[np.ndarray, " n"],
     count: int,
-    worth: float = 1,
+    label_weight: float = 1,
 ) -> ValueWithInterval:
     """Returns the estimate and its 90% interval, given a few labels.
 
@@ -41,7 +41,7 @@ def combine(
         chances: Each labelled image's predicted chance of being right.
         sample: The predicted chances for a random part of the target.
         count: The number of images in the target.
-        worth: How much each label counts. It is below 1 if labelled images share subjects.
+        label_weight: How much each label counts. It is below 1 if labelled images share subjects.
     """
     # The corrected hits are unbiased for the target's accuracy, however poor the chances are.
     centre = sample.mean(dtype=np.float64)
@@ -58,9 +58,10 @@ def combine(
         0.5 + 0.5 * np.tanh((label_free.value - _CANDIDATES) / error), _LEAST_SHARE, 1 - _LEAST_SHARE
     )
     not_too_low = (
-        _chance_below(np.append(corrected, lowest), worth, centre_var, _CANDIDATES) >= (1 - COVERAGE) * share
+        _chance_below(np.append(corrected, lowest), label_weight, centre_var, _CANDIDATES)
+        >= (1 - COVERAGE) * share
     )
-    not_too_high = _chance_below(-np.append(corrected, highest), worth, centre_var, -_CANDIDATES) >= (
+    not_too_high = _chance_below(-np.append(corrected, highest), label_weight, centre_var, -_CANDIDATES) >= (
         1 - COVERAGE
     ) * (1 - share)
     # The labelled images are certain, and the others can at most be all right or all wrong.
@@ -69,7 +70,7 @@ def combine(
     low, high = np.sort(np.clip(ends, *certain))
 
     # Average the two estimates by inverse variance. The label-free one weighs less if the labels disagree.
-    variance = np.append(corrected, [lowest, highest]).var() / (worth * len(hits))
+    variance = np.append(corrected, [lowest, highest]).var() / (label_weight * len(hits))
     gap = corrected.mean() - label_free.value
     estimate_variance = max(error**2, gap**2 - variance)
     value = np.clip(label_free.value + gap * estimate_variance / (estimate_variance + variance), low, high)
@@ -77,13 +78,16 @@ def combine(
 
 
 def _chance_below(
-    values: Float[np.ndarray, " n"], worth: float, extra_variance: float, limits: Float[np.ndarray, " limits"]
+    values: Float[np.ndarray, " n"],
+    label_weight: float,
+    extra_variance: float,
+    limits: Float[np.ndarray, " limits"],
 ) -> Float[np.ndarray, " limits"]:
     """Returns the chance that a randomly weighted mean of `values` is below each of the `limits`.
 
     The weights are uniform on the simplex, and a beta distribution with the same moments approximates the
     mean. The last value must be the worst possible one: the quantile is then Gaffke's bound, which for values
-    of 0 and 1 is Clopper and Pearson's. The last value counts once, and each other `worth` times.
+    of 0 and 1 is Clopper and Pearson's. The last value counts once, and each other `label_weight` times.
     """
     from scipy.special import betainc  # slow to import, and rarely needed
 
@@ -91,7 +95,7 @@ def _chance_below(
     start, span = values.min() - margin, np.ptp(values) + 2 * margin
     if span < 1e-9:
         return (limits >= start).astype(float)
-    weights = np.append(np.full(len(values) - 1, worth), 1)
+    weights = np.append(np.full(len(values) - 1, label_weight), 1)
     centre = np.average(values, weights=weights)
     scatter = np.average((values - centre) ** 2, weights=weights)
     mean, variance = (centre - start) / span, (scatter / (weights.sum() + 1) + extra_variance) / span**2

@@ -59,8 +59,12 @@ def with_labels(
         raise InputError("None of the labelled images can be read.")
     hits = sample.predicted[places] == known.classes[readable]
     label_free = ValueWithInterval(result.value, result.interval or (0, 1))
-    worth = 1 if subject_ids is None else effective_count(subject_ids[known.indices[readable]]) / len(hits)
-    value, (low, high) = combine(label_free, hits, sample.values[places], sample.values, result.images, worth)
+    label_weight = (
+        1 if subject_ids is None else effective_count(subject_ids[known.indices[readable]]) / len(hits)
+    )
+    value, (low, high) = combine(
+        label_free, hits, sample.values[places], sample.values, result.images, label_weight
+    )
     warnings = list(result.warnings)
     if high < label_free.interval[0] or low > label_free.interval[1]:
         message = (

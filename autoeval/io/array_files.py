@@ -16,7 +16,7 @@ import numpy as np
 
 from autoeval.core.errors import InputError
 
-# An array that is read whole, and one that is streamed.
+# The limits for an array that is read whole, and for one that is streamed.
 MOST_VALUES = 2**31
 _MOST_STREAMED_BYTES = 2**35
 
@@ -25,7 +25,11 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 
 
 class StoredArray:
-    """`stream` stands at the array's first byte. A packed one is unpacked to a temporary file."""
+    """An array on disk, whose rows are read on demand.
+
+    `stream` must be at the array's first byte. A `packed` (compressed) array is first unpacked to a temporary
+    file.
+    """
 
     def __init__(
         self, path: Path, stream: IO[bytes], packed: bool, shape: tuple[int, ...], dtype: Any, order: Any
@@ -50,12 +54,12 @@ class StoredArray:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)[rows]
         if isinstance(rows, np.ndarray) and self._order == "C":
-            # A map would count the pages around each row as the process's memory too.
-            found = np.empty((len(rows), *self.shape[1:]), self.dtype)
-            for row, place in zip(rows.tolist(), found, strict=True):
+            # With a memory map, the pages around each row would count as the process's memory too.
+            result = np.empty((len(rows), *self.shape[1:]), self.dtype)
+            for row, place in zip(rows.tolist(), result, strict=True):
                 self._file.seek(self._offset + row * place.nbytes)
                 self._file.readinto(place.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
-            return found
+            return result
         return np.array(np.memmap(self._file, self.dtype, "r", self._offset, self.shape, self._order)[rows])
 
     def whole(self) -> np.ndarray:
@@ -80,7 +84,7 @@ def is_idx(path: Path) -> bool:
 
 
 def array_names(path: Path) -> list[str]:
-    """Those in an .npz file. Other files hold one array, which has no name."""
+    """Returns the names of the arrays in an .npz file. Other files hold one array, which has no name."""
     if path.suffix.lower() != ".npz":
         return []
     with _decoding(path), zipfile.ZipFile(path) as archive:
@@ -88,7 +92,7 @@ def array_names(path: Path) -> list[str]:
 
 
 def open_array(path: Path, *wanted: str) -> StoredArray:
-    """The file's one array or, from an .npz file, the first of the `wanted` ones that it has."""
+    """Opens the file's only array or, in an .npz file, the first of the `wanted` arrays that it has."""
     with _decoding(path):
         if is_idx(path):
             packed = path.suffix.lower() == ".gz"
@@ -98,14 +102,14 @@ def open_array(path: Path, *wanted: str) -> StoredArray:
             with path.open("rb") as stream:
                 return _open_npy(path, stream, packed=False)
         names = array_names(path)
-        # `numpy.savez(path, array)` names its only array so.
-        found = [name for name in wanted if name in names] or (names if names == ["arr_0"] else [])
-        if not found:
+        # `numpy.savez(path, array)` calls its only array arr_0.
+        matches = [name for name in wanted if name in names] or (names if names == ["arr_0"] else [])
+        if not matches:
             raise InputError(
                 f"{path} has no array named {' or '.join(map(repr, wanted))}; "
                 f"it has: {', '.join(names) or 'nothing'}."
             )
-        with zipfile.ZipFile(path) as archive, archive.open(f"{found[0]}.npy") as member:
+        with zipfile.ZipFile(path) as archive, archive.open(f"{matches[0]}.npy") as member:
             return _open_npy(path, member, packed=True)
 
 

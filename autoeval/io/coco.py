@@ -20,7 +20,7 @@ from autoeval.io.coco_file import Annotation, mask_of, read_annotations
 from autoeval.io.image_files import open_rgb
 from autoeval.io.sources import FileImages
 
-# On each side, as a share of the box's.
+# A crop extends past its object's box on each side, by this share of the box's width or height.
 _MARGIN = 0.15
 
 _log = logging.getLogger("autoeval")
@@ -41,17 +41,17 @@ class CocoImages(FileImages):
         return np.array([each.photograph.number for each in self.objects])
 
     def picture(self, index: int) -> Image.Image:
-        listed_as = self.objects[index].photograph
-        whole = open_rgb(self.folder / listed_as.name, listed_as.name)
-        if whole.size != (listed_as.width, listed_as.height):
+        photograph = self.objects[index].photograph
+        whole = open_rgb(self.folder / photograph.name, photograph.name)
+        if whole.size != (photograph.width, photograph.height):
             raise InputError(
-                f"The image {listed_as.name} is {whole.width} x {whole.height}, but its annotations are for "
-                f"{listed_as.width} x {listed_as.height}."
+                f"The image {photograph.name} is {whole.width} x {whole.height}, but its annotations are for "
+                f"{photograph.width} x {photograph.height}."
             )
         return whole.crop(frame_of(self.objects[index]))
 
     def masks(self, indices: Indices, convert: Preprocessing) -> Bool[np.ndarray, "n h w"] | None:
-        """Among objects with masks, one that has only a box gets that as its mask."""
+        """Returns the objects' masks, or None if none has one. An object without a mask gets its box."""
         chosen = [self.objects[index] for index in indices]
         if not any(each.outline for each in chosen):
             return None
@@ -60,15 +60,19 @@ class CocoImages(FileImages):
 
 
 def open_coco(path: Path) -> CocoImages:
-    """The large single objects, or all single ones if none is large. A target's labels must not choose."""
-    found = read_annotations(path)
-    single = [each for each in found if each.single]
-    return as_images(path, [each for each in single if each.large] or single, len(found))
+    """Opens the large single objects, or all single objects if none is large.
+
+    The choice ignores categories, since a target's labels must not affect its estimate.
+    """
+    annotations = read_annotations(path)
+    single = [each for each in annotations if each.single]
+    return as_images(path, [each for each in single if each.large] or single, len(annotations))
 
 
 def as_images(
     path: Path, objects: Sequence[Annotation], among: int, folder: PathLike | None = None
 ) -> CocoImages:
+    """Finds the folder of the objects' photographs. `among` is the number of objects in the whole file."""
     if not objects:
         raise InputError(f"{path} has no single objects with a box.")
     if len(objects) < among:
@@ -78,9 +82,9 @@ def as_images(
     usual = [path.parent / "images", path.parent, above / split, above / "images" / split, above / "images"]
     folders = usual if folder is None else [Path(folder)]
     for named in (objects, _without_folders(objects)):
-        for each in folders:
-            if any(os.path.isfile(each / one.photograph.name) for one in named[:100]):  # noqa: PTH113
-                return CocoImages(each, named)
+        for candidate in folders:
+            if any(os.path.isfile(candidate / annotation.photograph.name) for annotation in named[:100]):  # noqa: PTH113
+                return CocoImages(candidate, named)
     raise InputError(
         f"The photographs of {path}, such as {objects[0].photograph.name}, are not in any of: "
         f"{listed(list(map(str, folders)))}."
@@ -93,7 +97,10 @@ def require_categories(objects: Sequence[Annotation], where: Path) -> None:
 
 
 def _without_folders(objects: Sequence[Annotation]) -> list[Annotation]:
-    """Labelling tools write their own server's paths. Empty if the folders tell photographs apart."""
+    """Drops the folders from the photographs' names, since labelling tools write their server's paths.
+
+    Returns an empty list if two photographs would then have the same name.
+    """
     short = {each.photograph.name: each.photograph.name.rpartition("/")[2] for each in objects}
     if len(set(short.values())) < len(short):
         return []
@@ -104,6 +111,7 @@ def _without_folders(objects: Sequence[Annotation]) -> list[Annotation]:
 
 
 def frame_of(annotation: Annotation) -> tuple[int, int, int, int]:
+    """Returns the crop around an object as (left, top, right, bottom): its box plus a margin."""
     (left, top, right, bottom), (width, height) = annotation.box, annotation.sides
     return (
         max(0, math.floor(left - _MARGIN * width)),

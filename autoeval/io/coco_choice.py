@@ -17,13 +17,21 @@ from autoeval.io.array_files import check_size
 from autoeval.io.coco import CocoImages, as_images, frame_of, require_categories
 from autoeval.io.coco_file import Annotation, read_annotations
 
-# A class with fewer large objects is filled up with the largest of its others.
+# A class with fewer large objects than this is filled up with the largest of its small objects.
 _FEWEST_FOR_A_CLASS = 20
 
 
 @dataclass(frozen=True)
 class Objects:
-    """`groups` are the photographs' ids. `masks` is None where the objects have only boxes."""
+    """The objects of a COCO file, as `read_coco` returns them.
+
+    Attributes:
+        images: The crops, as N x size x size x 3 uint8.
+        labels: Each object's class name.
+        masks: The N x size x size foreground masks, or None if the objects have only boxes.
+        groups: The id of each object's photograph. Pass these on as `groups`, since objects of one photograph
+            look alike.
+    """
 
     images: UInt8[np.ndarray, "n h w 3"]
     labels: Labels
@@ -40,13 +48,26 @@ def read_coco(
     most: Mapping[str, int] | None = None,
     seed: int = 0,
 ) -> Objects:
-    """A `size` x `size` crop of each large object in a COCO file, with its mask.
+    """Reads the objects of a COCO file as labelled crops with masks, for a training set or a seed set.
 
-    Crowds are left out, and so are objects whose crop shows more of another of the classes.
+    It takes the large objects: those with a `large` field of 1 or, without that field, a side of 80 pixels or
+    more. A class with fewer than 20 is filled up with the largest of its other objects. Crowds and objects
+    without a box are left out. So is an object whose crop shows more of another kept class, like a rider on a
+    horse.
 
-    images: the photographs' folder. By default it is looked for beside the file, and where COCO has it.
-    classes: the categories to keep, or a dict from those to the names that their labels get.
-    most: a limit on the objects of some classes, as in {"person": 600}. `seed` fixes which ones stay.
+    Args:
+        annotations: The path of the COCO file.
+        images: The photographs' folder. By default, it is looked for beside the file and in COCO's own
+            layout.
+        size: The side that each crop is stretched to, from 1 to 4,096 pixels.
+        classes: A list of the categories to keep, or a dict from categories to the names that their labels
+            get. By default, all are kept.
+        most: The most objects to take of some classes, such as `{"person": 600}`. By default, there is no
+            limit.
+        seed: The random seed that picks the objects of a limited class.
+
+    Returns:
+        The objects' `images`, `labels` and `masks`, and as `groups` the ids of their photographs.
     """
     side = whole_number("size", size, 1, 4096)
     return read_objects(
@@ -72,35 +93,37 @@ def choose_objects(
     most: Mapping[str, int] | None = None,
     seed: int = 0,
 ) -> CocoImages:
-    found = read_annotations(path)
-    require_categories(found, path)
-    objects = _chosen(_of_classes(found, classes, path), most or {}, checked_seed(seed))
-    return as_images(path, objects, len(found), folder)
+    annotations = read_annotations(path)
+    require_categories(annotations, path)
+    objects = _chosen(_of_classes(annotations, classes, path), most or {}, checked_seed(seed))
+    return as_images(path, objects, len(annotations), folder)
 
 
 def _of_classes(
-    found: list[Annotation], classes: Sequence[str] | Mapping[str, str] | None, path: Path
+    annotations: list[Annotation], classes: Sequence[str] | Mapping[str, str] | None, path: Path
 ) -> list[Annotation]:
     if classes is None:
-        return found
+        return annotations
     if isinstance(classes, str):
         raise InputError(
             f"classes must be a list of categories, or a dict from them to names; got {classes!r}."
         )
     names = classes if isinstance(classes, Mapping) else {name: name for name in classes}
-    present = {str(each.category) for each in found}
+    present = {str(each.category) for each in annotations}
     if lacking := [str(name) for name in names if name not in present]:
         raise InputError(
             f"{path} has no objects of {listed(lacking)}. It has {listed(sorted(present), 100)}."
         )
-    return [replace(each, category=names[str(each.category)]) for each in found if each.category in names]
+    return [
+        replace(each, category=names[str(each.category)]) for each in annotations if each.category in names
+    ]
 
 
-def _chosen(found: list[Annotation], most: Mapping[str, int], seed: int) -> list[Annotation]:
+def _chosen(annotations: list[Annotation], most: Mapping[str, int], seed: int) -> list[Annotation]:
     by_class, by_photograph = defaultdict(list), defaultdict(list)
-    for each in found:
+    for each in annotations:
         by_photograph[each.photograph].append(each)
-    for place, each in enumerate(found):
+    for place, each in enumerate(annotations):
         if each.single and _is_main(each, by_photograph[each.photograph]):
             by_class[str(each.category)].append(place)
     if not isinstance(most, Mapping) or not set(most) <= set(by_class):
@@ -109,15 +132,15 @@ def _chosen(found: list[Annotation], most: Mapping[str, int], seed: int) -> list
         )
     rng, kept = np.random.default_rng(seed), []
     for name, places in by_class.items():
-        places.sort(key=lambda place: (not found[place].large, -max(found[place].sides)))
-        wanted = max(_FEWEST_FOR_A_CLASS, sum(found[place].large for place in places))
+        places.sort(key=lambda place: (not annotations[place].large, -max(annotations[place].sides)))
+        wanted = max(_FEWEST_FOR_A_CLASS, sum(annotations[place].large for place in places))
         limit = whole_number(f"The limit for {name}", most[name], 1, 10**9) if name in most else wanted
         kept += rng.permutation(places[:wanted])[:limit].tolist()
-    return [found[place] for place in sorted(kept)]
+    return [annotations[place] for place in sorted(kept)]
 
 
 def _is_main(annotation: Annotation, beside: Sequence[Annotation]) -> bool:
-    """A rider's crop that shows more horse than rider would have a misleading label."""
+    """Whether no object of another class fills more of the crop. A rider's crop may show mostly horse."""
     left, top, right, bottom = frame_of(annotation)
     for other in beside:
         if other.category != annotation.category and min(other.sides) > 0:

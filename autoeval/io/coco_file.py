@@ -13,10 +13,10 @@ from jaxtyping import Bool
 from autoeval.core.errors import InputError
 from autoeval.data.images import MOST_PIXELS
 
-# The longer side of a large object's box, in pixels.
+# An object is large if the longer side of its box has at least this many pixels.
 LARGE = 80
 
-# How far out a polygon's point may lie, in sides of the photograph.
+# The limit on a polygon's coordinates, as a multiple of the photograph's longer side.
 _FARTHEST = 10
 
 
@@ -30,7 +30,10 @@ class Photograph:
 
 @dataclass(frozen=True)
 class Annotation:
-    """`box` is (left, top, right, bottom), inside the photograph. `outline` is COCO's `segmentation`."""
+    """One annotated object.
+
+    `box` is (left, top, right, bottom), clipped to the photograph. `outline` is COCO's `segmentation`.
+    """
 
     number: int | str
     photograph: Photograph
@@ -43,6 +46,7 @@ class Annotation:
 
     @property
     def single(self) -> bool:
+        """Whether this is one object, and not a crowd, with a box of at least a pixel."""
         return not self.crowd and min(self.sides) >= 1
 
     @property
@@ -56,17 +60,17 @@ def is_coco(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class PhotographAnnotations:
-    """All of one photograph's annotations. `categories` are the file's, by their ids."""
+    """All of one photograph's annotations. `categories` has the whole file's category names by id."""
 
     photograph: Photograph
     annotations: list[Annotation]
     categories: dict[int, str]
 
     def pixels(self, annotations: Sequence[Annotation]) -> Bool[np.ndarray, "h w"]:
-        found = np.zeros((self.photograph.height, self.photograph.width), bool)
+        union = np.zeros((self.photograph.height, self.photograph.width), bool)
         for each in annotations:
-            found |= mask_of(each)
-        return found
+            union |= mask_of(each)
+        return union
 
 
 def read_annotations(path: Path) -> list[Annotation]:
@@ -74,30 +78,33 @@ def read_annotations(path: Path) -> list[Annotation]:
 
 
 def read_by_photograph(path: Path) -> dict[str, PhotographAnnotations]:
-    """By the photographs' names, also for those without annotations."""
+    """Returns the annotations by photograph name. Photographs without annotations are included."""
     annotations, photographs, categories = _read(path, with_boxes=False)
-    # A category without a number gets one that no mask has.
+    # A category whose id is not a number gets a number that no mask value can have.
     ids = {
         int(key) if key.isdecimal() else -(2**25) - at: name
         for at, (key, name) in enumerate(categories.items())
     }
-    drawings = {each.name: PhotographAnnotations(each, [], ids) for each in photographs}
-    if len(drawings) < len(photographs):
+    by_name = {each.name: PhotographAnnotations(each, [], ids) for each in photographs}
+    if len(by_name) < len(photographs):
         raise InputError(f"Two of the images in {path} have the same file name.")
-    if large := [each.name for each in photographs if each.width * each.height > MOST_PIXELS]:
-        raise InputError(f"{large[0]} in {path} is past the limit of {MOST_PIXELS:,} pixels.")
+    if too_large := [each.name for each in photographs if each.width * each.height > MOST_PIXELS]:
+        raise InputError(f"{too_large[0]} in {path} is past the limit of {MOST_PIXELS:,} pixels.")
     for each in annotations:
         if not each.outline or each.category is None:
             lacking = "category" if each.outline else "mask"
             raise InputError(
                 f"Annotation {each.number} for {each.photograph.name} in {path} has no {lacking}."
             )
-        drawings[each.photograph.name].annotations.append(each)
-    return drawings
+        by_name[each.photograph.name].annotations.append(each)
+    return by_name
 
 
 def _read(path: Path, with_boxes: bool) -> tuple[list[Annotation], list[Photograph], dict[str, str]]:
-    """`with_boxes` takes only the annotations that have a box, and lists no photographs."""
+    """Returns a file's annotations, photographs and categories.
+
+    With `with_boxes`, only annotations that have a box are returned, and no photographs.
+    """
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
     try:
@@ -108,7 +115,7 @@ def _read(path: Path, with_boxes: bool) -> tuple[list[Annotation], list[Photogra
     try:
         # Ids are compared as text, since tools mix 1 and "1".
         categories = {str(each["id"]): str(each["name"]) for each in content.get("categories") or ()}
-        records, found = {str(each["id"]): each for each in content["images"]}, []
+        records, annotations = {str(each["id"]): each for each in content["images"]}, []
         if len(records) < len(content["images"]):
             raise ValueError("two of its images have the same id")
         for place, each in enumerate(content["annotations"]):
@@ -119,7 +126,7 @@ def _read(path: Path, with_boxes: bool) -> tuple[list[Annotation], list[Photogra
                 each = each | {"bbox": [0] * 4}
             if each.get("bbox"):
                 photograph = _photograph(records[str(each["image_id"])])
-                found.append(
+                annotations.append(
                     _annotation(place, each, photograph, categories.get(str(each.get("category_id"))))
                 )
         where = ""
@@ -128,11 +135,11 @@ def _read(path: Path, with_boxes: bool) -> tuple[list[Annotation], list[Photogra
         raise InputError(f"{path} is not in COCO's format: the field {error} is missing{where}.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} is not in COCO's format{where}: {error}.") from error
-    return found, photographs, categories
+    return annotations, photographs, categories
 
 
 def mask_of(annotation: Annotation) -> Bool[np.ndarray, "h w"]:
-    """From polygons, or from run lengths as numbers or as text."""
+    """Decodes an annotation's mask, from polygons or from run lengths as numbers or as text."""
     try:
         from pycocotools import mask as coco
     except ImportError as error:
@@ -140,7 +147,7 @@ def mask_of(annotation: Annotation) -> Bool[np.ndarray, "h w"]:
     size = annotation.photograph.height, annotation.photograph.width
 
     def decoded(part: Any) -> Bool[np.ndarray, "h w"]:
-        """pycocotools checks little: it would exhaust the memory, or leave a part of the mask unwritten."""
+        """Checks a part first: on bad input, pycocotools exhausts memory or leaves pixels unwritten."""
         if not isinstance(part, dict):
             points = np.array(part, float).reshape(-1, 2)
             if not np.all(np.abs(points) < _FARTHEST * max(size)):
@@ -158,7 +165,7 @@ def mask_of(annotation: Annotation) -> Bool[np.ndarray, "h w"]:
         raise ValueError("its run lengths do not add up to the photograph's pixels")
 
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # its own, from NumPy 2
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools on NumPy 2
             parts = annotation.outline if isinstance(annotation.outline, list) else [annotation.outline]
             return np.logical_or.reduce([decoded(part) for part in parts])
     except (KeyError, TypeError, ValueError, OverflowError) as error:

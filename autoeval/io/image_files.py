@@ -14,7 +14,7 @@ from autoeval.data.images import MOST_PIXELS
 
 SUFFIXES = {
     *(".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
-    # Pillow may lack these. They are then reported as unreadable, which is better than passing them over.
+    # Pillow may not support these. Such files are then reported as unreadable, and not skipped silently.
     *(".avif", ".heic", ".heif", ".jp2", ".jxl"),
 }
 
@@ -28,24 +28,24 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def image_names(folder: Path, *, quiet: bool = False, also: tuple[str, ...] = ()) -> list[str]:
-    """Image files at any depth, relative to `folder` and in a fixed order, without systems' own.
+    """Lists the image files at any depth, relative to `folder` and in a fixed order.
 
-    also: further endings of files to take.
+    Hidden files and system files are skipped. `also` has further suffixes to accept.
     """
     if not folder.is_dir():
         raise InputError(f"There is no folder at {folder}.")
-    found: list[str] = []
+    images: list[str] = []
     others: list[str] = []
     for parent, subfolders, names in os.walk(folder, onerror=_raise, followlinks=True):
         subfolders[:] = [n for n in subfolders if _is_visible(n) and not _leads_back(Path(parent, n))]
         inside = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
         for name in filter(_is_visible, names):
-            (found if is_image_name(name) or name.lower().endswith(also) else others).append(inside + name)
-    if not found:
+            (images if is_image_name(name) or name.lower().endswith(also) else others).append(inside + name)
+    if not images:
         raise InputError(f"There are no images in the folder {folder} (PNG, JPEG, WebP, BMP or TIFF).")
     if others and not quiet:
         _log.info(f"Not read from {folder}, since they are not named as images: {listed(sorted(others))}.")
-    return sorted(found, key=name_order)
+    return sorted(images, key=name_order)
 
 
 def is_image_name(name: str) -> bool:
@@ -53,12 +53,12 @@ def is_image_name(name: str) -> bool:
 
 
 def name_order(name: str) -> str:
-    """Part by part, and the same on macOS, which stores accents apart from their letters."""
+    """Returns a key that sorts paths folder by folder, even on macOS, which stores accents separately."""
     return unicodedata.normalize("NFC", name).replace("/", "\0")
 
 
 def open_rgb(file: Path | BinaryIO, name: str | None = None) -> Image.Image:
-    """The picture as a viewer shows it: upright, in 8-bit RGB, and black where it is transparent."""
+    """Opens an image as a viewer shows it: upright, in 8-bit RGB, and black where it is transparent."""
     try:
         with Image.open(file) as stored:
             if stored.width * stored.height > MOST_PIXELS:
@@ -79,7 +79,7 @@ def open_rgb(file: Path | BinaryIO, name: str | None = None) -> Image.Image:
 
 
 def _in_8_bits(image: Image.Image, name: str) -> Image.Image:
-    """Pillow's own conversion clips deep images at 255 and does not scale them."""
+    """Scales a 16-bit or float image to 8 bits. Pillow's own conversion would clip it at 255."""
     white = 1 if image.mode == "F" else 65535
     shares = np.asarray(image) / np.float32(white)
     if not np.all((shares > -0.01) & (shares < 1.01)):
@@ -92,7 +92,7 @@ def _is_visible(name: str) -> bool:
 
 
 def _leads_back(folder: Path) -> bool:
-    """A link to a folder above itself would give the same images again and again."""
+    """Whether `folder` links to a folder above it, which would list the same images endlessly."""
     return folder.is_symlink() and any(folder.samefile(above) for above in folder.absolute().parents)
 
 

@@ -1,4 +1,4 @@
-"""Tables of images and their labels, and the files that their names stand for."""
+"""Reads tables of images and their labels, and finds the files that the tables name."""
 
 import re
 import unicodedata
@@ -25,21 +25,22 @@ _PLAIN_SUBJECTS = ("subject", "subject id", "groups")
 
 @dataclass(frozen=True)
 class LabelTable:
-    """`names` and `labels` have an entry for each of the table's rows, if it has that column."""
+    """A table with each row's image name and label. `names` or `labels` is None if it lacks that column."""
 
     table: TextTable
     names: list[str] | None
     labels: list[str] | None
 
     def labelled(self, images: Sequence[int], classes: Any, *, partly: bool) -> dict[int, str]:
-        """Labels by image, where `images` has the image of each row. With `partly`, labels may be missing.
+        """Returns a dict from image indices to labels. `images` has each row's image index.
 
-        One of the `classes` stands as it is written, even if it is like another or like a missing value.
-        So does such a value after an apostrophe.
+        With `partly`, rows without a label are skipped. A label in `classes` is kept as written, even if it
+        looks like another class or like a missing value. A leading apostrophe also turns a value such as NA
+        into a label.
         """
         if self.labels is None:
             raise InputError(f"{self.table.path} has no column named label or class.")
-        found: dict[int, str] = {}
+        by_image: dict[int, str] = {}
         spellings: dict[str, str] = {}
         known = set() if classes is None else {plain_label(str(name)) for name in np.ravel(classes)}
         for row, image, label in zip(self.table.rows, images, map(plain_label, self.labels), strict=True):
@@ -50,24 +51,24 @@ class LabelTable:
             label = label[1:] if label.startswith("'") and label[1:].casefold() in MISSING else label
             # "Cat" and "cat" are one class, which keeps its first spelling.
             label = label if label in known else spellings.setdefault(label_key(label), label)
-            if found.setdefault(image, label) != label:
-                raise self.table.error(row, f"this image has two labels, {found[image]} and {label}.")
-        return found
+            if by_image.setdefault(image, label) != label:
+                raise self.table.error(row, f"this image has two labels, {by_image[image]} and {label}.")
+        return by_image
 
     def in_order(self, classes: Any = None) -> Labels:
         return np.array(list(self.labelled(range(len(self.table.rows)), classes, partly=False).values()))
 
     def found_by(self, find: Callable[[str], Any]) -> list[Any]:
-        """What `find` gives for each row's name."""
+        """Applies `find` to each row's image name, and adds the line number to its errors."""
         if self.names is None:
             raise InputError(f"{self.table.path} has no column named file, path or image.")
-        found = []
+        results = []
         for row, name in zip(self.table.rows, self.names, strict=True):
             try:
-                found.append(find(name))
+                results.append(find(name))
             except InputError as error:
                 raise self.table.error(row, str(error)) from error
-        return found
+        return results
 
 
 def read_label_table(path: Path) -> LabelTable:
@@ -79,7 +80,10 @@ def read_label_table(path: Path) -> LabelTable:
 
 
 def has_subjects(table: TextTable) -> bool:
-    """Beside the files alone, a column such as `writer` holds labels."""
+    """Whether the table has a column of subjects.
+
+    In a table of two columns, a column such as `writer` is taken to hold the labels.
+    """
     place = table.column(SUBJECT_HEADERS)
     return place is not None and (
         len(table.header) != 2 or header_key(table.header[place]) in _PLAIN_SUBJECTS
@@ -99,7 +103,7 @@ def _header_of(cells: list[str]) -> list[str] | None:
 
 
 class FileFinder:
-    """Finds the file that a name means, though its folders, extension, case or slashes may differ."""
+    """Finds the file that a name refers to, even if its folders, extension, case or slashes differ."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names, self._exact = names, {name: index for index, name in enumerate(names)}
@@ -115,9 +119,9 @@ class FileFinder:
         *folders, last = _parts(name) or [""]
         matches = defaultdict(list)
         for index in self._by_last_part.get(last, ()):
-            own = _parts(self._names[index])[:-1]
-            if all(a == b for a, b in zip(own[::-1], folders[::-1], strict=False)):
-                matches[min(len(own), len(folders)), len(own) == len(folders)].append(index)
+            its_folders = _parts(self._names[index])[:-1]
+            if all(a == b for a, b in zip(its_folders[::-1], folders[::-1], strict=False)):
+                matches[min(len(its_folders), len(folders)), len(its_folders) == len(folders)].append(index)
         if not matches:
             raise InputError(f"there is no image named {name!r}.")
         if len(best := matches[max(matches)]) > 1:

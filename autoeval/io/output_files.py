@@ -28,14 +28,14 @@ OTHER_HEADERS = {
     *("prediction", "predicted", "pred", "y pred", "predicted label", "predicted class", "confidence"),
 }
 
-# Columns such as the entropy may stand on either side of the probabilities, up to this many.
-_MOST_FURTHER_COLUMNS = 4
+# Up to this many other columns of numbers, such as the entropy, may be on each side of the probabilities.
+_MOST_EXTRA_COLUMNS = 4
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?\s*%?|-inf", re.IGNORECASE)
 
 
 class SavedOutputs(NamedTuple):
-    """`columns` name the scores, if a table's header does, and `images` the rows."""
+    """A model's saved scores. If they come from a table, `columns` and `images` name its columns and rows."""
 
     scores: Shaped[np.ndarray, "n k"]
     labels: Labels | None = None
@@ -44,7 +44,7 @@ class SavedOutputs(NamedTuple):
 
 
 def read_outputs(given: Any, what: str, classes: Any = None, *, labelled: bool) -> SavedOutputs:
-    """A target's labels stay unread."""
+    """Reads logits or probabilities. Labels are read only if `labelled`, which a target never is."""
     if not is_path(given):
         return SavedOutputs(_checked(as_array(given, f"The {what}"), f"The {what}"))
     path = Path(given)
@@ -81,11 +81,11 @@ def _from_table(path: Path, classes: Any, labelled: bool) -> SavedOutputs:
     if not places:
         raise InputError(f"{path} has no column of logits or probabilities.")
     scores = np.array([[number_in(table, row, place) for place in places] for row in table.rows])
-    kept = _without_further_columns(scores)
+    kept = _probability_columns(scores)
     scores, names = scores[:, kept], [table.header[place] for place in places[kept]]
     label, image = table.column(LABEL_HEADERS) if labelled else None, image_column(table)
     images, labels = (table.cells(None if at in places else at) for at in (image, label))
-    # As in prob_cat, prob_dog.
+    # Class names may share a prefix, as in prob_cat and prob_dog.
     prefix = re.match(r"(.*[ _:.-])?", os.path.commonprefix(names))[0]  # type: ignore[index]  # noqa: RUF071
     return SavedOutputs(
         _checked(scores, f"The outputs in {path}"),
@@ -96,7 +96,10 @@ def _from_table(path: Path, classes: Any, labelled: bool) -> SavedOutputs:
 
 
 def _holds_scores(table: TextTable, place: int) -> bool:
-    """A class may be named like a column of labels or images, but only its column has fractions."""
+    """Whether a column holds a class's scores.
+
+    A class may have a name such as "label" or "id". Such a column holds scores only if it has fractions.
+    """
     name, numbers = (
         header_key(table.header[place]),
         filter(is_number, (row.cells[place] for row in table.rows)),
@@ -106,10 +109,10 @@ def _holds_scores(table: TextTable, place: int) -> bool:
     return name not in OTHER_HEADERS and any(numbers)
 
 
-def _without_further_columns(scores: Shaped[np.ndarray, "n k"]) -> slice:
-    """The widest run of columns that are probabilities, or else all."""
+def _probability_columns(scores: Shaped[np.ndarray, "n k"]) -> slice:
+    """Returns the widest run of columns that are probabilities or, if there is none, all columns."""
     width = scores.shape[1]
-    for before, after in sorted(product(range(_MOST_FURTHER_COLUMNS + 1), repeat=2), key=sum):
+    for before, after in sorted(product(range(_MOST_EXTRA_COLUMNS + 1), repeat=2), key=sum):
         run = scores[:1000, before : max(width - after, 0)]
         if run.shape[1] > 1 and any(rows_of_probabilities(run / total).mean() > 0.95 for total in (1, 100)):
             return slice(before, width - after)
@@ -117,7 +120,10 @@ def _without_further_columns(scores: Shaped[np.ndarray, "n k"]) -> slice:
 
 
 def _header_of(cells: list[str]) -> list[str] | None:
-    """Made-up names for a row of data. pandas numbers its columns, in a row that only looks like data."""
+    """Returns a header row as it is, made-up column names for a row of data, and None for a title.
+
+    A row that counts up from 0 or 1 is a header, since pandas numbers unnamed columns.
+    """
     numbers = [cell for cell in cells if is_number(cell)]
     counts_up = len(numbers) > 1 and any(
         numbers == [str(first + place) for place in range(len(numbers))] for first in (0, 1)
@@ -138,7 +144,7 @@ def is_number(cell: str) -> bool:
 
 
 def number_in(table: TextTable, row: Row, place: int) -> float:
-    """A comma is a decimal one: no logit or probability has thousands."""
+    """Parses a cell. A comma is a decimal comma, since no logit or probability is in the thousands."""
     cell = _in_ascii(row.cells[place])
     if not is_number(cell):
         raise table.error(row, f"{cell!r} under {table.header[place]!r} is not a logit or a probability.")

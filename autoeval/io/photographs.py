@@ -16,14 +16,14 @@ from autoeval.io.image_files import find_images, open_rgb
 
 Backgrounds = PathLike | Sequence[np.ndarray] | np.ndarray | None
 
-# They all stay on the device, so a larger collection is thinned evenly.
+# All photographs stay on the device, so only this many are taken from a larger collection, evenly spaced.
 MAX_PHOTOGRAPHS = 2000
 
 
 def load_photographs(
     backgrounds: Backgrounds, height: int, width: int, channels: int
 ) -> UInt8[np.ndarray, "photographs height width channels"]:
-    """The centres of the photographs in a folder or sequence, or else of the bundled ones, at one size."""
+    """Loads centre crops of the photographs at one size. Without `backgrounds`, uses the bundled ones."""
     sources: Sequence[Path] | Sequence[np.ndarray] | np.ndarray
     if backgrounds is None:
         sources = _bundled_tiles()
@@ -49,7 +49,7 @@ def _as_picture(source: Path | str | np.ndarray) -> Image.Image:
 
 
 def _bundled_tiles() -> list[np.ndarray]:
-    """scikit-learn's two photographs in 48 tiles: sets differ mainly by their photograph, and two are few."""
+    """Cuts scikit-learn's two photographs into 48 tiles, since two would give the sets too little variety."""
     from sklearn.datasets import load_sample_images  # slow to import, and rarely needed
 
     return [

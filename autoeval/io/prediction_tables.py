@@ -18,7 +18,7 @@ from autoeval.io.tables import LABEL_HEADERS, TextTable, header_key, read_table
 
 TRUTH_VALUES = {"false": "0", "true": "1"}
 
-# Beside a column that is plainly the truth, `label` or `class` may be the model's.
+# Names that clearly mean the truth come first. Beside one, `label` or `class` may hold the predictions.
 _LABELS = ("true label", "y true", "true class", "ground truth", "truth", "actual", *LABEL_HEADERS)
 _PREDICTIONS = (
     *("prediction", "predictions", "predicted", "predicted label", "predicted class", "pred", "y pred"),
@@ -28,7 +28,7 @@ _SUMS = ("total", "totals", "grand total", "sum", "mean", "average", "accuracy")
 
 
 class Predictions(NamedTuple):
-    """`probabilities` has a column for each of `columns`. Without them, `predicted` is given."""
+    """A table's contents: `predicted` classes, `probabilities` for the classes in `columns`, or both."""
 
     labels: Labels
     predicted: Labels | None
@@ -38,9 +38,13 @@ class Predictions(NamedTuple):
     notices: tuple[Notice, ...] = ()
 
 
-def speller(found: Iterable[str], classes: tuple[str, ...]) -> Callable[[str], str]:
-    """Writes a class in one way: TRUE is 1 among 0 and 1, and a number stands for one of the `classes`."""
-    binary = {*map(label_key, found), *map(label_key, classes)} <= {*TRUTH_VALUES, "0", "1"}
+def speller(occurring: Iterable[str], classes: tuple[str, ...]) -> Callable[[str], str]:
+    """Returns a function that gives each class one spelling.
+
+    If all classes are truth values, 0 or 1, TRUE becomes 1 and FALSE 0. If `classes` are names, a number
+    stands for the class at that index.
+    """
+    binary = {*map(label_key, occurring), *map(label_key, classes)} <= {*TRUTH_VALUES, "0", "1"}
     numbered = {} if all(map(str.isdecimal, classes)) else {str(at): name for at, name in enumerate(classes)}
 
     @cache
@@ -54,7 +58,7 @@ def speller(found: Iterable[str], classes: tuple[str, ...]) -> Callable[[str], s
 
 
 def read_predictions(path: Path, classes: tuple[str, ...], positive: Any) -> Predictions:
-    """One of the `classes` stands as it is written, even if it is like a missing value."""
+    """Reads a table of predictions. A name in `classes` is a class, even if it looks like a missing value."""
     table = read_table(path, _header_of, "columns named label and prediction")
     places = table.column(_LABELS), table.column(_PREDICTIONS)
     cells = [
@@ -64,11 +68,16 @@ def read_predictions(path: Path, classes: tuple[str, ...], positive: Any) -> Pre
     spelled = speller({*cells[0], *cells[1]}, classes)
     labels, predicted = (np.array(list(map(spelled, each)), str) for each in cells)
     given = Predictions(labels, predicted if len(predicted) else None, None, (), _subjects(table))
-    free = {place: name for place, name in enumerate(table.header) if place not in places and name}
+    other_columns = {place: name for place, name in enumerate(table.header) if place not in places and name}
     occurring = {label_key(each) for each in np.union1d(labels, predicted)}
     try:
-        found = find_probabilities(
-            table, free, occurring, given.predicted, str(1 if positive is None else positive), spelled
+        probabilities = find_probabilities(
+            table,
+            other_columns,
+            occurring,
+            given.predicted,
+            str(1 if positive is None else positive),
+            spelled,
         )
     except UnclearError as cause:
         if given.predicted is None:
@@ -76,9 +85,11 @@ def read_predictions(path: Path, classes: tuple[str, ...], positive: Any) -> Pre
         return given._replace(
             notices=(Notice("no_cross_entropy", f"There is no cross-entropy, since {cause}."),)
         )
-    if given.predicted is None and found is None:
+    if given.predicted is None and probabilities is None:
         raise InputError(f"{path} has no column named prediction. To score a model on images, give --model.")
-    return given._replace(probabilities=found[0], columns=found[1]) if found else given
+    return (
+        given._replace(probabilities=probabilities[0], columns=probabilities[1]) if probabilities else given
+    )
 
 
 def _header_of(cells: list[str]) -> list[str] | None:

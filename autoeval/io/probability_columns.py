@@ -15,7 +15,7 @@ from autoeval.io.tables import SUBJECT_HEADERS, TextTable, header_key
 Probabilities = tuple[Float[np.ndarray, "n k"], tuple[str, ...]]
 
 _SINGLE = ("probability", "prob", "proba", "p", "y prob", "y proba")
-_NO_CLASSES = {*OTHER_HEADERS, *SUBJECT_HEADERS, *_SINGLE, "correct", "entropy", "loss", "score"}
+_NOT_CLASS_NAMES = {*OTHER_HEADERS, *SUBJECT_HEADERS, *_SINGLE, "correct", "entropy", "loss", "score"}
 
 # As in prob_cat, P(cat), p0, prob_class_0 or cat_prob.
 _OF_A_CLASS = re.compile(
@@ -31,26 +31,35 @@ class UnclearError(Exception):
 
 def find_probabilities(
     table: TextTable,
-    free: dict[int, str],
+    other_columns: dict[int, str],
     classes: set[str],
     predicted: Labels | None,
     positive: str,
     spelled: Callable[[str], str],
 ) -> Probabilities | None:
-    """Among the `free` columns. `classes` are the keys of those that occur, once they are `spelled`."""
-    matches = {place: _OF_A_CLASS.fullmatch(name) for place, name in free.items()}
+    """Returns the probabilities and the class of each of their columns, or None if the table has none.
+
+    Args:
+        table: The table of predictions.
+        other_columns: The name of each column that holds neither labels nor predictions, by index.
+        classes: The `label_key` of each class that occurs.
+        predicted: The predicted classes, if the table has them.
+        positive: The class that a single column named "probability" refers to.
+        spelled: Gives each class one spelling.
+    """
+    matches = {place: _OF_A_CLASS.fullmatch(name) for place, name in other_columns.items()}
     named = {place: spelled(match[1] or match[2]) for place, match in matches.items() if match}
     if not classes & set(map(label_key, named.values())):
-        strange, named = (
+        unmatched, named = (
             named,
-            _named_as_classes(table, {at: spelled(name) for at, name in free.items()}, classes),
+            _named_as_classes(table, {at: spelled(name) for at, name in other_columns.items()}, classes),
         )
         if not named and (single := table.column(_SINGLE)) is not None:
-            return _of_one_class(_shares(table, [single]), spelled(positive), classes, predicted)
-        named = named or (strange if len(strange) > 1 else {})
+            return _of_one_class(_read_probabilities(table, [single]), spelled(positive), classes, predicted)
+        named = named or (unmatched if len(unmatched) > 1 else {})
     if not named:
         return None
-    shares, columns = _shares(table, list(named)), tuple(named.values())
+    shares, columns = _read_probabilities(table, list(named)), tuple(named.values())
     if len(columns) == 1:
         return _of_one_class(shares, columns[0], classes, None)
     if lacking := sorted(classes - set(map(label_key, columns))):
@@ -62,24 +71,29 @@ def find_probabilities(
     return shares, columns
 
 
-def _named_as_classes(table: TextTable, free: dict[int, str], classes: set[str]) -> dict[int, str]:
-    """A class that no row has may have a column too, right beside the others."""
-    places = [place for place, name in free.items() if label_key(name) in classes]
+def _named_as_classes(table: TextTable, other_columns: dict[int, str], classes: set[str]) -> dict[int, str]:
+    """Returns the columns that are named after classes.
+
+    Columns of numbers right beside them count too, since they may belong to classes that occur in no row.
+    """
+    places = [place for place, name in other_columns.items() if label_key(name) in classes]
     if not places:
         return {}
     cells = table.rows[0].cells
     possible = {
-        at for at, name in free.items() if header_key(name) not in _NO_CLASSES and is_number(cells[at])
+        at
+        for at, name in other_columns.items()
+        if header_key(name) not in _NOT_CLASS_NAMES and is_number(cells[at])
     }
     first, last = min(places), max(places)
     while first - 1 in possible:
         first -= 1
     while last + 1 in possible:
         last += 1
-    return {at: free[at] for at in range(first, last + 1) if at in possible or at in places}
+    return {at: other_columns[at] for at in range(first, last + 1) if at in possible or at in places}
 
 
-def _shares(table: TextTable, places: list[int]) -> Float[np.ndarray, "n k"]:
+def _read_probabilities(table: TextTable, places: list[int]) -> Float[np.ndarray, "n k"]:
     try:
         values = np.array([[number_in(table, row, place) for place in places] for row in table.rows])
     except InputError as error:
@@ -94,7 +108,11 @@ def _shares(table: TextTable, places: list[int]) -> Float[np.ndarray, "n k"]:
 def _of_one_class(
     shares: Float[np.ndarray, "n 1"], name: str, classes: set[str], predicted: Labels | None
 ) -> Probabilities:
-    """With `predicted`, the column names no class, and may be each prediction's own probability."""
+    """Expands one column of probabilities to two classes.
+
+    `predicted` is given if the column names no class. The column may then hold the probability of each row's
+    prediction.
+    """
     others = sorted(classes - {label_key(name)}) or ["0" if name == "1" else f"not {name}"]
     if len(others) > 1 or (label_key(name) not in classes and others != ["0"]):
         raise UnclearError("one column of probabilities does not say whose they are: name it as in prob_cat")

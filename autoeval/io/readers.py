@@ -1,4 +1,10 @@
-"""Images and their labels from an array, an array file, a folder, a table of files or a COCO file."""
+"""Opens images and their labels from an array, an array file, a folder, a table of files or a COCO file.
+
+To add a file format, write a module in this folder that opens it as an `ImageSource` (see `sources.py`), and
+add a branch to `open_images`. If the format holds labels, add it to `has_labels` and `_stored_labels` too. A
+new image suffix goes in `image_files.py`, an array format in `array_files.py`, and a mask format in
+`masks/files.py`.
+"""
 
 import logging
 import os
@@ -28,7 +34,7 @@ _log = logging.getLogger("autoeval")
 
 @dataclass(frozen=True)
 class ImageSet:
-    """`indices` are the images' places in their source."""
+    """Images in memory. `indices` are their positions in the source that they were read from."""
 
     images: Images
     labels: Labels | None = None
@@ -42,7 +48,7 @@ def is_path(given: Any) -> bool:
 
 
 def open_images(given: Any, what: str = "images") -> ImageSource:
-    """Images from an array or a path. Labels stay unread, so a target's cannot reach an estimate."""
+    """Opens images from an array or a path. Labels are not read, so a target's cannot affect an estimate."""
     if isinstance(given, ImageSource):
         return given
     if isinstance(given, list | tuple) and any(map(is_path, given)):
@@ -68,16 +74,19 @@ def open_images(given: Any, what: str = "images") -> ImageSource:
 
 
 def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[ImageSource, Indices, Labels]:
-    """The images, those of them that have labels, and the labels: `labels`, or else the path's own."""
+    """Returns the images, the indices of those that have a label, and their labels.
+
+    Without `labels`, the labels come from the folder or file at `given`.
+    """
     if labels is None and is_table(given):
         table = read_label_table(Path(given))
         files, images = listed_files(table)
-        return files, *_sorted(table.labelled(images, classes, partly=False))
+        return files, *_in_image_order(table.labelled(images, classes, partly=False))
     source = open_images(given)
     if labels is None and is_path(given):
-        labels = _own_labels(Path(given), source)
+        labels = _stored_labels(Path(given), source)
     try:
-        indices, found = labels_for(source, labels, classes, partly=False)
+        indices, image_labels = labels_for(source, labels, classes, partly=False)
     except InputError as error:
         if not is_path(given) or is_path(labels):
             raise
@@ -86,11 +95,11 @@ def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[
         _log.warning(
             f"{len(source) - len(indices):,} of {len(source):,} images have no label and are left out."
         )
-    return source, indices, found
+    return source, indices, image_labels
 
 
 def has_labels(given: Any) -> bool:
-    """Whether a path is laid out as labelled images are."""
+    """Whether `given` is a path to images that come with labels."""
     if not is_path(given) or not Path(given).exists():
         return False
     path = Path(given)
@@ -102,11 +111,15 @@ def has_labels(given: Any) -> bool:
 
 
 def labels_for(source: ImageSource, labels: Any, classes: Any, *, partly: bool) -> tuple[Indices, Labels]:
-    """From a label for each image, a dict from file names or image numbers to labels, or a file of them."""
+    """Returns the indices of the labelled images, and their labels.
+
+    `labels` is a label for each image, a dict from file names or image numbers to labels, or a file of
+    labels.
+    """
     if is_table(labels):
         table = read_label_table(Path(labels))
         if table.names is not None or isinstance(source, FileImages):
-            return _sorted(table.labelled(table.found_by(finder_for(source)), classes, partly=partly))
+            return _in_image_order(table.labelled(table.found_by(finder_for(source)), classes, partly=partly))
         labels = table.in_order(classes)
     elif is_path(labels):
         labels = read_label_array(Path(labels))
@@ -115,18 +128,18 @@ def labels_for(source: ImageSource, labels: Any, classes: Any, *, partly: bool) 
             by_image = _by_image(labels, finder_for(source))
         except InputError as error:
             raise InputError(f"In the labels, {error}") from error
-        return _sorted(by_image)
+        return _in_image_order(by_image)
     return np.arange(len(source)), checked_labels(labels, len(source))
 
 
 def _by_image(labels: Mapping[Any, Any], find: Callable[[str], int]) -> dict[int, Any]:
-    found: dict[int, Any] = {}
+    by_image: dict[int, Any] = {}
     for name, label in labels.items():
         if label is None:
             raise InputError(f"{name!r} has None for a label.")
-        if str(first := found.setdefault(find(str(name)), label)) != str(label):
+        if str(first := by_image.setdefault(find(str(name)), label)) != str(label):
             raise InputError(f"the image {name!r} has two labels, {first} and {label}.")
-    return found
+    return by_image
 
 
 def read_label_array(path: Path) -> np.ndarray:
@@ -150,7 +163,10 @@ def read_into_memory(
     preprocessing: Preprocessing,
     with_masks: bool = False,
 ) -> ImageSet:
-    """Arrays keep their stored size. Files differ in size, so they are converted as they are read."""
+    """Reads the images at `indices`.
+
+    Arrays keep their stored size. Files may differ in size, so they are converted as they are read.
+    """
     if isinstance(source, ArrayImages):
         check_size(source.shape, f"The {source.what}")
         images = checked_images(source.array[...], source.what)
@@ -168,7 +184,7 @@ def read_into_memory(
     return ImageSet(read.images, kept, masks, source.notices, read.indices)
 
 
-def _own_labels(path: Path, source: ImageSource) -> np.ndarray | None:
+def _stored_labels(path: Path, source: ImageSource) -> np.ndarray | None:
     if isinstance(source, CocoImages):
         return source.labels
     if isinstance(source, FileImages):
@@ -197,7 +213,7 @@ def _class_of(name: str, folder: Path) -> str:
 
 
 def listed_files(table: LabelTable) -> tuple[FileImages, list[int]]:
-    """The table's files in a folder's order, and each row's place among them."""
+    """Returns the table's files, sorted as a folder's would be, and each row's index among them."""
     folder = table.table.path.parent
     below = cache(partial(image_names, folder, quiet=True))
     finder = cache(lambda: FileFinder(below()))
@@ -218,7 +234,7 @@ def finder_for(source: ImageSource) -> Callable[[str], int]:
     )
 
 
-def _sorted(labels: dict[int, Any]) -> tuple[Indices, Labels]:
+def _in_image_order(labels: dict[int, Any]) -> tuple[Indices, Labels]:
     if not labels:
         raise InputError("No image has a label.")
     indices = sorted(labels)

@@ -1,4 +1,4 @@
-"""Images that are read a block at a time, from an array or from files, so that any number of them fit."""
+"""Reads images from an array or from files a block at a time, so that they need not all fit in memory."""
 
 import math
 import os
@@ -22,7 +22,7 @@ from autoeval.io.image_files import open_rgb
 _BLOCK_VALUES = 2**20
 _FILES_IN_A_BLOCK = 16
 
-# Each may hold a full-size photograph.
+# Limits memory use, since each thread may hold a full-size photograph.
 _MOST_DECODERS = 8
 
 
@@ -40,11 +40,11 @@ class ImageSource(ABC):
 
     @abstractmethod
     def blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
-        """The converted images in this order, without those that cannot be read."""
+        """Yields the converted images in this order, and skips those that cannot be read."""
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        """About the images read so far."""
+        """Warnings about the images read so far."""
         return ()
 
     def read(self, order: Indices, convert: Preprocessing) -> Block:
@@ -56,7 +56,7 @@ class ImageSource(ABC):
         return Block(np.array(indices, int), images[: len(indices)])
 
     def batches(self, order: Indices, convert: Preprocessing, size: int) -> Iterator[Block]:
-        """Images in batches of one shape. The last is filled with repeats, which have no `indices`."""
+        """Yields batches of one shape. The last is padded with repeats, which have no `indices`."""
         waiting = Block(order[:0], np.empty((0, *convert.shape), np.float32))
         for block in self.blocks(order, convert):
             indices, images = map(np.concatenate, zip(waiting, block, strict=True))
@@ -88,7 +88,7 @@ class ArrayImages(ImageSource):
 
 
 class FileImages(ImageSource):
-    """`names` are relative to `folder`."""
+    """Image files, whose `names` are relative to `folder`."""
 
     def __init__(self, folder: Path, names: Sequence[str]) -> None:
         self.folder, self.names = folder, names

@@ -1,4 +1,4 @@
-"""Writes the roles of a split as data sets that every command reads."""
+"""Saves each role of a split, such as training or test, as a data set that every command can read."""
 
 import json
 import os
@@ -22,9 +22,10 @@ from autoeval.io.tables import as_csv
 
 
 class DataSet(NamedTuple):
-    """One data set. `labels` and `subjects` are those of the images at `indices`.
+    """One of the data sets that are being split.
 
-    collection: the name for subjects that are only numbered.
+    `labels` and `subjects` belong to the images at `indices`. `collection` is the collection for subjects
+    that have only a number.
     """
 
     collection: str
@@ -39,28 +40,34 @@ class DataSet(NamedTuple):
         return self._replace(indices=self.indices[rows], labels=labels, subjects=self.subjects[rows])
 
 
-def destinations(folder: Path, parts: Sequence[DataSet], roles: Sequence[str]) -> dict[str, Path]:
-    """A second split on top of a first could move its test subjects into training, so none is replaced."""
-    suffix = _format_for(parts)[0]
+def destinations(folder: Path, data_sets: Sequence[DataSet], roles: Sequence[str]) -> dict[str, Path]:
+    """Returns each role's path, and refuses to overwrite a file.
+
+    A second split on top of a first could move test subjects into the training set.
+    """
+    suffix = _format_for(data_sets)[0]
     paths = {role: check_writable(folder / f"{role}{suffix}") for role in roles}
     if taken := [path for path in paths.values() if path.exists()]:
         raise InputError(f"{taken[0]} is there already. Delete that split, or choose another folder.")
     return paths
 
 
-def write_split(folder: Path, parts: Sequence[DataSet], roles: Mapping[str, Indices]) -> list[Path]:
-    paths, write = destinations(folder, parts, list(roles)), _format_for(parts)[1]
-    starts = np.cumsum([0, *(len(part.source) for part in parts[:-1])])
-    with ExitStack() as together:
+def write_split(folder: Path, data_sets: Sequence[DataSet], roles: Mapping[str, Indices]) -> list[Path]:
+    paths, write = destinations(folder, data_sets, list(roles)), _format_for(data_sets)[1]
+    starts = np.cumsum([0, *(len(data_set.source) for data_set in data_sets[:-1])])
+    with ExitStack() as stack:
         for role, numbers in roles.items():
             if len(numbers):
-                chosen = [p.only(np.isin(s + p.indices, numbers)) for s, p in zip(starts, parts, strict=True)]
-                write(together.enter_context(atomic_path(paths[role])), chosen)
+                chosen = [
+                    each.only(np.isin(start + each.indices, numbers))
+                    for start, each in zip(starts, data_sets, strict=True)
+                ]
+                write(stack.enter_context(atomic_path(paths[role])), chosen)
     return [paths[role] for role, numbers in roles.items() if len(numbers)]
 
 
-def _format_for(parts: Sequence[DataSet]) -> tuple[str, Callable[[Path, Sequence[DataSet]], None]]:
-    sources = [part.source for part in parts]
+def _format_for(data_sets: Sequence[DataSet]) -> tuple[str, Callable[[Path, Sequence[DataSet]], None]]:
+    sources = [data_set.source for data_set in data_sets]
     if all(type(source) is FileImages for source in sources):
         return ".csv", _write_table
     if len(sources) == 1 and isinstance(sources[0], CocoImages):
@@ -75,12 +82,12 @@ def _format_for(parts: Sequence[DataSet]) -> tuple[str, Callable[[Path, Sequence
     return ".npz", _write_arrays
 
 
-def _columns(parts: Sequence[DataSet]) -> dict[str, np.ndarray]:
-    """Those that the data sets have, by their names in an .npz file."""
+def _columns(data_sets: Sequence[DataSet]) -> dict[str, np.ndarray]:
+    """Joins the data sets' labels, subjects and collections, if they have any, under their .npz names."""
     columns = {
-        "labels": [part.labels for part in parts if part.labels is not None],
-        "groups": [part.subjects.names for part in parts],
-        "collections": [part.subjects.collections for part in parts],
+        "labels": [data_set.labels for data_set in data_sets if data_set.labels is not None],
+        "groups": [data_set.subjects.names for data_set in data_sets],
+        "collections": [data_set.subjects.collections for data_set in data_sets],
     }
     joined = {name: np.concatenate(values) for name, values in columns.items() if values}
     return {
@@ -88,28 +95,39 @@ def _columns(parts: Sequence[DataSet]) -> dict[str, np.ndarray]:
     }
 
 
-def _write_arrays(path: Path, parts: Sequence[DataSet]) -> None:
-    sources = [(part.source, part.indices) for part in parts if isinstance(part.source, ArrayImages)]
-    arrays = _columns(parts)
+def _write_arrays(path: Path, data_sets: Sequence[DataSet]) -> None:
+    sources = [
+        (data_set.source, data_set.indices)
+        for data_set in data_sets
+        if isinstance(data_set.source, ArrayImages)
+    ]
+    arrays = _columns(data_sets)
     arrays["images"] = np.concatenate([s.array[rows].reshape(-1, *s.shape[1:]) for s, rows in sources])
     if len(sources[0][0].array.shape) == 3:
         arrays["images"] = arrays["images"][..., 0]
-    if all(is_path(part.given) and "masks" in array_names(Path(part.given)) for part in parts):
-        arrays["masks"] = np.concatenate([open_array(Path(p.given), "masks")[p.indices] for p in parts])
+    if all(
+        is_path(data_set.given) and "masks" in array_names(Path(data_set.given)) for data_set in data_sets
+    ):
+        arrays["masks"] = np.concatenate(
+            [open_array(Path(each.given), "masks")[each.indices] for each in data_sets]
+        )
     groups = arrays.get("groups")
     if groups is not None and np.char.isdecimal(groups).all() and np.char.str_len(groups).max() < 19:
         arrays["groups"] = groups.astype(np.int64)
     np.savez_compressed(path, **arrays)  # type: ignore[arg-type]
 
 
-def _write_table(path: Path, parts: Sequence[DataSet]) -> None:
+def _write_table(path: Path, data_sets: Sequence[DataSet]) -> None:
     files = [
-        _relative(part.source.folder, part.source.names[index], path)
-        for part in parts
-        if isinstance(part.source, FileImages)
-        for index in part.indices
+        _relative(data_set.source.folder, data_set.source.names[index], path)
+        for data_set in data_sets
+        if isinstance(data_set.source, FileImages)
+        for index in data_set.indices
     ]
-    headers, columns = {"labels": "label", "groups": "subject", "collections": "collection"}, _columns(parts)
+    headers, columns = (
+        {"labels": "label", "groups": "subject", "collections": "collection"},
+        _columns(data_sets),
+    )
     if "labels" in columns:
         labels = columns["labels"].astype(str)
         columns["labels"] = np.where(
@@ -123,11 +141,11 @@ def _write_table(path: Path, parts: Sequence[DataSet]) -> None:
         raise InputError(f"A table cannot list a file whose name is not UTF-8: {near!a}.") from error
 
 
-def _write_coco(path: Path, parts: Sequence[DataSet]) -> None:
-    """Whole photographs, with all their annotations."""
-    source, content = parts[0].source, json.loads(Path(parts[0].given).read_bytes())
+def _write_coco(path: Path, data_sets: Sequence[DataSet]) -> None:
+    """Writes the objects' whole photographs, with all their annotations."""
+    source, content = data_sets[0].source, json.loads(Path(data_sets[0].given).read_bytes())
     assert isinstance(source, CocoImages)
-    photographs = [source.objects[index].photograph for index in parts[0].indices]
+    photographs = [source.objects[index].photograph for index in data_sets[0].indices]
     files = {str(each.number): _relative(source.folder, each.name, path) for each in photographs}
     content["images"] = [
         each | {"file_name": files[str(each["id"])]} for each in content["images"] if str(each["id"]) in files
@@ -137,6 +155,6 @@ def _write_coco(path: Path, parts: Sequence[DataSet]) -> None:
 
 
 def _relative(folder: Path, name: str, table: Path) -> str:
-    """It starts with a dot, so no spreadsheet takes it for a formula."""
+    """Returns a file's path from the table. It starts with a dot, so no spreadsheet reads it as a formula."""
     relative = Path(os.path.relpath(folder.resolve() / name, table.parent.resolve())).as_posix()
     return relative if relative.startswith("../") else f"./{relative}"

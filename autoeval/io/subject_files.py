@@ -1,4 +1,4 @@
-"""Subjects from an argument, from a file of them, or from where the images are stored."""
+"""Reads each image's subject from an argument, from a file of subjects, or from the data set itself."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -21,24 +21,24 @@ _ARRAY_NAMES = ("groups", "subjects")
 
 
 def read_subjects(given: Any, source: ImageSource, groups: Any = None, labels: Any = None) -> Subjects | None:
-    """For each image of `source`, which was opened from `given`. Labels stay unread.
+    """Returns the subject of each image in `source`, which was opened from `given`. No label is used.
 
-    Without `groups`, those in a table of `labels` serve, or else the path's own.
+    Without `groups`, the subjects come from the table of `labels`, or else from the file at `given`.
     """
-    found = _own(given, source, labels) if groups is None else _named(groups, source)
-    if found is None or not found.recorded.any():
+    subjects = _from_data_set(given, source, labels) if groups is None else _from_groups(groups, source)
+    if subjects is None or not subjects.recorded.any():
         if groups is not None:
             raise InputError("The groups name no subject.")
         return None
-    if lacking := np.sum(~found.recorded):
+    if lacking := np.sum(~subjects.recorded):
         logging.getLogger("autoeval").warning(
             f"{lacking:,} of {len(source):,} images have no subject, and each counts as one of its own."
         )
-    return found
+    return subjects
 
 
 def subjects_in(table: TextTable) -> Subjects | None:
-    """For each row."""
+    """Returns the subject of each row, or None if the table has no column of subjects."""
     names = table.cells(table.column(SUBJECT_HEADERS))
     try:
         collections = table.cells(table.column(COLLECTION_HEADERS)) if names else None
@@ -48,7 +48,7 @@ def subjects_in(table: TextTable) -> Subjects | None:
 
 
 def subjects_beside(labels: Any, source: ImageSource) -> Subjects | None:
-    """For each image, from a table of labels that has a column of subjects too."""
+    """Returns the subject of each image, if `labels` is a table with a column of subjects."""
     if is_table(labels):
         table = read_label_table(Path(labels))
         if has_subjects(table.table) and (rows := subjects_in(table.table)):
@@ -56,7 +56,7 @@ def subjects_beside(labels: Any, source: ImageSource) -> Subjects | None:
     return None
 
 
-def _own(given: Any, source: ImageSource, labels: Any) -> Subjects | None:
+def _from_data_set(given: Any, source: ImageSource, labels: Any) -> Subjects | None:
     if beside := subjects_beside(labels, source):
         return beside
     if isinstance(source, CocoImages):
@@ -70,7 +70,7 @@ def _own(given: Any, source: ImageSource, labels: Any) -> Subjects | None:
     return None
 
 
-def _named(groups: Any, source: ImageSource) -> Subjects:
+def _from_groups(groups: Any, source: ImageSource) -> Subjects:
     if is_table(groups):
         table = read_label_table(Path(groups))
         rows = subjects_in(table.table)

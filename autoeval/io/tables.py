@@ -1,4 +1,4 @@
-"""CSV tables, as programs and spreadsheets save them."""
+"""Reads and writes CSV tables, in the forms that programs and spreadsheets save them in."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ LABEL_HEADERS = (
     *("category", "target", "y", "y true"),
 )
 
-# Not `group` or `dataset`: those as often say treated or control, and train or test.
+# `group` and `dataset` are left out, since such columns often hold "treated" or "control", "train" or "test".
 SUBJECT_HEADERS = (
     *(
         f"{name}{end}"
@@ -58,14 +58,14 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class TextTable:
-    """Rows have as many cells as the header, without spaces around them. Empty rows are left out."""
+    """A table of text cells, stripped of spaces. Short rows are padded, and empty rows are left out."""
 
     path: Path
     header: list[str]
     rows: list[Row]
 
     def column(self, names: Collection[str]) -> int | None:
-        """The place of the first of `names` that the header has."""
+        """Returns the index of the first of `names` that the header has, or None."""
         keys = [header_key(cell) for cell in self.header]
         for name in filter(keys.__contains__, names):
             if keys.count(name) > 1:
@@ -89,17 +89,21 @@ def header_key(cell: str) -> str:
 
 
 def as_csv(rows: Iterable[Iterable[Any]]) -> str:
-    """The byte order mark makes Excel read UTF-8."""
+    """Formats rows as CSV. The text starts with a byte order mark, which makes Excel read it as UTF-8."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_marked, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(_escape_formula, row) for row in rows)
     return f"\ufeff{text.getvalue()}"
 
 
 def read_table(path: Path, header_of: HeaderRule, expected: str, *, headed: bool = False) -> TextTable:
-    """The table starts at the first row for which `header_of` gives a header.
+    """Reads a table, and skips any titles above it.
 
-    That is the row itself or, if the row already has data, names for its columns. With `headed`, a row of
-    the same width right above the data is its header, whatever its names are.
+    Args:
+        path: The file.
+        header_of: Finds the table's first row. For a header row, it returns the row itself. For a row of
+            data, it returns made-up column names. For a title, it returns None.
+        expected: The columns that the table needs, in words, for the error message.
+        headed: Whether a row of the same width right above the data is the header, whatever its names are.
     """
     text = read_text(path)
     rows = _split(path, text, _table_delimiter(path, text, header_of))
@@ -165,18 +169,18 @@ def _filled_lines(text: str) -> list[str]:
 def _split(path: Path, text: str, delimiter: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [Row(reader.line_num, [_unmarked(cell.strip()) for cell in cells]) for cells in reader]
+        rows = [Row(reader.line_num, [_unescape_formula(cell.strip()) for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: this is not CSV ({error}).") from error
     return [row for row in rows if any(row.cells)]
 
 
-def _marked(cell: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula. Reading a table takes the mark off again."""
+def _escape_formula(cell: Any) -> Any:
+    """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _unmarked(cell: str) -> str:
+def _unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 

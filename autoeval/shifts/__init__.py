@@ -1,1 +1,4 @@
-"""The transform engine: ops, backgrounds and recipes. It knows nothing of models."""
+"""Makes shifted sample sets from ops, backgrounds and recipes. It knows nothing of models.
+
+Start with `recipe.py`. `step.py` says where to add an op.
+"""

@@ -11,18 +11,20 @@ from autoeval.core.errors import InputError, whole_number
 from autoeval.io.photographs import MAX_PHOTOGRAPHS
 from autoeval.shifts.ops import Image
 
-# A crop's share is enlarged where the photographs would otherwise outgrow this many pixels a side.
+# Crops take a larger share of a photograph if it would otherwise need more than this many pixels a side.
 _LARGEST_SIDE = 256
 
 
 @dataclass(frozen=True, kw_only=True)
 class Background:
-    """How a set's backgrounds are replaced.
+    """How a sample set's backgrounds are replaced with crops of photographs.
 
-    style: "paste" keeps the foreground's pixels; "invert" paints it in the photograph's negative.
-    photographs: how many photographs one set draws on.
-    crop: the side of a crop, as a share of the photograph's.
-    probability: the chance that a set has its backgrounds replaced.
+    Attributes:
+        style: "paste" keeps the foreground's pixels. "invert" paints the foreground in the photograph's
+            negative, as the code of the paper's authors does.
+        photographs: How many photographs one set uses, from 1 to 2,000.
+        crop: The side of a crop, as a share of the photograph's side.
+        probability: The chance that a set has its backgrounds replaced.
     """
 
     style: Literal["paste", "invert"] = "paste"
@@ -41,7 +43,15 @@ class Background:
             object.__setattr__(self, name, float(getattr(self, name)))
 
     def photograph_size(self, height: int, width: int) -> tuple[int, int]:
-        """The size at which a crop of `height` x `width` needs no resampling."""
+        """Returns the size to load photographs at, so that a crop needs no resampling.
+
+        Args:
+            height: The images' height.
+            width: The images' width.
+
+        Returns:
+            The photographs' height and width.
+        """
         zoom = min(1 / self.crop, max(2, _LARGEST_SIDE / max(height, width)))
         return round(height * zoom), round(width * zoom)
 
@@ -62,7 +72,7 @@ def crop_corner(
     draws: Float[Array, "*b 2"],
     shape: tuple[int, ...],
 ) -> Int[Array, "*b 2"]:
-    """Draws in [0, 1) place the crop anywhere that it fits."""
+    """Turns random numbers in [0, 1) into a crop's top left corner, anywhere that the crop fits."""
     return (draws * (jnp.array(photographs.shape[1:3]) - jnp.array(shape[:2]) + 1)).astype(jnp.int32)
 
 

@@ -1,4 +1,4 @@
-"""The built-in recipes. A released version never changes: stored evaluators name it."""
+"""The built-in recipes. A released version must never change, since stored evaluators refer to it."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ PAPER = Recipe(
     shuffle=True,
 )
 
-# In the order in which a picture comes about: the subject, its surroundings, the light and the camera.
+# Steps are in the order in which a picture is formed: the object, its surroundings, the light, the camera.
 # The columns are the op, its range, its probability and its family.
 _WIDE_STEPS = [
     ("thickness", -0.9, 2.0, 1.0, "stroke"),
@@ -79,8 +79,8 @@ WIDE = Recipe(
     validation_images=0.4,
 )
 
-# For segmenters, whose images are larger and whose subjects can be a pixel wide. Contrast, blur and noise
-# come in a mild and a harsh range, since what ruins a vessel leaves an organ as it is.
+# For segmenters, whose images are larger and whose objects can be a pixel wide. Contrast, blur and noise
+# come in a mild and a harsh range, since a shift that erases a thin vessel barely affects an organ.
 _IMAGING_STEPS = [
     ("elastic", 0.005, 0.05, 0.3, "warp"),
     ("tilt", -40, 40, 0.3, "slant"),

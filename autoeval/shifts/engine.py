@@ -24,7 +24,15 @@ class Batch(NamedTuple):
 
 
 class Choices(NamedTuple):
-    """Each image's key, seed image, draws for its background, magnitudes and part of the set."""
+    """The random choices for each image of a batch.
+
+    Attributes:
+        keys: The image's random key.
+        images: The index of the seed image that it is made from.
+        photograph: Three random numbers, which choose its background photograph and the crop's corner.
+        magnitudes: Its magnitude in each slot of the plan.
+        parts: Which of a mixed set's two parts it belongs to.
+    """
 
     keys: PRNGKeyArray
     images: Int[Array, " b"]
@@ -33,10 +41,10 @@ class Choices(NamedTuple):
     parts: Int[Array, " b"]
 
 
-class _Chances(NamedTuple):
-    """One image's randomness in one slot."""
+class _Randomness(NamedTuple):
+    """One image's random numbers and keys for one slot of the plan."""
 
-    own: Float[Array, " draws"]
+    image_draws: Float[Array, " draws"]
     key: PRNGKeyArray
     class_key: PRNGKeyArray
 
@@ -66,17 +74,17 @@ def draw_batch(
         replaced = replace_background(scenes.image, scenes.mask, crops, recipe.background.style)
         scenes = scenes._replace(image=jnp.where(plan.has_background, replaced, scenes.image))
     if not with_masks and not any(isinstance(step.operation, SceneOp) for step in recipe.steps):
-        # XLA does not notice that nothing reads the masks after the loop, and would move them along.
+        # XLA does not notice that nothing reads the masks after the loop, and would still transform them.
         scenes = scenes._replace(mask=None)
 
     def apply_slot(slot: Array, scenes: Scene) -> Scene:
         set_key = jax.random.fold_in(plan.key, 4 * FAR + slot)
-        shared = uniform(set_key, DRAWS)
-        chances = jax.vmap(partial(_chances, set_key, slot))(keys, source.classes[chosen])
+        set_draws = uniform(set_key, DRAWS)
+        randomness = jax.vmap(partial(_randomness, set_key, slot))(keys, source.classes[chosen])
 
         def run(op: Op | SceneOp, scenes: Scene) -> Scene:
-            apply = partial(_apply, op, source, plan, shared)
-            return jax.vmap(apply)(scenes, magnitudes[:, slot], chances)
+            apply = partial(_apply, op, source, plan, set_draws)
+            return jax.vmap(apply)(scenes, magnitudes[:, slot], randomness)
 
         # The switch is outside `vmap`, so only the chosen op runs.
         branches = [partial(run, step.operation) if step.probability else _unchanged for step in recipe.steps]
@@ -88,16 +96,16 @@ def draw_batch(
 
     if recipe.steps:
         scenes = jax.lax.fori_loop(0, jnp.sum(plan.steps >= 0, dtype=jnp.int32), apply_slot, scenes)
-    labels = source.labels[chosen] if scenes.annotation is None else _hardened(source, scenes.annotation)
+    labels = source.labels[chosen] if scenes.annotation is None else _hard_labels(source, scenes.annotation)
     labels = _relabelled(source, plan, labels, magnitudes, parts)
     return Batch(scenes.image, labels, scenes.mask if with_masks else None)
 
 
-def _hardened(source: Source, annotation: Float[Array, "b h w labels"]) -> Int[Array, "b h w"]:
-    """Each pixel takes the label that covers most of it."""
+def _hard_labels(source: Source, annotation: Float[Array, "b h w labels"]) -> Int[Array, "b h w"]:
+    """Gives each pixel the label that covers most of it."""
     assert source.pixel_values is not None
-    rest = 1 - annotation.sum(axis=3, keepdims=True)
-    return source.pixel_values[jnp.concatenate([rest, annotation], axis=3).argmax(axis=3)]
+    background = 1 - annotation.sum(axis=3, keepdims=True)
+    return source.pixel_values[jnp.concatenate([background, annotation], axis=3).argmax(axis=3)]
 
 
 def _relabelled(
@@ -114,7 +122,7 @@ def _relabelled(
         mapped = maps[plan.steps[slot], times(magnitudes[:, slot]), labels].astype(labels.dtype)
         return jnp.where((plan.steps[slot] >= 0) & plan.applies[slot, parts], mapped, labels)
 
-    # With the images' axis last, each image's choices spread over its pixels.
+    # With the images' axis last, each image's choices broadcast over its pixels.
     return jax.lax.fori_loop(0, len(plan.steps), apply_slot, labels.T).T
 
 
@@ -125,7 +133,11 @@ def _unchanged(scenes: Scene) -> Scene:
 def _choose_images(
     source: Source, plan: Plan, positions: Int[Array, " b"], draws: Float[Array, " b"]
 ) -> Int[Array, " b"]:
-    """A run of the shuffled pool: no repeats until it is used up, and no sorting for each set."""
+    """Picks the seed image for each position of a set.
+
+    A set takes consecutive images of the shuffled pool. So no image repeats until the pool is used up, and no
+    set needs a shuffle of its own. An imbalanced set samples by weight instead.
+    """
     start, count = plan.pool
     places = start + (plan.offset + positions) % count
     if plan.cumulative is not None:
@@ -157,36 +169,38 @@ def op_key(image_key: PRNGKeyArray, slot: Array | int) -> PRNGKeyArray:
     return jax.random.fold_in(image_key, FAR + slot)
 
 
-def _chances(set_key: PRNGKeyArray, slot: Array, image_key: PRNGKeyArray, label: Array) -> _Chances:
-    own = uniform(jax.random.fold_in(image_key, 2 * FAR + slot), DRAWS)
-    return _Chances(own, op_key(image_key, slot), jax.random.fold_in(set_key, FAR + label))
+def _randomness(set_key: PRNGKeyArray, slot: Array, image_key: PRNGKeyArray, label: Array) -> _Randomness:
+    image_draws = uniform(jax.random.fold_in(image_key, 2 * FAR + slot), DRAWS)
+    return _Randomness(image_draws, op_key(image_key, slot), jax.random.fold_in(set_key, FAR + label))
 
 
 def _apply(
     op: Op | SceneOp,
     source: Source,
     plan: Plan,
-    shared: Float[Array, " draws"],
+    set_draws: Float[Array, " draws"],
     scene: Scene,
     magnitude: Float[Array, ""],
-    chances: _Chances,
+    randomness: _Randomness,
 ) -> Scene:
     def seed_image(draw: Float[Array, ""]) -> Scene:
         return _seed_scene(source, source.order[plan.pool[0] + (draw * plan.pool[1]).astype(jnp.int32)])
 
     if isinstance(op, SceneOp):
-        photograph = partial(_photograph, source, plan, chances.own[-3:])
-        context = Context(chances.own, shared, chances.key, chances.class_key, photograph, seed_image)
+        photograph = partial(_photograph, source, plan, randomness.image_draws[-3:])
+        context = Context(
+            randomness.image_draws, set_draws, randomness.key, randomness.class_key, photograph, seed_image
+        )
         result = op.apply(scene, magnitude, context)
     else:
-        result = _with_masks(op, scene, magnitude, chances.key)
+        result = _with_masks(op, scene, magnitude, randomness.key)
     if result.image.shape != scene.image.shape:
         raise InputError(f"The op {op.name} turned the shape {scene.image.shape} into {result.image.shape}.")
     return jax.tree.map(lambda layer: jnp.clip(layer.astype(jnp.float32), 0, 1), result)
 
 
 def _with_masks(op: Op, scene: Scene, magnitude: Float[Array, ""], key: PRNGKeyArray) -> Scene:
-    """The op gets each channel of the masks as a grey image."""
+    """Applies an op to the image and, if it moves pixels, to each channel of the masks as a grey image."""
     if op.moves_pixels:
         move = jax.vmap(lambda layer: op.apply(layer[..., None], magnitude, key)[..., 0], 2, 2)
         scene = Scene(scene.image, *jax.tree.map(move, scene[1:]))

@@ -10,13 +10,13 @@ from jaxtyping import Array, Float, Int
 
 @jax.custom_batching.custom_vmap
 def take(pixels: Float[Array, "n c"], index: Int[Array, "*shape"]) -> Float[Array, "*shape c"]:
-    """`pixels[index]`, for indices that are in bounds."""
+    """Returns `pixels[index]`. The indices must be in bounds."""
     return pixels.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @take.def_vmap
 def _take_from_many(size: int, batched: list[bool], pixels: Array, index: Array) -> tuple[Array, bool]:
-    """One index into the whole batch. JAX's own rule stores and reads a second one for the image."""
+    """Batches `take` with one flat index. JAX's own rule would store and read a second, for the image."""
     if not batched[1]:
         index = jnp.broadcast_to(index, (size, *index.shape))
     if batched[0]:
@@ -25,10 +25,10 @@ def _take_from_many(size: int, batched: list[bool], pixels: Array, index: Array)
 
 
 def call_unfused(function: Callable[..., Array], *arguments: Any) -> Array:
-    """`function(*arguments)`, with the arguments worked out once beforehand.
+    """Calls `function(*arguments)`, and makes XLA compute the arguments once beforehand.
 
-    XLA would fuse their work into a gather and repeat it for each corner and channel, at several times the
-    cost. It cannot fuse across a condition, even one that always holds.
+    XLA would otherwise fuse their computation into a gather, and repeat it for each corner and channel, at
+    several times the cost. It cannot fuse across a condition, even one that always holds.
     """
     shape = jax.eval_shape(function, *arguments)
     always = jax.lax.optimization_barrier(jnp.array(True))

@@ -1,4 +1,4 @@
-"""Image operations. Each takes one H x W x C float image in [0, 1] and returns one, as Pillow's does."""
+"""The `Op` type and the basic ops, which match Pillow's. Images are H x W x C floats in [0, 1]."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -19,10 +19,18 @@ Magnitude = Float[Array, ""] | float
 
 @dataclass(frozen=True)
 class Op:
-    """A named JAX function `apply(image, magnitude, key)` on one image.
+    """An image transformation that a recipe can use.
 
-    An op that `moves_pixels` is also applied to the image's mask, with the same magnitude and key.
-    rule: what it does to labels, as in `Recipe.with_rules`. With None, each recipe must give the rule.
+    No file holds code, so a stored recipe has only the op's name. Pass the op to `Recipe.from_dict` again.
+
+    Attributes:
+        name: The op's name in recipes, label rules and reports.
+        apply: `apply(image, magnitude, key)` is a JAX function. It takes one H x W x C image in [0, 1], a
+            magnitude and a random key, and returns an image of the same shape.
+        moves_pixels: Whether masks must follow the image. If so, the op is also applied to them, with the
+            same magnitude and key.
+        rule: What the op does to labels: "keep", "forbid", or a dict from old labels to new ones, as in
+            `Recipe.with_rules`. With None, each recipe must give the rule.
     """
 
     name: str
@@ -37,7 +45,7 @@ class Op:
 
 
 def autocontrast(image: Image, strength: Magnitude) -> Image:
-    """Stretch each channel to the full range: not at all at 0, wholly at 1."""
+    """Stretches each channel to the full range: not at all at 0, fully at 1."""
     low, high = channel_range(image)
     # Below half a grey level, the range is rounding noise from earlier ops.
     varies = high - low > 0.5 / 255
@@ -46,7 +54,11 @@ def autocontrast(image: Image, strength: Magnitude) -> Image:
 
 
 def channel_range(image: Image) -> tuple[Float[Array, " c"], Float[Array, " c"]]:
-    """Floats from zero up are ordered as their bits are. Integers and whole rows vectorise on a CPU."""
+    """Returns each channel's minimum and maximum.
+
+    Non-negative floats sort like their bits, so they are compared as integers and by whole rows, which
+    vectorises on a CPU.
+    """
     height, width, channels = image.shape
     rows = image.astype(jnp.float32).view(jnp.int32).reshape(height, -1)
     low, high = (f(f(rows, axis=0).reshape(width, channels), axis=0) for f in (jnp.min, jnp.max))
@@ -54,24 +66,24 @@ def channel_range(image: Image) -> tuple[Float[Array, " c"], Float[Array, " c"]]
 
 
 def brightness(image: Image, factor: Magnitude) -> Image:
-    """Black at 0, unchanged at 1."""
+    """Scales the brightness: black at 0, unchanged at 1."""
     return jnp.clip(image * factor, 0, 1)
 
 
 def colour(image: Image, factor: Magnitude) -> Image:
-    """Grey at 0, unchanged at 1."""
+    """Scales the saturation: grey at 0, unchanged at 1."""
     return _blend(grey(image), image, factor)
 
 
 def contrast(image: Image, factor: Magnitude) -> Image:
-    """The mean grey at 0, unchanged at 1."""
+    """Scales the contrast: the mean grey at 0, unchanged at 1."""
     return _blend(grey(image).mean(), image, factor)
 
 
 def sharpness(image: Image, factor: Magnitude) -> Image:
-    """Smoothed at 0, unchanged at 1. The outermost pixels stay as they are."""
+    """Scales the sharpness: smoothed at 0, unchanged at 1. The outermost pixels stay as they are."""
     height, width, channels = image.shape
-    # As one long row, in which each neighbour is a fixed distance away, the sum vectorises on a CPU.
+    # In the flattened image, each neighbour is at a fixed offset, so the sum vectorises on a CPU.
     values, margin = image.reshape(-1), (width + 1) * channels
     middle = values[margin:-margin]
     around = sum(values[(y * width + x) * channels :][: len(middle)] for y in range(3) for x in range(3))
@@ -81,7 +93,7 @@ def sharpness(image: Image, factor: Magnitude) -> Image:
 
 
 def rotate(image: Image, degrees: Magnitude) -> Image:
-    """Turn anticlockwise about the centre, bilinearly; the corners become black."""
+    """Rotates anticlockwise about the centre, with bilinear sampling. The corners become black."""
     height, width, _ = image.shape
     middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
     y, x = jnp.arange(height)[:, None] - middle_y, jnp.arange(width)[None, :] - middle_x
@@ -90,7 +102,7 @@ def rotate(image: Image, degrees: Magnitude) -> Image:
 
 
 def translate(image: Image, right: Magnitude, down: Magnitude) -> Image:
-    """Move by shares of the width and height, rounded to whole pixels; what is uncovered becomes black."""
+    """Moves by shares of the width and height, rounded to whole pixels. Uncovered pixels become black."""
     height, width, channels = image.shape
     y = jnp.arange(height)[:, None] - jnp.round(down * height).astype(jnp.int32)
     x = jnp.arange(width)[None, :] - jnp.round(right * width).astype(jnp.int32)
@@ -119,7 +131,7 @@ def grey(image: Image) -> Float[Array, "h w 1"]:
 
 
 def _sample_bilinear(image: Image, y: Float[Array, "h w"], x: Float[Array, "h w"]) -> Image:
-    """The edge repeats for half a pixel, and beyond that is black."""
+    """Reads the image at (y, x). Its edge extends for half a pixel, and everything beyond is black."""
     height, width, channels = image.shape
     inside = (y >= -0.5) & (y < height - 0.5) & (x >= -0.5) & (x < width - 0.5)
     y, x = jnp.clip(y, 0, height - 1), jnp.clip(x, 0, width - 1)

@@ -34,7 +34,7 @@ _PHRASES = {
     "translation": "an off-centre subject",
 }
 
-# The neutral magnitude, and the words for those below and above it.
+# The magnitude that changes nothing, and the words for magnitudes below and above it.
 _TWO_SIDED = {
     "brightness": (1, "dim light", "bright light"),
     "colour": (1, "pale colours", "strong colours"),
@@ -49,7 +49,7 @@ REPLACED_BACKGROUND = _PHRASES["photograph"]
 
 
 def phrase_for(step: Step, low: float, high: float) -> str:
-    """`low` and `high` bound the magnitudes that a set draws."""
+    """Describes a step in everyday words, for a set whose magnitudes lie between `low` and `high`."""
     name = step.operation.name
     if isinstance(step.op, Op):
         return name

@@ -18,19 +18,20 @@ _ENOUGH_TO_HOLD_OUT = 2 * VALIDATION_EVERY
 _SMALL_SIZES = (16, 200)
 UNLIMITED = 2**31 - 1
 
-# Keys folded from numbers this large stay apart from the counters that drew values from their parent.
+# An offset for `fold_in`. A key folded from a small number could repeat values drawn from its parent key.
 FAR = 2**20
 
 
 class Source(NamedTuple):
-    """What sets are drawn from.
+    """The seed set and the photographs on the device, which sample sets are drawn from.
 
-    pools: where in `order` the training sets' images start and how many they are, and then the same for the
-        validation sets.
-    labels: one for each image or, for a segmenter, for each pixel.
-    classes: each image's label, renumbered so that sets do not depend on what the classes are called.
-    label_maps: what each step makes of each label, if a rule maps labels.
-    pixel_values: those that a segmenter's `labels` may have. What an op uncovers takes the first.
+    Attributes:
+        order: The indices of the seed images, shuffled and then grouped by pool.
+        pools: The start and length in `order` of the training sets' pool, and of the validation sets' pool.
+        labels: A label for each image or, for a segmenter, for each pixel.
+        classes: Each image's label, renumbered so that the sets do not depend on the class names.
+        label_maps: The new label for each step and old label, if a rule maps labels.
+        pixel_values: The labels that a segmenter's pixels may have. Pixels that an op uncovers get the first.
     """
 
     key: PRNGKeyArray
@@ -46,11 +47,20 @@ class Source(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Empty slots come last, and have the step index -1.
+    """The random choices that all images of one set share.
 
-    distinct: after this many images, the set repeats itself.
-    cumulative: the running total of the chances of the images in `Source.order`, if the set `is_imbalanced`.
-    applies: whether a slot acts on each of the set's two parts; the second has `second_share` of the images.
+    A plan has a row of slots, which are applied in order. Each holds one of the recipe's steps.
+
+    Attributes:
+        pool: The start and length of the set's pool in `Source.order`.
+        offset: Where in the pool the set's images start.
+        steps: The index of each slot's step. Empty slots come last, and have -1.
+        low: Each slot's lowest magnitude.
+        high: Each slot's highest magnitude.
+        distinct: The number of images after which the set repeats itself.
+        cumulative: The cumulative probabilities of the images in `Source.order`, for an imbalanced set.
+        second_share: The share of the images that are in the second part of a mixed set.
+        applies: Whether each slot acts on each of the set's two parts.
     """
 
     key: PRNGKeyArray
@@ -69,12 +79,12 @@ class Plan(NamedTuple):
 
 
 def is_validation(number: Int[Array | np.ndarray, "*shape"]) -> Bool[Array | np.ndarray, "*shape"]:
-    """Interleaved, so that a set keeps its role however many sets there are."""
+    """Whether a set is for validation. These are interleaved, so adding sets changes no set's role."""
     return (number >= 0) & (number % VALIDATION_EVERY == VALIDATION_EVERY - 1)
 
 
 def plan_set(recipe: Recipe, source: Source, number: Int[Array, ""]) -> Plan:
-    """A set with a negative number is not shifted at all."""
+    """Makes the random choices for one set. A set with a negative number is not shifted at all."""
     keys = jax.random.split(jax.random.fold_in(source.key, number), 7)
     shifted = number >= 0
     steps, low, high = _choose_steps(recipe, keys[2])
@@ -133,7 +143,7 @@ def _choose_steps(
 def _choose_photographs(
     recipe: Recipe, available: int, number: Int[Array, ""], key: PRNGKeyArray
 ) -> Int[Array, " chosen"]:
-    """Validation sets get photographs of their own, so that remembering a photograph earns nothing."""
+    """Chooses a set's photographs. Validation sets get separate ones, so memorising them does not help."""
     wanted = recipe._photographs_for_a_set
     priority = uniform(key, available)
     if available >= max(_ENOUGH_TO_HOLD_OUT, VALIDATION_EVERY * wanted):
@@ -142,7 +152,7 @@ def _choose_photographs(
 
 
 def _uneven_chances(source: Source, pool: Int[Array, "2"], key: PRNGKeyArray) -> Float[Array, " places"]:
-    """Classes get log-normal weights: from mildly uneven to a few classes that have nearly all images."""
+    """Returns `Plan.cumulative`. Classes get log-normal weights, from mildly to extremely uneven."""
     count = len(source.order)
     draws = jax.random.normal(key, (count + 1,), jnp.float32)
     weights = jnp.exp((0.4 + 1.1 * jnp.abs(draws[-1])) * draws[source.classes[source.order]])

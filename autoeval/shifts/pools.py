@@ -10,7 +10,7 @@ from autoeval.shifts.recipe import Recipe
 
 
 def renumbered(labels: Int[np.ndarray, " n ..."]) -> Indices:
-    """A number for each distinct label, in the order of their first appearance."""
+    """Replaces the labels with numbers from 0, in the order of their first appearance."""
     _, first, position = np.unique(labels, return_index=True, return_inverse=True, axis=0)
     return first.argsort().argsort().astype(np.int32)[position.ravel()]
 
@@ -18,9 +18,10 @@ def renumbered(labels: Int[np.ndarray, " n ..."]) -> Indices:
 def split_pools(
     recipe: Recipe, shuffled: Indices, classes: Indices, subject_ids: Indices | None = None
 ) -> tuple[Indices, Int[np.ndarray, "2 2"], Int[np.ndarray, " reserved"]]:
-    """`Source.order`, `Source.pools` and the companion's images. Each part has the whole's class mix.
+    """Returns `Source.order`, `Source.pools` and the companion's images.
 
-    units: the images' subjects, each of which then lies in one part.
+    Each of the three parts has the class mix of the whole seed set. With `subject_ids`, all images of a
+    subject go to one part.
     """
     if subject_ids is None:
         parts = _by_image(recipe, classes[shuffled])
@@ -48,7 +49,10 @@ def _by_image(recipe: Recipe, classes: Indices) -> Indices:
 
 
 def _by_subject(recipe: Recipe, subject_ids: Indices, classes: Indices) -> Indices:
-    """The companion's first, so that recipes which differ in their validation share agree on its subjects."""
+    """Assigns whole subjects to the parts.
+
+    The companion's subjects are chosen first, so that they do not depend on the recipe's validation share.
+    """
     parts = 2 * assign_roles(subject_ids, classes, [1 - recipe.companion_images, recipe.companion_images])
     if recipe.validation_images and len(np.unique(subject_ids[parts == 0])) == 1:
         parts[subject_ids == subject_ids[parts == 2][0]] = 0
@@ -60,7 +64,7 @@ def _by_subject(recipe: Recipe, subject_ids: Indices, classes: Indices) -> Indic
 
 
 def _evenly_mixed(classes: Indices) -> Indices:
-    """An order in which every stretch has about the same class mix."""
+    """Returns an order in which every run of images has about the same class mix."""
     by_class, counts = classes.argsort(kind="stable"), np.bincount(classes)
     rank = np.arange(len(classes)) - np.repeat(counts.cumsum() - counts, counts)
     return by_class[((rank + 0.5) / counts[classes[by_class]]).argsort(kind="stable")]

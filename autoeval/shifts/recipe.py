@@ -17,23 +17,35 @@ from autoeval.shifts.step_rules import checked_rules, rule_of, rules_by_op, step
 
 _FORMAT_VERSION = 1
 
-# How many photographs a set's ops draw on, where no `Background` says so.
+# How many photographs a set's ops use, if the recipe has no `Background` to say so.
 _PHOTOGRAPHS_FOR_OPS = 4
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Background replacement, if any, and then ops.
+    """Says how sample sets are shifted: an optional background replacement, followed by ops.
 
-    choose: a set takes at most this many of the steps, at random. None takes all.
-    fewest: a set draws its own limit, from this number to `choose`.
-    shuffle: a set applies its steps in a random order, not in the listed one.
-    mixed, imbalanced, small: the chances that a set has two parts with different steps, that its class mix
-        is uneven, and that it has few distinct images.
-    companion_images: the share of the seed images that train the companion, and that no set draws on.
-    validation_images: the share of the others that only validation sets draw on.
-    balanced: sets draw their images class by class, and estimates assume classes of equal size.
-    rules: for the ops of these names; see `with_rules`. The others have their own, which is to keep labels.
+    Pass a recipe to `fit` as `recipe`. To change a built-in one, use
+    `dataclasses.replace(Recipe.named("wide"), steps=...)`.
+
+    Attributes:
+        name: The recipe's name.
+        steps: The ops, each with its range of magnitudes.
+        background: How backgrounds are replaced. By default, they are not.
+        choose: The most steps that one set takes, at random. By default, there is no limit.
+        fewest: If given, each set draws its own limit on the steps, from `fewest` to `choose`.
+        shuffle: Whether a set applies its steps in a random order, instead of the listed one.
+        mixed: The chance that a set has two parts that are shifted differently.
+        imbalanced: The chance that a set has an uneven class mix.
+        small: The chance that a set has few distinct images: between 16 and 200.
+        companion_images: The share of the seed images that train the companion, up to 0.9. The companion is a
+            small network that gives a second opinion, and no set uses its images. By default, there is none.
+        validation_images: The share of the other seed images that only validation sets use, up to 0.9.
+        balanced: Whether sets draw their images class by class, as with `fit(balanced=True)`. Estimates then
+            assume classes of equal size.
+        version: The recipe's version number, which is stored with its name.
+        rules: Label rules by op name, as in a recipe's JSON. `with_rules` also takes kinds and families. An
+            op without an entry follows its own rule, which is usually to keep labels.
     """
 
     name: str
@@ -72,15 +84,31 @@ class Recipe:
                 raise InputError(f"A recipe's {name} must be from 0 to {highest}; got {getattr(self, name)}.")
 
     def with_rules(self, rules: Mapping[str, Any]) -> "Recipe":
-        """This recipe for one task. A rule is "keep", "forbid", or a dict from old labels to new ones.
+        """Returns a copy of this recipe with label rules, which say what each op does to a label.
 
-        A key names an op, a family or a kind: colour, brightness, orientation, position, size or background.
-        Later keys win. Naming mirror, flip or quarter_turn with a rule that allows it adds that op.
+        An op that the recipe already forbids cannot be allowed again.
+
+        Args:
+            rules: A dict whose keys name an op, a family of steps or a kind of op. The kinds are "colour",
+                "brightness", "orientation", "position", "size" and "background". A kind wins over an op of
+                the same name, and a later key over an earlier one. Each value is "keep", "forbid", or a dict
+                from old labels to new ones. Only "mirror", "flip", "quarter_turn" and your own ops can map
+                labels. Naming one of those three with a rule that allows it adds it to the recipe.
+
+        Returns:
+            The new recipe.
         """
         return replace(self, rules=rules_by_op(dict(self.rules), rules, self.steps))
 
     def rule_for(self, op: str) -> str | dict[str, str]:
-        """The rule that holds for the op of this name."""
+        """Returns the label rule that holds for an op.
+
+        Args:
+            op: The op's name.
+
+        Returns:
+            "keep", "forbid", or a dict from old labels to new ones.
+        """
         steps = [step for step in self.steps if step.operation.name == op] or [Step(op, 0, 0)]
         return described(self._rule_for(steps[0]) or FORBID)
 
@@ -99,7 +127,7 @@ class Recipe:
 
     @property
     def _uses_surroundings(self) -> bool:
-        """Whether sets need photographs, and masks if there can be any."""
+        """Whether sets need photographs, and foreground masks where those can be had."""
         return bool(self.background or self.companion_images) or any(
             isinstance(s.operation, SceneOp) for s in self.steps
         )
@@ -109,18 +137,29 @@ class Recipe:
         return self.background.photographs if self.background else _PHOTOGRAPHS_FOR_OPS
 
     def _restrict(self, other: "Recipe") -> "Recipe":
-        """`other`, with this recipe's rules and turns, and without the ops that are off in all its steps."""
+        """Returns `other` under this recipe's restrictions.
+
+        It gets this recipe's rules, mirrors and turns. An op that is switched off in all steps here is
+        switched off there too.
+        """
         off = {each.op for each in self.steps} - {each.op for each in self.steps if each.probability}
         steps = [replace(each, probability=0) if each.op in off else each for each in other.steps]
         turns = [each for each in self.steps if each._is_turn]
-        own = {each.op.name for each in self.steps if isinstance(each.op, Op)}
-        rules = {name: rule for name, rule in self.rules if name not in own}
+        user_ops = {each.op.name for each in self.steps if isinstance(each.op, Op)}
+        rules = {name: rule for name, rule in self.rules if name not in user_ops}
         return replace(other, steps=[*turns, *steps], rules=rules)
 
     @staticmethod
     def named(name: PathLike) -> "Recipe":
-        """A built-in recipe, or the one in a JSON file that holds the result of `to_dict`."""
-        from autoeval.shifts.built_in import BUILT_IN  # those recipes are made of this module's classes
+        """Returns a built-in recipe, or reads one from a file.
+
+        Args:
+            name: "wide", "paper", "imaging", or the path of a JSON file that holds the result of `to_dict`.
+
+        Returns:
+            The recipe.
+        """
+        from autoeval.shifts.built_in import BUILT_IN  # avoids a circular import
 
         if isinstance(name, str) and name in BUILT_IN:
             return BUILT_IN[name]
@@ -133,14 +172,18 @@ class Recipe:
         return Recipe.from_dict(description)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON values. Ops appear by name alone."""
-        own = {
+        """Describes the recipe in plain JSON values. `--recipe` takes a file of them.
+
+        Returns:
+            A dict for `from_dict`. It holds no code, so ops appear only by name.
+        """
+        user_rules = {
             s.op.name: s.op.rule for s in self.steps if isinstance(s.op, Op) and s.op.rule not in (KEEP, None)
         }
-        rules = {name: described(rule) for name, rule in (own | dict(self.rules)).items()}
+        rules = {name: described(rule) for name, rule in (user_rules | dict(self.rules)).items()}
         return {
             "format_version": _FORMAT_VERSION,
-            # Stored meta-sets are compared by this, and those without `balanced` or `rules` must still match.
+            # Stored meta-sets are compared by this dict. Older ones lack `balanced` and `rules`.
             **{
                 name: value
                 for name, value in vars(self).items()
@@ -153,13 +196,21 @@ class Recipe:
 
     @staticmethod
     def from_dict(description: Mapping[str, Any], *, ops: Sequence[Op] = ()) -> "Recipe":
-        """The inverse of `to_dict`. `ops` are those of your own that the recipe names."""
-        own = {op.name: op for op in ops}
+        """Rebuilds a recipe from its description.
+
+        Args:
+            description: The result of `to_dict`.
+            ops: Your own ops, if the recipe names any.
+
+        Returns:
+            The recipe.
+        """
+        user_ops = {op.name: op for op in ops}
         try:
             fields = dict(description)
             if fields.pop("format_version", 1) > _FORMAT_VERSION:
                 raise InputError("The recipe has a newer format than this release reads. Upgrade autoeval.")
-            steps = [step_from(dict(step), own) for step in fields.pop("steps")]
+            steps = [step_from(dict(step), user_ops) for step in fields.pop("steps")]
             background = fields.pop("background", None)
             return Recipe(
                 steps=steps, background=None if background is None else Background(**background), **fields

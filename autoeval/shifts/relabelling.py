@@ -15,7 +15,10 @@ IndicesOf = Callable[[np.ndarray], Int[np.ndarray, " n"]]
 def label_maps(
     recipe: Recipe, labels: Int[np.ndarray, " n"], indices_of: IndicesOf | None
 ) -> Int[np.ndarray, "steps times k"] | None:
-    """What each step makes of each label, for each of a turn's `times`. None where all keep their labels."""
+    """Returns a table of new labels, indexed by step, by how often the op acts, and by old label.
+
+    Returns None if every step keeps its labels.
+    """
     moves = {}
     for index, step in enumerate(recipe.steps):
         if step.probability and isinstance(rule := recipe._rule_for(step), tuple):

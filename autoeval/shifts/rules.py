@@ -14,7 +14,7 @@ Rule = Literal["keep", "forbid"] | tuple[tuple[str, str], ...]
 
 BACKGROUND = "background"
 
-# The built-in ops that change one property of the subject, whatever their family.
+# For each property of the pictured object, the built-in ops that change it, whatever their family.
 KINDS = {
     "colour": (
         *("colour", "recolour", "duotone", "invert", "difference", "overlay", "binarise", "outline"),
@@ -42,7 +42,7 @@ KINDS = {
 
 
 def checked_rule(name: str, rule: Any, period: int | None = None) -> Rule:
-    """A map must undo itself after `period` steps, as its op does."""
+    """Checks a rule. If an op undoes itself after `period` applications, its label map must too."""
     if isinstance(rule, str) and rule in (KEEP, FORBID):
         return KEEP if rule == KEEP else FORBID
     if not isinstance(rule, Mapping | tuple):

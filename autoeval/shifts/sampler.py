@@ -24,7 +24,7 @@ from autoeval.shifts.relabelling import IndicesOf, label_maps
 
 _SMALLEST_SIDE = 3
 
-# Pictures for reports and the check of the label rules draw this many images at once, and share a program.
+# Reports and the check of label rules both draw this many images at once, to share one compiled program.
 SMALL_DRAW = 24
 
 
@@ -32,12 +32,12 @@ class SeedImages(NamedTuple):
     """The labelled images that sets are drawn from, at the model's size.
 
     Attributes:
-        labels: Any whole numbers for each image, which a drawn image keeps.
-        masks: The foregrounds. Without them, they are derived where the background is plain.
+        labels: One or more whole numbers for each image. A shifted image keeps those of its seed image.
+        masks: Foreground masks. By default, they are derived if the backgrounds are plain.
         subject_ids: Each image's subject, so that subjects are held out whole.
-        indices_of: Turns the classes that label rules name into labels.
-        background: Given if the labels are maps, which must move with the pixels. It is the label of the
-            pixels that an op uncovers.
+        indices_of: Converts the class names in label rules to labels.
+        background: The label for pixels that an op uncovers. It is given only if the labels are masks, which
+            must move with the pixels.
     """
 
     images: Images
@@ -50,7 +50,14 @@ class SeedImages(NamedTuple):
 
 @dataclass(frozen=True)
 class SampleSet:
-    """A drawn set. `ops` names its ops in the order applied. A segmenter's `labels` are N x H x W."""
+    """One sample set, as `draw_set` returns it.
+
+    Attributes:
+        images: The shifted images, as N x H x W x C floats in [0, 1].
+        labels: A label for each image or, for a segmenter, N x H x W masks of the model's classes.
+        masks: The N x H x W foreground masks after the shifts, or None if there are none.
+        ops: The names of the set's ops, in the order applied.
+    """
 
     images: Float[np.ndarray, "n h w c"]
     labels: np.ndarray
@@ -71,7 +78,7 @@ class SetContents:
 
 @dataclass(frozen=True)
 class Sampler:
-    """`reserved` are the seed images that no set draws on, which the recipe keeps for the companion."""
+    """Draws sample sets from one seed set. `reserved` are the companion's images, which no set uses."""
 
     recipe: Recipe
     source: Source
@@ -79,7 +86,7 @@ class Sampler:
     notices: tuple[Notice, ...]
 
     def draw(self, number: int, count: int) -> SampleSet:
-        """The first `count` images of a set."""
+        """Draws the first `count` images of a set."""
         plan = _plan(self.recipe, self.source, np.int32(number))
         steps, batch = jax.device_get((plan.steps, _draw(self.recipe, count, self.source, plan)))
         ops = tuple(self.recipe.steps[index].operation.name for index in steps if index >= 0)
@@ -89,7 +96,7 @@ class Sampler:
     def try_step(
         self, step: int, magnitude: float, start: int
     ) -> tuple[Float[np.ndarray, "n h w c"], Int[np.ndarray, " n"]]:
-        """A few images from `start` on in `source.order`, under one step alone, or under none for -1."""
+        """Applies one step alone to a few images, from `start` on in `source.order`. Step -1 applies none."""
         plan = _plan_for_step(
             self.recipe, self.source, np.int32(step), np.float32(magnitude), np.int32(start)
         )
@@ -106,18 +113,18 @@ class Sampler:
         )
 
     def phrases(self, numbers: Int[np.ndarray, " sets"]) -> list[list[str]]:
-        """Each set's shifts, in everyday words."""
+        """Describes each set's shifts in everyday words."""
         plans = _plans(self.recipe, self.source, numbers.astype(np.int32))
         parts = jax.device_get((plans.has_background, plans.steps, plans.low, plans.high))
-        found = []
+        phrases = []
         for has_background, *slots in zip(*parts, strict=True):
             words = [
                 phrase_for(self.recipe.steps[step], low, high)
                 for step, low, high in zip(*slots, strict=True)
                 if step >= 0
             ]
-            found.append(list(dict.fromkeys([REPLACED_BACKGROUND] * int(has_background) + words)))
-        return found
+            phrases.append(list(dict.fromkeys([REPLACED_BACKGROUND] * int(has_background) + words)))
+        return phrases
 
 
 def make_sampler(recipe: Recipe, seed_images: SeedImages, backgrounds: Backgrounds, seed: int) -> Sampler:
@@ -162,7 +169,10 @@ _plan = jax.jit(plan_set, static_argnums=0)
 def _plan_for_step(
     recipe: Recipe, source: Source, step: np.int32, magnitude: np.float32, start: np.int32
 ) -> Plan:
-    """An unshifted set's, which is neither small, uneven nor mixed. All share the set's random choices."""
+    """Returns the plan of an unshifted set, with one step added.
+
+    Such a set is never small, imbalanced or mixed. Every step gets the same random choices.
+    """
     plan = _plan(recipe, source, np.int32(-1))
     first = np.arange(len(plan.steps)) == 0
     magnitudes = np.full(len(first), magnitude)

@@ -14,7 +14,7 @@ DRAWS = 32
 
 
 class Scene(NamedTuple):
-    """The foreground's `mask`, and a segmenter's `annotation`, are soft. Without one, it is None."""
+    """An image with its foreground `mask` and a segmenter's `annotation`. Both are soft, and may be None."""
 
     image: Image
     mask: Float[Array, "h w 1"] | None
@@ -22,13 +22,22 @@ class Scene(NamedTuple):
 
 
 class Context(NamedTuple):
-    """`own` and `shared` are uniform in [0, 1), for the image and for its whole set.
+    """The random numbers and other images that an op may use.
 
-    They are drawn once for all ops, since every call of the generator adds to the time for compilation.
+    The random numbers are drawn outside the ops, since every call of the generator adds to the compilation
+    time.
+
+    Attributes:
+        image_draws: Uniform numbers in [0, 1) that differ from image to image.
+        set_draws: Uniform numbers in [0, 1) that all images of the set share.
+        key: A random key for this image.
+        class_key: A random key that the set's images of one class share.
+        photograph: Returns a crop of one of the set's photographs.
+        seed_image: Returns another seed image, chosen by a number in [0, 1).
     """
 
-    own: Float[Array, " draws"]
-    shared: Float[Array, " draws"]
+    image_draws: Float[Array, " draws"]
+    set_draws: Float[Array, " draws"]
     key: PRNGKeyArray
     class_key: PRNGKeyArray
     photograph: Callable[[], Image]
@@ -42,16 +51,17 @@ class SceneOp:
 
 
 def scene_op(function: Callable[[Scene, Array, Context], Scene]) -> SceneOp:
+    """Makes an op from a function on scenes. The op takes the function's name."""
     return SceneOp(function.__name__, function)
 
 
 def image_op(function: Callable[[Image, Array, Context], Image]) -> SceneOp:
-    """An op that leaves the mask as it is."""
+    """Makes an op from a function on images, which leaves masks as they are. It takes the function's name."""
     return SceneOp(function.__name__, lambda scene, *rest: scene._replace(image=function(scene.image, *rest)))
 
 
 def coordinates(image: Image) -> tuple[Float[Array, "h 1"], Float[Array, "1 w"]]:
-    """Pixel centres, from -0.5 to 0.5 across the image."""
+    """Returns the y and x of the pixel centres, from -0.5 to 0.5 across the image."""
     y, x = ((jnp.arange(side, dtype=jnp.float32) + 0.5) / side - 0.5 for side in image.shape[:2])
     return y[:, None], x[None, :]
 
@@ -61,7 +71,7 @@ def background_colour(image: Image) -> Float[Array, " c"]:
 
 
 def smooth_field(image: Image, knots: Float[Array, "n n c"]) -> Float[Array, "h w c"]:
-    """Uniform draws on a coarse grid, as a smooth field of about -1 to 1 at the image's size."""
+    """Interpolates a coarse grid of uniform draws to a smooth field of about -1 to 1 at the image's size."""
     return jax.image.resize(2 * knots - 1, (*image.shape[:2], knots.shape[2]), "cubic")
 
 

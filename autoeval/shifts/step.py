@@ -1,4 +1,13 @@
-"""A step of a recipe: an op with its range of magnitudes."""
+"""A step of a recipe, which is an op with its range of magnitudes, and the table of built-in ops.
+
+To add a built-in op, write its function in the module of `wide/` that fits, and add it to that module's
+`OPS`. The function's name becomes the op's name. Then give it everyday words in `phrases.py`, and list it in
+`rules.KINDS` if it changes a property named there. If it needs photographs or a foreground mask, list it in
+`annotations.py` too. The recipes in `built_in.py` use it only once they list it, which needs a new version of
+the recipe.
+
+Users need none of this: they pass their own `Op` to a `Step`.
+"""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -15,11 +24,18 @@ BUILT_IN_OPS: dict[str, Op | SceneOp] = {**OPS, **WIDE_OPS, **TURNS}
 
 @dataclass(frozen=True)
 class Step:
-    """An op, or a built-in op's name, with its range of magnitudes.
+    """One step of a recipe: an op with its range of magnitudes.
 
-    probability: the chance that a set may use this step. At 0, the companion and calibration lose it too.
-    spread: a set draws a window of this share of the range, and each image a magnitude inside the window.
-    family: steps of one family are held out together when the interval is calibrated. By default, the op.
+    Attributes:
+        op: An `Op`, or the name of a built-in op.
+        low: The lowest magnitude.
+        high: The highest magnitude.
+        probability: The chance that a set may use this step. If it is 0 in all of an op's steps, the
+            companion's training and the interval's calibration also go without that op.
+        spread: How much magnitudes vary within one set. At 0.2, a set uses a random fifth of the range, and
+            each of its images draws a magnitude from that fifth.
+        family: A name for similar steps. Steps of one family are held out together when the interval is
+            calibrated. By default, it is the op's name.
     """
 
     op: Op | str
@@ -47,6 +63,7 @@ class Step:
 
     @property
     def operation(self) -> Op | SceneOp:
+        """The op itself, looked up by name if it is built in."""
         return self.op if isinstance(self.op, Op) else BUILT_IN_OPS[self.op]
 
     @property
@@ -55,12 +72,12 @@ class Step:
 
 
 def describe_step(step: Step) -> dict[str, Any]:
-    """A user's op is marked, so that a built-in op of the same name never takes its place."""
+    """Returns a step as JSON values. A user's op is marked, so a built-in of its name never replaces it."""
     return {**vars(step), "op": step.operation.name, **({"own": True} if isinstance(step.op, Op) else {})}
 
 
-def step_from(fields: dict[str, Any], own: dict[str, Op]) -> Step:
+def step_from(fields: dict[str, Any], user_ops: dict[str, Op]) -> Step:
     name = fields.pop("op")
-    if fields.pop("own", False) and name not in own:
+    if fields.pop("own", False) and name not in user_ops:
         raise InputError(f"The recipe needs your own op {name!r}. Pass it to Recipe.from_dict in ops.")
-    return Step(own.get(name, name), **fields)
+    return Step(user_ops.get(name, name), **fields)

@@ -18,32 +18,38 @@ def as_rules(rules: Any) -> dict[str, Any]:
 
 
 def rules_by_op(earlier: Mapping[str, Rule], rules: Any, steps: Sequence[Step]) -> dict[str, Any]:
-    """The `earlier` rules, and then those of `rules`, whose keys may also be families and kinds."""
+    """Returns a rule for each op: the `earlier` rules, updated with `rules`.
+
+    The keys of `rules` may also be families and kinds, which are expanded to their ops.
+    """
     by_op, present = dict(earlier), {step.op for step in steps if step._is_turn}
     for key, rule in as_rules(rules).items():
-        # Only its own name adds a turn.
+        # A mirror or turn is added only if it is named itself, and not through its kind.
         names = [
             each for each in _ops_named(key, steps) if each not in TURNS or each in (key, *present, *by_op)
         ]
         by_op |= dict.fromkeys(names, rule)
     for name in (name for name, rule in earlier.items() if rule == FORBID != by_op[name]):
         raise InputError(f"The recipe forbids {name} already. Start from the recipe without that rule.")
-    # A family may hold the op `brightness` without the rest of its kind.
+    # `brightness` names both an op and a kind. A rule that reached only the op must not spread to the kind.
     return {op: KEEP for name in by_op for op in KINDS.get(name, ())} | by_op
 
 
 def checked_rules(rules: Any, steps: Sequence[Step]) -> dict[str, Rule]:
-    """A rule for `colour`, `brightness` or `background` holds for the ops of that kind that have none."""
-    own, given = {step.op.name for step in steps if isinstance(step.op, Op)}, as_rules(rules)
-    for name in given.keys() - {*BUILT_IN_OPS, *own, BACKGROUND}:
+    """Checks rules by op name.
+
+    A rule for `colour`, `brightness` or `background` also holds for each op of that kind without a rule.
+    """
+    user_ops, given = {step.op.name for step in steps if isinstance(step.op, Op)}, as_rules(rules)
+    for name in given.keys() - {*BUILT_IN_OPS, *user_ops, BACKGROUND}:
         raise InputError(
             f"The recipe has a rule for {name!r}, which is no op. `with_rules` takes families too."
         )
-    implied = {op: rule for name, rule in given.items() if name not in own for op in KINDS.get(name, ())}
+    implied = {op: rule for name, rule in given.items() if name not in user_ops for op in KINDS.get(name, ())}
     checked = {}
     for name, rule in sorted((implied | given).items()):
-        checked[name] = checked_rule(name, rule, None if name in own else PERIODS.get(name))
-        if isinstance(checked[name], tuple) and name not in (*TURNS, *own):
+        checked[name] = checked_rule(name, rule, None if name in user_ops else PERIODS.get(name))
+        if isinstance(checked[name], tuple) and name not in (*TURNS, *user_ops):
             raise InputError(
                 f"{name} acts by degrees, so its rule must be keep or forbid. Only {', '.join(TURNS)} and "
                 "your own ops can map labels."
@@ -52,7 +58,7 @@ def checked_rules(rules: Any, steps: Sequence[Step]) -> dict[str, Rule]:
 
 
 def steps_under_rules(steps: Sequence[Step], rules: Mapping[str, Rule]) -> tuple[Step, ...]:
-    """With the turns that the rules allow, and with what they forbid switched off."""
+    """Adds the mirrors and turns that the rules allow, and switches off the steps that they forbid."""
     names = {step.operation.name for step in steps}
     added = [
         Step(name, -0.5, period - 0.5, probability=0.5, spread=0.3)
@@ -64,7 +70,7 @@ def steps_under_rules(steps: Sequence[Step], rules: Mapping[str, Rule]) -> tuple
             f"{name} may change labels, so the recipe needs a rule for it: rules={{{name!r}: 'keep'}}, or a "
             "dict from old labels to new ones in place of 'keep'."
         )
-    # Turns come first, since the subject is turned before anything else happens to its picture.
+    # Turns come first, since the object is turned before anything else happens to its picture.
     return tuple(replace(s, probability=0) if rule_of(s, rules) == FORBID else s for s in (*added, *steps))
 
 

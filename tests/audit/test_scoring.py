@@ -119,7 +119,7 @@ def test_probabilities_in_a_table(scored, text):
         ("label,prediction\ncat,cat\ncat.,cat\n", "similar_classes"),
     ],
 )
-def test_doubtful_probabilities_are_named(scored, text, code):
+def test_suspect_probabilities_are_warned_about(scored, text, code):
     assert scored(text).warnings[0].code == code
 
 

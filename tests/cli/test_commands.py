@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import autoeval
-from autoeval.cli.running import prints_aside
+from autoeval.cli.running import stdout_to_stderr
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,7 @@ def test_score_names_a_better_class_order(command):
 
 
 def test_what_a_models_libraries_print_goes_to_standard_error(capfd):
-    with prints_aside():
+    with stdout_to_stderr():
         os.write(1, b"Loading")
     os.write(1, b"[]")
     assert tuple(capfd.readouterr()) == ("[]", "Loading")

@@ -118,6 +118,6 @@ def test_labels_of_two_views_count_as_one_subject(monkeypatch):
     monkeypatch.setattr(few_labels, "_LEAST_SHARE", 0.5)
     hits, chances = np.arange(40) < 30, np.full(40, 0.5)
     found = few_labels.combine(
-        few_labels.ValueWithInterval(0.5, (0, 1)), hits, chances, chances, 10**9, worth=0.5
+        few_labels.ValueWithInterval(0.5, (0, 1)), hits, chances, chances, 10**9, label_weight=0.5
     )
     assert found.interval == pytest.approx((beta.ppf(0.05, 15, 6), beta.ppf(0.95, 16, 5)), abs=2e-3)

@@ -105,7 +105,7 @@ def test_masks_move_with_the_pixels(seed_set):
     np.testing.assert_array_equal(drawn.masks, drawn.images[..., 0] > 0.5)
 
 
-def test_an_anchor_is_not_shifted(seed_set):
+def test_a_set_with_a_negative_number_is_not_shifted(seed_set):
     images = seed_set[0]
     drawn = sampler((images, np.arange(len(images))), PAPER).draw(-1, 50)
     np.testing.assert_allclose(drawn.images, images[drawn.labels] / 255, atol=1e-6)

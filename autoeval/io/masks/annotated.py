@@ -1,4 +1,4 @@
-"""Images with annotated masks, as a segmenter's classes and at its size."""
+"""Reads images' annotated masks, and converts them to a segmenter's classes and size."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _MASK_FOLDERS = ("masks", "labels", "annotations")
 
 
 def images_in(given: Any, quiet: bool = False) -> Any:
-    """The folder `images`, if `given` is a folder with that one and one of masks."""
+    """Returns the subfolder `images` if `given` also has a subfolder of masks, and otherwise `given`."""
     folders = _images_and_masks(given)
     if folders and not quiet:
         report_guess(
@@ -38,7 +38,7 @@ def images_in(given: Any, quiet: bool = False) -> Any:
 
 
 def masks_for(images: Any, labels: Any, masks: Any) -> Any:
-    """What could hold a segmenter's masks, or None."""
+    """Returns the argument or path that may hold a segmenter's masks, or None."""
     if masks is not None or labels is not None:
         return labels if _are_masks(labels) else masks
     if folders := _images_and_masks(images):
@@ -50,9 +50,9 @@ def masks_for(images: Any, labels: Any, masks: Any) -> Any:
 
 def _images_and_masks(given: Any) -> tuple[Path, Path] | None:
     inside = Path(given).iterdir() if is_path(given) and Path(given).is_dir() else ()
-    found = {each.name.lower(): each for each in inside if each.is_dir()}
-    masks = [found[name] for name in _MASK_FOLDERS if name in found]
-    return (found["images"], masks[0]) if masks and "images" in found else None
+    subfolders = {each.name.lower(): each for each in inside if each.is_dir()}
+    masks = [subfolders[name] for name in _MASK_FOLDERS if name in subfolders]
+    return (subfolders["images"], masks[0]) if masks and "images" in subfolders else None
 
 
 def _are_masks(labels: Any) -> bool:
@@ -72,7 +72,7 @@ def _are_masks(labels: Any) -> bool:
 
 @dataclass(frozen=True)
 class Annotated:
-    """`names` has each image's name in `side`."""
+    """Images with their masks. `names` has the name of each image's mask in the mask source, `side`."""
 
     source: ImageSource
     side: MaskSource
@@ -81,9 +81,10 @@ class Annotated:
     def reader(
         self, convert: Preprocessing, outputs: int | None, classes: Any, ignore: Any
     ) -> tuple[Callable[[Indices], Annotations], tuple[str, ...]]:
-        """A function that reads some images' masks, and the names of the model's `outputs`.
+        """Returns a function that reads the masks of some images, and the model's class names.
 
-        A mask holds the index of an output at each pixel. An ignored pixel holds the number of outputs.
+        Each pixel of a mask holds the index of one of the model's `outputs`. An ignored pixel holds the
+        number of outputs.
         """
         legend, names, places = output_classes(self.side, outputs, classes, read_ignored(ignore))
         table = np.array([background_of(names), *places, len(names)], np.min_scalar_type(len(names)))
@@ -121,26 +122,26 @@ class Annotated:
 
 
 def open_annotated(images: Any, masks: Any) -> Annotated:
-    """Files pair by name, and a stack of masks with the images in their order."""
+    """Pairs images with masks. Files are paired by name, and an array of masks by position."""
     if masks is None:
         raise InputError("A segmenter's labels must be masks: an N x H x W array, a folder or a COCO file.")
     source = open_images(images_in(images))
     if is_path(masks) and Path(masks).is_file() and is_array_file(Path(masks)):
         masks = open_array(Path(masks), "masks", "labels").whole()
-    side = open_mask_source(masks, "masks")
+    mask_source = open_mask_source(masks, "masks")
     if not is_path(masks) and not isinstance(masks, Mapping):
-        if len(side.items) != len(source):
-            raise InputError(f"There are {len(source):,} images but {len(side.items):,} masks.")
-        return Annotated(source, side, list(side.items))
-    own: dict[str, Any] = dict.fromkeys(map(str, range(len(source))))
+        if len(mask_source.items) != len(source):
+            raise InputError(f"There are {len(source):,} images but {len(mask_source.items):,} masks.")
+        return Annotated(source, mask_source, list(mask_source.items))
+    by_name: dict[str, Any] = dict.fromkeys(map(str, range(len(source))))
     if isinstance(source, FileImages):
-        own = {name: source.folder / name for name in source.names}
-    partner = partners(side, MaskSource("images", own), spare=True)
-    return Annotated(source, side, [partner[name] for name in own])
+        by_name = {name: source.folder / name for name in source.names}
+    partner = partners(mask_source, MaskSource("images", by_name), spare=True)
+    return Annotated(source, mask_source, [partner[name] for name in by_name])
 
 
 def _resized(numbers: Int[np.ndarray, "h w"], convert: Preprocessing) -> Int[np.ndarray, "height width"]:
-    """As its image is converted. A pixel takes the number that covers most of it, and padding takes 0."""
+    """Resizes a mask like its image. A pixel takes the label that covers most of it, and padding takes 0."""
     if numbers.shape == convert.shape[:2]:
         return numbers
     grey = Preprocessing(convert.height, convert.width, 1, convert.aspect)

@@ -11,13 +11,13 @@ from autoeval.core.errors import InputError
 from autoeval.data.images import MOST_PIXELS, as_array
 from autoeval.io.array_files import open_array
 
-# A colour's code is this plus 0xRRGGBB. Grey is a number, since tools save grey masks in RGB too.
+# A colour's code is this plus 0xRRGGBB. A grey's code is its level, since tools save grey masks in RGB too.
 COLOUR = 2**24
 _GREY = 0x010101
 
 
 class StoredMask(NamedTuple):
-    """`palette` has the code of each value's colour, if the values are palette indices."""
+    """A mask's stored values. If they are palette indices, `palette` has the code of each index's colour."""
 
     values: Int[np.ndarray, "h w"]
     palette: Int[np.ndarray, " 256"] | None = None
@@ -87,7 +87,7 @@ def _is_lossy(stored: Image.Image, path: Path) -> str | None:
 
 
 def _is_deep_colour(stored: Any) -> bool:
-    """Pillow would keep only the high bytes, and so turn small labels into background."""
+    """Whether there are several 16-bit channels. Pillow drops their low bytes, and so loses small labels."""
     return (
         len(stored.getbands()) > 1
         and any(";16" in str(tile[3]) for tile in stored.tile[:1])
@@ -115,5 +115,5 @@ def _from_array(array: np.ndarray, name: str) -> Int[np.ndarray, "h w"]:
     codes = code_of(array)
     if array.shape[2] == 3 or array[..., 3].min() == 255:
         return codes
-    # A transparent pixel is background, so what is drawn in black on it needs another code.
+    # Transparent pixels are background. If all the others are black, their alpha serves as their code.
     return np.where(array[..., 3] == 0, 0, codes if codes[array[..., 3] > 0].any() else array[..., 3])

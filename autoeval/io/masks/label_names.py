@@ -20,7 +20,7 @@ _COLOURS = ("colour", "color", "rgb", "hex")
 
 
 def code_from(given: Any) -> int:
-    """From a number, from #rrggbb, or from red, green and blue."""
+    """Returns the code for a number, for #rrggbb, or for red, green and blue values."""
     text = plain_label(given.strip()) if isinstance(given, str) else " ".join(map(str, np.ravel(given)))
     numbers = list(map(int, re.findall(r"\d{1,9}", text)))
     if re.fullmatch(r"-?\d{1,7}", plain_label(text)):
@@ -40,7 +40,7 @@ def read_ignored(ignore: Any) -> set[int]:
 
 
 def read_names(labels: Any) -> dict[int, str]:
-    """Names by code. A label may have several codes, such as a value and a colour."""
+    """Returns label names by code. A label may have several codes, such as a value and a colour."""
     if labels is None:
         return {}
     if is_path(labels):
@@ -52,7 +52,7 @@ def read_names(labels: Any) -> dict[int, str]:
 
 
 def _pairs_of(labels: Any) -> list[tuple[Any, Any]]:
-    """A list counts from 0 if it starts with the background, and else from 1."""
+    """Returns (value, name) pairs. A list counts from 0 if it starts with the background, else from 1."""
     if isinstance(labels, list | tuple) and labels and all(isinstance(each, str) for each in labels):
         return list(enumerate(labels, int(not is_background(labels[0]))))
     if not isinstance(labels, Mapping) or not labels:

@@ -1,4 +1,4 @@
-"""Decides which label each stored value stands for, from all masks of both sides."""
+"""Decides which label each stored value stands for, by looking at all predicted and annotated masks."""
 
 import logging
 from collections import defaultdict
@@ -20,9 +20,9 @@ from autoeval.io.masks.pairing import MaskSource
 _FOREGROUND = "foreground"
 
 # What tools write for the one label of a binary mask.
-_ON = (1, 255, 65535)
+_BINARY_VALUES = (1, 255, 65535)
 
-# More levels than this in one mask, up to a bright one, are soft edges.
+# A mask with more distinct values than this, one of them bright, probably has soft edges and not labels.
 _MOST_LEVELS, _BRIGHT = 24, 200
 
 
@@ -36,7 +36,7 @@ class MaskValues(NamedTuple):
 
 @dataclass(frozen=True)
 class ValueNumbering:
-    """One side's `numbers` by code: 0 is the background, and labels count from 1."""
+    """Converts one mask source's codes to label numbers: 0 is the background, and labels count from 1."""
 
     numbers: dict[int, int]
     by_colour: bool
@@ -58,7 +58,7 @@ class ValueNumbering:
 
 
 class Legend(NamedTuple):
-    """A COCO side has no coding, since it names its labels."""
+    """The labels, and each mask source's numbering. A COCO source has None, since it names its labels."""
 
     labels: list[str]
     predicted: ValueNumbering | None
@@ -72,9 +72,13 @@ def find_legend(
     ignore: set[int],
     option: str = "labels",
 ) -> Legend:
-    """The sides may be one and the same. `option` is the argument that gives the names."""
-    sides, first = (predicted, annotated), list(_survey(predicted))
-    surveys = [first, first if annotated is predicted else list(_survey(annotated))]
+    """Finds the labels, and the codes that stand for each.
+
+    `predicted` and `annotated` may be the same source. `option` is the argument that gave the `names`, for
+    error messages.
+    """
+    sources, first = (predicted, annotated), list(_distinct_values(predicted))
+    surveys = [first, first if annotated is predicted else list(_distinct_values(annotated))]
     by_colour = _palettes_mean_colours(surveys, names, ignore)
     used = [_codes_by_file(each, by_colour) for each in surveys]
     categories = _categories(annotated) | _categories(predicted)
@@ -98,30 +102,33 @@ def find_legend(
     numbers = {0: 0} | {code: number.get(label_key(name), 0) for code, name in names.items()}
     # A pixel that is predicted as the ignore value is predicted as no label.
     of_predicted, of_annotated = (
-        None if side.is_coco else ValueNumbering(numbers | dict.fromkeys(ignore, ignored), by_colour)
-        for side, ignored in zip(sides, (0, len(labels) + 1), strict=True)
+        None if source.is_coco else ValueNumbering(numbers | dict.fromkeys(ignore, ignored), by_colour)
+        for source, ignored in zip(sources, (0, len(labels) + 1), strict=True)
     )
     return Legend(labels, of_predicted, of_annotated)
 
 
-def _survey(side: MaskSource) -> Iterator[MaskValues]:
-    for name in () if side.is_coco else track(list(side.items), f"Reading the {side.what}"):
-        values, palette = read_mask(side.items[name], side.where(name))
+def _distinct_values(source: MaskSource) -> Iterator[MaskValues]:
+    for name in () if source.is_coco else track(list(source.items), f"Reading the {source.what}"):
+        values, palette = read_mask(source.items[name], source.where(name))
         # Masks are mostly long runs of one value.
         flat = values.reshape(-1)
-        found = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
-        if len(found) > MOST_LABELS + 2:
+        distinct = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
+        if len(distinct) > MOST_LABELS + 2:
             raise InputError(
-                f"The mask {side.where(name)} has {len(found):,} distinct values, past the limit of "
+                f"The mask {source.where(name)} has {len(distinct):,} distinct values, past the limit of "
                 f"{MOST_LABELS:,} labels. It may be a picture, or have been resized with smoothing."
             )
         yield MaskValues(
-            side.where(name), found.tolist(), None if palette is None else palette[found].tolist()
+            source.where(name), distinct.tolist(), None if palette is None else palette[distinct].tolist()
         )
 
 
 def _palettes_mean_colours(surveys: list[list[MaskValues]], names: dict[int, str], ignore: set[int]) -> bool:
-    """Indices are labels, unless other masks or the names show that the colours are."""
+    """Whether labels are told apart by their palette colours, and not by their palette indices.
+
+    Indices are the default, unless other masks or the `names` show that colours are meant.
+    """
     both = [*surveys[0], *surveys[1]]
     plain = {value for each in both if each.colours is None for value in each.values}
     indices = _indices_by_colour(both)
@@ -129,10 +136,10 @@ def _palettes_mean_colours(surveys: list[list[MaskValues]], names: dict[int, str
         return True
     if not indices or any(len(set(each.colours)) < len(each.values) for each in both if each.colours):
         return False
-    # PNG optimisers turn grey masks into palettes, and number each file's anew.
+    # PNG optimisers turn grey masks into palettes, and number each file's colours differently.
     if set(indices) <= {0, 255} - ignore or (plain - {0} and plain <= set(indices)):
         return True
-    if any(len(each) > 1 for side in surveys for each in _indices_by_colour(side).values()):
+    if any(len(each) > 1 for source in surveys for each in _indices_by_colour(source).values()):
         return True
     if not names and (clashes := [colour for colour, each in indices.items() if len(each) > 1]):
         raise InputError(
@@ -154,27 +161,27 @@ def _codes_by_file(surveys: list[MaskValues], by_colour: bool) -> dict[str, set[
     return {each.where: set(each.colours if by_colour and each.colours else each.values) for each in surveys}
 
 
-def _categories(side: MaskSource) -> dict[int, str]:
-    drawing = next(iter(side.items.values()))
-    return dict(drawing.categories) if isinstance(drawing, PhotographAnnotations) else {}
+def _categories(source: MaskSource) -> dict[int, str]:
+    first = next(iter(source.items.values()))
+    return dict(first.categories) if isinstance(first, PhotographAnnotations) else {}
 
 
 def _are_binary(
     used: list[dict[str, set[int]]], names: dict[int, str], categories: dict[int, str], ignore: set[int]
 ) -> bool:
-    """No file has two labels, and those of different files are only other ways to write one."""
+    """Whether the masks have one label, which different files may write differently, such as 1 and 255."""
     named = _distinct(
         n for c, n in (*names.items(), *categories.items()) if c not in ignore and not is_background(n)
     )
-    files = [codes - {0} - ignore for side in used for codes in side.values()]
-    others = set().union(*files) - {*_ON, *names, *categories}
-    plain_ground = all(
+    files = [codes - {0} - ignore for source in used for codes in source.values()]
+    others = set().union(*files) - {*_BINARY_VALUES, *names, *categories}
+    zero_is_background = all(
         (code == 0) == is_background(name) for code, name in names.items() if code not in ignore
     )
     one_colour = len(others) == 1 and min(others) >= COLOUR and max(names, default=0) < COLOUR
     return (
         len(named) <= 1
-        and plain_ground
+        and zero_is_background
         and all(len(each) <= 1 for each in files)
         and (not others or one_colour)
     )
@@ -183,25 +190,27 @@ def _are_binary(
 def _require_clear(
     used: list[dict[str, set[int]]], codes: list[set[int]], names: dict[int, str], option: str
 ) -> None:
-    """`codes` are each side's, without those that are ignored."""
+    """Raises if a mask value's meaning is unclear. `codes` has each source's codes, except ignored ones."""
     remedy = f"Name it with {option}, or leave it out with `ignore` or --ignore."
     unknown = [
-        (where, sorted(found & own - {0, *names}), other)
-        for files, own, other in zip(used, codes, codes[::-1], strict=True)
-        for where, found in files.items()
+        (where, sorted(values & its_codes - {0, *names}), other_codes)
+        for files, its_codes, other_codes in zip(used, codes, codes[::-1], strict=True)
+        for where, values in files.items()
     ]
-    for where, found, _ in unknown:
-        if len(found) > _MOST_LEVELS and max(found) >= _BRIGHT:
+    for where, values, _ in unknown:
+        if len(values) > _MOST_LEVELS and max(values) >= _BRIGHT:
             raise InputError(
-                f"The mask {where} has {len(found)} shades, as soft edges, probabilities or JPEG give. Save "
+                f"The mask {where} has {len(values)} shades, as soft edges, probabilities or JPEG give. Save "
                 "it with one value for each label, and resize masks by the nearest neighbour. If they all "
                 f"are labels, name them with {option}."
             )
-    for where, found, other in unknown:
-        if names and found:
-            shown = listed(list(map(code_name, found)), 6)
+    for where, values, other_codes in unknown:
+        if names and values:
+            shown = listed(list(map(code_name, values)), 6)
             raise InputError(f"The mask {where} has values that no label has: {shown}. {remedy}")
-        if void := [code for code in found if (code in _ON[1:] or code < 0) and code not in other]:
+        if void := [
+            code for code in values if (code in _BINARY_VALUES[1:] or code < 0) and code not in other_codes
+        ]:
             raise InputError(
                 f"The mask {where} has the value {void[0]}, which the other side never has. It may be a "
                 f"label, or mark pixels to leave out. {remedy}"
@@ -218,7 +227,7 @@ def _require_clear(
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
-    found: dict[str, str] = {}
+    by_key: dict[str, str] = {}
     for name in names:
-        found.setdefault(label_key(name), name)
-    return list(found.values())
+        by_key.setdefault(label_key(name), name)
+    return list(by_key.values())

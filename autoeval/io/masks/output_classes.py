@@ -16,21 +16,24 @@ _BACKGROUND = "background"
 
 
 class OutputClasses(NamedTuple):
-    """`places` has the output for each of the legend's labels. An ignored one has their count."""
+    """The model's class `names`, and in `places` the output index of each of the legend's labels.
+
+    An ignored label's index is the number of outputs.
+    """
 
     legend: Legend
     names: tuple[str, ...]
     places: list[int]
 
 
-def output_classes(side: MaskSource, outputs: int | None, classes: Any, ignore: set[int]) -> OutputClasses:
+def output_classes(source: MaskSource, outputs: int | None, classes: Any, ignore: set[int]) -> OutputClasses:
     given = _given_names(classes, outputs)
-    if side.is_coco:
-        return _for_categories(side, outputs, given, ignore)
-    # Beyond one label, a value without a name can only be the number of an output.
+    if source.is_coco:
+        return _for_categories(source, outputs, given, ignore)
+    # With several labels and no names, a mask value can only be the index of an output.
     if not given and outputs is not None and outputs > 2:
         given = {value: str(value) for value in range(1, outputs)}
-    legend = find_legend(side, side, given, ignore, "classes")
+    legend = find_legend(source, source, given, ignore, "classes")
     kept = [name for value, name in given.items() if value not in ignore] or legend.labels
     # An ignored value may be one of the outputs, or only have a name such as "void".
     if given and len({name for name in kept if not is_background(name)}) + 1 < (outputs or 0):
@@ -50,18 +53,18 @@ def _given_names(classes: Any, outputs: int | None) -> dict[int, str]:
 
 
 def _for_categories(
-    side: MaskSource, outputs: int | None, given: dict[int, str], ignore: set[int]
+    source: MaskSource, outputs: int | None, given: dict[int, str], ignore: set[int]
 ) -> OutputClasses:
-    """Classes go by name or, if those differ, by id. Other categories are background."""
-    categories = dict(sorted(next(iter(side.items.values())).categories.items()))
-    drawn = {each.category for drawing in side.items.values() for each in drawing.annotations}
+    """Matches COCO categories to classes by name or, failing that, by id. The rest are background."""
+    categories = dict(sorted(next(iter(source.items.values())).categories.items()))
+    annotated = {each.category for photograph in source.items.values() for each in photograph.annotations}
     known = {label_key(name): number for number, name in categories.items()}
     labels = {
         number: name
         for number, name in categories.items()
         if not is_background(name) and number not in ignore
     }
-    used = {number: name for number, name in labels.items() if name in drawn}
+    used = {number: name for number, name in labels.items() if name in annotated}
     named = {number: name for number, name in given.items() if not is_background(name)}
     if not given:
         named = labels if len(labels) + 1 == outputs else used
@@ -90,7 +93,10 @@ def _for_categories(
 
 
 def _with_background(given: list[str], outputs: int | None, anywhere: bool) -> tuple[str, ...]:
-    """The background is the first output, unless 0 is named, and so its place may be given `anywhere`."""
+    """Returns the class names, with the background added if the model has an output for it.
+
+    The background comes first. With `anywhere`, the user has named the value 0, and the given order is kept.
+    """
     names = list(dict.fromkeys(given))
     if not any(map(is_background, names)):
         names = names if len(names) == outputs else [_BACKGROUND, *names]

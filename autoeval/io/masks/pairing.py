@@ -1,4 +1,4 @@
-"""Finds the masks or images of one side, and pairs the sides by name."""
+"""Opens a set of named masks or images, and pairs two such sets by name."""
 
 import os
 import re
@@ -20,7 +20,11 @@ from autoeval.io.readers import is_path
 
 @dataclass(frozen=True)
 class MaskSource:
-    """`items` are files, arrays or COCO drawings. `single` says that a lone item pairs whatever its name."""
+    """Named masks: files, arrays or COCO annotations.
+
+    `what` describes them in messages. `single` marks a lone mask, which pairs with another lone item whatever
+    their names.
+    """
 
     what: str
     items: dict[str, Any]
@@ -43,46 +47,54 @@ def open_mask_source(given: Any, what: str) -> MaskSource:
             return MaskSource(what, {name: path / name for name in names})
         if not path.is_file():
             raise InputError(f"There is no file or folder at {path}.")
-        side = (
+        source = (
             MaskSource(what, read_by_photograph(path))
             if is_coco(path)
             else MaskSource(what, {path.name: path}, single=True)
         )
     elif isinstance(given, Mapping):
-        side = MaskSource(
+        source = MaskSource(
             what, {str(name): Path(each) if is_path(each) else each for name, each in given.items()}
         )
     elif isinstance(given, list | tuple) and given and is_path(given[0]):
         raise InputError(f"The {what} are a list of paths. Give their folder, or a dict from names to paths.")
     elif isinstance(given, list | tuple) and given and np.ndim(given[0]) > 1:
-        side = MaskSource(what, {str(at): each for at, each in enumerate(given)})
+        source = MaskSource(what, {str(at): each for at, each in enumerate(given)})
     elif (array := as_array(given, f"The {what}")).ndim > 2:
-        side = MaskSource(what, {str(at): each for at, each in enumerate(array)})
+        source = MaskSource(what, {str(at): each for at, each in enumerate(array)})
     else:
-        side = MaskSource(what, {"0": array}, single=True)
-    if not side.items:
+        source = MaskSource(what, {"0": array}, single=True)
+    if not source.items:
         raise InputError(f"There are no {what}.")
-    return side
+    return source
 
 
-def partners(side: MaskSource, of: MaskSource, *, spare: bool = False) -> dict[str, str]:
-    """For each name in `of`, that in `side`. With `spare`, `side` may have more."""
-    if len(side.items) == len(of.items) == 1 and (side.single or of.single):
-        return {next(iter(of.items)): next(iter(side.items))}
-    # Looser keys serve only where they pair more, as for a_mask.png and a_pred.png.
-    tries = [(_by_key(side, loose), _by_key(of, loose)) for loose in range(3)]
-    own, others = max(
+def partners(source: MaskSource, of: MaskSource, *, spare: bool = False) -> dict[str, str]:
+    """Returns a dict from each name in `of` to the matching name in `source`.
+
+    With `spare`, `source` may have items without a partner.
+    """
+    if len(source.items) == len(of.items) == 1 and (source.single or of.single):
+        return {next(iter(of.items)): next(iter(source.items))}
+    # Looser keys are used only if they pair more files, as for a_mask.png and a_pred.png.
+    tries = [(_by_key(source, looseness), _by_key(of, looseness)) for looseness in range(3)]
+    source_keys, of_keys = max(
         tries, key=lambda pair: sum(len(pair[0].get(k, ())) == len(v) == 1 for k, v in pair[1].items())
     )
-    for each, keys in ((side, own), (of, others)):
-        if twins := next((names for key, names in keys.items() if len(names) > 1 and key in others), None):
+    for each, keys in ((source, source_keys), (of, of_keys)):
+        if same_key := next(
+            (names for key, names in keys.items() if len(names) > 1 and key in of_keys), None
+        ):
             raise InputError(
-                f"{each.where(twins[0])} and {each.where(twins[1])} have one name. Keep one of them."
+                f"{each.where(same_key[0])} and {each.where(same_key[1])} have one name. Keep one of them."
             )
-    for has, keys, lacks, lacking in [(of, others, side, own), *([] if spare else [(side, own, of, others)])]:
-        if alone := [has.where(names[0]) for key, names in keys.items() if key not in lacking]:
-            raise InputError(f"The {lacks.what} lack a partner of the same name for {listed(alone, 5)}.")
-    return {names[0]: own[key][0] for key, names in others.items()}
+    for has, keys, lacks, lacking in [
+        (of, of_keys, source, source_keys),
+        *([] if spare else [(source, source_keys, of, of_keys)]),
+    ]:
+        if unpaired := [has.where(names[0]) for key, names in keys.items() if key not in lacking]:
+            raise InputError(f"The {lacks.what} lack a partner of the same name for {listed(unpaired, 5)}.")
+    return {names[0]: source_keys[key][0] for key, names in of_keys.items()}
 
 
 def key_of(name: str) -> str:
@@ -91,17 +103,17 @@ def key_of(name: str) -> str:
 
 
 def _counting_order(name: str) -> str:
-    """2 before 10."""
+    """Returns a key that sorts numbers in names by value, so that 2 comes before 10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(12), name_order(name))
 
 
-def _by_key(side: MaskSource, loose: int) -> dict[str, list[str]]:
-    """At 1 without the folders, and at 2 also without the words that all names share."""
-    keys = [key_of(name).rpartition("/")[2] if loose else key_of(name) for name in side.items]
-    found = defaultdict(list)
-    for key, name in zip(_without_shared_words(keys) if loose > 1 else keys, side.items, strict=True):
-        found[key].append(name)
-    return dict(found)
+def _by_key(source: MaskSource, looseness: int) -> dict[str, list[str]]:
+    """Groups names by key. A `looseness` of 1 drops the folders, and 2 also the words that all share."""
+    keys = [key_of(name).rpartition("/")[2] if looseness else key_of(name) for name in source.items]
+    by_key = defaultdict(list)
+    for key, name in zip(_without_shared_words(keys) if looseness > 1 else keys, source.items, strict=True):
+        by_key[key].append(name)
+    return dict(by_key)
 
 
 def _without_shared_words(keys: Sequence[str]) -> list[str]:

@@ -16,7 +16,7 @@ from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 
 Numbers = Int[np.ndarray, "h w"]
 
-# A number for each pixel or, from COCO, whose labels may overlap, the pixels of each label that occurs.
+# A label number for each pixel. COCO's labels may overlap, so its masks have a layer for each label instead.
 Mask = Numbers | dict[int, Bool[np.ndarray, "h w"]]
 
 
@@ -27,11 +27,11 @@ class Pair(NamedTuple):
     labels: int
 
     def of_label(self, number: int) -> tuple[Numbers, Numbers]:
-        """As masks with that label alone: 1 for it, and 2 for what is ignored."""
+        """Returns both masks for one label: 1 for the label, 2 for ignored pixels, and 0 elsewhere."""
 
         def pixels(mask: Mask, wanted: int) -> Numbers:
-            found = mask.get(wanted, np.zeros(self.shape, bool)) if isinstance(mask, dict) else mask == wanted
-            return found.astype(np.uint8)
+            layer = mask.get(wanted, np.zeros(self.shape, bool)) if isinstance(mask, dict) else mask == wanted
+            return layer.astype(np.uint8)
 
         return pixels(self.predicted, number), pixels(self.annotated, number) + 2 * pixels(
             self.annotated, self.labels + 1
@@ -40,7 +40,7 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Pairs:
-    """`partner` has the predicted mask's name for each annotated one's."""
+    """Paired masks. `partner` maps each annotated mask's name to its predicted mask's name."""
 
     predicted: MaskSource
     annotated: MaskSource
@@ -63,12 +63,12 @@ class Pairs:
 
 
 def read_numbered(
-    side: MaskSource, name: str, coding: ValueNumbering | None, labels: list[str]
+    source: MaskSource, name: str, numbering: ValueNumbering | None, labels: list[str]
 ) -> tuple[Mask, tuple[int, ...]]:
-    """A mask, in which the `labels` count from 1, and its shape."""
-    item = side.items[name]
-    if coding is not None:
-        numbers = coding(read_mask(item, side.where(name)))
+    """Returns a mask, in which the `labels` are numbered from 1, and its shape."""
+    item = source.items[name]
+    if numbering is not None:
+        numbers = numbering(read_mask(item, source.where(name)))
         return numbers, numbers.shape
     layers = {
         number: item.pixels(drawn)
@@ -80,6 +80,6 @@ def read_numbered(
 
 def open_pairs(predicted: Any, annotated: Any, labels: Any, ignore: Any) -> Pairs:
     names, ignored = read_names(labels), read_ignored(ignore)
-    sides = open_mask_source(predicted, "predicted masks"), open_mask_source(annotated, "annotated masks")
-    partner = partners(*sides)
-    return Pairs(*sides, partner, find_legend(*sides, names, ignored))
+    sources = open_mask_source(predicted, "predicted masks"), open_mask_source(annotated, "annotated masks")
+    partner = partners(*sources)
+    return Pairs(*sources, partner, find_legend(*sources, names, ignored))

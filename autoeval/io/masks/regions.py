@@ -25,15 +25,15 @@ _BOX = (("x", "left"), ("y", "top"), ("width", "w"), ("height", "h"))
 
 
 def open_regions(given: Any, annotated: MaskSource) -> Regions:
-    """A function from an image's name and shape to its named regions."""
+    """Returns a function that takes an image's name and shape, and yields its regions with their names."""
     by_image = _read(given)
     shared = by_image.pop(EVERY_IMAGE, {})
-    found = partners(annotated, MaskSource("regions", by_image), spare=True) if by_image else {}
-    own = {image: by_image[name] for name, image in found.items()}
+    matches = partners(annotated, MaskSource("regions", by_image), spare=True) if by_image else {}
+    per_image = {image: by_image[name] for name, image in matches.items()}
 
     def regions(image: str, shape: tuple[int, ...]) -> Iterator[tuple[str, Pixels]]:
-        for each in (shared, own.get(image, {})):
-            yield from _drawn(each, image, shape)
+        for each in (shared, per_image.get(image, {})):
+            yield from _region_masks(each, image, shape)
 
     return regions
 
@@ -47,8 +47,8 @@ def _read(given: Any) -> dict[str, Any]:
         content = read_json(Path(given))
         given = given if isinstance(content, dict) and "annotations" in content else content
     if is_path(given):
-        side = open_mask_source(given, "regions")
-        return {EVERY_IMAGE: Path(given)} if side.single else side.items
+        source = open_mask_source(given, "regions")
+        return {EVERY_IMAGE: Path(given)} if source.single else source.items
     if not isinstance(given, Mapping):
         raise InputError(
             'regions must be a dict, as in {"a.png": {"left": [x, y, width, height]}}, or a path.'
@@ -67,7 +67,7 @@ def _from_table(path: Path) -> dict[str, Any]:
     if len(places) < len(_BOX):
         raise InputError(f"{path} must be a table with {expected}.")
     image = table.column([each for each in IMAGE_HEADERS if each not in ("name", "id", "index")])
-    name, found = table.column(("roi", "region", "name", "label")), dict[str, Any]()
+    name, by_image = table.column(("roi", "region", "name", "label")), dict[str, Any]()
     fractions = [
         (row, cell) for row in table.rows for at in places if re.search(r"[.,]", cell := row.cells[at])
     ]
@@ -79,14 +79,14 @@ def _from_table(path: Path) -> dict[str, Any]:
     for row in table.rows:
         if faulty := [row.cells[place] for place in places if not is_number(row.cells[place])]:
             raise table.error(row, f"{faulty[0]!r} is not a number of pixels.")
-        own = found.setdefault((image is not None and row.cells[image]) or EVERY_IMAGE, {})
-        if (key := (name is not None and row.cells[name]) or str(len(own) + 1)) in own:
+        image_regions = by_image.setdefault((image is not None and row.cells[image]) or EVERY_IMAGE, {})
+        if (key := (name is not None and row.cells[name]) or str(len(image_regions) + 1)) in image_regions:
             raise table.error(row, f"this image has a region named {key} already.")
-        own[key] = [number_in(table, row, place) for place in places]
-    return found
+        image_regions[key] = [number_in(table, row, place) for place in places]
+    return by_image
 
 
-def _drawn(regions: Any, image: str, shape: tuple[int, ...]) -> Iterator[tuple[str, Pixels]]:
+def _region_masks(regions: Any, image: str, shape: tuple[int, ...]) -> Iterator[tuple[str, Pixels]]:
     if isinstance(regions, PhotographAnnotations):
         for each in regions.annotations:
             name = f"{each.category or 'region'} {each.number}"
@@ -108,7 +108,10 @@ def _drawn(regions: Any, image: str, shape: tuple[int, ...]) -> Iterator[tuple[s
 
 
 def _pixels(region: Any, name: str, image: str, shape: tuple[int, ...]) -> Pixels:
-    """A pixel belongs to a rectangle or a polygon if its centre does. The image's corner is (0, 0)."""
+    """Turns a region into a mask.
+
+    A pixel is inside a rectangle or a polygon if its centre is. The image's top left corner is (0, 0).
+    """
     what = f"The region {name} of {image}"
     try:
         values = read_mask(Path(region), str(region)).values != 0 if is_path(region) else np.asarray(region)
@@ -137,7 +140,7 @@ def _pixels(region: Any, name: str, image: str, shape: tuple[int, ...]) -> Pixel
 
 
 def _inside(points: np.ndarray, y: np.ndarray, x: np.ndarray) -> Pixels:
-    """By the even-odd rule: each edge flips the pixels to the right of where it crosses a row."""
+    """Fills a polygon by the even-odd rule: each edge flips the pixels right of where it crosses a row."""
     start, end = points, np.roll(points, 1, axis=0)
     edge, row = np.nonzero((start[:, 1:] <= y) != (end[:, 1:] <= y))
     (x0, y0), (x1, y1) = start[edge].T, end[edge].T

@@ -1,4 +1,4 @@
-"""Ops that add things which are not the subject."""
+"""Ops that add distracting things to an image."""
 
 from functools import partial
 
@@ -12,14 +12,14 @@ from autoeval.shifts.wide.geometry import resample
 
 
 def neighbours(scene: Scene, distance: Array, context: Context) -> Scene:
-    """Other seed images to the left and right, behind the subject, with their centres at this distance."""
+    """Adds other seed images behind the foreground, centred `distance` to the left and right."""
     y, x = coordinates(scene.image)
-    zoom = 0.9 + 0.5 * context.shared[0]
+    zoom = 0.9 + 0.5 * context.set_draws[0]
 
     def add(side: Array, scene: Scene) -> Scene:
-        direction, present = 2 * side - 1, context.own[2 + side] < 0.7
+        direction, present = 2 * side - 1, context.image_draws[2 + side] < 0.7
         other = resample(
-            context.seed_image(context.own[side]), y / zoom, (x - direction * distance) * 1.2 / zoom
+            context.seed_image(context.image_draws[side]), y / zoom, (x - direction * distance) * 1.2 / zoom
         )
         if scene.mask is None or other.mask is None:
             covered = present & (direction * x > 0.65 * distance)
@@ -31,13 +31,13 @@ def neighbours(scene: Scene, distance: Array, context: Context) -> Scene:
 
 
 def lines(scene: Scene, opacity: Array, context: Context) -> Scene:
-    """Up to three lines in the subject's colour: along the edges like a frame, or anywhere."""
+    """Draws up to three lines in the foreground's colour: along the edges like a frame, or anywhere."""
     y, x = coordinates(scene.image)
-    turn, place, chance = context.own[:9].reshape(3, 3, 1, 1)
-    framed = context.shared[0] < 0.6
+    turn, place, chance = context.image_draws[:9].reshape(3, 3, 1, 1)
+    framed = context.set_draws[0] < 0.6
     angle = 2 * jnp.pi * jnp.where(framed, jnp.round(4 * turn) / 4, turn)
     offset = jnp.where(framed, 0.36 + 0.14 * place, 0.45 * place)
-    half_width = 0.015 + jnp.where(framed, 0.06, 0.02) * context.shared[1]
+    half_width = 0.015 + jnp.where(framed, 0.06, 0.02) * context.set_draws[1]
     away = jnp.abs(y * jnp.sin(angle) + x * jnp.cos(angle) - offset)
     covered = jnp.clip((half_width - away) * min(scene.image.shape[:2]) + 0.5, 0, 1) * (chance < 0.6)
     share = opacity * covered.max(axis=0)[..., None]
@@ -48,12 +48,12 @@ def lines(scene: Scene, opacity: Array, context: Context) -> Scene:
 
 
 def occlusion(image: Image, side: Array, context: Context) -> Image:
-    """A box of this mean side, in the ground's colour or in one of the set's."""
+    """Hides a box with a mean side of `side`, in the background's colour or in one chosen for the set."""
     y, x = coordinates(image)
-    centre, ratio = 0.7 * (context.own[:2] - 0.5), 2 ** (2 * context.own[2] - 1)
+    centre, ratio = 0.7 * (context.image_draws[:2] - 0.5), 2 ** (2 * context.image_draws[2] - 1)
     covered = (jnp.abs(y - centre[0]) < side * ratio / 2) & (jnp.abs(x - centre[1]) < side / ratio / 2)
     colour = jnp.where(
-        context.shared[0] < 0.5, background_colour(image), context.shared[1 : 1 + image.shape[2]]
+        context.set_draws[0] < 0.5, background_colour(image), context.set_draws[1 : 1 + image.shape[2]]
     )
     return jnp.where(covered[..., None], colour, image)
 

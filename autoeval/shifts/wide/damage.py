@@ -12,32 +12,32 @@ _BLOCK = 8
 
 
 def blur(image: Image, sigma: Array, context: Context) -> Image:
-    """Gaussian. A third of the sets are smeared along one axis more than along the other."""
-    stretch = jnp.where(context.shared[0] < 1 / 3, 2 ** (2 * context.shared[1] - 1), 1)
+    """Applies a Gaussian blur. In a third of the sets, it is stronger along one axis."""
+    stretch = jnp.where(context.set_draws[0] < 1 / 3, 2 ** (2 * context.set_draws[1] - 1), 1)
     height, width, _ = image.shape
     return _filter(image, _gaussian(height, sigma * stretch), _gaussian(width, sigma / stretch))
 
 
 def resolution(image: Image, halvings: Array, context: Context) -> Image:
-    """Shrink and enlarge again: to blocks in a third of the sets, and else smoothly."""
-    rows, columns = (_through_cells(side, halvings, context.shared[0] < 1 / 3) for side in image.shape[:2])
+    """Shrinks the image and enlarges it again: into blocks in a third of the sets, otherwise smoothly."""
+    rows, columns = (_through_cells(side, halvings, context.set_draws[0] < 1 / 3) for side in image.shape[:2])
     return _filter(image, rows, columns)
 
 
 def noise(image: Image, sigma: Array, context: Context) -> Image:
-    """Gaussian, relative to the image's range, and the same in all channels in half of the sets."""
+    """Adds Gaussian noise, relative to the image's range. In half of the sets, the channels share it."""
     values = jax.random.normal(context.key, image.shape, jnp.float32)
-    return image + sigma * jnp.ptp(image) * jnp.where(context.shared[0] < 0.5, values[..., :1], values)
+    return image + sigma * jnp.ptp(image) * jnp.where(context.set_draws[0] < 0.5, values[..., :1], values)
 
 
 def speckle(image: Image, share: Array, context: Context) -> Image:
-    """This share of the pixels takes the image's darkest or brightest value."""
+    """Sets this share of the pixels to the image's darkest or brightest value."""
     draws = jax.random.uniform(context.key, (*image.shape[:2], 1), jnp.float32)
     return jnp.where(draws < share / 2, image.min(), jnp.where(draws > 1 - share / 2, image.max(), image))
 
 
 def compression(image: Image, step: Array, context: Context) -> Image:
-    """Round the cosine transform of 8 x 8 blocks, as JPEG does: more coarsely at higher frequencies."""
+    """Rounds the cosine transform of 8 x 8 blocks, as JPEG does: more coarsely at higher frequencies."""
     (rows, down), (columns, across) = (_block_cosines(side) for side in image.shape[:2])
     steps = jnp.maximum(step * jnp.ptp(image), 1e-6) * (0.25 + (down[:, None] + across)[..., None] / 4)
     return _filter(jnp.round(_filter(image, rows, columns) / steps) * steps, rows.T, columns.T)
@@ -53,7 +53,7 @@ def _gaussian(side: int, sigma: Array) -> Float[Array, "side side"]:
 
 
 def _through_cells(side: int, halvings: Array, blocky: Array) -> Float[Array, "side side"]:
-    """Average into fewer cells, and read the cells back at the full size."""
+    """Returns a matrix that averages pixels into fewer cells, and enlarges the cells to the full size."""
     cells, index = jnp.maximum(jnp.round(side / 2**halvings), 1), jnp.arange(side, dtype=jnp.float32)
     width = cells / side
     offsets = (index[:, None] + 0.5) * width - (index + 0.5)
@@ -63,7 +63,7 @@ def _through_cells(side: int, halvings: Array, blocky: Array) -> Float[Array, "s
 
 
 def _block_cosines(side: int) -> tuple[Float[Array, "side side"], Float[Array, " side"]]:
-    """An orthonormal transform, and each coefficient's frequency. The last block may be shorter."""
+    """Returns an orthonormal transform, and each coefficient's frequency. The last block may be shorter."""
     block, place = np.divmod(np.arange(side), _BLOCK)
     length = np.minimum(_BLOCK, side - block * _BLOCK)
     basis = np.cos(np.pi * place[:, None] * (place + 0.5) / length) * (block[:, None] == block)

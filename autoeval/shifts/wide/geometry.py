@@ -1,4 +1,4 @@
-"""Ops that move pixels. What they uncover takes the colour of the image's border."""
+"""Ops that move pixels. Uncovered pixels take the colour of the image's border."""
 
 from itertools import accumulate
 
@@ -20,18 +20,21 @@ from autoeval.shifts.scene import (
 
 
 def resample(scene: Scene, y: Float[Array, "#h #w"], x: Float[Array, "#h #w"]) -> Scene:
-    """Read the scene at `coordinates`. The masks travel as more channels, so one gather serves all."""
+    """Reads the scene at (y, x), in the units of `coordinates`.
+
+    The masks are appended as extra channels, so that one gather moves everything.
+    """
     height, width, _ = scene.image.shape
-    ground = background_colour(scene.image)
-    layers, structure = jax.tree.flatten(scene._replace(image=scene.image - ground))
+    background = background_colour(scene.image)
+    layers, structure = jax.tree.flatten(scene._replace(image=scene.image - background))
     y, x = jnp.broadcast_arrays((y + 0.5) * height - 0.5, (x + 0.5) * width - 0.5)
     ends = list(accumulate(each.shape[2] for each in layers))
     moved = jnp.split(call_unfused(_read, jnp.concatenate(layers, axis=2), y, x), ends[:-1], axis=2)
-    return jax.tree.unflatten(structure, [moved[0] + ground, *moved[1:]])
+    return jax.tree.unflatten(structure, [moved[0] + background, *moved[1:]])
 
 
 def _read(layers: Float[Array, "h w c"], y: Float[Array, "h w"], x: Float[Array, "h w"]) -> Array:
-    """Bilinear. A frame of zeros stands for everything outside, so no index needs a test of its own."""
+    """Samples bilinearly. A frame of zeros stands for everything outside, so no index needs checking."""
     height, width, channels = layers.shape
     framed = jnp.pad(layers, ((1, 2), (1, 2), (0, 0))).reshape(-1, channels)
     y, x = jnp.clip(y + 1, 0, height + 1), jnp.clip(x + 1, 0, width + 1)
@@ -47,7 +50,7 @@ def scale(scene: Scene, doublings: Array, context: Context) -> Scene:
 
 
 def aspect(scene: Scene, doublings: Array, context: Context) -> Scene:
-    """Stretch the width alone."""
+    """Stretches only the width."""
     y, x = coordinates(scene.image)
     return resample(scene, y, x / 2**doublings)
 
@@ -65,23 +68,23 @@ def shear(scene: Scene, slope: Array, context: Context) -> Scene:
 
 
 def shift(scene: Scene, distance: Array, context: Context) -> Scene:
-    """A set's directions scatter around one of its own, a little or all the way round."""
-    angle = 2 * jnp.pi * (context.shared[0] + context.shared[1] * context.own[0])
+    """Moves the image. Each set has a main direction, and its images deviate from it by a little or a lot."""
+    angle = 2 * jnp.pi * (context.set_draws[0] + context.set_draws[1] * context.image_draws[0])
     y, x = coordinates(scene.image)
     return resample(scene, y - distance * jnp.sin(angle), x - distance * jnp.cos(angle))
 
 
 def crop(scene: Scene, share: Array, context: Context) -> Scene:
-    """Cut away this share of the margin around the foreground, or around a random box without a mask.
+    """Cuts away this share of the margin around the foreground or, without a mask, around a random box.
 
     Half of the sets keep the aspect ratio, and the others stretch the box.
     """
     if scene.mask is None:
-        centre, size = 0.3 * (context.own[:2] - 0.5), 0.5 + 0.2 * context.own[2:4]
+        centre, size = 0.3 * (context.image_draws[:2] - 0.5), 0.5 + 0.2 * context.image_draws[2:4]
     else:
         centre, size = _bounding_box(scene.mask[..., 0] > 0.4)
     size = jnp.where(
-        context.shared[0] < 0.5, size.max(), jnp.maximum(size, context.shared[1] * 0.7 * size.max())
+        context.set_draws[0] < 0.5, size.max(), jnp.maximum(size, context.set_draws[1] * 0.7 * size.max())
     )
     centre, size = share * centre, mix(jnp.ones_like(size), size, share)
     y, x = coordinates(scene.image)
@@ -89,11 +92,11 @@ def crop(scene: Scene, share: Array, context: Context) -> Scene:
 
 
 def elastic(scene: Scene, distance: Array, context: Context) -> Scene:
-    return _warp(scene, distance, context.own)
+    return _warp(scene, distance, context.image_draws)
 
 
 def restyle(scene: Scene, distance: Array, context: Context) -> Scene:
-    """One warp for all images of a class, as when a new source draws each class in its own way."""
+    """Warps all images of a class alike, as when a new source draws each class in its own way."""
     return _warp(scene, distance, jax.random.uniform(context.class_key, (DRAWS,), jnp.float32))
 
 
@@ -104,7 +107,7 @@ def _warp(scene: Scene, distance: Array, draws: Float[Array, " draws"]) -> Scene
 
 
 def _bounding_box(foreground: Array) -> tuple[Float[Array, "2"], Float[Array, "2"]]:
-    """The centre and the size. An empty mask gives the whole image."""
+    """Returns the centre and the size of the foreground's box. An empty mask gives the whole image."""
     edges = []
     for occupied in (foreground.any(axis=1), foreground.any(axis=0)):
         edges.append([occupied.argmax() / len(occupied), 1 - occupied[::-1].argmax() / len(occupied)])

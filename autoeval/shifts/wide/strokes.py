@@ -6,12 +6,12 @@ from jaxtyping import Array
 from autoeval.shifts.ops import Image, grey
 from autoeval.shifts.scene import Context, Scene, background_colour, image_op, mix, scene_op
 
-# One step of thickness is a pixel at this side, and grows with the image.
+# One step of thickness is one pixel in an image of this side, and more in a larger image.
 _SIDE_FOR_ONE_PIXEL = 28
 
 
 def thickness(scene: Scene, steps: Array, context: Context) -> Scene:
-    """Grow what stands out from the ground by up to two steps, or shrink it with a negative number."""
+    """Thickens what stands out from the background by up to two steps. A negative number thins it."""
     polarity = jnp.where(scene.image.mean() >= background_colour(scene.image).mean(), 1.0, -1.0)
     return Scene(
         polarity * _grow(polarity * scene.image, steps),
@@ -20,12 +20,12 @@ def thickness(scene: Scene, steps: Array, context: Context) -> Scene:
 
 
 def outline(image: Image, share: Array, context: Context) -> Image:
-    """Fade into the image's edges."""
+    """Blends the image with a map of its edges."""
     return mix(image, _dilate(image) + _dilate(-image), share)
 
 
 def binarise(image: Image, level: Array, context: Context) -> Image:
-    """Black and white, split at this share of the image's range."""
+    """Thresholds the image to black and white, at this share of its range."""
     values = grey(image)
     return jnp.broadcast_to(values > mix(values.min(), values.max(), level), image.shape).astype(jnp.float32)
 
@@ -39,7 +39,7 @@ def _grow(image: Image, steps: Array) -> Image:
 
 
 def _dilate(image: Image) -> Image:
-    """The largest value among a pixel and its four neighbours."""
+    """Returns the largest value among each pixel and its four neighbours."""
     height, width, _ = image.shape
     step = max(1, round(min(height, width) / _SIDE_FOR_ONE_PIXEL))
     padded = jnp.pad(image, ((step, step), (step, step), (0, 0)), constant_values=-jnp.inf)

@@ -8,12 +8,12 @@ from autoeval.shifts.scene import Context, image_op, mix
 
 
 def invert(image: Image, chance: Array, context: Context) -> Image:
-    return jnp.where(context.own[0] < chance, 1 - image, image)
+    return jnp.where(context.image_draws[0] < chance, 1 - image, image)
 
 
 def fade(image: Image, share: Array, context: Context) -> Image:
-    """Lose this share of the contrast, towards a grey of the set's, as in haze or dusk."""
-    return mix(image, context.shared[0], share)
+    """Removes this share of the contrast, as haze or dusk does. Each set fades to its own grey."""
+    return mix(image, context.set_draws[0], share)
 
 
 def gamma(image: Image, doublings: Array, context: Context) -> Image:
@@ -21,9 +21,9 @@ def gamma(image: Image, doublings: Array, context: Context) -> Image:
 
 
 def recolour(image: Image, share: Array, context: Context) -> Image:
-    """Fade into the image with its channels rotated and given a cast of the set's."""
-    rotated = jnp.where(context.shared[0] < 0.5, jnp.roll(image, 1, axis=2), jnp.roll(image, -1, axis=2))
-    return mix(image, rotated * (0.3 + context.shared[1 : 1 + image.shape[2]]), share)
+    """Blends the image with a copy whose channels are rotated and tinted. Each set has its own tint."""
+    rotated = jnp.where(context.set_draws[0] < 0.5, jnp.roll(image, 1, axis=2), jnp.roll(image, -1, axis=2))
+    return mix(image, rotated * (0.3 + context.set_draws[1 : 1 + image.shape[2]]), share)
 
 
 OPS = tuple(map(image_op, (invert, fade, gamma, recolour)))
