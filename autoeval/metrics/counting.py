@@ -16,6 +16,8 @@ from autoeval.metrics.base import Counts, Scorer
 from autoeval.models.model import Model
 from autoeval.models.outputs import Outputs, is_finite, require_finite
 
+_IMAGES_IN_A_BLOCK = 4096
+
 
 def count_matches(
     predicted: Bool[Array, "*shape"], labelled: Bool[Array, "*shape"]
@@ -28,13 +30,6 @@ def count_classes(outputs: Outputs, labels: Int[Array, " b"]) -> Float[Array, "b
     classes = jnp.arange(outputs.logits.shape[1])
     predicted = outputs.logits.argmax(axis=1)
     return count_matches(predicted[:, None] == classes, labels[:, None] == classes).astype(jnp.float32)
-
-
-def class_counts(predicted: Int[np.ndarray, " n"], labels: Int[np.ndarray, " n"], classes: int) -> Counts:
-    """The sum of `count_classes` over a whole set, without an array for each image."""
-    right = predicted == labels
-    kinds = labels[right], predicted[~right], labels[~right]
-    return np.stack([np.bincount(each, minlength=classes) for each in kinds], axis=1)
 
 
 def is_right(counts: Float[Array, "b k 3"]) -> Bool[Array, " b"]:
@@ -53,6 +48,15 @@ def count_mask_pixels(
     predicted = jnp.where(masks < outputs.pixels.shape[3], outputs.pixels.argmax(axis=3), -1)
     matches = count_matches(predicted[:, None] == classes, masks[:, None] == classes)
     return matches.sum(axis=(2, 3), dtype=jnp.int32).astype(jnp.float32) / masks[0].size
+
+
+def summed_counts(scorer: Scorer, outputs: Outputs, labels: np.ndarray) -> Counts:
+    """Counts a whole set in blocks, since each image's counts are larger than its logits."""
+    count, total = jax.jit(scorer.count), np.zeros(())
+    for start in range(0, len(labels), _IMAGES_IN_A_BLOCK):
+        block = jax.tree.map(itemgetter(slice(start, start + _IMAGES_IN_A_BLOCK)), (outputs, labels))
+        total = total + np.asarray(count(*block)).sum(axis=0, dtype=np.float64)
+    return total
 
 
 class LabelledImages(NamedTuple):

@@ -108,6 +108,8 @@ class Representation:
         whole_number("cap", self.cap, 1, 1_000_000)
         if self.reduce not in ("sample", "mean", "moments"):
             raise InputError(f"reduce must be sample, mean or moments; got {self.reduce!r}.")
+        if self.reduce == "moments" and self.by_image:
+            raise InputError(f"The representation {self.name} cannot be by image, since moments are a set's.")
         if self.reduce == "moments" and self.finish is None:
             raise InputError(f"The representation {self.name} needs a finish step to turn moments to values.")
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -13,12 +14,14 @@ from autoeval.core.defaults import Layout
 from autoeval.core.errors import InputError, Notice
 from autoeval.core.storage import Arrays
 from autoeval.data.appearance import strip_of
+from autoeval.data.balance import class_by_class
 from autoeval.data.images import Images, Indices
+from autoeval.data.sampling import sample_order
 from autoeval.io.readers import open_images
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.table import Table
 from autoeval.metrics.base import Metric, Scorer
-from autoeval.metrics.counting import LabelledImages
+from autoeval.metrics.counting import LabelledImages, summed_counts
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
@@ -115,13 +118,20 @@ class Task(ABC):
         return model.class_names or [str(index) for index in range(model.classes)]
 
     def run_clean(self, seed_set: SeedSet, train: Images | None, balanced: bool) -> Clean:
-        """Runs the model on the unshifted seed set and training set."""
+        """Runs the model on the unshifted seed set and training set. `balanced` needs one class an image."""
         model, (images, labels, *_) = seed_set.model, seed_set.images
-        outputs = model.outputs(images, "the labelled images")
-        counts = np.asarray(jax.jit(self.scorer(model).count)(outputs, labels)).sum(axis=0)
-        labelled = counts[:, 0] + counts[:, 2]
+        outputs, copies = model.outputs(images, "the labelled images"), np.ones(len(labels), int)
+        if balanced:
+            rows = class_by_class(sample_order(len(labels)), labels)
+            outputs, labels = jax.tree.map(itemgetter(rows), (outputs, labels))
+            copies = np.bincount(rows)[rows]
         reference = outputs if train is None else model.outputs(train, "the training images")
-        return Clean(outputs, labels, reference, self.metric.of_counts(counts), labelled / labelled.sum())
+        counts = summed_counts(self.scorer(model), outputs, labels)
+        true_positives, _, false_negatives = counts.T
+        class_mix = (true_positives + false_negatives) / np.sum(true_positives + false_negatives)
+        return Clean(
+            outputs, labels, reference, self.metric.of_counts(counts), class_mix.astype(np.float32), copies
+        )
 
     # Learning
 

@@ -9,8 +9,12 @@ from sklearn import metrics
 import autoeval
 from autoeval.metrics import builtin
 from autoeval.metrics.base import Metric
-from autoeval.metrics.counting import class_counts
 from tests.helpers import PAPER_TASK, generate
+
+
+def class_counts(predicted, labels, classes):
+    matrices = metrics.multilabel_confusion_matrix(labels, predicted, labels=range(classes))
+    return matrices[:, [1, 0, 1], [1, 1, 0]]
 
 
 @given(seed=st.integers(0, 10**6), images=st.integers(1, 40))

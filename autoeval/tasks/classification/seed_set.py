@@ -1,20 +1,16 @@
 """Reads a classifier's labelled images, and runs the model on them."""
 
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
 from autoeval.core.errors import InputError, listed, report_guess
-from autoeval.data.balance import class_by_class
-from autoeval.data.images import Images, Indices
+from autoeval.data.images import Indices
 from autoeval.data.labels import Labels, assumed_names, checked_names, class_indices
 from autoeval.data.masks import checked_masks
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.sampling import sample_order
 from autoeval.data.subjects import Subjects
 from autoeval.io.class_lists import parse_classes
 from autoeval.io.readers import ImageSet, is_path, open_labelled, read_into_memory
@@ -24,7 +20,6 @@ from autoeval.metrics.counting import LabelledImages
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
-from autoeval.representations.base import Clean
 from autoeval.shifts.sampler import SeedImages
 from autoeval.tasks.inputs import GivenData, SeedSet
 
@@ -85,20 +80,6 @@ def with_class_indices(model: Model, source: ImageSource, indices: Indices, labe
     """Converts labels to the model's class indices. `labels` line up with `indices`, which are sorted."""
     classes = model.class_indices(labels)
     return LabelledImages(source, indices, lambda read: classes[np.searchsorted(indices, read)])
-
-
-def run_on_classes(seed_set: SeedSet, train: Images | None, balanced: bool) -> Clean:
-    model, (images, labels, *_) = seed_set.model, seed_set.images
-    outputs, copies = model.outputs(images, "the labelled images"), np.ones(len(labels), int)
-    if balanced:
-        rows = class_by_class(sample_order(len(labels)), labels)
-        outputs, labels, copies = (
-            jax.tree.map(itemgetter(rows), outputs),
-            labels[rows],
-            np.bincount(rows)[rows],
-        )
-    reference = outputs if train is None else model.outputs(train, "the training images")
-    return Clean.of_classes(outputs, labels, reference, copies)
 
 
 def _read_labelled(given: GivenModel, data: GivenData) -> tuple[ImageSet, Preprocessing, Subjects | None]:

@@ -1,7 +1,7 @@
 """The classification task."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
@@ -9,12 +9,11 @@ from jaxtyping import Float
 from autoeval.core import defaults
 from autoeval.core.errors import InputError, Notice
 from autoeval.core.storage import Arrays
-from autoeval.data.images import Images
 from autoeval.estimators.builtin import DEFAULT
 from autoeval.estimators.ensemble import set_scores
 from autoeval.metrics.base import Scorer
 from autoeval.metrics.builtin import ACCURACY
-from autoeval.metrics.counting import LabelledImages, class_counts, count_classes, is_right
+from autoeval.metrics.counting import LabelledImages, count_classes, is_right
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Model
 from autoeval.representations.base import Clean
@@ -26,7 +25,6 @@ from autoeval.tasks.classification.seed_set import (
     open_with_classes,
     read_class_seed_set,
     read_without_model,
-    run_on_classes,
 )
 from autoeval.tasks.classification.seed_warnings import check_seed_outputs
 from autoeval.tasks.classification.target_warnings import (
@@ -56,13 +54,6 @@ class Classification(Task):
 
     def scorer(self, model: Model) -> Scorer:
         return Scorer(self.metric, count_classes, is_right)
-
-    def run_clean(self, seed_set: SeedSet, train: Images | None, balanced: bool) -> Clean:
-        clean = run_on_classes(seed_set, train, balanced)
-        counts = class_counts(
-            np.asarray(clean.seed.logits).argmax(axis=1), clean.labels, len(clean.class_mix)
-        )
-        return replace(clean, value=self.metric.of_counts(counts))
 
     def methods_for(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
         return with_other_models(self.methods, models, versions)
