@@ -30,6 +30,7 @@ def folder(tmp_path_factory, lenet, evaluator, seed_set, held_out):
     return folder
 
 
+@pytest.mark.slow
 def test_train_fit_estimate_and_score(command, few_ops):
     assert "LeNet5 for 10 classes" in command("train seed.npz --out new.model --size 12")
     fitted = command(
@@ -167,11 +168,22 @@ def test_an_error_reaches_standard_error_without_a_traceback(folder):
     assert "is damaged" in result.stderr and "Traceback" not in result.stderr
 
 
-def test_the_demo_prints_every_method_and_saves_its_files(command, folder, few_ops):
-    printed = command("demo --out demo")
+@pytest.mark.slow
+def test_the_demo_runs_the_default_recipe_as_users_compile_it(folder):
+    """In a process of its own, without the tests' compiler flags, lighter recipes or shorter training."""
+    line = [sys.executable, "-m", "autoeval", "demo", "--out", folder / "demo"]
+    ran = subprocess.run(line, env=os.environ | {"XLA_FLAGS": ""}, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    printed = ran.stdout
     for row in ("true", "ensemble", "cott", "threshold_0.9", "linear", "mlp"):
         assert re.search(rf"{row}( +\d+\.\d\d){{4}}", printed)
     for figure in ("sample_sets.png", "fd_accuracy.png"):
         with Image.open(folder / "demo" / figure) as image:
             assert np.asarray(image).std() > 10
-    assert autoeval.load(folder / "demo" / "digits.autoeval").seed_accuracy > 0.95
+    evaluator = autoeval.load(folder / "demo" / "digits.autoeval")
+    assert (
+        evaluator.seed_accuracy > 0.95
+        and evaluator.settings["recipe"] == autoeval.Recipe.named("wide").to_dict()
+    )
+    assert "companion_agreement" in evaluator.validation_rmse
+    assert evaluator.validation_rmse["ensemble"] < evaluator.metaset.accuracy.std() / 3

@@ -50,14 +50,29 @@ def folder(tmp_path_factory, digits, seed_set, held_out):
     return folder
 
 
-def test_a_network_and_its_onnx_file_give_the_same_estimate(command, few_ops):
+@pytest.mark.slow
+def test_a_network_and_its_onnx_file_give_the_same_estimate(command, folder, held_out, few_ops, capsys):
     common = "--labelled validation --classes classes.txt --sets 160 --set-size 200 --no-companion"
     assert "Saved a." in command(f"fit --model digit_net:predict --out a {common}")
     assert "Saved b." in command(f"fit --model net.onnx --mean 0.25 --std 0.5 --out b {common}")
     (a,) = json.loads(command("estimate a production --model digit_net.py:predict --json"))
     (b,) = json.loads(command("estimate b production --model net.onnx --json"))
     assert [a["value"], *a["interval"]] == pytest.approx([b["value"], *b["interval"]], abs=0.01)
+    # A lost normalisation, channel or class order would move these, and they rest on nothing learned.
+    with torch.no_grad():
+        shifted = np.roll(held_out[0], 1, axis=2) / np.float32(255)
+        chances = runpy.run_path(str(folder / "digit_net.py"))["predict"](shifted).softmax(1).numpy()
+    capsys.readouterr()
+    for estimate in (a, b):
+        assert estimate["by_method"]["average_confidence"] == pytest.approx(
+            chances.max(axis=1).mean(), abs=1e-4
+        )
     line = "score production --model net.onnx --mean 0.25 --std 0.5 --classes classes.txt --json"
-    assert a["value"] == pytest.approx(json.loads(command(line))["accuracy"], abs=0.2)
+    assert json.loads(command(line))["accuracy"] == pytest.approx(
+        np.mean(chances.argmax(axis=1) == held_out[1])
+    )
+    (clean,) = json.loads(command("estimate b validation --model net.onnx --json"))
+    truth = json.loads(command(line.replace("production", "validation")))["accuracy"]
+    assert clean["value"] == pytest.approx(truth, abs=0.05) and a["value"] < truth - 0.15
     assert "another model" in command("estimate a production --model net.onnx")
     assert "Name that model again" in command("estimate a production")

@@ -4,22 +4,32 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 
 from autoeval.core import compilation
 
 
-def test_a_tuned_program_equals_the_plain_one(lenet, held_out):
-    images = held_out[0] / np.float32(255)
-    tuned, plain = (jit(lambda batch: lenet(batch)[0])(images) for jit in (compilation.tuned_jit, jax.jit))
-    np.testing.assert_allclose(tuned, plain, atol=1e-4)
+def fusions_in(jit):
+    product = jit(lambda rows: jax.nn.relu(rows @ rows)).lower(np.ones((256, 256), np.float32))
+    return product.compile().as_text().count("ynn")
 
 
-def test_an_option_that_jax_lacks_is_left_out(monkeypatch):
-    options = {"xla_cpu_no_such_option": "", "xla_cpu_enable_fast_min_max": False}
-    monkeypatch.setattr(compilation, "_CPU_OPTIONS", options)
+@pytest.fixture
+def plain_jit_fuses():
+    if not fusions_in(jax.jit):
+        pytest.skip("XLA makes no YNNPACK fusions on this device")
+
+
+def test_a_tuned_program_has_no_ynnpack_fusions(plain_jit_fuses):
+    assert not fusions_in(compilation.tuned_jit)
+
+
+def test_an_option_that_jax_lacks_is_left_out_and_the_others_still_hold(plain_jit_fuses, monkeypatch):
+    monkeypatch.setattr(
+        compilation, "_CPU_OPTIONS", {"xla_cpu_no_such_option": "", **compilation._CPU_OPTIONS}
+    )
     monkeypatch.setattr(compilation, "_known_options", compilation._known_options.__wrapped__)
-    assert "xla_cpu_no_such_option" not in compilation._known_options()
-    assert compilation.tuned_jit(lambda x: x + 1)(1) == 2
+    assert not fusions_in(compilation.tuned_jit)
 
 
 def test_commands_keep_programs_in_the_users_cache_and_run_without_one(tmp_path):

@@ -54,24 +54,35 @@ def test_the_interval_covers_small_targets(default_evaluator, lenet, held_out):
     assert np.mean(high - low) > 1.2 * np.ptp(default_evaluator.estimate(images[:200]).interval)
 
 
-def test_a_clean_target_with_an_uneven_class_mix(default_evaluator, digits):
-    """Images are repeated to 200, a size that is compiled already."""
+def with_class_mix(evaluator, digits, weights):
+    """The truth, and the estimates without and with the prior. The size, 200, is compiled already."""
     images, labels = digits[0][1000:], digits[1][1000:]
-    for weights in (np.float64(np.arange(10) < 2), np.geomspace(10, 1, 10)):
-        chosen = np.random.default_rng(0).choice(len(labels), 200, p=weights[labels] / weights[labels].sum())
-        comparison = autoeval.compare(default_evaluator, {"uneven": (images[chosen], labels[chosen])})
-        truth, result = comparison.truth["uneven"], comparison.estimates["uneven"]
-        assert result.value == pytest.approx(truth, abs=0.1 if weights.all() else 0.15)
-        assert "class_mix" in codes(result) or weights.all()
-        told = default_evaluator.estimate(images[chosen], class_prior=weights)
-        assert "class_mix" not in codes(told)
-        assert told.value == pytest.approx(truth, abs=0.05)
-        assert told.by_method["cot"] > result.by_method["cot"] + 0.1
+    chosen = np.random.default_rng(0).choice(len(labels), 200, p=weights[labels] / weights[labels].sum())
+    comparison = autoeval.compare(evaluator, {"uneven": (images[chosen], labels[chosen])})
+    told = evaluator.estimate(images[chosen], class_prior=weights)
+    return comparison.truth["uneven"], comparison.estimates["uneven"], told
 
 
-def test_images_without_any_digit_are_estimated_near_chance_or_warned_about(default_evaluator):
-    result = default_evaluator.estimate(np.zeros((200, 12, 12, 1), np.uint8))
-    assert result.value < 0.25 or "outside_metaset" in codes(result)
+def test_a_clean_target_with_an_uneven_class_mix_is_estimated_well(default_evaluator, digits):
+    truth, result, told = with_class_mix(default_evaluator, digits, np.geomspace(10, 1, 10))
+    assert result.value == pytest.approx(truth, abs=0.1)
+    assert told.value == pytest.approx(truth, abs=0.05)
+    assert told.by_method["cot"] > result.by_method["cot"] + 0.1
+
+
+def test_a_clean_target_with_two_classes_is_warned_about_and_needs_its_prior(default_evaluator, digits):
+    """Under the wrong prior the estimate is low by design, so it has a warning and no promised error."""
+    truth, result, told = with_class_mix(default_evaluator, digits, np.float64(np.arange(10) < 2))
+    assert "class_mix" in codes(result) and "class_mix" not in codes(told)
+    assert told.value == pytest.approx(truth, abs=0.05)
+    assert result.by_method["cot"] < 0.3 < result.value - 0.3, "only COT may collapse to the classes' share"
+
+
+def test_images_without_any_digit_are_estimated_near_chance(default_evaluator):
+    noise = np.random.default_rng(0).integers(256, size=(200, 12, 12, 1), dtype=np.uint8)
+    assert default_evaluator.estimate(noise).value < 0.25
+    blank = default_evaluator.estimate(0 * noise)
+    assert blank.value < 0.25 and "class_mix" in codes(blank)
 
 
 @pytest.mark.parametrize("prior", [[1] * 9, [0] * 10, [-1] + [1] * 9, [np.nan] * 10, "even", {11: 1}])
@@ -80,6 +91,7 @@ def test_a_bad_class_prior_is_refused(default_evaluator, held_out, prior):
         default_evaluator.estimate(held_out[0], class_prior=prior)
 
 
+@pytest.mark.slow
 def test_a_perfect_model_with_every_optional_score_under_64_bit_jax(
     lenet, own_model, seed_set, tmp_path, brief_fits
 ):

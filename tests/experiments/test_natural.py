@@ -75,6 +75,7 @@ def test_the_papers_split_has_its_counts():
     assert set_numbers(1003).tolist() == list(range(-25, 1003))
 
 
+@pytest.mark.slow
 def test_the_studies_agree_where_they_overlap(results_of, monkeypatch):
     results, out = results_of(natural)
     (run,), page = results["runs"], (out / "results.md").read_text("utf-8")
@@ -88,13 +89,13 @@ def test_the_studies_agree_where_they_overlap(results_of, monkeypatch):
     assert results["left_out"] == ["The digits setting is left out: the data folder has no digits/mnist."]
     assert len(study["reused"]) == 2 and (out / "natural_errors.png").exists()
     for method, estimates in run["methods"].items():
-        assert study["runs"][0]["methods"][method] == pytest.approx(estimates, abs=1e-4), method
+        assert study["runs"][0]["methods"][method] == pytest.approx(estimates, abs=1e-6), method
 
     monkeypatch.setattr(ablations, "_FEWER", (2, 1))
     monkeypatch.setitem(ablations._SMALLER, Preset.QUICK, ())
     records = results_of(ablations)[0]["settings"]["natural"]["records"]
     errors = {(each["method"], each["sets"]): each["rmse"] for each in records}
-    assert errors["ensemble", 48] == pytest.approx(abs(estimate - true), abs=1e-4)
+    assert errors["ensemble", 48] == pytest.approx(abs(estimate - true), abs=1e-6)
     assert errors["ensemble", 24] != errors["ensemble", 48] and ("linear", 8) in errors
 
 
