@@ -1,0 +1,234 @@
+"""The manual's examples run and print what it says, its links work, and its reference is complete."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+
+import autoeval
+from autoeval.cli import main
+from autoeval.shifts.rules import KINDS
+from tests.fixtures.interface import public_interface
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+RECORDED = sorted(ROOT.glob("experiments/results/*/results.md"))
+
+# The pages whose Python examples run below. The README's is the same as that of the first.
+START = ["index.md"]
+OWN_MODEL = ["how-to/own-model.md", "how-to/use-estimates.md"]
+SEGMENTATION = ["how-to/segmentation.md"]
+SOUND_EVALUATION = ["how-to/sound-evaluation.md"]
+EXTEND = ["how-to/extend.md"]
+
+# The photographs' side. With the manual's 224 px, their test would take three minutes.
+SIDE = 32
+
+ESTIMATE = r"stimated accuracy (\d+\.\d)%, 90% interval \d+\.\d% to \d+\.\d%"
+
+
+def read(page):
+    return (DOCS / page).read_text("utf-8")
+
+
+def examples(language, *pages):
+    blocks = [block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", read(page), re.S)]
+    return [re.sub(r"(?<![\d.])224\b", str(SIDE), block) for block in blocks]
+
+
+def commands(*pages):
+    lines = "".join(examples("sh", *pages)).replace("\\\n", "").splitlines()
+    return [shlex.split(line) for line in lines if line.startswith("autoeval ")]
+
+
+def links(page):
+    return [(page.parent / each).resolve() for each in re.findall(r"\]\((?!http)([^)#]+)", read(page))]
+
+
+def first_column(text):
+    return re.findall(r"^\| `(\w+)` \|", text, re.M)
+
+
+def test_links_work_in_the_repository():
+    assert not [target for page in PAGES + RECORDED for target in links(page) if not target.exists()]
+
+
+def test_every_recorded_result_is_linked():
+    assert set(RECORDED) <= {target for page in PAGES for target in links(page)}
+
+
+def test_the_reference_has_every_public_name():
+    shown = re.findall(r"^::: autoeval\.(\w+)$", read("reference/python.md"), re.M)
+    assert sorted(shown) == sorted(autoeval.__all__)
+
+
+def test_the_reference_has_every_warning_code():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("autoeval/**/*.py"))
+    codes = re.findall(r'Notice\(\s*"(\w+)"', source) + re.findall(r'"(overlaps_\w+)"', source)
+    assert set(first_column(read("reference/warnings.md"))) == set(codes)
+
+
+def test_the_reference_has_every_kind_of_op():
+    section = read("reference/built-ins.md").partition("### Kinds of ops")[2].partition("\n## ")[0]
+    assert first_column(section) == list(KINDS)
+
+
+def test_the_layers_are_those_that_are_enforced():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["importlinter"][
+        "contracts"
+    ]
+    section = read("reference/development.md").partition("## Layers")[2].partition("\n## ")[0]
+    assert first_column(section) == contracts[0]["layers"]
+
+
+def test_the_commands_shown_have_those_options():
+    interface = public_interface()
+    for words in commands(*PAGES):
+        name = next(name for count in (3, 2) if (name := " ".join(words[:count])) in interface)
+        options = {each.rstrip("=") for each in interface[name]}
+        assert {word for word in words if word.startswith("--")} <= options, words
+
+
+def test_no_python_example_is_left_out():
+    run = {DOCS / page for page in START + OWN_MODEL + SEGMENTATION + SOUND_EVALUATION + EXTEND}
+    assert {page for page in PAGES if examples("python", page)} == {ROOT / "README.md", *run}
+    assert examples("python", ROOT / "README.md") == examples("python", *START)
+
+
+@pytest.mark.slow
+def test_the_built_site_is_complete_and_loads_nothing_from_the_network(tmp_path):
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    result = subprocess.run(build, capture_output=True, text=True, cwd=ROOT)
+    assert result.returncode == 0, result.stderr
+
+    pages = {
+        path.relative_to(tmp_path).as_posix(): path.read_text("utf-8") for path in tmp_path.rglob("*.html")
+    }
+    for name in autoeval.__all__:
+        assert f'id="autoeval.{name}"' in pages["reference/python.html"]
+    for name, items in public_interface().items():
+        if name.startswith("autoeval ") and any(each.startswith("--") for each in items):
+            section = pages["reference/commands.html"].partition(f'id="{name.replace(" ", "-")}"')[2]
+            section = section.partition("<h2")[0]
+            assert all(each.rstrip("=") in section for each in items if each.startswith("--")), name
+    assert not [
+        name for name, page in pages.items() if re.search(r'(src|<link[^>]*href)="(https?:)?//', page)
+    ]
+
+
+@pytest.fixture
+def run(few_ops, tmp_path, monkeypatch, capsys):
+    """Runs pages' Python examples in order. Returns what they printed, and the names that they made.
+
+    The default recipes have only a few ops here, so that they compile quickly.
+    """
+    monkeypatch.chdir(tmp_path)
+
+    def run_pages(pages, **names):
+        exec("\n".join(examples("python", *pages)), names)
+        return capsys.readouterr().out, names
+
+    return run_pages
+
+
+@pytest.fixture
+def net(digits, tmp_path):
+    """The reader's PyTorch model and files. Threes stand for cats, and eights for dogs."""
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("onnxscript")
+    chosen = np.isin(digits[1], [3, 8])
+    pictures = [
+        Image.fromarray(each[..., 0]).convert("RGB").resize((SIDE, SIDE)) for each in digits[0][chosen]
+    ]
+    labels = np.int64(digits[1][chosen] == 8)
+    names = np.array(["cat", "dog"])[labels]
+
+    torch.manual_seed(0)
+    pool, head = (
+        torch.nn.Sequential(torch.nn.AvgPool2d(SIDE // 8), torch.nn.Flatten()),
+        torch.nn.Linear(192, 2),
+    )
+    pooled = pool((torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 255 - 0.45) / 0.225)
+    optimiser = torch.optim.Adam(head.parameters(), 0.01)
+    for _ in range(100):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(head(pooled[:100]), torch.from_numpy(labels[:100])).backward()
+        optimiser.step()
+
+    def save(folder, index, picture):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        picture.save(tmp_path / folder / f"{index}.jpg")
+
+    for index in range(100, 250):
+        save(f"validation/{names[index]}", index, pictures[index])
+    for index in range(250, len(pictures)):
+        save("monday", index, pictures[index])
+        save("tuesday", index, pictures[index].filter(ImageFilter.GaussianBlur(SIDE / 11)))
+    rows = "".join(f"{index}.jpg,{names[index]}\n" for index in range(250, 270))
+    (tmp_path / "few.csv").write_text(f"file,label\n{rows}")
+    logits = head(pooled).detach().numpy()
+    np.savez(tmp_path / "validation.npz", logits=logits[100:250], labels=labels[100:250])
+    np.save(tmp_path / "tuesday.npy", logits[250:])
+    return torch.nn.Sequential(pool, head)
+
+
+@pytest.mark.slow
+def test_a_first_estimate(run):
+    printed, names = run(START)
+    truth = autoeval.score(names["blurred"], names["labels"][1500:], model=names["model"]).accuracy
+    assert float(re.search(ESTIMATE, printed)[1]) == pytest.approx(100 * truth, abs=25)
+
+
+@pytest.mark.slow
+def test_a_pytorch_model_with_photographs(run, net, monkeypatch, capsys):
+    printed, names = run(OWN_MODEL, net=net)
+    assert re.search(r"[Aa]ccuracy\D*(9\d|100)\.\d+%", printed)
+    assert len(re.findall(ESTIMATE, printed)) == 3 and "20 of them labelled" in printed
+    assert "tuesday" in Path("report.html").read_text("utf-8")
+
+    outputs = []
+    for words in commands(*OWN_MODEL):
+        monkeypatch.setattr(sys, "argv", words)
+        with pytest.raises(SystemExit) as ended:
+            main()
+        assert not ended.value.code
+        outputs.append(capsys.readouterr().out)
+    fitted, estimated, as_json, from_outputs = outputs
+    assert re.search(r"ccuracy.* \d+\.\d+%", fitted) and len(re.findall(ESTIMATE, estimated)) == 2
+    assert json.loads(as_json)[0]["value"] == pytest.approx(names["estimates"]["monday"].value, abs=0.05)
+    assert re.search(r"tuesday.npy: estimated accuracy \d+\.\d%", from_outputs)
+
+
+@pytest.mark.slow
+def test_a_segmenter(run):
+    printed, names = run(SEGMENTATION)
+    assert re.search(r"cell: \d\.\d+ \(\d\.\d+ to \d\.\d+\)", printed) and "RankedImage(" in printed
+    low, high = names["result"].interval
+    assert low <= float(printed.splitlines()[-1]) <= high
+
+
+@pytest.mark.slow
+def test_a_sound_evaluation(run):
+    printed, _ = run(SOUND_EVALUATION)
+    assert "13.9%" in printed and "20 subjects" in printed
+    assert re.search(r"^keep \[.*quarter_turn", printed, re.M) and "{0: 1, 1: 0} []" in printed
+
+
+@pytest.mark.slow
+def test_a_readers_own_methods(run):
+    printed, names = run(EXTEND)
+    evaluator = names["evaluator"]
+    assert evaluator.method == "nearest" and re.search(ESTIMATE, printed)
+    for row in ("nearest", "linear_margin"):
+        assert re.search(rf"\| {row}\b.*(\| +\d+\.\d\d )+\|", printed)
+    assert str({"nearest": evaluator.validation_rmse["nearest"]}) in printed
+    assert evaluator.validation_rmse["nearest"] < evaluator.metaset.accuracy.std()
+    assert "10, 3) [" in printed and "solarise" in printed
