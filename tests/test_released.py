@@ -50,6 +50,7 @@ def test_a_metaset_opens_whole_and_serves_an_estimator(name):
     assert_close(found, FIGURES["metasets"][name], 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIGURES["metasets"])
 def test_a_fit_makes_a_metasets_missing_sets_as_they_were(name, tmp_path, few_ops_to_calibrate):
     folder = shutil.copytree(FOLDER / f"{name}.sets", tmp_path / "sets")

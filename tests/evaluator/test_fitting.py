@@ -43,6 +43,7 @@ def test_labels_in_the_wrong_order_are_warned_about(quick_fit, own_model, seed_s
     assert "order of the classes" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_constant_model_gives_finite_estimates(seed_set, few_ops):
     fitted = autoeval.fit(lambda x: jnp.zeros((len(x), 10)), *seed_set, sets=4, set_size=200, recipe="paper")
     assert fitted.estimate(seed_set[0][:200]).value == pytest.approx(np.mean(seed_set[1] == 0), abs=0.02)

@@ -21,6 +21,7 @@ def test_the_images_and_their_mirrored_copies():
     assert np.array_equal(doubled.labels[60:], bars.labels[2 * subjects])
 
 
+@pytest.mark.slow
 def test_the_study(tmp_path, monkeypatch):
     def light(rule):
         steps = [Step("brightness", 0.5, 1, probability=0.2, family=str(index)) for index in range(11)]

@@ -12,6 +12,7 @@ from experiments.common import Preset
 from experiments.workspace import Workspace
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_on_the_domains_that_are_there(small_data, light_recipe, tmp_path, monkeypatch):
     monkeypatch.setitem(command.SIZES, Preset.QUICK, command.Sizes((0,), 10, 0, 0, 48, 50, 0))
     monkeypatch.setattr(runs, "method_seconds", lambda prepared, images: {})

@@ -9,6 +9,8 @@ from autoeval.metaset.rows import RowMaker
 from experiments import digit_choices, digits, few_labels, score_cost
 from experiments.common import Preset
 
+pytestmark = pytest.mark.slow
+
 
 def written(out):
     return json.loads((out / "results.json").read_text()), (out / "results.md").read_text("utf-8")

@@ -44,6 +44,7 @@ def test_no_sample_set_has_a_corruption_and_shear_moves_the_masks(data):
     assert np.mean(sheared.images[sheared.labels == 1]) < 135 / 255
 
 
+@pytest.mark.slow
 def test_a_run_on_two_domains(data, tmp_path, monkeypatch):
     steps = [Step("brightness", 0, 1, probability=0.1, family=str(index)) for index in range(12)]
     monkeypatch.setattr(runs, "RECIPE", Recipe("light", steps, choose=2, validation_images=0.25))

@@ -9,6 +9,8 @@ from experiments.speed.command import Part
 from experiments.speed.parts import Sizes
 from experiments.speed.peers import with_pillow
 
+pytestmark = pytest.mark.slow
+
 TINY = Sizes({28: (6, 32)}, (6, 32), 6, (4, 32), 40, (20, 60), (2, 10), 20, (4, 10))
 
 

@@ -13,7 +13,9 @@ import pytest
 import autoeval
 from autoeval.metaset.table import select_rows
 
-# With the four anchors, a count that neither two processes nor four devices divide.
+pytestmark = pytest.mark.slow
+
+# With the four unshifted sets, a count that neither two processes nor four devices divide.
 SETS = 43
 
 # The command without the estimators, which take most of a small fit's time and are not read here.

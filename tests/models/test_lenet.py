@@ -32,6 +32,7 @@ def test_training_learns_the_bundled_digits(lenet, held_out):
     assert accuracy(lenet, *held_out) > 0.93
 
 
+@pytest.mark.slow
 def test_training_reaches_the_goal_on_mnist(real_data):
     train, test = (
         read_images(real_data / f"digits/mnist/{part}-images-idx3-ubyte.gz", None, labelled=True)

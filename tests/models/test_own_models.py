@@ -139,6 +139,7 @@ def test_a_numpy_function_gives_the_table_of_its_jax_twin(quick_fit, own_model, 
         np.testing.assert_allclose(fed.columns[name], fused.columns[name], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_forest_with_named_classes(digits, seed_set, held_out, tmp_path, brief_fits):
     forest = RandomForestClassifier(20, random_state=0).fit(
         digits[0][:1000].reshape(1000, -1) / 255, NAMES[digits[1][:1000]]

@@ -45,6 +45,7 @@ def logits_of(model, images):
         return np.asarray(tuned_jit(lambda model, images: model(images)[0])(model, images))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "features"), [("resnet18", 512), ("timm/resnet50.a1_in1k", 2048)])
 def test_published_weights_give_pytorchs_logits(name, features):
     try:

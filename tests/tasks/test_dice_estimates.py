@@ -333,6 +333,7 @@ def test_bad_input_names_its_cause(annotated, change, message):
         autoeval.fit(*change(*annotated))
 
 
+@pytest.mark.slow
 def test_the_commands_with_an_onnx_file_and_a_label_that_is_never_annotated(
     annotated, target, few_ops, tmp_path, monkeypatch, capsys
 ):
