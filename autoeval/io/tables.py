@@ -153,11 +153,14 @@ def line_delimiter(line: str) -> str | None:
 
 def _table_delimiter(path: Path, text: str, header_of: HeaderRule) -> str:
     """Returns the delimiter of the line at which the table starts. Titles and later rows may mislead."""
-    if all(map(_SPACED.fullmatch, _filled_lines(text[-(2**20) :])[-_HEADER_WITHIN:])):
+    last_lines = _filled_lines(text[-(2**20) :])[-_HEADER_WITHIN:]
+    if all(map(_SPACED.fullmatch, last_lines)):
         return " "
     for line in _filled_lines(text[: 2**20])[:_HEADER_WITHIN]:
         delimiter = line_delimiter(line)
-        if delimiter and any(header_of(row.cells) for row in _split(path, line, delimiter)):
+        # A title can look like a header, but then the rows lack its delimiter.
+        in_the_rows = delimiter and 2 * sum(delimiter in each for each in last_lines) > len(last_lines)
+        if delimiter and in_the_rows and any(header_of(row.cells) for row in _split(path, line, delimiter)):
             return delimiter
     return ","
 

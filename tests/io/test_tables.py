@@ -87,6 +87,10 @@ def test_an_empty_file_is_refused(save):
         ("file|label\na.png|cat\nb.png|dog\n", ["a.png", "b.png"], ["cat", "dog"]),
         ("Run 7, final\n\nfile\tlabel\na.png\tcat\n", ["a.png"], ["cat"]),
         ("Draft; do not edit\nfile,label\na.png,cat\n", ["a.png"], ["cat"]),
+        ("Labels; March\nfile,label\na.png,cat\n", ["a.png"], ["cat"]),
+        ("# file, label\na.png\tcat\nb.png\tdog\n", ["a.png", "b.png"], ["cat", "dog"]),
+        ("file,\tlabel\na.png,cat\n", ["a.png"], ["cat"]),
+        ("a;1.png\nb.png\nc.png\n", ["a;1.png", "b.png", "c.png"], None),
         ("sep=;\nfile;label\na.png;cat\n", ["a.png"], ["cat"]),
         (";\n" * 40 + "file;label\na.png;cat\n", ["a.png"], ["cat"]),
         ("file;label\neye, left.png;tench, Tinca\n", ["eye, left.png"], ["tench, Tinca"]),
@@ -120,6 +124,11 @@ def test_label_tables_in_many_layouts(save, content, names, labels):
 )
 def test_saved_outputs_in_many_layouts(save, content):
     assert read_outputs(save(content), "outputs", labelled=False).scores.tolist() == [[1.5, -0.25], [2, 3.5]]
+
+
+def test_a_title_may_name_a_column(save):
+    table = read_predictions(save("Model A, label, run 3\nlabel;prediction\ncat;dog\n"), (), None)
+    assert (table.labels.tolist(), table.predicted.tolist()) == (["cat"], ["dog"])
 
 
 def test_a_column_name_may_contain_another_delimiter(save):
