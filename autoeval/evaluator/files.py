@@ -24,7 +24,7 @@ from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned
 from autoeval.io.readers import is_path
 from autoeval.metaset.gallery import pack_gallery, unpack_gallery
 from autoeval.metaset.table import pack_table, unpack_table
-from autoeval.models.adapters import ASKED_FOR, as_model
+from autoeval.models.adapters import as_model
 from autoeval.models.companion import companion_model
 from autoeval.models.files import can_be_stored, pack_model, unpack_model
 from autoeval.models.fingerprint import check_fingerprint
@@ -123,7 +123,7 @@ def _pack_models(models: Models) -> Content:
         "preprocessing": asdict(main.preprocessing),
         "probabilities": main.output.probabilities,
         "output_layout": main.output.layout,
-        "on_host": main.host_reason == ASKED_FOR,
+        "on_host": main.on_host_asked,
         "bfloat16": main.bfloat16,
         "class_names": main.class_names,
         "onnx": main.original.options if isinstance(main.original, OnnxModel) else None,
@@ -151,13 +151,14 @@ def _unpack_models(content: Content, task: Task, path: PathLike, model: Any, sec
     elif is_path(model):
         model = load_onnx(model, **description.get("onnx") or {})
 
-    convert, on_host = Preprocessing(**description["preprocessing"]), description.get("on_host") or None
+    convert, on_host = Preprocessing(**description["preprocessing"]), description.get("on_host")
     main = GivenModel(model, on_host=on_host, bfloat16=description.get("bfloat16", False)).adapted(convert)
     names = description.get("class_names", main.class_names)
     output = task.output_format(description["probabilities"], description.get("output_layout"))
     models = {MAIN: replace(main, output=output, class_names=names and tuple(names))}
     if second := description["second_model"]:
-        models[SECOND] = replace(as_model(second_model, convert, on_host), output=ClassScores(**second))
+        adapted = as_model(second_model, convert, on_host or None)
+        models[SECOND] = replace(adapted, output=ClassScores(**second))
     if description["views"]:
         models[VIEWS] = on_views(models[MAIN])
     if companion := under(COMPANION, arrays):

@@ -1,6 +1,7 @@
 """Turns what a user passes as a model into a `Model`, and decides whether JAX may trace it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from autoeval.core.errors import InputError, one_line, report_guess
 from autoeval.data.preprocessing import Preprocessing
@@ -19,74 +20,95 @@ from autoeval.models.onnx import OnnxModel
 from autoeval.models.state import replaces_arrays, stateful_library
 from autoeval.models.tracing import with_weights_as_arguments
 
-ASKED_FOR = "`on_host` asks for that"
-
 _EXAMPLE_IMAGES = 4
 
 
-def as_model(given: Any, preprocessing: Preprocessing, on_host: bool | None = None) -> Model:
+def as_model(
+    given: Any, preprocessing: Preprocessing, on_host: bool | None = None, bfloat16: bool = False
+) -> Model:
     """Wraps a user's model as a `Model`. It is compiled if possible, and otherwise the reason is reported.
 
     With `on_host` True, it is never traced. With False, it is traced even if it has state, and refused if
     tracing fails.
     """
+    described: dict[str, Any] = {
+        "on_host_asked": on_host,
+        "bfloat16": bool(bfloat16),
+        "class_names": given.classes if isinstance(given, Network) else None,
+        "original": given,
+    }
     if isinstance(given, Network) and not on_host:
-        return network_model(given, preprocessing)
+        return replace(network_model(given, preprocessing), **described)
     function, example = _as_function(given), grey_images(_EXAMPLE_IMAGES, preprocessing)
     if on_host:
-        reason: str | None = ASKED_FOR
+        reason: str | None = "`on_host` asks for that"
     elif isinstance(given, OnnxModel):
         reason = "it is an ONNX file"
     elif function is not given:
         reason = None  # A Flax module is pure or copied, so tracing it is safe.
     else:
-        reason = _reason_not_to_trace(function, example, check_state=on_host is None)
+        library = stateful_library(function) if on_host is None and not bfloat16 else None
+        reason = f"it is a {library} model" if library else _reason_not_to_trace(function, example, on_host)
+        if reason:
+            function = _on_real_arrays(function, example)
 
     if reason is None:
         try:
-            return Model(*with_weights_as_arguments(function, example), preprocessing, original=given)
+            apply, weights = with_weights_as_arguments(function, example)
+            return Model(partial(_traced_call, apply), weights, preprocessing, **described)
         except Exception as error:  # It is the user's code.
-            if on_host is False or _error_from(function, example):
+            if on_host is False or bfloat16 or _error_from(function, example):
                 raise model_error(f"under jax.jit, on images of shape {example.shape}", error) from error
             reason = f"JAX cannot trace it ({one_line(error, 160)})"
-    if on_host is False:
+    if on_host is False or bfloat16:
         raise InputError(f"bfloat16 and on_host=False work on JAX models only. This is none, since {reason}.")
     report_guess(f"The model runs on the host, since {reason}.")
     call = HostFunction(function)
-    return Model(lambda _, images: call(images), None, preprocessing, host_reason=reason, original=given)
+    return Model(lambda _, images: call(images), None, preprocessing, host_reason=reason, **described)
+
+
+def _traced_call(
+    apply: Callable[[Any, Any], Answer], weights: Any, images: Float[Array, "n h w c"]
+) -> Answer:
+    """Each batch size is traced anew, so a bug in the model may first show here."""
+    try:
+        return apply(weights, images)
+    except Exception as error:  # It is the user's code.
+        raise model_error(f"on images of shape {images.shape}", error) from error
 
 
 def _reason_not_to_trace(
-    function: Callable[[Any], Answer], example: Float[np.ndarray, "n h w c"], check_state: bool
+    function: Callable[[Any], Answer], example: Float[np.ndarray, "n h w c"], on_host: bool | None
 ) -> str | None:
     """Returns why the function must run on the host, or None if it seems safe to trace.
 
-    It is called only on real arrays, never on tracers. If it fails on NumPy arrays too, that error is raised.
+    It is called only on real arrays, never on tracers.
     """
-    errors = []
-    if check_state and (library := stateful_library(function)):
-        reason = f"it is a {library} model"
-    else:
-        try:
-            leaves = jax.tree.leaves(function(jnp.asarray(example)))
-        except Exception as error:  # It is the user's code.
-            errors.append(error)
-            reason = f"it does not take JAX arrays ({one_line(error, 160)})"
-        else:
-            if not leaves or not all(isinstance(each, jax.Array) for each in leaves):
-                reason = "it does not return JAX arrays"
-            elif check_state and replaces_arrays(function, jnp.asarray(example)):
-                reason = "it changes its own state when it is called"
-            else:
-                return None
-    if error_on_numpy := _error_from(function, example):
-        # Report the call that got furthest: the wrong kind of array fails earlier than a real bug does.
-        cause = max([*errors, error_on_numpy], key=_progress)
-        raise model_error(f"on images of shape {example.shape}", cause) from cause
-    return reason
+    try:
+        leaves = jax.tree.leaves(function(jnp.asarray(example)))
+    except Exception as error:  # It is the user's code.
+        return f"it does not take JAX arrays ({one_line(error, 160)})"
+    if not leaves or not all(isinstance(each, jax.Array) for each in leaves):
+        return "it does not return JAX arrays"
+    if on_host is None and replaces_arrays(function, jnp.asarray(example)):
+        return "it changes its own state when it is called"
+    return None
 
 
-def _error_from(function: Callable[[Any], Answer], images: np.ndarray) -> Exception | None:
+def _on_real_arrays(
+    function: Callable[[Any], Answer], example: Float[np.ndarray, "n h w c"]
+) -> Callable[[np.ndarray], Answer]:
+    """Returns the function in a form that takes NumPy arrays. If it fails on JAX's too, that is its bug."""
+    if (on_numpy := _error_from(function, example)) is None:
+        return function
+    if (on_jax := _error_from(function, jnp.asarray(example))) is None:
+        return lambda images: function(jnp.asarray(images))
+    # Report the call that got furthest: the wrong kind of array fails earlier than a real bug does.
+    cause = max([on_jax, on_numpy], key=_progress)
+    raise model_error(f"on images of shape {example.shape}", cause) from cause
+
+
+def _error_from(function: Callable[[Any], Answer], images: np.ndarray | Array) -> Exception | None:
     try:
         function(images.copy())
     except Exception as error:  # It is the user's code.

@@ -76,8 +76,7 @@ class GivenModel:
     def adapted(self, preprocessing: Preprocessing) -> Model:
         """Returns the model as a `Model`. The result is cached, so the trial calls happen only once."""
         if self._adapted is None:
-            model = as_model(self.model, preprocessing, False if self.bfloat16 else self.on_host)
-            self._adapted = replace(model, bfloat16=bool(self.bfloat16))
+            self._adapted = as_model(self.model, preprocessing, self.on_host, self.bfloat16)
         return self._adapted
 
     def returns_maps(self, preprocessing: Preprocessing) -> bool:

@@ -32,6 +32,7 @@ class Model:
     Attributes:
         params: The weights. They are arguments of compiled code, so its size does not grow with them.
         host_reason: Why JAX cannot trace the model, which then runs on the host. None if it can.
+        on_host_asked: The user's `on_host`, which `load` repeats. None if they left the choice to us.
         bfloat16: Whether matrix products and convolutions take bfloat16 operands.
         original: The object that the user passed. If it is one of the library's networks, it can be saved.
     """
@@ -41,6 +42,7 @@ class Model:
     preprocessing: Preprocessing
     output: OutputFormat = field(default_factory=ClassScores)
     host_reason: str | None = None
+    on_host_asked: bool | None = None
     bfloat16: bool = False
     class_names: tuple[str, ...] | None = None
     original: Any = None

@@ -1,6 +1,7 @@
 """What is inferred about a model is stated, can be overridden, and never harms the model."""
 
 import logging
+from types import ModuleType
 
 import flax.linen as linen
 import jax
@@ -50,6 +51,12 @@ class KeepsItsInput:
         return linear_layer(images)
 
 
+class NeedsJaxAndKeepsItsInput:
+    def __call__(self, images):
+        self.last = images.at[0].add(0)
+        return linear_layer(images)
+
+
 def overwrites(images):
     images[0, 0, 0] += 0
     return linear_layer(images)
@@ -64,12 +71,48 @@ def overwrites(images):
         (LendsItsWeights(np.asarray).predict, "does not return JAX arrays"),
         (LendsItsWeights(jnp.asarray).predict, "changes its own state"),
         (KeepsItsInput(), "changes its own state"),
+        (NeedsJaxAndKeepsItsInput(), "changes its own state"),
     ],
 )
 def test_a_model_runs_on_the_host_for_a_stated_reason(model, reason, capsys):
     checked = checked_model(model, IMAGES)
     assert checked.on_host and reason in capsys.readouterr().err
     assert_right_logits(checked)
+
+
+STATEFUL = KeepsItsInput()
+MODULE = ModuleType("mine")
+MODULE.inner = ModuleType("mine.inner")
+MODULE.inner.net = STATEFUL
+
+
+class CallsAGlobal:
+    def __call__(self, images):
+        return self.run(images)
+
+    def run(self, images):
+        return STATEFUL(images)
+
+
+class InheritsTheCall(CallsAGlobal):
+    pass
+
+
+@pytest.mark.parametrize(
+    "model",
+    [lambda x: sum(STATEFUL(each) for each in [x]), lambda x: MODULE.inner.net(x), InheritsTheCall()],
+    ids=["in a generator", "in a module", "in a method"],
+)
+def test_state_is_found_however_the_model_reaches_it(model):
+    assert checked_model(model, IMAGES).on_host
+    with pytest.raises(InputError, match="changes its own state"):
+        checked_model(model, IMAGES, bfloat16=True)
+    assert not isinstance(STATEFUL.last, jax.core.Tracer)
+
+
+def test_a_jax_function_that_holds_a_pytorch_model_still_runs():
+    source = pytest.importorskip("torch").nn.Linear(36, 4)
+    assert_right_logits(checked_model(lambda x, source=source: linear_layer(x.at[0].add(0)), IMAGES))
 
 
 def test_keras_keeps_its_weights(monkeypatch, tmp_path, capsys):
@@ -103,6 +146,25 @@ def test_on_host_gives_numpy_arrays_alone_and_is_stored(quick_fit, own_model, se
     assert kinds == {np.ndarray}
 
 
+def test_a_model_that_was_compiled_on_request_is_compiled_after_loading(
+    quick_fit, own_model, seed_set, tmp_path, capsys
+):
+    def model(images, kept=[]):  # noqa: B006
+        kept.append(jnp.zeros(1))
+        return own_model(images)
+
+    quick_fit(model, *seed_set, on_host=False, sets=4).save(tmp_path / "evaluator")
+    autoeval.load(tmp_path / "evaluator", model=model)
+    assert "on the host" not in capsys.readouterr().err
+
+
+def test_a_network_on_the_host_keeps_its_class_names(lenet, held_out):
+    named = nnx.clone(lenet)
+    named.classes = tuple("jihgfedcba")
+    labels = np.array(named.classes)[held_out[1]]
+    assert autoeval.score(held_out[0], labels, model=named, on_host=True).accuracy > 0.9
+
+
 def with_a_bug(images):
     images = images.at[:, 0].set(0)
     return linear_layer(images, WEIGHTS[:30])
@@ -117,6 +179,7 @@ def with_a_bug_on_the_host(images):
     ("model", "message"),
     [
         (with_a_bug, r"\(test_guesses.py, line \d+\): TypeError: dot_general requires"),
+        (lambda x: x.reshape(4, -1) @ WEIGHTS, r"on images of shape \(\d\d+, 6, 6, 1\).*dot_general"),
         (with_a_bug_on_the_host, "KeyError: 'scores'"),
         (
             lambda x: linear_layer(x.at[0].set(0)) if x.max() > 0 else 0,
