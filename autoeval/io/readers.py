@@ -1,9 +1,9 @@
 """Opens images and their labels from an array, an array file, a folder, a table of files or a COCO file.
 
-To add a file format, write a module in this folder that opens it as an `ImageSource` (see `sources.py`), and
-add a branch to `open_images`. If the format holds labels, add it to `has_labels` and `_stored_labels` too. A
-new image suffix goes in `image_files.py`, an array format in `array_files.py`, and a mask format in
-`masks/files.py`.
+To add a file format, write a module in this folder that opens it as `ArrayImages` or as a subclass of
+`FileImages` (see `sources.py`; `coco.py` is an example), and add a branch to `open_images`. If the format
+holds labels, add it to `has_labels` and `_stored_labels` too. A new image suffix goes in `image_files.py`, an
+array format in `array_files.py`, and a mask format in `masks/files.py`.
 """
 
 import logging

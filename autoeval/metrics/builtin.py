@@ -1,4 +1,8 @@
-"""The built-in metrics. To add one, write a function of counts here, and make it a task's `metric`."""
+"""The built-in metrics.
+
+To add one, write a function of counts here, and wrap it in a `Metric`. A task estimates one metric, so copy a
+task to use it: `fit(..., task=dataclasses.replace(CLASSIFICATION, metric=...))`.
+"""
 
 import numpy as np
 from jaxtyping import Float

@@ -41,11 +41,10 @@ def stored_task(description: Mapping[str, Any], user_task: Task | None) -> Task:
         description.get("task")
         or (SEGMENTATION if description.get("metric") == "dice" else CLASSIFICATION).name
     )
-    if user_task is not None and user_task.name == name:
-        return user_task
-    if name not in TASKS:
-        raise InputError(
-            f"The evaluator is for the task {name!r}. If that is your own, pass it again: "
-            "autoeval.load(path, task=...). If not, upgrade autoeval."
-        )
-    return TASKS[name]
+    for task in filter(None, [user_task, *TASKS.values()]):
+        if task.name == name and description.get("metric") in (None, task.metric.name):
+            return task
+    raise InputError(
+        f"The evaluator is for the task {name!r}, with the metric {description.get('metric')!r}. If that is "
+        "your own, pass it again: autoeval.load(path, task=...). If not, upgrade autoeval."
+    )

@@ -48,3 +48,11 @@ def test_a_metasets_counts_give_any_metric(own_model, seed_set):
     assert generated.clean.accuracy == pytest.approx(
         metrics.f1_score(seed_set[1], on_seed_set, average="macro")
     )
+
+
+def test_an_evaluator_for_another_metric_does_not_open_as_accuracy(quick_fit, own_model, seed_set, tmp_path):
+    task = replace(PAPER_TASK, metric=Metric("recall_of_0", "recall", lambda c: builtin.recall(c)[..., 0]))
+    quick_fit(own_model, *seed_set, task=task, sets=4).save(tmp_path / "evaluator")
+    assert autoeval.load(tmp_path / "evaluator", model=own_model, task=task).metric == "recall_of_0"
+    with pytest.raises(autoeval.InputError, match="with the metric 'recall_of_0'"):
+        autoeval.load(tmp_path / "evaluator", model=own_model)
