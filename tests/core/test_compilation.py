@@ -11,7 +11,7 @@ from autoeval.core import compilation
 
 def fusions_in(jit):
     product = jit(lambda rows: jax.nn.relu(rows @ rows)).lower(np.ones((256, 256), np.float32))
-    return product.compile().as_text().count("ynn")
+    return product.compile().as_text().count("__ynn_fusion")
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ def _cut_npz(path):
         ("a-images-idx3-ubyte", lambda path: path.write_bytes(idx(IMAGES)[:-1]), "length does not fit"),
         ("a-images-idx3-ubyte", lambda path: path.write_bytes(idx(IMAGES)), "a-labels-idx1-ubyte beside it"),
         ("a-images-idx3-ubyte.gz", lambda path: path.write_bytes(gzip.compress(idx(IMAGES))[:50]), "damaged"),
-        ("table.csv", lambda path: path.touch(), "must be a table"),
+        ("table.csv", lambda path: path.touch(), "is empty"),
         ("folder", lambda path: path.mkdir(), "no images in the folder"),
     ],
 )
