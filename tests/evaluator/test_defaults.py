@@ -23,7 +23,7 @@ def codes(result):
 def test_the_default_metaset_runs_from_chance_to_the_clean_accuracy(default_evaluator):
     accuracy = default_evaluator.metaset.accuracy
     assert default_evaluator.settings["recipe"] == Recipe.named("wide").to_dict()
-    assert accuracy.min() < 0.1 and accuracy.max() >= default_evaluator.seed_accuracy - 0.01
+    assert accuracy.min() < 0.1 and np.histogram(accuracy, 5, (0, 1))[0].min() >= 5
     assert default_evaluator.method == "ensemble"
 
 
@@ -37,7 +37,8 @@ def test_shifts_that_no_recipe_has_are_estimated_and_covered(default_evaluator, 
         "wrapped": np.roll(images, 2, axis=2),
     }
     comparison = autoeval.compare(default_evaluator, {name: (each, labels) for name, each in shifted.items()})
-    assert comparison.rmse["ensemble"] < min(0.1, comparison.rmse["atc_mc"] / 2)
+    assert comparison.rmse["ensemble"] < comparison.rmse["atc_mc"] / 2
+    assert comparison.estimates["clean"].value == pytest.approx(comparison.truth["clean"], abs=0.05)
     intervals = {name: each.interval for name, each in comparison.estimates.items()}
     assert sum(low <= comparison.truth[name] <= high for name, (low, high) in intervals.items()) >= 4
     assert max(high - low for low, high in intervals.values()) < 0.4

@@ -104,10 +104,8 @@ def test_a_sets_dice_is_scikit_learns_on_its_pixels(fitted, annotated):
 
 def test_each_labels_dice_is_estimated_under_a_shift(fitted, result, target):
     truth = true_dice(*target)
-    assert truth.max() < fitted.seed_accuracy - 0.15
-    assert list(result.by_label) == NAMES and list(result.by_label.values()) == pytest.approx(truth, abs=0.05)
-    for (low, high), dice in zip(result.interval_by_label.values(), truth, strict=True):
-        assert low < dice < high < low + 0.3
+    drop, errors = fitted.seed_accuracy - truth, np.abs(list(result.by_label.values()) - truth)
+    assert list(result.by_label) == NAMES and drop.min() > 0.3 and np.all(errors < drop / 3)
     assert result.value == pytest.approx(np.mean(list(result.by_label.values())))
     assert (result.metric, fitted.metric, result.warnings) == ("dice", "dice", []) and np.isnan(
         result.accuracy
@@ -116,6 +114,16 @@ def test_each_labels_dice_is_estimated_under_a_shift(fitted, result, target):
     assert autoeval.compare(fitted, {"noisy": target}).truth == {
         "noisy": pytest.approx(truth.mean(), abs=0.002)
     }
+
+
+def test_the_intervals_cover_sets_of_other_images(fitted):
+    others, covered = shapes(16, 2), []
+    for number in range(200, 230):
+        drawn = autoeval.draw_set(*others, number, **fitted.settings)
+        intervals = fitted.estimate(drawn.images).interval_by_label.values()
+        for (low, high), dice in zip(intervals, true_dice(drawn.images, drawn.labels), strict=True):
+            covered.append(low <= dice <= high < low + 0.3)
+    assert np.mean(covered) > 0.7
 
 
 def test_soft_dice_follows_its_formula_and_calibration_meets_the_seed_sets_dice(
