@@ -5,21 +5,19 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 from flax import nnx
 
 from autoeval.core.defaults import Aspect
-from autoeval.core.errors import InputError, listed, one_line, whole_number
+from autoeval.core.errors import InputError, listed, whole_number
 from autoeval.core.storage import Arrays, PathLike
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.models.network import weights_of, with_weights
 from autoeval.models.resnet import Layout, ResNet
+from autoeval.models.weight_files import FILE, locate_weights, read_weights
 
 SIDE = 224
 
 _REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
-_FILE = "model.safetensors"
 _SIDES = (32, 1024)
 _EPSILON = 1e-5
 
@@ -33,8 +31,8 @@ def load_resnet(weights: PathLike, *, size: int = SIDE, aspect: Aspect = "stretc
 
     Args:
         weights: "resnet18", "resnet50", a Hugging Face repository, or a safetensors file or its folder. The
-            two short names stand for "timm/resnet18.a1_in1k" and "timm/resnet50.a1_in1k". Loading by name
-            needs the `hub` extra. PyTorch's .pth files are pickles, and are refused.
+            two short names stand for "timm/resnet18.a1_in1k" and "timm/resnet50.a1_in1k".
+            PyTorch's .pth files are pickles, and are refused.
         size: The side that images are converted to, from 32 to 1,024. By default 224.
         aspect: How images that are not square are converted: "stretch", "crop" or "pad".
 
@@ -47,7 +45,7 @@ def load_resnet(weights: PathLike, *, size: int = SIDE, aspect: Aspect = "stretc
 def read_resnet(weights: PathLike, size: int, aspect: Aspect, with_head: bool) -> ResNet:
     """Loads a ResNet. If `with_head` is False, the file needs no head, and a blank two-class one is used."""
     side = whole_number("A ResNet's size", size, *_SIDES)
-    preprocessing, stored = Preprocessing(side, side, 3, aspect), _read(_locate(weights))
+    preprocessing, stored = Preprocessing(side, side, 3, aspect), read_weights(_locate(weights))
     try:
         layout = _layout(stored)
         if not with_head:
@@ -73,44 +71,11 @@ def read_resnet(weights: PathLike, size: int, aspect: Aspect, with_head: bool) -
 
 
 def _locate(weights: PathLike) -> Path:
-    path = Path(weights)
-    if path.is_file() or (path / _FILE).is_file():
-        return path if path.is_file() else path / _FILE
-    repository = _REPOSITORIES.get(str(weights).lower().replace("-", ""), str(weights))
-    named_as_file = path.suffix in (".safetensors", ".pt", ".pth", ".bin") or not isinstance(weights, str)
-    if named_as_file or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
-        raise InputError(
-            f"There are no weights at {weights}. Give resnet18, resnet50, a repository on Hugging Face such "
-            f"as {_REPOSITORIES['resnet50']}, or a safetensors file."
-        )
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError as error:
-        raise InputError('Loading weights by name needs an extra: pip install "autoeval[hub]".') from error
-    try:
-        return Path(hf_hub_download(repository, _FILE))
-    except Exception as error:  # The client passes on its HTTP library's errors, which differ by version.
-        raise InputError(
-            f"{_FILE} of {repository} cannot be fetched from Hugging Face. Check the name and the network, "
-            f"or give the file itself. {one_line(error)}"
-        ) from error
-
-
-def _read(path: Path) -> Arrays:
-    try:
-        stored = safetensors.numpy.load_file(path)
-    except (AttributeError, TypeError) as error:
-        raise InputError(f"{path} has numbers of a type that NumPy lacks. Save them as float32.") from error
-    except safetensors.SafetensorError as error:
-        raise InputError(
-            f"{path} is damaged, or is not a safetensors file. PyTorch's own files are pickles, which can "
-            "run code: convert one with safetensors.torch.save_file(net.state_dict(), ...)."
-        ) from error
-    # PyTorch's `DataParallel` and `torch.compile` add these prefixes.
-    return {
-        re.sub(r"^(module\.|_orig_mod\.)+", "", name): each.astype(np.float32)
-        for name, each in stored.items()
-    }
+    is_local = Path(weights).is_file() or Path(weights, FILE).is_file()
+    given = weights if is_local else _REPOSITORIES.get(str(weights).lower().replace("-", ""), weights)
+    return locate_weights(
+        given, f"resnet18, resnet50, a repository on Hugging Face such as {_REPOSITORIES['resnet50']}"
+    )
 
 
 def _layout(stored: Arrays) -> Layout:

@@ -1,0 +1,108 @@
+"""DINOv2 (Oquab and others, 2023): a vision transformer whose features serve many tasks as they are."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from autoeval.core.storage import Arrays
+
+# These are the same in every published size.
+PATCH = 14
+_HEAD_WIDTH = 64
+_EPSILON = 1e-6
+_MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+
+# Each block's dense layers, by the names that they have in the published files.
+_DENSE = {
+    "query": "attention.attention.query",
+    "key": "attention.attention.key",
+    "value": "attention.attention.value",
+    "project": "attention.output.dense",
+    "expand": "mlp.fc1",
+    "shrink": "mlp.fc2",
+}
+
+
+def dinov2_features(weights: Any, images: Float[Array, "n side side 3"]) -> Float[Array, "n d"]:
+    """Returns the class token of images in [0, 1], which Transformers calls the pooled output."""
+    count, grid = len(images), images.shape[1] // PATCH
+    patches = ((images - _MEAN) / _STD).reshape(count, grid, PATCH, grid, PATCH * 3).swapaxes(2, 3)
+    tokens = _dense(weights["patches"], patches.reshape(count, grid**2, -1))
+    class_token = jnp.broadcast_to(weights["class_token"], (count, 1, tokens.shape[2]))
+    tokens = jnp.concatenate([class_token, tokens], axis=1) + weights["positions"]
+    tokens, _ = jax.lax.scan(lambda tokens, block: (_block(block, tokens), None), tokens, weights["blocks"])
+    return _normalised(weights["norm"], tokens[:, 0])
+
+
+def _block(weights: Any, tokens: Float[Array, "n tokens d"]) -> Float[Array, "n tokens d"]:
+    inputs = _normalised(weights["norm1"], tokens)
+    query, key, value = (
+        _dense(weights[name], inputs).reshape(*tokens.shape[:2], -1, _HEAD_WIDTH)
+        for name in ("query", "key", "value")
+    )
+    attended = jax.nn.dot_product_attention(query, key, value).reshape(tokens.shape)
+    tokens += weights["gain1"] * _dense(weights["project"], attended)
+    hidden = jax.nn.gelu(_dense(weights["expand"], _normalised(weights["norm2"], tokens)), approximate=False)
+    return tokens + weights["gain2"] * _dense(weights["shrink"], hidden)
+
+
+def _dense(layer: Any, values: Float[Array, "*shape a"]) -> Float[Array, "*shape b"]:
+    rows = values.reshape(-1, values.shape[-1]) @ layer["weight"] + layer["bias"]
+    return rows.reshape(*values.shape[:-1], -1)
+
+
+def _normalised(layer: Any, values: Float[Array, "*shape d"]) -> Float[Array, "*shape d"]:
+    centred = values - values.mean(axis=-1, keepdims=True)
+    scale = jax.lax.rsqrt(jnp.mean(centred**2, axis=-1, keepdims=True) + _EPSILON)
+    return centred * scale * layer["weight"] + layer["bias"]
+
+
+def dinov2_weights(stored: Arrays, side: int) -> dict[str, Any]:
+    """Arranges a Transformers file's arrays for images of `side` pixels.
+
+    Raises `KeyError` if the file lacks an array.
+    """
+
+    def layer(name: str) -> Arrays:
+        return {"weight": stored[f"{name}.weight"].T, "bias": stored[f"{name}.bias"]}
+
+    def block(name: str) -> dict[str, Any]:
+        return {
+            **{ours: layer(f"{name}.{theirs}") for ours, theirs in _DENSE.items()},
+            **{f"norm{n}": layer(f"{name}.norm{n}") for n in (1, 2)},
+            **{f"gain{n}": stored[f"{name}.layer_scale{n}.lambda1"] for n in (1, 2)},
+        }
+
+    projection = "embeddings.patch_embeddings.projection"
+    kernel, depth = stored[f"{projection}.weight"], sum(name.endswith("mlp.fc1.bias") for name in stored)
+    blocks = [block(f"encoder.layer.{index}") for index in range(max(depth, 1))]
+    return {
+        "patches": {
+            "weight": kernel.transpose(2, 3, 1, 0).reshape(PATCH * PATCH * 3, len(kernel)),
+            "bias": stored[f"{projection}.bias"],
+        },
+        "class_token": stored["embeddings.cls_token"],
+        "positions": _positions_for(stored["embeddings.position_embeddings"][0], side // PATCH),
+        "blocks": jax.tree.map(lambda *arrays: np.stack(arrays), *blocks),
+        "norm": layer("layernorm"),
+    }
+
+
+def _positions_for(positions: Float[np.ndarray, "stored d"], grid: int) -> Float[np.ndarray, "tokens d"]:
+    """Resizes the patches' position embeddings to another grid. The first row is the class token's."""
+    stored_grid = round((len(positions) - 1) ** 0.5)
+    resize, square = _bicubic(stored_grid, grid), positions[1:].reshape(stored_grid, stored_grid, -1)
+    resized = np.einsum("ai,bj,ijd->abd", resize, resize, square, optimize=True)
+    return np.concatenate([positions[:1], resized.reshape(grid**2, -1)]).astype(np.float32)
+
+
+def _bicubic(source: int, target: int) -> Float[np.ndarray, "target source"]:
+    """PyTorch's bicubic resizing as a matrix. Its kernel has a = -0.75, where JAX and Pillow have -0.5."""
+    centres = (np.arange(target) + 0.5) * source / target - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    x, a = np.abs(taps - centres[:, None]), -0.75
+    weights = np.where(x <= 1, ((a + 2) * x - (a + 3)) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4))
+    return np.einsum("at,ats->as", weights, np.eye(source)[taps.clip(0, source - 1)])

@@ -1,0 +1,89 @@
+"""The encoder: a general network whose features give a second opinion on photographs."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from autoeval.core.errors import InputError
+from autoeval.core.storage import PathLike
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.readers import is_path
+from autoeval.models.adapters import as_model
+from autoeval.models.dinov2 import dinov2_features, dinov2_weights
+from autoeval.models.model import Model
+from autoeval.models.weight_files import locate_weights, read_weights
+
+DEFAULT_ENCODER = "facebook/dinov2-small"
+
+# The smallest side at which the features stay good. At 126, a probe carries over to new domains much worse.
+_SIDE = 140
+
+
+@dataclass(frozen=True)
+class EncoderWeights:
+    """What an evaluator's file records of a pretrained encoder, in the place of its weights."""
+
+    name: str
+    sha256: str
+    side: int
+
+
+def encoder_model(given: Any, preprocessing: Preprocessing) -> Model:
+    """Wraps DINOv2's weights, or a user's function to features. Its `logits` are those features too."""
+    if is_path(given):
+        return _dinov2_model(given, preprocessing, _SIDE)
+    if not callable(given):
+        raise InputError(
+            f'encoder must be "auto", None, a name such as "{DEFAULT_ENCODER}", a folder or a function from '
+            f"images to features; got {given!r}."
+        )
+    return as_model(given, preprocessing)
+
+
+def stored_encoder(weights: EncoderWeights, given: PathLike | None, preprocessing: Preprocessing) -> Model:
+    """Opens the weights that an evaluator was fitted with, from `given` or else from where they were."""
+    try:
+        model = _dinov2_model(given or weights.name, preprocessing, weights.side)
+    except InputError as error:
+        raise InputError(
+            f"The evaluator needs the encoder {weights.name}. Copy its model.safetensors to a folder, and "
+            f"give that folder as --encoder or as in autoeval.load(path, encoder=...). {error}"
+        ) from error
+    if model.original.sha256 != weights.sha256:
+        raise InputError(
+            f"The weights in {given or weights.name} are not those that the evaluator was fitted with, which "
+            f"came from {weights.name} and have the SHA-256 {weights.sha256}."
+        )
+    return model
+
+
+def _dinov2_model(given: PathLike, preprocessing: Preprocessing, side: int) -> Model:
+    path = locate_weights(given, f"a repository on Hugging Face such as {DEFAULT_ENCODER}")
+    try:
+        weights = dinov2_weights(read_weights(path), side)
+    except KeyError as error:
+        raise InputError(
+            f"{given} is not DINOv2 as Transformers stores it: it lacks {error.args[0]}. Pass any other "
+            "encoder as a function from images to features."
+        ) from error
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    name = str(Path(given).resolve() if Path(given).exists() else given)
+    record = EncoderWeights(name, sha256, side)
+    return Model(partial(_encode, side), jax.device_put(weights), preprocessing, original=record)
+
+
+def _encode(side: int, weights: Any, images: Float[Array, "n h w c"]) -> Float[Array, "n d"]:
+    resized = jax.image.resize(images, (len(images), side, side, images.shape[3]), "cubic")
+    return dinov2_features(weights, jnp.broadcast_to(resized, (len(images), side, side, 3)))
+
+
+def weights_record(encoder: Model) -> dict[str, Any]:
+    """Returns an encoder's `EncoderWeights` as JSON values, or an empty dict for a user's function."""
+    return asdict(encoder.original) if isinstance(encoder.original, EncoderWeights) else {}

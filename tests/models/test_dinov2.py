@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+from autoeval import InputError
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.encoder import DEFAULT_ENCODER, encoder_model
+from autoeval.models.weight_files import locate_weights
+
+SIDE = 140
+
+
+def assert_equal_to_transformers(folder, tolerance):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    photographs = [Image.fromarray(each).resize((SIDE, SIDE)) for each in load_sample_images().images]
+    images = np.stack(photographs) / np.float32(255)
+    normalised = (images - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
+    with torch.no_grad():
+        published = transformers.Dinov2Model.from_pretrained(folder).eval()
+        expected = published(torch.from_numpy(normalised).permute(0, 3, 1, 2)).pooler_output.numpy()
+    found = encoder_model(folder, Preprocessing(SIDE, SIDE, 3)).outputs(images, "").logits
+    assert np.abs(expected[0] - expected[1]).max() > 100 * tolerance
+    np.testing.assert_allclose(found, expected, atol=tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stored_side", [56, 518])
+def test_random_weights_give_the_features_of_transformers(stored_side, tmp_path):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    layout = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2}
+    network = transformers.Dinov2Model(transformers.Dinov2Config(image_size=stored_side, **layout))
+    torch.manual_seed(0)
+    for weight in network.parameters():
+        torch.nn.init.normal_(weight, std=0.1 if weight.ndim in (2, 4) else 0.7)
+    network.save_pretrained(tmp_path)
+    assert_equal_to_transformers(tmp_path, 1e-4)
+
+
+@pytest.mark.slow
+def test_the_published_weights_give_the_publishers_features():
+    try:
+        locate_weights(DEFAULT_ENCODER, "")
+    except InputError as error:
+        pytest.skip(str(error))
+    assert_equal_to_transformers(DEFAULT_ENCODER, 1e-3)
