@@ -7,11 +7,12 @@ from typing import Any
 from autoeval import Estimator, Evaluator, Recipe, Representation
 from autoeval.core.storage import PathLike
 from autoeval.estimators.builtin import PAPER_ESTIMATORS
+from autoeval.evaluator.encoder_choice import choose_encoder
 from autoeval.evaluator.generating import Generated, generate_metaset
 from autoeval.evaluator.learning import learn
 from autoeval.evaluator.method_choice import choose_methods
 from autoeval.evaluator.reading import gather_models, read_sources
-from autoeval.evaluator.settings import checked_settings
+from autoeval.evaluator.settings import GivenSettings
 from autoeval.io.photographs import Backgrounds
 from autoeval.models.inspection import GivenModel
 from autoeval.representations.features import PAPER_REPRESENTATIONS
@@ -40,6 +41,7 @@ class Request:
     backgrounds: Backgrounds = None
     masks: Any = None
     companion: bool = True
+    encoder: Any = None
     second_model: Any = None
     extra_scores: Sequence[str] = ()
     representations: Sequence[Representation] = ()
@@ -53,8 +55,10 @@ class Request:
     def generate(self, folder: PathLike) -> Generated:
         """Runs `fit` as far as the meta-set. `fit_on` does the rest."""
         task, model = self.task, GivenModel(self.model)
-        settings = checked_settings(
-            task,
+        choice = choose_methods(task, self.representations, self.estimators, self.extra_scores)
+        labelled = GivenData(self.images, self.labels, self.masks, self.groups)
+        sources = read_sources(task, model, labelled, self.train, self.train_groups)
+        asked = GivenSettings(
             self.sets,
             self.set_size,
             self.recipe,
@@ -64,12 +68,11 @@ class Request:
             None,
             self.balanced,
         )
+        settings = asked.with_defaults(task, sources.seed_set.images, {})
         settings = replace(settings, validation_sets=self.validation_sets)
-        choice = choose_methods(task, self.representations, self.estimators, self.extra_scores)
-        labelled = GivenData(self.images, self.labels, self.masks, self.groups)
-        sources = read_sources(task, model, labelled, self.train, self.train_groups)
-        models = gather_models(choice, model, sources.seed_set, self.second_model)
-        return generate_metaset(choice, sources, models, settings, folder)
+        encoder, notices = choose_encoder(self.encoder, task, sources.seed_set, settings, {})
+        models = gather_models(choice, model, sources.seed_set, self.second_model, encoder)
+        return generate_metaset(choice, sources, models, settings, folder, notices)
 
 
 def fit_on(generated: Generated, pictures: bool = True) -> Evaluator:

@@ -11,8 +11,10 @@ RELEASED = json.loads((Path(__file__).parent / "fixtures" / "17a4833" / "interfa
 
 # What has been added since. Each line is a promise for every later release.
 ADDED = {
-    "fit()": ["*method=", "*task=", "*on_host=", "*returns=", "*output_layout="],
-    "load()": ["*task="],
+    "fit()": ["*method=", "*task=", "*on_host=", "*returns=", "*output_layout=", "*encoder="],
+    "load()": ["*task=", "*encoder="],
+    "Recipe": [".shifts"],
+    "Recipe()": ["*shifts="],
     "draw_set()": ["*task="],
     "score()": ["*on_host=", "*returns="],
     "check_recipe()": ["*on_host=", "*returns="],
@@ -20,7 +22,16 @@ ADDED = {
     "Estimator()": ["*requires=", "*by_image="],
     "Representation": [".requires", ".entries", ".by_image", ".label_axis"],
     "Representation()": ["*requires=", "*entries=", "*by_image=", "*label_axis="],
-    "autoeval fit": ["--method=", "--task=", "--on-host=", "--compiled=", "--returns=", "--output-layout="],
+    "autoeval fit": [
+        "--method=",
+        "--task=",
+        "--on-host=",
+        "--compiled=",
+        "--returns=",
+        "--output-layout=",
+        "--encoder=",
+    ],
+    "autoeval estimate": ["--encoder="],
     "autoeval score": ["--on-host=", "--compiled=", "--returns="],
     "autoeval check": ["--on-host=", "--compiled=", "--returns="],
 }

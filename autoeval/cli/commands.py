@@ -19,8 +19,8 @@ app.add_typer(audit_commands.app)
 app.add_typer(segmentation.app, name="segmentation")
 
 
-def _usually(for_a_classifier: object, for_a_segmenter: object) -> str:
-    return f"By default {for_a_classifier}, and for a segmenter {for_a_segmenter}."
+def _usually(classifier: object, photographs: object, segmenter: object) -> str:
+    return f"By default {classifier}, for photographs {photographs}, and for a segmenter {segmenter}."
 
 
 def _print_version(asked: bool) -> None:
@@ -121,20 +121,24 @@ def fit(
     train_groups: Annotated[Path | None, Option(help="The subjects of the training images.")] = None,
     backgrounds: o.Backgrounds = None,
     recipe: Annotated[
-        str | None, Option(help=f"{o.RECIPE} {_usually(d.DEFAULT_RECIPE, d.SEGMENTER_RECIPE)}")
+        str | None,
+        Option(help=f"{o.RECIPE} {_usually(d.DEFAULT_RECIPE, d.PHOTOGRAPH_RECIPE, d.SEGMENTER_RECIPE)}"),
     ] = None,
     rule: o.Rules = None,
     sets: Annotated[
         int | None,
-        Option(
-            help=f"Sample sets; every fourth is for validation. {_usually(d.DEFAULT_SETS, d.SEGMENTER_SETS)}"
-        ),
+        Option(help=f"How many sample sets to make. {_usually(d.DEFAULT_SETS, 'fewer', d.SEGMENTER_SETS)}"),
     ] = None,
     set_size: Annotated[
         int | None,
-        Option(help=f"Images in a sample set. {_usually(d.DEFAULT_SET_SIZE, d.SEGMENTER_SET_SIZE)}"),
+        Option(
+            help=f"Images in a sample set. {_usually(d.DEFAULT_SET_SIZE, '96 or more', d.SEGMENTER_SET_SIZE)}"
+        ),
     ] = None,
     seed: o.Seed = 0,
+    encoder: Annotated[
+        str, Option(help="A second opinion: DINOv2's name or folder, none, or auto for photographs alone.")
+    ] = d.AUTO,
     companion: Annotated[bool, Option(help="Train a small network as a second opinion.")] = True,
     pictures: Annotated[bool, Option(help="Keep small pictures of the sample sets, for reports.")] = True,
     metaset: Annotated[
@@ -157,6 +161,7 @@ def fit(
     settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
     settings |= {"masks": masks, "ignore": ignore, "task": task, "method": method}
     settings |= {"on_host": on_host, "returns": returns, "output_layout": output_layout}
+    settings |= {"encoder": None if encoder.lower() == "none" else encoder}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
     run_fit(choice, labelled, labels, out, metaset, settings)
 
@@ -177,6 +182,9 @@ def estimate(
         list[Path] | None,
         Option(help="A CSV table or an array file of the images' subjects. Give it once for each target."),
     ] = None,
+    encoder: Annotated[
+        str | None, Option(help="A folder with the encoder's weights, if they are not where `fit` got them.")
+    ] = None,
     class_prior: o.ClassPrior = None,
     report: Annotated[Path | None, Option(help="An .html or .pdf file to write.")] = None,
     fail_under: o.FailUnder = None,
@@ -187,7 +195,8 @@ def estimate(
 
     start()
     floor, prior = o.parse_accuracy(fail_under), o.parse_prior(class_prior)
-    show(run_estimate(evaluator, targets, model, labels or [], groups or [], prior, report), as_json, floor)
+    results = run_estimate(evaluator, targets, model, encoder, labels or [], groups or [], prior, report)
+    show(results, as_json, floor)
 
 
 @app.command()

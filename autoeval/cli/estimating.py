@@ -34,6 +34,7 @@ def run_estimate(
     evaluator: Path,
     targets: list[str],
     model: str | None,
+    encoder: str | None,
     labels: Sequence[Path],
     groups: Sequence[Path],
     prior: Any,
@@ -52,7 +53,7 @@ def run_estimate(
         check_output("--report", report, evaluator, *labels, *groups)
     with stdout_to_stderr():
         opened = None if model is None else model if ModelChoice(model).is_onnx else ModelChoice(model).open()
-        loaded = autoeval.load(evaluator, model=opened)
+        loaded = autoeval.load(evaluator, model=opened, encoder=encoder)
         results = [
             (target, loaded.estimate(target, class_prior=prior, labels=known, groups=subjects))
             for target, known, subjects in zip_longest(targets, labels, groups)

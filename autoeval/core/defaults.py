@@ -6,6 +6,11 @@ DEFAULT_SETS = 1000
 DEFAULT_SET_SIZE = 500
 DEFAULT_RECIPE = "wide"
 
+# Images of this side or more are treated as photographs: they get the encoder, and a recipe of their own.
+SMALLEST_PHOTOGRAPH = 48
+PHOTOGRAPH_RECIPE = "photo"
+AUTO = "auto"
+
 SEGMENTER_SETS = 600
 SEGMENTER_SET_SIZE = 8
 SEGMENTER_RECIPE = "imaging"

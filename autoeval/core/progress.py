@@ -1,6 +1,7 @@
 """Progress bars on standard error, shown only on a terminal."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from rich.console import Console
@@ -8,9 +9,20 @@ from rich.progress import track as rich_track
 
 T = TypeVar("T")
 
+# A bar inside another's loop is not shown.
+_showing = threading.Lock()
+
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     console = Console(stderr=True)
-    if not console.is_terminal:
-        return items
-    return rich_track(items, description, total=total, console=console, transient=True)
+    return _with_bar(items, description, total, console) if console.is_terminal else items
+
+
+def _with_bar(items: Iterable[T], description: str, total: int | None, console: Console) -> Iterator[T]:
+    if not _showing.acquire(blocking=False):
+        yield from items
+        return
+    try:
+        yield from rich_track(items, description, total=total, console=console, transient=True)
+    finally:
+        _showing.release()

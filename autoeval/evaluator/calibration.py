@@ -11,8 +11,7 @@ from autoeval.estimators.base import Estimator, predict
 from autoeval.estimators.intervals import FOLDS, Trials, hold_out_families
 from autoeval.estimators.selection import sets_with_label
 from autoeval.evaluator.generating import Generated, sampler_for
-from autoeval.metaset.generate import generate_table
-from autoeval.metaset.host_rows import row_maker
+from autoeval.metaset.generate import generate_table, row_maker
 from autoeval.metaset.table import Table
 from autoeval.shifts.plan import VALIDATION_EVERY
 from autoeval.shifts.recipe import Recipe, as_recipe
@@ -31,7 +30,7 @@ def unseen_trials(generated: Generated) -> TrialMaker:
     """
     numbers, key = generated.table.numbers, jax.random.key(generated.settings.seed)
     if _has_many_families(generated.sampler.recipe):
-        contents = generated.sampler.contents(numbers)
+        contents = generated.sampler.contents(numbers, generated.settings.set_size)
         return lambda estimator, state, label, table: hold_out_families(
             estimator, table, contents.of(np.isin(numbers, table.numbers)), key
         )

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from autoeval.core.defaults import Aspect, given_or
-from autoeval.core.errors import checked_seed, whole_number
+from autoeval.core.defaults import Aspect
+from autoeval.core.errors import whole_number
 from autoeval.core.storage import PathLike
-from autoeval.evaluator.settings import LARGEST_SET
+from autoeval.evaluator.settings import LARGEST_SET, GivenSettings
 from autoeval.io.photographs import Backgrounds
 from autoeval.models.inspection import GivenModel, Size
-from autoeval.shifts.recipe import Recipe, as_recipe
+from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import SampleSet, make_sampler
 from autoeval.tasks.base import Task
 from autoeval.tasks.choice import choose_task
@@ -45,7 +45,7 @@ def draw_set(
         images: The seed set.
         labels: The seed set's labels, or a segmenter's masks.
         number: Which sample set to draw, counted from 0.
-        set_size: How many images to draw. A smaller set is the start of a larger one.
+        set_size: How many images to draw. A smaller set is the start of a larger one, unless it is a remix.
         recipe: How the sets are shifted.
         seed: The random seed of the sample sets.
         backgrounds: A folder or a list of photographs.
@@ -70,8 +70,10 @@ def draw_set(
         GivenData(images, labels, masks, groups, classes, ignore),
     )
     task = choose_task(task, given, labelled, quiet=True)
-    set_size = whole_number("set_size", given_or(set_size, task.set_size), 1, LARGEST_SET)
-    recipe, seed = as_recipe(given_or(recipe, task.recipe)), checked_seed(seed)
+    count = None if set_size is None else whole_number("set_size", set_size, 1, LARGEST_SET)
+    asked = GivenSettings(None, count and max(count, 2), recipe, seed)
     seed_images, label_values = task.read_for_drawing(given, labelled)
-    drawn = make_sampler(recipe, seed_images, backgrounds, seed).draw(number, set_size)
+    settings = asked.with_defaults(task, seed_images, {})
+    sampler = make_sampler(settings.recipe, seed_images, backgrounds, settings.seed)
+    drawn = sampler.draw(number, count or settings.set_size)
     return drawn if label_values is None else replace(drawn, labels=label_values[drawn.labels])

@@ -161,6 +161,7 @@ def load(
     representations: Sequence[Representation] = (),
     estimators: Sequence[Estimator] = (),
     task: Task | None = None,
+    encoder: Any = None,
 ) -> Evaluator:
     """Opens a saved evaluator.
 
@@ -175,8 +176,11 @@ def load(
         representations: The representations that you passed to `fit`.
         estimators: The estimators that you passed to `fit`.
         task: The task, if it is not a built-in one.
+        encoder: The encoder's function, if it was your own. For DINOv2, a folder with the same weights, if
+            they cannot be had from where `fit` got them.
 
     Returns:
         The evaluator, which gives the same estimates as before it was saved.
     """
-    return Evaluator(read_state(path, model, second_model, own_methods(representations, estimators), task))
+    methods = own_methods(representations, estimators)
+    return Evaluator(read_state(path, model, second_model, encoder, methods, task))

@@ -26,11 +26,13 @@ from autoeval.metaset.gallery import pack_gallery, unpack_gallery
 from autoeval.metaset.table import pack_table, unpack_table
 from autoeval.models.adapters import as_model
 from autoeval.models.companion import companion_model
+from autoeval.models.encoder import EncoderWeights, encoder_model, stored_encoder, weights_record
 from autoeval.models.files import can_be_stored, pack_model, unpack_model
 from autoeval.models.fingerprint import check_fingerprint
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
-from autoeval.models.named import COMPANION, MAIN, SECOND, VIEWS, Models
+from autoeval.models.model import Model
+from autoeval.models.named import COMPANION, ENCODER, MAIN, SECOND, VIEWS, Models
 from autoeval.models.onnx import OnnxModel, load_onnx
 from autoeval.models.views import on_views
 from autoeval.representations.base import Representation
@@ -80,11 +82,13 @@ def write_state(state: EvaluatorState, path: PathLike) -> None:
 
 
 def read_state(
-    path: PathLike, model: Any, second_model: Any, user_methods: Methods, user_task: Task | None
+    path: PathLike, model: Any, second_model: Any, encoder: Any, user_methods: Methods, user_task: Task | None
 ) -> EvaluatorState:
     content = description, arrays = read_container(path, "evaluator", _FORMAT_VERSION)
     task = stored_task(description, user_task)
     models = _unpack_models(content, task, path, model, second_model)
+    if (record := description.get("encoder")) is not None:
+        models = {**models, ENCODER: _unpack_encoder(record, path, encoder, models[MAIN].preprocessing)}
     # The user's methods come last, so they win if a later release adds a built-in one of the same name.
     built_in = task.methods_for(models, description["representations"])
     available = joined([built_in, *task.extra_scores.values(), task.superseded, user_methods])
@@ -93,7 +97,7 @@ def read_state(
         _find(description["estimators"], available.estimators, "estimator"),
     )
     fingerprint = under("fingerprint", arrays)
-    if model is not None or SECOND in models:
+    if model is not None or SECOND in models or record == {}:
         check_fingerprint(models, fingerprint)
     gallery = description.get("gallery")
     return EvaluatorState(
@@ -129,6 +133,7 @@ def _pack_models(models: Models) -> Content:
         "onnx": main.original.options if isinstance(main.original, OnnxModel) else None,
         "second_model": None if second is None else {"probabilities": second.output.probabilities},
         "views": VIEWS in models,
+        "encoder": weights_record(models[ENCODER]) if ENCODER in models else None,
     }
     companion = models[COMPANION].params if COMPANION in models else {}
     return Content(description, prefixed("model", weights) | prefixed(COMPANION, companion))
@@ -164,6 +169,18 @@ def _unpack_models(content: Content, task: Task, path: PathLike, model: Any, sec
     if companion := under(COMPANION, arrays):
         models[COMPANION] = companion_model(companion, convert)
     return models
+
+
+def _unpack_encoder(record: dict[str, Any], path: PathLike, given: Any, convert: Preprocessing) -> Model:
+    if record and callable(given):
+        raise InputError(f"{path} was fitted with the encoder {record['name']}, and not with a function.")
+    if record:
+        return stored_encoder(EncoderWeights(**record), given, convert)
+    if not callable(given):
+        raise InputError(
+            f"{path} was fitted with an encoder of your own. Pass it again: load(path, encoder=...)."
+        )
+    return encoder_model(given, convert)
 
 
 def _pack_learned(learned: Learned, label: int | None) -> Arrays:

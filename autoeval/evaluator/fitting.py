@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from autoeval.core.defaults import Aspect, Layout, Returns
+from autoeval.core.defaults import AUTO, Aspect, Layout, Returns
 from autoeval.core.storage import PathLike
 from autoeval.estimators.base import Estimator
+from autoeval.evaluator.encoder_choice import choose_encoder
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.generating import generate_metaset
 from autoeval.evaluator.learning import learn
 from autoeval.evaluator.method_choice import choose_methods
 from autoeval.evaluator.reading import gather_models, read_sources
-from autoeval.evaluator.settings import checked_settings
+from autoeval.evaluator.settings import GivenSettings
 from autoeval.io.photographs import Backgrounds
+from autoeval.metaset.store import stored_identity
 from autoeval.models.inspection import GivenModel, Size
 from autoeval.representations.base import Representation
 from autoeval.shifts.recipe import Recipe
@@ -55,14 +57,17 @@ def fit(
     on_host: bool | None = None,
     returns: Returns | None = None,
     output_layout: Layout | None = None,
+    encoder: Any = AUTO,
 ) -> Evaluator:
     """Learns to estimate a model's accuracy, from shifted copies of labelled images.
 
     With a segmenter for `model` and masks for `labels`, it learns each label's Dice instead. `fit` prints
     whatever it infers about the model to standard error, and an argument below overrides each inference.
 
-    The model runs on `sets` x `set_size` images, half a million by default, so lower both for a large model
-    on a CPU. Fewer sets give wider intervals. With only a handful, the interval is the whole range.
+    A classifier's images count as photographs if both sides have 48 pixels or more. By default, the model
+    then runs on about 4,000 shifted images, from which all sets are remixed. Otherwise, or if you give
+    `sets`, it runs on `sets` x `set_size` images. Fewer sets give wider intervals. With only a handful, the
+    interval is the whole range.
 
     Args:
         model: A function from float32 N x H x W x C images in [0, 1] to logits, probabilities or `(logits,
@@ -74,10 +79,11 @@ def fit(
         labels: A list, a dict from file names to labels, or a file of them. By default they are read from the
             path in `images`. A segmenter's masks are an N x H x W array, a folder or a COCO file.
         sets: How many sample sets to make, from 4 to 100,000. Every fourth is a validation set. By default
-            1,000, and for a segmenter 600.
-        set_size: Images in a sample set, from 2 to 1,000,000. By default 500, and for a segmenter 8.
-        recipe: How the sets are shifted: "wide", "paper", "imaging", a `Recipe`, its dict or a JSON file. By
-            default "wide", and for a segmenter "imaging".
+            1,000, for photographs eight for each shift, and for a segmenter 600.
+        set_size: Images in a sample set, from 2 to 1,000,000. By default 500, and for a segmenter 8. For
+            photographs it is five for each class, but from 96 to 480.
+        recipe: How the sets are shifted: "wide", "photo", "paper", "imaging", a `Recipe`, its dict or a JSON
+            file. By default "wide", for photographs "photo", and for a segmenter "imaging".
         seed: The random seed for the sample sets and for training the estimators.
         train: The model's training images, which distances are measured to. By default, the seed set.
         backgrounds: A folder or a list of photographs. Of more than 2,000, an evenly spaced 2,000 are used.
@@ -85,11 +91,11 @@ def fit(
         masks: N x H x W foreground masks. By default, they are derived if the images have a plain background.
         aspect: How images of another aspect ratio are converted: "stretch" (the default), "crop" or "pad".
         companion: False skips the small network that is trained as a second opinion. `fit` is then faster,
-            and estimates are less accurate.
+            and estimates are less accurate. It is skipped anyway if the encoder is good on the classes.
         second_model: Another classifier for the same classes and image size. It adds the estimator
             `agreement`, and costs one more forward pass.
-        extra_scores: Optional scores to add. "invariance" costs four more forward passes, and
-            "semi_structured" costs a clustering for each set.
+        extra_scores: Optional scores to add. "invariance" costs four more forward passes,
+            "semi_structured" a clustering for each set, and "atc_dist" a search for nearest neighbours.
         representations: Your own representations, in addition to the built-in ones.
         estimators: Your own estimators, in addition to the built-in ones.
         metaset: A folder in which the sets' rows are stored as they are made. A later call resumes from them:
@@ -121,6 +127,10 @@ def fit(
             their values on the seed set. The logarithms of probabilities are used as logits.
         output_layout: Whether a segmenter's maps are "nchw" or "nhwc". By default, this is inferred from
             their shape.
+        encoder: A general network whose features give a second opinion on a classifier's predictions. Give
+            None, DINOv2's name on Hugging Face or a folder with its model.safetensors, or a function from
+            images to N x D features. "auto" uses "facebook/dinov2-small" for photographs, unless there are
+            over 50,000 shifted images. It is downloaded once. Without a network, "auto" warns and goes on.
 
     Returns:
         An evaluator for this model. Call its `estimate` on each target.
@@ -128,10 +138,13 @@ def fit(
     given = GivenModel(model, size, channels, aspect, on_host, returns, output_layout, bfloat16)
     labelled = GivenData(images, labels, masks, groups, classes, ignore)
     task = choose_task(task, given, labelled)
-    settings = checked_settings(task, sets, set_size, recipe, seed, backgrounds, companion, rules, balanced)
+    asked = GivenSettings(sets, set_size, recipe, seed, backgrounds, companion, rules, balanced)
     choice = choose_methods(task, representations, estimators, extra_scores, method)
 
     sources = read_sources(task, given, labelled, train, train_groups)
-    models = gather_models(choice, given, sources.seed_set, second_model)
-    generated = generate_metaset(choice, sources, models, settings, metaset)
+    stored = stored_identity(metaset)
+    settings = asked.with_defaults(task, sources.seed_set.images, stored)
+    encoder, notices = choose_encoder(encoder, task, sources.seed_set, settings, stored)
+    models = gather_models(choice, given, sources.seed_set, second_model, encoder)
+    generated = generate_metaset(choice, sources, models, settings, metaset, notices)
     return Evaluator(learn(generated, pictures))

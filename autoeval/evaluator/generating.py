@@ -1,7 +1,5 @@
 """The middle steps of `fit`: from the seed set and the models to the meta-set table."""
 
-import logging
-import timeit
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -12,31 +10,31 @@ import numpy as np
 from autoeval.core.cluster import from_all, from_first
 from autoeval.core.errors import InputError, Notice, logged
 from autoeval.core.storage import Content, PathLike, pack_states, prefixed, under
-from autoeval.data.images import to_float
+from autoeval.data.balance import class_by_class
+from autoeval.evaluator.expected_time import state_expected_time
 from autoeval.evaluator.method_choice import MethodChoice
 from autoeval.evaluator.reading import Sources
 from autoeval.evaluator.settings import Settings, set_numbers
 from autoeval.metaset.companion_choice import choose_companion
-from autoeval.metaset.generate import generate_table
-from autoeval.metaset.host_rows import row_maker
+from autoeval.metaset.generate import generate_table, row_maker
 from autoeval.metaset.identity import PROBES, differences, identify
 from autoeval.metaset.store import Store, open_store, stored_versions
 from autoeval.metaset.table import Table
 from autoeval.models.companion import companion_model
 from autoeval.models.model import Model
-from autoeval.models.named import COMPANION, MAIN, Models
-from autoeval.representations.base import Clean
+from autoeval.models.named import COMPANION, ENCODER, MAIN, Models
+from autoeval.representations.base import Clean, Encoded
 from autoeval.representations.streaming import Reducer, fit_reducer
 from autoeval.shifts.pools import parts_needed
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import Sampler, make_sampler
 from autoeval.tasks.base import Task
-from autoeval.tasks.inputs import SeedSet
 from autoeval.tasks.methods import Methods
 
 # The check of the label rules may use one image for this many in the sample sets.
 _IMAGES_FOR_EACH_CHECKED = 30
-_LONG_SECONDS = 600
+
+_MOST_ENCODED, _ENCODED_FOR_A_CLASS = 1000, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,26 +68,35 @@ class Generated:
 
 
 def generate_metaset(
-    choice: MethodChoice, sources: Sources, models: Models, settings: Settings, folder: PathLike | None = None
+    choice: MethodChoice,
+    sources: Sources,
+    models: Models,
+    settings: Settings,
+    folder: PathLike | None = None,
+    notices: tuple[Notice, ...] = (),
 ) -> Generated:
     """Trains the companion, fits the representations and generates the meta-set table.
 
     With a `folder`, the sets are stored as they are made, and sets that are already stored are reused.
+    `notices` are the warnings of earlier steps.
     """
-    task, seed_set, images = choice.task, sources.seed_set, settings.sets * settings.set_size
-    without_companion = replace(settings.recipe, companion_images=0)
+    task, seed_set, images = choice.task, sources.seed_set, settings.shifted_images
+    # The companion and the encoder's probe learn from the same reserved images.
+    without_companion = settings.recipe if ENCODER in models else replace(settings.recipe, companion_images=0)
     sampler = sampler_for(settings.recipe if settings.companion else without_companion, sources, settings)
-    choice.check([*models, *[COMPANION] * bool(sampler.recipe.companion_images)])
+    choice.check([*models, *[COMPANION] * bool(settings.companion and sampler.recipe.companion_images)])
 
+    state_expected_time(task, models, seed_set, images)
     clean = task.run_clean(seed_set, sources.train, settings.recipe.balanced)
-    notices = sources.notices + logged(*task.check_seed_set(seed_set, clean), *sampler.notices)
-    _warn_if_long(task, seed_set, images)
+    notices += sources.notices + logged(*task.check_seed_set(seed_set, clean), *sampler.notices)
+    if ENCODER in models:
+        clean = replace(clean, encoded=_encode_reserved(models[ENCODER], sampler))
 
     methods_for = partial(choice.methods_for, versions=stored_versions(folder))
     store, shared = _share(
         folder,
         partial(_identify, choice, sources, models, settings, sampler, clean, methods_for(models)),
-        partial(_make_shared_state, models, settings, sampler, clean, methods_for),
+        partial(_make_shared_state, models, settings, sampler, clean, methods_for, without_companion),
     )
     if refusal := shared.description["refusal"]:
         notices += logged(Notice(**refusal))
@@ -106,7 +113,7 @@ def generate_metaset(
         each.name: under(f"representation/{each.name}", shared.arrays) for each in methods.representations
     }
     reducer = Reducer(methods.representations, states)
-    make_rows = row_maker(sampler, models, task.scorer(seed_set.model), reducer, settings.set_size)
+    make_rows = row_maker(sampler, models, task.scorer(seed_set.model), reducer, settings.set_size, store)
     table = generate_table(make_rows, set_numbers(settings.sets, settings.validation_sets).tolist(), store)
     resumed = store is not None and store.resumed
     return Generated(
@@ -141,10 +148,13 @@ def _make_shared_state(
     sampler: Sampler,
     clean: Clean,
     methods_for: Callable[[Collection[str]], Methods],
+    without_companion: Recipe,
 ) -> Content:
-    companion, refusal = choose_companion(sampler, clean, settings.set_size)
+    companion, refusal = (
+        choose_companion(sampler, clean, settings.set_size) if settings.companion else (None, None)
+    )
     methods = methods_for([*models, *[COMPANION] * bool(companion)])
-    recipe = replace(sampler.recipe, companion_images=0) if refusal else sampler.recipe
+    recipe = without_companion if refusal else sampler.recipe
     for_draw_set = {"recipe": recipe.to_dict(), "seed": settings.seed, "set_size": settings.set_size}
     states = pack_states("representation", fit_reducer(methods.representations, clean).states)
     return Content(
@@ -184,15 +194,11 @@ def _identify(
     return identify(exact, data, models, sampler.recipe, user_reducer, images.images[:PROBES])
 
 
-def _warn_if_long(task: Task, seed_set: SeedSet, count: int) -> None:
-    model, images = seed_set.model, seed_set.images.images
-    batch = to_float(images[np.arange(model.batch_size) % len(images)])
-    # One short call alone can be off by a factor of two.
-    fastest = min(timeit.repeat(lambda: model.run(batch), number=1, repeat=3))
-    seconds = fastest * count / len(batch) / jax.device_count()
-    if seconds > _LONG_SECONDS:
-        logging.getLogger("autoeval").warning(
-            f"The model alone needs about {seconds / 60:,.0f} minutes for the {count:,} images of the sample "
-            "sets. For a first answer, ask for fewer and smaller sets, such as 200 of "
-            f"{min(100, task.set_size // 2)} images."
-        )
+def _encode_reserved(encoder: Model, sampler: Sampler) -> Encoded:
+    """Encodes the images that no set uses. If they are many, it takes as many from each class."""
+    labels = np.asarray(sampler.source.labels)
+    most = max(_MOST_ENCODED, _ENCODED_FOR_A_CLASS * len(np.unique(labels)))
+    in_turns = class_by_class(sampler.reserved, np.asarray(sampler.source.classes))
+    chosen = sampler.reserved if len(sampler.reserved) <= most else np.unique(in_turns[:most])
+    outputs = encoder.outputs(np.asarray(sampler.source.images)[chosen], "the labelled images")
+    return Encoded(np.asarray(outputs.logits), labels[chosen])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from autoeval.core.defaults import given_or
 from autoeval.core.errors import InputError, listed
 from autoeval.estimators.base import Estimator, check_requirements
+from autoeval.models.named import COMPANION, SECOND
 from autoeval.representations.base import Representation
 from autoeval.tasks.base import Task
 from autoeval.tasks.methods import Methods, check_names, joined, own_methods
@@ -40,7 +41,8 @@ class MethodChoice:
 
     def check(self, models: Collection[str]) -> None:
         """Raises `InputError` if a method is unknown, or requires a model or column that is missing."""
-        representations, estimators = self.methods_for(models)
+        representations, estimators = methods = self.methods_for(models)
+        check_names(methods)
         for representation in representations:
             if lacking := [name for name in representation.requires if name not in models]:
                 raise InputError(
@@ -69,6 +71,7 @@ def choose_methods(
             f"extra_scores must be a list of names from {list(task.extra_scores)}; got {extra_scores!r}."
         )
     own = own_methods(representations, estimators)
-    check_names(joined([task.every_method(), own]))
     extra = joined([Methods(), *(task.extra_scores[name] for name in dict.fromkeys(extra_scores))])
+    # Only names in use are taken, so that a later release's new methods break no program.
+    check_names(joined([task.methods_for((COMPANION, SECOND), {}), extra, own]))
     return MethodChoice(task, extra, own, given_or(method, task.method))

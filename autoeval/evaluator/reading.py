@@ -14,7 +14,8 @@ from autoeval.io.sources import ArrayImages
 from autoeval.io.subject_files import read_subjects
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
-from autoeval.models.named import MAIN, SECOND, VIEWS, Models
+from autoeval.models.model import Model
+from autoeval.models.named import ENCODER, MAIN, SECOND, VIEWS, Models
 from autoeval.models.views import on_views
 from autoeval.tasks.base import Task
 from autoeval.tasks.inputs import GivenData, SeedSet
@@ -55,12 +56,16 @@ def read_sources(
 
 
 def gather_models(
-    choice: MethodChoice, given: GivenModel, seed_set: SeedSet, second_model: Any = None
+    choice: MethodChoice,
+    given: GivenModel,
+    seed_set: SeedSet,
+    second_model: Any = None,
+    encoder: Model | None = None,
 ) -> Models:
     """Collects the evaluator's models by name, except for the companion, which is trained later."""
     choice.task.refuse_other_options(second_model=second_model is not None)
     main, images = seed_set.model, seed_set.images.images
-    models = {MAIN: main}
+    models = {MAIN: main, **({ENCODER: encoder} if encoder else {})}
     if second_model is not None:
         second = GivenModel(second_model, on_host=given.on_host or None)
         convert = second.preprocessing_for(ArrayImages(images))

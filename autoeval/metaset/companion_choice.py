@@ -1,5 +1,6 @@
 """Decides whether a companion is worth the seed images that it takes from the sample sets."""
 
+import jax.numpy as jnp
 import numpy as np
 
 from autoeval.core.errors import Notice
@@ -7,7 +8,9 @@ from autoeval.core.storage import Arrays
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.models.companion import companion_model
 from autoeval.models.companion_training import train_companion
-from autoeval.representations.base import Clean
+from autoeval.representations.base import Clean, Encoded
+from autoeval.representations.features import unit_length
+from autoeval.representations.probe import fit_probe, probe_logits
 from autoeval.shifts.sampler import Sampler
 
 _FEWEST_IMAGES_FOR_A_CLASS = 10
@@ -22,24 +25,49 @@ _SMALLEST_LEAD = 0.5
 
 
 def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arrays | None, Notice | None]:
-    """Trains the companion if the recipe asks for one. Returns its weights, or a warning if it fails."""
-    if not sampler.recipe.companion_images:
+    """Trains the companion if it is needed. Returns its weights, or a warning if it fails."""
+    if not sampler.recipe.companion_images or _probe_suffices(clean):
         return None, None
     if len(sampler.reserved) < _FEWEST_IMAGES_FOR_A_CLASS * np.count_nonzero(clean.class_mix):
-        return None, _refusal("There are too few labelled images for each class to train a companion network")
+        return None, _refusal(
+            "There are too few labelled images for each class to train a companion network", clean
+        )
     weights = train_companion(sampler, len(clean.class_mix), _TRAINING_SETS * set_size)
 
     unseen = np.asarray(sampler.source.order)[: -len(sampler.reserved)][:_MOST_TEST_IMAGES]
     images = np.asarray(sampler.source.images)[unseen]
     companion = companion_model(weights, Preprocessing(*images.shape[1:]))
     accuracy = np.mean(companion.outputs(images, "the images").logits.argmax(axis=1) == clean.labels[unseen])
-    guessing = clean.class_mix.max()
-    if accuracy - guessing < _SMALLEST_LEAD * max(clean.accuracy - guessing, 0):
+    if not _has_lead(accuracy, clean):
         return None, _refusal(
-            f"The companion network reached only {accuracy:.0%} on the labelled images, and is not used"
+            f"The companion network reached only {accuracy:.0%} on the labelled images, and is not used",
+            clean,
         )
     return weights, None
 
 
-def _refusal(cause: str) -> Notice:
-    return Notice("no_companion", f"{cause}. Estimates rest on the model's own outputs, and are less exact.")
+def _probe_suffices(clean: Clean) -> bool:
+    """Whether a probe on half of the encoded images is as good on the others as a companion must be."""
+    if clean.encoded is None:
+        return False
+    features, labels = clean.encoded
+    order, classes = labels.argsort(kind="stable"), len(clean.class_mix)
+    learned, tried = order[::2], order[1::2]
+    if len(np.unique(labels[learned])) < 2:
+        return False
+    probe = fit_probe(Encoded(features[learned], labels[learned]), classes)
+    logits = probe_logits(probe, unit_length(jnp.asarray(features[tried])))
+    is_right = np.asarray(logits).argmax(axis=1) == labels[tried]
+    # The encoded images need not have the seed set's class mix.
+    weights = clean.class_mix[labels[tried]] / np.bincount(labels[tried])[labels[tried]]
+    return _has_lead(float(np.average(is_right, weights=weights)), clean)
+
+
+def _has_lead(accuracy: float, clean: Clean) -> bool:
+    guessing = clean.class_mix.max()
+    return bool(accuracy - guessing >= _SMALLEST_LEAD * max(clean.accuracy - guessing, 0))
+
+
+def _refusal(cause: str, clean: Clean) -> Notice:
+    basis = "the model's own outputs" if clean.encoded is None else "an encoder that is weak on these classes"
+    return Notice("no_companion", f"{cause}. Estimates rest on {basis}, and are less exact.")

@@ -57,6 +57,7 @@ class Gallery:
 
 def draw_gallery(sampler: Sampler, sets: int, set_size: int, pictures: bool) -> Gallery:
     count, (height, width) = min(SMALL_DRAW, set_size), sampler.source.images.shape[1:3]
+    sets = min(sets, sampler.recipe.shifts or sets)  # A remix shows nothing new.
     numbers = np.arange(-1, min(sets, _MOST_SETS, max(100, _MOST_PIXELS // (count * height * width))))
     appearances, ops, strips = [], [], []
     for number in track(numbers.tolist(), "Drawing pictures for reports"):

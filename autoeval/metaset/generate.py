@@ -16,9 +16,15 @@ from threadpoolctl import threadpool_limits
 from autoeval.core.cluster import from_all
 from autoeval.core.progress import track
 from autoeval.core.storage import Content
+from autoeval.metaset.bank import BankRowMaker
+from autoeval.metaset.host_rows import HostRowMaker
 from autoeval.metaset.rows import RowMaker
 from autoeval.metaset.store import Store
 from autoeval.metaset.table import Table, assembled, described_by, merged, pack_table, unpack_table
+from autoeval.metrics.base import Scorer
+from autoeval.models.named import Models
+from autoeval.representations.streaming import Reducer
+from autoeval.shifts.sampler import Sampler
 
 # One small batch cannot fill several cores, so sets run side by side. On an accelerator, the same
 # threads overlap one set's step on the host with the next set's work on the device.
@@ -31,6 +37,21 @@ _PIECE_SECONDS = 3.0
 _FASTEST_GROWTH = 4
 
 _log = logging.getLogger("autoeval")
+
+
+def row_maker(
+    sampler: Sampler,
+    models: Models,
+    scorer: Scorer,
+    reducer: Reducer,
+    set_size: int,
+    store: Store | None = None,
+) -> RowMaker:
+    """Chooses the way of making rows that suits the recipe and the models."""
+    if sampler.recipe.shifts:
+        return BankRowMaker(sampler, models, scorer, reducer, set_size, store)
+    kind = HostRowMaker if any(model.on_host for model in models.values()) else RowMaker
+    return kind(sampler, models, scorer, reducer, set_size)
 
 
 def generate_table(make_rows: RowMaker, numbers: Sequence[int], store: Store | None = None) -> Table:

@@ -12,12 +12,9 @@ from jaxtyping import Array, Int
 from autoeval.core.compilation import tuned_jit
 from autoeval.metaset.rows import RowMaker, SetTotals
 from autoeval.metaset.table import Table
-from autoeval.metrics.base import Scorer
-from autoeval.models.named import Models, arguments_for
-from autoeval.representations.streaming import Reducer
+from autoeval.models.named import arguments_for
 from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.plan import Source, plan_set
-from autoeval.shifts.sampler import Sampler
 
 
 class _Programs(NamedTuple):
@@ -53,8 +50,3 @@ class HostRowMaker(RowMaker):
             batch = draw(self.sampler.source, np.int32(number), index)
             totals = add(totals, batch, index, arguments_for(self.models, batch.images))
         return self._finish(number, jax.device_get(close(totals)))
-
-
-def row_maker(sampler: Sampler, models: Models, scorer: Scorer, reducer: Reducer, set_size: int) -> RowMaker:
-    kind = HostRowMaker if any(model.on_host for model in models.values()) else RowMaker
-    return kind(sampler, models, scorer, reducer, set_size)

@@ -13,8 +13,9 @@ from autoeval.core.storage import Arrays, Content, digest
 from autoeval.data.images import Images, to_float
 from autoeval.metaset.real import RealRows
 from autoeval.models.companion import companion_model, initial_weights
+from autoeval.models.encoder import weights_record
 from autoeval.models.fingerprint import responses
-from autoeval.models.named import MAIN, Models
+from autoeval.models.named import ENCODER, MAIN, Models
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.ops import Op
 from autoeval.shifts.recipe import Recipe
@@ -24,6 +25,9 @@ PROBES = 64
 
 # Relative to the largest value. Probes run at full precision, so devices agree well within it.
 _TOLERANCE = 1e-4
+
+# Whose each of the `responses` is, if not the main model's.
+_OWNERS = {"second model's logits": "second model", "encoder's features": "encoder"}
 
 
 def identify(
@@ -43,15 +47,14 @@ def identify(
         "recipe": recipe.to_dict(),
         "bfloat16": models[MAIN].bfloat16,
         "preprocessing": asdict(models[MAIN].preprocessing),
+        "encoder": weights_record(models[ENCODER]).get("sha256") if ENCODER in models else None,
         **{
             name: None if array is None else digest("", {"": np.asarray(array)})
             for name, array in data.items()
         },
     }
     outputs = responses(models, probes)
-    behaviour = {
-        f"second model/{n}" if "second" in n else f"model/{n}": value for n, value in outputs.items()
-    }
+    behaviour = {f"{_OWNERS.get(name, 'model')}/{name}": value for name, value in outputs.items()}
     with jax.default_matmul_precision("highest"):
         behaviour |= _op_responses(recipe, to_float(probes[:4]))
         if user_reducer.representations:

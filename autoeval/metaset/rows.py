@@ -17,6 +17,7 @@ from autoeval.core.compilation import tuned_jit
 from autoeval.metaset.table import Table, one_row
 from autoeval.metrics.base import Scorer
 from autoeval.models.named import Models, batching_model, forward_all, output_shapes
+from autoeval.models.outputs import Outputs
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.plan import Source, plan_set
@@ -113,8 +114,17 @@ class RowMaker:
     def _add(
         self, totals: SetTotals, batch: Batch, index: Int[Array, ""], arguments: dict[str, Any]
     ) -> SetTotals:
-        positions, outputs = self._positions(index), forward_all(self.models, arguments, batch.images)
-        counts, is_real = self.scorer.count(outputs, batch.labels), positions < self.set_size
+        outputs = forward_all(self.models, arguments, batch.images)
+        return self._add_outputs(totals, outputs, batch.labels, self._positions(index))
+
+    def _add_outputs(
+        self,
+        totals: SetTotals,
+        outputs: Outputs,
+        labels: Int[Array, " b *pixels"],
+        positions: Int[Array, " b"],
+    ) -> SetTotals:
+        counts, is_real = self.scorer.count(outputs, labels), positions < self.set_size
         return SetTotals(
             totals.counts + jnp.sum(counts, axis=0, dtype=jnp.float32, where=is_real[:, None, None]),
             totals.hits.at[positions].set(self.scorer.hits(counts), mode="drop"),

@@ -12,6 +12,7 @@ from typing import Any
 from autoeval.core.cluster import from_first
 from autoeval.core.errors import InputError
 from autoeval.core.storage import (
+    Arrays,
     Content,
     PathLike,
     check_writable,
@@ -27,6 +28,7 @@ from autoeval.metaset.table import Table, pack_table, unpack_table
 _FORMAT_VERSION = 1
 _HEADER = "groundwork.safetensors"
 _PIECES = "sets_*_to_*.safetensors"
+_OUTPUTS = "outputs_*.safetensors"
 # The header's key for the state that all rows share: the companion and the representations' states.
 _SHARED = "groundwork"
 
@@ -55,28 +57,38 @@ class Store:
     resumed: bool
 
     def pieces(self) -> Iterator[Table]:
-        names = from_first(lambda: Content({"names": [path.name for path in self._paths()]}, {}))
-        for name in names.description["names"]:
-            content = from_first(partial(self._read_or_remove, self.folder / name))
-            if content.description.get("token") == self.token:
-                yield unpack_table(content)
+        return map(unpack_table, self._read(_PIECES, "meta-set piece"))
 
     def add(self, piece: Table) -> None:
-        description, arrays = pack_table(piece)
-        path = self.folder / f"sets_{piece.numbers[0]}_to_{piece.numbers[-1]}.safetensors"
-        description = {**description, "token": self.token}
-        from_first(partial(write_container, path, "meta-set piece", _FORMAT_VERSION, description, arrays))
+        name = f"sets_{piece.numbers[0]}_to_{piece.numbers[-1]}.safetensors"
+        self._write(name, "meta-set piece", pack_table(piece))
 
-    def _paths(self) -> list[Path]:
-        return sorted(self.folder.glob(_PIECES))
+    def outputs(self) -> dict[int, Arrays]:
+        """Returns the stored part of the bank, by set number."""
+        return {each.description["number"]: each.arrays for each in self._read(_OUTPUTS, "bank piece")}
 
-    def _read_or_remove(self, path: Path) -> Content | None:
-        try:
-            return read_container(path, "meta-set piece", _FORMAT_VERSION)
-        except InputError:
-            _log.warning(f"{path} is damaged, so its sets are made again.")
-            path.unlink()
-            return None
+    def add_outputs(self, number: int, arrays: Arrays) -> None:
+        self._write(f"outputs_{number}.safetensors", "bank piece", Content({"number": number}, arrays))
+
+    def _read(self, pattern: str, kind: str) -> Iterator[Content]:
+        names = from_first(lambda: Content({"names": sorted(p.name for p in self.folder.glob(pattern))}, {}))
+        for name in names.description["names"]:
+            content = from_first(partial(_read_or_remove, self.folder / name, kind))
+            if content.description.get("token") == self.token:
+                yield content
+
+    def _write(self, name: str, kind: str, content: Content) -> None:
+        description, path = {**content.description, "token": self.token}, self.folder / name
+        from_first(partial(write_container, path, kind, _FORMAT_VERSION, description, content.arrays))
+
+
+def _read_or_remove(path: Path, kind: str) -> Content | None:
+    try:
+        return read_container(path, kind, _FORMAT_VERSION)
+    except InputError:
+        _log.warning(f"{path} is damaged, so its sets are made again.")
+        path.unlink()
+        return None
 
 
 def open_store(
@@ -91,15 +103,22 @@ def open_store(
     return store, Content(description[_SHARED], under(_SHARED, arrays))
 
 
-def stored_versions(folder: PathLike | None) -> dict[str, int]:
-    """Returns the versions of the representations that a run must use to resume from `folder`."""
+def stored_identity(folder: PathLike | None) -> dict[str, Any]:
+    """Returns the settings that a run must keep to resume from `folder`, or an empty dict if it need not."""
 
     def read() -> Content | None:
         if folder is None or isinstance(folder, ScratchFolder) or not Path(folder, _HEADER).is_file():
             return None
-        return Content(_read_header(Path(folder)).description["identity"]["representations"], {})
+        return Content(_read_header(Path(folder)).description["identity"], {})
 
-    return {name: version for name, (version, *_) in from_first(read).description.items()}
+    return from_first(read).description
+
+
+def stored_versions(folder: PathLike | None) -> dict[str, int]:
+    """Returns the versions of the representations that a run must use to resume from `folder`."""
+    return {
+        name: version for name, (version, *_) in stored_identity(folder).get("representations", {}).items()
+    }
 
 
 def read_store(folder: Path) -> tuple[dict[str, Any], list[Table]]:
@@ -139,7 +158,7 @@ def _read_or_begin(folder: PathLike, identity: Content, make_shared: Callable[[]
         {"token": uuid.uuid4().hex, "identity": identity.description, _SHARED: shared.description},
         prefixed("identity", identity.arrays) | prefixed(_SHARED, shared.arrays),
     )
-    for piece in path.parent.glob(_PIECES):
+    for piece in [*path.parent.glob(_PIECES), *path.parent.glob(_OUTPUTS)]:
         piece.unlink()
     write_container(path, "meta-set", _FORMAT_VERSION, *header)
     return header

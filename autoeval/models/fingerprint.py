@@ -7,8 +7,9 @@ from jaxtyping import Int
 from autoeval.core.errors import InputError
 from autoeval.core.storage import Arrays
 from autoeval.data.images import Images, to_float
+from autoeval.models.encoder import weights_record
 from autoeval.models.model import Model
-from autoeval.models.named import MAIN, SECOND, Models
+from autoeval.models.named import ENCODER, MAIN, SECOND, Models
 from autoeval.models.outputs import Outputs
 
 _PIXELS_A_SIDE = 16
@@ -53,6 +54,8 @@ def responses(models: Models, probes: Images) -> Arrays:
         by_name["pixels' probabilities"] = np.exp(np.asarray(outputs.pixels)[:, rows[:, None], columns])
     if SECOND in models:
         by_name["second model's logits"] = np.asarray(_exact_outputs(models[SECOND], probes).logits)
+    if ENCODER in models and not weights_record(models[ENCODER]):
+        by_name["encoder's features"] = np.asarray(_exact_outputs(models[ENCODER], probes).logits)
     return by_name
 
 

@@ -1,4 +1,4 @@
-"""Runs the user's model together with the companion, a second model and the views."""
+"""Runs the user's model together with the companion, the encoder, a second model and the views."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,13 +7,14 @@ from typing import Any
 import jax
 from jaxtyping import Array, Float
 
+from autoeval.data.images import Images
 from autoeval.models.model import Model
 from autoeval.models.outputs import Outputs
 
 # The models of one evaluator, by name. All take the same images.
 Models = Mapping[str, Model]
 
-MAIN, COMPANION, SECOND, VIEWS = "model", "companion", "second_model", "views"
+MAIN, COMPANION, ENCODER, SECOND, VIEWS = "model", "companion", "encoder", "second_model", "views"
 
 
 def arguments_for(models: Models, images: Any) -> dict[str, Any]:
@@ -23,13 +24,18 @@ def arguments_for(models: Models, images: Any) -> dict[str, Any]:
 
 def forward_all(models: Models, arguments: dict[str, Any], images: Float[Array, "b h w c"]) -> Outputs:
     """Runs all models under `jit`. Returns the main one's outputs, with the rest in `Outputs.others`."""
-    return _joined({name: model.forward(arguments[name], images) for name, model in models.items()})
+    return join_outputs({name: model.forward(arguments[name], images) for name, model in models.items()})
+
+
+def outputs_of(models: Models, images: Images, what: str) -> Outputs:
+    """Runs each model in turn on all the images. `what` names the images in errors."""
+    return join_outputs({name: model.outputs(images, what) for name, model in models.items()})
 
 
 def output_shapes(models: Models) -> Outputs:
     """The shapes of what `forward_all` returns for one batch."""
     size = batching_model(models).batch_size
-    shapes = _joined({name: model.output_shapes for name, model in models.items()})
+    shapes = join_outputs({name: model.output_shapes for name, model in models.items()})
     return jax.tree.map(lambda each: jax.ShapeDtypeStruct((size, *each.shape[1:]), each.dtype), shapes)
 
 
@@ -38,7 +44,7 @@ def batching_model(models: Models) -> Model:
     return next((model for model in models.values() if model.on_host), models[MAIN])
 
 
-def _joined(outputs: dict[str, Outputs]) -> Outputs:
+def join_outputs(outputs: dict[str, Outputs]) -> Outputs:
     others: dict[str, Array] = {}
     for name in sorted(outputs.keys() - {MAIN}):
         others |= {name: outputs[name].logits, f"{name}_features": outputs[name].features}

@@ -10,10 +10,12 @@ from autoeval.evaluator.result import Estimate, counted, summary
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.gallery import Gallery
 from autoeval.metaset.table import mean_over_labels
-from autoeval.models.named import COMPANION
+from autoeval.models.encoder import weights_record
+from autoeval.models.named import COMPANION, ENCODER
 from autoeval.report.blocks import Bars, Block, Chart, Figures, Grid, Heading, Picture, Pictures, Text
 from autoeval.report.findings import about_labels, about_predictions, interval_bar
 from autoeval.report.position import position_chart
+from autoeval.shifts.built_in import PHOTO
 
 _SIMILAR_SETS = 3
 _TARGETS_IN_A_TABLE = 5
@@ -167,13 +169,19 @@ def _reproduction(state: EvaluatorState, command: str | None) -> Iterator[Block]
         ["Recipe", f"{record.recipe['name']}, version {record.recipe['version']}"],
         ["Seed", str(record.seed)],
     ]
+    if shifts := record.recipe.get("shifts"):
+        rows.append(["Shifts that the sets are remixed from", str(shifts)])
     if "companion" in state.task.options:
         rows.append(["Companion network", "yes" if COMPANION in state.models else "no"])
+    if ENCODER in state.models:
+        rows.append(["Encoder", weights_record(state.models[ENCODER]).get("name", "your own")])
     yield Grid(rows, prose=True)
-    fit = (
-        f"evaluator = autoeval.fit(model, images, labels, sets={len(state.metaset)}, "
-        f"set_size={record.set_size}, recipe={record.recipe['name']!r}, seed={record.seed})"
-    )
+    settings = {"sets": len(state.metaset), "set_size": record.set_size, "recipe": record.recipe["name"]}
+    if settings["recipe"] == PHOTO.name and shifts != PHOTO.shifts:
+        # `fit` chose these shifts itself, which it does only if it also chooses the recipe.
+        settings = {"set_size": record.set_size} | ({} if shifts else {"sets": len(state.metaset)})
+    arguments = "".join(f"{name}={value!r}, " for name, value in settings.items())
+    fit = f"evaluator = autoeval.fit(model, images, labels, {arguments}seed={record.seed})"
     estimate = (
         "estimates = {name: evaluator.estimate(images) for name, images in targets.items()}\n"
         'autoeval.write_report("report.html", evaluator, estimates)'

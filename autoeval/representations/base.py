@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -18,6 +18,13 @@ from autoeval.representations.calibration import fit_temperature
 SAMPLE_CAP = 2000
 
 
+class Encoded(NamedTuple):
+    """The encoder's features and the labels of seed images that no sample set uses."""
+
+    features: Float[np.ndarray, "n d"]
+    labels: Int[np.ndarray, " n"]
+
+
 @dataclass(frozen=True)
 class Clean:
     """The model's outputs on unshifted data. A representation's `fit` step gets this.
@@ -29,6 +36,7 @@ class Clean:
         value: The task's metric on the seed set.
         class_mix: Each class's share of the seed set.
         copies: For each row, how many rows show the same image. It exceeds 1 only with a balanced recipe.
+        encoded: What a probe on the encoder may learn from, if the fit has an encoder.
     """
 
     seed: Outputs
@@ -37,6 +45,7 @@ class Clean:
     value: Float[np.ndarray, "*classes"]
     class_mix: Float[np.ndarray, " k"]
     copies: Int[np.ndarray, " n"] | int = 1
+    encoded: Encoded | None = None
 
     @staticmethod
     def of_classes(
@@ -78,8 +87,9 @@ class Representation:
         cap: The most images that "sample" sees, from 1 to 1,000,000. By default 2,000.
         version: Increase it when the values change, so that a stored evaluator or meta-set refuses the
             changed code.
-        requires: The other models that `compute` reads: "companion", "second_model" or "views". Their logits
-            are in `outputs.others[name]`, and their features in `outputs.others[name + "_features"]`.
+        requires: The other models that `compute` reads: "companion", "encoder", "second_model" or "views".
+            Their logits are in `outputs.others[name]`, and their features in
+            `outputs.others[name + "_features"]`. The encoder has its features under both names.
         entries: A name for each position along the value's last axis. An estimator can then require one entry
             as "NAME/ENTRY".
         by_image: Whether the value keeps a row for each image, instead of being averaged. The table holds the

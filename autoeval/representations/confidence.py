@@ -46,13 +46,13 @@ def _atc_scores(logits: Float[Array, "n k"]) -> Float[Array, "n 2"]:
     return jnp.stack([log_odds(logits), -entropy(logits)], axis=1)
 
 
-def _fit_atc(clean: Clean) -> Arrays:
+def fit_atc(clean: Clean) -> Arrays:
     scores = np.asarray(jax.jit(_atc_scores)(clean.seed.logits / clean.temperature))
     thresholds = np.array([threshold_for(each, clean.accuracy) for each in scores.T])
     return {"temperature": np.asarray(clean.temperature), "thresholds": thresholds}
 
 
-def _passes_atc(outputs: Outputs, state: Any) -> Float[Array, "n 2"]:
+def passes_atc(outputs: Outputs, state: Any) -> Float[Array, "n 2"]:
     scores = _atc_scores(outputs.logits / state["temperature"])
     return jax.vmap(passes, (1, 0), 1)(scores, state["thresholds"])
 
@@ -80,7 +80,7 @@ CONFIDENCE = (
     Representation(
         "doc", _top_probability, reduce="mean", fit=_fit_doc, finish=lambda mean, state: mean + state["gap"]
     ),
-    Representation("atc", _passes_atc, reduce="mean", fit=_fit_atc, entries=("confidence", "entropy")),
+    Representation("atc", passes_atc, reduce="mean", fit=fit_atc, entries=("confidence", "entropy")),
     Representation("entropy", lambda outputs, state: entropy(outputs.logits), reduce="mean"),
     Representation("mde", _meta_distribution_energy, cap=10_000),
     Representation(

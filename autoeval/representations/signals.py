@@ -109,11 +109,11 @@ def _model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) ->
     return {
         "confidence": jax.nn.softmax(logits).max(axis=1),
         "odds": jnp.arcsinh(log_odds(logits)),
-        "balanced": _at(_balanced(jax.nn.softmax(logits), prior), predicted),
-        "standardised": _at(standardised, predicted),
+        "balanced": at_classes(_balanced(jax.nn.softmax(logits), prior), predicted),
+        "standardised": at_classes(standardised, predicted),
         "standardised top": standardised.max(axis=1),
-        "cosine": _at(cosines, predicted),
-        "nearest centre": _at(jax.nn.softmax(_SHARPNESS * cosines), predicted),
+        "cosine": at_classes(cosines, predicted),
+        "nearest centre": at_classes(jax.nn.softmax(_SHARPNESS * cosines), predicted),
         # Below 1 if the class is predicted more often than the prior allows.
         "room": jnp.minimum(prior[predicted] / share[predicted], 1),
     }
@@ -133,7 +133,10 @@ def _cluster_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) 
     def of_part(chosen: Int[Array, " part"]) -> Signals:
         opinion = _balanced(jax.nn.softmax(outputs.logits[chosen] / state["temperature"]), prior)
         opinion = _clustered(opinion, outputs.features[chosen], prior, _cosines_to_others)
-        return {"own clusters": _at(opinion, predicted[chosen]), "own clusters top": opinion.max(axis=1)}
+        return {
+            "own clusters": at_classes(opinion, predicted[chosen]),
+            "own clusters top": opinion.max(axis=1),
+        }
 
     return {name: values.T.ravel()[order.argsort()] for name, values in jax.lax.map(of_part, images).items()}
 
@@ -145,7 +148,7 @@ def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any
     clustered = _clustered(balanced, outputs.others[f"{COMPANION}_features"], prior, _cosines)
     signals: Signals = {}
     for name, opinion in {"companion": plain, "balanced companion": balanced, "clustered": clustered}.items():
-        signals |= {name: _at(opinion, predicted), f"{name} top": opinion.max(axis=1)}
+        signals |= {name: at_classes(opinion, predicted), f"{name} top": opinion.max(axis=1)}
     signals["companion odds"] = jnp.log(signals["companion"] + 1e-3)
     totals, counts = (jnp.bincount(predicted, w, length=len(prior)) for w in (signals["companion"], None))
     signals["companion on the class"] = totals[predicted] / counts[predicted]
@@ -154,12 +157,12 @@ def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any
 
 
 def _second_model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
-    return {"second model": _at(jax.nn.softmax(outputs.others[SECOND]), predicted)}
+    return {"second model": at_classes(jax.nn.softmax(outputs.others[SECOND]), predicted)}
 
 
 def _view_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
     probabilities = jax.nn.softmax(outputs.others[VIEWS] / state["temperature"])
-    return {"views": _at(probabilities.mean(axis=1), predicted)}
+    return {"views": at_classes(probabilities.mean(axis=1), predicted)}
 
 
 def _clustered(
@@ -203,7 +206,7 @@ def _spread(logits: Any) -> Float[Array, ""]:
     return jnp.sqrt(jnp.mean(jnp.var(logits, axis=1)) + 1e-12)
 
 
-def _at(values: Float[Array, "n k"], classes: Int[Array, " n"]) -> Float[Array, " n"]:
+def at_classes(values: Float[Array, "n k"], classes: Int[Array, " n"]) -> Float[Array, " n"]:
     return jnp.take_along_axis(values, classes[:, None], axis=1)[:, 0]
 
 

@@ -112,4 +112,45 @@ IMAGING = Recipe(
     "imaging", _steps(_IMAGING_STEPS), choose=5, fewest=1, mixed=0.2, imbalanced=0.2, validation_images=0.25
 )
 
-BUILT_IN = {recipe.name: recipe for recipe in (WIDE, PAPER, IMAGING)}
+# For classifiers of photographs, where changes of style matter most and the models are slow.
+_PHOTO_STEPS = [
+    ("elastic", 0.01, 0.08, 0.3, "warp"),
+    ("tilt", -60, 60, 0.25, "slant"),
+    ("aspect", -0.7, 0.7, 0.2, "scale"),
+    ("scale", -1.0, 1.2, 0.5, "scale"),
+    ("shift", 0.0, 0.25, 0.15, "framing"),
+    ("paint", 0.005, 0.05, 0.5, "painting"),
+    ("cartoon", 2.0, 6.0, 0.5, "cartoon"),
+    ("sketch", 0.5, 1.0, 0.5, "drawing"),
+    ("binarise", 0.3, 0.7, 0.15, "drawing"),
+    ("spectrum", 0.3, 1.0, 0.5, "spectrum"),
+    ("shading", 0.1, 0.7, 0.2, "light"),
+    ("invert", 0.0, 3.0, 0.08, "colour"),
+    ("duotone", 0.2, 0.9, 0.2, "colour"),
+    ("recolour", 0.2, 1.0, 0.5, "colour"),
+    ("colour", 0.0, 2.5, 0.35, "colour"),
+    ("gamma", -1.5, 1.5, 0.25, "light"),
+    ("brightness", 0.3, 1.8, 0.2, "light"),
+    ("fade", 0.2, 0.85, 0.25, "contrast"),
+    ("contrast", 0.4, 3.0, 0.25, "contrast"),
+    ("occlusion", 0.15, 0.55, 0.2, "occlusion"),
+    ("blur", 0.004, 0.03, 0.3, "blur"),
+    ("resolution", 0.5, 2.4, 0.3, "resolution"),
+    ("noise", 0.02, 0.2, 0.25, "noise"),
+    ("compression", 0.05, 0.7, 0.2, "compression"),
+]
+
+PHOTO = Recipe(
+    "photo",
+    _steps(_PHOTO_STEPS),
+    choose=3,
+    fewest=1,
+    mixed=0.3,
+    imbalanced=0.5,
+    small=0.1,
+    companion_images=0.5,
+    validation_images=0.4,
+    shifts=40,
+)
+
+BUILT_IN = {recipe.name: recipe for recipe in (WIDE, PAPER, IMAGING, PHOTO)}

@@ -96,7 +96,8 @@ def plan_set(recipe: Recipe, source: Source, number: Int[Array, ""]) -> Plan:
     pool = source.pools[jnp.asarray(is_validation(number), jnp.int32)]
 
     chances, (size, second_share), parts = jnp.split(uniform(keys[5], 5 + len(steps)), [3, 5])
-    is_small, is_imbalanced, is_mixed = shifted & (
+    # With `shifts`, it is the remixes that vary in these ways.
+    is_small, is_imbalanced, is_mixed = (shifted & (recipe.shifts is None)) & (
         chances < jnp.array([recipe.small, recipe.imbalanced, recipe.mixed])
     )
     smallest, largest = _SMALL_SIZES
@@ -151,11 +152,15 @@ def _choose_photographs(
     return jax.lax.top_k(priority, min(wanted, available))[1]
 
 
+def class_weights(source: Source, classes: Int[Array, " n"], key: PRNGKeyArray) -> Float[Array, " n"]:
+    """Gives the classes log-normal weights, from mildly to extremely uneven. Returns each image's."""
+    draws = jax.random.normal(key, (len(source.order) + 1,), jnp.float32)
+    return jnp.exp((0.4 + 1.1 * jnp.abs(draws[-1])) * draws[classes])
+
+
 def _uneven_chances(source: Source, pool: Int[Array, "2"], key: PRNGKeyArray) -> Float[Array, " places"]:
-    """Returns `Plan.cumulative`. Classes get log-normal weights, from mildly to extremely uneven."""
-    count = len(source.order)
-    draws = jax.random.normal(key, (count + 1,), jnp.float32)
-    weights = jnp.exp((0.4 + 1.1 * jnp.abs(draws[-1])) * draws[source.classes[source.order]])
+    """Returns `Plan.cumulative`."""
+    count, weights = len(source.order), class_weights(source, source.classes[source.order], key)
     place = jnp.arange(count) - pool[0]
     cumulative = jnp.cumsum(jnp.where((place >= 0) & (place < pool[1]), weights, 0))
     return cumulative / cumulative[-1]

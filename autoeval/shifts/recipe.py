@@ -16,6 +16,7 @@ from autoeval.shifts.step import Step, describe_step, step_from
 from autoeval.shifts.step_rules import checked_rules, rule_of, rules_by_op, steps_under_rules
 
 _FORMAT_VERSION = 1
+_MOST_SHIFTS = 10_000
 
 # How many photographs a set's ops use, if the recipe has no `Background` to say so.
 _PHOTOGRAPHS_FOR_OPS = 4
@@ -38,14 +39,17 @@ class Recipe:
         mixed: The chance that a set has two parts that are shifted differently.
         imbalanced: The chance that a set has an uneven class mix.
         small: The chance that a set has few distinct images: between 16 and 200.
-        companion_images: The share of the seed images that train the companion, up to 0.9. The companion is a
-            small network that gives a second opinion, and no set uses its images. By default, there is none.
+        companion_images: The share of the seed images that train a second opinion, up to 0.9: the companion
+            network, or the encoder's probe. No set uses those images. By default, there is none.
         validation_images: The share of the other seed images that only validation sets use, up to 0.9.
         balanced: Whether sets draw their images class by class, as with `fit(balanced=True)`. Estimates then
             assume classes of equal size.
         version: The recipe's version number, which is stored with its name.
         rules: Label rules by op name, as in a recipe's JSON. `with_rules` also takes kinds and families. An
             op without an entry follows its own rule, which is usually to keep labels.
+        shifts: If given, only this many sets are shifted, and the models run on those alone. Each later set
+            is remixed from one or two of them, and only remixes are `mixed`, `imbalanced` or `small`. It is a
+            multiple of 4.
     """
 
     name: str
@@ -63,6 +67,7 @@ class Recipe:
     balanced: bool = False
     version: int = 1
     rules: Any = ()
+    shifts: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", tuple(self.steps))
@@ -76,6 +81,10 @@ class Recipe:
         if self.fewest is not None:
             most = self.choose or len(self.steps)
             object.__setattr__(self, "fewest", whole_number("fewest", self.fewest, 0, most))
+        if self.shifts is not None:
+            object.__setattr__(self, "shifts", whole_number("shifts", self.shifts, 4, _MOST_SHIFTS))
+            if self.shifts % 4:
+                raise InputError(f"shifts must be a multiple of 4, like the sets' roles; got {self.shifts}.")
         object.__setattr__(self, "balanced", bool(self.balanced))
         limits = {"mixed": 1, "imbalanced": 1, "small": 1, "companion_images": 0.9, "validation_images": 0.9}
         for name, highest in limits.items():
@@ -154,7 +163,7 @@ class Recipe:
         """Returns a built-in recipe, or reads one from a file.
 
         Args:
-            name: "wide", "paper", "imaging", or the path of a JSON file that holds the result of `to_dict`.
+            name: "wide", "photo", "paper", "imaging", or the path of a JSON file made from `to_dict`.
 
         Returns:
             The recipe.
@@ -183,11 +192,11 @@ class Recipe:
         rules = {name: described(rule) for name, rule in (user_rules | dict(self.rules)).items()}
         return {
             "format_version": _FORMAT_VERSION,
-            # Stored meta-sets are compared by this dict. Older ones lack `balanced` and `rules`.
+            # Stored meta-sets are compared by this dict. Older ones lack these three keys.
             **{
                 name: value
                 for name, value in vars(self).items()
-                if name not in ("balanced", "rules") or value
+                if name not in ("balanced", "rules", "shifts") or value
             },
             **({"rules": rules} if rules else {}),
             "steps": [describe_step(step) for step in self.steps],

@@ -14,15 +14,17 @@ Rule = Literal["keep", "forbid"] | tuple[tuple[str, str], ...]
 
 BACKGROUND = "background"
 
+STYLES = ("sketch", "cartoon", "paint", "spectrum")
+
 # For each property of the pictured object, the built-in ops that change it, whatever their family.
 KINDS = {
     "colour": (
         *("colour", "recolour", "duotone", "invert", "difference", "overlay", "binarise", "outline"),
-        "autocontrast",
+        *("autocontrast", *STYLES),
     ),
     "brightness": (
         *("brightness", "gamma", "shading", "fade", "contrast", "autocontrast", "invert", "duotone"),
-        *("recolour", "difference", "overlay", "binarise", "outline"),
+        *("recolour", "difference", "overlay", "binarise", "outline", *STYLES),
     ),
     "orientation": ("rotation", "tilt", "shear", "aspect", "mirror", "flip", "quarter_turn"),
     "position": (

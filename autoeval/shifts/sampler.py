@@ -21,11 +21,14 @@ from autoeval.shifts.plan import UNLIMITED, Plan, Source, plan_set
 from autoeval.shifts.pools import parts_needed, renumbered, split_pools
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.relabelling import IndicesOf, label_maps
+from autoeval.shifts.remix import UNSHIFTED, Remix, drawn_numbers, plan_remix
 
 _SMALLEST_SIDE = 3
 
 # Reports and the check of label rules both draw this many images at once, to share one compiled program.
 SMALL_DRAW = 24
+
+_FIRST = np.int32(0)
 
 
 class SeedImages(NamedTuple):
@@ -86,12 +89,26 @@ class Sampler:
     notices: tuple[Notice, ...]
 
     def draw(self, number: int, count: int) -> SampleSet:
-        """Draws the first `count` images of a set."""
-        plan = _plan(self.recipe, self.source, np.int32(number))
-        steps, batch = jax.device_get((plan.steps, _draw(self.recipe, count, self.source, plan)))
+        """Draws the first `count` images of a set. For a remix, `count` is the fit's set size."""
+        if self.recipe.shifts is None or number in drawn_numbers(self.recipe):
+            plan = _plan(self.recipe, self.source, np.int32(number))
+            parents, batch = [number], jax.device_get(_draw(self.recipe, count, self.source, plan, _FIRST))
+        else:
+            remix = jax.device_get(_remixes(self.recipe, self.source, count, np.array([number], np.int32)))
+            parents = list(dict.fromkeys(remix.parents[0].tolist()))
+            drawn = (self.own_images(each, count) for each in parents)
+            batch = jax.tree.map(lambda *arrays: np.concatenate(arrays)[remix.places[0]], *drawn)
+        steps = np.concatenate([_plan(self.recipe, self.source, np.int32(each)).steps for each in parents])
         ops = tuple(self.recipe.steps[index].operation.name for index in steps if index >= 0)
         masks = None if batch.masks is None else batch.masks[..., 0] > 0.5
         return SampleSet(batch.images, batch.labels, masks, ops)
+
+    def own_images(self, number: int, count: int) -> Batch:
+        """Draws a set that is no remix. It goes in parts, to share a compiled program with the reports."""
+        plan = _plan(self.recipe, self.source, np.int32(number))
+        starts = np.arange(0, count, SMALL_DRAW, dtype=np.int32)
+        parts = [_draw(self.recipe, SMALL_DRAW, self.source, plan, start) for start in starts]
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 
     def try_step(
         self, step: int, magnitude: float, start: int
@@ -100,9 +117,19 @@ class Sampler:
         plan = _plan_for_step(
             self.recipe, self.source, np.int32(step), np.float32(magnitude), np.int32(start)
         )
-        return jax.device_get(_draw(self.recipe, SMALL_DRAW, self.source, plan)[:2])
+        return jax.device_get(_draw(self.recipe, SMALL_DRAW, self.source, plan, _FIRST)[:2])
 
-    def contents(self, numbers: Int[np.ndarray, " sets"]) -> SetContents:
+    def contents(self, numbers: Int[np.ndarray, " sets"], set_size: int) -> SetContents:
+        if self.recipe.shifts is None:
+            return self._own_contents(numbers)
+        remixes = jax.device_get(_remixes(self.recipe, self.source, set_size, numbers.astype(np.int32)))
+        drawn = self._own_contents(np.array(drawn_numbers(self.recipe)))
+        families = {
+            name: has[remixes.parents - UNSHIFTED].any(axis=1) for name, has in drawn.families.items()
+        }
+        return SetContents(families, remixes.is_small)
+
+    def _own_contents(self, numbers: Int[np.ndarray, " sets"]) -> SetContents:
         plans = _plans(self.recipe, self.source, numbers.astype(np.int32))
         families = {"background": np.array(plans.has_background), "class mix": np.array(plans.is_imbalanced)}
         for index, step in enumerate(self.recipe.steps):
@@ -143,7 +170,7 @@ def make_sampler(recipe: Recipe, seed_images: SeedImages, backgrounds: Backgroun
         masks = derive_masks(images) if masks is None else masks
         if masks is None and recipe.background is not None:
             notices.append(_NO_MASKS)
-        elif backgrounds is None:
+        elif backgrounds is None and needs_foreground(recipe):
             notices.append(_BUNDLED_BACKGROUNDS)
     order_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
     classes = renumbered(labels if values is None else rarest_labels(labels, values))
@@ -159,8 +186,13 @@ def make_sampler(recipe: Recipe, seed_images: SeedImages, backgrounds: Backgroun
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _draw(recipe: Recipe, count: int, source: Source, plan: Plan) -> Batch:
-    return draw_batch(recipe, source, plan, jnp.arange(count, dtype=jnp.int32), with_masks=True)
+def _draw(recipe: Recipe, count: int, source: Source, plan: Plan, start: Int[Array, ""]) -> Batch:
+    return draw_batch(recipe, source, plan, start + jnp.arange(count, dtype=jnp.int32), with_masks=True)
+
+
+@partial(jax.jit, static_argnums=(0, 2))
+def _remixes(recipe: Recipe, source: Source, set_size: int, numbers: Int[Array, " sets"]) -> Remix:
+    return jax.lax.map(partial(plan_remix, recipe, source, set_size), numbers)
 
 
 _plan = jax.jit(plan_set, static_argnums=0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from autoeval.core.errors import InputError
 from autoeval.shifts.ops import Op
-from autoeval.shifts.rules import BACKGROUND, FORBID, KEEP, KINDS, Rule, checked_rule
+from autoeval.shifts.rules import BACKGROUND, FORBID, KEEP, KINDS, STYLES, Rule, checked_rule
 from autoeval.shifts.step import BUILT_IN_OPS, Step
 from autoeval.shifts.turns import PERIODS, TURNS
 
@@ -54,7 +54,9 @@ def checked_rules(rules: Any, steps: Sequence[Step]) -> dict[str, Rule]:
                 f"{name} acts by degrees, so its rule must be keep or forbid. Only {', '.join(TURNS)} and "
                 "your own ops can map labels."
             )
-    return checked
+    # Stored meta-sets are compared by their rules, and the older ones have none for the styles.
+    unused = set(STYLES) - {step.operation.name for step in steps}
+    return {name: rule for name, rule in checked.items() if name not in unused}
 
 
 def steps_under_rules(steps: Sequence[Step], rules: Mapping[str, Rule]) -> tuple[Step, ...]:

@@ -25,7 +25,7 @@ from autoeval.metrics.counting import LabelledImages, summed_counts
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
-from autoeval.models.named import COMPANION, SECOND
+from autoeval.models.named import COMPANION, ENCODER, SECOND
 from autoeval.models.outputs import OutputFormat
 from autoeval.representations.base import Clean
 from autoeval.shifts.recipe import Recipe
@@ -35,7 +35,7 @@ from autoeval.tasks.methods import Methods, joined
 
 # The arguments of `fit` and `estimate` that only some tasks take.
 _OPTIONS_FOR = {
-    "classifiers": ("second_model", "extra_scores", "balanced", "class_prior", "labels"),
+    "classifiers": ("encoder", "second_model", "extra_scores", "balanced", "class_prior", "labels"),
     "segmenters": ("ignore", "output_layout"),
 }
 
@@ -51,6 +51,7 @@ class Task(ABC):
         noun: What its models are called in messages.
         metric: What is estimated.
         recipe: The default recipe. It also supplies unseen shifts, to calibrate a narrow recipe's interval.
+        photograph_recipe: The default recipe for images as large as photographs, if that is another one.
         sets: The default number of sample sets.
         set_size: The default number of images in a sample set.
         methods: The representations and estimators that every evaluator has.
@@ -71,6 +72,7 @@ class Task(ABC):
     set_size: int
     methods: Methods
     method: str | None
+    photograph_recipe: str | None = None
     extra_scores: Mapping[str, Methods] = field(default_factory=dict)
     superseded: Methods = field(default_factory=Methods)
     options: Collection[str] = ()
@@ -141,7 +143,7 @@ class Task(ABC):
 
     def every_method(self) -> Methods:
         """Returns all built-in methods, including optional ones and those that need another model."""
-        return joined([self.methods_for((COMPANION, SECOND), {}), *self.extra_scores.values()])
+        return joined([self.methods_for((COMPANION, ENCODER, SECOND), {}), *self.extra_scores.values()])
 
     def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
         """Returns the scores on which a target is compared with the sample sets, or None for no check."""

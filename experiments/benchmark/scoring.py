@@ -67,7 +67,7 @@ def _add_intervals(
     scores: Scores, generated: Generated, estimators: Sequence[Estimator], domains: dict[str, Domain]
 ) -> None:
     """Adds an interval for each method, calibrated in the same way as the default's."""
-    contents = generated.sampler.contents(generated.table.numbers)
+    contents = generated.sampler.contents(generated.table.numbers, generated.settings.set_size)
     for each in estimators:
         trials = hold_out_families(each, generated.table, contents, jax.random.key(generated.settings.seed))
         error_quantile, score = calibrate(trials), scores[each.name]

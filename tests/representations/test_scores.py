@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, logsumexp, softmax
 from scipy.stats import entropy, wasserstein_distance
 from sklearn.cluster import KMeans
+from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from autoeval.models.outputs import Outputs
@@ -17,6 +18,7 @@ from autoeval.representations.agreement import AGREEMENT, INVARIANCE
 from autoeval.representations.base import Clean
 from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.confidence import CONFIDENCE
+from autoeval.representations.neighbours import ATC_DIST
 from autoeval.representations.semi_structured import SEMI_STRUCTURED
 from autoeval.representations.transport import TRANSPORT
 
@@ -197,3 +199,13 @@ def test_clusters_mark_wrong_predictions_alike_in_small_and_large_sets():
         clustered(Outputs(logits[at], features[at]), predicted[at]) for at in np.split(np.arange(1900), 10)
     ]
     assert whole.mean() == pytest.approx(np.mean(parts), abs=0.04)
+
+
+def test_atc_dist_also_counts_images_far_from_the_training_set_as_wrong(row_of, row):
+    train, target = labelled(2, 600, 2.5)[0], Outputs(TARGET.logits, 1.5 * TARGET.features)
+    neighbours = NearestNeighbors(n_neighbors=25).fit(train.features)
+    on_seed, on_target = (neighbours.kneighbors(each.features)[0].mean(axis=1) for each in (SEED, target))
+    threshold = np.sort(SCALED_SEED.max(axis=1))[[ERRORS - 1, ERRORS]].mean()
+    expected = np.mean((SCALED.max(axis=1) > threshold) & (on_target <= np.percentile(on_seed, 99)))
+    found = row_of([ATC_DIST], Clean.of_classes(SEED, LABELS, train), target)["atc_dist"]
+    assert found == pytest.approx(expected, abs=0.004) and found < row["atc"][0] - 0.05

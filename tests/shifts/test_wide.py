@@ -96,7 +96,10 @@ def test_sets_are_imbalanced_small_or_mixed_as_often_as_asked(seed_set):
     sampler = make_sampler(
         replace(UNSHIFTED, steps=[Step("invert", 1, 1)], small=0.3), SeedImages(*seed_set), None, 0
     )
-    contents, sets = sampler.contents(np.arange(300)), [sampler.draw(number, 200) for number in range(300)]
+    contents, sets = (
+        sampler.contents(np.arange(300), 200),
+        [sampler.draw(number, 200) for number in range(300)],
+    )
     uneven, largest = contents.families["class mix"], np.array([np.bincount(s.labels).max() for s in sets])
     assert (uneven.mean(), contents.small.mean()) == pytest.approx((0.2, 0.3), abs=0.07)
     assert np.median(largest[uneven]) > 50 > largest[~uneven & ~contents.small].max()

@@ -14,6 +14,10 @@ _BLOCK = 8
 def blur(image: Image, sigma: Array, context: Context) -> Image:
     """Applies a Gaussian blur. In a third of the sets, it is stronger along one axis."""
     stretch = jnp.where(context.set_draws[0] < 1 / 3, 2 ** (2 * context.set_draws[1] - 1), 1)
+    return blurred(image, sigma, stretch)
+
+
+def blurred(image: Image, sigma: Array, stretch: Array | float = 1.0) -> Image:
     height, width, _ = image.shape
     return _filter(image, _gaussian(height, sigma * stretch), _gaussian(width, sigma / stretch))
 

@@ -1,0 +1,39 @@
+"""Tells the user how long a fit will take. Nothing else depends on this measurement."""
+
+import logging
+import timeit
+
+import jax
+import numpy as np
+
+from autoeval.core.errors import report_guess
+from autoeval.data.images import Images, to_float
+from autoeval.models.model import Model
+from autoeval.models.named import Models
+from autoeval.tasks.base import Task
+from autoeval.tasks.inputs import SeedSet
+
+_LONG_MINUTES = 20
+
+# Compiling and fitting the estimators take about this long, whatever the models.
+_OTHER_MINUTES = 1.5
+
+
+def state_expected_time(task: Task, models: Models, seed_set: SeedSet, shifted_images: int) -> None:
+    images = seed_set.images.images
+    seconds = sum(_seconds_an_image(model, images) for model in models.values())
+    minutes = _OTHER_MINUTES + seconds * (shifted_images / jax.device_count() + len(images)) / 60
+    message = f"This may take about {minutes:,.0f} minutes, for {shifted_images:,} shifted images."
+    if minutes < _LONG_MINUTES:
+        report_guess(message)
+    else:
+        logging.getLogger("autoeval").warning(
+            f"{message} For a first answer, ask for fewer and smaller sets, such as 100 of "
+            f"{min(50, task.set_size // 2)} images."
+        )
+
+
+def _seconds_an_image(model: Model, images: Images) -> float:
+    batch = to_float(images[np.arange(model.batch_size) % len(images)])
+    # The first call compiles, and one short call alone can be off by a factor of two.
+    return min(timeit.repeat(lambda: model.run(batch), number=1, repeat=3)) / len(batch)

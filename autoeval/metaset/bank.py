@@ -1,0 +1,83 @@
+"""Makes table rows from a bank: the models' outputs on a few drawn sets, which many remixed sets share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from autoeval.core.cluster import from_all
+from autoeval.core.compilation import tuned_jit
+from autoeval.core.progress import track
+from autoeval.core.storage import Arrays, Content, under
+from autoeval.metaset.rows import RowMaker, SetTotals
+from autoeval.metaset.store import Store
+from autoeval.metaset.table import Table
+from autoeval.models.named import outputs_of
+from autoeval.models.outputs import Outputs
+from autoeval.shifts.plan import Source
+from autoeval.shifts.remix import UNSHIFTED, drawn_numbers, plan_remix
+
+
+class Bank(NamedTuple):
+    """The outputs and labels of the drawn sets. The first axis of each array follows `drawn_numbers`."""
+
+    outputs: Outputs
+    labels: Int[Array, "sets n *pixels"]
+
+
+@dataclass(frozen=True, eq=False)
+class BankRowMaker(RowMaker):
+    """A `RowMaker` for a recipe with `shifts`. With a `store`, an interrupted bank resumes from it."""
+
+    store: Store | None = None
+
+    def __call__(self, numbers: Sequence[int]) -> list[Table]:
+        return [self._finish(number, jax.device_get(self.program(np.int32(number)))) for number in numbers]
+
+    @cached_property
+    def program(self) -> Callable[[np.int32], SetTotals]:  # type: ignore[override]
+        inputs = self.sampler.source, jax.device_put(self._bank())
+        return partial(tuned_jit(self._run_remix).lower(*inputs, np.int32(0)).compile(), *inputs)
+
+    def _run_remix(self, source: Source, bank: Bank, number: Int[Array, ""]) -> SetTotals:
+        remix = plan_remix(self.sampler.recipe, source, self.set_size, number)
+        parent, place = jnp.divmod(remix.places, self.set_size)
+        outputs, labels = jax.tree.map(lambda each: each[remix.parents[parent] - UNSHIFTED, place], bank)
+        positions = jnp.arange(self.set_size, dtype=jnp.int32)
+        return self._close(self._add_outputs(self._empty(), outputs, labels, positions))
+
+    def _bank(self) -> Bank:
+        """Runs the models on the drawn sets that are not stored yet. The processes take them in turn."""
+        numbers, processes = drawn_numbers(self.sampler.recipe), jax.process_count()
+        made = self.store.outputs() if self.store else {}
+        missing = [number for number in numbers if number not in made]
+        for start in track(range(0, len(missing), processes), "Running the models on shifted images"):
+            turn = missing[start : start + processes]
+            for number, (_, arrays) in zip(turn, from_all(partial(self._run_models, turn)), strict=False):
+                made[number] = arrays
+                if self.store:
+                    self.store.add_outputs(number, arrays)
+        return _unpack({name: np.stack([made[n][name] for n in numbers]) for name in made[UNSHIFTED]})
+
+    def _run_models(self, turn: Sequence[int]) -> Content | None:
+        if jax.process_index() >= len(turn):
+            return None
+        number = turn[jax.process_index()]
+        batch = self.sampler.own_images(number, self.set_size)
+        outputs = outputs_of(self.models, np.asarray(batch.images), f"the images of sample set {number}")
+        arrays = {"logits": outputs.logits, "features": outputs.features, "pixels": outputs.pixels}
+        arrays |= {
+            "labels": batch.labels,
+            **{f"others/{name}": each for name, each in outputs.others.items()},
+        }
+        return Content({}, {name: np.asarray(each) for name, each in arrays.items() if each is not None})
+
+
+def _unpack(arrays: Arrays) -> Bank:
+    parts = arrays["logits"], arrays["features"], under("others", arrays), arrays.get("pixels")
+    return Bank(Outputs(*parts), arrays["labels"])  # type: ignore[arg-type]

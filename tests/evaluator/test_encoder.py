@@ -1,0 +1,212 @@
+"""The encoder's second opinion, and the bank of outputs from which sets are remixed."""
+
+import shutil
+import sys
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import autoeval
+from autoeval import InputError, Recipe, Step
+from autoeval.cli import main
+from autoeval.evaluator.settings import GivenSettings
+from autoeval.shifts import built_in
+from autoeval.shifts.sampler import SeedImages
+from autoeval.tasks.classification.task import CLASSIFICATION
+from tests.helpers import PAPER_TASK, generate
+
+STEPS = [("rotation", -60, 60), ("invert", 0, 2), ("noise", 0.05, 0.6)] * 4
+RECIPE = replace(
+    built_in.PHOTO,
+    steps=[Step(*each, probability=0.15, spread=0.3, family=str(n)) for n, each in enumerate(STEPS)],
+)
+BRIEF = replace(built_in.PHOTO, steps=[Step("brightness", 0, 1)], choose=1, shifts=4)
+
+
+def ignoring_polarity(images):
+    """A good encoder: the model fails on a negative, and this does not."""
+    return jnp.abs(images - images[:, :1, :1]).reshape(len(images), -1)
+
+
+def useless(images):
+    return jnp.sin(1000 * images.sum(axis=(1, 2, 3))[:, None] * jnp.arange(1, 17))
+
+
+def codes(result):
+    return [each.code for each in result.warnings]
+
+
+def errors_of(evaluator, held_out):
+    images, labels = (each[:200] for each in held_out)
+    half_negative = np.concatenate([images[:100], 255 - images[100:]])
+    comparison = autoeval.compare(evaluator, {"clean": (images, labels), "half": (half_negative, labels)})
+    assert comparison.truth["clean"] - comparison.truth["half"] > 0.3
+    return comparison.rmse
+
+
+@pytest.fixture(scope="module")
+def fitted(own_model, seed_set, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sets")
+    return autoeval.fit(
+        own_model, *seed_set, recipe=RECIPE, encoder=ignoring_polarity, metaset=folder
+    ), folder
+
+
+def test_a_good_encoder_judges_the_model_and_replaces_the_companion(fitted, held_out):
+    errors = errors_of(fitted[0], held_out)
+    assert errors["ensemble"] < 0.1 and errors["encoder_agreement"] < 0.1
+    assert "companion_agreement" not in errors and not fitted[0].warnings
+    assert fitted[0]._state.learned[None].states["ensemble"]["trust"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["useless", "the model's own"])
+def test_an_encoder_that_adds_nothing_is_not_trusted(kind, own_model, seed_set, held_out, brief_fits):
+    encoder = useless if kind == "useless" else own_model
+    evaluator = autoeval.fit(own_model, *seed_set, recipe=RECIPE, encoder=encoder, companion=False)
+    errors = errors_of(evaluator, held_out)
+    assert errors["ensemble"] < 0.15 and evaluator._state.learned[None].states["ensemble"]["trust"] == 0
+
+
+def test_a_remixed_set_drawn_again_has_its_accuracy(fitted, own_model, seed_set):
+    evaluator = fitted[0]
+    assert len(evaluator.metaset) == 320 and evaluator.settings["set_size"] == 96
+    for number in (2, 43, 100, 201, 319):
+        drawn = autoeval.draw_set(*seed_set, number, **evaluator.settings)
+        accuracy = np.mean(own_model(drawn.images).argmax(axis=1) == drawn.labels)
+        assert evaluator.metaset.accuracy[number] == pytest.approx(accuracy)
+
+
+def test_an_encoder_of_ones_own_is_passed_again_and_checked(fitted, own_model, held_out, tmp_path):
+    fitted[0].save(path := tmp_path / "evaluator")
+    loaded = autoeval.load(path, model=own_model, encoder=ignoring_polarity)
+    assert loaded.estimate(held_out[0][:200]) == fitted[0].estimate(held_out[0][:200])
+    with pytest.raises(InputError, match="an encoder of your own"):
+        autoeval.load(path, model=own_model)
+    with pytest.raises(InputError, match="encoder's features for its probe images differ"):
+        autoeval.load(path, model=own_model, encoder=useless)
+
+
+def test_more_sets_need_no_forward_passes_and_a_stopped_bank_goes_on(own_model, seed_set, tmp_path):
+    seen = []
+
+    def model(images):
+        seen.append(len(images))
+        return own_model(images)
+
+    def table_and_images(sets):
+        seen.clear()
+        settings = {"recipe": BRIEF, "set_size": 128, "on_host": True, "companion": False, "task": PAPER_TASK}
+        return generate(model, *seed_set, sets=sets, metaset=tmp_path, **settings).table, sum(seen)
+
+    first, for_everything = table_and_images(20)
+    more, for_checks = table_and_images(40)
+    assert for_everything - for_checks == 5 * 128 and len(more) == len(first) + 20
+    for path in [*tmp_path.glob("sets_*"), tmp_path / "outputs_2.safetensors"]:
+        path.unlink()
+    again, for_one_set = table_and_images(40)
+    assert for_one_set - for_checks == 128
+    np.testing.assert_array_equal(again.columns["fd"], more.columns["fd"])
+
+
+@pytest.mark.parametrize(
+    ("side", "classes", "given", "expected"),
+    [
+        (47, 7, {}, ("wide", None, 1000, 500)),
+        (48, 7, {}, ("photo", 40, 320, 96)),
+        (224, 1000, {}, ("photo", 24, 192, 480)),
+        (224, 7, {"sets": 100}, ("photo", None, 100, 96)),
+        (224, 7, {"set_size": 50}, ("photo", 76, 608, 50)),
+        (224, 7, {"recipe": "paper"}, ("paper", None, 1000, 500)),
+    ],
+)
+def test_the_default_sizes_follow_their_rule(side, classes, given, expected):
+    images = SeedImages(np.zeros((1, side, side, 3)), np.arange(classes))
+    settings = GivenSettings(**given).with_defaults(CLASSIFICATION, images, {})
+    assert (settings.recipe.name, settings.recipe.shifts, settings.sets, settings.set_size) == expected
+
+
+@pytest.fixture
+def photographs(seed_set, own_model, monkeypatch):
+    """A model with large enough images for "auto", which finds no network."""
+
+    def refuse(*_):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setitem(built_in.BUILT_IN, "photo", BRIEF)
+    images = seed_set[0][:120].repeat(4, axis=1).repeat(4, axis=2)
+    return lambda x: own_model(x[:, ::4, ::4]), images, seed_set[1][:120]
+
+
+def test_without_a_network_fit_warns_and_goes_on(photographs, quick_fit):
+    evaluator = quick_fit(*photographs, recipe=None, sets=8, set_size=24, companion=False)
+    assert codes(evaluator) == ["no_encoder"] and "no route" in evaluator.warnings[0].message
+    with pytest.raises(InputError, match="cannot be fetched"):
+        quick_fit(*photographs, recipe=None, encoder="facebook/dinov2-base")
+
+
+def test_a_metaset_that_was_begun_with_the_older_defaults_goes_on_with_them(photographs, tmp_path, few_ops):
+    settings = {"set_size": 24, "companion": False, "task": PAPER_TASK, "metaset": tmp_path}
+    generate(*photographs, sets=4, recipe="wide", encoder=None, **settings)
+    continued = generate(*photographs, sets=8, **settings)
+    assert continued.resumed and continued.settings.recipe.name == "wide"
+
+
+def save_small_dinov2(folder, seed):
+    shapes = {"embeddings.cls_token": (1, 1, 64), "embeddings.position_embeddings": (1, 17, 64)}
+    shapes |= {f"encoder.layer.0.layer_scale{n}.lambda1": (64,) for n in (1, 2)}
+    layers = {"embeddings.patch_embeddings.projection": (64, 3, 14, 14), "layernorm": (64,)}
+    names = [f"attention.attention.{each}" for each in ("query", "key", "value")]
+    for name in [*names, "attention.output.dense", "mlp.fc1", "mlp.fc2", "norm1", "norm2"]:
+        layers[f"encoder.layer.0.{name}"] = (64,) if "norm" in name else (64, 64)
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": (64,)}
+    rng = np.random.default_rng(seed)
+    folder.mkdir()
+    weights = {name: 0.1 * rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+def test_weights_are_stored_by_name_and_hash(quick_fit, lenet, seed_set, tmp_path, monkeypatch, capsys):
+    weights, other = (save_small_dinov2(tmp_path / name, n) for n, name in enumerate(["weights", "other"]))
+    evaluator = quick_fit(lenet, *seed_set, recipe=BRIEF, encoder=weights, companion=False, set_size=24)
+    evaluator.save(path := tmp_path / "evaluator")
+    np.save(tmp_path / "target.npy", seed_set[0][:24])
+    expected = evaluator.estimate(tmp_path / "target.npy")
+    assert autoeval.load(path).estimate(tmp_path / "target.npy") == expected
+
+    def run(*flags):
+        monkeypatch.setattr(
+            sys, "argv", ["autoeval", "estimate", *map(str, [path, tmp_path / "target.npy", *flags])]
+        )
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or capsys.readouterr().out
+
+    moved = shutil.move(weights, tmp_path / "moved")
+    assert "give that folder as --encoder" in run()
+    assert "are not those that the evaluator was fitted with" in run("--encoder", other)
+    assert f"{expected.value:.1%}" in run("--encoder", moved)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"encoder": useless, "recipe": "paper"}, "keeps no `companion_images`"),
+        ({"encoder": 3}, "encoder must be"),
+        ({"encoder": "dinov2"}, "no weights at dinov2"),
+        (
+            {"encoder": useless, "recipe": Recipe("few", BRIEF.steps, companion_images=0.01)},
+            "too few labelled",
+        ),
+    ],
+)
+def test_an_encoder_that_cannot_be_used_is_refused(own_model, seed_set, settings, message):
+    with pytest.raises(InputError, match=message):
+        autoeval.fit(own_model, *seed_set, **settings)
