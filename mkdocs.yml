@@ -38,6 +38,7 @@ nav:
       - reference/development.md
   - Results:
       - results/digits.md
+      - results/photographs.md
       - results/paper.md
       - results/dice.md
       - results/leaks.md

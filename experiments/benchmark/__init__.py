@@ -1,1 +1,1 @@
-"""Every method on 16 real digit domains."""
+"""Every method on real domains: digits, and collections of photographs."""

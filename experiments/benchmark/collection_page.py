@@ -1,0 +1,105 @@
+"""The results on photographs, as a summary, a page and a plot."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from autoeval.core.text_tables import Rows, points
+from autoeval.estimators.builtin import DEFAULT
+from autoeval.metrics.error import rmse
+from autoeval.report.figures import save_figure
+from experiments.benchmark.collection import AS_IT_IS, FEWEST_FOR_A_SOURCE
+from experiments.common import COLOURS
+from experiments.pages import Page, Table
+
+PLOT = "estimated_against_true.png"
+
+_SHOWN = (DEFAULT.name, "encoder_agreement", "atc_mc", "atc_dist", "cot", "cott")
+
+Run = dict[str, Any]
+
+
+def summarise(runs: list[Run]) -> list[dict[str, Any]]:
+    """Each method's RMSE, and the default's coverage and width, by collection, classifier and class mix."""
+    groups = defaultdict(list)
+    for run in runs:
+        for case in run["cases"]:
+            groups[run["collection"], run["classifier"], case["class_mix"]].append(case)
+    summary = []
+    for (collection, classifier, mix), cases in groups.items():
+        truth = np.array([case["truth"] for case in cases])
+        low, high = np.array([case["interval"] for case in cases]).T
+        methods = [name for name in cases[0]["estimates"] if all(name in each["estimates"] for each in cases)]
+        summary.append(
+            {
+                "collection": collection,
+                "classifier": classifier,
+                "class_mix": mix,
+                "cases": len(cases),
+                "rmse": {name: rmse([case["estimates"][name] for case in cases], truth) for name in methods},
+                "coverage": float(np.mean((low <= truth) & (truth <= high))),
+                "width": float(np.mean(high - low)),
+            }
+        )
+    return summary
+
+
+def collection_page(results: dict[str, Any]) -> Page:
+    return [
+        f"# Photographs, preset `{results['preset']}`",
+        "Each classifier trains on two fifths of a source domain at 96 px, and the rest is the seed set. "
+        f"Every other domain is a target. A domain with under {FEWEST_FOR_A_SOURCE} images is no source. "
+        "Estimates are not told a target's class mix. Errors are RMSE in points, and `results.json` has "
+        "every method.",
+        Table("summary", _summary_rows(results["summary"])),
+        f"![Estimated against true accuracy]({PLOT})",
+        "## Every case",
+        "True accuracy, then the default's estimate and its 90% interval, in %:",
+        Table("cases", _case_rows(results["runs"])),
+    ]
+
+
+def _summary_rows(summary: list[dict[str, Any]]) -> Rows:
+    rows = [["Collection", "Classifier", "Target", "Cases", *_SHOWN, "Coverage, %", "Width"]]
+    for each in summary:
+        figures = [*(each["rmse"].get(name) for name in _SHOWN), each["coverage"], each["width"]]
+        named = [each["collection"], each["classifier"], each["class_mix"], str(each["cases"])]
+        rows.append([*named, *map(points, figures)])
+    return rows
+
+
+def _case_rows(runs: list[Run]) -> Rows:
+    mixes = list(dict.fromkeys(case["class_mix"] for case in runs[0]["cases"]))
+    rows = [["Source", "Target", "Classifier", "Seed", "Seed set, %", *map(str.capitalize, mixes)]]
+    for run in runs:
+        cells = defaultdict(list)
+        for case in run["cases"]:
+            values = (case["truth"], case["estimates"][DEFAULT.name], *case["interval"])
+            cells[case["target"]].append("{:.1f}; {:.1f} ({:.0f} to {:.0f})".format(*100 * np.array(values)))
+        described = [run["classifier"], str(run["seed"]), points(run["seed_accuracy"])]
+        rows += [[run["source"], target, *described, *each] for target, each in cells.items()]
+    return rows
+
+
+def save_plot(runs: list[Run], path: Path) -> None:
+    """A panel for each collection, with the targets as they are."""
+    names = list(dict.fromkeys(run["collection"] for run in runs))
+    figure = Figure(figsize=(4.6 * len(names), 4.9), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        cases = [case for run in runs if run["collection"] == name for case in run["cases"]]
+        cases = [case for case in cases if case["class_mix"] == AS_IT_IS]
+        truth = [100 * case["truth"] for case in cases]
+        axes.axline((0, 0), slope=1, color="black", linewidth=0.8)
+        bounds = 100 * np.array([case["interval"] for case in cases])
+        axes.vlines(truth, *bounds.T, color=COLOURS[0], alpha=0.35, linewidth=1)
+        for method, colour, marker in zip((DEFAULT.name, "cot", "atc_mc"), COLOURS, "o^x", strict=True):
+            estimates = [100 * case["estimates"][method] for case in cases]
+            axes.scatter(truth, estimates, s=20, color=colour, marker=marker, label=method)
+        axes.set(xlabel="True accuracy, %", ylabel="Estimate, %", xlim=(0, 100), ylim=(0, 100))
+        axes.set_title(name, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False, loc="lower right")
+    save_figure(figure, path)
