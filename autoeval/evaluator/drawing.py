@@ -39,7 +39,8 @@ def draw_set(
     """Draws one sample set again, exactly as `fit` made it.
 
     Call it as `draw_set(images, labels, number, **evaluator.settings)`. The other arguments mean what they do
-    in `fit`, so pass those that you passed there.
+    in `fit`, so pass those that you passed there. For photographs the settings are needed, since the default
+    recipe depends on `sets`.
 
     Args:
         images: The seed set.

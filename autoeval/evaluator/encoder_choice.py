@@ -37,7 +37,7 @@ def choose_encoder(
     is_small = min(convert.height, convert.width) < SMALLEST_PHOTOGRAPH
     if is_small or continued_without or not settings.recipe.companion_images:
         return None, ()
-    if settings.shifted_images > _MOST_IMAGES:
+    if settings.shifted_images > _MOST_IMAGES and not stored:
         obstacle = f"there are over {_MOST_IMAGES:,} shifted images; name it as `encoder` to use it anyway"
     if obstacle:
         return None, _without_encoder(f"The encoder is not used, since {obstacle}.")

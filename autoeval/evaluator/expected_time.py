@@ -8,6 +8,7 @@ import numpy as np
 
 from autoeval.core.errors import report_guess
 from autoeval.data.images import Images, to_float
+from autoeval.evaluator.settings import Settings
 from autoeval.models.model import Model
 from autoeval.models.named import Models
 from autoeval.tasks.base import Task
@@ -19,12 +20,14 @@ _LONG_MINUTES = 20
 _OTHER_MINUTES = 1.5
 
 
-def state_expected_time(task: Task, models: Models, seed_set: SeedSet, shifted_images: int) -> None:
-    images = seed_set.images.images
+def state_expected_time(task: Task, models: Models, seed_set: SeedSet, settings: Settings) -> None:
+    images, shifted, has_bank = seed_set.images.images, settings.shifted_images, bool(settings.recipe.shifts)
     seconds = sum(_seconds_an_image(model, images) for model in models.values())
-    minutes = _OTHER_MINUTES + seconds * (shifted_images / jax.device_count() + len(images)) / 60
-    message = f"This may take about {minutes:,.0f} minutes, for {shifted_images:,} shifted images."
-    if minutes < _LONG_MINUTES:
+    uses_one_device = has_bank or any(model.on_host for model in models.values())
+    devices = jax.process_count() if uses_one_device else jax.device_count()
+    minutes = _OTHER_MINUTES + seconds * (shifted / devices + len(images)) / 60
+    message = f"This may take about {minutes:,.0f} minutes, for {shifted:,} shifted images."
+    if minutes < _LONG_MINUTES or has_bank:
         report_guess(message)
     else:
         logging.getLogger("autoeval").warning(

@@ -65,7 +65,7 @@ def fit(
     whatever it infers about the model to standard error, and an argument below overrides each inference.
 
     A classifier's images count as photographs if both sides have 48 pixels or more. By default, the model
-    then runs on about 4,000 shifted images, from which all sets are remixed. Otherwise, or if you give
+    then runs on 4,000 to 12,000 shifted images, from which all sets are remixed. Otherwise, or if you give
     `sets`, it runs on `sets` x `set_size` images. Fewer sets give wider intervals. With only a handful, the
     interval is the whole range.
 

@@ -15,7 +15,7 @@ from autoeval.evaluator.expected_time import state_expected_time
 from autoeval.evaluator.method_choice import MethodChoice
 from autoeval.evaluator.reading import Sources
 from autoeval.evaluator.settings import Settings, set_numbers
-from autoeval.metaset.companion_choice import choose_companion
+from autoeval.metaset.companion_choice import choose_companion, probe_suffices
 from autoeval.metaset.generate import generate_table, row_maker
 from autoeval.metaset.identity import PROBES, differences, identify
 from autoeval.metaset.store import Store, open_store, stored_versions
@@ -86,7 +86,7 @@ def generate_metaset(
     sampler = sampler_for(settings.recipe if settings.companion else without_companion, sources, settings)
     choice.check([*models, *[COMPANION] * bool(settings.companion and sampler.recipe.companion_images)])
 
-    state_expected_time(task, models, seed_set, images)
+    state_expected_time(task, models, seed_set, settings)
     clean = task.run_clean(seed_set, sources.train, settings.recipe.balanced)
     notices += sources.notices + logged(*task.check_seed_set(seed_set, clean), *sampler.notices)
     if ENCODER in models:
@@ -96,7 +96,7 @@ def generate_metaset(
     store, shared = _share(
         folder,
         partial(_identify, choice, sources, models, settings, sampler, clean, methods_for(models)),
-        partial(_make_shared_state, models, settings, sampler, clean, methods_for, without_companion),
+        partial(_make_shared_state, choice, models, settings, sampler, clean, methods_for, without_companion),
     )
     if refusal := shared.description["refusal"]:
         notices += logged(Notice(**refusal))
@@ -143,6 +143,7 @@ def _share(
 
 
 def _make_shared_state(
+    choice: MethodChoice,
     models: Models,
     settings: Settings,
     sampler: Sampler,
@@ -150,9 +151,9 @@ def _make_shared_state(
     methods_for: Callable[[Collection[str]], Methods],
     without_companion: Recipe,
 ) -> Content:
-    companion, refusal = (
-        choose_companion(sampler, clean, settings.set_size) if settings.companion else (None, None)
-    )
+    companion, refusal = None, None
+    if settings.companion and (choice.may_read_companion or not probe_suffices(clean)):
+        companion, refusal = choose_companion(sampler, clean, settings.set_size)
     methods = methods_for([*models, *[COMPANION] * bool(companion)])
     recipe = without_companion if refusal else sampler.recipe
     for_draw_set = {"recipe": recipe.to_dict(), "seed": settings.seed, "set_size": settings.set_size}

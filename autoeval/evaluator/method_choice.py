@@ -7,6 +7,7 @@ from autoeval.core.defaults import given_or
 from autoeval.core.errors import InputError, listed
 from autoeval.estimators.base import Estimator, check_requirements
 from autoeval.models.named import COMPANION, SECOND
+from autoeval.representations.agreement import COMPANION_AGREEMENT
 from autoeval.representations.base import Representation
 from autoeval.tasks.base import Task
 from autoeval.tasks.methods import Methods, check_names, joined, own_methods
@@ -38,6 +39,11 @@ class MethodChoice:
             for each in (*self.extra.representations, *self.own.representations)
             for name in each.requires
         }
+
+    @property
+    def may_read_companion(self) -> bool:
+        """Whether the user's choices may need the companion. Their own estimators need not say so."""
+        return bool(self.own.estimators) or self.method == COMPANION_AGREEMENT.name
 
     def check(self, models: Collection[str]) -> None:
         """Raises `InputError` if a method is unknown, or requires a model or column that is missing."""

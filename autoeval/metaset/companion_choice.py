@@ -25,8 +25,8 @@ _SMALLEST_LEAD = 0.5
 
 
 def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arrays | None, Notice | None]:
-    """Trains the companion if it is needed. Returns its weights, or a warning if it fails."""
-    if not sampler.recipe.companion_images or _probe_suffices(clean):
+    """Trains the companion if the recipe asks for one. Returns its weights, or a warning if it fails."""
+    if not sampler.recipe.companion_images:
         return None, None
     if len(sampler.reserved) < _FEWEST_IMAGES_FOR_A_CLASS * np.count_nonzero(clean.class_mix):
         return None, _refusal(
@@ -37,7 +37,8 @@ def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arr
     unseen = np.asarray(sampler.source.order)[: -len(sampler.reserved)][:_MOST_TEST_IMAGES]
     images = np.asarray(sampler.source.images)[unseen]
     companion = companion_model(weights, Preprocessing(*images.shape[1:]))
-    accuracy = np.mean(companion.outputs(images, "the images").logits.argmax(axis=1) == clean.labels[unseen])
+    predicted = companion.outputs(images, "the images").logits.argmax(axis=1)
+    accuracy = np.mean(predicted == np.asarray(sampler.source.labels)[unseen])
     if not _has_lead(accuracy, clean):
         return None, _refusal(
             f"The companion network reached only {accuracy:.0%} on the labelled images, and is not used",
@@ -46,14 +47,14 @@ def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arr
     return weights, None
 
 
-def _probe_suffices(clean: Clean) -> bool:
+def probe_suffices(clean: Clean) -> bool:
     """Whether a probe on half of the encoded images is as good on the others as a companion must be."""
     if clean.encoded is None:
         return False
     features, labels = clean.encoded
     order, classes = labels.argsort(kind="stable"), len(clean.class_mix)
     learned, tried = order[::2], order[1::2]
-    if len(np.unique(labels[learned])) < 2:
+    if not len(tried):
         return False
     probe = fit_probe(Encoded(features[learned], labels[learned]), classes)
     logits = probe_logits(probe, unit_length(jnp.asarray(features[tried])))

@@ -65,8 +65,11 @@ def stored_encoder(weights: EncoderWeights, given: PathLike | None, preprocessin
 
 def _dinov2_model(given: PathLike, preprocessing: Preprocessing, side: int) -> Model:
     path = locate_weights(given, f"a repository on Hugging Face such as {DEFAULT_ENCODER}")
+    stored = read_weights(path)
+    if "embeddings.register_tokens" in stored:
+        raise InputError(f"{given} has registers. Give a DINOv2 without them, or pass it as a function.")
     try:
-        weights = dinov2_weights(read_weights(path), side)
+        weights = dinov2_weights(stored, side)
     except KeyError as error:
         raise InputError(
             f"{given} is not DINOv2 as Transformers stores it: it lacks {error.args[0]}. Pass any other "

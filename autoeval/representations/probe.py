@@ -35,17 +35,18 @@ def fit_probe(encoded: Encoded, classes: int) -> Arrays:
 
     rows = np.asarray(unit_length(jnp.asarray(encoded.features)))
     centre, spread = rows.mean(axis=0), np.sqrt(rows.var(axis=0).sum() + 1e-12)
-    regression = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=200)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        regression.fit((rows - centre) / spread, encoded.labels)
     kernel, bias = np.zeros((rows.shape[1], classes)), np.full(classes, _ABSENT)
-    bias[regression.classes_] = 0
-    # With two classes, scikit-learn has weights only for the second.
-    fitted = regression.classes_[-len(regression.coef_) :]
-    kernel[:, fitted] = regression.coef_.T / spread
-    bias[fitted] = regression.intercept_ - centre @ kernel[:, fitted]
-    means = np.tile(centre, (classes, 1))
-    means[regression.classes_] = [rows[encoded.labels == each].mean(axis=0) for each in regression.classes_]
+    present, means = np.unique(encoded.labels), np.tile(centre, (classes, 1))
+    bias[present], means[present] = 0, [rows[encoded.labels == each].mean(axis=0) for each in present]
+    # Held-out subjects may all be of one class.
+    if len(present) > 1:
+        regression = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=200)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            regression.fit((rows - centre) / spread, encoded.labels)
+        # With two classes, scikit-learn has weights only for the second.
+        fitted = present[-len(regression.coef_) :]
+        kernel[:, fitted] = regression.coef_.T / spread
+        bias[fitted] = regression.intercept_ - centre @ kernel[:, fitted]
     state = {"kernel": kernel, "bias": bias, "class_means": means, "spread": spread}
     return {name: np.asarray(value, np.float32) for name, value in state.items()}
 

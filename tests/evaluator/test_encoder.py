@@ -8,11 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
+from sklearn.preprocessing import normalize
 
 import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
+from autoeval.evaluator import generating
 from autoeval.evaluator.settings import GivenSettings
+from autoeval.metaset import companion_choice
+from autoeval.models.network import network_model
+from autoeval.representations.base import Encoded
+from autoeval.representations.probe import fit_probe, probe_logits
 from autoeval.shifts import built_in
 from autoeval.shifts.sampler import SeedImages
 from autoeval.tasks.classification.task import CLASSIFICATION
@@ -55,6 +61,7 @@ def fitted(own_model, seed_set, tmp_path_factory):
     ), folder
 
 
+@pytest.mark.slow
 def test_a_good_encoder_judges_the_model_and_replaces_the_companion(fitted, held_out):
     errors = errors_of(fitted[0], held_out)
     assert errors["ensemble"] < 0.1 and errors["encoder_agreement"] < 0.1
@@ -71,6 +78,7 @@ def test_an_encoder_that_adds_nothing_is_not_trusted(kind, own_model, seed_set, 
     assert errors["ensemble"] < 0.15 and evaluator._state.learned[None].states["ensemble"]["trust"] == 0
 
 
+@pytest.mark.slow
 def test_a_remixed_set_drawn_again_has_its_accuracy(fitted, own_model, seed_set):
     evaluator = fitted[0]
     assert len(evaluator.metaset) == 320 and evaluator.settings["set_size"] == 96
@@ -80,6 +88,7 @@ def test_a_remixed_set_drawn_again_has_its_accuracy(fitted, own_model, seed_set)
         assert evaluator.metaset.accuracy[number] == pytest.approx(accuracy)
 
 
+@pytest.mark.slow
 def test_an_encoder_of_ones_own_is_passed_again_and_checked(fitted, own_model, held_out, tmp_path):
     fitted[0].save(path := tmp_path / "evaluator")
     loaded = autoeval.load(path, model=own_model, encoder=ignoring_polarity)
@@ -173,6 +182,7 @@ def save_small_dinov2(folder, seed):
     return folder
 
 
+@pytest.mark.slow
 def test_weights_are_stored_by_name_and_hash(quick_fit, lenet, seed_set, tmp_path, monkeypatch, capsys):
     weights, other = (save_small_dinov2(tmp_path / name, n) for n, name in enumerate(["weights", "other"]))
     evaluator = quick_fit(lenet, *seed_set, recipe=BRIEF, encoder=weights, companion=False, set_size=24)
@@ -210,3 +220,24 @@ def test_weights_are_stored_by_name_and_hash(quick_fit, lenet, seed_set, tmp_pat
 def test_an_encoder_that_cannot_be_used_is_refused(own_model, seed_set, settings, message):
     with pytest.raises(InputError, match=message):
         autoeval.fit(own_model, *seed_set, **settings)
+
+
+@pytest.mark.parametrize("present", [[3], [1, 4], [0, 2, 4]])
+def test_a_probe_learns_the_classes_that_it_has_images_of(present):
+    labels = np.repeat(present, 10)
+    features = np.float32(np.eye(5)[labels] + 0.1 * np.random.default_rng(0).normal(size=(len(labels), 5)))
+    logits = probe_logits(fit_probe(Encoded(features, labels), 5), normalize(features))
+    np.testing.assert_array_equal(logits.argmax(axis=1), labels)
+
+
+@pytest.mark.parametrize("balanced", [False, True])
+def test_a_companion_that_is_asked_for_is_kept_beside_a_good_encoder(balanced, lenet, seed_set, monkeypatch):
+    """LeNet-5 stands in for the trained companion, so it must pass the check of its accuracy."""
+    monkeypatch.setattr(companion_choice, "train_companion", lambda *_: {"weights": np.zeros(1)})
+    for module in (companion_choice, generating):
+        monkeypatch.setattr(module, "companion_model", lambda *_: network_model(lenet))
+    settings = {"recipe": BRIEF, "sets": 4, "set_size": 24, "task": PAPER_TASK, "balanced": balanced}
+    generated = generate(
+        lenet, *seed_set, encoder=ignoring_polarity, method="companion_agreement", **settings
+    )
+    assert set(generated.models) == {"model", "companion", "encoder"}
