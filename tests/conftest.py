@@ -39,7 +39,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         for item in items:
-            if item.get_closest_marker("slow"):
+            # `default_evaluator` alone takes over a minute.
+            if item.get_closest_marker("slow") or "default_evaluator" in item.fixturenames:
                 item.add_marker(pytest.mark.skip(reason="slow; add --slow to run it"))
 
 
@@ -146,6 +147,7 @@ def few_ops(monkeypatch, brief_fits):
     ]
     light = replace(built_in.WIDE, steps=steps, companion_images=0)
     monkeypatch.setitem(built_in.BUILT_IN, "wide", light)
+    monkeypatch.setitem(built_in.BUILT_IN, "photo", replace(built_in.PHOTO, steps=steps, companion_images=0))
     monkeypatch.setitem(built_in.BUILT_IN, "imaging", replace(built_in.IMAGING, steps=steps))
 
 

@@ -29,8 +29,8 @@ SEGMENTATION = ["how-to/segmentation.md"]
 SOUND_EVALUATION = ["how-to/sound-evaluation.md"]
 EXTEND = ["how-to/extend.md"]
 
-# The photographs' side. With the manual's 224 px, their test would take three minutes.
-SIDE = 32
+# The smallest side that counts as a photograph's. With the manual's 224 px, their test would take minutes.
+SIDE = 48
 
 ESTIMATE = r"stimated accuracy (\d+\.\d)%, 90% interval \d+\.\d% to \d+\.\d%"
 

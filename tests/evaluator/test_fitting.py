@@ -14,6 +14,7 @@ def test_the_metaset_is_varied_and_the_network_learns_it(evaluator):
     assert evaluator.validation_rmse["mlp"] < accuracy.std() / 3
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_evaluator_from_floats_or_bytes(
     quick_fit, own_model, seed_set, held_out
 ):
@@ -26,6 +27,7 @@ def test_the_same_seed_gives_the_same_evaluator_from_floats_or_bytes(
     assert other["linear"] != pytest.approx(first["linear"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_distances_are_measured_to_the_training_set_if_given(quick_fit, lenet, digits, seed_set, held_out):
     fitted = quick_fit(lenet, *seed_set, train=digits[0][:300])
     features = (normalize(lenet(each / np.float32(255))[1]) for each in (digits[0][:300], held_out[0]))

@@ -136,6 +136,7 @@ for path in sys.argv[1:]:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.slow
 def test_ten_times_the_images_take_no_more_memory(tmp_path):
     for count in (10_000, 100_000):
         np.savez_compressed(tmp_path / f"{count}.npz", images=np.zeros((count, 32, 32, 3), np.uint8))

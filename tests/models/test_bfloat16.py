@@ -35,6 +35,7 @@ def test_operands_are_rounded_and_sums_are_not(model):
     assert np.abs(found[0] - product(IMAGES)).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_a_fit_in_bfloat16_is_close_and_stays_so_in_its_file(quick_fit, lenet, seed_set, held_out, tmp_path):
     full, half = (quick_fit(lenet, *seed_set, bfloat16=flag) for flag in (False, True))
     np.testing.assert_allclose(half.metaset.accuracy, full.metaset.accuracy, atol=0.03)

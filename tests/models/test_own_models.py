@@ -131,6 +131,7 @@ def test_bad_onnx_files_name_the_cause(tmp_path):
         autoeval.load_onnx(tmp_path / "m.onnx")
 
 
+@pytest.mark.slow
 def test_a_numpy_function_gives_the_table_of_its_jax_twin(quick_fit, own_model, seed_set):
     fused = quick_fit(own_model, *seed_set).metaset
     fed = quick_fit(lambda images: own_model(np.asarray(images)), *seed_set).metaset

@@ -113,6 +113,7 @@ def colours():
     return images.astype(np.float32), np.array(["red", "green", "blue"])[labels]
 
 
+@pytest.mark.slow
 def test_a_head_leaves_the_features_and_fine_tuning_lowers_the_loss(colours, tmp_path):
     (images, labels), published = colours, saved(tmp_path / "net.safetensors")
     backbone = {f"module.{name}": each for name, each in published_weights().items() if "fc" not in name}

@@ -34,6 +34,7 @@ def test_repeated_images_stay_in_their_pool():
     assert len(set(np.bincount(classes[training]))) == len(set(np.bincount(classes[validation]))) == 1
 
 
+@pytest.mark.slow
 def test_a_balanced_fit_weighs_the_classes_equally(quick_fit, lenet, seed_set):
     images, labels = seed_set
     kept = (labels == 8) | (np.arange(len(labels)) % 4 == 0)

@@ -118,6 +118,7 @@ def test_sets_do_not_depend_on_the_names_of_the_classes(seed_set):
     np.testing.assert_array_equal(first.images, second.images)
 
 
+@pytest.mark.slow
 def test_wide_varies_colour_photographs_without_masks_or_backgrounds():
     photographs = RNG.integers(0, 256, (20, 9, 13, 3), np.uint8)
     sampler = make_sampler(WIDE, SeedImages(photographs, np.arange(20) % 2), None, 0)
