@@ -23,13 +23,13 @@ def _references(clean: Clean) -> Float[np.ndarray, "references d"]:
     return np.asarray(unit_length(features[sample_order(len(features))[:_REFERENCES]]))
 
 
-def _squared_distances(a: Any, b: Any) -> Any:
+def squared_distances(a: Any, b: Any) -> Any:
     return (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
 
 
 def _fit_mmd(clean: Clean) -> Arrays:
     references = _references(clean)
-    distances = _squared_distances(references, references)
+    distances = squared_distances(references, references)
     width = np.maximum(np.median(distances), 1e-3)
     return {
         "references": references,
@@ -46,7 +46,7 @@ def _mmd(outputs: Outputs, state: Any) -> Float[Array, ""]:
     # Without the barrier, XLA spends seconds constant-folding the references' norms, and logs a warning.
     rows, references = unit_features(outputs), jax.lax.optimization_barrier(state["references"])
     within, across = (
-        jnp.exp(-_squared_distances(rows, other) / state["width"]).mean() for other in (rows, references)
+        jnp.exp(-squared_distances(rows, other) / state["width"]).mean() for other in (rows, references)
     )
     return jnp.sqrt(jnp.maximum(within + state["own"] - 2 * across, 0))
 

@@ -12,6 +12,7 @@ from autoeval.data.sampling import sample_order
 from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean, Representation
 from autoeval.representations.confidence import fit_atc, passes_atc
+from autoeval.representations.distances import squared_distances
 
 _NEIGHBOURS = 25
 _PERCENTILE = 99
@@ -24,7 +25,7 @@ def _nearest(
     features: Float[Array, "n d"], references: Float[Array, "m d"], count: int
 ) -> Float[Array, "n count"]:
     """Returns the Euclidean distances to the nearest references, in rising order."""
-    squares = (features**2).sum(axis=1)[:, None] + (references**2).sum(axis=1) - 2 * features @ references.T
+    squares = squared_distances(features, references)
     return jnp.sqrt(jnp.maximum(-jax.lax.top_k(-squares, min(count, len(references)))[0], 0))
 
 

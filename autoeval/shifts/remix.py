@@ -31,7 +31,6 @@ class Remix(NamedTuple):
 
     parents: Int[Array, "2"]
     places: Int[Array, " n"]
-    is_imbalanced: Bool[Array, ""]
     is_small: Bool[Array, ""]
 
 
@@ -61,7 +60,7 @@ def plan_remix(recipe: Recipe, source: Source, set_size: int, number: Int[Array,
     kept = jnp.where(is_small, jnp.interp(size, jnp.arange(2), jnp.array(_SMALL_SHARES)), 1) * set_size
     weights *= jnp.arange(2 * set_size) % set_size < kept
     places = jax.random.permutation(keys[2], _resampled(weights, set_size, offset))
-    return Remix(parents, jnp.where(is_remix, places, jnp.arange(set_size)), is_imbalanced, is_small)
+    return Remix(parents, jnp.where(is_remix, places, jnp.arange(set_size)), is_small)
 
 
 def _classes_in(
