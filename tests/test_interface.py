@@ -18,8 +18,10 @@ ADDED = {
     "draw_set()": ["*task="],
     "score()": ["*on_host=", "*returns="],
     "check_recipe()": ["*on_host=", "*returns="],
-    "Estimator": [".requires", ".by_image"],
-    "Estimator()": ["*requires=", "*by_image="],
+    "Estimate": [".class_mix", ".unknown_share"],
+    "Estimate()": ["*class_mix=", "*unknown_share="],
+    "Estimator": [".requires", ".by_image", ".error_scale"],
+    "Estimator()": ["*requires=", "*by_image=", "*error_scale="],
     "Representation": [".requires", ".entries", ".by_image", ".label_axis"],
     "Representation()": ["*requires=", "*entries=", "*by_image=", "*label_axis="],
     "autoeval fit": [

@@ -111,5 +111,7 @@ def _as_json(target: str, result: Estimate) -> dict[str, object]:
         "interval": result.interval,
         "warnings": [asdict(warning) for warning in result.warnings],
         "by_method": result.by_method,
+        "class_mix": result.class_mix,
+        "unknown_share": result.unknown_share,
         **(by_label if result.by_label else {}),
     }

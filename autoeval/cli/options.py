@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from autoeval.core.defaults import Aspect, Layout, Returns
+from autoeval.core.defaults import ESTIMATE, Aspect, Layout, Returns
 from autoeval.core.errors import InputError
 
 IMAGES = "a folder, a CSV table of files, or an .npz, .npy or idx file."
@@ -38,7 +38,7 @@ Ignore = Annotated[
 Seed = Annotated[int, Option(help="The random seed.")]
 AsJson = Annotated[bool, Option("--json", help="Write only JSON to standard output.")]
 ClassPrior = Annotated[
-    str | None, Option(help="The targets' class mix: 3,1,1 in the classes' order, or cat=3,dog=1.")
+    str | None, Option(help="The targets' class mix: 3,1,1 in the classes' order, cat=3,dog=1, or estimate.")
 ]
 FailUnder = Annotated[
     str | None, Option(metavar="ACCURACY", help="Exit with status 3 if an estimate is lower: 0.9 or 90%.")
@@ -76,15 +76,17 @@ OnHost = Annotated[
 ModelReturns = Annotated[Returns | None, Option(help="What the model's scores are. By default, inferred.")]
 
 
-def parse_prior(text: str | None) -> list[float] | dict[str, float] | None:
-    if text is None:
-        return None
+def parse_prior(text: str | None) -> list[float] | dict[str, float] | str | None:
+    if text is None or text == ESTIMATE:
+        return text
     pairs = [item.rpartition("=")[::2] for item in text.split(",")]
     names = [name.strip() for name, _ in pairs]
     try:
         weights = [float(weight) for _, weight in pairs]
     except ValueError as error:
-        raise InputError(f"--class-prior must look like 3,1,1 or cat=3,dog=1; got {text!r}.") from error
+        raise InputError(
+            f"--class-prior must look like 3,1,1 or cat=3,dog=1, or be {ESTIMATE}; got {text!r}."
+        ) from error
     if any(names) and len(set(filter(None, names))) < len(names):
         raise InputError(f"--class-prior must name each class once, or none of them; got {text!r}.")
     return dict(zip(names, weights, strict=True)) if any(names) else weights

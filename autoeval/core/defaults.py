@@ -11,6 +11,9 @@ SMALLEST_PHOTOGRAPH = 48
 PHOTOGRAPH_RECIPE = "photo"
 AUTO = "auto"
 
+# The class prior that asks for the mix to be estimated.
+ESTIMATE = "estimate"
+
 SEGMENTER_SETS = 600
 SEGMENTER_SET_SIZE = 8
 SEGMENTER_RECIPE = "imaging"

@@ -13,36 +13,74 @@ from autoeval.core.storage import Arrays
 from autoeval.estimators.base import Estimator
 from autoeval.metaset.table import Table
 
-AGREES = "encoder_signals/clustered agrees"
+_AGREES, _PLAIN_AGREES = "encoder_signals/adapted agrees", "encoder_signals/plain agrees"
+_UNKNOWN = "encoder_signals/unknown"
 
 # Trust goes from 0 to 1 as the probe confirms more of the right predictions, and fewer of the wrong ones.
-_OF_THE_RIGHT = (0.5, 0.7)
-_OF_THE_WRONG = (0.25, 0.4)
+_OF_THE_RIGHT = (0.3, 0.55)
+_OF_THE_WRONG = (0.3, 0.45)
 
-# This share of the sets, those nearest to the clean images, show what agreement is usual.
+# This share of the sets, those nearest to the clean images, show what agreement and accuracy are usual.
 _NEAREST = 0.25
 
-# The ensemble keeps the weight (agreement / usual agreement) to this power, since it is good near the clean
-# images, where agreement is too low for a model that is better than the probe.
-_FADING = 4
+# Agreement is too low for a model that is better than the probe. So it takes over only when it and the
+# ensemble have both fallen: the ensemble keeps the weight (value / usual value) to this power.
+_FADING = 8
+
+_SMALLEST_ERROR_SCALE = 0.01
+
+
+def _agreement(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
+    confirmed = columns[_AGREES][..., 0] * (1 - columns[_UNKNOWN][..., 0])
+    return confirmed.astype(np.float64).mean(axis=1)
+
+
+def _share_in_doubt(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
+    """The share of predictions on which the probe changes its verdict when it adapts to the set."""
+    return np.mean(columns[_AGREES] != columns[_PLAIN_AGREES], axis=(1, 2)) + _SMALLEST_ERROR_SCALE
+
+
+ENCODER_AGREEMENT = Estimator(
+    "encoder_agreement", _agreement, requires=[_AGREES, _PLAIN_AGREES, _UNKNOWN], error_scale=_share_in_doubt
+)
 
 
 def led_by_agreement(ensemble: Estimator) -> Estimator:
-    """Makes an estimator that weighs the agreement against `ensemble`, under the same name."""
+    """Makes an estimator that weighs the agreement against `ensemble`, under the same name.
+
+    Both count the images of unknown classes as wrong.
+    """
+    fit_ensemble, chances = ensemble.fit, ensemble.by_image
+    assert fit_ensemble is not None and chances is not None
+
+    def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
+        return chances(columns, state) * (1 - columns[_UNKNOWN][..., 0])
 
     def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
-        agreement = columns[AGREES].mean(axis=(1, 2), dtype=np.float64)
-        weight = state["trust"] * (1 - np.minimum(agreement / (state["usual"] + 1e-9), 1) ** _FADING)
-        return weight * agreement + (1 - weight) * ensemble.predict(columns, state)
+        unknown_taken_for_right = np.mean(chances(columns, state) * columns[_UNKNOWN][..., 0], axis=1)
+        learned = ensemble.predict(columns, state) - unknown_taken_for_right
+        agreement = _agreement(columns, state)
+        kept = np.maximum(agreement / state["usual_agreement"], learned / state["usual_accuracy"])
+        weight = state["trust"] * (1 - np.minimum(kept, 1) ** _FADING)
+        return weight * agreement + (1 - weight) * learned
 
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
-        assert ensemble.fit is not None and training.hits is not None
-        agrees, distance = training.columns[AGREES][..., 0], training.columns["fd"][:, 0]
+        assert training.hits is not None
+        agrees, distance = training.columns[_AGREES][..., 0], training.columns["fd"][:, 0]
         right, wrong = (agrees[each].sum() / max(each.sum(), 1) for each in (training.hits, ~training.hits))
+        nearest = distance <= np.quantile(distance, _NEAREST)
         return {
-            **ensemble.fit(training, validation, key),
+            **fit_ensemble(training, validation, key),
             "trust": np.interp(right, _OF_THE_RIGHT, (0, 1)) * np.interp(wrong, _OF_THE_WRONG, (1, 0)),
-            "usual": agrees[distance <= np.quantile(distance, _NEAREST)].mean(),
+            "usual_agreement": agrees[nearest].mean() + 1e-9,
+            "usual_accuracy": training.accuracy[nearest].mean() + 1e-9,
         }
 
-    return replace(ensemble, predict=predict, fit=fit, requires=[*ensemble.requires, AGREES, "fd"])
+    return replace(
+        ensemble,
+        predict=predict,
+        fit=fit,
+        by_image=by_image,
+        error_scale=_share_in_doubt,
+        requires=[*ensemble.requires, *ENCODER_AGREEMENT.requires, "fd"],
+    )

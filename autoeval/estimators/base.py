@@ -29,6 +29,9 @@ class Estimator:
             `columns` with a last axis of size 1.
         by_image: `by_image(columns, state)` returns an estimate for each image, as a sets x images array.
             Reports use it to pick the likeliest errors.
+        error_scale: `error_scale(columns, state)` returns a positive number for each set, in proportion to
+            which the estimator's errors grow. The interval's width follows it, and by default follows
+            sqrt(p (1 - p)) at the estimate p.
     """
 
     name: str
@@ -38,6 +41,7 @@ class Estimator:
     version: int = 1
     requires: Sequence[str] = ()
     by_image: Callable[[Arrays, Arrays], Any] | None = None
+    error_scale: Callable[[Arrays, Arrays], Any] | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)

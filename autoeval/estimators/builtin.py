@@ -1,11 +1,15 @@
 """The built-in estimators for accuracy. A released version of an estimator must never change."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.storage import Arrays
-from autoeval.estimators.agreement import AGREES, led_by_agreement
+from autoeval.estimators.agreement import led_by_agreement
 from autoeval.estimators.base import Estimator
+from autoeval.estimators.companion_fallback import with_fallback
 from autoeval.estimators.ensemble import ensemble
 from autoeval.estimators.linear import linear
 from autoeval.estimators.network import network
@@ -33,9 +37,17 @@ PAPER_ESTIMATORS = (
 
 DEFAULT = ensemble("ensemble")
 
-# If a fit has an encoder, the first takes the default's place, and the second is added.
-WITH_ENCODER = led_by_agreement(ensemble(DEFAULT.name, image_columns=("signals", "encoder_signals")))
-ENCODER_AGREEMENT = direct("encoder_agreement", AGREES)
+# A fit with an encoder or a companion has a later version of the default, which weighs their opinion.
+WITH_ENCODER = replace(
+    led_by_agreement(ensemble(DEFAULT.name, image_columns=("signals", "encoder_signals"))), version=3
+)
+
+
+def default_with_companion(other_signals: Sequence[str]) -> Estimator:
+    """`other_signals` are the entries of `signals` that do not read the companion."""
+    fallback = ensemble(DEFAULT.name, image_columns=[f"signals/{name}" for name in other_signals])
+    return replace(with_fallback(DEFAULT, fallback), version=3)
+
 
 # The estimators that every classifier's evaluator has. `representations/` explains the scores.
 ESTIMATORS = (

@@ -8,7 +8,9 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from threadpoolctl import threadpool_limits
 
-from autoeval.estimators.base import Estimator, fit_state, predict
+from autoeval.core.errors import InputError
+from autoeval.core.storage import Arrays
+from autoeval.estimators.base import Estimator, columns_for, fit_state, predict
 from autoeval.metaset.table import Table, select_rows
 from autoeval.shifts.plan import is_validation
 from autoeval.shifts.sampler import SetContents
@@ -23,14 +25,37 @@ FOLDS = 6
 _EDGE = 0.05
 
 # With this error quantile, every interval is the whole range.
-_UNBOUNDED = 5.0
+_UNBOUNDED = 1000.0
 
 
 class Trials(NamedTuple):
-    """An estimator's values on sets with unseen shifts, beside those sets' true accuracies."""
+    """An estimator's values on sets with unseen shifts, those sets' true accuracies, and its error scales."""
 
     estimates: Float[np.ndarray, " trials"]
     accuracy: Float[np.ndarray, " trials"]
+    scales: Float[np.ndarray, " trials"]
+
+
+_NO_TRIALS = Trials(np.zeros(0), np.zeros(0), np.zeros(0))
+
+
+def trials_on(estimator: Estimator, table: Table, state: Arrays) -> Trials:
+    if not len(table):
+        return _NO_TRIALS
+    estimates = predict(estimator, table, state)
+    return Trials(estimates, table.accuracy, error_scales(estimator, table, state, estimates))
+
+
+def error_scales(
+    estimator: Estimator, table: Table, state: Arrays, estimates: Float[np.ndarray, " sets"]
+) -> Float[np.ndarray, " sets"]:
+    """Returns what the estimator's errors are taken to be in proportion to."""
+    if estimator.error_scale is None:
+        return spread_at(estimates)
+    scales = np.asarray(estimator.error_scale(columns_for(estimator, table), state), np.float64)
+    if scales.size != len(table) or not (np.isfinite(scales) & (scales > 0)).all():
+        raise InputError(f"The estimator {estimator.name} must give one positive error scale for each set.")
+    return scales.reshape(len(table))
 
 
 def hold_out_families(estimator: Estimator, table: Table, contents: SetContents, key: PRNGKeyArray) -> Trials:
@@ -42,38 +67,45 @@ def hold_out_families(estimator: Estimator, table: Table, contents: SetContents,
     has, validation = np.stack(list(contents.families.values())), np.asarray(is_validation(table.numbers))
     # The quantile needs enough distinct sets. A set that is tested in several folds counts only once.
     if np.sum(validation & has.any(axis=0) & ~contents.small) < round(COVERAGE / (1 - COVERAGE)):
-        return Trials(np.zeros(0), np.zeros(0))
+        return _NO_TRIALS
 
     def trials_of(fold: int) -> Trials:
         unseen = has[fold::FOLDS].any(axis=0)
         tested = select_rows(table, validation & unseen & ~contents.small)
         if not len(tested):
-            return Trials(np.zeros(0), np.zeros(0))
+            return _NO_TRIALS
         training, tuning = (select_rows(table, role & ~unseen) for role in (~validation, validation))
         state = fit_state(estimator, training, tuning if len(tuning) else training, key)
-        return Trials(predict(estimator, tested, state), tested.accuracy)
+        return trials_on(estimator, tested, state)
 
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(2) as pool:
         return Trials(*map(np.concatenate, zip(*pool.map(trials_of, range(FOLDS)), strict=True)))
 
 
-def calibrate(trials: Trials) -> float:
-    """Returns the conformal 90% quantile of the errors, each divided by `spread_at` its estimate."""
-    relative = np.sort(np.abs(trials.estimates - trials.accuracy) / spread_at(trials.estimates))
+def calibrate(trials: Trials, set_size: float = math.inf) -> float:
+    """Returns the conformal 90% quantile of the errors, each divided by its scale.
+
+    With a `set_size`, the sampling error of so many images is first taken out, as `interval` adds it again.
+    """
+    squares = (trials.estimates - trials.accuracy) ** 2 - _sampling_error(trials.estimates, set_size) ** 2
+    relative = np.sort(np.sqrt(np.maximum(squares, 0)) / trials.scales)
     rank = math.ceil(COVERAGE * (len(relative) + 1))
     return float(relative[rank - 1]) if rank <= len(relative) else _UNBOUNDED
 
 
-def interval(estimate: float, error_quantile: float, count: float, scatter: float = 1) -> tuple[float, float]:
+def interval(estimate: float, shift_error: float, count: float, scatter: float = 1) -> tuple[float, float]:
     """Returns the 90% interval around an estimate.
 
-    It adds two independent errors: that from the shift, and the sampling error of `count` subjects. `scatter`
-    is the standard deviation of one subject's error, as a multiple of the binomial one.
+    It adds two independent errors: that from the shift, which is the calibrated quantile times the target's
+    error scale, and the sampling error of `count` subjects. `scatter` is the standard deviation of one
+    subject's error, as a multiple of the binomial one.
     """
-    half = float(spread_at(estimate)) * math.sqrt(
-        error_quantile**2 + (NORMAL_QUANTILE * scatter) ** 2 / count
-    )
+    half = math.hypot(shift_error, scatter * _sampling_error(estimate, count))
     return max(0.0, estimate - half), min(1.0, estimate + half)
+
+
+def _sampling_error(accuracy: Any, count: float) -> Any:
+    return NORMAL_QUANTILE * spread_at(accuracy) / math.sqrt(count)
 
 
 def spread_at(accuracy: Any) -> Any:

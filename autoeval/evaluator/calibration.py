@@ -1,5 +1,6 @@
 """Tests an estimator on shifts that it was not fitted on. Its errors there calibrate the interval."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,8 +8,8 @@ import jax
 import numpy as np
 
 from autoeval.core.storage import Arrays
-from autoeval.estimators.base import Estimator, predict
-from autoeval.estimators.intervals import FOLDS, Trials, hold_out_families
+from autoeval.estimators.base import Estimator
+from autoeval.estimators.intervals import FOLDS, calibrate, hold_out_families, trials_on
 from autoeval.estimators.selection import sets_with_label
 from autoeval.evaluator.generating import Generated, sampler_for
 from autoeval.metaset.generate import generate_table, row_maker
@@ -18,29 +19,30 @@ from autoeval.shifts.recipe import Recipe, as_recipe
 
 _FEWEST_SETS, _MOST_SETS = 20, 100
 
-# Takes an estimator, its fitted state, a label and that label's table. Returns the estimator's trials.
-TrialMaker = Callable[[Estimator, Arrays, int | None, Table], Trials]
+# Takes an estimator, its fitted state, a label and that label's table. Returns the quantile of its errors.
+Calibrator = Callable[[Estimator, Arrays, int | None, Table], float]
 
 
-def unseen_trials(generated: Generated) -> TrialMaker:
-    """Returns a function that tests an estimator on unseen shifts.
+def make_calibrator(generated: Generated) -> Calibrator:
+    """Returns a function that measures an estimator's errors on unseen shifts.
 
     With a broad recipe, its families of shifts are held out in turn. A narrow recipe has too few families for
     that, so the estimator is tested on sets from the task's default recipe.
     """
-    numbers, key = generated.table.numbers, jax.random.key(generated.settings.seed)
-    if _has_many_families(generated.sampler.recipe):
-        contents = generated.sampler.contents(numbers, generated.settings.set_size)
-        return lambda estimator, state, label, table: hold_out_families(
-            estimator, table, contents.of(np.isin(numbers, table.numbers)), key
+    recipe, settings, numbers = generated.sampler.recipe, generated.settings, generated.table.numbers
+    if not _has_many_families(recipe):
+        others = _default_recipes_sets(generated)
+        return lambda estimator, state, label, table: calibrate(
+            trials_on(estimator, sets_with_label(others, label), state)
         )
-    others = _default_recipes_sets(generated)
+    contents, key = generated.sampler.contents(numbers, settings.set_size), jax.random.key(settings.seed)
 
-    def on_others(estimator: Estimator, state: Arrays, label: int | None, table: Table) -> Trials:
-        tried = sets_with_label(others, label)
-        return Trials(predict(estimator, tried, state) if len(tried) else np.zeros(0), tried.accuracy)
+    def by_families(estimator: Estimator, state: Arrays, label: int | None, table: Table) -> float:
+        trials = hold_out_families(estimator, table, contents.of(np.isin(numbers, table.numbers)), key)
+        # A bank's sets are so small that much of their error is from sampling. It is binomial for accuracy.
+        return calibrate(trials, settings.set_size if recipe.shifts and label is None else math.inf)
 
-    return on_others
+    return by_families
 
 
 def _has_many_families(recipe: Recipe) -> bool:

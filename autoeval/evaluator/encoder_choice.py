@@ -9,7 +9,7 @@ from autoeval.core.errors import InputError, Notice, logged, report_guess
 from autoeval.evaluator.settings import Settings
 from autoeval.models.encoder import DEFAULT_ENCODER, encoder_model
 from autoeval.models.model import Model
-from autoeval.representations.probe import ENCODER_SIGNALS
+from autoeval.representations.encoder_signals import ENCODER_SIGNALS
 from autoeval.tasks.base import Task
 from autoeval.tasks.inputs import SeedSet
 

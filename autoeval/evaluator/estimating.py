@@ -9,6 +9,7 @@ from autoeval.core.errors import Notice
 from autoeval.data.images import Indices
 from autoeval.data.subjects import effective_count
 from autoeval.estimators.base import columns_for, predict
+from autoeval.estimators.intervals import error_scales
 from autoeval.estimators.novelty import novelty
 from autoeval.evaluator.result import Estimate, RankedImage
 from autoeval.evaluator.state import EvaluatorState
@@ -25,6 +26,7 @@ def estimate_from_row(state: EvaluatorState, real: RealSet, subject_ids: Indices
     """
     method, metric, count = state.record.method, state.task.metric, len(real.indices)
     subjects = count if subject_ids is None else effective_count(subject_ids)
+    headline = next(each for each in state.methods.estimators if each.name == method)
     values, intervals = {}, {}
     for label, learned in state.learned.items():
         table = select_label(real.table, label)
@@ -32,7 +34,9 @@ def estimate_from_row(state: EvaluatorState, real: RealSet, subject_ids: Indices
             each.name: predict(each, table, learned.states[each.name]).item()
             for each in state.methods.estimators
         }
-        intervals[label] = learned.interval(values[label][method], subjects)
+        value = values[label][method]
+        scale = error_scales(headline, table, learned.states[method], np.array([value])).item()
+        intervals[label] = learned.interval(value, scale, subjects)
 
     by_method = {
         each.name: float(np.mean([of_label[each.name] for of_label in values.values()]))

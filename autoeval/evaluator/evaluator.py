@@ -3,14 +3,16 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from autoeval.core.defaults import given_or
 from autoeval.core.errors import Notice
 from autoeval.core.storage import PathLike
 from autoeval.data.images import Indices
-from autoeval.data.priors import checked_prior
+from autoeval.data.priors import asks_to_estimate, given_prior
 from autoeval.data.sampling import sample_order
 from autoeval.estimators.base import Estimator
 from autoeval.evaluator.details import gather_details
@@ -48,10 +50,11 @@ class Evaluator:
 
         Args:
             images: An array with images of any size, or the path of a folder, a CSV table or an array file.
-            class_prior: The target's class mix, if you know it. Give a weight for each class in the order of
-                the logits, or a dict from classes to weights, in which a missing class has weight 0. By
-                default it is the seed set's mix, or equal classes after a `balanced` fit. The estimators
-                `ensemble`, `cot` and `cott` use it, as does the `class_mix` warning. For classifiers only.
+            class_prior: The target's class mix, or "estimate" if it is unknown and may be far from the
+                seed set's. Give a weight for each class in the order of the logits, or a dict from classes to
+                weights, in which a missing class has weight 0. By default it is the seed set's mix, or equal
+                classes after a `balanced` fit. The estimators `ensemble`, `cot` and `cott` use it, as does
+                the `class_mix` warning. For classifiers only.
             labels: The labels of up to 10,000 images that were picked at random, as a dict from file names or
                 image numbers to labels, or as a CSV table. The interval then holds even if the sample sets
                 are unlike the target. For classifiers only.
@@ -62,9 +65,9 @@ class Evaluator:
         """
         state, task, model = self._state, self._state.task, self._state.model
         task.refuse_other_options(class_prior=class_prior is not None, labels=labels is not None)
-        prior = seed_mix = np.array(state.record.seed_class_mix, np.float32)
-        if class_prior is not None:
-            prior = checked_prior(class_prior, len(seed_mix), model.class_names)
+        seed_mix = np.array(state.record.seed_class_mix, np.float32)
+        prior = given_prior(class_prior, seed_mix, model.class_names)
+        estimate_prior = partial(task.estimate_prior, state.representation_states)
         source = task.open_images(images)
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
@@ -72,7 +75,15 @@ class Evaluator:
         signature_count = (
             _CHECKED_FOR_OVERLAP if any(len(each.signatures) for each in state.overlap_keys.values()) else 0
         )
-        real = self._rows.in_order(source, sample_order(len(source)), "the target", prior, signature_count)
+        real = self._rows.in_order(
+            source,
+            sample_order(len(source)),
+            "the target",
+            prior,
+            signature_count,
+            estimate_prior if asks_to_estimate(class_prior) else None,
+        )
+        prior = given_or(real.class_prior, prior)
         result = estimate_from_row(state, real, subjects[real.indices].subject_ids if subjects else None)
         by_image = estimate_images(state, real)
 
@@ -86,6 +97,7 @@ class Evaluator:
         result = replace(
             result,
             warnings=[*source.notices, *overlaps, *task.check_target(target)],
+            **task.composition(target)._asdict(),
             ranking=ranked(by_image, source) if by_image and task.metric.by_class else [],
             _details=gather_details(state, target, real.indices, by_image),
         )

@@ -7,10 +7,9 @@ import numpy as np
 
 from autoeval.core.progress import track
 from autoeval.data.subjects import effective_count
-from autoeval.estimators.intervals import calibrate
 from autoeval.estimators.novelty import fit_novelty
 from autoeval.estimators.selection import fit_estimators, overall_errors, tables_to_learn
-from autoeval.evaluator.calibration import unseen_trials
+from autoeval.evaluator.calibration import make_calibrator
 from autoeval.evaluator.generating import Generated
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned
 from autoeval.metaset.gallery import draw_gallery
@@ -70,14 +69,14 @@ def _learn_each_label(generated: Generated) -> tuple[dict[int | None, Learned], 
     )
     headline = next((each for each in estimators if each.name == generated.choice.method), None)
     tables = tables_to_learn(generated.table)
-    trials_of = unseen_trials(generated) if headline else None
+    calibrator = make_calibrator(generated) if headline else None
     learned, errors = {}, []
     for label, table in track(list(tables.items()), "Fitting the estimators"):
         states, label_errors = fit_estimators(estimators, table, key)
         errors.append(label_errors)
         scores, error_quantile = task.novelty_scores(table.columns), None
-        if headline and trials_of:
-            error_quantile = calibrate(trials_of(headline, states[headline.name], label, table))
+        if headline and calibrator:
+            error_quantile = calibrator(headline, states[headline.name], label, table)
         of_label = Learned(
             states, {} if scores is None else fit_novelty(scores), generated.clean.accuracy, error_quantile
         )

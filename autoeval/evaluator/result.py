@@ -43,6 +43,9 @@ class Estimate:
         images: How many images were read.
         labels: How many of the target's labels went into `value` and `interval`.
         subjects: How many subjects the images show, if the target records them or `groups` gives them.
+        class_mix: For a classifier, the share of each class that the estimate assumed or estimated.
+        unknown_share: The share of the images that seem to belong to none of the classes. They count as
+            wrong. It is None without an encoder. Under a strong shift, most such images go unnoticed.
         by_label: For a segmenter, each label's total Dice. It is NaN for a label that too few annotated
             images have.
         interval_by_label: For a segmenter, each label's 90% interval. It is None where `by_label` is NaN.
@@ -59,6 +62,8 @@ class Estimate:
     images: int
     labels: int = 0
     subjects: int | None = None
+    class_mix: dict[str, float] = field(default_factory=dict, repr=False)
+    unknown_share: float | None = None
     by_label: dict[str, float] = field(default_factory=dict)
     interval_by_label: dict[str, tuple[float, float] | None] = field(default_factory=dict)
     ranking: list[RankedImage] = field(default_factory=list, repr=False)

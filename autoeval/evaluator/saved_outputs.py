@@ -1,14 +1,14 @@
 """`estimate_from_outputs`: estimates without the model, from its saved outputs."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from autoeval.core.defaults import given_or
 from autoeval.core.errors import InputError, Notice, listed
-from autoeval.core.storage import Arrays
 from autoeval.data.labels import (
     Labels,
     assumed_names,
@@ -17,7 +17,7 @@ from autoeval.data.labels import (
     class_indices,
     label_key,
 )
-from autoeval.data.priors import checked_prior
+from autoeval.data.priors import asks_to_estimate, given_prior, named_shares
 from autoeval.data.probabilities import are_probabilities
 from autoeval.data.sampling import sample_order
 from autoeval.estimators.base import predict
@@ -27,12 +27,13 @@ from autoeval.io.label_tables import FileFinder, LabelTable, read_label_table
 from autoeval.io.output_files import SavedOutputs, read_outputs
 from autoeval.io.readers import is_path, read_label_array
 from autoeval.io.tables import is_table
-from autoeval.metaset.table import one_row
+from autoeval.metaset.real import RealRows
 from autoeval.models.logits import as_logits
 from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean
 from autoeval.representations.builtin import REPRESENTATIONS
-from autoeval.representations.streaming import Reducer, fit_reducer
+from autoeval.representations.class_prior import estimate_class_prior
+from autoeval.representations.streaming import fit_reducer
 from autoeval.tasks.classification.seed_warnings import check_seed_outputs
 from autoeval.tasks.classification.target_warnings import check_class_mix, check_target_size
 
@@ -79,11 +80,13 @@ def estimate_from_outputs(
     names, outputs = names or assumed, Outputs(seed_logits, seed_logits)  # type: ignore[arg-type]
     clean = Clean.of_classes(outputs, class_indices(labels, count, names), outputs)
     notices = list(check_seed_outputs(clean, names, assumed is not None))
-    prior = clean.class_mix if class_prior is None else checked_prior(class_prior, count, names)
+    prior = given_prior(class_prior, clean.class_mix, names)
 
     reducer = fit_reducer([each for each in REPRESENTATIONS if each.name in _SCORES], clean)
-    row = _row(reducer, logits, prior)
-    table = one_row(row, reducer.representations)
+    shuffled = logits[sample_order(len(logits))]
+    estimator = partial(estimate_class_prior, reducer.states) if asks_to_estimate(class_prior) else None
+    real = RealRows({}, reducer).of_outputs(Outputs(shuffled, shuffled), "the target", prior, estimator)  # type: ignore[arg-type]
+    row, table, prior = real.row, real.table, given_or(real.class_prior, prior)
     by_method = {each.name: predict(each, table, {}).item() for each in ESTIMATORS if not each.fit}
     return Estimate(
         value=by_method[_METHOD],
@@ -98,6 +101,7 @@ def estimate_from_outputs(
         ],
         by_method=by_method,
         images=len(logits),
+        class_mix=named_shares(prior, names),
         representations=row,
     )
 
@@ -149,14 +153,3 @@ def _named_by_columns(seed: SavedOutputs, labels: Labels) -> tuple[str, ...] | N
     if len(keys) < len(seed.columns or ()):
         raise InputError(f"The columns must each name a class of their own: {listed(seed.columns or ())}.")
     return tuple(seed.columns or ())
-
-
-def _row(reducer: Reducer, logits: Float[np.ndarray, "n k"], prior: Float[np.ndarray, " k"]) -> Arrays:
-    count = len(logits)
-
-    def reduce(outputs: Outputs) -> Any:
-        totals = reducer.add(reducer.start(outputs, count), outputs, jax.numpy.arange(count), count)
-        return reducer.close(totals, jax.numpy.asarray(prior))
-
-    shuffled = logits[sample_order(count)]
-    return reducer.finish(jax.device_get(jax.jit(reduce)(Outputs(shuffled, shuffled))), count, "the target")  # type: ignore[arg-type]

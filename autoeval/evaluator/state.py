@@ -50,13 +50,12 @@ class Learned(NamedTuple):
     scatter: float = 1.0
     seed_subjects: float = math.inf
 
-    def interval(self, estimate: float, subjects: float) -> tuple[float, float] | None:
+    def interval(self, estimate: float, error_scale: float, subjects: float) -> tuple[float, float] | None:
         if self.error_quantile is None:
             return None
         # The seed set is a finite sample too, so its sampling error adds to the target's.
-        return interval(
-            estimate, self.error_quantile, subjects / (1 + subjects / self.seed_subjects), self.scatter
-        )
+        count = subjects / (1 + subjects / self.seed_subjects)
+        return interval(estimate, self.error_quantile * error_scale, count, self.scatter)
 
 
 @dataclass(frozen=True, eq=False)

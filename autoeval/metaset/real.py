@@ -1,5 +1,6 @@
 """Computes the table row of a real set, with the same reducer that the synthetic sets use."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,9 +20,13 @@ from autoeval.io.readers import open_images
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.table import Table, one_row
 from autoeval.models.named import Models, arguments_for, batching_model, forward_all, output_shapes
-from autoeval.representations.streaming import Reducer, Totals, cut_to
+from autoeval.models.outputs import Outputs, require_finite
+from autoeval.representations.streaming import Reduced, Reducer, Totals, cut_to
 
 Prior = Float[np.ndarray, " k"] | None
+
+# Takes the outputs on a sample of a set, and returns the class mix to assume for it.
+PriorEstimator = Callable[[Outputs], Float[np.ndarray, " k"]]
 
 
 class RealSet(NamedTuple):
@@ -32,12 +37,14 @@ class RealSet(NamedTuple):
         indices: The images that could be read, in the order in which they ran.
         predicted: Their predicted classes, or -1 for those beyond the sample that representations see.
         signatures: The signatures of the first images, which are used to find duplicates.
+        class_prior: The class mix that the representations assumed. None stands for the seed set's.
     """
 
     table: Table
     indices: Indices
     predicted: Int[np.ndarray, " n"]
     signatures: Signatures
+    class_prior: Prior
 
     @property
     def row(self) -> Arrays:
@@ -51,6 +58,7 @@ class RealRows:
         self._models, self._reducer = models, reducer
         # Donated totals are updated in place, which spares a copy of the sample for each batch.
         self._add = tuned_jit(partial(_add_batch, models, reducer), donate_argnums=0)
+        self._add_all = tuned_jit(partial(_add_all, reducer))
         self._close = tuned_jit(reducer.close)
 
     def __call__(self, images: Any, what: str, class_prior: Prior = None) -> RealSet:
@@ -58,10 +66,19 @@ class RealRows:
         return self.in_order(source, sample_order(len(source)), what, class_prior)
 
     def in_order(
-        self, source: ImageSource, order: Indices, what: str, class_prior: Prior, signature_count: int = 0
+        self,
+        source: ImageSource,
+        order: Indices,
+        what: str,
+        class_prior: Prior,
+        signature_count: int = 0,
+        estimate_prior: PriorEstimator | None = None,
     ) -> RealSet:
-        """Runs the images in the given order. The first `signature_count` of them get signatures."""
-        signatures = [signatures_of(np.zeros((0, 1, 1, 1)))]
+        """Runs the images in the given order. The first `signature_count` of them get signatures.
+
+        With `estimate_prior`, its result replaces `class_prior`.
+        """
+        signatures = [_no_signatures()]
         totals, read, count = self._reducer.start(output_shapes(self._models), len(order)), order.copy(), 0
         with ThreadPoolExecutor(1) as pool:
             # The last step is compiled for each size of target, while the batches run.
@@ -74,18 +91,44 @@ class RealRows:
                     signatures.append(signatures_of(batch[: min(count, signature_count) - start]))
             if count == 0:
                 raise InputError(f"No image of {what} can be read.")
-            if count == len(order):
-                reduced = close.result()(totals, class_prior)
-            else:
-                reduced = self._close(cut_to(totals, count), class_prior)
-        row = self._reducer.finish(jax.device_get(reduced), count, what)
+            closing = close.result() if count == len(order) else self._close
+        totals = totals if count == len(order) else cut_to(totals, count)
+        real = self._finish(closing, totals, count, what, class_prior, estimate_prior)
+        return real._replace(indices=read[:count], signatures=np.concatenate(signatures))
+
+    def of_outputs(
+        self, outputs: Outputs, what: str, class_prior: Prior, estimate_prior: PriorEstimator | None = None
+    ) -> RealSet:
+        """Does the same for outputs that are at hand, in random order."""
+        totals = self._add_all(outputs)
+        return self._finish(self._close, totals, len(outputs.logits), what, class_prior, estimate_prior)
+
+    def _finish(
+        self,
+        close: Callable[[Totals, Prior], Reduced],
+        totals: Totals,
+        count: int,
+        what: str,
+        class_prior: Prior,
+        estimate_prior: PriorEstimator | None,
+    ) -> RealSet:
+        require_finite(int(totals.not_finite), f"the images of {what}")
         predicted = np.full(count, -1)
         if totals.sample:
-            sampled = np.asarray(totals.sample.logits)[:count]
-            predicted[: len(sampled)] = sampled.argmax(axis=1)
-        return RealSet(
-            one_row(row, self._reducer.representations), read[:count], predicted, np.concatenate(signatures)
-        )
+            predicted[: len(totals.sample.logits)] = np.asarray(totals.sample.logits).argmax(axis=1)
+            class_prior = estimate_prior(totals.sample) if estimate_prior else class_prior
+        row = self._reducer.finish(jax.device_get(close(totals, class_prior)), count, what)
+        table = one_row(row, self._reducer.representations)
+        return RealSet(table, np.arange(count), predicted, _no_signatures(), class_prior)
+
+
+def _no_signatures() -> Signatures:
+    return signatures_of(np.zeros((0, 1, 1, 1)))
+
+
+def _add_all(reducer: Reducer, outputs: Outputs) -> Totals:
+    count = len(outputs.logits)
+    return reducer.add(reducer.start(outputs, count), outputs, jnp.arange(count, dtype=jnp.int32), count)
 
 
 def _add_batch(

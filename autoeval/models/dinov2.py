@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
+from autoeval.models.imagenet import standardised_as_imagenet
 
 # These are the same in every published size.
 PATCH = 14
 _HEAD_WIDTH = 64
 _EPSILON = 1e-6
-_MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 # Each block's dense layers, by the names that they have in the published files.
 _DENSE = {
@@ -29,19 +29,22 @@ _DENSE = {
 def dinov2_features(weights: Any, images: Float[Array, "n side side 3"]) -> Float[Array, "n d"]:
     """Returns the class token of images in [0, 1], which Transformers calls the pooled output."""
     count, grid = len(images), images.shape[1] // PATCH
-    patches = ((images - _MEAN) / _STD).reshape(count, grid, PATCH, grid, PATCH * 3).swapaxes(2, 3)
+    patches = standardised_as_imagenet(images).reshape(count, grid, PATCH, grid, PATCH * 3).swapaxes(2, 3)
     tokens = _dense(weights["patches"], patches.reshape(count, grid**2, -1))
     class_token = jnp.broadcast_to(weights["class_token"], (count, 1, tokens.shape[2]))
     tokens = jnp.concatenate([class_token, tokens], axis=1) + weights["positions"]
     tokens, _ = jax.lax.scan(lambda tokens, block: (_block(block, tokens), None), tokens, weights["blocks"])
-    return _normalised(weights["norm"], tokens[:, 0])
+    return _normalised(weights["norm"], _block(weights["last_block"], tokens, kept=1)[:, 0])
 
 
-def _block(weights: Any, tokens: Float[Array, "n tokens d"]) -> Float[Array, "n tokens d"]:
-    inputs = _normalised(weights["norm1"], tokens)
+def _block(
+    weights: Any, tokens: Float[Array, "n tokens d"], kept: int | None = None
+) -> Float[Array, "n kept d"]:
+    """Computes the first `kept` tokens of the next layer. They still attend to all tokens."""
+    inputs, tokens = _normalised(weights["norm1"], tokens), tokens[:, :kept]
     query, key, value = (
-        _dense(weights[name], inputs).reshape(*tokens.shape[:2], -1, _HEAD_WIDTH)
-        for name in ("query", "key", "value")
+        _dense(weights[name], rows).reshape(*rows.shape[:2], -1, _HEAD_WIDTH)
+        for name, rows in [("query", inputs[:, :kept]), ("key", inputs), ("value", inputs)]
     )
     attended = jax.nn.dot_product_attention(query, key, value).reshape(tokens.shape)
     tokens += weights["gain1"] * _dense(weights["project"], attended)
@@ -86,7 +89,8 @@ def dinov2_weights(stored: Arrays, side: int) -> dict[str, Any]:
         },
         "class_token": stored["embeddings.cls_token"],
         "positions": _positions_for(stored["embeddings.position_embeddings"][0], side // PATCH),
-        "blocks": jax.tree.map(lambda *arrays: np.stack(arrays), *blocks),
+        "blocks": jax.tree.map(lambda *arrays: np.stack(arrays)[:-1], *blocks),
+        "last_block": blocks[-1],
         "norm": layer("layernorm"),
     }
 

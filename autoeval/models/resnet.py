@@ -9,11 +9,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.imagenet import standardised_as_imagenet
 from autoeval.models.network import Network
-
-# ImageNet's mean and standard deviation, with which the published weights were trained.
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_STD = np.array([0.229, 0.224, 0.225], np.float32)
 
 _BOTTLENECK_GROWTH = 4
 
@@ -48,7 +45,7 @@ class ResNet(Network):
         self.head = nnx.Linear(channels, len(classes), rngs=rngs)
 
     def __call__(self, images: Float[Array, "n h w c"]) -> tuple[Float[Array, "n k"], Float[Array, "n d"]]:
-        maps = nnx.relu(self.stem((jnp.asarray(images) - _MEAN) / _STD))
+        maps = nnx.relu(self.stem(standardised_as_imagenet(jnp.asarray(images))))
         maps = nnx.max_pool(maps, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for name in self.order:
             maps = self.blocks[name](maps)

@@ -1,4 +1,4 @@
-"""The encoder's second opinion: a linear probe on its features, adapted to each set without labels."""
+"""A linear probe on the encoder's features, and its adaptation to a set without labels."""
 
 import warnings
 from typing import Any
@@ -9,11 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
-from autoeval.models.named import ENCODER
-from autoeval.models.outputs import Outputs
-from autoeval.representations.base import Clean, Encoded, Representation
+from autoeval.representations.base import Encoded
 from autoeval.representations.features import unit_length
-from autoeval.representations.signals import Probabilities, at_classes
+from autoeval.representations.signals import Probabilities
 
 # The inverse of the probe's regularisation, for features whose total variance is 1.
 _INVERSE_PENALTY = 15.0
@@ -21,11 +19,15 @@ _INVERSE_PENALTY = 15.0
 # The logit of a class that the probe has no image of.
 _ABSENT = -30.0
 
-# A few steps correct the probe. More would follow clusters that have nothing to do with the classes.
-_EM_STEPS = 3
-_SHARPNESS = 10.0
+# A few steps correct the probe. Many more would follow clusters that have nothing to do with the classes.
+_EM_STEPS = 5
+_SHARPNESS = 20.0
 
-_OPINIONS = ("plain", "centred", "clustered")
+# How far a cluster's centre is drawn to where the seed set's class means would put it.
+_ANCHORING = 0.5
+
+# Multiplies the probe's logits for a cluster's centre, which has less noise than an image.
+_CENTRE_SHARPNESS = 2.0
 
 
 def fit_probe(encoded: Encoded, classes: int) -> Arrays:
@@ -56,46 +58,28 @@ def probe_logits(probe: Any, rows: Float[Array, "n d"]) -> Float[Array, "n k"]:
     return rows @ probe["kernel"] + probe["bias"]
 
 
-def _fit(clean: Clean) -> Arrays:
-    assert clean.encoded is not None
-    return {**fit_probe(clean.encoded, len(clean.class_mix)), "class_prior": clean.class_mix}
+def adapted_opinion(probe: Any, rows: Float[Array, "n d"]) -> Probabilities:
+    """Returns the probe's class probabilities, corrected by the set's own clusters. It assumes no mix."""
+    shares = _clustered(probe, rows)
+    # A class that the set lacks takes a part of another class. The probe then names that centre correctly.
+    classes_of_centres = jax.nn.softmax(_CENTRE_SHARPNESS * probe_logits(probe, unit_length(shares.T @ rows)))
+    return (shares + shares @ classes_of_centres) / 2
 
 
-def _signals(outputs: Outputs, state: Any) -> Float[Array, "n signals"]:
-    rows, predicted = unit_length(outputs.others[ENCODER]), outputs.logits.argmax(axis=1)
-    standardised = rows - rows.mean(axis=0)
-    standardised /= jnp.sqrt(standardised.var(axis=0).sum() + 1e-6)
-    # Much of a shift moves all features alike. This undoes that, if the set has the assumed class mix.
-    centred = standardised * state["spread"] + state["class_prior"] @ state["class_means"]
-    plain = jax.nn.softmax(probe_logits(state, rows))
-    signals = []
-    for opinion in (plain, jax.nn.softmax(probe_logits(state, centred)), clustered(plain, standardised)):
-        signals += [at_classes(opinion, predicted), opinion.max(axis=1), opinion.argmax(axis=1) == predicted]
-    return jnp.stack(signals, axis=1)
+def _clustered(probe: Any, rows: Float[Array, "n d"]) -> Probabilities:
+    """EM steps for a mixture of Gaussians with one component for each class, starting from the probe."""
+    centred = rows - rows.mean(axis=0)
+    variance = centred.var(axis=0).sum() + 1e-6
 
-
-def clustered(opinion: Probabilities, rows: Float[Array, "n d"]) -> Probabilities:
-    """Refines class probabilities by EM steps for a mixture of Gaussians on the set's own features.
-
-    Each class's centre and share are estimated from the set, so no class mix is assumed. `rows` must have a
-    mean of 0 and a total variance of 1.
-    """
-
-    def improve(index: Array, current: Probabilities) -> Probabilities:
+    def improve(index: Array, shares: Probabilities) -> Probabilities:
+        mix = shares.mean(axis=0)
         # One imaginary image at the set's mean keeps a nearly empty class from centring on a single image.
-        centres = current.T @ rows / (current.sum(axis=0)[:, None] + 1)
-        closeness = 2 * rows @ centres.T - jnp.sum(centres**2, axis=1)
-        return jax.nn.softmax(_SHARPNESS * closeness + jnp.log(current.mean(axis=0) + 1e-6))
+        centres = shares.T @ centred / (shares.sum(axis=0)[:, None] + 1)
+        # A shift moves the class means together, and shrinks the distances between them.
+        anchors = probe["class_means"] - mix @ probe["class_means"]
+        shrinkage = mix @ jnp.sum(centres * anchors, axis=1) / (mix @ jnp.sum(anchors**2, axis=1) + 1e-9)
+        centres += _ANCHORING * (shrinkage * anchors - centres)
+        closeness = (2 * centred @ centres.T - jnp.sum(centres**2, axis=1)) / variance
+        return jax.nn.softmax(_SHARPNESS * closeness + jnp.log(mix + 1e-6))
 
-    return jax.lax.fori_loop(0, _EM_STEPS, improve, opinion)
-
-
-ENCODER_SIGNALS = Representation(
-    "encoder_signals",
-    _signals,
-    fit=_fit,
-    cap=10_000,
-    requires=[ENCODER],
-    entries=[f"{opinion}{kind}" for opinion in _OPINIONS for kind in ("", " top", " agrees")],
-    by_image=True,
-)
+    return jax.lax.fori_loop(0, _EM_STEPS, improve, jax.nn.softmax(probe_logits(probe, rows)))

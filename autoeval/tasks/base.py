@@ -26,11 +26,19 @@ from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
 from autoeval.models.named import COMPANION, ENCODER, SECOND
-from autoeval.models.outputs import OutputFormat
+from autoeval.models.outputs import OutputFormat, Outputs
 from autoeval.representations.base import Clean
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import Sampler, SeedImages
-from autoeval.tasks.inputs import Findings, GivenData, ImageEstimates, LikelyError, SeedSet, Target
+from autoeval.tasks.inputs import (
+    Composition,
+    Findings,
+    GivenData,
+    ImageEstimates,
+    LikelyError,
+    SeedSet,
+    Target,
+)
 from autoeval.tasks.methods import Methods, joined
 
 # The arguments of `fit` and `estimate` that only some tasks take.
@@ -152,6 +160,18 @@ class Task(ABC):
     def image_scatter(self, table: Table, states: dict[str, Arrays]) -> float:
         """Returns `Learned.scatter` for one label of a metric by class."""
         return 1.0
+
+    # Estimating
+
+    def estimate_prior(self, states: dict[str, Arrays], sample: Outputs) -> Float[np.ndarray, " k"]:
+        """Estimates a target's class mix, for a task with the option `class_prior`.
+
+        `states` are the representations' states.
+        """
+        raise InputError(f"The class mix of a {self.noun}'s target cannot be estimated.")
+
+    def composition(self, target: Target) -> Composition:
+        return Composition({}, None)
 
     # Warning and reporting
 

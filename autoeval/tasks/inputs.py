@@ -67,6 +67,13 @@ class Target:
     distance_warnings: Sequence[Notice]
 
 
+class Composition(NamedTuple):
+    """What a target is taken to consist of. `Estimate` explains the fields."""
+
+    class_mix: dict[str, float]
+    unknown_share: float | None
+
+
 class ImageEstimates(NamedTuple):
     """Some of a target's images, each with its predicted class and the estimate for that image alone."""
 

@@ -8,32 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from autoeval import Recipe
-from autoeval.core.compilation import tuned_jit
 from autoeval.core.defaults import AUTO, PHOTOGRAPH_RECIPE
 from autoeval.core.errors import InputError, listed
-from autoeval.data.images import Indices, to_float
-from autoeval.data.sampling import sample_order
-from autoeval.evaluator.estimating import estimate_from_row
+from autoeval.data.images import to_float
+from autoeval.data.labels import Labels
 from autoeval.evaluator.generating import Generated
-from autoeval.evaluator.learning import learn
 from autoeval.io.readers import ImageSet, read_images
-from autoeval.metaset.real import RealSet
-from autoeval.metaset.table import one_row
 from autoeval.models.named import ENCODER, join_outputs
 from autoeval.models.outputs import Outputs
 from autoeval.representations.neighbours import ATC_DIST
-from autoeval.representations.streaming import Reducer
 from experiments import common
+from experiments.benchmark.collection_cases import CaseEstimator, class_mixes, with_unknown_images
 from experiments.benchmark.photo_models import INPUT, Classifier, train_classifier
 from experiments.request import Request
 from experiments.workspace import Workspace
 
-AS_IT_IS, THINNED, TWO_CLASSES = "as it is", "half of the classes thinned 10:1", "two classes"
-
+_LACKED_CLASSES, FEWEST_CLASSES_TO_LACK_SOME = 2, 7
 _TRAINING_SHARE = 0.4
 FEWEST_FOR_A_SOURCE = 200
 
@@ -67,6 +60,10 @@ class Collection:
         domains = {name: ImageSet(to_float(INPUT(each.images)), each.labels) for name, each in read.items()}
         return Collection(folder.resolve().name, domains)
 
+    @property
+    def _classes(self) -> Labels:
+        return np.unique(np.asarray(next(iter(self.domains.values())).labels))
+
     def runs(
         self,
         sources: Sequence[str],
@@ -76,6 +73,8 @@ class Collection:
     ) -> Iterator[dict[str, Any]]:
         """Runs the named sources or, if none is named, every domain that is large enough."""
         large = [name for name, each in self.domains.items() if len(each.images) >= FEWEST_FOR_A_SOURCE]
+        if len(self._classes) < FEWEST_CLASSES_TO_LACK_SOME:
+            classifiers = [each for each in classifiers if each != Classifier.LACKING]
         for source in [name for name in self.domains if name in (sources or large)]:
             for classifier in classifiers:
                 for seed in sizes.seeds:
@@ -94,7 +93,10 @@ class Collection:
         sizes: CollectionSizes,
         workspace: Workspace,
     ) -> dict[str, Any]:
-        training, seed_set = _split(self.domains[source], seed)
+        classes = self._classes
+        if classifier == Classifier.LACKING:
+            classes = np.random.default_rng([seed, *source.encode()]).permutation(classes)[_LACKED_CLASSES:]
+        training, seed_set = _split(self.domains[source], classes, seed)
         request = Request(
             train_classifier(classifier, training, seed, workspace),
             seed_set.images,
@@ -106,18 +108,17 @@ class Collection:
             extra_scores=[ATC_DIST.name],
         )
         generated = workspace.generate(name, request)
-        state, cases = learn(generated, pictures=False), []
+        estimate_case, cases = CaseEstimator(generated), []
+        make_targets = with_unknown_images if classifier == Classifier.LACKING else class_mixes
         for target in (each for each in self.domains if each != source):
-            outputs = self._outputs(generated, target)
-            labels = generated.model.class_indices(np.asarray(self.domains[target].labels))
-            for mix, chosen in _class_mixes(
-                labels, np.random.default_rng([seed, *f"{source} {target}".encode()])
-            ):
-                part = jax.tree.map(itemgetter(chosen), outputs)
-                result = estimate_from_row(state, _real_set(generated.reducer, part), None)
-                truth = float(np.mean(part.logits.argmax(axis=1) == labels[chosen]))
-                case = {"target": target, "class_mix": mix, "images": len(chosen), "truth": truth}
-                cases.append({**case, "estimates": result.by_method, "interval": result.interval})
+            outputs, names = self._outputs(generated, target), np.asarray(self.domains[target].labels)
+            labels, is_known = np.full(len(names), -1), np.isin(names, classes)
+            labels[is_known] = generated.model.class_indices(names[is_known])
+            rng = np.random.default_rng([seed, *f"{source} {target}".encode()])
+            for mix, chosen in make_targets(labels, rng):
+                case = estimate_case(jax.tree.map(itemgetter(chosen), outputs), labels[chosen])
+                cases.append({"target": target, "class_mix": mix, **case})
+        state = estimate_case.state
         return {
             "seed_accuracy": state.record.seed_accuracy,
             "metaset_accuracy": common.accuracy_spread(state.metaset.accuracy),
@@ -136,35 +137,14 @@ class Collection:
         return join_outputs(outputs)
 
 
-def _split(domain: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:
-    """Returns the training set and the seed set. Each class is divided in the same proportion."""
+def _split(domain: ImageSet, classes: Labels, seed: int) -> tuple[ImageSet, ImageSet]:
+    """Returns the training set and the seed set, of `classes` alone. Each is divided alike."""
     labels, rng = np.asarray(domain.labels), np.random.default_rng(seed)
     trains = np.zeros(len(labels), bool)
     for each in np.unique(labels):
         members = rng.permutation(np.flatnonzero(labels == each))
         trains[members[: max(1, round(_TRAINING_SHARE * len(members)))]] = True
-    return ImageSet(domain.images[trains], labels[trains]), ImageSet(domain.images[~trains], labels[~trains])
-
-
-def _class_mixes(labels: Indices, rng: np.random.Generator) -> Iterator[tuple[str, Indices]]:
-    """Makes targets of other class mixes from a domain. Images are in the order that `estimate` uses."""
-    classes = np.unique(labels)
-    rare = np.isin(labels, rng.permutation(classes)[: len(classes) // 2])
-    for mix, kept in [
-        (AS_IT_IS, np.ones(len(labels), bool)),
-        (THINNED, ~rare | (rng.random(len(labels)) < 0.1)),
-        (TWO_CLASSES, np.isin(labels, rng.permutation(classes)[:2])),
-    ]:
-        yield mix, np.flatnonzero(kept)[sample_order(int(kept.sum()))]
-
-
-def _real_set(reducer: Reducer, outputs: Outputs) -> RealSet:
-    """Reduces outputs that are at hand, as `estimate` does batch by batch."""
-    count = len(outputs.logits)
-
-    def reduce(outputs: Outputs) -> Any:
-        return reducer.close(reducer.add(reducer.start(outputs, count), outputs, jnp.arange(count), count))
-
-    row = reducer.finish(jax.device_get(tuned_jit(reduce)(outputs)), count, "the target")
-    predicted = np.asarray(outputs.logits).argmax(axis=1)
-    return RealSet(one_row(row, reducer.representations), np.arange(count), predicted, np.zeros(0))
+    training, seed_set = (part & np.isin(labels, classes) for part in (trains, ~trains))
+    return ImageSet(domain.images[training], labels[training]), ImageSet(
+        domain.images[seed_set], labels[seed_set]
+    )

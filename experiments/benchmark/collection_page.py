@@ -11,13 +11,26 @@ from autoeval.core.text_tables import Rows, points
 from autoeval.estimators.builtin import DEFAULT
 from autoeval.metrics.error import rmse
 from autoeval.report.figures import save_figure
-from experiments.benchmark.collection import AS_IT_IS, FEWEST_FOR_A_SOURCE
+from experiments.benchmark.collection import (
+    FEWEST_CLASSES_TO_LACK_SOME,
+    FEWEST_FOR_A_SOURCE,
+)
+from experiments.benchmark.collection_cases import AS_IT_IS, WITH_ESTIMATED_MIX, WITHOUT_STYLES
 from experiments.common import COLOURS
 from experiments.pages import Page, Table
 
 PLOT = "estimated_against_true.png"
 
-_SHOWN = (DEFAULT.name, "encoder_agreement", "atc_mc", "atc_dist", "cot", "cott")
+_SHOWN = (
+    DEFAULT.name,
+    WITH_ESTIMATED_MIX,
+    WITHOUT_STYLES,
+    "encoder_agreement",
+    "atc_mc",
+    "atc_dist",
+    "cot",
+    "cott",
+)
 
 Run = dict[str, Any]
 
@@ -42,30 +55,40 @@ def summarise(runs: list[Run]) -> list[dict[str, Any]]:
                 "rmse": {name: rmse([case["estimates"][name] for case in cases], truth) for name in methods},
                 "coverage": float(np.mean((low <= truth) & (truth <= high))),
                 "width": float(np.mean(high - low)),
+                "unknown_share": float(np.mean([case["unknown_share"] or 0 for case in cases])),
+                "class_mix_error": float(np.mean([case["class_mix_error"] for case in cases])),
             }
         )
     return summary
 
 
 def collection_page(results: dict[str, Any]) -> Page:
+    runs = results["runs"]
     return [
         f"# Photographs, preset `{results['preset']}`",
         "Each classifier trains on two fifths of a source domain at 96 px, and the rest is the seed set. "
         f"Every other domain is a target. A domain with under {FEWEST_FOR_A_SOURCE} images is no source. "
-        "Estimates are not told a target's class mix. Errors are RMSE in points, and `results.json` has "
-        "every method.",
+        f"The classifier `lacking` is trained without two of {FEWEST_CLASSES_TO_LACK_SOME} or more "
+        "classes. Estimates are not told a target's class mix. Errors are RMSE in points, and `results.json` "
+        "has every method. The last columns are the share of images that were taken for unknown classes, and "
+        "the share that the estimated class mix puts in a wrong class.",
         Table("summary", _summary_rows(results["summary"])),
         f"![Estimated against true accuracy]({PLOT})",
         "## Every case",
         "True accuracy, then the default's estimate and its 90% interval, in %:",
-        Table("cases", _case_rows(results["runs"])),
+        *(
+            Table(f"cases_{classifier}", _case_rows([run for run in runs if run["classifier"] == classifier]))
+            for classifier in dict.fromkeys(run["classifier"] for run in runs)
+        ),
     ]
 
 
 def _summary_rows(summary: list[dict[str, Any]]) -> Rows:
     rows = [["Collection", "Classifier", "Target", "Cases", *_SHOWN, "Coverage, %", "Width"]]
+    rows[0] += ["Unknown, %", "Mix error, %"]
     for each in summary:
         figures = [*(each["rmse"].get(name) for name in _SHOWN), each["coverage"], each["width"]]
+        figures += [each["unknown_share"], each["class_mix_error"]]
         named = [each["collection"], each["classifier"], each["class_mix"], str(each["cases"])]
         rows.append([*named, *map(points, figures)])
     return rows

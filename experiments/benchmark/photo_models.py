@@ -19,11 +19,15 @@ INPUT = Preprocessing(96, 96, 3)
 
 
 class Classifier(StrEnum):
-    """A ResNet-18 with a new head, a fine-tuned one, and a transformer: the encoder itself, with a head."""
+    """A ResNet-18 with a new head, a fine-tuned one, and a transformer: the encoder itself, with a head.
+
+    The last is a ResNet-18 whose new head lacks some of the classes.
+    """
 
     HEAD = "head"
     FINE_TUNED = "fine-tuned"
     TRANSFORMER = "transformer"
+    LACKING = "lacking"
 
 
 def train_classifier(kind: Classifier, training: ImageSet, seed: int, workspace: Workspace) -> Any:

@@ -107,7 +107,7 @@ class Benchmark:
             sets=self.sizes.optional_sets,
             companion=False,
             second_model=self._lenet(next_seed),
-            extra_scores=["invariance", "semi_structured"],
+            extra_scores=["invariance", "semi_structured", "atc_dist"],
             task=replace(PAPER_TASK, methods=Methods()),
         )
         generated = self.workspace.generate(f"optional {request.seed}", optional)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from autoeval import Estimator, Evaluator
-from autoeval.estimators.intervals import calibrate, hold_out_families, interval
+from autoeval.estimators.intervals import calibrate, hold_out_families, interval, spread_at
 from autoeval.evaluator.generating import Generated
 from autoeval.metaset.table import Table, one_row
 from autoeval.metrics.error import rmse
@@ -71,8 +71,8 @@ def _add_intervals(
     for each in estimators:
         trials = hold_out_families(each, generated.table, contents, jax.random.key(generated.settings.seed))
         error_quantile, score = calibrate(trials), scores[each.name]
-        score["unseen_family_rmse"] = rmse(*trials)
+        score["unseen_family_rmse"] = rmse(trials.estimates, trials.accuracy)
         score["intervals"] = {
-            name: interval(value, error_quantile, len(domains[name].images))
+            name: interval(value, error_quantile * spread_at(value), len(domains[name].images))
             for name, value in score["estimates"].items()
         }

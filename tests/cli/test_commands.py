@@ -77,6 +77,13 @@ def test_estimate_writes_json_alone_and_a_folder_equals_its_arrays(command, eval
     assert files["by_method"] == pytest.approx(arrays["by_method"], abs=1e-3)
 
 
+def test_the_class_mix_is_estimated_on_request(command, evaluator, held_out):
+    expected = evaluator.estimate(held_out[0], class_prior="estimate")
+    (found,) = json.loads(command("estimate evaluator target.npz --class-prior estimate --json"))
+    assert found["class_mix"] == pytest.approx(expected.class_mix) and found["unknown_share"] is None
+    assert expected.class_mix != evaluator.estimate(held_out[0]).class_mix
+
+
 def test_a_class_prior_by_order_or_by_name(command, evaluator, held_out):
     expected = evaluator.estimate(held_out[0], class_prior=[0, 0.75, 0.25, *[0] * 7])
     for prior in ("0,3,1,0,0,0,0,0,0,0", "'2 = 10, 1=30'"):

@@ -4,11 +4,12 @@ import pytest
 from scipy.special import expit
 from sklearn.ensemble import ExtraTreesRegressor
 
-from autoeval import Estimator
-from autoeval.estimators.builtin import DEFAULT
+from autoeval import Estimator, InputError
+from autoeval.estimators.base import fit_state, predict
+from autoeval.estimators.builtin import DEFAULT, default_with_companion
 from autoeval.estimators.correctness import chances_of_being_right, fit_correctness
 from autoeval.estimators.ensemble import _SET_COLUMNS
-from autoeval.estimators.intervals import Trials, calibrate, hold_out_families, interval
+from autoeval.estimators.intervals import Trials, calibrate, hold_out_families, interval, trials_on
 from autoeval.estimators.novelty import fit_novelty, novelty
 from autoeval.estimators.trees import fit_trees, predict_trees
 from autoeval.metaset.table import Table
@@ -51,13 +52,28 @@ def test_a_target_that_is_easier_than_every_set_is_estimated_above_them():
     assert DEFAULT.predict(easy, state).item() == pytest.approx(easy["signals"].mean(), abs=0.05)
 
 
-def test_calibrated_intervals_cover_nine_in_ten():
+@pytest.mark.parametrize("count", [30, 100, 10_000])
+def test_intervals_cover_nine_in_ten_whatever_the_error_scale_and_the_targets_size(count):
     rng = np.random.default_rng(0)
-    estimates = rng.uniform(0.2, 0.8, (2, 3000))
-    accuracy = estimates + rng.laplace(0, 0.02, estimates.shape)
-    error_quantile = calibrate(Trials(estimates[0], accuracy[0]))
-    low, high = np.transpose([interval(each, error_quantile, 10**9) for each in estimates[1]])
-    assert np.mean((low <= accuracy[1]) & (accuracy[1] <= high)) == pytest.approx(0.9, abs=0.02)
+    estimates, scales = rng.uniform(0.3, 0.7, (2, 20_000)), rng.choice([0.5, 1.5], (2, 20_000))
+    chances = (estimates + rng.normal(0, 0.04, estimates.shape) * scales).clip(0, 1)
+    in_sets, in_targets = rng.binomial(100, chances[0]) / 100, rng.binomial(count, chances[1]) / count
+    error_quantile = calibrate(Trials(estimates[0], in_sets, scales[0]), set_size=100)
+    bounds = [
+        interval(each, error_quantile * scale, count)
+        for each, scale in zip(estimates[1], scales[1], strict=True)
+    ]
+    low, high = np.transpose(bounds)
+    for scale in (0.5, 1.5):
+        covered = ((low <= in_targets) & (in_targets <= high))[scales[1] == scale]
+        assert covered.mean() == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.parametrize("scales", [[1, 0], [1, np.nan], [1]])
+def test_an_error_scale_must_be_positive_for_each_set(scales):
+    estimator = Estimator("mine", lambda *_: np.zeros(2), error_scale=lambda *_: scales)
+    with pytest.raises(InputError, match="mine must give one positive error scale"):
+        trials_on(estimator, Table(np.arange(2), np.zeros(2), {}), {})
 
 
 def test_without_error_from_the_shift_the_interval_is_the_binomial_one():
@@ -65,7 +81,7 @@ def test_without_error_from_the_shift_the_interval_is_the_binomial_one():
 
 
 def test_too_few_trials_give_the_whole_range():
-    assert interval(0.99, calibrate(Trials(np.full(8, 0.5), np.full(8, 0.5))), 1000) == (0, 1)
+    assert interval(0.99, calibrate(Trials(*np.full((3, 8), 0.5))) * 0.01, 1000) == (0, 1)
 
 
 def test_a_held_out_family_never_reaches_the_fit_that_estimates_it():
@@ -88,3 +104,24 @@ def test_a_target_between_two_clusters_is_remote_although_within_every_range():
     points = np.random.default_rng(0).normal(0, 0.01, (100, 9)) + np.arange(100)[:, None] % 2
     state = fit_novelty(points)
     assert novelty(state, np.full(9, 0.5)) > 1 > novelty(state, np.ones(9))
+
+
+def test_the_model_is_not_blamed_for_a_shift_that_hurts_the_companion():
+    rng = np.random.default_rng(0)
+
+    def sets(accuracy, of_the_companion):
+        """The model's confidence is calibrated. The companion confirms a right prediction if it is right."""
+        accuracy = np.reshape(accuracy, (-1, 1))
+        confidence = rng.beta(4 * accuracy, 4 * (1 - accuracy), (len(accuracy), 200))
+        hits, is_right = (rng.random(confidence.shape) < each for each in (confidence, of_the_companion))
+        signals = np.stack([confidence, hits & is_right, np.full(hits.shape, of_the_companion)], axis=2)
+        columns = {"signals": np.float32(signals), **dict.fromkeys(_SET_COLUMNS, np.float32(accuracy))}
+        entries = {"signals": ["confidence", "companion", "balanced companion top"], "transport": ["cot"]}
+        return Table(np.arange(len(hits)), hits.mean(axis=1), columns, hits, entries=entries)
+
+    wary, training = default_with_companion(["confidence"]), sets(rng.uniform(0.1, 0.95, 100), 0.98)
+    state = fit_state(wary, training, training, jax.random.key(0))
+    hurt, sound = sets(0.7, 0.2), sets(0.7, 0.98)
+    assert predict(DEFAULT, hurt, state) < 0.55
+    assert predict(wary, hurt, state) == pytest.approx(hurt.accuracy, abs=0.06)
+    assert predict(wary, sound, state) == predict(DEFAULT, sound, state)

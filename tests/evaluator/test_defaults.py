@@ -79,6 +79,18 @@ def test_a_clean_target_with_two_classes_is_warned_about_and_needs_its_prior(def
     assert result.by_method["cot"] < 0.3 < result.value - 0.3, "only COT may collapse to the classes' share"
 
 
+def test_the_class_mix_can_be_estimated_and_passed_on(default_evaluator, digits):
+    images = digits[0][1000:][digits[1][1000:] < 3][:200]
+    assumed, found = (default_evaluator.estimate(images, class_prior=each) for each in (None, "estimate"))
+    assert list(assumed.class_mix.values()) == default_evaluator._state.record.seed_class_mix
+    true_mix = np.bincount(digits[1][1000:][digits[1][1000:] < 3][:200], minlength=10) / 200
+    assert found.class_mix == pytest.approx(dict(zip("0123456789", true_mix, strict=True)), abs=0.05)
+    assert found.by_method["cot"] > 0.8 > 0.4 > assumed.by_method["cot"]
+    assert "class_mix" in codes(assumed) and "class_mix" not in codes(found)
+    told = default_evaluator.estimate(images, class_prior=found.class_mix)
+    assert told.value == pytest.approx(found.value, abs=1e-4) and found.unknown_share is None
+
+
 def test_images_without_any_digit_are_estimated_near_chance(default_evaluator):
     noise = np.random.default_rng(0).integers(256, size=(200, 12, 12, 1), dtype=np.uint8)
     assert default_evaluator.estimate(noise).value < 0.25

@@ -79,6 +79,18 @@ def test_an_encoder_that_adds_nothing_is_not_trusted(kind, own_model, seed_set, 
 
 
 @pytest.mark.slow
+def test_images_of_no_class_count_as_wrong_and_are_warned_about(fitted, own_model, held_out):
+    images, labels = (each[:200] for each in held_out)
+    bars = np.zeros_like(images[:40])
+    bars[:, :, [1, 2, 9, 10]] = np.random.default_rng(0).integers(200, 256, (40, 12, 4, 1))
+    clean, mixed = (fitted[0].estimate(each) for each in (images, np.concatenate([images[:160], bars])))
+    assert clean.unknown_share < 0.02 and "unknown_classes" not in codes(clean)
+    assert mixed.unknown_share == pytest.approx(0.2, abs=0.03) and "unknown_classes" in codes(mixed)
+    truth = np.sum(own_model(images[:160] / np.float32(255)).argmax(axis=1) == labels[:160]) / 200
+    assert mixed.value == pytest.approx(truth, abs=0.06)
+
+
+@pytest.mark.slow
 def test_a_remixed_set_drawn_again_has_its_accuracy(fitted, own_model, seed_set):
     evaluator = fitted[0]
     assert len(evaluator.metaset) == 320 and evaluator.settings["set_size"] == 96

@@ -7,7 +7,7 @@ from scipy.stats import beta
 import autoeval
 from autoeval import Recipe, Step
 from autoeval.estimators import few_labels
-from autoeval.estimators.intervals import interval
+from autoeval.estimators.intervals import interval, spread_at
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.learning import learn
 from autoeval.shifts.built_in import PAPER, WIDE
@@ -109,8 +109,8 @@ def test_the_interval_counts_subjects(fitted, held_out, tmp_path):
     np.savez(tmp_path / "target.npz", images=held_out[0], groups=np.arange(297) // 27)
     plain, grouped = evaluator.estimate(held_out[0]), evaluator.estimate(tmp_path / "target.npz")
     assert (plain.subjects, grouped.subjects, grouped.value) == (None, 11, plain.value)
-    assert plain.interval == interval(plain.value, 0.1, 297)
-    assert grouped.interval == interval(plain.value, 0.1, 11) != plain.interval
+    assert plain.interval == interval(plain.value, 0.1 * spread_at(plain.value), 297)
+    assert grouped.interval == interval(plain.value, 0.1 * spread_at(plain.value), 11) != plain.interval
     assert "297 images of 11 subjects" in str(grouped)
 
 

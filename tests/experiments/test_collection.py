@@ -9,7 +9,7 @@ import autoeval
 from autoeval import InputError, Step
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.shifts import built_in
-from experiments.benchmark import collection, command
+from experiments.benchmark import collection, collection_cases, command
 
 
 @pytest.fixture
@@ -31,8 +31,8 @@ def test_every_pair_is_run_and_estimated_as_estimate_does(folder, lenet, tmp_pat
     monkeypatch.setattr(collection, "INPUT", Preprocessing(12, 12, 1))
     monkeypatch.setattr(collection, "train_classifier", lambda *_: lenet)
     monkeypatch.setattr(collection, "AUTO", lambda images: images.reshape(len(images), -1))
-    states, learn = [], collection.learn
-    monkeypatch.setattr(collection, "learn", lambda *a, **k: states.append(learn(*a, **k)) or states[0])
+    states, learn = [], collection_cases.learn
+    monkeypatch.setattr(collection_cases, "learn", lambda *a, **k: states.append(learn(*a, **k)) or states[0])
     command.main(out=tmp_path, collection=[folder])
 
     results = json.loads((tmp_path / "results.json").read_text())
@@ -42,7 +42,11 @@ def test_every_pair_is_run_and_estimated_as_estimate_does(folder, lenet, tmp_pat
     assert whole["images"] > thinned["images"] > two["images"]
     assert whole["truth"] == pytest.approx(autoeval.score(folder / "moved", model=lenet).accuracy)
     result = autoeval.Evaluator(states[0]).estimate(folder / "moved")
-    assert whole["estimates"] == pytest.approx(result.by_method, abs=1e-3)
+    assert result.by_method == pytest.approx(
+        {name: whole["estimates"][name] for name in result.by_method}, abs=1e-3
+    )
+    told = autoeval.Evaluator(states[0]).estimate(folder / "moved", class_prior="estimate")
+    assert whole["estimates"]["mix estimated"] == pytest.approx(told.value, abs=1e-3)
     assert as_it_is["rmse"]["atc_dist"] == pytest.approx(abs(whole["estimates"]["atc_dist"] - whole["truth"]))
     assert "| plain " in (tmp_path / "results.md").read_text("utf-8")
 
@@ -55,3 +59,9 @@ def test_bad_collections_name_the_cause(folder, tmp_path):
     (folder / "moved" / "3").rename(folder / "moved" / "three")
     with pytest.raises(InputError, match="lacks classes of the others: 3"):
         command.main(out=tmp_path, collection=[folder])
+
+
+def test_a_fifth_of_a_target_is_from_the_classes_that_the_model_lacks():
+    labels = np.repeat([-1, 0, 1], 100)
+    (_, known), (_, mixed) = collection_cases.with_unknown_images(labels, np.random.default_rng(0))
+    assert sorted(known) == list(range(100, 300)) and len(set(mixed)) == 250 and set(known) < set(mixed)

@@ -1,6 +1,6 @@
 """Finds ops under which confident predictions move from one class to another, against the op's rule."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from jaxtyping import Int
 from autoeval.core.errors import Notice, listed
 from autoeval.core.progress import track
 from autoeval.models.model import Model
+from autoeval.shifts.ops import Op
 from autoeval.shifts.sampler import SMALL_DRAW, Sampler
 from autoeval.shifts.step import Step
 from autoeval.shifts.turns import LONGEST_PERIOD
@@ -21,6 +22,8 @@ FEWEST_MOVED = 8
 # of the other classes' images may go to the same class.
 _MOST_FROM_OTHERS = 0.15
 TRIED_FOR_A_CLASS, FEWEST_TRIED, MOST_TRIED = 50, 500, 5000
+
+_REVERSING = ("invert", "rotation", "tilt")
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,11 @@ def check_for_swaps(sampler: Sampler, model: Model, budget: int) -> Iterator[Not
 
     One-way moves give no warning, since a recipe is meant to make the model fail.
     """
-    trials = sum(len(_magnitudes(step)) for step in sampler.recipe.steps if step.probability)
+    # Under a recipe with a bank, trying every op would take half as long again as the bank itself.
+    wanted = _may_swap if sampler.recipe.shifts else _is_used
+    trials = sum(len(_magnitudes(step)) for step in sampler.recipe.steps if wanted(step))
     tried = int(np.clip(budget // max(trials, 1), 2 * SMALL_DRAW, FEWEST_TRIED))
-    if moves := [each for each in find_moves(sampler, model, tried) or () if each.mutual]:
+    if moves := [each for each in find_moves(sampler, model, tried, wanted) or () if each.mutual]:
         yield Notice(
             "label_rule",
             f"Confident predictions change class against the rules: {listed(list(map(str, moves)), 4)}. If "
@@ -68,7 +73,18 @@ def check_for_swaps(sampler: Sampler, model: Model, budget: int) -> Iterator[Not
         )
 
 
-def find_moves(sampler: Sampler, model: Model, count: int) -> list[Move] | None:
+def _is_used(step: Step) -> bool:
+    return bool(step.probability)
+
+
+def _may_swap(step: Step) -> bool:
+    """Whether an op could turn two classes into each other. The rest only distort or restyle an image."""
+    return _is_used(step) and (isinstance(step.op, Op) or step._is_turn or step.op in _REVERSING)
+
+
+def find_moves(
+    sampler: Sampler, model: Model, count: int, wanted: Callable[[Step], bool] = _is_used
+) -> list[Move] | None:
     """Returns each op's strongest moves, or None if too few of `count` images are confidently right."""
     count = min(count, len(sampler.source.order))
     places = np.asarray(sampler.source.order)[:count]
@@ -78,7 +94,7 @@ def find_moves(sampler: Sampler, model: Model, count: int) -> list[Move] | None:
         return None
     names = model.class_names or [str(index) for index in range(model.classes)]
     strongest: dict[tuple[str, str, str], Move] = {}
-    steps = [(index, step) for index, step in enumerate(sampler.recipe.steps) if step.probability]
+    steps = [(index, step) for index, step in enumerate(sampler.recipe.steps) if wanted(step)]
     for index, step in track(steps, "Checking the label rules"):
         for magnitude in _magnitudes(step):
             expected, predicted = _trial(sampler, model, index, magnitude, count)

@@ -10,7 +10,7 @@ from autoeval.core.storage import Arrays
 
 _SMALLEST_TARGET = 100
 _FEWEST_FOR_A_CLASS = 5
-_MOST_IN_UNSEEN_CLASSES = 0.05
+_MOST_IN_UNSEEN_CLASSES = _MOST_UNKNOWN = 0.05
 # Warn if more than this share of predictions, beyond chance, would have to change to give the assumed mix.
 _LARGEST_MIX_SHIFT = 0.25
 
@@ -34,6 +34,15 @@ def check_unseen_classes(row: Arrays, seed_mix: Float[np.ndarray, " k"]) -> Iter
         )
 
 
+def check_unknown_classes(share: float | None) -> Iterator[Notice]:
+    if share is not None and share > _MOST_UNKNOWN:
+        yield Notice(
+            "unknown_classes",
+            f"{share:.0%} of the images seem to belong to none of the model's classes, and count as wrong. "
+            "There may be more, since those that resemble a known class go unnoticed.",
+        )
+
+
 def check_class_mix(row: Arrays, count: int, expected: Float[np.ndarray, " k"]) -> Iterator[Notice]:
     shift = np.abs(row["class_mix"] - expected).sum() / 2
     by_chance = np.sqrt(expected * (1 - expected) / count).sum() / 2
@@ -41,5 +50,6 @@ def check_class_mix(row: Arrays, count: int, expected: Float[np.ndarray, " k"]) 
         yield Notice(
             "class_mix",
             f"The predicted class mix is far from the assumed one ({shift:.0%} of predictions would have to "
-            "move). If the true mix differs too, the estimate may be too low: give the target's class prior.",
+            "move). If the true mix differs too, the estimate may be too low: give the target's class prior, "
+            'or "estimate" in its place.',
         )

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from autoeval.core import defaults
 from autoeval.core.errors import InputError, Notice
 from autoeval.core.storage import Arrays
+from autoeval.data.priors import named_shares
 from autoeval.estimators.builtin import DEFAULT
 from autoeval.estimators.ensemble import set_scores
 from autoeval.metrics.base import Scorer
@@ -16,7 +17,10 @@ from autoeval.metrics.builtin import ACCURACY
 from autoeval.metrics.counting import LabelledImages, count_classes, is_right
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Model
+from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean
+from autoeval.representations.class_prior import estimate_class_prior
+from autoeval.representations.encoder_signals import unknown_share
 from autoeval.shifts.sampler import Sampler, SeedImages
 from autoeval.tasks.base import Task, plain_pictures
 from autoeval.tasks.classification.label_rules import check_for_swaps
@@ -30,9 +34,18 @@ from autoeval.tasks.classification.seed_warnings import check_seed_outputs
 from autoeval.tasks.classification.target_warnings import (
     check_class_mix,
     check_target_size,
+    check_unknown_classes,
     check_unseen_classes,
 )
-from autoeval.tasks.inputs import ClassShares, Findings, GivenData, ImageEstimates, SeedSet, Target
+from autoeval.tasks.inputs import (
+    ClassShares,
+    Composition,
+    Findings,
+    GivenData,
+    ImageEstimates,
+    SeedSet,
+    Target,
+)
 from autoeval.tasks.methods import Methods
 from autoeval.tasks.segmentation.seed_set import explain_missing_masks
 
@@ -61,6 +74,12 @@ class Classification(Task):
     def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
         return set_scores(columns) if set(DEFAULT.requires) <= set(columns) else None
 
+    def estimate_prior(self, states: dict[str, Arrays], sample: Outputs) -> Float[np.ndarray, " k"]:
+        return estimate_class_prior(states, sample)
+
+    def composition(self, target: Target) -> Composition:
+        return Composition(named_shares(target.prior, target.model.class_names), unknown_share(target.row))
+
     def check_seed_set(self, seed_set: SeedSet, clean: Clean) -> Iterable[Notice]:
         return check_seed_outputs(clean, seed_set.model.class_names, seed_set.names_assumed)
 
@@ -70,6 +89,7 @@ class Classification(Task):
     def check_target(self, target: Target) -> Iterable[Notice]:
         yield from check_target_size(target.images, target.prior)
         yield from check_unseen_classes(target.row, target.seed_class_mix)
+        yield from check_unknown_classes(unknown_share(target.row))
         yield from target.distance_warnings
         yield from check_class_mix(target.row, target.images, target.prior)
 
