@@ -16,6 +16,7 @@ from data_scripts.caltech import build_caltech
 from data_scripts.coco import build_coco
 from data_scripts.digits import build_mnist, build_svhn, build_usps
 from data_scripts.imagenet import build_imagenet
+from data_scripts.pacs import build_pacs
 from data_scripts.pascal import build_pascal
 from data_scripts.retinal_vessels import build_segmentation
 from data_scripts.sources import ManualDownload, Sources
@@ -44,12 +45,14 @@ class Name(StrEnum):
     CALTECH = "caltech"
     IMAGENET = "imagenet"
     SEGMENTATION = "segmentation"
+    PACS = "pacs"
 
 
 # These take gigabytes and hours, which someone who wants the digit experiments should not have to spend.
 NATURAL = (Name.COCO, Name.PASCAL, Name.CALTECH, Name.IMAGENET)
-# Segmentation downloads 165 MB to write 7 MB, which no digit experiment reads.
-DEFAULT = tuple(name for name in Name if name not in (*NATURAL, Name.SEGMENTATION))
+# Each of these downloads about 200 MB, which no digit experiment reads.
+ONLY_BY_NAME = (Name.SEGMENTATION, Name.PACS)
+DEFAULT = tuple(name for name in Name if name not in (*NATURAL, *ONLY_BY_NAME))
 
 
 @app.command()
@@ -96,6 +99,7 @@ def main(
         Name.CALTECH: build_caltech,
         Name.IMAGENET: build_imagenet,
         Name.SEGMENTATION: build_segmentation,
+        Name.PACS: build_pacs,
     }
     sources = Sources(out / "downloads", local, mirror)
     failures = []
@@ -112,6 +116,6 @@ def main(
     if not names and not natural:
         print(f"Left out: {', '.join(NATURAL)}. --natural adds them; ImageNet must be downloaded by hand.")
     if not names:
-        print(f"Left out: {Name.SEGMENTATION}, a download of about 165 MB. It is built only when named.")
+        print(f"Left out: {', '.join(ONLY_BY_NAME)}, of about 200 MB each. They are built only when named.")
     if failures:
         raise InputError("\n".join(failures))

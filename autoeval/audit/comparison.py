@@ -1,6 +1,6 @@
 """`compare`: every estimator's values beside the true ones, on labelled targets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,13 +97,15 @@ def _as_estimated(values: Float[np.ndarray, "*labels"], result: Estimate) -> flo
     return float(np.mean(list(truth.values())))
 
 
-def comparison_rows(comparison: Comparison) -> Rows:
+def comparison_rows(comparison: Comparison, methods: Sequence[str] = ()) -> Rows:
+    """Makes a row for each of the `methods`, and by default for all."""
     title = comparison.evaluator._state.task.metric.title.capitalize()
     rows = [
         [f"{title}, %", *comparison.truth, "RMSE", "Validation RMSE"],
         ["true", *map(points, comparison.truth.values()), "", ""],
     ]
-    for method, validation in comparison.evaluator.validation_rmse.items():
+    for method in methods or comparison.evaluator.validation_rmse:
+        validation = comparison.evaluator.validation_rmse[method]
         values = [estimate.by_method[method] for estimate in comparison.estimates.values()]
         rows.append([method, *map(points, [*values, comparison.rmse[method], validation])])
     return rows

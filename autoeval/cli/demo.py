@@ -14,6 +14,9 @@ from autoeval.report.writing import write_report
 
 SHEET, SCATTER, REPORT, EVALUATOR = "sample_sets.png", "fd_accuracy.png", "report.html", "digits.autoeval"
 
+# The default, the paper's two regressors, and the usual baselines.
+SHOWN_METHODS = ("ensemble", "linear", "mlp", "average_confidence", "atc_mc", "cot", "cott")
+
 
 def run_demo(out: Path) -> Comparison:
     check_writable(out / SHEET)

@@ -27,8 +27,9 @@ def run_demo_command(out: Path) -> None:
     comparison = demo.run_demo(out)
     print(f"\nAccuracy on clean digits: {comparison.evaluator.seed_accuracy:.1%}.")
     print("Estimates, made without labels, for four shifts that the sample sets never had:")
-    print_table(comparison_rows(comparison))
-    print(f"RMSE is in points. The default is {comparison.evaluator.method}:")
+    print_table(comparison_rows(comparison, demo.SHOWN_METHODS))
+    print("RMSE is in points. `linear` and `mlp` are the paper's methods, and the report has the rest.")
+    print(f"The default is {comparison.evaluator.method}:")
     for name, result in comparison.estimates.items():
         print(f"  {name}: {with_interval(result)}; true {comparison.truth[name]:.1%}")
     print(f"Saved {demo.REPORT}, {demo.SHEET}, {demo.SCATTER} and {demo.EVALUATOR} in {out}.")

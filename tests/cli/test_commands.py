@@ -182,8 +182,11 @@ def test_the_demo_runs_the_default_recipe_as_users_compile_it(folder):
     ran = subprocess.run(line, env=os.environ | {"XLA_FLAGS": ""}, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     printed = ran.stdout
-    for row in ("true", "ensemble", "cott", "threshold_0.9", "linear", "mlp"):
-        assert re.search(rf"{row}( +\d+\.\d\d){{4}}", printed)
+    rows = {
+        name: np.float64(cells.split()) for name, cells in re.findall(r"(\w+)((?: +\d+\.\d\d){4})", printed)
+    }
+    assert {"true", "ensemble", "cott", "linear", "mlp"} < set(rows) and len(rows) < 10
+    assert np.abs(rows["ensemble"] - rows["true"]).max() < 15, "`stripes` hurts the companion most"
     for figure in ("sample_sets.png", "fd_accuracy.png"):
         with Image.open(folder / "demo" / figure) as image:
             assert np.asarray(image).std() > 10
