@@ -61,7 +61,7 @@ def _records(setting: Setting, seed: int, smaller: tuple[int, ...]) -> Iterator[
     truth: dict[str, float] = {}
     for prepare, full, methods in (
         (setting.paper, setting.sizes.paper, ("linear", "mlp")),
-        (setting.default, setting.sizes.default, (DEFAULT.name,)),
+        (setting.wide, setting.sizes.wide, (DEFAULT.name,)),
     ):
         for size in dict.fromkeys(max(2, full.size // divisor) for divisor in (1, *smaller)):
             generated = prepare(seed, set_size=size)

@@ -42,21 +42,24 @@ def main(
     if unknown := set(domain or ()) - set(natural_data.DOMAINS):
         raise InputError(f"There is no domain {min(unknown)}; there are {', '.join(natural_data.DOMAINS)}.")
     sizes = settings.sizes_for(Name.NATURAL, preset, seed)
-    sizes = replace(
-        sizes, paper=_resized(sizes.paper, sets, set_size), default=_resized(sizes.default, sets, set_size)
-    )
+    sizes = replace(sizes, paper=_resized(sizes.paper, sets, set_size))
     common.check_out(out)
     start = time.perf_counter()
     plain = settings.natural(data, work or out, sizes, domain or settings.natural_domains(preset))
     setting = plain.transformed()
     runs = [
-        _run(setting, each, list(plain.targets), out if each == sizes.seeds[0] else None)
+        _run(
+            setting,
+            setting.by_default(each, sets, set_size),
+            list(plain.targets),
+            out if each == sizes.seeds[0] else None,
+        )
         for each in sizes.seeds
     ]
     results = {
         "preset": preset,
         "sizes": asdict(sizes),
-        "sets": {"paper": str(sizes.paper), "default": str(sizes.default)},
+        "sets": {"paper": str(sizes.paper), "default": runs[0]["metasets"]["default"]["sets"]},
         "classifier": setting.classifier,
         "domains": list(plain.targets),
         "images": {name: len(images) for name, images in setting.images.items()},
@@ -72,9 +75,10 @@ def _resized(given: Sets, count: int | None, size: int | None) -> Sets:
     return given if size is None else replace(given, size=whole_number("--set-size", size, 2, 1_000_000))
 
 
-def _run(setting: Setting, seed: int, domains: list[str], figures: Path | None) -> dict[str, Any]:
+def _run(setting: Setting, default: Generated, domains: list[str], figures: Path | None) -> dict[str, Any]:
     """The paper's methods learn from the paper's recipe, and the others from the default one."""
-    paper, default, request = setting.paper(seed), setting.default(seed), setting.request(seed)
+    seed = default.settings.seed
+    paper, request = setting.paper(seed), setting.request(seed)
     truth, of_paper, of_default = truth_of(paper, setting.targets), fit_on(paper), fit_on(default)
     by_paper, by_default = (
         {name: evaluator.estimate(images) for name, images in setting.images.items()}
@@ -109,6 +113,7 @@ def _described(generated: Generated) -> dict[str, Any]:
     table, shifted = generated.table, generated.table.numbers >= 0
     return {
         "recipe": generated.sampler.recipe.to_dict(),
+        "sets": str(Sets(generated.settings.sets, generated.settings.set_size)),
         "rho": spearman(table.columns["fd"][shifted, 0], table.accuracy[shifted]),
         "accuracy": common.accuracy_spread(table.accuracy[shifted]),
     }

@@ -53,7 +53,7 @@ def _study(plain: Setting) -> Study:
         methods: Estimates = {}
         ops = {}
         # The paper's methods come last, and so keep the estimates from their own recipe.
-        for generated in (setting.default(seed, recipe=reduced), setting.paper(seed)):
+        for generated in (setting.wide(seed, recipe=reduced), setting.paper(seed)):
             ops[generated.sampler.recipe.name] = held_out.require_unseen(generated.sampler.recipe)
             rows = rows_of(generated, setting.images)
             methods |= estimates_from(generated.table, generated.methods.estimators, rows, seed)

@@ -13,7 +13,7 @@ from typer import Option
 
 import autoeval
 from autoeval import Background, Recipe
-from autoeval.core.defaults import DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.core.defaults import AUTO, DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
 from autoeval.core.errors import InputError
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
@@ -54,11 +54,11 @@ class Sets:
 
 @dataclass(frozen=True)
 class Sizes:
-    """The sets of the paper's recipe and of the default one. `training` goes to `autoeval.train`."""
+    """The sets of the paper's recipe and of `wide`. `training` goes to `autoeval.train`."""
 
     seeds: tuple[int, ...]
     paper: Sets
-    default: Sets
+    wide: Sets
     training: dict[str, Any]
 
 
@@ -120,10 +120,17 @@ class Setting:
             seed, self.sizes.paper, {"recipe": self.paper_recipe, "task": PAPER_TASK, **changes}
         )
 
-    def default(self, seed: int, **changes: Any) -> Generated:
-        """The meta-set for the default and the later methods, which get no training images or backgrounds."""
+    def by_default(self, seed: int, sets: int | None, set_size: int | None) -> Generated:
+        """The meta-set that `fit` makes by default, which for photographs has a bank and the encoder."""
+        changes: dict[str, Any] = {"train": None, "backgrounds": None, "encoder": AUTO}
+        print(f"{self.name}, seed {seed}: the defaults.", flush=True)
+        request = replace(self.request(seed), sets=sets, set_size=set_size, **changes)
+        return self._generate(f"{self.name} defaults seed {seed}", request)
+
+    def wide(self, seed: int, **changes: Any) -> Generated:
+        """The meta-set of the recipe `wide`, which is made without training images or backgrounds."""
         usual = {"recipe": Recipe.named(DEFAULT_RECIPE), "train": None, "backgrounds": None}
-        return self._prepare(seed, self.sizes.default, usual | changes)
+        return self._prepare(seed, self.sizes.wide, usual | changes)
 
     def _prepare(self, seed: int, sets: Sets, changes: dict[str, Any]) -> Generated:
         sizes: dict[str, Any] = {
@@ -133,7 +140,9 @@ class Setting:
         }
         request, recipe = replace(self.request(seed), **sizes | changes), changes["recipe"].name
         print(f"{self.name}, seed {seed}: recipe {recipe}, sets of {request.set_size:,} images.", flush=True)
-        name = f"{self.name} {recipe} {request.set_size} seed {seed}"
+        return self._generate(f"{self.name} {recipe} {request.set_size} seed {seed}", request)
+
+    def _generate(self, name: str, request: Request) -> Generated:
         generated = self.workspace.generate(name, request)
         self.reused.extend([name] * generated.resumed)
         return generated
@@ -171,7 +180,7 @@ def study_each(
             **study(setting),
             "classifier": setting.classifier,
             "seeds": sizes.seeds,
-            "sets": {"paper": str(sizes.paper), "default": str(sizes.default)},
+            "sets": {"paper": str(sizes.paper), "default": str(sizes.wide)},
             "missing": setting.missing,
             "seconds": time.perf_counter() - start,
             "reused": setting.reused,
@@ -186,7 +195,7 @@ def described(study: dict[str, Any]) -> str:
     reused = f", with {len(study['reused'])} stored meta-sets" if study["reused"] else ""
     return (
         f"The classifier is {study['classifier']}. The paper's methods have {study['sets']['paper']} by the "
-        f"paper's recipe, and the others {study['sets']['default']} by the default one. This part took "
+        f"paper's recipe, and the others {study['sets']['default']} by `wide`. This part took "
         f"{study['seconds'] / 60:.0f} minutes{reused}.{lacking(study['missing'])}"
     )
 

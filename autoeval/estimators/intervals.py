@@ -29,21 +29,35 @@ _UNBOUNDED = 1000.0
 
 
 class Trials(NamedTuple):
-    """An estimator's values on sets with unseen shifts, those sets' true accuracies, and its error scales."""
+    """An estimator's values on sets with unseen shifts, beside those sets' true accuracies.
+
+    Attributes:
+        scales: The estimator's error scales.
+        sampling_errors: The standard error that comes from a set's few images, where it is measured, or 0.
+    """
 
     estimates: Float[np.ndarray, " trials"]
     accuracy: Float[np.ndarray, " trials"]
     scales: Float[np.ndarray, " trials"]
+    sampling_errors: Float[np.ndarray, " trials"]
 
 
-_NO_TRIALS = Trials(np.zeros(0), np.zeros(0), np.zeros(0))
+_NO_TRIALS = Trials(*np.zeros((4, 0)))
 
 
-def trials_on(estimator: Estimator, table: Table, state: Arrays) -> Trials:
+def trials_on(
+    estimator: Estimator, table: Table, state: Arrays, bank_images: Float[np.ndarray, " sets"] | None = None
+) -> Trials:
+    """A bank's sets are so small that much of their error is from sampling, so that part is measured."""
     if not len(table):
         return _NO_TRIALS
-    estimates = predict(estimator, table, state)
-    return Trials(estimates, table.accuracy, error_scales(estimator, table, state, estimates))
+    estimates, sampling_errors = predict(estimator, table, state), np.zeros(len(table))
+    if bank_images is not None and estimator.by_image and table.hits is not None and table.hits.ndim == 2:
+        residuals = np.asarray(estimator.by_image(columns_for(estimator, table), state)) - table.hits
+        sampling_errors = residuals.std(axis=1) / np.sqrt(bank_images)
+    return Trials(
+        estimates, table.accuracy, error_scales(estimator, table, state, estimates), sampling_errors
+    )
 
 
 def error_scales(
@@ -71,23 +85,23 @@ def hold_out_families(estimator: Estimator, table: Table, contents: SetContents,
 
     def trials_of(fold: int) -> Trials:
         unseen = has[fold::FOLDS].any(axis=0)
-        tested = select_rows(table, validation & unseen & ~contents.small)
-        if not len(tested):
+        tested = validation & unseen & ~contents.small
+        if not tested.any():
             return _NO_TRIALS
         training, tuning = (select_rows(table, role & ~unseen) for role in (~validation, validation))
         state = fit_state(estimator, training, tuning if len(tuning) else training, key)
-        return trials_on(estimator, tested, state)
+        return trials_on(estimator, select_rows(table, tested), state, contents.of(tested).bank_images)
 
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(2) as pool:
         return Trials(*map(np.concatenate, zip(*pool.map(trials_of, range(FOLDS)), strict=True)))
 
 
-def calibrate(trials: Trials, set_size: float = math.inf) -> float:
+def calibrate(trials: Trials) -> float:
     """Returns the conformal 90% quantile of the errors, each divided by its scale.
 
-    With a `set_size`, the sampling error of so many images is first taken out, as `interval` adds it again.
+    The trials' sampling errors are taken out first, since `interval` adds the target's own.
     """
-    squares = (trials.estimates - trials.accuracy) ** 2 - _sampling_error(trials.estimates, set_size) ** 2
+    squares = (trials.estimates - trials.accuracy) ** 2 - (NORMAL_QUANTILE * trials.sampling_errors) ** 2
     relative = np.sort(np.sqrt(np.maximum(squares, 0)) / trials.scales)
     rank = math.ceil(COVERAGE * (len(relative) + 1))
     return float(relative[rank - 1]) if rank <= len(relative) else _UNBOUNDED
@@ -100,12 +114,8 @@ def interval(estimate: float, shift_error: float, count: float, scatter: float =
     error scale, and the sampling error of `count` subjects. `scatter` is the standard deviation of one
     subject's error, as a multiple of the binomial one.
     """
-    half = math.hypot(shift_error, scatter * _sampling_error(estimate, count))
+    half = math.hypot(shift_error, NORMAL_QUANTILE * scatter * spread_at(estimate) / math.sqrt(count))
     return max(0.0, estimate - half), min(1.0, estimate + half)
-
-
-def _sampling_error(accuracy: Any, count: float) -> Any:
-    return NORMAL_QUANTILE * spread_at(accuracy) / math.sqrt(count)
 
 
 def spread_at(accuracy: Any) -> Any:

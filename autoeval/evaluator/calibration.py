@@ -1,6 +1,5 @@
 """Tests an estimator on shifts that it was not fitted on. Its errors there calibrate the interval."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -36,13 +35,9 @@ def make_calibrator(generated: Generated) -> Calibrator:
             trials_on(estimator, sets_with_label(others, label), state)
         )
     contents, key = generated.sampler.contents(numbers, settings.set_size), jax.random.key(settings.seed)
-
-    def by_families(estimator: Estimator, state: Arrays, label: int | None, table: Table) -> float:
-        trials = hold_out_families(estimator, table, contents.of(np.isin(numbers, table.numbers)), key)
-        # A bank's sets are so small that much of their error is from sampling. It is binomial for accuracy.
-        return calibrate(trials, settings.set_size if recipe.shifts and label is None else math.inf)
-
-    return by_families
+    return lambda estimator, state, label, table: calibrate(
+        hold_out_families(estimator, table, contents.of(np.isin(numbers, table.numbers)), key)
+    )
 
 
 def _has_many_families(recipe: Recipe) -> bool:

@@ -67,7 +67,8 @@ class Evaluator:
         task.refuse_other_options(class_prior=class_prior is not None, labels=labels is not None)
         seed_mix = np.array(state.record.seed_class_mix, np.float32)
         prior = given_prior(class_prior, seed_mix, model.class_names)
-        estimate_prior = partial(task.estimate_prior, state.representation_states)
+        estimates_prior = asks_to_estimate(class_prior)
+        estimator_of_prior = partial(task.estimate_prior, state.representation_states)
         source = task.open_images(images)
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
@@ -81,7 +82,7 @@ class Evaluator:
             "the target",
             prior,
             signature_count,
-            estimate_prior if asks_to_estimate(class_prior) else None,
+            estimator_of_prior if estimates_prior else None,
         )
         prior = given_or(real.class_prior, prior)
         result = estimate_from_row(state, real, subjects[real.indices].subject_ids if subjects else None)
@@ -89,7 +90,15 @@ class Evaluator:
 
         distance_warnings = list(check_distance(state, real))
         target = Target(
-            model, source, real.row, result.images, prior, seed_mix, state.learned, distance_warnings
+            model,
+            source,
+            real.row,
+            result.images,
+            prior,
+            seed_mix,
+            state.learned,
+            distance_warnings,
+            estimates_prior,
         )
         overlaps = check_overlap(
             OverlapKeys(real.signatures, *hashed(subjects)), "target's images", state.overlap_keys

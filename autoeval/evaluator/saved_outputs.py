@@ -97,7 +97,7 @@ def estimate_from_outputs(
             _WEAKER,
             *notices,
             *check_target_size(len(logits), prior),
-            *check_class_mix(row, len(logits), prior),
+            *check_class_mix(row, len(logits), prior, clean.class_mix, estimator is not None),
         ],
         by_method=by_method,
         images=len(logits),

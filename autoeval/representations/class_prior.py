@@ -18,13 +18,14 @@ _EM_STEPS = 30
 
 
 def estimate_class_prior(states: dict[str, Arrays], sample: Outputs) -> Float[np.ndarray, " k"]:
-    """Asks the encoder's probe, or else the companion, or else the model. `states` are the reducer's.
+    """Asks the companion, or else the encoder's probe, or else the model. `states` are the reducer's.
 
+    A fit with an encoder has a companion only if the probe is weak, or if the user needs one.
     The model alone is right only while the classes keep their looks: it takes its own mistakes for the mix.
     """
     of_transport = states[TRANSPORT.name]
     with jax.default_matmul_precision("highest"):
-        if ENCODER in sample.others:
+        if ENCODER in sample.others and COMPANION not in sample.others:
             return np.asarray(_probes_mix(states[ENCODER_SIGNALS.name], sample.others[ENCODER]))
         logits = sample.others.get(COMPANION, sample.logits / of_transport["temperature"])
         return np.asarray(likeliest_mix(jax.nn.softmax(logits), of_transport["class_prior"]))

@@ -13,7 +13,7 @@ from autoeval.representations.base import Clean, Representation
 from autoeval.representations.features import unit_length
 from autoeval.representations.probe import adapted_opinion, fit_probe, probe_logits
 from autoeval.representations.signals import at_classes
-from autoeval.representations.unknown_classes import scaled_references, seem_unknown
+from autoeval.representations.unknown_classes import fit_references, seem_unknown
 
 _OPINIONS = ("plain", "centred", "adapted")
 
@@ -22,7 +22,7 @@ def _fit(clean: Clean) -> Arrays:
     assert clean.encoded is not None
     return {
         **fit_probe(clean.encoded, len(clean.class_mix)),
-        "references": scaled_references(clean.encoded),
+        **fit_references(clean.encoded, len(clean.class_mix)),
         "class_prior": clean.class_mix,
     }
 
@@ -37,7 +37,7 @@ def _signals(outputs: Outputs, state: Any) -> Float[Array, "n signals"]:
     signals = []
     for opinion in (plain, jax.nn.softmax(probe_logits(state, centred)), adapted):
         signals += [at_classes(opinion, predicted), opinion.max(axis=1), opinion.argmax(axis=1) == predicted]
-    unknown = seem_unknown(rows, state["references"], adapted.argmax(axis=1), adapted.shape[1])
+    unknown = seem_unknown(state, rows, adapted.argmax(axis=1), predicted)
     return jnp.stack([*signals, unknown], axis=1)
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from autoeval.core.errors import InputError, Notice
 from autoeval.data.images import Images, Indices
 from autoeval.data.masks import Masks, derive_masks
+from autoeval.data.subjects import effective_count
 from autoeval.io.photographs import Backgrounds, load_photographs
 from autoeval.shifts.annotations import for_annotations, needs_foreground, pixel_values, rarest_labels
 from autoeval.shifts.background import Background
@@ -70,13 +71,20 @@ class SampleSet:
 
 @dataclass(frozen=True)
 class SetContents:
-    """For some sets: whether each has a family of shifts, and whether it has few distinct images."""
+    """For some sets: whether each has a family of shifts, and whether it has few distinct images.
+
+    Attributes:
+        bank_images: Each set's effective number of distinct images, if the sets come from a bank.
+    """
 
     families: dict[str, Bool[np.ndarray, " sets"]]
     small: Bool[np.ndarray, " sets"]
+    bank_images: Float[np.ndarray, " sets"] | None = None
 
     def of(self, chosen: Bool[np.ndarray, " sets"]) -> "SetContents":
-        return SetContents({name: has[chosen] for name, has in self.families.items()}, self.small[chosen])
+        families = {name: has[chosen] for name, has in self.families.items()}
+        bank_images = None if self.bank_images is None else self.bank_images[chosen]
+        return SetContents(families, self.small[chosen], bank_images)
 
 
 @dataclass(frozen=True)
@@ -127,7 +135,7 @@ class Sampler:
         families = {
             name: has[remixes.parents - UNSHIFTED].any(axis=1) for name, has in drawn.families.items()
         }
-        return SetContents(families, remixes.is_small)
+        return SetContents(families, remixes.is_small, np.array([*map(effective_count, remixes.places)]))
 
     def _own_contents(self, numbers: Int[np.ndarray, " sets"]) -> SetContents:
         plans = _plans(self.recipe, self.source, numbers.astype(np.int32))

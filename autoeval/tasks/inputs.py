@@ -65,6 +65,7 @@ class Target:
     seed_class_mix: Float[np.ndarray, " k"]
     learned: Collection[int | None]
     distance_warnings: Sequence[Notice]
+    prior_is_estimated: bool = False
 
 
 class Composition(NamedTuple):

@@ -22,7 +22,7 @@ from autoeval.shifts.rules import STYLES
 
 AS_IT_IS, THINNED, TWO_CLASSES = "as it is", "half of the classes thinned 10:1", "two classes"
 KNOWN, WITH_UNKNOWN = "known classes", "a fifth from unknown classes"
-_UNKNOWN_SHARE = 0.2
+_KNOWN_FOR_AN_UNKNOWN = 4
 
 # Two variants of the default estimator.
 WITH_ESTIMATED_MIX, WITHOUT_STYLES = "mix estimated", "no shifts of style"
@@ -43,8 +43,9 @@ def class_mixes(labels: Indices, rng: np.random.Generator) -> Iterator[tuple[str
 def with_unknown_images(labels: Indices, rng: np.random.Generator) -> Iterator[tuple[str, Indices]]:
     """Makes targets without and with images of the classes that the model lacks, whose labels are -1."""
     known, unknown = np.flatnonzero(labels >= 0), rng.permutation(np.flatnonzero(labels < 0))
-    count = round(len(known) * _UNKNOWN_SHARE / (1 - _UNKNOWN_SHARE))
-    for mix, kept in [(KNOWN, known), (WITH_UNKNOWN, np.concatenate([known, unknown[:count]]))]:
+    count = min(len(unknown), len(known) // _KNOWN_FOR_AN_UNKNOWN)
+    mixed = np.concatenate([rng.permutation(known)[: _KNOWN_FOR_AN_UNKNOWN * count], unknown[:count]])
+    for mix, kept in [(KNOWN, known), (WITH_UNKNOWN, mixed)]:
         yield mix, kept[sample_order(len(kept))]
 
 

@@ -46,6 +46,7 @@ def summarise(runs: list[Run]) -> list[dict[str, Any]]:
         truth = np.array([case["truth"] for case in cases])
         low, high = np.array([case["interval"] for case in cases]).T
         methods = [name for name in cases[0]["estimates"] if all(name in each["estimates"] for each in cases)]
+        unknown = [case["unknown_share"] for case in cases]
         summary.append(
             {
                 "collection": collection,
@@ -55,7 +56,7 @@ def summarise(runs: list[Run]) -> list[dict[str, Any]]:
                 "rmse": {name: rmse([case["estimates"][name] for case in cases], truth) for name in methods},
                 "coverage": float(np.mean((low <= truth) & (truth <= high))),
                 "width": float(np.mean(high - low)),
-                "unknown_share": float(np.mean([case["unknown_share"] or 0 for case in cases])),
+                "unknown_share": None if None in unknown else float(np.mean(unknown)),
                 "class_mix_error": float(np.mean([case["class_mix_error"] for case in cases])),
             }
         )

@@ -52,21 +52,27 @@ def test_a_target_that_is_easier_than_every_set_is_estimated_above_them():
     assert DEFAULT.predict(easy, state).item() == pytest.approx(easy["signals"].mean(), abs=0.05)
 
 
-@pytest.mark.parametrize("count", [30, 100, 10_000])
-def test_intervals_cover_nine_in_ten_whatever_the_error_scale_and_the_targets_size(count):
+@pytest.mark.parametrize("wrong_verdicts", [0.03, 0.2])
+def test_small_sets_calibrate_the_interval_of_a_large_target(wrong_verdicts):
+    """The estimator judges each image, and a shift makes it lean one way by 3 points times the scale."""
     rng = np.random.default_rng(0)
-    estimates, scales = rng.uniform(0.3, 0.7, (2, 20_000)), rng.choice([0.5, 1.5], (2, 20_000))
-    chances = (estimates + rng.normal(0, 0.04, estimates.shape) * scales).clip(0, 1)
-    in_sets, in_targets = rng.binomial(100, chances[0]) / 100, rng.binomial(count, chances[1]) / count
-    error_quantile = calibrate(Trials(estimates[0], in_sets, scales[0]), set_size=100)
-    bounds = [
-        interval(each, error_quantile * scale, count)
-        for each, scale in zip(estimates[1], scales[1], strict=True)
-    ]
-    low, high = np.transpose(bounds)
+    scales, hits = rng.choice([0.5, 1.5], 100_000), rng.random((100_000, 96)) < 0.5
+    lean = 0.03 * scales * rng.normal(size=len(scales))
+    columns = {
+        "scale": scales,
+        "verdicts": (hits ^ (rng.random(hits.shape) < wrong_verdicts)) + lean[:, None],
+    }
+    judge = Estimator(
+        "judge",
+        lambda columns, state: columns["verdicts"].mean(axis=1),
+        by_image=lambda columns, state: columns["verdicts"],
+        error_scale=lambda columns, state: columns["scale"],
+    )
+    table = Table(np.arange(len(hits)), hits.mean(axis=1), columns, hits)
+    error_quantile = calibrate(trials_on(judge, table, {}, np.full(len(hits), 96)))
     for scale in (0.5, 1.5):
-        covered = ((low <= in_targets) & (in_targets <= high))[scales[1] == scale]
-        assert covered.mean() == pytest.approx(0.9, abs=0.02)
+        low, high = interval(0.5, error_quantile * scale, 10**9)
+        assert np.mean(np.abs(lean[scales == scale]) <= (high - low) / 2) == pytest.approx(0.9, abs=0.02)
 
 
 @pytest.mark.parametrize("scales", [[1, 0], [1, np.nan], [1]])
@@ -81,7 +87,7 @@ def test_without_error_from_the_shift_the_interval_is_the_binomial_one():
 
 
 def test_too_few_trials_give_the_whole_range():
-    assert interval(0.99, calibrate(Trials(*np.full((3, 8), 0.5))) * 0.01, 1000) == (0, 1)
+    assert interval(0.99, calibrate(Trials(*np.full((4, 8), 0.5))) * 0.01, 1000) == (0, 1)
 
 
 def test_a_held_out_family_never_reaches_the_fit_that_estimates_it():

@@ -13,14 +13,17 @@ from sklearn.preprocessing import normalize
 import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
+from autoeval.data.preprocessing import Preprocessing
 from autoeval.evaluator import generating
 from autoeval.evaluator.settings import GivenSettings
 from autoeval.metaset import companion_choice
+from autoeval.models.adapters import as_model
 from autoeval.models.network import network_model
 from autoeval.representations.base import Encoded
 from autoeval.representations.probe import fit_probe, probe_logits
 from autoeval.shifts import built_in
-from autoeval.shifts.sampler import SeedImages
+from autoeval.shifts.sampler import SeedImages, make_sampler
+from autoeval.tasks.classification import label_rules
 from autoeval.tasks.classification.task import CLASSIFICATION
 from tests.helpers import PAPER_TASK, generate
 
@@ -253,3 +256,18 @@ def test_a_companion_that_is_asked_for_is_kept_beside_a_good_encoder(balanced, l
         lenet, *seed_set, encoder=ignoring_polarity, method="companion_agreement", **settings
     )
     assert set(generated.models) == {"model", "companion", "encoder"}
+
+
+@pytest.mark.parametrize(("shifts", "expected"), [(None, {"blur", "invert"}), (4, {"invert"})])
+def test_with_a_bank_only_the_ops_that_can_swap_classes_are_checked(shifts, expected, monkeypatch):
+    recipe = replace(BRIEF, steps=[Step("blur", 0.01, 0.02), Step("invert", 1, 1)], shifts=shifts)
+    is_light = np.arange(200) % 2
+    images = np.broadcast_to(np.float32(0.1 + 0.8 * is_light)[:, None, None, None], (200, 12, 12, 1))
+    model = as_model(lambda x: (x.mean(axis=(1, 2)) - 0.5) * jnp.array([-20, 20]), Preprocessing(12, 12, 1))
+    tried, trial = set(), label_rules._trial
+    monkeypatch.setattr(label_rules, "_trial", lambda *given: tried.add(given[2]) or trial(*given))
+    (notice,) = label_rules.check_for_swaps(
+        make_sampler(recipe, SeedImages(images, is_light), None, 0), model, 100
+    )
+    assert "invert at 1 turns 0 into 1" in notice.message
+    assert {recipe.steps[step].op for step in tried - {-1}} == expected

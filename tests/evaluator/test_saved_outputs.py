@@ -126,3 +126,14 @@ def test_classes_that_the_labelled_set_lacks_are_named(saved):
     seed, target, labels = saved
     warnings = estimate_from_outputs(seed[labels < 8], target, labels=labels[labels < 8]).warnings
     assert any(each.code == "missing_classes" and "8, 9" in each.message for each in warnings)
+
+
+def test_a_mix_that_the_model_estimates_for_itself_is_right_without_a_shift_and_warned_about():
+    rng = np.random.default_rng(0)
+    seed_labels, labels = np.arange(3000) % 3, rng.choice(3, 3000, p=[0.8, 0.15, 0.05])
+    seed, target = (2 * np.eye(3)[each] + rng.normal(size=(3000, 3)) for each in (seed_labels, labels))
+    result = estimate_from_outputs(seed, target, labels=seed_labels, class_prior="estimate")
+    assert result.class_mix == pytest.approx({"0": 0.8, "1": 0.15, "2": 0.05}, abs=0.03)
+    assert "estimated from the model's own predictions" in result.warnings[-1].message
+    unchanged = estimate_from_outputs(seed, seed, labels=seed_labels, class_prior="estimate")
+    assert [each.code for each in unchanged.warnings] == ["outputs_only"]

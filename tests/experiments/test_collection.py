@@ -61,7 +61,9 @@ def test_bad_collections_name_the_cause(folder, tmp_path):
         command.main(out=tmp_path, collection=[folder])
 
 
-def test_a_fifth_of_a_target_is_from_the_classes_that_the_model_lacks():
-    labels = np.repeat([-1, 0, 1], 100)
+@pytest.mark.parametrize(("unknown", "expected"), [(100, 250), (10, 50)])
+def test_a_fifth_of_a_target_is_from_the_classes_that_the_model_lacks(unknown, expected):
+    labels = np.repeat([0, 1, -1], [100, 100, unknown])
     (_, known), (_, mixed) = collection_cases.with_unknown_images(labels, np.random.default_rng(0))
-    assert sorted(known) == list(range(100, 300)) and len(set(mixed)) == 250 and set(known) < set(mixed)
+    assert sorted(known) == list(range(200))
+    assert len(set(mixed)) == expected and np.mean(labels[mixed] < 0) == 0.2

@@ -77,6 +77,8 @@ def test_the_papers_split_has_its_counts():
 
 @pytest.mark.slow
 def test_the_studies_agree_where_they_overlap(results_of, monkeypatch):
+    by_default = settings.Setting.by_default
+    monkeypatch.setattr(settings.Setting, "by_default", lambda self, seed, *_: by_default(self, seed, 48, 24))
     results, out = results_of(natural)
     (run,), page = results["runs"], (out / "results.md").read_text("utf-8")
     assert results["missing"] == ["pascal"] and list(run["truth"]) == ["caltech", "caltech-A", "caltech-B"]
@@ -87,7 +89,7 @@ def test_the_studies_agree_where_they_overlap(results_of, monkeypatch):
     results, out = results_of(robustness)
     study = results["settings"]["natural"]
     assert results["left_out"] == ["The digits setting is left out: the data folder has no digits/mnist."]
-    assert len(study["reused"]) == 2 and (out / "natural_errors.png").exists()
+    assert len(study["reused"]) == 1 and (out / "natural_errors.png").exists()
     for method, estimates in run["methods"].items():
         assert study["runs"][0]["methods"][method] == pytest.approx(estimates, abs=1e-6), method
 

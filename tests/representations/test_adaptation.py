@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 from autoeval.representations.base import Encoded
 from autoeval.representations.class_prior import likeliest_mix
 from autoeval.representations.probe import adapted_opinion, fit_probe, probe_logits
-from autoeval.representations.unknown_classes import scaled_references, seem_unknown
+from autoeval.representations.unknown_classes import fit_references, seem_unknown
 
 MEANS = normalize(np.random.default_rng(0).normal(size=(7, 64)))
 
@@ -55,4 +55,28 @@ def test_a_new_class_is_found_and_a_shift_is_not_taken_for_one(present, shift):
     labels = np.resize(present, 300)
     rows = features_of(labels, 2, shift=shift * 0.5 * MEANS[6])
     assigned = adapted_opinion(fit_probe(SEED, 5), rows).argmax(axis=1)
-    assert np.mean(seem_unknown(rows, scaled_references(SEED), assigned, 5) == (labels == 5)) > 0.97
+    assert np.mean(seem_unknown(fit_references(SEED, 5), rows, assigned, assigned) == (labels == 5)) > 0.97
+
+
+@pytest.mark.parametrize(
+    "of_class_0",
+    [
+        SEED.features[::5].repeat(2, axis=0),
+        np.concatenate([SEED.features[::5], SEED.features[:60:5] + 0.3 * features_of([6] * 12, 3)]),
+        SEED.features[:1],
+        SEED.features[:0],
+    ],
+    ids=["copies", "bursts", "one image", "no image"],
+)
+def test_a_class_is_known_however_its_seed_images_were_gathered(of_class_0):
+    others, labels = SEED.labels > 0, np.arange(300) % 5
+    seed = Encoded(
+        np.r_[of_class_0, SEED.features[others]],
+        np.r_[[0] * len(of_class_0), SEED.labels[others]].astype(int),
+    )
+    assert not seem_unknown(fit_references(seed, 5), features_of(labels, 2), labels, labels).any()
+
+
+def test_one_seed_image_is_no_error():
+    state, labels = fit_references(Encoded(*(each[:1] for each in SEED)), 5), np.arange(5)
+    assert not seem_unknown(state, features_of(labels, 2), labels, labels).any()

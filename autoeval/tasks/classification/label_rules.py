@@ -23,7 +23,7 @@ FEWEST_MOVED = 8
 _MOST_FROM_OTHERS = 0.15
 TRIED_FOR_A_CLASS, FEWEST_TRIED, MOST_TRIED = 50, 500, 5000
 
-_REVERSING = ("invert", "rotation", "tilt")
+_REVERSING = ("invert", "recolour", "rotation", "tilt")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from jaxtyping import Float
 
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays
+from autoeval.representations.agreement import COMPANION_AGREEMENT
+from autoeval.representations.encoder_signals import ENCODER_SIGNALS
 
 _SMALLEST_TARGET = 100
 _FEWEST_FOR_A_CLASS = 5
@@ -43,13 +45,33 @@ def check_unknown_classes(share: float | None) -> Iterator[Notice]:
         )
 
 
-def check_class_mix(row: Arrays, count: int, expected: Float[np.ndarray, " k"]) -> Iterator[Notice]:
-    shift = np.abs(row["class_mix"] - expected).sum() / 2
-    by_chance = np.sqrt(expected * (1 - expected) / count).sum() / 2
-    if shift > _LARGEST_MIX_SHIFT + by_chance:
+def check_class_mix(
+    row: Arrays,
+    count: int,
+    prior: Float[np.ndarray, " k"],
+    seed_mix: Float[np.ndarray, " k"],
+    is_estimated: bool,
+) -> Iterator[Notice]:
+    has_second_opinion = ENCODER_SIGNALS.name in row or COMPANION_AGREEMENT.name in row
+    if is_estimated and not has_second_opinion and (shift := _shift_beyond_chance(prior, seed_mix, count)):
+        yield Notice(
+            "class_mix",
+            f"The class mix was estimated from the model's own predictions, and is far from the seed set's "
+            f"({shift:.0%} of the images would have to move). If it is the model that fails, and not the mix "
+            "that differs, the estimate is far too high.",
+        )
+    elif shift := _shift_beyond_chance(row["class_mix"], prior, count):
         yield Notice(
             "class_mix",
             f"The predicted class mix is far from the assumed one ({shift:.0%} of predictions would have to "
-            "move). If the true mix differs too, the estimate may be too low: give the target's class prior, "
-            'or "estimate" in its place.',
+            "move). If the true mix differs too, the estimate may be too low: give the target's class prior.",
         )
+
+
+def _shift_beyond_chance(
+    found: Float[np.ndarray, " k"], expected: Float[np.ndarray, " k"], count: int
+) -> float:
+    """The share of the images that would have to change class, or 0 if it is too small to warn of."""
+    shift = np.abs(found - expected).sum() / 2
+    by_chance = np.sqrt(expected * (1 - expected) / count).sum() / 2
+    return float(shift) if shift > _LARGEST_MIX_SHIFT + by_chance else 0

@@ -91,7 +91,9 @@ class Classification(Task):
         yield from check_unseen_classes(target.row, target.seed_class_mix)
         yield from check_unknown_classes(unknown_share(target.row))
         yield from target.distance_warnings
-        yield from check_class_mix(target.row, target.images, target.prior)
+        yield from check_class_mix(
+            target.row, target.images, target.prior, target.seed_class_mix, target.prior_is_estimated
+        )
 
     def findings(self, target: Target, worst: ImageEstimates) -> Findings:
         names = target.model.class_names or [f"class {index}" for index in range(len(target.prior))]
