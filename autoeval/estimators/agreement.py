@@ -27,6 +27,10 @@ _NEAREST = 0.25
 # ensemble have both fallen: the ensemble keeps the weight (value / usual value) to this power.
 _FADING = 8
 
+# The ensemble is too low on targets that are easier than the seed set, so a higher agreement lifts it. Much
+# higher agreement means instead that the model and the probe have collapsed onto the same class.
+_LARGEST_LIFT = 0.05
+
 _SMALLEST_ERROR_SCALE = 0.01
 
 
@@ -62,7 +66,8 @@ def led_by_agreement(ensemble: Estimator) -> Estimator:
         agreement = _agreement(columns, state)
         kept = np.maximum(agreement / state["usual_agreement"], learned / state["usual_accuracy"])
         weight = state["trust"] * (1 - np.minimum(kept, 1) ** _FADING)
-        return weight * agreement + (1 - weight) * learned
+        lift = state["trust"] * np.clip(agreement - learned, 0, _LARGEST_LIFT)
+        return weight * agreement + (1 - weight) * (learned + lift)
 
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
         assert training.hits is not None
