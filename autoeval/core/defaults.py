@@ -6,7 +6,6 @@ DEFAULT_SETS = 1000
 DEFAULT_SET_SIZE = 500
 DEFAULT_RECIPE = "wide"
 
-# Images of this side or more are treated as photographs: they get the encoder, and a recipe of their own.
 SMALLEST_PHOTOGRAPH = 48
 PHOTOGRAPH_RECIPE = "photo"
 AUTO = "auto"
@@ -24,6 +23,11 @@ DEFAULT_SHARES = (0.6, 0.2, 0.2)
 Aspect = Literal["stretch", "crop", "pad"]
 Layout = Literal["nchw", "nhwc"]
 Returns = Literal["logits", "probabilities"]
+
+
+def is_photograph(height: int, width: int) -> bool:
+    """Images of this size get the encoder, and a recipe of their own."""
+    return min(height, width) >= SMALLEST_PHOTOGRAPH
 
 
 def given_or(given: Any, default: Any) -> Any:

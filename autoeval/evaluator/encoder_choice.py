@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.core.defaults import AUTO, SMALLEST_PHOTOGRAPH
+from autoeval.core.defaults import AUTO, is_photograph
 from autoeval.core.errors import InputError, Notice, logged, report_guess
 from autoeval.evaluator.settings import Settings
 from autoeval.models.encoder import DEFAULT_ENCODER, encoder_model
@@ -34,7 +34,7 @@ def choose_encoder(
         return encoder_model(wanted, convert), ()
 
     continued_without = stored and ENCODER_SIGNALS.name not in stored["representations"]
-    is_small = min(convert.height, convert.width) < SMALLEST_PHOTOGRAPH
+    is_small = not is_photograph(convert.height, convert.width)
     if is_small or continued_without or not settings.recipe.companion_images:
         return None, ()
     if settings.shifted_images > _MOST_IMAGES and not stored:

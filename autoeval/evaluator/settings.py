@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from autoeval.core.defaults import SMALLEST_PHOTOGRAPH, given_or
+from autoeval.core.defaults import given_or, is_photograph
 from autoeval.core.errors import checked_seed, whole_number
 from autoeval.core.storage import PathLike
 from autoeval.io.photographs import Backgrounds
@@ -96,7 +96,7 @@ class GivenSettings:
 
 def _default_recipe(task: Task, seed_images: SeedImages, stored: Mapping[str, Any]) -> str | Recipe:
     continued_without = stored and stored["recipe"]["name"] != task.photograph_recipe
-    is_small = min(seed_images.images.shape[1:3]) < SMALLEST_PHOTOGRAPH
+    is_small = not is_photograph(*seed_images.images.shape[1:3])
     return task.recipe if is_small or continued_without else task.photograph_recipe or task.recipe
 
 
