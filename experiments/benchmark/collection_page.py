@@ -15,7 +15,7 @@ from experiments.benchmark.collection import (
     FEWEST_CLASSES_TO_LACK_SOME,
     FEWEST_FOR_A_SOURCE,
 )
-from experiments.benchmark.collection_cases import AS_IT_IS, WITH_ESTIMATED_MIX, WITHOUT_STYLES
+from experiments.benchmark.collection_cases import AS_IT_IS, KNOWN, WITH_ESTIMATED_MIX, WITHOUT_STYLES
 from experiments.common import COLOURS
 from experiments.pages import Page, Table
 
@@ -109,12 +109,12 @@ def _case_rows(runs: list[Run]) -> Rows:
 
 
 def save_plot(runs: list[Run], path: Path) -> None:
-    """A panel for each collection, with the targets as they are."""
+    """A panel for each collection, with the targets in their own class mix."""
     names = list(dict.fromkeys(run["collection"] for run in runs))
     figure = Figure(figsize=(4.6 * len(names), 4.9), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         cases = [case for run in runs if run["collection"] == name for case in run["cases"]]
-        cases = [case for case in cases if case["class_mix"] == AS_IT_IS]
+        cases = [case for case in cases if case["class_mix"] in (AS_IT_IS, KNOWN)]
         truth = [100 * case["truth"] for case in cases]
         axes.axline((0, 0), slope=1, color="black", linewidth=0.8)
         bounds = 100 * np.array([case["interval"] for case in cases])

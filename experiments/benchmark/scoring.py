@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from autoeval import Estimator, Evaluator
+from autoeval.core.defaults import ESTIMATE
 from autoeval.estimators.intervals import calibrate, hold_out_families, interval, spread_at
 from autoeval.evaluator.generating import Generated
 from autoeval.metaset.table import Table, one_row
@@ -26,6 +27,12 @@ def score_defaults(
     scores: Scores = {
         method: {"estimates": {name: result.by_method[method] for name, result in results.items()}}
         for method in evaluator.validation_rmse
+    }
+    scores[f"{evaluator.method}, mix estimated"] = {
+        "estimates": {
+            name: evaluator.estimate(domain.images, class_prior=ESTIMATE).value
+            for name, domain in domains.items()
+        }
     }
     if designs:
         scores |= _estimates(
