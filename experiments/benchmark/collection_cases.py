@@ -89,6 +89,5 @@ def _has_styles(generated: Generated) -> np.ndarray:
     sampler, numbers = generated.sampler, generated.table.numbers
     styles = {step.family for step in sampler.recipe.steps if step.operation.name in STYLES}
     families = sampler.contents(numbers, generated.settings.set_size).families
-    return np.any(
-        [np.zeros(len(numbers), bool), *(families[name] for name in styles & set(families))], axis=0
-    )
+    of_styles = [has for name, has in families.items() if name in styles]
+    return np.any([np.zeros(len(numbers), bool), *of_styles], axis=0)
