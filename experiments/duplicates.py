@@ -15,8 +15,10 @@ from autoeval.data.duplicates import duplicate_sets, nearest_duplicates
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.signatures import Signatures, signatures_of
-from autoeval.io.image_files import find_images, open_rgb
-from autoeval.io.readers import open_images, read_images
+from autoeval.io.image_files import find_images
+from autoeval.io.labelled import read_images
+from autoeval.io.pictures import open_rgb
+from autoeval.io.readers import open_images
 from experiments import common
 from experiments.common import Preset
 from experiments.digit_data import read_source

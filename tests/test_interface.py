@@ -11,13 +11,17 @@ RELEASED = json.loads((Path(__file__).parent / "fixtures" / "17a4833" / "interfa
 
 # What has been added since. Each line is a promise for every later release.
 ADDED = {
-    "fit()": ["*method=", "*task=", "*on_host=", "*returns=", "*output_layout=", "*encoder="],
+    "fit()": ["*method=", "*task=", "*on_host=", "*returns=", "*output_layout=", "*encoder=", "*bit_depth="],
+    "train()": ["*bit_depth="],
+    "split()": ["*bit_depth="],
+    "Evaluator.estimate()": ["*bit_depth="],
+    "score_masks()": ["*min_score="],
     "load()": ["*task=", "*encoder="],
     "Recipe": [".shifts"],
     "Recipe()": ["*shifts="],
-    "draw_set()": ["*task="],
-    "score()": ["*on_host=", "*returns="],
-    "check_recipe()": ["*on_host=", "*returns="],
+    "draw_set()": ["*task=", "*bit_depth="],
+    "score()": ["*bit_depth=", "*on_host=", "*returns="],
+    "check_recipe()": ["*bit_depth=", "*on_host=", "*returns="],
     "Estimate": [".class_mix", ".unknown_share"],
     "Estimate()": ["*class_mix=", "*unknown_share="],
     "Estimator": [".requires", ".by_image", ".error_scale"],
@@ -32,10 +36,14 @@ ADDED = {
         "--returns=",
         "--output-layout=",
         "--encoder=",
+        "--bit-depth=",
     ],
-    "autoeval estimate": ["--encoder="],
-    "autoeval score": ["--on-host=", "--compiled=", "--returns="],
-    "autoeval check": ["--on-host=", "--compiled=", "--returns="],
+    "autoeval estimate": ["--encoder=", "--bit-depth="],
+    "autoeval train": ["--bit-depth="],
+    "autoeval split": ["--bit-depth="],
+    "autoeval segmentation score": ["--min-score="],
+    "autoeval score": ["--bit-depth=", "--on-host=", "--compiled=", "--returns="],
+    "autoeval check": ["--bit-depth=", "--on-host=", "--compiled=", "--returns="],
 }
 
 

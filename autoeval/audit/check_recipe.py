@@ -41,6 +41,7 @@ def check_recipe(
     aspect: Aspect | None = None,
     on_host: bool | None = None,
     returns: Returns | None = None,
+    bit_depth: int | None = None,
 ) -> list[Move]:
     """Finds the ops of a recipe that may change a classifier's labels.
 
@@ -67,14 +68,15 @@ def check_recipe(
         aspect: How images of another aspect ratio are converted, as in `fit`.
         on_host: True never traces the model, and False compiles it even if it has state, as in `fit`.
         returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred.
+        bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
 
     Returns:
         The strongest move for each op and pair of classes. The list is empty if nothing is flagged.
     """
     recipe = replace(as_recipe(recipe, rules), balanced=False)
-    given = GivenModel(model, size, channels, aspect, on_host, returns)
+    given = GivenModel(model, size, channels, aspect, on_host, returns, bit_depth=bit_depth)
     seed_set = read_class_seed_set(given, GivenData(images, labels, masks, classes=classes))
-    logged(*seed_set.notices)
+    logged(*seed_set.as_read.notices)
     sampler = make_sampler(
         recipe, seed_set.images._replace(subject_ids=None), backgrounds, checked_seed(seed)
     )

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from autoeval.audit.score_result import Score, positive_class, score_outcomes
 from autoeval.core.defaults import Aspect, Returns
-from autoeval.core.errors import InputError, Notice, checked_seed, listed
+from autoeval.core.errors import InputError, Notice, checked_seed, listed, report_guess
 from autoeval.data.images import as_array
 from autoeval.data.labels import (
     assumed_names,
@@ -22,9 +22,11 @@ from autoeval.data.labels import (
 )
 from autoeval.data.probabilities import are_probabilities
 from autoeval.data.subjects import checked_subjects
+from autoeval.io.class_lists import parse_classes
+from autoeval.io.data_sets import open_data_set, summary
 from autoeval.io.prediction_tables import Predictions, read_predictions, speller
-from autoeval.io.readers import is_path, open_labelled
-from autoeval.io.subject_files import read_subjects
+from autoeval.io.readers import is_path
+from autoeval.io.subject_files import names_a_column
 from autoeval.io.tables import is_table
 from autoeval.metrics.by_subject import Outcomes
 from autoeval.metrics.counting import run_on_labelled
@@ -57,6 +59,7 @@ def score(
     seed: int = 0,
     on_host: bool | None = None,
     returns: Returns | None = None,
+    bit_depth: int | None = None,
 ) -> Score:
     """Measures accuracy, precision, recall, cross-entropy and the confusion matrix, using labels.
 
@@ -68,7 +71,7 @@ def score(
             as in `fit`.
         labels: The true labels. Leave them out if `data` is a path that holds them.
         model: A classifier to run on the images, as in `fit`. Images are converted as they are for estimates.
-        groups: Each image's subject. Without subjects, each image counts as one.
+        groups: Each image's subject, or the name of their column. Without subjects, each image counts as one.
         positive: The class whose precision and recall are given. By default it is 1 if the classes are 0 and
             1 or -1 and 1, and true if they are false and true. Otherwise, means over the classes are given.
         classes: The class names, in the order of the model's outputs or of the columns of scores.
@@ -79,17 +82,20 @@ def score(
         on_host: True never traces the model, and False compiles it even if it has state, as in `fit`.
         returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred.
             Like `size`, `channels`, `aspect` and `on_host`, it is refused without `model`.
+        bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
 
     Returns:
         The scores, with their intervals and any warnings.
     """
-    seed = checked_seed(seed)
+    seed, classes = checked_seed(seed), parse_classes(classes)
     if model is not None:
-        given_model = GivenModel(model, size, channels, aspect, on_host, returns)
+        given_model = GivenModel(model, size, channels, aspect, on_host, returns, bit_depth=bit_depth)
         outcomes, names, notices = _of_model(given_model, data, labels, groups, classes)
         return score_outcomes(outcomes, names, positive, seed, notices)
-    if size or channels or aspect or on_host is not None or returns:
-        raise InputError("size, channels, aspect, on_host and returns describe a model, and none is given.")
+    if size or channels or aspect or on_host is not None or returns or bit_depth:
+        raise InputError(
+            "size, channels, aspect, bit_depth, on_host and returns describe a model, and none is given."
+        )
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):
         predictions = _from_arrays(data, labels, groups, known, positive)
@@ -97,19 +103,23 @@ def score(
         raise InputError(
             f"{data} is not a CSV table of predictions. To score a model on images, give --model."
         )
-    elif labels is not None or groups is not None:
+    elif labels is not None or not (groups is None or names_a_column(groups)):
         raise InputError(
             "A table of predictions holds its own labels and subjects, in columns of those names."
         )
     else:
-        predictions = read_predictions(Path(data), known, positive)
+        predictions = read_predictions(Path(data), known, positive, groups and str(groups))
     outcomes, names, notices = _of_predictions(predictions, known)
+    report_guess(summary(data, len(predictions.labels), names, predictions.origin, predictions.subjects))
     return score_outcomes(outcomes, names, positive, seed, notices)
 
 
 def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes: Any) -> Measured:
-    source, indices, true_labels = open_labelled(images, labels, classes)
-    subjects = read_subjects(images, source, groups, labels)
+    source, indices, true_labels, subjects, understood = open_data_set(
+        images, labels, groups, given.known_classes(classes)
+    )
+    assert true_labels is not None
+    report_guess(understood)
     convert = given.preprocessing_for(source)
     tried = source.read(indices[:: max(1, len(indices) // _IMAGES_TO_TRY)], convert).images
     if not len(tried):

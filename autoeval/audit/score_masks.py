@@ -51,24 +51,31 @@ class MaskScores:
 
 
 def score_masks(
-    predicted: Any, annotated: Any, *, labels: Any = None, ignore: Any = None, regions: Any = None
+    predicted: Any,
+    annotated: Any,
+    *,
+    labels: Any = None,
+    ignore: Any = None,
+    regions: Any = None,
+    min_score: float | None = None,
 ) -> MaskScores:
     """Measures Dice, precision, recall and specificity for each label: by image, by region and in total.
 
     Args:
         predicted: The predicted masks: a folder, one file, a COCO file, an array, or a dict from names to
-            masks.
+            masks. If `annotated` is a COCO file, it may also be a list of results with that file's ids.
         annotated: The true masks, in any of the same forms. Files are paired by name.
         labels: The labels' names: a dict from values or colours to names, a list, or a file of them. The
             value 0, or black, is the background and is not scored, unless you give it another name.
         ignore: A value or a colour, or a list of them. Pixels that are annotated so are not counted.
         regions: Regions of interest, as a path or as a dict from image names ("*" for all images) to dicts of
             named regions. A region is `[x, y, width, height]`, a list of (x, y) points, or a mask.
+        min_score: Leave out COCO predictions with a lower score. By default, all count.
 
     Returns:
         A row of scores for each label's total, each image and each region.
     """
-    pairs = open_pairs(predicted, annotated, labels, ignore)
+    pairs = open_pairs(predicted, annotated, labels, ignore, min_score)
     regions_of, counted = open_regions(regions, pairs.annotated), []
     total = np.zeros((len(pairs.legend.labels), 4), np.int64)
     for image in track(list(pairs), "Counting pixels"):

@@ -1,6 +1,5 @@
 """`split`: divides images into training, validation and test sets by subject."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from autoeval.core.defaults import DEFAULT_SHARES, ROLES
-from autoeval.core.errors import InputError, Notice, checked_seed, listed, logged
+from autoeval.core.errors import InputError, Notice, checked_seed, listed, logged, report_guess
 from autoeval.core.progress import track
 from autoeval.core.storage import PathLike, digest
 from autoeval.core.text_tables import Rows, markdown_table
@@ -19,10 +18,11 @@ from autoeval.data.images import Indices
 from autoeval.data.roles import assign_roles
 from autoeval.data.signatures import THUMBNAIL, Signatures, signatures_of
 from autoeval.data.subjects import Subjects
+from autoeval.io.data_sets import open_data_set
 from autoeval.io.masks.annotated import images_in
-from autoeval.io.readers import has_labels, is_path, open_images, open_labelled
+from autoeval.io.readers import is_path
+from autoeval.io.sources import with_bit_depth
 from autoeval.io.split_files import DataSet, write_split
-from autoeval.io.subject_files import read_subjects
 
 _MOST_IMAGES = 2_000_000
 _MOST_CLASSES_SHOWN = 30
@@ -84,6 +84,7 @@ def split(
     shares: Sequence[float] = DEFAULT_SHARES,
     seed: int = 0,
     duplicates: bool = True,
+    bit_depth: int | None = None,
 ) -> Split:
     """Splits images into training, validation and test sets, keeping each subject in one set.
 
@@ -97,14 +98,15 @@ def split(
         shares: The relative sizes of the training, validation and test sets. By default 60%, 20% and 20%.
         seed: The random seed.
         duplicates: Whether to look for exact and near-duplicates, and keep them in one set too.
+        bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
 
     Returns:
         The numbers of the images in each set. Call its `save` to write the sets to files.
     """
-    return split_parts(read_parts(images, labels, groups), shares, seed, duplicates)
+    return split_parts(read_parts(images, labels, groups, bit_depth), shares, seed, duplicates)
 
 
-def read_parts(images: Any, labels: Any, groups: Any) -> list[DataSet]:
+def read_parts(images: Any, labels: Any, groups: Any, bit_depth: int | None) -> list[DataSet]:
     given = list(images) if isinstance(images, list | tuple) and images and is_path(images[0]) else [images]
     if len(given) > 1 and (labels is not None or groups is not None):
         raise InputError("Several data sets must each hold their own labels and subjects.")
@@ -112,7 +114,7 @@ def read_parts(images: Any, labels: Any, groups: Any) -> list[DataSet]:
         raise InputError("Several data sets must all be given as paths.")
     if len(given) > 1 and len({Path(each).resolve() for each in given}) < len(given):
         raise InputError("A data set is given twice.")
-    parts = [_read_part(images_in(each), labels, groups) for each in given]
+    parts = [_read_part(images_in(each), labels, groups, bit_depth) for each in given]
     if len({part.labels is None for part in parts}) > 1:
         raise InputError("Some of the data sets have labels and others have none. Split them apart.")
     if (count := sum(len(part.source) for part in parts)) > _MOST_IMAGES:
@@ -130,8 +132,6 @@ def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, du
         np.concatenate([part.subjects.collections for part in parts]),
         np.concatenate([part.subjects.names for part in parts]),
     )
-    if not subjects.recorded.any():
-        logging.getLogger("autoeval").info("No subjects are recorded, so each image counts as one.")
     subject_ids, copies = subjects.subject_ids, 0
     if duplicates and len(numbers):
         sets = duplicate_sets(np.concatenate(signatures))
@@ -172,14 +172,12 @@ def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, du
     )
 
 
-def _read_part(given: Any, labels: Any, groups: Any) -> DataSet:
-    if labels is None and not has_labels(given):
-        source = open_images(given)
-        indices, image_labels = np.arange(len(source)), None
-    else:
-        source, indices, image_labels = open_labelled(given, labels)
+def _read_part(given: Any, labels: Any, groups: Any, bit_depth: int | None) -> DataSet:
+    found = open_data_set(given, labels, groups, needs_labels=False)
+    report_guess(found.summary)
+    source, indices, image_labels = with_bit_depth(found.source, bit_depth), found.indices, found.labels
     blank = np.full(len(source), "")
-    subjects = (read_subjects(given, source, groups, labels) or Subjects(blank, blank))[indices]
+    subjects = (found.subjects or Subjects(blank, blank))[indices]
     # Unrelated data sets often share a file name, so the collection's name includes a hash of some images.
     first = signatures_of(source.read(indices[:_IMAGES_IN_A_NAME], THUMBNAIL).images)
     name = f"{Path(given).absolute().stem if is_path(given) else 'images'} {digest('', {'': first})[:6]}"

@@ -4,9 +4,13 @@ Start with `commands.py`, which declares the commands. Files such as `fitting.py
 work, by calling the public functions.
 """
 
-from autoeval.cli.commands import app
-from autoeval.cli.running import run
+from autoeval.core.interrupts import exit_on_interrupt
 
 
 def main() -> None:
-    run(app, "autoeval", cache=False)
+    with exit_on_interrupt():
+        # Ctrl-C may come during these imports too.
+        from autoeval.cli.commands import app
+        from autoeval.cli.running import run
+
+        run(app, "autoeval", cache=False)

@@ -31,6 +31,7 @@ def score(
     size: o.Size = None,
     channels: o.Channels = None,
     aspect: o.AspectRule = None,
+    bit_depth: o.BitDepth = None,
     layout: o.OnnxLayout = None,
     bgr: o.Bgr = False,
     scale: o.Scale = None,
@@ -48,7 +49,7 @@ def score(
     start()
     settings: dict[str, object] = {"groups": groups, "positive": positive, "seed": seed, "aspect": aspect}
     settings |= {"classes": parse_classes(classes), "size": o.parse_size(size), "channels": channels}
-    settings |= {"on_host": on_host, "returns": returns}
+    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth}
     run_score(data, labels, ModelChoice(model, layout, bgr, scale, mean, std, outputs), settings, as_json)
 
 
@@ -63,13 +64,13 @@ def split(
     ),
     seed: o.Seed = 0,
     duplicates: Annotated[bool, Option(help="Keep exact and near-duplicates together.")] = True,
+    bit_depth: o.BitDepth = None,
 ) -> None:
     """Split images by subject, with balanced classes."""
     from autoeval.cli.auditing import run_split
 
-    run_split(
-        data, labels, groups, out, {"shares": o.parse_shares(shares), "seed": seed, "duplicates": duplicates}
-    )
+    settings = {"shares": o.parse_shares(shares), "seed": seed, "duplicates": duplicates}
+    run_split(data, labels, groups, bit_depth, out, settings)
 
 
 @app.command()
@@ -85,6 +86,7 @@ def check(
     size: o.Size = None,
     channels: o.Channels = None,
     aspect: o.AspectRule = None,
+    bit_depth: o.BitDepth = None,
     layout: o.OnnxLayout = None,
     bgr: o.Bgr = False,
     scale: o.Scale = None,
@@ -102,6 +104,6 @@ def check(
     start()
     settings: dict[str, object] = {"recipe": recipe, "rules": o.parse_rules(rule), "backgrounds": backgrounds}
     settings |= {"classes": parse_classes(classes), "size": o.parse_size(size), "channels": channels}
-    settings |= {"on_host": on_host, "returns": returns}
+    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
     run_check(data, labels, choice, {**settings, "seed": seed, "aspect": aspect}, as_json)

@@ -21,10 +21,15 @@ _FLAGGED = 3
 
 
 def run_split(
-    data: list[Path], labels: Path | None, groups: Path | None, out: Path, settings: dict[str, Any]
+    data: list[Path],
+    labels: Path | None,
+    groups: Path | None,
+    bit_depth: int | None,
+    out: Path,
+    settings: dict[str, Any],
 ) -> None:
     """Splits, saves and prints a summary. `settings` are further arguments of `split`."""
-    parts = read_parts(data, labels, groups)
+    parts = read_parts(data, labels, groups, bit_depth)
     destinations(out, parts, ROLES)  # raises now, before the slow search for duplicates
     result = split_parts(parts, **settings)
     written = result.save(out)

@@ -73,6 +73,7 @@ def train(
     recipe: Annotated[str | None, Option(help=f"Augment the training images. {o.RECIPE}")] = None,
     rule: o.Rules = None,
     backgrounds: o.Backgrounds = None,
+    bit_depth: o.BitDepth = None,
 ) -> None:
     """Train LeNet-5, or a pretrained ResNet, on labelled images."""
     from autoeval.cli.fitting import run_train
@@ -85,7 +86,7 @@ def train(
         labels,
         out,
         pretrained,
-        {**settings, **augmentation, "fine_tune": fine_tune, "balanced": balanced},
+        {**settings, **augmentation, "fine_tune": fine_tune, "balanced": balanced, "bit_depth": bit_depth},
     )
 
 
@@ -103,6 +104,7 @@ def fit(
     size: o.Size = None,
     channels: o.Channels = None,
     aspect: o.AspectRule = None,
+    bit_depth: o.BitDepth = None,
     layout: o.OnnxLayout = None,
     bgr: o.Bgr = False,
     scale: o.Scale = None,
@@ -154,7 +156,7 @@ def fit(
     from autoeval.cli.models import ModelChoice
 
     start()
-    settings: dict[str, object] = {"aspect": aspect, "balanced": balanced}
+    settings: dict[str, object] = {"aspect": aspect, "balanced": balanced, "bit_depth": bit_depth}
     settings |= {"groups": groups, "train_groups": train_groups, "rules": o.parse_rules(rule)}
     settings |= {"train": train, "backgrounds": backgrounds, "recipe": recipe, "sets": sets, "seed": seed}
     settings |= {"set_size": set_size, "companion": companion, "pictures": pictures, "bfloat16": bfloat16}
@@ -186,6 +188,7 @@ def estimate(
         str | None, Option(help="A folder with the encoder's weights, if they are not where `fit` got them.")
     ] = None,
     class_prior: o.ClassPrior = None,
+    bit_depth: o.BitDepth = None,
     report: Annotated[Path | None, Option(help="An .html or .pdf file to write.")] = None,
     fail_under: o.FailUnder = None,
     as_json: o.AsJson = False,
@@ -194,8 +197,9 @@ def estimate(
     from autoeval.cli.estimating import run_estimate, show
 
     start()
-    floor, prior = o.parse_accuracy(fail_under), o.parse_prior(class_prior)
-    results = run_estimate(evaluator, targets, model, encoder, labels or [], groups or [], prior, report)
+    floor = o.parse_accuracy(fail_under)
+    settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
+    results = run_estimate(evaluator, targets, model, encoder, labels or [], groups or [], settings, report)
     show(results, as_json, floor)
 
 

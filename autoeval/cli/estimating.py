@@ -37,10 +37,11 @@ def run_estimate(
     encoder: str | None,
     labels: Sequence[Path],
     groups: Sequence[Path],
-    prior: Any,
+    settings: dict[str, Any],
     report: Path | None,
 ) -> Results:
-    for path in [*targets, *map(str, [*labels, *groups])]:
+    """Estimates, and writes any report. `settings` are further arguments of `estimate`."""
+    for path in [*targets, *map(str, [*labels, *(each for each in groups if each.suffix)])]:
         if not Path(path).exists():
             raise InputError(f"There is no file or folder at {path}.")
     for option, files in {"--labels": labels, "--groups": groups}.items():
@@ -55,7 +56,7 @@ def run_estimate(
         opened = None if model is None else model if ModelChoice(model).is_onnx else ModelChoice(model).open()
         loaded = autoeval.load(evaluator, model=opened, encoder=encoder)
         results = [
-            (target, loaded.estimate(target, class_prior=prior, labels=known, groups=subjects))
+            (target, loaded.estimate(target, labels=known, groups=subjects, **settings))
             for target, known, subjects in zip_longest(targets, labels, groups)
         ]
     if report is not None:

@@ -17,10 +17,11 @@ OUTPUTS = "logits or probabilities: an .npy, .npz or CSV file."
 
 Data = Annotated[Path, Argument(metavar="DATA", help=LABELLED)]
 Labels = Annotated[
-    Path | None, Option(help="A CSV table or an array file, if the labels are not with the images.")
+    Path | None, Option(help="A CSV, JSON or array file, if the labels are not with the images.")
 ]
 Groups = Annotated[
-    Path | None, Option(help="A CSV table or an array file of subjects, if they are not with the images.")
+    Path | None,
+    Option(help="A table or an array file of subjects, or the name of their column in the labels."),
 ]
 Backgrounds = Annotated[Path | None, Option(help="A folder of photographs.")]
 RECIPE = "A built-in recipe's name, or a JSON file."
@@ -47,10 +48,13 @@ FailUnder = Annotated[
 Model = Annotated[str, Option(help="A file made by `autoeval train`, an .onnx file, or module:function.")]
 Classes = Annotated[
     str | None,
-    Option(help="The classes in the outputs' order: cat,dog or a file, one per line. By default, sorted."),
+    Option(help="The classes in the outputs' order: cat,dog or a file of names. By default, sorted."),
 ]
 Size = Annotated[str | None, Option(help="The model's image size: 224, or HEIGHTxWIDTH.")]
 Channels = Annotated[int | None, Option(help="The model's channels: 1 or 3.")]
+BitDepth = Annotated[
+    int | None, Option(help="How many bits of 16-bit image files are in use, such as 10 or 12.")
+]
 AspectRule = Annotated[
     Aspect | None, Option(help="How images of another shape are fitted. By default, stretch.")
 ]

@@ -11,6 +11,7 @@ from pathlib import Path
 import typer
 
 from autoeval.core.errors import InputError
+from autoeval.core.interrupts import exit_on_interrupt
 
 
 class _Formatter(logging.Formatter):
@@ -53,6 +54,7 @@ def typed_command() -> str:
     return shlex.join(["autoeval", *sys.argv[1:]])
 
 
+@exit_on_interrupt()
 def run(app: typer.Typer, name: str, *, cache: bool = True) -> None:
     """Runs a command, with logging set up and with short messages for expected errors.
 
@@ -68,8 +70,10 @@ def run(app: typer.Typer, name: str, *, cache: bool = True) -> None:
     log.setLevel(logging.INFO)
     try:
         app(prog_name=name)
-    except (InputError, OSError) as error:
+    except InputError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
     except MemoryError as error:
         sys.exit(f"Error: there is not enough memory. {error}")
     finally:

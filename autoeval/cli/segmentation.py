@@ -40,6 +40,7 @@ def score(
     report: Annotated[
         list[Path] | None, Option(help="An .html, .pdf or .csv file to write. May be repeated.")
     ] = None,
+    min_score: Annotated[float | None, Option(help="Leave out COCO predictions with a lower score.")] = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Measure Dice, precision, recall and specificity, for each label, image and region."""
@@ -54,7 +55,9 @@ def score(
         check_output("--report", path, regions, names if isinstance(names, Path) else None)
     if images is not None and not images.exists():
         raise InputError(f"There is no file or folder at {images}.")
-    scores = autoeval.score_masks(predicted, annotated, labels=names, ignore=ignore, regions=regions)
+    scores = autoeval.score_masks(
+        predicted, annotated, labels=names, ignore=ignore, regions=regions, min_score=min_score
+    )
     for path in report or ():
         scores.write_report(path, images=images)
         logging.getLogger("autoeval").info(f"Saved {path}.")

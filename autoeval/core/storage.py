@@ -14,9 +14,14 @@ import safetensors
 import safetensors.numpy
 
 from autoeval.core.errors import InputError
+from autoeval.core.interrupts import UNFINISHED
 
 Arrays = dict[str, np.ndarray]
 PathLike = str | os.PathLike[str]
+
+
+class DamagedError(InputError):
+    """A stored file cannot be read, and not because a later release wrote it."""
 
 
 class Content(NamedTuple):
@@ -45,17 +50,27 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yields a scratch file that replaces `path` only when the block succeeds."""
     path = check_writable(path)
     scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    UNFINISHED.add(scratch)
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
-    except OSError as error:
-        if error.errno and not error.filename:
-            error.filename = str(path)  # A full disk's error names no file.
-        raise
+        with naming_errors(path, scratch):
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+        UNFINISHED.discard(scratch)
+
+
+@contextmanager
+def naming_errors(path: PathLike, scratch: Path | None = None) -> Iterator[None]:
+    """Makes system errors name `path` if they name `scratch` or, as on a full disk, no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (not error.filename or str(error.filename) == str(scratch)):
+            error.filename = str(path)
+        raise
 
 
 def remove_scratch(path: Path) -> None:
@@ -94,9 +109,9 @@ def read_container(path: PathLike, kind: str, newest_version: int) -> Content:
             _check_format(path, metadata, kind, newest_version)
             arrays = {name: file.get_tensor(name) for name in list(file.keys())}
     except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is damaged, or is not an autoeval {kind} file.") from error
+        raise DamagedError(f"{path} is damaged, or is not an autoeval {kind} file.") from error
     if metadata.get("sha256") != digest(metadata.get("description", ""), arrays):
-        raise InputError(f"{path} is damaged: its content does not match its checksum.")
+        raise DamagedError(f"{path} is damaged: its content does not match its checksum.")
     return Content(json.loads(metadata["description"]), arrays)
 
 

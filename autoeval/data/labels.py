@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -17,6 +17,9 @@ Labels = Shaped[np.ndarray, " n"]
 
 # What programs and spreadsheets write for a missing value.
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
+
+# A number or a WordNet id in front of a class's name.
+_NUMBERING = re.compile(r"^(\d+|n\d{8})[ ._:-]+(?=[^\W\d])")
 
 
 def checked_labels(labels: Any, count: int) -> Labels:
@@ -56,9 +59,14 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
     given = [str(label) for label in distinct]
     if names is not None:
         exact = {name: index for index, name in enumerate(names)}
-        keys = Counter(map(label_key, names))
-        by_key = {label_key(name): index for name, index in exact.items() if keys[label_key(name)] == 1}
-        matched = [exact.get(label, by_key.get(label_key(label))) for label in given]
+        by_key, by_part = (_unambiguous(names, keys) for keys in (lambda name: {label_key(name)}, _parts_of))
+
+        def index_of(label: str) -> int | None:
+            key = label_key(label)
+            tried = exact.get(label), by_key.get(key), by_part.get(key), by_key.get(_NUMBERING.sub("", key))
+            return next((index for index in tried if index is not None), None)
+
+        matched = list(map(index_of, given))
         unknown = [label for label, index in zip(given, matched, strict=True) if index is None]
         if not unknown:
             return np.array(matched, np.int32)[position]
@@ -80,6 +88,20 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
             f"0 to {classes - 1}.{hint}"
         )
     return indices.astype(np.int32)[position]
+
+
+def _unambiguous(names: Sequence[str], keys_of: Callable[[str], set[str]]) -> dict[str, int]:
+    """Returns the index for each key that only one of the names has."""
+    pairs = [(key, index) for index, name in enumerate(names) for key in keys_of(name)]
+    uses = Counter(key for key, _ in pairs)
+    return {key: index for key, index in pairs if uses[key] == 1}
+
+
+def _parts_of(name: str) -> set[str]:
+    """What else a class may be called, if it is listed as in "n01440764 tench, Tinca tinca" or "001.wren"."""
+    key = label_key(name)
+    bare = _NUMBERING.sub("", key)
+    return {bare, bare.partition(",")[0], *re.findall(r"^n\d{8}\b", key)}
 
 
 def assumed_names(labels: Labels, classes: int) -> tuple[str, ...] | None:

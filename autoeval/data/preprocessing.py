@@ -1,14 +1,14 @@
 """Converts images to a model's size and channels, in the same way for training, seed and target images."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import lru_cache
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.defaults import Aspect
-from autoeval.core.errors import InputError
+from autoeval.core.errors import InputError, whole_number
 from autoeval.data.images import Images, to_float
 
 # ITU-R 601-2, as in Pillow.
@@ -20,16 +20,25 @@ _BLOCK_VALUES = 2**22
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Antialiased bilinear resizing. `crop` keeps the centre, and `pad` adds black on both sides."""
+    """Antialiased bilinear resizing. `crop` keeps the centre, and `pad` adds black on both sides.
+
+    `bit_depth` is for the readers of files: it says how many bits of a 16-bit file are in use.
+    """
 
     height: int
     width: int
     channels: int
     aspect: Aspect = "stretch"
+    bit_depth: int | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "bit_depth", checked_bit_depth(self.bit_depth))
         if self.aspect not in get_args(Aspect):
             raise InputError(f"aspect must be stretch, crop or pad; got {self.aspect!r}.")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The stored form. It has a bit depth only if one was given, so it equals that of older files."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -53,6 +62,10 @@ class Preprocessing:
             down = across = max(down, across) if self.aspect == "crop" else min(down, across)
         rows, columns = _weights(height, self.height, down), _weights(width, self.width, across)
         return np.einsum("ih,nhwc,jw->nijc", rows, images, columns, optimize=True).clip(0, 1)
+
+
+def checked_bit_depth(bit_depth: Any) -> int | None:
+    return None if bit_depth is None else whole_number("bit_depth", bit_depth, 8, 16)
 
 
 @lru_cache(maxsize=64)

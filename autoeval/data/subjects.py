@@ -20,13 +20,17 @@ _ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 
 @dataclass(frozen=True, eq=False)
 class Subjects:
-    """Each image's subject, identified by a collection and a name. Both are text, and empty if unknown."""
+    """Each image's subject, identified by a collection and a name. Both are text, and empty if unknown.
+
+    `origin` tells the user where they were read from.
+    """
 
     collections: Names
     names: Names
+    origin: str = "`groups`"
 
     def __getitem__(self, rows: Any) -> "Subjects":
-        return Subjects(self.collections[rows], self.names[rows])
+        return Subjects(self.collections[rows], self.names[rows], self.origin)
 
     @property
     def recorded(self) -> Bool[np.ndarray, " n"]:

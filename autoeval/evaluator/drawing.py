@@ -35,6 +35,7 @@ def draw_set(
     classes: Any = None,
     ignore: Any = None,
     task: str | Task | None = None,
+    bit_depth: int | None = None,
 ) -> SampleSet:
     """Draws one sample set again, exactly as `fit` made it.
 
@@ -60,6 +61,7 @@ def draw_set(
             from the labels.
         ignore: Values or colours in a segmenter's masks whose pixels are not counted.
         task: "classification" or "segmentation". By default it is inferred.
+        bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
 
     Returns:
         The set's `images`, `labels` and foreground `masks`, and the names of its `ops` in the order applied.
@@ -67,7 +69,7 @@ def draw_set(
     """
     number = whole_number("number", number, 0, 2**31 - 1)
     given, labelled = (
-        GivenModel(model, size, channels, aspect),
+        GivenModel(model, size, channels, aspect, bit_depth=bit_depth),
         GivenData(images, labels, masks, groups, classes, ignore),
     )
     task = choose_task(task, given, labelled, quiet=True)

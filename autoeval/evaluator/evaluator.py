@@ -22,6 +22,7 @@ from autoeval.evaluator.known_labels import read_known, with_labels
 from autoeval.evaluator.overlap import OverlapKeys, check_overlap, hashed
 from autoeval.evaluator.result import Estimate
 from autoeval.evaluator.state import EvaluatorState
+from autoeval.io.sources import with_bit_depth
 from autoeval.io.subject_files import read_subjects, subjects_beside
 from autoeval.metaset.real import RealRows
 from autoeval.metaset.table import Table
@@ -44,7 +45,13 @@ class Evaluator:
         )
 
     def estimate(
-        self, images: Any, *, class_prior: Any = None, labels: Any = None, groups: Any = None
+        self,
+        images: Any,
+        *,
+        class_prior: Any = None,
+        labels: Any = None,
+        groups: Any = None,
+        bit_depth: int | None = None,
     ) -> Estimate:
         """Estimates the model's accuracy or Dice on one target.
 
@@ -59,6 +66,7 @@ class Evaluator:
                 image numbers to labels, or as a CSV table. The interval then holds even if the sample sets
                 are unlike the target. For classifiers only.
             groups: Each image's subject, as in `fit`. The interval then counts subjects, and not images.
+            bit_depth: How many bits of the target's 16-bit files are in use. By default, as in `fit`.
 
         Returns:
             The estimate, with its interval and any warnings.
@@ -69,7 +77,7 @@ class Evaluator:
         prior = given_prior(class_prior, seed_mix, model.class_names)
         estimates_prior = asks_to_estimate(class_prior)
         estimator_of_prior = partial(task.estimate_prior, state.representation_states)
-        source = task.open_images(images)
+        source = with_bit_depth(task.open_images(images), bit_depth)
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
 

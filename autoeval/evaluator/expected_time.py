@@ -19,6 +19,9 @@ _LONG_MINUTES = 20
 # Compiling and fitting the estimators take about this long, whatever the models.
 _OTHER_MINUTES = 1.5
 
+# What the representations take for each logit of each set, on two cores. It matters for thousands of classes.
+_SECONDS_A_LOGIT = 4e-7
+
 
 def state_expected_time(task: Task, models: Models, seed_set: SeedSet, settings: Settings) -> None:
     images, shifted, has_bank = seed_set.images.images, settings.shifted_images, bool(settings.recipe.shifts)
@@ -26,7 +29,10 @@ def state_expected_time(task: Task, models: Models, seed_set: SeedSet, settings:
     uses_one_device = has_bank or any(model.on_host for model in models.values())
     devices = jax.process_count() if uses_one_device else jax.device_count()
     minutes = _OTHER_MINUTES + seconds * (shifted / devices + len(images)) / 60
-    message = f"This may take about {minutes:,.0f} minutes, for {shifted:,} shifted images."
+    for_classes = _SECONDS_A_LOGIT * settings.sets * settings.set_size * seed_set.model.classes / 60 / devices
+    minutes += for_classes
+    classes = f" and {seed_set.model.classes:,} classes" if for_classes > _OTHER_MINUTES else ""
+    message = f"This may take about {minutes:,.0f} minutes, for {shifted:,} shifted images{classes}."
     if minutes < _LONG_MINUTES or has_bank:
         report_guess(message)
     else:

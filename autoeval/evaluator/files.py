@@ -124,7 +124,7 @@ def _pack_models(models: Models) -> Content:
     network, weights = pack_model(main.original) if can_be_stored(main.original) else (None, {})
     description = {
         "model": network,
-        "preprocessing": asdict(main.preprocessing),
+        "preprocessing": main.preprocessing.to_dict(),
         "probabilities": main.output.probabilities,
         "output_layout": main.output.layout,
         "on_host": main.on_host_asked,

@@ -58,6 +58,7 @@ def fit(
     returns: Returns | None = None,
     output_layout: Layout | None = None,
     encoder: Any = AUTO,
+    bit_depth: int | None = None,
 ) -> Evaluator:
     """Learns to estimate a model's accuracy, from shifted copies of labelled images.
 
@@ -112,7 +113,8 @@ def fit(
             sets, and estimates cannot warn of duplicates.
         balanced: For a skewed seed set: draw sets class by class, and assume that targets have equal classes.
         groups: Each image's subject or (collection, subject), in any form that `labels` takes. By default
-            they are read from the path in `images`. Images are then held out by subject.
+            they are read from the path in `images`. It may also name a column of the table of labels. Images
+            are then held out by subject.
         train_groups: The subjects of the images in `train`.
         rules: What each op does to labels in this task, in the form that `Recipe.with_rules` takes. By
             default, every op keeps labels.
@@ -131,11 +133,13 @@ def fit(
             None, DINOv2's name on Hugging Face or a folder with its model.safetensors, or a function from
             images to N x D features. "auto" uses "facebook/dinov2-small" for photographs, unless there are
             over 50,000 shifted images. It is downloaded once. Without a network, "auto" warns and goes on.
+        bit_depth: How many bits of 16-bit image files are in use, such as 10 or 12. Targets are read in the
+            same way. By default, what the model records or a file states, and otherwise 16.
 
     Returns:
         An evaluator for this model. Call its `estimate` on each target.
     """
-    given = GivenModel(model, size, channels, aspect, on_host, returns, output_layout, bfloat16)
+    given = GivenModel(model, size, channels, aspect, on_host, returns, output_layout, bfloat16, bit_depth)
     labelled = GivenData(images, labels, masks, groups, classes, ignore)
     task = choose_task(task, given, labelled)
     asked = GivenSettings(sets, set_size, recipe, seed, backgrounds, companion, rules, balanced)

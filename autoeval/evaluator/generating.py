@@ -184,11 +184,11 @@ def _identify(
         },
     }
     data = {
-        "labelled images": sources.seed_set.as_read,
+        "labelled images": sources.seed_set.as_read.images,
         "labels": images.labels,
         "masks": images.masks,
         "subjects": images.subject_ids if parts_needed(settings.recipe) > 1 else None,
-        "training images": sources.train,
+        "training images": sources.train and sources.train.images,
         "backgrounds": sampler.source.photographs,
     }
     user_reducer = fit_reducer(choice.own.representations, clean)

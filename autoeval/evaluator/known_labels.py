@@ -12,7 +12,7 @@ from autoeval.data.images import Indices
 from autoeval.data.subjects import effective_count
 from autoeval.estimators.few_labels import ValueWithInterval, combine
 from autoeval.evaluator.result import Estimate
-from autoeval.io.readers import labels_for
+from autoeval.io.labelled import labels_for
 from autoeval.io.sources import ImageSource
 from autoeval.models.model import Model
 from autoeval.representations.signals import SIGNALS

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from autoeval.core.errors import InputError, Notice, logged
-from autoeval.data.images import Images
 from autoeval.evaluator.method_choice import MethodChoice
 from autoeval.evaluator.overlap import SEED, TRAINING, OverlapKeys, check_overlap, overlap_keys_of
-from autoeval.io.readers import read_into_memory
+from autoeval.io.readers import ImageSet, read_into_memory
 from autoeval.io.sources import ArrayImages
 from autoeval.io.subject_files import read_subjects
 from autoeval.models.inspection import GivenModel
@@ -26,7 +25,7 @@ class Sources:
     """The unshifted data, and the keys by which an estimate recognises it in a target."""
 
     seed_set: SeedSet
-    train: Images | None
+    train: ImageSet | None
     overlap_keys: dict[str, OverlapKeys]
     notices: tuple[Notice, ...]
 
@@ -42,8 +41,8 @@ def read_sources(
             "The training images' subjects are given, but not the images, as `train` or --train."
         )
     seed_set = task.read_seed_set(model, labelled)
-    notices, convert = logged(*seed_set.notices), seed_set.model.preprocessing
-    overlap_keys = {SEED: overlap_keys_of(seed_set.as_read, seed_set.subjects, convert)}
+    notices, convert = logged(*seed_set.as_read.notices), seed_set.model.preprocessing
+    overlap_keys = {SEED: overlap_keys_of(seed_set.as_read.images, seed_set.subjects, convert)}
     if train is None:
         return Sources(seed_set, None, overlap_keys, notices)
 
@@ -52,7 +51,7 @@ def read_sources(
     read = read_into_memory(train, source, np.arange(len(source)), None, convert)
     training = {TRAINING: overlap_keys_of(read.images, subjects, convert)}
     notices += logged(*read.notices, *check_overlap(overlap_keys[SEED], "labelled images", training))
-    return Sources(seed_set, read.images, overlap_keys | training, notices)
+    return Sources(seed_set, read, overlap_keys | training, notices)
 
 
 def gather_models(

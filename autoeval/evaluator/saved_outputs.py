@@ -23,10 +23,11 @@ from autoeval.data.sampling import sample_order
 from autoeval.estimators.base import predict
 from autoeval.estimators.builtin import ESTIMATORS
 from autoeval.evaluator.result import Estimate
-from autoeval.io.label_tables import FileFinder, LabelTable, read_label_table
+from autoeval.io.file_names import FileFinder
+from autoeval.io.label_tables import LabelTable, is_label_table, read_label_table
+from autoeval.io.labelled import read_label_array
 from autoeval.io.output_files import SavedOutputs, read_outputs
-from autoeval.io.readers import is_path, read_label_array
-from autoeval.io.tables import is_table
+from autoeval.io.readers import is_path
 from autoeval.metaset.real import RealRows
 from autoeval.models.logits import as_logits
 from autoeval.models.outputs import Outputs
@@ -129,7 +130,7 @@ def _read_labels(labels: Any, seed: SavedOutputs, classes: Any) -> Labels:
             "The labelled outputs have no labels. Add a column named label or an array named labels, "
             "or give them as `labels` or --labels."
         )
-    if is_table(labels):
+    if is_label_table(labels):
         labels = _matched(read_label_table(Path(labels)), seed.images, classes)
     elif is_path(labels):
         labels = read_label_array(Path(labels))

@@ -15,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from autoeval.core.errors import InputError
+from autoeval.core.storage import naming_errors
 
 # The limits for an array that is read whole, and for one that is streamed.
 MOST_VALUES = 2**31
@@ -25,46 +26,62 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 
 
 class StoredArray:
-    """An array on disk, whose rows are read on demand.
+    """An array on disk, whose rows are read on demand. `stream` must be at the array's first byte.
 
-    `stream` must be at the array's first byte. A `packed` (compressed) array is first unpacked to a temporary
-    file.
+    A `packed` (compressed) array is unpacked to a temporary file, only as far as its rows are asked for. So
+    one that is too large can be refused at once.
     """
 
     def __init__(
         self, path: Path, stream: IO[bytes], packed: bool, shape: tuple[int, ...], dtype: Any, order: Any
     ) -> None:
         self.path, self.shape, self.dtype, self._order = path, shape, np.dtype(dtype), order
-        size = math.prod(shape) * self.dtype.itemsize
+        weakref.finalize(self, stream.close)
+        self._size = math.prod(shape) * self.dtype.itemsize
         if self.dtype.hasobject:
             raise InputError(
                 f"{path} holds something other than plain NumPy arrays, which is never unpickled."
             )
-        if size > _MOST_STREAMED_BYTES:
+        if self._size > _MOST_STREAMED_BYTES:
             raise InputError(f"{path} has an array of shape {shape}, which is past the limit of 32 GiB.")
+        self._packed: IO[bytes] | None = stream if packed else None
         self._offset = 0 if packed else stream.tell()
-        self._file = tempfile.TemporaryFile() if packed else path.open("rb")  # noqa: SIM115
+        self._file = tempfile.TemporaryFile() if packed else stream  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        while packed and self._file.tell() <= size and (part := stream.read(2**20)):
-            self._file.write(part)
-        if self._file.seek(0, 2) != self._offset + size:
-            raise InputError(f"{path} is damaged: its length does not fit the shape in its header, {shape}.")
+        if not packed:
+            self._check_length()
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)[rows]
         if isinstance(rows, np.ndarray) and self._order == "C":
+            self._unpack((int(rows.max(initial=0)) + 1) * self._size // self.shape[0])
             # With a memory map, the pages around each row would count as the process's memory too.
             result = np.empty((len(rows), *self.shape[1:]), self.dtype)
             for row, place in zip(rows.tolist(), result, strict=True):
                 self._file.seek(self._offset + row * place.nbytes)
                 self._file.readinto(place.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
             return result
+        self._unpack(self._size)
         return np.array(np.memmap(self._file, self.dtype, "r", self._offset, self.shape, self._order)[rows])
 
     def whole(self) -> np.ndarray:
         check_size(self.shape, str(self.path))
         return self[...]
+
+    def _unpack(self, length: int) -> None:
+        """Unpacks at least `length` bytes. At the end it reads on, since the checksum is verified there."""
+        with _decoding(self.path), naming_errors(f"{tempfile.gettempdir()}, where {self.path} is unpacked"):
+            while self._packed and self._file.seek(0, 2) <= length:
+                if not self._file.write(self._packed.read(2**20)) or self._file.tell() > self._size:
+                    self._check_length()
+                    self._packed = None
+
+    def _check_length(self) -> None:
+        if self._file.seek(0, 2) != self._offset + self._size:
+            raise InputError(
+                f"{self.path} is damaged: its length does not fit the shape in its header, {self.shape}."
+            )
 
 
 def check_size(shape: tuple[int, ...], what: str) -> None:
@@ -96,11 +113,9 @@ def open_array(path: Path, *wanted: str) -> StoredArray:
     with _decoding(path):
         if is_idx(path):
             packed = path.suffix.lower() == ".gz"
-            with gzip.open(path) if packed else path.open("rb") as stream:
-                return _open_idx(path, stream, packed)  # type: ignore[arg-type]
+            return _open_idx(path, gzip.open(path) if packed else path.open("rb"), packed)  # type: ignore[arg-type]
         if path.suffix.lower() == ".npy":
-            with path.open("rb") as stream:
-                return _open_npy(path, stream, packed=False)
+            return _open_npy(path, path.open("rb"), packed=False)
         names = array_names(path)
         # `numpy.savez(path, array)` calls its only array arr_0.
         matches = [name for name in wanted if name in names] or (names if names == ["arr_0"] else [])
@@ -109,8 +124,9 @@ def open_array(path: Path, *wanted: str) -> StoredArray:
                 f"{path} has no array named {' or '.join(map(repr, wanted))}; "
                 f"it has: {', '.join(names) or 'nothing'}."
             )
-        with zipfile.ZipFile(path) as archive, archive.open(f"{matches[0]}.npy") as member:
-            return _open_npy(path, member, packed=True)
+        with zipfile.ZipFile(path) as archive:
+            # An open member keeps the file open.
+            return _open_npy(path, archive.open(f"{matches[0]}.npy"), packed=True)
 
 
 def _open_npy(path: Path, stream: IO[bytes], packed: bool) -> StoredArray:

@@ -3,21 +3,26 @@
 import csv
 import os
 from pathlib import Path
+from typing import Any
 
 from autoeval.core.errors import InputError
-from autoeval.io.tables import read_text
 
 
-def parse_classes(text: str | None) -> list[str] | None:
-    if text is None:
-        return None
+def parse_classes(given: Any) -> Any:
+    """Turns text or a path into a list of names. Anything else is returned as it is."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    text = str(given)
     if os.path.isfile(text):  # noqa: PTH113, since a long list is too long for a path
-        names = read_text(Path(text)).splitlines()
-    elif "," not in text:
-        raise InputError(f"--classes must look like cat,dog or name a file; there is no file at {text}.")
-    else:
-        names = next(csv.reader([text], skipinitialspace=True))
-    return [name.strip() for name in names if name.strip()]
+        from autoeval.io.name_lists import in_order, read_name_list  # loads NumPy, which --help does not need
+
+        names = in_order(read_name_list(Path(text)))
+        if len(names) != 1:
+            return names
+        text = names[0]
+    if "," not in text:
+        raise InputError(f"--classes must look like cat,dog or name a file of several names; got {given}.")
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True)) if name.strip()]
 
 
 def parse_label_names(option: str, text: str | None) -> Path | list[str] | dict[str, str] | None:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool
-from PIL import Image
 
 from autoeval.core.errors import InputError, listed
 from autoeval.core.storage import PathLike
@@ -17,8 +16,9 @@ from autoeval.data.images import Indices
 from autoeval.data.labels import Labels
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.coco_file import Annotation, mask_of, read_annotations
-from autoeval.io.image_files import open_rgb
+from autoeval.io.pictures import Decoded, decode
 from autoeval.io.sources import FileImages
+from autoeval.io.stored_image import turned
 
 # A crop extends past its object's box on each side, by this share of the box's width or height.
 _MARGIN = 0.15
@@ -40,15 +40,19 @@ class CocoImages(FileImages):
     def groups(self) -> np.ndarray:
         return np.array([each.photograph.number for each in self.objects])
 
-    def picture(self, index: int) -> Image.Image:
+    def decode(self, index: int, bit_depth: int | None = None) -> Decoded:
         photograph = self.objects[index].photograph
-        whole = open_rgb(self.folder / photograph.name, photograph.name)
-        if whole.size != (photograph.width, photograph.height):
+        decoded = decode(self.folder / photograph.name, photograph.name, bit_depth)
+        whole, size = decoded.picture, (photograph.width, photograph.height)
+        if decoded.fits_only_as_stored(size):
+            whole = turned(whole, decoded.orientation, back=True)
+        if whole.size != size:
             raise InputError(
                 f"The image {photograph.name} is {whole.width} x {whole.height}, but its annotations are for "
                 f"{photograph.width} x {photograph.height}."
             )
-        return whole.crop(frame_of(self.objects[index]))
+        crop = whole.crop(frame_of(self.objects[index]))
+        return Decoded(crop, remarks=decoded.remarks_for(size), brightest=decoded.brightest)
 
     def masks(self, indices: Indices, convert: Preprocessing) -> Bool[np.ndarray, "n h w"] | None:
         """Returns the objects' masks, or None if none has one. An object without a mask gets its box."""
@@ -66,17 +70,19 @@ def open_coco(path: Path) -> CocoImages:
     """
     annotations = read_annotations(path)
     single = [each for each in annotations if each.single]
-    return as_images(path, [each for each in single if each.large] or single, len(annotations))
+    return as_images(path, [each for each in single if each.large] or single, annotations)
 
 
 def as_images(
-    path: Path, objects: Sequence[Annotation], among: int, folder: PathLike | None = None
+    path: Path, objects: Sequence[Annotation], among: Sequence[Annotation], folder: PathLike | None = None
 ) -> CocoImages:
-    """Finds the folder of the objects' photographs. `among` is the number of objects in the whole file."""
+    """Finds the folder of the objects' photographs. `among` are all objects in the file."""
     if not objects:
-        raise InputError(f"{path} has no single objects with a box.")
-    if len(objects) < among:
-        _log.info(f"Using {len(objects):,} of the {among:,} objects in {path}.")
+        crowds = sum(each.crowd for each in among)
+        why = f" {crowds:,} of its annotations are crowds, with an iscrowd of 1." if crowds else ""
+        raise InputError(f"{path} has no single objects with a box.{why}")
+    if len(objects) < len(among):
+        _log.info(f"Using {len(objects):,} of the {len(among):,} objects in {path}.")
     # COCO itself has annotations/instances_val2017.json beside val2017.
     above, split = path.absolute().parent.parent, path.stem.rpartition("_")[2]
     usual = [path.parent / "images", path.parent, above / split, above / "images" / split, above / "images"]

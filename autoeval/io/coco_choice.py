@@ -96,7 +96,7 @@ def choose_objects(
     annotations = read_annotations(path)
     require_categories(annotations, path)
     objects = _chosen(_of_classes(annotations, classes, path), most or {}, checked_seed(seed))
-    return as_images(path, objects, len(annotations), folder)
+    return as_images(path, objects, annotations, folder)
 
 
 def _of_classes(

@@ -33,6 +33,7 @@ class Annotation:
     """One annotated object.
 
     `box` is (left, top, right, bottom), clipped to the photograph. `outline` is COCO's `segmentation`.
+    Only a prediction has a `score`.
     """
 
     number: int | str
@@ -43,6 +44,7 @@ class Annotation:
     outline: Any
     crowd: bool
     large: bool
+    score: float | None = None
 
     @property
     def single(self) -> bool:
@@ -74,12 +76,15 @@ class PhotographAnnotations:
 
 
 def read_annotations(path: Path) -> list[Annotation]:
-    return _read(path, with_boxes=True)[0]
+    return _read(path, None, with_boxes=True)[0]
 
 
-def read_by_photograph(path: Path) -> dict[str, PhotographAnnotations]:
-    """Returns the annotations by photograph name. Photographs without annotations are included."""
-    annotations, photographs, categories = _read(path, with_boxes=False)
+def read_by_photograph(path: Path, annotated: Path | None = None) -> dict[str, PhotographAnnotations]:
+    """Returns the annotations by photograph name. Photographs without annotations are included.
+
+    A bare list of results takes its photographs and categories from the file `annotated`.
+    """
+    annotations, photographs, categories = _read(path, annotated, with_boxes=False)
     # A category whose id is not a number gets a number that no mask value can have.
     ids = {
         int(key) if key.isdecimal() else -(2**25) - at: name
@@ -100,21 +105,32 @@ def read_by_photograph(path: Path) -> dict[str, PhotographAnnotations]:
     return by_name
 
 
-def _read(path: Path, with_boxes: bool) -> tuple[list[Annotation], list[Photograph], dict[str, str]]:
+def _load(path: Path) -> Any:
+    if not path.is_file():
+        raise InputError(f"There is no file at {path}.")
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+
+def _read(
+    path: Path, annotated: Path | None, with_boxes: bool
+) -> tuple[list[Annotation], list[Photograph], dict[str, str]]:
     """Returns a file's annotations, photographs and categories.
 
     With `with_boxes`, only annotations that have a box are returned, and no photographs.
     """
-    if not path.is_file():
-        raise InputError(f"There is no file at {path}.")
+    content, where = _load(path), ""
+    if isinstance(content, list) and annotated is None:
+        raise InputError(
+            f"{path} is not in COCO's format: it is a bare list. A list of results can only be scored "
+            "against the annotation file whose ids it uses."
+        )
     try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
-    where = ""
-    try:
-        # Ids are compared as text, since tools mix 1 and "1".
-        categories = {str(each["id"]): str(each["name"]) for each in content.get("categories") or ()}
+        if isinstance(content, list) and annotated is not None:
+            content = _load(annotated) | {"annotations": content}
+        categories = _categories(content)
         records, annotations = {str(each["id"]): each for each in content["images"]}, []
         if len(records) < len(content["images"]):
             raise ValueError("two of its images have the same id")
@@ -136,6 +152,29 @@ def _read(path: Path, with_boxes: bool) -> tuple[list[Annotation], list[Photogra
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} is not in COCO's format{where}: {error}.") from error
     return annotations, photographs, categories
+
+
+def _categories(content: dict[str, Any]) -> dict[str, str]:
+    """Returns the names by id, as text, since tools mix 1 and "1".
+
+    A category without objects is no label if it is others' parent, or has the background's id.
+    """
+    records = content.get("categories") or ()
+    used = {str(each.get("category_id")) for each in content.get("annotations", ())}
+    parents = {each.get("supercategory") for each in records if each.get("supercategory") != each["name"]}
+    return {
+        str(each["id"]): str(each["name"])
+        for each in records
+        if str(each["id"]) in used or (str(each["id"]) != "0" and each["name"] not in parents)
+    }
+
+
+def _parts(outline: Any) -> list[Any]:
+    """Returns an outline's polygons or run lengths. Some tools leave out the list around a single one."""
+    is_bare = not isinstance(outline, list) or all(
+        not isinstance(part, dict) and np.size(part) <= 2 for part in outline
+    )
+    return [outline] if is_bare else outline
 
 
 def mask_of(annotation: Annotation) -> Bool[np.ndarray, "h w"]:
@@ -166,8 +205,7 @@ def mask_of(annotation: Annotation) -> Bool[np.ndarray, "h w"]:
 
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools on NumPy 2
-            parts = annotation.outline if isinstance(annotation.outline, list) else [annotation.outline]
-            return np.logical_or.reduce([decoded(part) for part in parts])
+            return np.logical_or.reduce([decoded(part) for part in _parts(annotation.outline)])
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"The mask of annotation {annotation.number} in {annotation.photograph.name} is faulty: {error}."
@@ -199,4 +237,5 @@ def _annotation(
         record.get("segmentation") if record.get("segmentation") != [[]] else None,
         bool(int(record.get("iscrowd") or 0)),
         max(width, height) >= LARGE if record.get("large") is None else bool(int(record["large"])),
+        record["score"] if isinstance(record.get("score"), int | float) else None,
     )

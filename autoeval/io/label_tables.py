@@ -1,24 +1,32 @@
-"""Reads tables of images and their labels, and finds the files that the tables name."""
+"""Reads tables of images and their labels."""
 
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from autoeval.core.errors import InputError, listed
+from autoeval.core.errors import InputError
 from autoeval.data.labels import MISSING, Labels, label_key, plain_label
 from autoeval.io.image_files import is_image_name
-from autoeval.io.tables import LABEL_HEADERS, SUBJECT_HEADERS, TextTable, header_key, read_table
+from autoeval.io.subject_columns import named_subject_column
+from autoeval.io.tables import LABEL_HEADERS, NoHeaderError, Row, TextTable, header_key, is_table, read_table
 
 IMAGE_HEADERS = (
     *("path", "file path", "filepath", "image path", "img path", "file", "file name", "filename"),
     *("image", "image name", "image file", "img", "image id", "index", "id", "name"),
 )
+
+# Label Studio calls the label a choice.
+_LABELS = (*LABEL_HEADERS, "choice", "ground truth", "label name", "category name")
+_EXPECTED = "columns named file and label"
+_WITHOUT_HEADER = {1: ["label"], 2: ["file", "label"]}
+
+_MARKS = {"1": True, "true": True, "0": False, "false": False, "": False}
+_A_LIST = re.compile(r"""\[['"].*,.*\]|\[[\d, .]+,[\d, .]+,[\d, .]+\]|\[?\{['"].*\}\]?""")
 
 _PLAIN_SUBJECTS = ("subject", "subject id", "groups")
 
@@ -39,7 +47,9 @@ class LabelTable:
         into a label.
         """
         if self.labels is None:
-            raise InputError(f"{self.table.path} has no column named label or class.")
+            raise InputError(
+                f"{self.table.path} has no column named label or class. Name the columns in its first row."
+            )
         by_image: dict[int, str] = {}
         spellings: dict[str, str] = {}
         known = set() if classes is None else {plain_label(str(name)) for name in np.ravel(classes)}
@@ -48,6 +58,8 @@ class LabelTable:
                 if partly:
                     continue
                 raise self.table.error(row, "the label is missing.")
+            if label not in known and _A_LIST.fullmatch(label):
+                raise self.table.error(row, f"an image takes one class as its label; got {label[:80]}.")
             label = label[1:] if label.startswith("'") and label[1:].casefold() in MISSING else label
             # "Cat" and "cat" are one class, which keeps its first spelling.
             label = label if label in known else spellings.setdefault(label_key(label), label)
@@ -71,12 +83,48 @@ class LabelTable:
         return results
 
 
+def is_label_table(given: Any) -> bool:
+    """As labels, a JSON file is a table. As images, it is a COCO file."""
+    return is_table(given) or (isinstance(given, str | PathLike) and Path(given).suffix.lower() == ".json")
+
+
 def read_label_table(path: Path) -> LabelTable:
-    table = read_table(path, _header_of, "columns named file and label")
-    name, label = image_column(table), table.column(LABEL_HEADERS)
+    try:
+        table = read_table(path, _header_of, _EXPECTED)
+    except NoHeaderError:
+        table = read_table(path, lambda cells: _WITHOUT_HEADER.get(sum(map(bool, cells))), _EXPECTED)
+    name, label = image_column(table), table.column(_LABELS)
+    if marked := _class_columns(table, name, label):
+        # Without their names, a class such as "person" cannot be taken for the subject.
+        header = ["" if place in marked else cell for place, cell in enumerate(table.header)]
+        return LabelTable(replace(table, header=header), table.cells(name), _marked_classes(table, marked))
     if label is None and name is not None and len(table.header) == 2 and not has_subjects(table):
         label = 1 - name
     return LabelTable(table, table.cells(name), table.cells(label))
+
+
+def _class_columns(table: TextTable, name: int | None, label: int | None) -> list[int]:
+    """Returns the columns of 0 and 1, if the table has one for each class."""
+    places = [
+        place
+        for place, header in enumerate(table.header)
+        if header and place != name and all(label_key(row.cells[place]) in _MARKS for row in table.rows)
+    ]
+    if label is None:
+        return places if len(places) > 1 else []
+    # A class may be called "y" or "target".
+    is_a_class = label in places and len(places) > 2
+    return places if is_a_class and all(len(_marked(row, places)) == 1 for row in table.rows) else []
+
+
+def _marked(row: Row, places: list[int]) -> list[int]:
+    return [place for place in places if _MARKS[label_key(row.cells[place])]]
+
+
+def _marked_classes(table: TextTable, places: list[int]) -> list[str]:
+    """Returns each row's class. A row with several has them as a list, which is refused if it is used."""
+    found = ([table.header[place] for place in _marked(row, places)] for row in table.rows)
+    return ["".join(names) if len(names) < 2 else str(names) for names in found]
 
 
 def has_subjects(table: TextTable) -> bool:
@@ -84,7 +132,7 @@ def has_subjects(table: TextTable) -> bool:
 
     In a table of two columns, a column such as `writer` is taken to hold the labels.
     """
-    place = table.column(SUBJECT_HEADERS)
+    place = named_subject_column(table)
     return place is not None and (
         len(table.header) != 2 or header_key(table.header[place]) in _PLAIN_SUBJECTS
     )
@@ -98,42 +146,13 @@ def image_column(table: TextTable) -> int | None:
 def _header_of(cells: list[str]) -> list[str] | None:
     if any(map(is_image_name, cells)):
         return ["file" if is_image_name(cell) else "" for cell in cells]
-    known = (*IMAGE_HEADERS, *LABEL_HEADERS, *_PLAIN_SUBJECTS)
+    if len(cells) == 2 and re.search(r"\d", cells[0]) and header_key(cells[0]) != "unnamed 0":
+        return None  # In "img_4,y", y is a label.
+    known = (*IMAGE_HEADERS, *_LABELS, *_PLAIN_SUBJECTS)
     return cells if any(header_key(cell) in known for cell in cells) else None
-
-
-class FileFinder:
-    """Finds the file that a name refers to, even if its folders, extension, case or slashes differ."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names, self._exact = names, {name: index for index, name in enumerate(names)}
-        self._by_last_part = defaultdict(list)
-        for index, name in enumerate(names):
-            last = _parts(name)[-1]
-            for key in (last, last.rpartition(".")[0]):
-                self._by_last_part[key].append(index)
-
-    def __call__(self, name: str) -> int:
-        if name in self._exact:
-            return self._exact[name]
-        *folders, last = _parts(name) or [""]
-        matches = defaultdict(list)
-        for index in self._by_last_part.get(last, ()):
-            its_folders = _parts(self._names[index])[:-1]
-            if all(a == b for a, b in zip(its_folders[::-1], folders[::-1], strict=False)):
-                matches[min(len(its_folders), len(folders)), len(its_folders) == len(folders)].append(index)
-        if not matches:
-            raise InputError(f"there is no image named {name!r}.")
-        if len(best := matches[max(matches)]) > 1:
-            raise InputError(f"{name!r} could be any of {listed([self._names[i] for i in best])}.")
-        return best[0]
 
 
 def image_number(name: str, count: int) -> int:
     if not re.fullmatch(r"\d{1,12}", plain_label(name)) or int(plain_label(name)) >= count:
         raise InputError(f"an array's images are numbered from 0 to {count - 1}; got {name!r}.")
     return int(plain_label(name))
-
-
-def _parts(name: str) -> tuple[str, ...]:
-    return PurePosixPath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/")).parts

@@ -32,6 +32,7 @@ OTHER_HEADERS = {
 _MOST_EXTRA_COLUMNS = 4
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?\s*%?|-inf", re.IGNORECASE)
+_ACCOUNTING = re.compile(r"\([\d.,]+\)|[\d.,]+-")
 
 
 class SavedOutputs(NamedTuple):
@@ -106,7 +107,9 @@ def _holds_scores(table: TextTable, place: int) -> bool:
     )
     if name in (*LABEL_HEADERS, *IMAGE_HEADERS):
         return any(not plain_label(cell).lstrip("-").isdecimal() for cell in numbers)
-    return name not in OTHER_HEADERS and any(numbers)
+    # A column in an accountant's notation must be refused, and not skipped as text.
+    is_accounting = any(_ACCOUNTING.fullmatch(row.cells[place]) for row in table.rows[:1])
+    return name not in OTHER_HEADERS and (any(numbers) or is_accounting)
 
 
 def _probability_columns(scores: Shaped[np.ndarray, "n k"]) -> slice:

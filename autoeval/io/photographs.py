@@ -12,7 +12,8 @@ from autoeval.core.errors import InputError
 from autoeval.core.progress import track
 from autoeval.core.storage import PathLike
 from autoeval.data.images import checked_images, to_float
-from autoeval.io.image_files import find_images, open_rgb
+from autoeval.io.image_files import find_images
+from autoeval.io.pictures import open_rgb
 
 Backgrounds = PathLike | Sequence[np.ndarray] | np.ndarray | None
 

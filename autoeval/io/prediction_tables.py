@@ -13,7 +13,7 @@ from autoeval.data.labels import MISSING, Labels, label_key, plain_label
 from autoeval.data.subjects import Subjects
 from autoeval.io.output_files import is_number
 from autoeval.io.probability_columns import UnclearError, find_probabilities
-from autoeval.io.subject_files import subjects_in
+from autoeval.io.subject_columns import subjects_in
 from autoeval.io.tables import LABEL_HEADERS, TextTable, header_key, read_table
 
 TRUTH_VALUES = {"false": "0", "true": "1"}
@@ -36,6 +36,7 @@ class Predictions(NamedTuple):
     columns: tuple[str, ...]
     subjects: Subjects | None = None
     notices: tuple[Notice, ...] = ()
+    origin: str = "`labels`"
 
 
 def speller(occurring: Iterable[str], classes: tuple[str, ...]) -> Callable[[str], str]:
@@ -57,17 +58,28 @@ def speller(occurring: Iterable[str], classes: tuple[str, ...]) -> Callable[[str
     return spelled
 
 
-def read_predictions(path: Path, classes: tuple[str, ...], positive: Any) -> Predictions:
+def read_predictions(
+    path: Path, classes: tuple[str, ...], positive: Any, subject_column: str | None = None
+) -> Predictions:
     """Reads a table of predictions. A name in `classes` is a class, even if it looks like a missing value."""
     table = read_table(path, _header_of, "columns named label and prediction")
     places = table.column(_LABELS), table.column(_PREDICTIONS)
+    if places[0] is None:
+        raise InputError(f"{path} has no field named label.")
     cells = [
         _classes_in(table, at, what, classes)
         for at, what in zip(places, ("label", "prediction"), strict=True)
     ]
     spelled = speller({*cells[0], *cells[1]}, classes)
     labels, predicted = (np.array(list(map(spelled, each)), str) for each in cells)
-    given = Predictions(labels, predicted if len(predicted) else None, None, (), _subjects(table))
+    given = Predictions(
+        labels,
+        predicted if len(predicted) else None,
+        None,
+        (),
+        _subjects(table, cells[0], subject_column),
+        origin=f"the column {table.header[places[0]]}",
+    )
     other_columns = {place: name for place, name in enumerate(table.header) if place not in places and name}
     occurring = {label_key(each) for each in np.union1d(labels, predicted)}
     try:
@@ -111,8 +123,8 @@ def _classes_in(table: TextTable, place: int | None, what: str, classes: tuple[s
     return cells
 
 
-def _subjects(table: TextTable) -> Subjects | None:
-    subjects = subjects_in(table)
+def _subjects(table: TextTable, labels: list[str], column: str | None) -> Subjects | None:
+    subjects = subjects_in(table, labels, column)
     if subjects is None or not subjects.recorded.any():
         return None
     if not subjects.recorded.all():

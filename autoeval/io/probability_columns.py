@@ -9,7 +9,8 @@ from jaxtyping import Float
 from autoeval.core.errors import InputError, listed
 from autoeval.data.labels import Labels, label_key
 from autoeval.io.output_files import OTHER_HEADERS, is_number, number_in
-from autoeval.io.tables import SUBJECT_HEADERS, TextTable, header_key
+from autoeval.io.subject_columns import SUBJECT_HEADERS
+from autoeval.io.tables import TextTable, header_key
 
 # The probabilities, and the class of each of their columns.
 Probabilities = tuple[Float[np.ndarray, "n k"], tuple[str, ...]]

@@ -3,27 +3,30 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from PIL import Image
 
 from autoeval.core.errors import InputError, Notice, listed
 from autoeval.data.images import Indices, checked_pixels, shape_with_channels, to_float
-from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.pixel_check import PixelCheck
+from autoeval.data.preprocessing import Preprocessing, checked_bit_depth
 from autoeval.io.array_files import StoredArray
-from autoeval.io.image_files import open_rgb
+from autoeval.io.pictures import Decoded, decode
 
 _BLOCK_VALUES = 2**20
 _FILES_IN_A_BLOCK = 16
 
 # Limits memory use, since each thread may hold a full-size photograph.
 _MOST_DECODERS = 8
+
+# Cameras fill 8 to 14 bits of a 16-bit file.
+_CAMERA_BITS = (8, 10, 12, 14)
 
 
 class Block(NamedTuple):
@@ -32,20 +35,36 @@ class Block(NamedTuple):
 
 
 class ImageSource(ABC):
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __init__(self, count: int) -> None:
+        self._count, self._pixel_check, self._warnings = count, PixelCheck(count), dict[str, Notice]()
+
+    def __len__(self) -> int:
+        return self._count
 
     @abstractmethod
     def name(self, index: int) -> str: ...
 
     @abstractmethod
+    def _blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]: ...
+
     def blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
         """Yields the converted images in this order, and skips those that cannot be read."""
+        for block in self._blocks(order, convert):
+            self._pixel_check.add(*block)
+            yield block
+
+    def check_pixels(self, convert: Preprocessing) -> None:
+        """Reads enough images for `notices` to tell whether they are blank."""
+        self.read(self._pixel_check.sample, convert)
+
+    def warn(self, notice: Notice) -> None:
+        """Adds a warning about these images or their labels to `notices`, once for each code."""
+        self._warnings.setdefault(notice.code, notice)
 
     @property
     def notices(self) -> tuple[Notice, ...]:
         """Warnings about the images read so far."""
-        return ()
+        return (*self._warnings.values(), *self._pixel_check.notices())
 
     def read(self, order: Indices, convert: Preprocessing) -> Block:
         images = np.empty((len(order), *convert.shape), np.float32)
@@ -72,14 +91,12 @@ class ArrayImages(ImageSource):
     def __init__(self, array: np.ndarray | StoredArray, what: str = "images") -> None:
         self.array, self.what = array, what
         self.shape = shape_with_channels(array.shape, what)
-
-    def __len__(self) -> int:
-        return self.shape[0]
+        super().__init__(self.shape[0])
 
     def name(self, index: int) -> str:
         return f"image {index}"
 
-    def blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
+    def _blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
         step = max(1, _BLOCK_VALUES // max(math.prod(self.shape[1:]), math.prod(convert.shape)))
         for start in range(0, len(order), step):
             indices = order[start : start + step]
@@ -88,22 +105,31 @@ class ArrayImages(ImageSource):
 
 
 class FileImages(ImageSource):
-    """Image files, whose `names` are relative to `folder`."""
+    """Image files, whose `names` are relative to `folder`.
+
+    Attributes:
+        bit_depth: These files' own, where it differs from that of the model's preprocessing.
+    """
 
     def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        super().__init__(len(names))
         self.folder, self.names = folder, names
+        self.bit_depth: int | None = None
         self._unreadable: dict[int, str] = {}
-
-    def __len__(self) -> int:
-        return len(self.names)
+        self._remarks: dict[Notice, set[int]] = defaultdict(set)
+        self._brightest: set[int] = set()
 
     def name(self, index: int) -> str:
         return self.names[index]
 
-    def picture(self, index: int) -> Image.Image:
-        return open_rgb(self.folder / self.names[index], self.names[index])
+    def decode(self, index: int, bit_depth: int | None = None) -> Decoded:
+        return decode(self.folder / self.names[index], self.names[index], bit_depth)
 
-    def blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
+    def remark(self, index: int, remark: Notice) -> None:
+        """Records a remark on one image. `notices` has one warning for all images with that remark."""
+        self._remarks[remark].add(index)
+
+    def _blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
         threads = min(_MOST_DECODERS, os.cpu_count() or 1)
         pool, ahead = ThreadPoolExecutor(threads), deque[Future[Block]]()
         try:
@@ -119,22 +145,43 @@ class FileImages(ImageSource):
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        if not self._unreadable:
-            return ()
-        names = [self.names[index] for index in sorted(self._unreadable)]
-        message = (
-            f"{len(names):,} of {len(self):,} images cannot be read and are left out: {listed(names, 100)}. "
-            f"{self._unreadable[min(self._unreadable)]}"
-        )
-        return (Notice("unreadable_images", message),)
+        return (*self._file_notices(), *super().notices)
+
+    def _file_notices(self) -> Iterator[Notice]:
+        def about(indices: Collection[int], text: str, most: int) -> str:
+            names = [self.names[index] for index in sorted(indices)]
+            return f"{len(names):,} of {len(self):,} images {text}: {listed(names, most)}."
+
+        if self._unreadable:
+            message = about(self._unreadable, "cannot be read and are left out", 100)
+            yield Notice("unreadable_images", f"{message} {self._unreadable[min(self._unreadable)]}")
+        for remark, indices in self._remarks.items():
+            yield Notice(remark.code, about(indices, remark.message, 5))
+        brightest = max(self._brightest, default=0)
+        if brightest and (bits := next((each for each in _CAMERA_BITS if brightest < 2**each), None)):
+            yield Notice(
+                "bit_depth",
+                f"The 16-bit images in {self.folder} never exceed {brightest:,} of 65,535, so they are read "
+                f"as nearly black. If they have {bits} bits, give bit_depth={bits} or --bit-depth {bits}. If "
+                "they are really so dark, give 16.",
+            )
 
     def _decode(self, indices: Indices, convert: Preprocessing) -> Block:
         images, readable = np.empty((len(indices), *convert.shape), np.float32), np.ones(len(indices), bool)
         for place, index in enumerate(indices.tolist()):
             try:
-                picture = self.picture(index)
+                decoded = self.decode(index, self.bit_depth or convert.bit_depth)
             except InputError as error:
                 self._unreadable[index], readable[place] = str(error), False
             else:
-                images[place] = to_float(convert(np.asarray(picture)[None]))[0]
+                images[place] = to_float(convert(np.asarray(decoded.picture)[None]))[0]
+                self._brightest.add(decoded.brightest or 0)
+                for remark in decoded.remarks:
+                    self.remark(index, remark)
         return Block(indices[readable], images[readable])
+
+
+def with_bit_depth(source: ImageSource, bit_depth: int | None) -> ImageSource:
+    if checked_bit_depth(bit_depth) and isinstance(source, FileImages):
+        source.bit_depth = bit_depth
+    return source

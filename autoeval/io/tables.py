@@ -1,4 +1,4 @@
-"""Reads and writes CSV tables, in the forms that programs and spreadsheets save them in."""
+"""Reads and writes CSV tables and JSON records, in the forms that programs and spreadsheets save them in."""
 
 import csv
 import io
@@ -14,24 +14,13 @@ from bs4 import UnicodeDammit
 
 from autoeval.core.errors import InputError
 
-_SUFFIXES = (".csv", ".tsv", ".txt")
+_JSON_LINES = (".jsonl", ".ndjson")
+_SUFFIXES = (".csv", ".tsv", ".txt", *_JSON_LINES)
 
 LABEL_HEADERS = (
     *("label", "labels", "true label", "class", "class name", "classname", "class id"),
     *("category", "target", "y", "y true"),
 )
-
-# `group` and `dataset` are left out, since such columns often hold "treated" or "control", "train" or "test".
-SUBJECT_HEADERS = (
-    *(
-        f"{name}{end}"
-        for name in ("subject", "patient", "writer", "participant", "person")
-        for end in ("", " id", "id", " no", " number", " name", "s")
-    ),
-    "groups",
-)
-COLLECTION_HEADERS = ("collection", "collections")
-
 
 _FORMULA = re.compile(r"(?![-+]?[\d.]*$)[-+=@]")
 
@@ -49,6 +38,10 @@ _HEADER_WITHIN = 30
 
 # Takes a row's cells. Returns the table's header if the table starts at that row, and None otherwise.
 HeaderRule = Callable[[list[str]], list[str] | None]
+
+
+class NoHeaderError(InputError):
+    """No row of a file looks like the start of the table that was expected."""
 
 
 class Row(NamedTuple):
@@ -105,6 +98,8 @@ def read_table(path: Path, header_of: HeaderRule, expected: str, *, headed: bool
         expected: The columns that the table needs, in words, for the error message.
         headed: Whether a row of the same width right above the data is the header, whatever its names are.
     """
+    if path.suffix.lower() in (*_JSON_LINES, ".json"):
+        return _from_records(path)
     text = read_text(path)
     rows = _split(path, text, _table_delimiter(path, text, header_of))
     for place, row in enumerate(rows[:_HEADER_WITHIN]):
@@ -114,7 +109,7 @@ def read_table(path: Path, header_of: HeaderRule, expected: str, *, headed: bool
             above = rows[place - 1].cells if headed and place else []
             fits = len(above) == len(header) and all(map(bool, above[1 : len(list(filter(None, header)))]))
             return _table(path, above if fits else header, rows[place:])
-    raise InputError(f"{path} must be a table with {expected}.")
+    raise NoHeaderError(f"{path} must be a table with {expected}.")
 
 
 def read_text(path: Path) -> str:
@@ -134,10 +129,35 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    return _parsed(read_text(path), str(path))
+
+
+def _parsed(text: str, where: str) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
+        raise InputError(f"{where} is not valid JSON: {error}.") from error
+
+
+def _from_records(path: Path) -> TextTable:
+    """Reads JSON lines, a JSON list of records, or a JSON dict from files to labels."""
+    if path.suffix.lower() in _JSON_LINES:
+        lines = enumerate(io.StringIO(read_text(path), newline=None), 1)
+        records = {at: _parsed(line, f"{path}, line {at},") for at, line in lines if line.strip()}
+    else:
+        content = read_json(path)
+        if isinstance(content, dict):
+            content = [{"file": name, "label": label} for name, label in content.items()]
+        records = dict(enumerate(content if isinstance(content, list) else [content], 1))
+    records = {at: each if isinstance(each, dict) else {"label": each} for at, each in records.items()}
+    header = list(dict.fromkeys(key for record in records.values() for key in record))
+    rows = [Row(at, [_as_cell(record.get(key)) for key in header]) for at, record in records.items()]
+    return _table(path, header, rows)
+
+
+def _as_cell(value: Any) -> str:
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return "" if value is None or value == [] else str(value).strip()
 
 
 def line_delimiter(line: str) -> str | None:

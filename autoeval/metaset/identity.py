@@ -1,7 +1,6 @@
 """A meta-set's identity: everything that its rows depend on, in a form that can be stored and compared."""
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 import jax
@@ -46,7 +45,7 @@ def identify(
         **settings,
         "recipe": recipe.to_dict(),
         "bfloat16": models[MAIN].bfloat16,
-        "preprocessing": asdict(models[MAIN].preprocessing),
+        "preprocessing": models[MAIN].preprocessing.to_dict(),
         "encoder": weights_record(models[ENCODER]).get("sha256") if ENCODER in models else None,
         **{
             name: None if array is None else digest("", {"": np.asarray(array)})

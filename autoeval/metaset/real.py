@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.core.compilation import tuned_jit
 from autoeval.core.errors import InputError
@@ -20,7 +20,7 @@ from autoeval.io.readers import open_images
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.table import Table, one_row
 from autoeval.models.named import Models, arguments_for, batching_model, forward_all, output_shapes
-from autoeval.models.outputs import Outputs, require_finite
+from autoeval.models.outputs import Outputs, is_finite, require_finite
 from autoeval.representations.streaming import Reduced, Reducer, Totals, cut_to
 
 Prior = Float[np.ndarray, " k"] | None
@@ -78,7 +78,7 @@ class RealRows:
 
         With `estimate_prior`, its result replaces `class_prior`.
         """
-        signatures = [_no_signatures()]
+        signatures, finite = [_no_signatures()], []
         totals, read, count = self._reducer.start(output_shapes(self._models), len(order)), order.copy(), 0
         with ThreadPoolExecutor(1) as pool:
             # The last step is compiled for each size of target, while the batches run.
@@ -86,12 +86,15 @@ class RealRows:
             for indices, batch in batching_model(self._models).batches(source, order):
                 start, count = count, count + len(indices)
                 read[start:count], arguments = indices, arguments_for(self._models, batch)
-                totals = self._add(totals, batch, arguments, np.int32(start), np.int32(count))
+                totals, is_ok = self._add(totals, batch, arguments, np.int32(start), np.int32(count))
+                finite.append(is_ok)
                 if start < signature_count:
                     signatures.append(signatures_of(batch[: min(count, signature_count) - start]))
             if count == 0:
                 raise InputError(f"No image of {what} can be read.")
             closing = close.result() if count == len(order) else self._close
+        failed = read[:count][~np.concatenate(jax.device_get(finite))[:count]].tolist()
+        require_finite(len(failed), f"the images of {what}", list(map(source.name, failed)))
         totals = totals if count == len(order) else cut_to(totals, count)
         real = self._finish(closing, totals, count, what, class_prior, estimate_prior)
         return real._replace(indices=read[:count], signatures=np.concatenate(signatures))
@@ -112,7 +115,6 @@ class RealRows:
         class_prior: Prior,
         estimate_prior: PriorEstimator | None,
     ) -> RealSet:
-        require_finite(int(totals.not_finite), f"the images of {what}")
         predicted = np.full(count, -1)
         if totals.sample:
             predicted[: len(totals.sample.logits)] = np.asarray(totals.sample.logits).argmax(axis=1)
@@ -139,6 +141,8 @@ def _add_batch(
     arguments: dict[str, Any],
     start: Int[Array, ""],
     count: Int[Array, ""],
-) -> Totals:
+) -> tuple[Totals, Bool[Array, " b"]]:
+    """Returns the new totals, and whether each image's outputs are finite."""
+    outputs = forward_all(models, arguments, images)
     positions = start + jnp.arange(len(images), dtype=jnp.int32)
-    return reducer.add(totals, forward_all(models, arguments, images), positions, count)
+    return reducer.add(totals, outputs, positions, count), is_finite(outputs)

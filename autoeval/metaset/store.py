@@ -14,6 +14,7 @@ from autoeval.core.errors import InputError
 from autoeval.core.storage import (
     Arrays,
     Content,
+    DamagedError,
     PathLike,
     check_writable,
     prefixed,
@@ -85,7 +86,7 @@ class Store:
 def _read_or_remove(path: Path, kind: str) -> Content | None:
     try:
         return read_container(path, kind, _FORMAT_VERSION)
-    except InputError:
+    except DamagedError:
         _log.warning(f"{path} is damaged, so its sets are made again.")
         path.unlink()
         return None
@@ -107,9 +108,8 @@ def stored_identity(folder: PathLike | None) -> dict[str, Any]:
     """Returns the settings that a run must keep to resume from `folder`, or an empty dict if it need not."""
 
     def read() -> Content | None:
-        if folder is None or isinstance(folder, ScratchFolder) or not Path(folder, _HEADER).is_file():
-            return None
-        return Content(_read_header(Path(folder)).description["identity"], {})
+        header = None if folder is None or isinstance(folder, ScratchFolder) else _intact_header(Path(folder))
+        return header and Content(header.description["identity"], {})
 
     return from_first(read).description
 
@@ -125,24 +125,27 @@ def read_store(folder: Path) -> tuple[dict[str, Any], list[Table]]:
     """Reads the description of the shared state, and the pieces, without changing the folder."""
     if not (folder / _HEADER).is_file():
         raise InputError(f"There is no stored meta-set at {folder}.")
-    header = _read_header(folder).description
-    pieces = (
-        read_container(path, "meta-set piece", _FORMAT_VERSION) for path in sorted(folder.glob(_PIECES))
-    )
+    try:
+        header = read_container(folder / _HEADER, "meta-set", _FORMAT_VERSION).description
+        pieces = [
+            read_container(path, "meta-set piece", _FORMAT_VERSION) for path in sorted(folder.glob(_PIECES))
+        ]
+    except DamagedError as error:
+        raise InputError(f"{error} Run the same `fit` again, which makes it anew.") from error
     return header[_SHARED], [
         unpack_table(each) for each in pieces if each.description["token"] == header["token"]
     ]
 
 
-def _read_header(folder: Path) -> Content:
-    return read_container(folder / _HEADER, "meta-set", _FORMAT_VERSION)
+def _intact_header(folder: Path) -> Content | None:
+    path = folder / _HEADER
+    return _read_or_remove(path, "meta-set") if path.is_file() else None
 
 
 def _read_or_begin(folder: PathLike, identity: Content, make_shared: Callable[[], Content]) -> Content:
     path = check_writable(Path(folder, _HEADER))
     remove_scratch(path)
-    if path.exists():
-        header = _read_header(path.parent)
+    if header := _intact_header(path.parent):
         # Old headers do not record the metric. Assume that it matches: other parts tell the tasks apart.
         stored = {"metric": identity.description["metric"], **header.description["identity"]}
         changed = differences(Content(stored, under("identity", header.arrays)), identity)

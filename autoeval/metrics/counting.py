@@ -75,13 +75,13 @@ def run_on_labelled(
     model: Model, images: LabelledImages, what: str
 ) -> Iterator[tuple[Indices, Outputs, np.ndarray]]:
     """Yields, for each batch, the indices of the readable images, their outputs and their labels."""
-    failures = 0
+    failed: list[str] = []
     for read, batch in model.batches(images.source, images.indices):
         outputs = jax.tree.map(itemgetter(slice(len(read))), model.run(batch))
-        failures += int(np.sum(~is_finite(outputs)))
-        if not failures:
+        failed += map(images.source.name, read[~is_finite(outputs)].tolist())
+        if not failed:
             yield read, outputs, images.labels_of(read)
-    require_finite(failures, what)
+    require_finite(len(failed), what, failed)
 
 
 def counts_by_batch(model: Model, scorer: Scorer, images: LabelledImages) -> Iterator[Counts]:

@@ -1,7 +1,6 @@
 """Saves and loads the library's networks."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from typing import Any, TypeGuard
 
@@ -50,7 +49,7 @@ def can_be_stored(model: Any) -> TypeGuard[Network]:
 def pack_model(model: Network) -> tuple[dict[str, Any], Arrays]:
     description: dict[str, Any] = {
         "architecture": "lenet5",
-        "preprocessing": asdict(model.preprocessing),
+        "preprocessing": model.preprocessing.to_dict(),
         "classes": model.classes,
     }
     if model.augmentation is not None:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from autoeval.core.defaults import Aspect, Layout, Returns
+from autoeval.core.defaults import Aspect, Layout, Returns, given_or
 from autoeval.core.errors import InputError, check_choice, report_guess, whole_number
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
@@ -42,6 +42,7 @@ class GivenModel:
     returns: Returns | None = None
     output_layout: Layout | None = None
     bfloat16: bool = False
+    bit_depth: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("channels", self.channels, (1, 3))
@@ -57,9 +58,10 @@ class GivenModel:
         if self._adapted:
             return self._adapted.preprocessing
         fixed: tuple[Any, ...] = self.model.shape if isinstance(self.model, OnnxModel) else (None, None, None)
-        aspect = self.aspect or "stretch"
+        aspect, bit_depth = self.aspect or "stretch", self.bit_depth
         if isinstance(self.model, Network):
             fixed, aspect = self.model.preprocessing.shape, self.aspect or self.model.preprocessing.aspect
+            bit_depth = given_or(bit_depth, self.model.preprocessing.bit_depth)
         asked = (*_checked_size(self.size), self.channels)
         if any(a and b and a != b for a, b in zip(fixed, asked, strict=True)):
             raise InputError(
@@ -70,8 +72,12 @@ class GivenModel:
             height, width = (a or b for a, b in zip((height, width), _size_of(source), strict=True))
         if isinstance(source, ArrayImages):
             channels = channels or source.shape[3]
-        preprocessing = Preprocessing(int(height), int(width), int(channels or 3), aspect)
+        preprocessing = Preprocessing(int(height), int(width), int(channels or 3), aspect, bit_depth)
         return preprocessing if channels or self.model is None else self._with_channels_taken(preprocessing)
+
+    def known_classes(self, classes: Any) -> Any:
+        """The names that labels should have: the user's `classes`, else any that the model records."""
+        return self.model.classes if classes is None and isinstance(self.model, Network) else classes
 
     def adapted(self, preprocessing: Preprocessing) -> Model:
         """Returns the model as a `Model`. The result is cached, so the trial calls happen only once."""
@@ -104,7 +110,7 @@ class GivenModel:
         spread = np.linspace(0, len(images) - 1, model.batch_size).round().astype(int)
         batch = to_float(preprocessing(images[spread]))
         scores = scores_of(batch)
-        _require_deterministic(scores_of, batch, scores)
+        _require_deterministic(scores_of, batch)
         return replace(model, output=output.inferred_from(scores, preprocessing, self.returns))
 
     def _with_channels_taken(self, in_colour: Preprocessing) -> Preprocessing:
@@ -135,13 +141,20 @@ def _score_shape(model: Model) -> tuple[int, ...]:
     return jax.eval_shape(scores, model.argument_for(images), images).shape
 
 
-def _require_deterministic(
-    scores_of: Callable[[np.ndarray], np.ndarray], batch: np.ndarray, scores: np.ndarray
-) -> None:
+def _require_deterministic(scores_of: Callable[[np.ndarray], np.ndarray], batch: np.ndarray) -> None:
+    """Runs two batches of the same images, in which different ones are repeated.
+
+    That changes a batch's mean, which batch normalisation reads in training mode. It keeps the batch's range,
+    which dynamic quantisation reads, and that is harmless.
+    """
     half = len(batch) // 2
-    again = scores_of(np.concatenate([batch[:half], 1 - batch[half:]]))[:half]
+    pair = batch[-1:], 1 - batch[-1:]
+    shared = np.concatenate([batch[: half - 2], *pair])
+    scores, again = (
+        scores_of(np.concatenate([shared, each.repeat(len(batch) - half, axis=0)]))[:half] for each in pair
+    )
     largest = np.abs(scores[np.isfinite(scores)]).max(initial=0)
-    if not np.allclose(again, scores[:half], 0, _ROUNDING * largest, equal_nan=True):
+    if not np.allclose(again, scores, 0, _ROUNDING * largest, equal_nan=True):
         raise InputError(
             "The model's output for an image changes between calls, or with the rest of the batch. "
             "Switch off dropout and batch statistics: net.eval() in PyTorch, training=False in Keras."
@@ -165,7 +178,7 @@ def _size_of(source: ImageSource) -> tuple[int, ...]:
     sizes, failure = set(), None
     for index in np.unique(np.linspace(0, len(source) - 1, _FILES_LOOKED_AT).astype(int)):
         try:
-            sizes.add(source.picture(index).size[::-1])
+            sizes.add(source.decode(index).picture.size[::-1])
         except InputError as error:
             failure = error
     if failure and not sizes:

@@ -78,16 +78,22 @@ class Model:
         yield from track(batches, "Running the model", total=math.ceil(len(order) / self.batch_size))
 
     def outputs(
-        self, images: Images, what: str, keep: Callable[[Outputs], Outputs] = lambda outputs: outputs
+        self,
+        images: Images,
+        what: str,
+        name_of: Callable[[int], str] = "image {}".format,
+        keep: Callable[[Outputs], Outputs] = lambda outputs: outputs,
     ) -> Outputs:
         """Runs the model on all images, and checks that the outputs are finite.
 
-        `what` names the images in errors. `keep` is applied to each batch's outputs, and can shrink them.
+        In errors, `what` names the set and `name_of` one image. `keep` is applied to each batch's outputs,
+        and can shrink them.
         """
         batches = self.batches(open_images(images), np.arange(len(images)))
         parts = [keep(self.run(batch.images)) for batch in batches]
         outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(images)], *parts)
-        require_finite(int(np.sum(~is_finite(outputs))), what)
+        failed = np.flatnonzero(~is_finite(outputs)).tolist()
+        require_finite(len(failed), what, list(map(name_of, failed)))
         return outputs
 
     @cached_property

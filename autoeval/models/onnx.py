@@ -15,7 +15,9 @@ from autoeval.core.storage import PathLike
 from autoeval.models.host import HostFunction
 
 _INPUT_TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"}
-_SCORE_TYPES = ("tensor(float)", "tensor(float16)", "tensor(double)")
+# scikit-learn's converter gives each image's probabilities as a dict from classes.
+_ZIP_MAPS = ("seq(map(int64,tensor(float)))", "seq(map(string,tensor(float)))")
+_SCORE_TYPES = ("tensor(float)", "tensor(float16)", "tensor(double)", *_ZIP_MAPS)
 _SCORE_NAMES = re.compile("logit|prob|softmax|score|pred", re.IGNORECASE)
 _PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 
@@ -55,8 +57,7 @@ class OnnxModel(HostFunction):
         filled = np.resize(values, (math.ceil(len(values) / size), size, *values.shape[1:]))
         parts = [self._session.run(self._outputs, {self._input: part}) for part in filled]
         outputs = [
-            np.concatenate([np.atleast_1d(p) for p in each])[: len(values)]
-            for each in zip(*parts, strict=True)
+            np.concatenate(list(map(_as_array, each)))[: len(values)] for each in zip(*parts, strict=True)
         ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -114,6 +115,12 @@ def load_onnx(
     return OnnxModel(Path(path), options)
 
 
+def _as_array(output: Any) -> np.ndarray:
+    if isinstance(output, list):  # scikit-learn's classes are sorted.
+        return np.array([[row[name] for name in sorted(row)] for row in output], np.float32)
+    return np.atleast_1d(output)
+
+
 def _open_session(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"There is no ONNX file at {path}.")
@@ -135,9 +142,7 @@ def _open_session(path: Path) -> Any:
 def _chosen_outputs(path: Path, session: Any, wanted: list[str] | None) -> list[str]:
     names = [each.name for each in session.get_outputs() if each.type in _SCORE_TYPES]
     if not names:
-        raise InputError(
-            f"{path} has no output of logits or probabilities. For skl2onnx, set zipmap to False."
-        )
+        raise InputError(f"{path} has no output of logits or probabilities.")
     chosen = sorted(names, key=lambda name: not _SCORE_NAMES.search(name)) if wanted is None else wanted
     if len(chosen) not in (1, 2) or not set(chosen) <= set(names):
         raise InputError(

@@ -1,6 +1,7 @@
 """A model's outputs, in the one form that the rest of the library reads."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from autoeval.core.defaults import Layout, Returns
-from autoeval.core.errors import InputError
+from autoeval.core.errors import InputError, listed
 from autoeval.data.preprocessing import Preprocessing
 
 
@@ -64,6 +65,10 @@ def is_finite(outputs: Outputs) -> Bool[Array, " n"]:
     return reduce(and_, checks)
 
 
-def require_finite(failures: int, what: str) -> None:
+def require_finite(failures: int, what: str, names: Sequence[str] = ()) -> None:
+    """`names` are those of the first images that failed, if they are known."""
     if failures:
-        raise InputError(f"The model gave NaN or infinite logits or features for {failures:,} of {what}.")
+        which = f"{':' if len(names) == failures else ', such as'} {listed(names)}" if names else ""
+        raise InputError(
+            f"The model gave NaN or infinite logits or features for {failures:,} of {what}{which}."
+        )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flax import nnx
@@ -11,13 +12,18 @@ from autoeval.core.defaults import Aspect
 from autoeval.core.errors import InputError, listed, whole_number
 from autoeval.core.storage import Arrays, PathLike
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.imagenet import MEAN, STD
 from autoeval.models.network import weights_of, with_weights
 from autoeval.models.resnet import Layout, ResNet
-from autoeval.models.weight_files import FILE, locate_weights, read_weights
+from autoeval.models.weight_files import FILE, locate_weights, read_configuration, read_weights
 
 SIDE = 224
 
 _REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
+_PLAIN = re.compile(r"(\w+_)?resnet\d+(_v1b)?(\..*)?")
+_VARIANT = re.compile(r"resnet(blur|aa)")
+_HARMLESS_ARGUMENT = re.compile(r"num_classes|layers|block$|drop|zero_init")
+
 _SIDES = (32, 1024)
 _EPSILON = 1e-5
 
@@ -26,7 +32,8 @@ def load_resnet(weights: PathLike, *, size: int = SIDE, aspect: Aspect = "stretc
     """Loads a pretrained ResNet with its published head, which is usually ImageNet's.
 
     The weights must be those of a plain ResNet of any depth, with timm's or torchvision's layer names,
-    trained with ImageNet's mean and standard deviation. Batch normalisation is folded into the convolutions
+    trained with ImageNet's mean and standard deviation. A config.json beside them is checked for that.
+    Batch normalisation is folded into the convolutions
     on loading, and the logits stay within 0.001 of PyTorch's.
 
     Args:
@@ -39,13 +46,16 @@ def load_resnet(weights: PathLike, *, size: int = SIDE, aspect: Aspect = "stretc
     Returns:
         A model that takes RGB images in [0, 1]. Its class names are the numbers of its outputs.
     """
-    return read_resnet(weights, size, aspect, with_head=True)
+    return read_resnet(weights, size, aspect, None, with_head=True)
 
 
-def read_resnet(weights: PathLike, size: int, aspect: Aspect, with_head: bool) -> ResNet:
+def read_resnet(
+    weights: PathLike, size: int, aspect: Aspect, bit_depth: int | None, with_head: bool
+) -> ResNet:
     """Loads a ResNet. If `with_head` is False, the file needs no head, and a blank two-class one is used."""
     side = whole_number("A ResNet's size", size, *_SIDES)
-    preprocessing, stored = Preprocessing(side, side, 3, aspect), read_weights(_locate(weights))
+    preprocessing, path = Preprocessing(side, side, 3, aspect, bit_depth), _locate(weights)
+    stored = read_weights(path)
     try:
         layout = _layout(stored)
         if not with_head:
@@ -65,16 +75,39 @@ def read_resnet(weights: PathLike, size: int, aspect: Aspect, with_head: bool) -
         raise _not_a_resnet(weights, f"it also has {listed(sorted(unused), 3)}")
     if shapes != {name: each.shape for name, each in folded.items()}:
         raise _not_a_resnet(weights, "its layers have other shapes")
+    if not _repository_for(weights):
+        _require_plain(weights, read_configuration(weights, path), with_head)
     if not all(np.isfinite(each).all() for each in folded.values()):
         raise InputError(f"The weights in {weights} have NaN or infinite values, or a negative variance.")
     return with_weights(blank, folded)
 
 
-def _locate(weights: PathLike) -> Path:
+def _repository_for(weights: PathLike) -> str | None:
     is_local = Path(weights).is_file() or Path(weights, FILE).is_file()
-    given = weights if is_local else _REPOSITORIES.get(str(weights).lower().replace("-", ""), weights)
+    return None if is_local else _REPOSITORIES.get(str(weights).lower().replace("-", ""))
+
+
+def _require_plain(weights: PathLike, configuration: dict[str, Any], with_head: bool) -> None:
+    """Refuses variants that have a plain ResNet's weights, but compute something else with them."""
+    name = configuration.get("architecture")
+    if name is not None and not _PLAIN.fullmatch(str(name)):
+        raise _not_a_resnet(weights, f"its configuration names the architecture {name}")
+    if name is None and (variant := _VARIANT.search("/".join(Path(weights).parts[-2:]).lower())):
+        raise _not_a_resnet(weights, f"it is named as a {variant[0]}")
+    arguments = [*configuration.get("model_args", ())]
+    arguments += ["global_pool"] if configuration.get("global_pool", "avg") != "avg" and with_head else []
+    if changed := [each for each in arguments if not _HARMLESS_ARGUMENT.match(each)]:
+        raise _not_a_resnet(weights, f"its configuration sets {listed(changed)}")
+    # A new head learns to do with the features that it gets.
+    for key, usual in {"mean": MEAN, "std": STD}.items() if with_head else ():
+        if not np.allclose(stated := configuration.get("pretrained_cfg", {}).get(key, usual), usual, 0, 1e-3):
+            raise _not_a_resnet(weights, f"its inputs have the {key} {stated}, and not ImageNet's")
+
+
+def _locate(weights: PathLike) -> Path:
     return locate_weights(
-        given, f"resnet18, resnet50, a repository on Hugging Face such as {_REPOSITORIES['resnet50']}"
+        _repository_for(weights) or weights,
+        f"resnet18, resnet50, a repository on Hugging Face such as {_REPOSITORIES['resnet50']}",
     )
 
 

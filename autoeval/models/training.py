@@ -18,8 +18,9 @@ from autoeval.data.images import to_float
 from autoeval.data.labels import Labels, class_indices, class_names
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import sample_order
+from autoeval.io.labelled import open_labelled
 from autoeval.io.photographs import Backgrounds
-from autoeval.io.readers import open_labelled, read_into_memory
+from autoeval.io.readers import read_into_memory
 from autoeval.models import transfer
 from autoeval.models.augmentation import augmentation_for, record_of
 from autoeval.models.lenet import LeNet5
@@ -50,6 +51,7 @@ def train(
     recipe: Recipe | Mapping[str, Any] | PathLike | None = None,
     rules: Mapping[str, Any] | None = None,
     backgrounds: Backgrounds = None,
+    bit_depth: int | None = None,
 ) -> Network:
     """Trains LeNet-5 from scratch, or a pretrained ResNet on your classes.
 
@@ -73,6 +75,7 @@ def train(
         rules: What each op does to labels, as in `fit`. Without a recipe, the only augmentations are the
             mirrors and turns that the rules allow.
         backgrounds: Photographs for the recipe's ops, as in `fit`.
+        bit_depth: How many bits of 16-bit image files are in use, as in `fit`. The model records it.
 
     Returns:
         The trained model, with its class names and its preprocessing.
@@ -84,10 +87,10 @@ def train(
     if pretrained is None:
         if fine_tune:
             raise InputError("Fine-tuning needs pretrained weights, such as resnet18.")
-        convert = _lenet_preprocessing(size, 3 if channels is None else channels, aspect)
+        convert = _lenet_preprocessing(size, 3 if channels is None else channels, aspect, bit_depth)
         data = read_into_memory(images, *open_labelled(images, labels), convert)
         logged(*data.notices)
-        convert = _lenet_preprocessing(size, channels or data.images.shape[-1], aspect)
+        convert = _lenet_preprocessing(size, channels or data.images.shape[-1], aspect, bit_depth)
         classes, numbers = _classes_of(np.asarray(data.labels))
         lenet, epochs = LeNet5(convert, classes, nnx.Rngs(model_key)), epochs or _default_epochs(len(numbers))
         inputs, augment = convert(data.images), None
@@ -106,7 +109,7 @@ def train(
     named = class_names(labels)
     if len(named) < 2:
         _classes_of(labels)  # raises now, before the slow feature extraction
-    model = read_resnet(pretrained, SIDE if size is None else size, aspect, with_head=False)
+    model = read_resnet(pretrained, SIDE if size is None else size, aspect, bit_depth, with_head=False)
     augmentation = None
     if recipe is not None:  # early, so that a rule with an unknown class fails at once
         sample = source.read(indices[sample_order(len(indices))[:BATCH_SIZE]], model.preprocessing).images
@@ -155,10 +158,12 @@ def _default_epochs(count: int) -> int:
     return max(_DEFAULT_EPOCHS, math.ceil(_FEWEST_DEFAULT_STEPS * min(BATCH_SIZE, count) / count))
 
 
-def _lenet_preprocessing(size: int | None, channels: int, aspect: Aspect) -> Preprocessing:
+def _lenet_preprocessing(
+    size: int | None, channels: int, aspect: Aspect, bit_depth: int | None
+) -> Preprocessing:
     side = whole_number("size", _LENET_SIDE if size is None else size, 12, 128)
     if side % 4:
         raise InputError(f"LeNet-5 pools twice, so size must be a multiple of 4; got {side}.")
     if channels not in (1, 3):
         raise InputError(f"channels must be 1 or 3; got {channels!r}.")
-    return Preprocessing(side, side, int(channels), aspect)
+    return Preprocessing(side, side, int(channels), aspect, bit_depth)

@@ -1,7 +1,9 @@
 """Finds and reads published weights: a safetensors file, its folder, or a repository on Hugging Face."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -9,8 +11,10 @@ import safetensors.numpy
 
 from autoeval.core.errors import InputError, one_line, report_guess
 from autoeval.core.storage import Arrays, PathLike
+from autoeval.io.tables import read_json
 
 FILE = "model.safetensors"
+_CONFIGURATION = "config.json"
 
 
 def locate_weights(weights: PathLike, examples: str) -> Path:
@@ -39,6 +43,18 @@ def _downloaded(repository: str) -> Path:
             f"{FILE} of {repository} cannot be fetched from Hugging Face. Check the name and the network, "
             f"or give the file itself. {one_line(error)}"
         ) from error
+
+
+def read_configuration(weights: PathLike, path: Path) -> dict[str, Any]:
+    """Returns the configuration that was published with the weights at `path`, or an empty dict."""
+    beside = path.with_name(_CONFIGURATION)
+    if not beside.is_file() and not Path(weights).exists():
+        import huggingface_hub
+
+        with suppress(Exception):  # A repository need not have one, and the network may be gone.
+            beside = Path(huggingface_hub.hf_hub_download(str(weights), _CONFIGURATION))
+    configuration = read_json(beside) if beside.is_file() else {}
+    return configuration if isinstance(configuration, dict) else {}
 
 
 def read_weights(path: Path) -> Arrays:

@@ -16,9 +16,9 @@ from autoeval.core.storage import PathLike, check_writable, write_text
 from autoeval.data.images import checked_images, to_float
 from autoeval.data.mask_pictures import COLOURS, correctness_picture
 from autoeval.io.array_files import open_array
-from autoeval.io.image_files import open_rgb
 from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 from autoeval.io.masks.pairs import Pairs
+from autoeval.io.pictures import open_rgb
 from autoeval.io.tables import as_csv
 from autoeval.metrics.mask_scores import AREAS, SCORES, MaskScore, shown
 from autoeval.report.blocks import Block, Grid, Heading, Key, Picture, Pictures, Text, encodable
@@ -103,7 +103,7 @@ def _pictures(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> dict[str,
 
     An image without any label is shown under the first label.
     """
-    source = None if images is None else open_mask_source(images, "images")
+    source = None if images is None else open_mask_source(images, "images", photographs=True)
     partner = {} if source is None else partners(source, pairs.annotated, spare=True)
     by_image, ranked = defaultdict(list), defaultdict(list)
     for row in (row for row in rows if row.image is not None and row.roi is None):

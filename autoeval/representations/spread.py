@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from autoeval.core.storage import Arrays
 from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Representation
-from autoeval.representations.moments import Moments
+from autoeval.representations.moments import FewRows, Moments
 
 
 def _nuclear_norm(moments: Moments, state: Arrays) -> float:
@@ -19,7 +19,12 @@ def _nuclear_norm(moments: Moments, state: Arrays) -> float:
     It is high if predictions are both confident and diverse. It follows from P'P, so the moments suffice.
     """
     count, mean = moments.count, moments.mean
-    product = moments.covariance * (count - 1) / count + np.outer(mean, mean)
+    if isinstance(moments, FewRows):
+        # With more classes than images, this smaller matrix has the same eigenvalues.
+        rows = np.vstack([moments.factor * np.sqrt((count - 1) / count), mean])
+        product = rows @ rows.T
+    else:
+        product = moments.covariance * (count - 1) / count + np.outer(mean, mean)
     return float(np.sqrt(np.linalg.eigvalsh(product).clip(0)).sum() / np.sqrt(min(count, len(mean))))
 
 

@@ -15,9 +15,9 @@ from autoeval.core.errors import InputError, Notice
 from autoeval.core.storage import Arrays
 from autoeval.data.appearance import strip_of
 from autoeval.data.balance import class_by_class
-from autoeval.data.images import Images, Indices
+from autoeval.data.images import Indices
 from autoeval.data.sampling import sample_order
-from autoeval.io.readers import open_images
+from autoeval.io.readers import ImageSet, open_images
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.table import Table
 from autoeval.metrics.base import Metric, Scorer
@@ -127,15 +127,16 @@ class Task(ABC):
         """The names of the classes that `scorer` counts."""
         return model.class_names or [str(index) for index in range(model.classes)]
 
-    def run_clean(self, seed_set: SeedSet, train: Images | None, balanced: bool) -> Clean:
+    def run_clean(self, seed_set: SeedSet, train: ImageSet | None, balanced: bool) -> Clean:
         """Runs the model on the unshifted seed set and training set. `balanced` needs one class an image."""
         model, (images, labels, *_) = seed_set.model, seed_set.images
-        outputs, copies = model.outputs(images, "the labelled images"), np.ones(len(labels), int)
+        outputs = model.outputs(images, "the labelled images", seed_set.as_read.name_of)
+        copies = np.ones(len(labels), int)
         if balanced:
             rows = class_by_class(sample_order(len(labels)), labels)
             outputs, labels = jax.tree.map(itemgetter(rows), (outputs, labels))
             copies = np.bincount(rows)[rows]
-        reference = outputs if train is None else model.outputs(train, "the training images")
+        reference = model.outputs(train.images, "the training images", train.name_of) if train else outputs
         counts = summed_counts(self.scorer(model), outputs, labels)
         true_positives, _, false_negatives = counts.T
         class_mix = (true_positives + false_negatives) / np.sum(true_positives + false_negatives)

@@ -9,8 +9,9 @@ from jaxtyping import Float, Int
 
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays
-from autoeval.data.images import Images, Indices
+from autoeval.data.images import Indices
 from autoeval.data.subjects import Subjects
+from autoeval.io.readers import ImageSet
 from autoeval.io.sources import ImageSource
 from autoeval.models.model import Model
 from autoeval.shifts.sampler import SeedImages
@@ -33,15 +34,14 @@ class SeedSet:
     """The labelled images, converted for the model, together with that model.
 
     Attributes:
-        as_read: The images before they were converted to the model's size.
+        as_read: The images before they were converted to the model's size, with their names and warnings.
         names_assumed: Whether the order of the model's classes was guessed by sorting their names.
     """
 
     model: Model
     images: SeedImages
-    as_read: Images
+    as_read: ImageSet
     subjects: Subjects | None = None
-    notices: tuple[Notice, ...] = ()
     names_assumed: bool = False
 
 

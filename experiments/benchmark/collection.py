@@ -16,7 +16,8 @@ from autoeval.core.errors import InputError, listed
 from autoeval.data.images import to_float
 from autoeval.data.labels import Labels
 from autoeval.evaluator.generating import Generated
-from autoeval.io.readers import ImageSet, read_images
+from autoeval.io.labelled import read_images
+from autoeval.io.readers import ImageSet
 from autoeval.models.named import ENCODER, join_outputs
 from autoeval.models.outputs import Outputs
 from autoeval.representations.neighbours import ATC_DIST

@@ -11,7 +11,8 @@ import autoeval
 from autoeval import InputError
 from autoeval.data.roles import assign_roles
 from autoeval.data.subjects import checked_subjects, effective_count
-from autoeval.io.readers import open_images, open_labelled
+from autoeval.io.labelled import open_labelled
+from autoeval.io.readers import open_images
 from autoeval.io.subject_files import read_subjects
 
 
@@ -159,7 +160,7 @@ def test_a_coco_file_is_split_by_photograph(folder):
         [2] * 2,
         [2] * 2,
     ]
-    assert open_images(saved[2]).picture(0).height == 8
+    assert open_images(saved[2]).decode(0).picture.height == 8
 
 
 def test_a_table_of_files_and_subjects_has_no_labels(folder):

@@ -9,7 +9,7 @@ from autoeval.data import duplicates
 from autoeval.data.duplicates import duplicate_sets, nearest_duplicates
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.signatures import signatures_of
-from autoeval.io.readers import read_images
+from autoeval.io.labelled import read_images
 from experiments.duplicates import COPIES, copy_of
 
 

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 import autoeval
-from autoeval.io.readers import open_images, open_labelled
+from autoeval.io.labelled import open_labelled
+from autoeval.io.readers import open_images
 
 coco = pytest.importorskip("pycocotools.mask")
 
@@ -19,6 +20,8 @@ EDGES = np.flatnonzero(np.diff(TRIANGLE.T.ravel(), prepend=False, append=True))
 OUTLINES = {
     "polygon": [[40, 20, 140, 120, 40, 120], [1, 1, 5, 5]],
     "pairs": [[[40, 20], [140, 120], [40, 120]]],
+    "bare polygon": [40, 20, 140, 120, 40, 120],
+    "bare pairs": [[40, 20], [140, 120], [40, 120]],
     "runs": {"size": [HEIGHT, WIDTH], "counts": np.diff(EDGES, prepend=0).tolist()},
     "text": {"size": [HEIGHT, WIDTH], "counts": coco.encode(np.asfortranarray(TRIANGLE))["counts"].decode()},
 }
@@ -90,7 +93,7 @@ def test_large_objects_come_first_and_a_limit_follows_the_seed(tmp_path):
 )
 def test_a_file_serves_as_labelled_images(layout, tmp_path):
     source, _, labels = open_labelled(written(tmp_path, {}, {"category_id": 3}, **layout))
-    assert labels.tolist() == ["vélo", "horse"] and source.picture(1).size == (130, 130)
+    assert labels.tolist() == ["vélo", "horse"] and source.decode(1).picture.size == (130, 130)
 
 
 def test_a_targets_objects_do_not_depend_on_its_labels(tmp_path):
@@ -177,3 +180,53 @@ def test_other_json_is_refused(text, message, tmp_path):
 def test_photographs_that_are_elsewhere_are_asked_for(tmp_path):
     with pytest.raises(autoeval.InputError, match=r"such as 0\.png, are not in any of"):
         autoeval.read_coco(written(tmp_path, {}, photographs="elsewhere"))
+
+
+def test_a_file_of_crowds_names_them(tmp_path):
+    with pytest.raises(autoeval.InputError, match="1 of its annotations are crowds"):
+        autoeval.read_coco(written(tmp_path, {"iscrowd": 1}))
+
+
+def with_categories(path, *categories):
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"categories": categories}))
+    return path
+
+
+@pytest.mark.parametrize("unused", [{"id": 0, "name": "things"}, {"id": 9, "name": "vehicle"}])
+@pytest.mark.parametrize("value", [7, 255])
+def test_a_parent_category_is_no_label(tmp_path, unused, value):
+    path = written(tmp_path, {"segmentation": OUTLINES["runs"]})
+    with_categories(path, unused, {"id": 7, "name": "bike", "supercategory": "vehicle"})
+    totals = autoeval.score_masks({"0": value * TRIANGLE}, path).totals
+    assert {label: row.dice for label, row in totals.items()} == {"bike": 1}
+
+
+def test_an_unused_category_leaves_masks_binary(tmp_path):
+    path = written(tmp_path, {"segmentation": OUTLINES["runs"]})
+    assert autoeval.score_masks({"0": 255 * TRIANGLE}, path).totals["vélo"].dice == 1
+
+
+def test_objects_with_the_id_0_are_named(tmp_path, caplog):
+    path = written(tmp_path, *({"segmentation": OUTLINES["runs"], "category_id": n} for n in (0, 1)))
+    with_categories(path, {"id": 0, "name": "cat"}, {"id": 1, "name": "dog"})
+    predicted = {"0": TRIANGLE, "1": 2 * TRIANGLE}
+    totals = autoeval.score_masks(predicted, path, labels=["cat", "dog"]).totals
+    assert [row.dice for row in totals.values()] == [1, 1] and not caplog.text
+    autoeval.score_masks({"0": TRIANGLE, "1": TRIANGLE}, path)
+    assert "The category cat has the id 0" in caplog.text
+
+
+def test_a_list_of_results_is_scored_against_the_annotations_ids(tmp_path, caplog):
+    path = written(tmp_path, *[{"segmentation": OUTLINES["runs"]}] * 2)
+    everything = [[0, 0, WIDTH, 0, WIDTH, HEIGHT, 0, HEIGHT]]
+    results = [
+        {"image_id": 1, "category_id": 7, "segmentation": outline, "score": score}
+        for outline, score in [(OUTLINES["text"], 0.9), (everything, 0.05)]
+    ]
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    total = autoeval.score_masks(tmp_path / "results.json", path, min_score=0.5).totals["vélo"]
+    assert (total.precision, total.recall, caplog.text) == (1, 0.5, "")
+    total = autoeval.score_masks(tmp_path / "results.json", path).totals["vélo"]
+    assert total.predicted_area == HEIGHT * WIDTH and "--min-score" in caplog.text
+    with pytest.raises(autoeval.InputError, match="against the annotation file whose ids it uses"):
+        autoeval.score_masks(tmp_path / "results.json", tmp_path / "images")

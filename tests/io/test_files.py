@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import unicodedata
+import zipfile
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from PIL import Image
 
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io import image_files
-from autoeval.io.readers import open_images, open_labelled, read_images
+from autoeval.io import stored_image
+from autoeval.io.labelled import open_labelled, read_images
+from autoeval.io.readers import open_images
 
 COLOUR = Preprocessing(8, 6, 3)
 PICTURE = Image.fromarray(np.uint8(np.mgrid[:16, :12, :3].transpose(1, 2, 3, 0) @ [6, 8, 20]))
@@ -93,7 +95,7 @@ def test_a_faulty_table_names_its_line(folder, content, message):
 
 
 def test_unreadable_images_are_named_and_counted(folder, monkeypatch):
-    monkeypatch.setattr(image_files, "MOST_PIXELS", 1000)
+    monkeypatch.setattr(stored_image, "MOST_PIXELS", 1000)
     (folder / "dog" / "a empty.jpg").touch()
     PICTURE.resize((40, 40)).save(folder / "dog" / "huge.png")
     read = read_images(folder, COLOUR, labelled=True)
@@ -143,3 +145,12 @@ def test_ten_times_the_images_take_no_more_memory(tmp_path):
     command = [sys.executable, "-c", PEAK, tmp_path / "10000.npz", tmp_path / "100000.npz"]
     few, many = map(int, subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
     assert many - few < 60_000  # kB; the larger set has 300 MB
+
+
+def test_a_packed_array_is_refused_before_it_is_unpacked(tmp_path):
+    """The file ends after its header, so unpacking it would report damage."""
+    with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive, archive.open("images.npy", "w") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": (20_000, 224, 224, 3)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(InputError, match="past the limit of 2,147,483,648 values"):
+        read_images(tmp_path / "huge.npz", COLOUR)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.readers import open_labelled, read_images
+from autoeval.io.labelled import open_labelled, read_images
 
 GREY = Preprocessing(6, 4, 1)
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 6, 4), np.uint8)
@@ -65,6 +65,11 @@ def test_an_image_reads_as_a_viewer_shows_it(tmp_path, save):
     np.testing.assert_allclose(read_images(tmp_path, GREY).images[0, ..., 0] * 255, IMAGES[0], atol=1e-3)
 
 
+def _cut_idx(path):
+    path.write_bytes(gzip.compress(idx(IMAGES))[:50])
+    path.with_name("a-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(LABELS)))
+
+
 def _cut_npz(path):
     np.savez_compressed(path, images=IMAGES)
     path.write_bytes(path.read_bytes()[:-40])
@@ -83,7 +88,7 @@ def _cut_npz(path):
         ("short.npz", lambda path: np.savez(path, images=IMAGES, labels=LABELS[:4]), "5 images but 4 labels"),
         ("a-images-idx3-ubyte", lambda path: path.write_bytes(idx(IMAGES)[:-1]), "length does not fit"),
         ("a-images-idx3-ubyte", lambda path: path.write_bytes(idx(IMAGES)), "a-labels-idx1-ubyte beside it"),
-        ("a-images-idx3-ubyte.gz", lambda path: path.write_bytes(gzip.compress(idx(IMAGES))[:50]), "damaged"),
+        ("a-images-idx3-ubyte.gz", _cut_idx, "damaged"),
         ("table.csv", lambda path: path.touch(), "is empty"),
         ("folder", lambda path: path.mkdir(), "no images in the folder"),
     ],

@@ -126,6 +126,11 @@ def test_saved_outputs_in_many_layouts(save, content):
     assert read_outputs(save(content), "outputs", labelled=False).scores.tolist() == [[1.5, -0.25], [2, 3.5]]
 
 
+def test_a_column_of_numbers_in_brackets_is_not_skipped(save):
+    with pytest.raises(InputError, match=r"'\(0\.25\)' under 'dog' is not a logit"):
+        read_outputs(save("file,cat,dog\na.png,1.5,(0.25)\n"), "outputs", labelled=False)
+
+
 def test_a_title_may_name_a_column(save):
     table = read_predictions(save("Model A, label, run 3\nlabel;prediction\ncat;dog\n"), (), None)
     assert (table.labels.tolist(), table.predicted.tolist()) == (["cat"], ["dog"])
@@ -145,8 +150,7 @@ def test_label_names_are_a_list_or_a_table(save, content):
 
 
 def test_label_names_without_a_header_are_not_taken_for_a_list(save):
-    with pytest.raises(InputError, match="a column named name"):
-        read_names(save("1,artery\n2,vein\n", name="names.txt"))
+    assert read_names(save("100,artery\n200,vein\n", name="names.txt")) == {100: "artery", 200: "vein"}
 
 
 CELLS = st.text("abé猫≥5 ,;|\t\"'", min_size=1, max_size=8).filter(lambda cell: cell == cell.strip())

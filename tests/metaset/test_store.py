@@ -7,6 +7,7 @@ import pytest
 
 import autoeval
 from autoeval import InputError, Op, Recipe, Representation, Step
+from autoeval.core.storage import write_container
 from autoeval.estimators.linear import linear
 from autoeval.metaset import companion_choice
 from autoeval.metaset.rows import RowMaker
@@ -137,13 +138,24 @@ def test_a_replaced_metaset_keeps_no_row_of_the_old_one(usual, stored, finished,
     assert (stored["metaset"] / "notes.txt").read_text() == "mine"
 
 
-def test_a_damaged_piece_is_refused_by_load_and_made_again_by_fit(stored, finished, assert_same_table):
-    piece = max(stored["metaset"].glob("sets_*"))
-    piece.write_bytes(piece.read_bytes()[:-1] + b"\7")
-    with pytest.raises(InputError, match="is damaged"):
+@pytest.mark.parametrize(("name", "kept"), [("sets_*", -1), ("groundwork*", 0)])
+def test_a_damaged_file_is_refused_by_load_and_made_again_by_fit(
+    stored, finished, assert_same_table, name, kept
+):
+    piece = max(stored["metaset"].glob(name))
+    piece.write_bytes(piece.read_bytes()[:kept] + b"\7" * bool(kept))
+    with pytest.raises(InputError, match=r"is damaged.*Run the same `fit` again"):
         autoeval.load_metaset(stored["metaset"])
     assert_same_table(generate(**stored).table, finished[1])
     assert_same_table(autoeval.load_metaset(stored["metaset"]).table, finished[1])
+
+
+def test_a_later_releases_piece_is_not_taken_for_damage(stored):
+    write_container(stored["metaset"] / "sets_90_to_91.safetensors", "meta-set piece", 99, {}, {})
+    before = contents(stored["metaset"])
+    with pytest.raises(InputError, match="Upgrade autoeval"):
+        generate(**stored)
+    assert contents(stored["metaset"]) == before
 
 
 def test_a_folder_without_sets_or_a_file_in_its_place_is_named(stored, tmp_path):

@@ -5,7 +5,7 @@ from flax import nnx
 
 import autoeval
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.readers import read_images
+from autoeval.io.labelled import read_images
 from autoeval.models.lenet import LeNet5
 
 

@@ -9,6 +9,7 @@ from flax import nnx
 from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit, softmax
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
 import autoeval
@@ -196,3 +197,39 @@ def test_an_onnx_files_logits_are_found_by_name(tmp_path):
     onnx.save(network, tmp_path / "net.onnx")
     found, _ = probabilities_of(autoeval.load_onnx(tmp_path / "net.onnx"))
     np.testing.assert_allclose(found, softmax(LOGITS, axis=1), atol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [np.array([2, 7, 10, 30]), NAMES[:4]], ids=["numbers", "names"])
+def test_probabilities_through_a_zip_map(tmp_path, classes):
+    """The graph is the one that skl2onnx makes of a logistic regression."""
+    rows = IMAGES.reshape(37, -1)
+    fitted = LogisticRegression().fit(rows, classes[LOGITS.argsort(axis=0)[:, 0] % 4])
+    named = classes.dtype.kind == "U"
+    kind, labels = TensorProto.STRING if named else TensorProto.INT64, fitted.classes_.tolist()
+    linear = {"coefficients": fitted.coef_.ravel().tolist(), "intercepts": fitted.intercept_.tolist()}
+    linear |= {"post_transform": "SOFTMAX", f"classlabels_{'strings' if named else 'ints'}": labels}
+    zipped = {f"classlabels_{'strings' if named else 'int64s'}": labels}
+    nodes = [
+        helper.make_node("LinearClassifier", ["x"], ["output_label", "p"], domain="ai.onnx.ml", **linear),
+        helper.make_node("ZipMap", ["p"], ["output_probability"], domain="ai.onnx.ml", **zipped),
+    ]
+    by_class = helper.make_map_type_proto(kind, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
+    outputs = [
+        helper.make_tensor_value_info("output_label", kind, [None]),
+        helper.make_value_info("output_probability", helper.make_sequence_type_proto(by_class)),
+    ]
+    graph = helper.make_graph(nodes, "g", [helper.make_tensor_value_info("x", 1, [None, 60])], outputs)
+    versions = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=versions, ir_version=9), tmp_path / "a.onnx")
+    found, _ = probabilities_of(autoeval.load_onnx(tmp_path / "a.onnx"))
+    np.testing.assert_allclose(found, fitted.predict_proba(rows), atol=1e-5)
+
+
+def test_a_dynamically_quantised_file_is_accepted(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(save_onnx(tmp_path / "a.onnx", ["n", 5, 4, 3], WEIGHTS), tmp_path / "small.onnx")
+    model, dark = autoeval.load_onnx(tmp_path / "small.onnx"), IMAGES / 16
+    alone, beside_bright = model(dark), model(np.concatenate([dark, 1 - dark]))[:37]
+    assert np.abs(alone - beside_bright).max() > 0.01 * np.abs(alone).max(), "the batch must matter here"
+    np.testing.assert_allclose(checked_model(model, dark).outputs(dark, "").logits, alone, atol=1e-6)

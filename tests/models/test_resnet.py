@@ -1,4 +1,6 @@
+import json
 import sys
+from contextlib import nullcontext
 
 import jax
 import numpy as np
@@ -10,7 +12,7 @@ from sklearn.datasets import load_sample_images
 import autoeval
 from autoeval.cli import main
 from autoeval.core.compilation import tuned_jit
-from autoeval.io.readers import read_images
+from autoeval.io.labelled import read_images
 from autoeval.models import pretrained
 from autoeval.models.network import weights_of
 from tests.resnets import published_weights, saved
@@ -168,3 +170,25 @@ def test_the_command_trains_on_a_folder_with_a_damaged_file(colours, tmp_path, m
 def test_settings_that_do_not_fit_are_refused(colours, settings, message):
     with pytest.raises(autoeval.InputError, match=message):
         autoeval.train(*colours, **settings)
+
+
+@pytest.mark.parametrize(
+    ("folder", "configuration", "message"),
+    [
+        ("a", {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.485, 0.456, 0.406]}}, None),
+        ("a", {"architecture": "tv_resnet34", "model_args": {"num_classes": 5, "drop_rate": 0.1}}, None),
+        ("a", {"architecture": "resnetblur50"}, "names the architecture resnetblur50"),
+        ("a", {"architecture": "resnetaa50"}, "names the architecture resnetaa50"),
+        ("a", {"architecture": "resnet18", "model_args": {"act_layer": "silu"}}, "sets act_layer"),
+        ("a", {"architecture": "resnet18", "global_pool": "max"}, "sets global_pool"),
+        ("a", {"architecture": "resnet18", "pretrained_cfg": {"std": [0.5] * 3}}, "and not ImageNet's"),
+        ("resnetblur50.bt_in1k", None, "named as a resnetblur"),
+    ],
+)
+def test_a_variant_with_the_same_weights_is_refused(tmp_path, folder, configuration, message):
+    (tmp_path / folder).mkdir()
+    path = saved(tmp_path / folder / "model.safetensors")
+    if configuration:
+        path.with_name("config.json").write_text(json.dumps(configuration))
+    with pytest.raises(autoeval.InputError, match=message) if message else nullcontext():
+        assert len(autoeval.load_resnet(path).classes) == 5

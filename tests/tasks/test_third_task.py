@@ -12,7 +12,7 @@ import autoeval
 from autoeval import InputError, Recipe, Representation, Step
 from autoeval.data.images import checked_images
 from autoeval.estimators.linear import linear
-from autoeval.io.readers import open_images
+from autoeval.io.readers import ImageSet, open_images
 from autoeval.metrics.base import Metric, Scorer
 from autoeval.metrics.builtin import f1
 from autoeval.metrics.counting import count_matches, labelled_arrays
@@ -29,7 +29,7 @@ class MultiLabel(Task):
         images = checked_images(data.images)
         convert = model.preprocessing_for(open_images(images))
         checked = model.checked_on(images, convert, self.output_format(), data.classes)
-        return SeedSet(checked, SeedImages(convert(images), data.labels), images)
+        return SeedSet(checked, SeedImages(convert(images), data.labels), ImageSet(images))
 
     def scorer(self, model):
         return Scorer(self.metric, lambda outputs, tags: count_matches(outputs.logits > 0, tags == 1))

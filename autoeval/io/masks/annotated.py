@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Int
+from PIL import Image
 
 from autoeval.core.errors import InputError, listed, report_guess
 from autoeval.data.images import Indices
@@ -15,13 +16,16 @@ from autoeval.data.masks import Annotations
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.array_files import array_names, is_array_file, open_array
 from autoeval.io.coco_file import is_coco
+from autoeval.io.image_files import image_names
 from autoeval.io.masks.label_names import read_ignored
 from autoeval.io.masks.legend import Legend
 from autoeval.io.masks.output_classes import output_classes
 from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 from autoeval.io.masks.pairs import read_numbered
+from autoeval.io.masks_beside import separate_masks
 from autoeval.io.readers import is_path, open_images
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
+from autoeval.io.stored_image import turned
 
 _MASK_FOLDERS = ("masks", "labels", "annotations")
 
@@ -43,6 +47,8 @@ def masks_for(images: Any, labels: Any, masks: Any) -> Any:
         return labels if _are_masks(labels) else masks
     if folders := _images_and_masks(images):
         return folders[1]
+    if is_path(images) and Path(images).is_dir():
+        return images if separate_masks(Path(images), image_names(Path(images), quiet=True))[1] else None
     return (
         images if is_path(images) and Path(images).suffix.lower() == ".npz" and _are_masks(images) else None
     )
@@ -102,23 +108,31 @@ class Annotated:
 
     def _numbers(self, index: int, legend: Legend) -> Int[np.ndarray, "h w"]:
         mask, shape = read_numbered(self.side, self.names[index], legend.annotated, legend.labels)
+        numbers = _flattened(mask, shape) if isinstance(mask, dict) else mask
         if isinstance(self.source, FileImages):
-            height, width = self.source.picture(index).size[::-1]
+            decoded = self.source.decode(index)
+            width, height = decoded.picture.size
+            for remark in decoded.remarks_for(shape[::-1]):
+                self.source.remark(index, remark)
+            if decoded.fits_only_as_stored(shape[::-1]):
+                numbers = np.asarray(turned(Image.fromarray(numbers.astype(np.int32)), decoded.orientation))
         else:
             assert isinstance(self.source, ArrayImages)
             height, width = self.source.shape[1:3]
-        if shape != (height, width):
+        if numbers.shape != (height, width):
             raise InputError(
                 f"The sizes differ: {self.source.name(index)} is {width} x {height}, and its mask "
                 f"{self.side.where(self.names[index])} is {shape[1]} x {shape[0]}."
             )
-        if not isinstance(mask, dict):
-            return mask
-        # Where COCO's objects overlap, the smaller label is usually in front.
-        numbers = np.zeros(shape, int)
-        for number, pixels in sorted(mask.items(), key=lambda each: -each[1].sum()):
-            numbers[pixels] = number
         return numbers
+
+
+def _flattened(layers: dict[int, np.ndarray], shape: tuple[int, ...]) -> Int[np.ndarray, "h w"]:
+    """Where COCO's objects overlap, the smaller label is usually in front."""
+    numbers = np.zeros(shape, int)
+    for number, pixels in sorted(layers.items(), key=lambda each: -each[1].sum()):
+        numbers[pixels] = number
+    return numbers
 
 
 def open_annotated(images: Any, masks: Any) -> Annotated:

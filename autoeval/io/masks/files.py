@@ -1,15 +1,17 @@
 """One mask as it is stored: numbers, palette indices or colours."""
 
+import logging
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
-from PIL import Image, ImageOps
 
 from autoeval.core.errors import InputError
-from autoeval.data.images import MOST_PIXELS, as_array
+from autoeval.data.images import as_array
 from autoeval.io.array_files import open_array
+from autoeval.io.stored_image import StoredImage, open_stored
 
 # A colour's code is this plus 0xRRGGBB. A grey's code is its level, since tools save grey masks in RGB too.
 COLOUR = 2**24
@@ -38,60 +40,54 @@ def read_mask(given: Any, name: str) -> StoredMask:
         return StoredMask(_from_array(as_array(given, f"The mask {name}"), name))
     if given.suffix.lower() == ".npy":
         return StoredMask(_from_array(open_array(given).whole(), name))
-    picture = _open(given)
+    stored = _open(given)
+    picture = stored.picture
     if picture.mode == "P":
         colours = np.zeros((256, 3), int)
-        stored = np.reshape(picture.getpalette() or [], (-1, 3))
-        colours[: len(stored)] = stored
+        palette = np.reshape(picture.getpalette() or [], (-1, 3))
+        colours[: len(palette)] = palette
         return StoredMask(np.asarray(picture), code_of(colours))
-    if picture.mode in ("1", "L", "I", "F") or picture.mode.startswith("I;16"):
-        return StoredMask(_from_array(np.asarray(picture), name))
+    if len(picture.getbands()) == 1:
+        return StoredMask(_from_array(_stored_values(stored, given), name))
     return StoredMask(_from_array(np.asarray(picture.convert("RGBA")), name))
 
 
-def _open(path: Path) -> Image.Image:
-    try:
-        with Image.open(path) as stored:
-            if stored.width * stored.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
-            lossy, frames, deep = (
-                _is_lossy(stored, path),
-                getattr(stored, "n_frames", 1),
-                _is_deep_colour(stored),
-            )
-            picture = ImageOps.exif_transpose(stored)
-    except Image.DecompressionBombError as error:
-        raise InputError(f"The mask {path} is past the limit of {MOST_PIXELS:,} pixels.") from error
-    except Exception as error:  # Decoders raise many kinds of error on damaged files.
-        raise InputError(f"The mask {path} is damaged or cannot be read.") from error
-    if lossy:
+def _open(path: Path) -> StoredImage:
+    stored = open_stored(path, what := f"The mask {path}")
+    if stored.lossy_format:
         raise InputError(
-            f"The mask {path} is stored as {lossy}, which is lossy and changes the labels along every edge. "
-            "Export it again as PNG."
+            f"{what} is stored as {stored.lossy_format}, which is lossy and changes the labels along every "
+            "edge. Export it again as PNG."
         )
-    if frames > 1:
-        raise InputError(f"The mask {path} has {frames} pages or frames. Save each as a file of its own.")
-    if deep:
-        raise InputError(
-            f"The mask {path} has several 16-bit channels. Save it with one, or in 8-bit colour."
-        )
-    return picture
+    if stored.pages > 1:
+        raise InputError(f"{what} has {stored.pages} pages or frames. Save each as a file of its own.")
+    if stored.is_deep_colour:
+        raise InputError(f"{what} has several 16-bit channels. Save it with one, or in 8-bit colour.")
+    return stored
 
 
-def _is_lossy(stored: Image.Image, path: Path) -> str | None:
-    if stored.format in ("JPEG", "MPO") or "jpeg" in str(stored.info.get("compression")):
-        return "JPEG"
-    if stored.format == "AVIF" or (stored.format == "WEBP" and b"VP8L" not in path.read_bytes()[:4096]):
-        return stored.format
-    return None
+def _stored_values(stored: StoredImage, path: Path) -> np.ndarray:
+    """Undoes what Pillow does to show a grey file: it stretches few bits to 8 or 16, and inverts some."""
+    values, largest, mode = np.asarray(stored.picture), stored.largest, stored.picture.mode
+    shown_white = 255 if mode == "L" else 65535 if stored.format == "PPM" and mode == "I" else largest
+    if shown_white != largest:
+        values = np.rint(values * (largest / shown_white))
+    if not stored.white_is_zero or mode not in ("1", "L"):
+        return values
+    # Some programs invert the values as they save them so. Labels are small numbers, which tells.
+    between = np.setdiff1d(values, [0, largest])
+    if len(between):
+        return values if np.median(between) < largest / 2 else largest - values
+    if np.mean(values == 0) > 0.5:
+        _warn_of_white_is_zero(path.parent)
+    return largest - values
 
 
-def _is_deep_colour(stored: Any) -> bool:
-    """Whether there are several 16-bit channels. Pillow drops their low bytes, and so loses small labels."""
-    return (
-        len(stored.getbands()) > 1
-        and any(";16" in str(tile[3]) for tile in stored.tile[:1])
-        and stored.format != "BMP"
+@cache
+def _warn_of_white_is_zero(folder: Path) -> None:
+    logging.getLogger("autoeval").warning(
+        f"Masks in {folder} are marked WhiteIsZero, so what a viewer shows as black is read as the label. "
+        "It covers most of a mask. If it is the background, save the masks as PNG."
     )
 
 

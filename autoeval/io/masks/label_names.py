@@ -1,7 +1,6 @@
 """The user's names for mask values and colours."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,8 @@ from PIL import ImageColor
 from autoeval.core.errors import InputError
 from autoeval.data.labels import is_background, plain_label
 from autoeval.io.masks.files import code_of
+from autoeval.io.name_lists import Entry, entries_of, read_name_list
 from autoeval.io.readers import is_path
-from autoeval.io.tables import header_key, is_table, line_delimiter, read_json, read_table, read_text
-
-_NAMES = ("name", "label", "class", "class name", "label name", "category")
-_VALUES = ("value", "id", "index", "pixel value", "class id", "label id")
-_COLOURS = ("colour", "color", "rgb", "hex")
 
 
 def code_from(given: Any) -> int:
@@ -43,51 +38,19 @@ def read_names(labels: Any) -> dict[int, str]:
     """Returns label names by code. A label may have several codes, such as a value and a colour."""
     if labels is None:
         return {}
-    if is_path(labels):
-        try:
-            return _by_code(_pairs_in(Path(labels)))
-        except InputError as error:
-            raise InputError(str(error) if str(labels) in str(error) else f"{labels}: {error}") from error
-    return _by_code(_pairs_of(labels))
+    if not is_path(labels):
+        return _by_code(_pairs_of(entries_of(labels, "labels")))
+    try:
+        return _by_code(_pairs_of(read_name_list(Path(labels))))
+    except InputError as error:
+        raise InputError(str(error) if str(labels) in str(error) else f"{labels}: {error}") from error
 
 
-def _pairs_of(labels: Any) -> list[tuple[Any, Any]]:
-    """Returns (value, name) pairs. A list counts from 0 if it starts with the background, else from 1."""
-    if isinstance(labels, list | tuple) and labels and all(isinstance(each, str) for each in labels):
-        return list(enumerate(labels, int(not is_background(labels[0]))))
-    if not isinstance(labels, Mapping) or not labels:
-        raise InputError("labels must be a dict from values or colours to names, a list of names, or a file.")
-    if all(isinstance(name, str) for name in labels.values()):
-        return list(labels.items())
-    return [(code, name) for name, code in labels.items()]
-
-
-def _pairs_in(path: Path) -> list[tuple[Any, Any]]:
-    if path.suffix.lower() == ".json":
-        return _pairs_of(read_json(path))
-    lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    if not is_table(path) or not any(map(line_delimiter, lines)):
-        return _pairs_of(lines)
-    table = read_table(
-        path,
-        lambda cells: cells if {*map(header_key, cells)} & {*_NAMES} and sum(map(bool, cells)) > 1 else None,
-        "a column named name, and one named value or colour",
-    )
-    names = table.cells(table.column(_NAMES)) or []
-    channels = [table.cells(table.column(each)) for each in (("r", "red"), ("g", "green"), ("b", "blue"))]
-    columns = [table.cells(table.column(each)) for each in (_VALUES, _COLOURS)]
-    if all(channels):
-        columns.append(
-            [" ".join(map(plain_label, each)) for each in zip(*filter(None, channels), strict=True)]
-        )
-    if not any(columns):
-        raise InputError(f"{path} has no column named value or colour.")
-    return [
-        (cell, name)
-        for column in filter(None, columns)
-        for cell, name in zip(column, names, strict=True)
-        if cell
-    ]
+def _pairs_of(entries: list[Entry]) -> list[tuple[Any, str]]:
+    """Returns (value, name) pairs. Bare names count from 0 if the first is the background, else from 1."""
+    pairs = [(code, each.name) for each in entries for code in (each.value, each.colour) if code is not None]
+    first = int(not entries or not is_background(entries[0].name))
+    return pairs or [(code, each.name) for code, each in enumerate(entries, first)]
 
 
 def _by_code(pairs: list[tuple[Any, Any]]) -> dict[int, str]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from autoeval.core.errors import InputError, listed
 from autoeval.core.progress import track
 from autoeval.data.labels import is_background, label_key
 from autoeval.data.masks import MOST_LABELS
-from autoeval.io.coco_file import PhotographAnnotations
 from autoeval.io.masks.files import COLOUR, StoredMask, code_name, read_mask
 from autoeval.io.masks.pairing import MaskSource
 
@@ -81,8 +80,8 @@ def find_legend(
     surveys = [first, first if annotated is predicted else list(_distinct_values(annotated))]
     by_colour = _palettes_mean_colours(surveys, names, ignore)
     used = [_codes_by_file(each, by_colour) for each in surveys]
-    categories = _categories(annotated) | _categories(predicted)
     codes = [{code for each in files.values() for code in each} - ignore for files in used]
+    categories = _categories(sources, codes[0] | codes[1])
     if _are_binary(used, names, categories, ignore):
         label = next(
             filter(lambda name: not is_background(name), [*names.values(), *categories.values()]), _FOREGROUND
@@ -91,6 +90,11 @@ def find_legend(
         labels = [label]
     else:
         _require_clear(used, codes, names or categories, f"`{option}` or --{option}")
+        if not names and 0 in codes[0] | codes[1] and not is_background(categories.get(0, "background")):
+            logging.getLogger("autoeval").warning(
+                f"The category {categories[0]} has the id 0, so the masks' value 0 is read as that label. If "
+                f"it is their background, name the other values with `{option}` or --{option}."
+            )
         names = names or categories or {code: code_name(code) for code in sorted(codes[0] | codes[1]) if code}
         kept = (name for code, name in names.items() if code not in ignore)
         labels = _distinct(name for name in (*kept, *categories.values()) if not is_background(name))
@@ -132,7 +136,11 @@ def _palettes_mean_colours(surveys: list[list[MaskValues]], names: dict[int, str
     both = [*surveys[0], *surveys[1]]
     plain = {value for each in both if each.colours is None for value in each.values}
     indices = _indices_by_colour(both)
-    if max(plain, default=0) >= COLOUR or min(names.keys() - {0, 255}, default=0) >= COLOUR:
+    known = {0, *names, *ignore}
+    # A grey's code is a small number, so a list of colours may seem to name some indices.
+    only_colours_fit = set(indices) <= known and not set().union(*indices.values()) <= known
+    names_colours = min(names.keys() - {0, 255}, default=0) >= COLOUR
+    if max(plain, default=0) >= COLOUR or names_colours or (only_colours_fit and max(known) >= COLOUR):
         return True
     if not indices or any(len(set(each.colours)) < len(each.values) for each in both if each.colours):
         return False
@@ -161,9 +169,15 @@ def _codes_by_file(surveys: list[MaskValues], by_colour: bool) -> dict[str, set[
     return {each.where: set(each.colours if by_colour and each.colours else each.values) for each in surveys}
 
 
-def _categories(source: MaskSource) -> dict[int, str]:
-    first = next(iter(source.items.values()))
-    return dict(first.categories) if isinstance(first, PhotographAnnotations) else {}
+def _categories(sources: Sequence[MaskSource], codes: set[int]) -> dict[int, str]:
+    """Returns the COCO categories by id. Unused ones are left out if the masks' `codes` are not their ids."""
+    photographs = [each for source in sources if source.is_coco for each in source.items.values()]
+    categories: dict[int, str] = {}
+    for source in (each for each in sources[::-1] if each.is_coco):
+        categories |= next(iter(source.items.values())).categories
+    used = {each.category for photograph in photographs for each in photograph.annotations}
+    are_ids = codes <= {0, *categories}
+    return {number: name for number, name in categories.items() if are_ids or name in used or number in codes}
 
 
 def _are_binary(

@@ -14,7 +14,9 @@ import numpy as np
 from autoeval.core.errors import InputError, listed
 from autoeval.data.images import as_array
 from autoeval.io.coco_file import PhotographAnnotations, is_coco, read_by_photograph
+from autoeval.io.file_names import undecorated
 from autoeval.io.image_files import image_names, is_image_name, name_order
+from autoeval.io.masks_beside import separate_masks, without_mask_words
 from autoeval.io.readers import is_path
 
 
@@ -39,16 +41,24 @@ class MaskSource:
         return isinstance(next(iter(self.items.values())), PhotographAnnotations)
 
 
-def open_mask_source(given: Any, what: str) -> MaskSource:
+def open_mask_source(
+    given: Any, what: str, photographs: bool = False, annotated: Path | None = None
+) -> MaskSource:
+    """Opens masks in any form.
+
+    Of a folder that has both, it opens the masks, or else the `photographs`. `annotated` is the COCO file
+    that a list of results refers to.
+    """
     if is_path(given):
         path = Path(given)
         if path.is_dir():
-            names = sorted(image_names(path, also=(".npy",)), key=_counting_order)
+            others, masks = separate_masks(path, image_names(path, also=(".npy",)))
+            names = sorted(others if photographs else masks or others, key=_counting_order)
             return MaskSource(what, {name: path / name for name in names})
         if not path.is_file():
             raise InputError(f"There is no file or folder at {path}.")
         source = (
-            MaskSource(what, read_by_photograph(path))
+            MaskSource(what, read_by_photograph(path, annotated))
             if is_coco(path)
             else MaskSource(what, {path.name: path}, single=True)
         )
@@ -77,7 +87,7 @@ def partners(source: MaskSource, of: MaskSource, *, spare: bool = False) -> dict
     if len(source.items) == len(of.items) == 1 and (source.single or of.single):
         return {next(iter(of.items)): next(iter(source.items))}
     # Looser keys are used only if they pair more files, as for a_mask.png and a_pred.png.
-    tries = [(_by_key(source, looseness), _by_key(of, looseness)) for looseness in range(3)]
+    tries = [(_by_key(source, looseness), _by_key(of, looseness)) for looseness in range(5)]
     source_keys, of_keys = max(
         tries, key=lambda pair: sum(len(pair[0].get(k, ())) == len(v) == 1 for k, v in pair[1].items())
     )
@@ -108,17 +118,29 @@ def _counting_order(name: str) -> str:
 
 
 def _by_key(source: MaskSource, looseness: int) -> dict[str, list[str]]:
-    """Groups names by key. A `looseness` of 1 drops the folders, and 2 also the words that all share."""
-    keys = [key_of(name).rpartition("/")[2] if looseness else key_of(name) for name in source.items]
+    """Groups names by key.
+
+    A `looseness` of 1 drops words such as "mask", and 2 drops the folders. With the folders, 3 drops the
+    words that all names share, and 4 what an annotation tool has added.
+    """
+    keys = [key_of(name) for name in source.items]
+    if looseness == 1:
+        keys = list(map(without_mask_words, keys))
+    if looseness >= 2:
+        keys = [key.rpartition("/")[2] for key in keys]
+    if looseness == 3:
+        keys = _without_shared_words(keys)
+    if looseness == 4:
+        keys = [key_of(undecorated(without_mask_words(key))) for key in keys]
     by_key = defaultdict(list)
-    for key, name in zip(_without_shared_words(keys) if looseness > 1 else keys, source.items, strict=True):
+    for key, name in zip(keys, source.items, strict=True):
         by_key[key].append(name)
     return dict(by_key)
 
 
 def _without_shared_words(keys: Sequence[str]) -> list[str]:
     if len(keys) == 1:
-        return [re.sub(r"[-_. ](mask|pred|prediction|seg|gt|label)s?$", "", keys[0])]
+        return [without_mask_words(keys[0])]
     start, end = (
         re.match(r"(.*[-_. ])?", os.path.commonprefix([key[::way] for key in keys]))[0][::way]  # type: ignore[index]  # noqa: RUF071
         for way in (1, -1)

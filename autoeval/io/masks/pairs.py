@@ -1,7 +1,10 @@
 """Predicted and annotated masks side by side, read one pair at a time."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +16,8 @@ from autoeval.io.masks.files import read_mask
 from autoeval.io.masks.label_names import read_ignored, read_names
 from autoeval.io.masks.legend import Legend, ValueNumbering, find_legend
 from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
+
+_USUAL_SCORE = 0.5
 
 Numbers = Int[np.ndarray, "h w"]
 
@@ -78,8 +83,40 @@ def read_numbered(
     return layers, (item.photograph.height, item.photograph.width)
 
 
-def open_pairs(predicted: Any, annotated: Any, labels: Any, ignore: Any) -> Pairs:
+def open_pairs(
+    predicted: Any, annotated: Any, labels: Any, ignore: Any, min_score: float | None = None
+) -> Pairs:
     names, ignored = read_names(labels), read_ignored(ignore)
-    sources = open_mask_source(predicted, "predicted masks"), open_mask_source(annotated, "annotated masks")
+    truth = open_mask_source(annotated, "annotated masks")
+    coco_file = Path(annotated) if truth.is_coco else None
+    sources = (
+        _confident(open_mask_source(predicted, "predicted masks", annotated=coco_file), min_score),
+        truth,
+    )
     partner = partners(*sources)
     return Pairs(*sources, partner, find_legend(*sources, names, ignored))
+
+
+def _confident(predicted: MaskSource, min_score: float | None) -> MaskSource:
+    """Drops COCO predictions with a low score. Detectors list many, for the sake of average precision."""
+    if min_score is not None and not (
+        predicted.is_coco and isinstance(min_score, Real) and 0 <= min_score <= 1
+    ):
+        raise InputError(
+            f"min_score must be from 0 to 1, and needs a COCO file of predictions; got {min_score!r}."
+        )
+    if not predicted.is_coco:
+        return predicted
+    lowest, kept, doubtful = _USUAL_SCORE if min_score is None else min_score, {}, 0
+    for name, photograph in predicted.items.items():
+        confident = [each for each in photograph.annotations if each.score is None or each.score >= lowest]
+        doubtful += len(photograph.annotations) - len(confident)
+        kept[name] = replace(photograph, annotations=confident)
+    if min_score is not None:
+        return replace(predicted, items=kept)
+    if doubtful:
+        logging.getLogger("autoeval").warning(
+            f"Every predicted mask counts, though {doubtful:,} have a score under {_USUAL_SCORE}. To leave "
+            "those out, give `min_score` or --min-score."
+        )
+    return predicted

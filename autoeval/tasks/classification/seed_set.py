@@ -13,9 +13,10 @@ from autoeval.data.masks import checked_masks
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.subjects import Subjects
 from autoeval.io.class_lists import parse_classes
-from autoeval.io.readers import ImageSet, is_path, open_labelled, read_into_memory
+from autoeval.io.data_sets import OpenedDataSet, open_data_set
+from autoeval.io.labelled import open_labelled
+from autoeval.io.readers import ImageSet, is_path, read_into_memory
 from autoeval.io.sources import ImageSource
-from autoeval.io.subject_files import read_subjects
 from autoeval.metrics.counting import LabelledImages
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
@@ -29,13 +30,15 @@ def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
         raise InputError(
             "Masks in files are for a segmenter, but the model does not return a map for an image."
         )
-    read, convert, subjects = _read_labelled(given, data)
+    opened = _open(given, data)
+    report_guess(opened.summary)
+    read, convert, subjects = _read(opened, given, data)
     assert read.labels is not None
-    model = given.checked_on(read.images, convert, ClassScores(), _listed_classes(data))
+    model = given.checked_on(read.images, convert, ClassScores(), parse_classes(data.classes))
     model, names_assumed = with_class_names(model, read.labels)
     labels, subject_ids = model.class_indices(read.labels), subjects.subject_ids if subjects else None
     images = SeedImages(convert(read.images), labels, read.masks, subject_ids, model.class_indices)
-    return SeedSet(model, images, read.images, subjects, read.notices, names_assumed)
+    return SeedSet(model, images, read, subjects, names_assumed)
 
 
 def with_class_names(model: Model, labels: Labels) -> tuple[Model, bool]:
@@ -55,9 +58,9 @@ def read_without_model(given: GivenModel, data: GivenData) -> tuple[SeedImages, 
 
     Their labels are indices into the second result, which lists the classes that occur.
     """
-    read, convert, subjects = _read_labelled(given, data)
+    read, convert, subjects = _read(_open(given, data), given, data)
     present, labels = np.unique(np.asarray(read.labels), return_inverse=True)
-    classes = _listed_classes(data)
+    classes = parse_classes(data.classes)
     names = getattr(given.model, "classes", None) if classes is None else checked_names(classes, len(classes))
 
     def indices_of(named: Labels) -> Int[np.ndarray, " n"]:
@@ -82,16 +85,19 @@ def with_class_indices(model: Model, source: ImageSource, indices: Indices, labe
     return LabelledImages(source, indices, lambda read: classes[np.searchsorted(indices, read)])
 
 
-def _read_labelled(given: GivenModel, data: GivenData) -> tuple[ImageSet, Preprocessing, Subjects | None]:
+def _open(given: GivenModel, data: GivenData) -> OpenedDataSet:
+    return open_data_set(
+        data.images, data.labels, data.groups, given.known_classes(parse_classes(data.classes))
+    )
+
+
+def _read(
+    opened: OpenedDataSet, given: GivenModel, data: GivenData
+) -> tuple[ImageSet, Preprocessing, Subjects | None]:
     """Reads the images, their preprocessing and their subjects. Masks are converted to the model's size."""
-    source, indices, labels = open_labelled(data.images, data.labels, _listed_classes(data))
-    subjects = read_subjects(data.images, source, data.groups, data.labels)
+    source, indices, labels, subjects, _ = opened
     convert = given.preprocessing_for(source)
     read = read_into_memory(data.images, source, indices, labels, convert, with_masks=data.masks is None)
     masks = read.masks if data.masks is None else data.masks
     read = replace(read, masks=None if masks is None else checked_masks(masks, read.images, convert))
     return read, convert, subjects and subjects[read.indices]
-
-
-def _listed_classes(data: GivenData) -> Any:
-    return parse_classes(data.classes) if isinstance(data.classes, str) else data.classes

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from autoeval.core.defaults import given_or
-from autoeval.core.errors import InputError, listed
+from autoeval.core.errors import InputError, listed, report_guess
 from autoeval.core.progress import track
-from autoeval.data.images import Images
 from autoeval.data.labels import background_of, class_indices, is_background
 from autoeval.data.subjects import Subjects
 from autoeval.io.class_lists import parse_label_names
+from autoeval.io.data_sets import summary
 from autoeval.io.masks.annotated import images_in, masks_for, open_annotated
 from autoeval.io.readers import ImageSet, is_path, open_images, read_into_memory
 from autoeval.io.subject_files import read_subjects
@@ -60,11 +60,12 @@ def scored_classes(model: Model) -> dict[str, int]:
 def read_mask_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
     images, model, read, subjects = read_annotated(given, data)
     assert model is not None
+    report_guess(summary(data.images, len(read.images), list(scored_classes(model)), _origin(data), subjects))
     if len(read.images) < _FEWEST_IMAGES:
         raise InputError(f"A segmenter needs at least {_FEWEST_IMAGES} annotated images; got one.")
     if not np.isin(images.labels, list(scored_classes(model).values())).any():
         raise InputError("The masks are empty: at the model's size, no pixel has a label.")
-    return SeedSet(model, images, read.images, subjects, read.notices)
+    return SeedSet(model, images, read, subjects)
 
 
 def read_annotated(
@@ -106,7 +107,7 @@ def open_with_masks(model: Model, data: GivenData) -> LabelledImages:
     return LabelledImages(annotated.source, np.arange(len(annotated.source)), masks_of)
 
 
-def run_on_masks(seed_set: SeedSet, scorer: Scorer, train: Images | None) -> CleanMasks:
+def run_on_masks(seed_set: SeedSet, scorer: Scorer, train: ImageSet | None) -> CleanMasks:
     model, (images, masks, *_) = seed_set.model, seed_set.images
 
     def coarse(maps: Any, count: int) -> Any:
@@ -114,12 +115,13 @@ def run_on_masks(seed_set: SeedSet, scorer: Scorer, train: Images | None) -> Cle
         step = math.ceil(math.sqrt(count * maps.shape[1] * maps.shape[2] * model.classes / _MOST_VALUES))
         return maps[:, ::step, ::step].copy()
 
-    def outputs_on(images: Images, what: str) -> Outputs:
-        return model.outputs(
-            images, what, lambda batch: replace(batch, pixels=coarse(batch.pixels, len(images)))
-        )
+    def outputs_on(read: ImageSet, what: str) -> Outputs:
+        def thinned(batch: Outputs) -> Outputs:
+            return replace(batch, pixels=coarse(batch.pixels, len(read.images)))
 
-    outputs, labels = outputs_on(images, "the labelled images"), coarse(masks, len(masks))
+        return model.outputs(read.images, what, read.name_of, thinned)
+
+    outputs, labels = outputs_on(seed_set.as_read, "the labelled images"), coarse(masks, len(masks))
     pixel_shares = np.bincount(labels.ravel(), minlength=model.classes)[: model.classes] / labels.size
     return CleanMasks(
         outputs,
@@ -129,6 +131,11 @@ def run_on_masks(seed_set: SeedSet, scorer: Scorer, train: Images | None) -> Cle
         pixel_shares.astype(np.float32),
         scored=np.array(list(scored_classes(model).values())),
     )
+
+
+def _origin(data: GivenData) -> str:
+    masks = masks_for(data.images, data.labels, data.masks)
+    return f"the masks in {masks}" if is_path(masks) else "the masks"
 
 
 def _named_classes(data: GivenData) -> Any:

@@ -13,7 +13,6 @@ from autoeval.core import defaults
 from autoeval.core.defaults import Layout
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays
-from autoeval.data.images import Images
 from autoeval.data.mask_pictures import LABEL_COLOURS, prediction_picture
 from autoeval.estimators.expected_counts import (
     DEFAULT_FOR_DICE,
@@ -22,7 +21,7 @@ from autoeval.estimators.expected_counts import (
     mask_set_scores,
 )
 from autoeval.io.masks.annotated import images_in
-from autoeval.io.readers import open_images
+from autoeval.io.readers import ImageSet, open_images
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.table import Table
 from autoeval.metrics.base import Scorer
@@ -72,7 +71,7 @@ class Segmentation(Task):
     def label_names(self, model: Model) -> Sequence[str]:
         return list(scored_classes(model))
 
-    def run_clean(self, seed_set: SeedSet, train: Images | None, balanced: bool) -> Clean:
+    def run_clean(self, seed_set: SeedSet, train: ImageSet | None, balanced: bool) -> Clean:
         return run_on_masks(seed_set, self.scorer(seed_set.model), train)
 
     def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:

@@ -1,0 +1,83 @@
+"""Finds the file that a name in a table refers to."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from autoeval.core.errors import InputError, listed
+
+# Label Studio puts a hash before a file's name, and Roboflow one after it, as in a_png.rf.HASH.jpg.
+_UPLOAD_HASH = re.compile(r"^[0-9a-f]{8}(-[0-9a-f]{4}){0,3}(-[0-9a-f]{12})?-")
+_EXPORT_HASH = re.compile(r"(?:_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+(\.\w+)?$")
+
+
+class FileFinder:
+    """Finds a name among `names`, even if its folders, extension, case, slashes or decoration differ.
+
+    Attributes:
+        from_elsewhere: A name that was found only by ignoring its folder, since that is not `folder`.
+    """
+
+    def __init__(self, names: Sequence[str], folder: Path | None = None) -> None:
+        self._names, self._exact = names, {name: index for index, name in enumerate(names)}
+        # The folder may be reached through a link, and a table may use either path.
+        self._roots = [_parts(str(each)) for each in (folder.absolute(), folder.resolve())] if folder else []
+        self.from_elsewhere: str | None = None
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        self._by_original: dict[str, list[int]] = defaultdict(list)
+        for index, name in enumerate(names):
+            last = _parts(name)[-1]
+            for keyed, key in ((self._by_name, last), (self._by_original, undecorated(last))):
+                keyed[key].append(index)
+                keyed[key.rpartition(".")[0]].append(index)
+
+    def __call__(self, name: str) -> int:
+        if name in self._exact:
+            return self._exact[name]
+        *folders, last = _parts(name) or [""]
+        if last in self._by_name:
+            index = self._closest(name, folders, self._by_name[last])
+            self._check_folder(name, folders, index)
+            return index
+        # Only one side is undecorated at a time, since a date such as 20240131 looks like a hash.
+        *folders, last = _parts(without_query(unquote(name))) or [""]
+        original = undecorated(last)
+        by_name = (self._by_name.get(each) for each in (last, original, original.rpartition(".")[0]))
+        found = next(filter(None, by_name), None) or self._by_original.get(last, [])
+        # A server's folders say nothing about ours, unless they tell several files apart.
+        return found[0] if len(found) == 1 else self._closest(name, folders, found)
+
+    def _closest(self, name: str, folders: list[str], candidates: list[int]) -> int:
+        matches = defaultdict(list)
+        for index in candidates:
+            its_folders = _parts(self._names[index])[:-1]
+            if all(a == b for a, b in zip(its_folders[::-1], folders[::-1], strict=False)):
+                matches[min(len(its_folders), len(folders)), len(its_folders) == len(folders)].append(index)
+        if not matches:
+            raise InputError(f"there is no image named {name!r}.")
+        if len(best := matches[max(matches)]) > 1:
+            raise InputError(f"{name!r} could be any of {listed([self._names[i] for i in best])}.")
+        return best[0]
+
+    def _check_folder(self, name: str, folders: list[str], index: int) -> None:
+        above = folders[: max(0, len(folders) - len(_parts(self._names[index])) + 1)]
+        if above and self._roots and above[-1] not in ("/", "..", *(root[-1] for root in self._roots)):
+            self.from_elsewhere = self.from_elsewhere or name
+
+
+def undecorated(name: str) -> str:
+    """Returns the name that a file had before an annotation tool changed it. `name` is in lower case."""
+    name = _EXPORT_HASH.sub(lambda found: f".{found[1]}" if found[1] else found[2] or "", name)
+    return _UPLOAD_HASH.sub("", name)
+
+
+def without_query(name: str) -> str:
+    """Reduces an address to its path. In `/files/?d=a.png` the query is the path, and elsewhere a token."""
+    return re.sub(r"\?.*", "", re.sub(r"^.*/\?\w+=", "", name))
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return PurePosixPath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/")).parts

@@ -1,0 +1,198 @@
+"""A file's pixels mean what a viewer shows, and a mask's values stay as they are stored."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import autoeval
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.labelled import read_images
+from autoeval.io.masks.annotated import open_annotated
+from autoeval.io.masks.files import read_mask
+from tests.io.raw_files import pgm, png, tiff
+
+RANDOM = np.random.default_rng(0)
+COLOUR = RANDOM.integers(0, 256, (6, 10, 3))
+GREY, MASK = COLOUR[..., 0], RANDOM.choice(3, (6, 10), p=[0.6, 0.2, 0.2])
+
+
+def read(folder, bit_depth=None):
+    found = read_images(folder, Preprocessing(6, 10, 3, bit_depth=bit_depth))
+    return np.rint(255 * found.images), {each.code: each.message for each in found.notices}
+
+
+def deep(values, bits):
+    return np.rint(values * (2**bits - 1) / 255).astype(int)
+
+
+def in_rgb(values):
+    return np.broadcast_to(np.atleast_3d(values), COLOUR.shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "shown"),
+    [
+        ("packed.tif", tiff(deep(GREY, 12), 12), GREY),
+        ("largest value.tif", tiff(deep(GREY, 12), 16, largest=4095), GREY),
+        ("brightest pixel.tif", tiff(deep(GREY // 2, 16), 16, largest=127 * 257), GREY // 2),
+        ("colour.tif", tiff(deep(COLOUR, 12), 16, largest=4095), COLOUR),
+        ("deflated colour.tif", tiff(deep(COLOUR, 10), 16, largest=1023, deflate=True), COLOUR),
+        ("inverted.tif", tiff(deep(255 - GREY, 16), 16, white_is_zero=True), GREY),
+        ("inverted and deflated.tif", tiff(deep(255 - GREY, 16), 16, True, deflate=True), GREY),
+        ("inverted bytes.tif", tiff(255 - GREY, 8, white_is_zero=True), GREY),
+        ("stated.png", png(deep(GREY, 10), 16, significant=10), GREY),
+        ("stated and scaled.png", png(deep(GREY, 16), 16, significant=10), GREY),
+        ("stated colour.png", png(deep(COLOUR, 10), 16, significant=10), COLOUR),
+        ("full colour.png", png(deep(COLOUR, 16), 16), COLOUR),
+        ("four bits.png", png(GREY // 17, 4), GREY // 17 * 17),
+        ("ten bits.pgm", pgm(deep(GREY, 10), 1023), GREY),
+        ("full.pgm", pgm(deep(GREY, 16), 65535), GREY),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_states_its_depth_has_its_full_range(tmp_path, name, content, shown):
+    (tmp_path / name).write_bytes(content)
+    images, warnings = read(tmp_path)
+    assert np.array_equal(images[0], in_rgb(shown)) and not warnings
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+@pytest.mark.parametrize("values", [GREY, COLOUR], ids=["grey", "colour"])
+def test_an_unstated_depth_is_asked_for(tmp_path, values, bits):
+    (tmp_path / "a.png").write_bytes(png(deep(values, bits), 16))
+    assert f"--bit-depth {bits}" in read(tmp_path)[1]["bit_depth"]
+    images, warnings = read(tmp_path, bits)
+    assert np.array_equal(images[0], in_rgb(values)) and not warnings
+    assert "bit_depth" not in read(tmp_path, 16)[1]
+
+
+def test_one_dark_file_says_nothing_of_the_depth(tmp_path):
+    (tmp_path / "dark.png").write_bytes(png(GREY, 16))
+    (tmp_path / "light.png").write_bytes(png(deep(GREY, 16), 16))
+    assert not read(tmp_path)[1]
+    assert "light.png has values outside 0..1023" in read(tmp_path, 10)[1]["unreadable_images"]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+@pytest.mark.parametrize("ink", [0, 255])
+def test_ink_on_nothing_is_read_on_a_ground_that_shows_it(tmp_path, ink, mode):
+    Image.fromarray(np.uint8(np.dstack([np.full_like(COLOUR, ink), GREY]))).convert(mode).save(
+        tmp_path / "a.png"
+    )
+    images, warnings = read(tmp_path)
+    assert np.array_equal(images[0], in_rgb(GREY if ink else 255 - GREY)) and not warnings
+
+
+def test_a_palettes_transparency_counts(tmp_path):
+    picture = Image.fromarray(np.uint8(MASK > 0))
+    picture.putpalette([0, 0, 0, 0, 0, 0])
+    picture.save(tmp_path / "a.png", transparency=0)
+    assert np.array_equal(read(tmp_path)[0][0], in_rgb(255 * (MASK == 0)))
+
+
+def test_a_dark_outline_that_black_would_hide_is_named(tmp_path):
+    Image.fromarray(np.uint8(np.dstack([255 * (MASK == 1), 255 * (MASK > 0)]))).save(tmp_path / "a.png")
+    assert "a.png" in read(tmp_path)[1]["transparent_images"]
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp"])
+def test_further_pages_are_named(tmp_path, suffix):
+    first, second = (Image.fromarray(np.uint8(each)) for each in (GREY, 255 - GREY))
+    first.save(tmp_path / f"stack.{suffix}", save_all=True, append_images=[second], lossless=True)
+    images, warnings = read(tmp_path)
+    assert np.array_equal(images[0], in_rgb(GREY)) and f"stack.{suffix}" in warnings["several_pages"]
+
+
+def test_a_phones_preview_is_no_page(tmp_path):
+    picture = Image.fromarray(np.uint8(COLOUR))
+    picture.save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[picture])
+    assert not read(tmp_path)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "values"),
+    [
+        ("two bits.png", png(MASK, 2), MASK),
+        ("four bits.png", png(MASK, 4), MASK),
+        ("stated.png", png(MASK, 16, significant=2), MASK),
+        ("two.pgm", pgm(MASK, 2), MASK),
+        ("many.pgm", pgm(500 * MASK, 1000), 500 * MASK),
+        ("text.pgm", f"P2 10 6 2 {' '.join(map(str, MASK.ravel()))}\n".encode(), MASK),
+        ("four bits.tif", tiff(MASK, 4), MASK),
+        ("twelve bits.tif", tiff(MASK, 12), MASK),
+        ("marked inverted.tif", tiff(MASK, 8, white_is_zero=True), MASK),
+        ("marked inverted, four bits.tif", tiff(MASK, 4, white_is_zero=True), MASK),
+        ("marked inverted, deep.tif", tiff(MASK, 16, white_is_zero=True), MASK),
+        ("really inverted.tif", tiff(255 - MASK, 8, white_is_zero=True), MASK),
+        ("truth values.tif", tiff(np.minimum(MASK, 1), 1, white_is_zero=True), np.minimum(MASK, 1)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_masks_values_are_never_rescaled(tmp_path, name, content, values, caplog):
+    (tmp_path / name).write_bytes(content)
+    assert np.array_equal(read_mask(tmp_path / name, name).values, values) and not caplog.text
+
+
+def test_a_binary_mask_that_may_be_inverted_is_named(tmp_path, caplog):
+    (tmp_path / "a.tif").write_bytes(tiff(np.int64(MASK == 0), 1, white_is_zero=True))
+    read_mask(tmp_path / "a.tif", "a.tif")
+    assert "WhiteIsZero" in caplog.text
+
+
+def save_turned(path, stored, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path.parent.mkdir(exist_ok=True)
+    Image.fromarray(np.uint8(stored)).save(path, exif=exif)
+
+
+UPRIGHT = {5: np.transpose, 6: lambda each: np.rot90(each, -1), 8: np.rot90}
+
+
+@pytest.mark.parametrize("orientation", UPRIGHT)
+@pytest.mark.parametrize("drawn_upright", [False, True])
+def test_a_mask_fits_its_turned_photograph(tmp_path, orientation, drawn_upright):
+    save_turned(tmp_path / "images" / "a.png", 100 * MASK, orientation)
+    upright = UPRIGHT[orientation](MASK)
+    annotated = open_annotated(tmp_path / "images", {"a": upright if drawn_upright else MASK})
+    masks_of, _ = annotated.reader(Preprocessing(10, 6, 1), 3, None, None)
+    assert np.array_equal(masks_of(np.array([0]))[0], upright)
+    assert np.array_equal(np.asarray(annotated.source.decode(0).picture)[..., 0], 100 * upright)
+
+
+@pytest.mark.parametrize(("orientation", "drawn_upright"), [(5, 0), (6, 0), (8, 0), (6, 1), (3, 1)])
+def test_a_coco_box_fits_the_frame_that_the_file_describes(tmp_path, orientation, drawn_upright, caplog):
+    stored = np.zeros((40, 60))
+    stored[4:14, 6:16] = 255
+    save_turned(tmp_path / "a.png", stored, orientation)
+    frame = UPRIGHT.get(orientation, np.flip)(stored) if drawn_upright else stored
+    top, left = np.argwhere(frame)[0].tolist()
+    photograph = {"id": 1, "file_name": "a.png", "height": frame.shape[0], "width": frame.shape[1]}
+    box = {"image_id": 1, "category_id": 1, "bbox": [left, top, 10, 10]}
+    content = {"images": [photograph], "annotations": [box], "categories": [{"id": 1, "name": "square"}]}
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    assert autoeval.read_coco(tmp_path / "a.json", size=14).images[0, 2:12, 2:12].min() == 255
+    assert ("EXIF orientation" in caplog.text) == (orientation == 3)
+
+
+@pytest.mark.parametrize(
+    ("images", "word"),
+    [
+        (np.zeros((20, 6, 10, 3)), "blank"),
+        (np.broadcast_to([200, 0, 0], (20, 6, 10, 3)), "blank"),
+        (RANDOM.integers(0, 2, (20, 6, 10, 3)), "blank"),
+        (np.full((20, 6, 10, 3), 255), "saturated"),
+        (np.stack([COLOUR] * 19 + [255 - COLOUR]), "identical"),
+        (RANDOM.integers(0, 256, (20, 6, 10, 3)), None),
+        (RANDOM.integers(0, 256, (20, 6, 10, 3)) * (np.arange(20) % 2)[:, None, None, None], None),
+        (COLOUR[None], None),
+    ],
+)
+@pytest.mark.parametrize("as_files", [False, True])
+def test_images_that_show_nothing_get_a_warning(tmp_path, images, word, as_files):
+    for index, image in enumerate(images if as_files else ()):
+        Image.fromarray(np.uint8(image)).save(tmp_path / f"{index}.png")
+    warnings = read(tmp_path if as_files else np.uint8(images))[1]
+    assert word in warnings["blank_images"] if word else not warnings
