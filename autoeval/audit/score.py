@@ -110,7 +110,16 @@ def score(
     else:
         predictions = read_predictions(Path(data), known, positive, groups and str(groups))
     outcomes, names, notices = _of_predictions(predictions, known)
-    report_guess(summary(data, len(predictions.labels), names, predictions.origin, predictions.subjects))
+    report_guess(
+        summary(
+            data,
+            len(predictions.labels),
+            names,
+            predictions.origin,
+            predictions.subjects,
+            predictions.possible_subjects,
+        )
+    )
     return score_outcomes(outcomes, names, positive, seed, notices)
 
 

@@ -31,7 +31,8 @@ def class_folders(source: FileImages, classes: Collection[str]) -> list[str | No
         for depth in range(max(map(len, distinct)))
     ]
     known = set(map(label_key, classes))
-    depth = next((at for at, names in enumerate(levels) if set(map(label_key, names)) <= known), None)
+    fitting = [at for at, names in enumerate(levels) if set(map(label_key, names)) <= known]
+    depth = max(fitting, key=lambda at: len(levels[at]), default=None)
     if depth is None:
         depth = next((at for at in range(len(levels)) if _may_be_classes(levels, at)), len(levels))
         _warn_if_crossed(source, distinct, depth)
@@ -43,7 +44,16 @@ def class_folders(source: FileImages, classes: Collection[str]) -> list[str | No
                 "together. To use only one, such as the one that a model was not trained on, give that one.",
             )
         )
-    return [path[depth] if len(path) > depth else None for path in paths]
+    others = {name for name in levels[depth] if not _is_structure(name)} if depth < len(levels) else set()
+
+    def class_of(path: list[str]) -> str | None:
+        # One split may be deeper than another, as in train/train/cat, or have no classes, as in val/images.
+        if depth and not fitting and others and path[depth:] and _is_structure(path[depth]):
+            inner = [name for name in path[depth:] if name in others]
+            return next(iter(inner), None) if inner or path[depth] == "images" else path[depth]
+        return path[depth] if len(path) > depth else None
+
+    return list(map(class_of, paths))
 
 
 def label_tables_in(source: FileImages) -> list[Path]:
@@ -60,14 +70,15 @@ def label_tables_in(source: FileImages) -> list[Path]:
 
 def _may_be_classes(levels: list[list[str]], depth: int) -> bool:
     names = levels[depth]
+    if depth == len(levels) - 1:
+        # "freight train" is a class, and so is "train" beside "car".
+        are_splits = all((split := _SPLIT.fullmatch(header_key(name))) and not split[1] for name in names)
+        return not are_splits and (len(names) > 1 or not _is_structure(names[0]))
     if len(names) == 1:
-        # A lone folder with others in it is what unpacking an archive leaves.
-        return names[0].isdecimal() or (depth == len(levels) - 1 and not _is_structure(names[0]))
-    # Beside "car", "train" is a class.
+        # A lone folder with others in it is what unpacking an archive leaves, unless it is a class's index.
+        return names[0].isdecimal() and len(names[0]) < 4
     splits = sum(bool(_SPLIT.fullmatch(header_key(name))) for name in names)
-    return not all(map(_is_structure, names)) and (
-        splits < 2 or depth == len(levels) - 1 or 2 * splits < len(names)
-    )
+    return not all(map(_is_structure, names)) and (splits < 2 or 2 * splits < len(names))
 
 
 def _is_structure(name: str) -> bool:
@@ -80,7 +91,8 @@ def _warn_if_crossed(source: FileImages, paths: Collection[tuple[str, ...]], dep
     for path in (path for path in paths if len(path) > depth):
         inside.setdefault(path[depth], set()).update(path[depth + 1 : depth + 2])
     shared = set.intersection(*inside.values()) if len(inside) > 1 else set()
-    if len(shared) > 1 and not all(map(_is_structure, shared)):
+    fewest = 1 if any(map(_is_structure, inside)) else 2
+    if len(shared) >= fewest and not all(map(_is_structure, shared)):
         source.warn(
             Notice(
                 "unclear_labels",

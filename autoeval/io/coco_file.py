@@ -95,7 +95,8 @@ def read_by_photograph(path: Path, annotated: Path | None = None) -> dict[str, P
         raise InputError(f"Two of the images in {path} have the same file name.")
     if too_large := [each.name for each in photographs if each.width * each.height > MOST_PIXELS]:
         raise InputError(f"{too_large[0]} in {path} is past the limit of {MOST_PIXELS:,} pixels.")
-    for each in annotations:
+    # A predicted mask may be empty.
+    for each in (each for each in annotations if each.outline or each.score is None):
         if not each.outline or each.category is None:
             lacking = "category" if each.outline else "mask"
             raise InputError(
@@ -157,16 +158,12 @@ def _read(
 def _categories(content: dict[str, Any]) -> dict[str, str]:
     """Returns the names by id, as text, since tools mix 1 and "1".
 
-    A category without objects is no label if it is others' parent, or has the background's id.
+    Roboflow adds a parent category with the id 0 and no objects. That is no label, and 0 is the background.
     """
-    records = content.get("categories") or ()
-    used = {str(each.get("category_id")) for each in content.get("annotations", ())}
-    parents = {each.get("supercategory") for each in records if each.get("supercategory") != each["name"]}
-    return {
-        str(each["id"]): str(each["name"])
-        for each in records
-        if str(each["id"]) in used or (str(each["id"]) != "0" and each["name"] not in parents)
-    }
+    names = {str(each["id"]): str(each["name"]) for each in content.get("categories") or ()}
+    if not any(str(each.get("category_id")) == "0" for each in content.get("annotations", ())):
+        names.pop("0", None)
+    return names
 
 
 def _parts(outline: Any) -> list[Any]:

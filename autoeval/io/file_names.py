@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from autoeval.core.errors import InputError, listed
 
 # Label Studio puts a hash before a file's name, and Roboflow one after it, as in a_png.rf.HASH.jpg.
-_UPLOAD_HASH = re.compile(r"^[0-9a-f]{8}(-[0-9a-f]{4}){0,3}(-[0-9a-f]{12})?-")
+_UPLOAD_HASH = re.compile(r"^(?!20\d\d[01]\d[0-3]\d)[0-9a-f]{8}(-[0-9a-f]{4}){0,3}(-[0-9a-f]{12})?-")
 _EXPORT_HASH = re.compile(r"(?:_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+(\.\w+)?$")
 
 
@@ -42,13 +42,16 @@ class FileFinder:
             index = self._closest(name, folders, self._by_name[last])
             self._check_folder(name, folders, index)
             return index
-        # Only one side is undecorated at a time, since a date such as 20240131 looks like a hash.
+        # Only one side is undecorated at a time, since a serial number may look like a hash.
         *folders, last = _parts(without_query(unquote(name))) or [""]
         original = undecorated(last)
         by_name = (self._by_name.get(each) for each in (last, original, original.rpartition(".")[0]))
         found = next(filter(None, by_name), None) or self._by_original.get(last, [])
         # A server's folders say nothing about ours, unless they tell several files apart.
-        return found[0] if len(found) == 1 else self._closest(name, folders, found)
+        index = found[0] if len(found) == 1 else self._closest(name, folders, found)
+        if original == last and not re.search(r"://|\?", name):
+            self._check_folder(name, folders, index)
+        return index
 
     def _closest(self, name: str, folders: list[str], candidates: list[int]) -> int:
         matches = defaultdict(list)
@@ -64,7 +67,11 @@ class FileFinder:
 
     def _check_folder(self, name: str, folders: list[str], index: int) -> None:
         above = folders[: max(0, len(folders) - len(_parts(self._names[index])) + 1)]
-        if above and self._roots and above[-1] not in ("/", "..", *(root[-1] for root in self._roots)):
+        # An absolute path may come from another machine, so only its last folder must be ours.
+        above = [each for each in above if each not in ("/", "..")][
+            -1 if re.match(r"/|\\|\w:", name) else 0 :
+        ]
+        if above and self._roots and not any(list(root[-len(above) :]) == above for root in self._roots):
             self.from_elsewhere = self.from_elsewhere or name
 
 

@@ -25,6 +25,7 @@ _LABELS = (*LABEL_HEADERS, "choice", "ground truth", "label name", "category nam
 _EXPECTED = "columns named file and label"
 _WITHOUT_HEADER = {1: ["label"], 2: ["file", "label"]}
 
+_MOST_ROWS = 0.8
 _MARKS = {"1": True, "true": True, "0": False, "false": False, "": False}
 _A_LIST = re.compile(r"""\[['"].*,.*\]|\[[\d, .]+,[\d, .]+,[\d, .]+\]|\[?\{['"].*\}\]?""")
 
@@ -33,11 +34,15 @@ _PLAIN_SUBJECTS = ("subject", "subject id", "groups")
 
 @dataclass(frozen=True)
 class LabelTable:
-    """A table with each row's image name and label. `names` or `labels` is None if it lacks that column."""
+    """A table with each row's image name and label. `names` or `labels` is None if it lacks that column.
+
+    `labels_are_guessed` if their column has another name, but is the only one beside the files.
+    """
 
     table: TextTable
     names: list[str] | None
     labels: list[str] | None
+    labels_are_guessed: bool = False
 
     def labelled(self, images: Sequence[int], classes: Any, *, partly: bool) -> dict[int, str]:
         """Returns a dict from image indices to labels. `images` has each row's image index.
@@ -98,8 +103,8 @@ def read_label_table(path: Path) -> LabelTable:
         # Without their names, a class such as "person" cannot be taken for the subject.
         header = ["" if place in marked else cell for place, cell in enumerate(table.header)]
         return LabelTable(replace(table, header=header), table.cells(name), _marked_classes(table, marked))
-    if label is None and name is not None and len(table.header) == 2 and not has_subjects(table):
-        label = 1 - name
+    if label is None and name is not None and len(table.header) == 2 and not _has_subjects(table):
+        return LabelTable(table, table.cells(name), table.cells(1 - name), bool(table.header[1 - name]))
     return LabelTable(table, table.cells(name), table.cells(label))
 
 
@@ -110,11 +115,11 @@ def _class_columns(table: TextTable, name: int | None, label: int | None) -> lis
         for place, header in enumerate(table.header)
         if header and place != name and all(label_key(row.cells[place]) in _MARKS for row in table.rows)
     ]
+    with_one = np.mean([len(_marked(row, places)) == 1 for row in table.rows])
+    # Flags such as "blurry" mark no class, and a class may be called "y" or "target".
     if label is None:
-        return places if len(places) > 1 else []
-    # A class may be called "y" or "target".
-    is_a_class = label in places and len(places) > 2
-    return places if is_a_class and all(len(_marked(row, places)) == 1 for row in table.rows) else []
+        return places if len(places) > 1 and with_one >= _MOST_ROWS else []
+    return places if label in places and len(places) > 2 and with_one == 1 else []
 
 
 def _marked(row: Row, places: list[int]) -> list[int]:
@@ -127,7 +132,7 @@ def _marked_classes(table: TextTable, places: list[int]) -> list[str]:
     return ["".join(names) if len(names) < 2 else str(names) for names in found]
 
 
-def has_subjects(table: TextTable) -> bool:
+def _has_subjects(table: TextTable) -> bool:
     """Whether the table has a column of subjects.
 
     In a table of two columns, a column such as `writer` is taken to hold the labels.

@@ -1,8 +1,8 @@
 """Finds the labels of images: in class folders, in tables, in array files or in an argument."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -88,31 +88,56 @@ def _from_tables(source: ImageSource, tables: Sequence[MatchedTable], classes: A
 
 def _from_folder(source: FileImages, classes: Any, required: bool) -> FoundLabels:
     folders = class_folders(source, () if classes is None else list(map(str, np.ravel(classes))))
-    paths, everything = label_tables_in(source), np.arange(len(source))
+    tables, everything = (
+        list(_tables_in(source, must_fit=required and not all(folders))),
+        np.arange(len(source)),
+    )
+    with_labels = [(table, images) for table, images in tables if table.labels]
     if all(folders):
-        _warn_of_other_labels(source, set(map(label_key, map(str, folders))), paths)
-        return FoundLabels(source, everything, np.array(folders), "the subfolders' names")
-    tables = [table for table in map(read_label_table, paths) if table.names and table.labels]
-    if tables:
-        return _from_tables(source, [(each, _images_near(each, source)) for each in tables], classes)
+        _warn_of_other_labels(source, set(map(label_key, map(str, folders))), with_labels)
+        tables = [
+            (replace(table, labels=[str(folders[at]) for at in images]), images) for table, images in tables
+        ]
+        return FoundLabels(source, everything, np.array(folders), "the subfolders' names", tables)
+    try:
+        if with_labels:
+            return _from_tables(source, with_labels, classes)._replace(tables=tables)
+    except InputError as error:
+        if required:
+            raise
+        source.warn(Notice("unclear_labels", f"The images are taken to have no labels, because of {error}"))
     if required or any(folders):
         raise InputError(
             f"{source.folder / source.names[folders.index(None)]} has no label: use one subfolder for each "
             "class, or give a table of files and labels as `labels` or --labels."
         )
-    return FoundLabels(source, everything, None, "")
+    return FoundLabels(source, everything, None, "", tables)
 
 
-def _warn_of_other_labels(source: FileImages, classes: set[str], paths: list[Path]) -> None:
-    for path in paths:
-        with suppress(InputError):  # Class folders need no table, so a faulty one does not matter.
+def _tables_in(source: FileImages, must_fit: bool) -> Iterator[MatchedTable]:
+    """Yields the folder's tables about its images. Nobody named them, so no label is guessed.
+
+    With `must_fit`, a table of labels that lists other images is an error, and otherwise it is skipped.
+    """
+    for path in label_tables_in(source):
+        table = None
+        try:
             table = read_label_table(path)
-            if table.names and not set(map(label_key, set(table.labels or ()))) <= classes:
-                message = (
-                    f"The labels come from the subfolders of {source.folder}, but {path} has other ones. To "
-                    "use those, give that table as `labels` or --labels."
-                )
-                source.warn(Notice("unclear_labels", message))
+            table = LabelTable(table.table, table.names, None) if table.labels_are_guessed else table
+            yield table, _images_near(table, source)
+        except InputError:
+            if must_fit and table and table.names and table.labels:
+                raise
+
+
+def _warn_of_other_labels(source: FileImages, classes: set[str], tables: list[MatchedTable]) -> None:
+    for table, _ in tables:
+        if not set(map(label_key, set(table.labels or ()))) <= classes:
+            message = (
+                f"The labels come from the subfolders of {source.folder}, but {table.table.path} has other "
+                "ones. To use those, give that table as `labels` or --labels."
+            )
+            source.warn(Notice("unclear_labels", message))
 
 
 def _images_near(table: LabelTable, source: FileImages) -> list[int]:
@@ -150,9 +175,10 @@ def labels_for(source: ImageSource, labels: Any, classes: Any, *, partly: bool) 
         labels = read_label_array(Path(labels))
     elif isinstance(labels, Mapping):
         try:
-            by_image = _by_image(labels, finder_for(source))
+            by_image = _by_image(labels, find := finder_for(source))
         except InputError as error:
             raise InputError(f"In the labels, {error}") from error
+        warn_if_from_elsewhere("`labels`", find, source)
         return _in_image_order(by_image)
     return np.arange(len(source)), checked_labels(labels, len(source))
 
@@ -169,7 +195,7 @@ def matched_table(path: Path, source: ImageSource) -> MatchedTable:
 
 def _found_in(table: LabelTable, find: Callable[[str], int], source: ImageSource) -> list[int]:
     images = table.found_by(find)
-    warn_if_from_elsewhere(table, find, source)
+    warn_if_from_elsewhere(table.table.path, find, source)
     return images
 
 

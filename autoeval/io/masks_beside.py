@@ -7,46 +7,51 @@ from pathlib import Path
 from autoeval.core.errors import InputError
 from autoeval.io.stored_image import open_stored
 
-_WORD = r"(?:mask|seg|segmentation|gt|ground[-_ ]?truth|label|annotation|pred|prediction)s?"
-# A file's name may end in a number after the word, if its photograph has several masks.
-_IN_A_NAME = re.compile(rf"(?:^|(?<=/)){_WORD}[-_. ]|[-_. ]{_WORD}(?:[-_ ]?\d+)?$")
-_MASK_FOLDER = re.compile(rf"(?:^|(?<=/)){_WORD}/")
-_IMAGE_FOLDER = re.compile(r"(?:^|(?<=/))(?:image|img|photo)s?/")
+_FOR_A_MASK = r"mask|seg|segmentation|gt|ground[-_ ]?truth|label|anno|annotation|manual|pred|prediction"
+_FOR_A_PHOTOGRAPH = r"image|img|photo|sat|rgb"
 
-_LOSSY = (".jpg", ".jpeg", ".jfif", ".jpe")
 
-# The most colours in a mask. One that is named so may have soft edges.
-_MOST_IF_NAMED, _MOST_IF_UNNAMED = 256, 32
+def _as_a_word(words: str) -> re.Pattern[str]:
+    """Finds one of the words as a folder, or at either end of a file's name. A number may follow it there."""
+    return re.compile(rf"(?:^|(?<=/))(?:{words})s?[-_. /]|[-_. ](?:{words})s?(?:[-_ ]?\d)?$")
+
+
+_MASK_WORD, _EITHER_WORD = _as_a_word(_FOR_A_MASK), _as_a_word(f"{_FOR_A_MASK}|{_FOR_A_PHOTOGRAPH}")
+_SUFFIXES = re.compile(r"(\.jpe?g)?\.\w+$")
+_MOST_COLOURS = 4096
 
 
 def separate_masks(folder: Path, names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Returns the photographs and the masks among `names`. Masks count only if most photographs have one."""
-    stems = {name: name.rpartition(".")[0].casefold() for name in names}
-    lossless = [name for name in names if not name.lower().endswith(_LOSSY)]
-    present, of_lossy = set(stems.values()), {stems[name] for name in stems.keys() - lossless}
-    in_image_folders = {_IMAGE_FOLDER.sub("/", stem) for stem in present if _IMAGE_FOLDER.search(stem)}
+    """Returns the photographs and the masks among `names`.
 
-    def is_named_as_mask(stem: str) -> bool:
-        plain = _IN_A_NAME.sub("", stem)
-        return (plain != stem and plain in present) or _MASK_FOLDER.sub("/", plain) in in_image_folders
-
-    masks = [name for name in lossless if is_named_as_mask(stems[name])]
-    most_colours = _MOST_IF_NAMED if masks else _MOST_IF_UNNAMED
-    masks = masks or [name for name in lossless if stems[name] in of_lossy]
-    # x_mask.png may show a masked face, and x.png beside x.jpg may be a copy. Their colours tell.
-    if 3 * len(masks) <= len(names) or _has_more_colours(folder / masks[0], most_colours):
+    A mask has a photograph's name, with a word such as "mask" or as a PNG beside a JPEG. It also has far
+    fewer colours, unlike a copy or a picture of a masked face.
+    """
+    stems = {name: _SUFFIXES.sub("", name.casefold()) for name in names}
+    # Of the files with one key, a JPEG without a mask's word is the photograph.
+    in_order = sorted(
+        names, key=lambda name: (bool(_MASK_WORD.search(stems[name])), name[-4:].lower() == ".png")
+    )
+    first: dict[str, str] = {}
+    partners = {name: first.setdefault(without_mask_words(stems[name]), name) for name in in_order}
+    masks = {name: partner for name, partner in partners.items() if name != partner}
+    if 10 * len(masks) < len(names) or not _looks_like_a_mask(folder, *next(iter(masks.items()))):
         return list(names), []
-    is_mask = set(masks)
-    return [name for name in names if name not in is_mask], masks
+    return [name for name in names if name not in masks], [name for name in names if name in masks]
 
 
 def without_mask_words(stem: str) -> str:
     """Gives a mask and its photograph the same path. `stem` is in lower case and has no suffix."""
-    return _IMAGE_FOLDER.sub("", _MASK_FOLDER.sub("", _IN_A_NAME.sub("", stem)))
+    return _EITHER_WORD.sub("", stem)
 
 
-def _has_more_colours(path: Path, most: int) -> bool:
-    try:
-        return open_stored(path, "").picture.convert("RGB").getcolors(most) is None
-    except InputError:
-        return False
+def _looks_like_a_mask(folder: Path, mask: str, photograph: str) -> bool:
+    def colours(name: str) -> int:
+        try:
+            picture = open_stored(folder / name, name).picture
+        except InputError:  # as for an .npy file
+            return 1
+        plain = picture.convert("F" if len(picture.getbands()) == 1 else "RGB")
+        return len(plain.getcolors(_MOST_COLOURS) or range(_MOST_COLOURS))
+
+    return 4 * colours(mask) <= colours(photograph)

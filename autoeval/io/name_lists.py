@@ -71,26 +71,27 @@ def entries_of(content: Any, what: str) -> list[Entry]:
         ]
     if not isinstance(content, Mapping) or not content:
         raise InputError(f"{what} must be a list of names, or a dict between names and numbers or colours.")
-    if all(np.asarray(name, object).size and _is_text(name) for name in content.values()):
+    # YAML's numbers come as text, as in "cat: 0".
+    gives_numbers = all(str(value).isdecimal() for value in content.values()) and not any(
+        re.match(r"[-#(\d]", str(key)) for key in content
+    )
+    if not gives_numbers and all(
+        np.asarray(name, object).size and _is_text(name) for name in content.values()
+    ):
         return [Entry(" ".join(np.ravel(name)), value) for value, name in content.items()]
     return [Entry(str(name), value) for name, value in content.items()]
 
 
 def in_order(entries: list[Entry]) -> list[str]:
     """Returns the names by their numbers, if those count up. Other numbers may be anything, such as sizes."""
-    if _first_of_a_count(entries) is not None:
+    values = {plain_label(str(each.value)) for each in entries}
+    if values in ({str(first + at) for at in range(len(entries))} for first in (0, 1)):
         entries = sorted(entries, key=lambda each: int(plain_label(str(each.value))))
     return [each.name for each in entries]
 
 
 def _is_text(name: Any) -> bool:
     return all(isinstance(part, str) for part in np.ravel(np.asarray(name, object)))
-
-
-def _first_of_a_count(entries: list[Entry]) -> int | None:
-    values = {plain_label(str(each.value)) for each in entries}
-    counts = {first: {str(first + at) for at in range(len(entries))} for first in (0, 1)}
-    return next((first for first, count in counts.items() if values == count), None)
 
 
 def _cells_with_tabs(line: str) -> str:
@@ -116,9 +117,13 @@ def _parsed(lines: list[str], pattern: re.Pattern[str], path: Path) -> list[Entr
         return None
     if is_clear:
         return entries if len({each.name for each in entries}) > len(entries) / 2 else None
-    # With only a space between them, as in "1 euro" and "2 euro", it takes a count of different names.
-    is_count = _first_of_a_count(entries) in ((0,) if pattern is _LINES[-1] else (0, 1))
-    return entries if is_count and 2 * len({each.name for each in entries}) > len(entries) + 1 else None
+    # With only a space between them, as in "1 euro" and "2 euro", it takes different names from 0 or 1 on.
+    values, names = {int(each.value) for each in entries}, {each.name for each in entries}
+    return (
+        entries
+        if len(values) == len(entries) and min(values) <= 1 and 2 * len(names) > len(entries) + 1
+        else None
+    )
 
 
 def _from_record(record: Mapping[str, Any], what: str) -> Entry:
@@ -149,8 +154,9 @@ def _from_table(path: Path) -> list[Entry]:
     )
     if names is None or not all(names):
         raise table.error(table.rows[(names or [""]).index("")], "the name is missing.")
-    if not values and not table.header[0]:  # pandas leaves its index unnamed.
-        values = table.cells(0)
+    if not (values or colours or all(channels)):
+        columns = (table.cells(place) or [] for place in range(len(table.header)))
+        values = next((each for each in columns if each != names and all(map(str.isdecimal, each))), None)
     if all(channels):
         colours = [" ".join(map(plain_label, each)) for each in zip(*filter(None, channels), strict=True)]
     blank = [None] * len(table.rows)

@@ -25,7 +25,7 @@ _FITS_EITHER_WAY = Notice(
 )
 
 _SIDEWAYS = (5, 6, 7, 8)
-_LIGHT, _DARK = 128, 32
+_DARK = 64
 
 
 class Decoded(NamedTuple):
@@ -82,7 +82,7 @@ def _in_8_bits(
         if (bit_depth or stored.stated_bits or 16) == 16 or (low := low_bytes(file)) is None:
             return picture, None if bit_depth or stored.stated_bits else int(values.max()) | 0xFF
         values = values & 0xFF00 | low
-    white = _white(stored, values.max(), bit_depth)
+    white = _white(stored, values, bit_depth)
     shares = values / np.float32(white)
     if not np.all((shares > -0.01) & (shares < 1.01)):
         raise InputError(f"{what} has values outside 0..{white}, so its white is unknown.")
@@ -94,22 +94,25 @@ def _in_8_bits(
     return scaled, int(values.max()) if is_unstated else None
 
 
-def _white(stored: StoredImage, brightest: float, bit_depth: int | None) -> int:
+def _white(stored: StoredImage, values: np.ndarray, bit_depth: int | None) -> int:
     if stored.picture.mode == "F":
         return 1
     if stored.format == "PPM" and stored.largest < 65535:
         return 65535  # Pillow has scaled it already.
-    # PNG wants values scaled up to 16 bits whatever depth is stated, but not all programs do that.
-    stated = stored.stated_bits if stored.stated_bits and brightest < 2**stored.stated_bits else 16
+    stated = stored.stated_bits or 16
+    # PNG wants values scaled up to 16 bits whatever depth is stated, but not all programs do that. In a dark
+    # image, scaling leaves the low bits empty.
+    if values.max() >= 2**stated or (stored.format == "PNG" and np.max(values % 2 ** (16 - stated)) <= 1):
+        stated = 16
     return min(stored.largest, 2 ** (bit_depth or stated) - 1)
 
 
 def _on_a_background(picture: Image.Image) -> tuple[Image.Image, bool]:
-    """Puts dark ink on white and all else on black. Also says whether the black may hide an outline."""
+    """Puts black ink on white and all else on black. Also says whether the black may hide an outline."""
     alpha = np.asarray(picture.getchannel("A"))
     if alpha.min() == 255:
         return picture, False
-    visible = np.asarray(picture.convert("L"))[alpha > 0]
-    is_ink = visible.max(initial=0) < _LIGHT
+    visible = np.asarray(picture)[alpha > 0, :3].max(axis=1)
+    is_ink = visible.max(initial=0) < _DARK
     background = Image.new("RGBA", picture.size, "white" if is_ink else "black")
     return Image.alpha_composite(background, picture), not is_ink and bool(np.mean(visible < _DARK) > 0.1)

@@ -13,7 +13,7 @@ from autoeval.data.labels import MISSING, Labels, label_key, plain_label
 from autoeval.data.subjects import Subjects
 from autoeval.io.output_files import is_number
 from autoeval.io.probability_columns import UnclearError, find_probabilities
-from autoeval.io.subject_columns import subjects_in
+from autoeval.io.subject_columns import repeating_columns, subjects_in
 from autoeval.io.tables import LABEL_HEADERS, TextTable, header_key, read_table
 
 TRUTH_VALUES = {"false": "0", "true": "1"}
@@ -37,6 +37,7 @@ class Predictions(NamedTuple):
     subjects: Subjects | None = None
     notices: tuple[Notice, ...] = ()
     origin: str = "`labels`"
+    possible_subjects: tuple[str, ...] = ()
 
 
 def speller(occurring: Iterable[str], classes: tuple[str, ...]) -> Callable[[str], str]:
@@ -79,6 +80,7 @@ def read_predictions(
         (),
         _subjects(table, cells[0], subject_column),
         origin=f"the column {table.header[places[0]]}",
+        possible_subjects=tuple(table.header[place] for place in repeating_columns(table, cells[0])),
     )
     other_columns = {place: name for place, name in enumerate(table.header) if place not in places and name}
     occurring = {label_key(each) for each in np.union1d(labels, predicted)}

@@ -92,11 +92,11 @@ def _open_folder(folder: Path) -> FileImages:
     return FileImages(folder, photographs)
 
 
-def warn_if_from_elsewhere(table: LabelTable, find: Callable[[str], int], source: ImageSource) -> None:
+def warn_if_from_elsewhere(table: Path | str, find: Callable[[str], int], source: ImageSource) -> None:
     """This is no error, since the images may be a renamed folder or changed copies."""
     if isinstance(find, FileFinder) and find.from_elsewhere and isinstance(source, FileImages):
         message = (
-            f"{table.table.path} lists {find.from_elsewhere}, but the images are in "
+            f"{table} lists {find.from_elsewhere}, but the images are in "
             f"{source.folder.absolute()}, and were matched by their file names alone. If those are other "
             "images, the table does not apply. If they are the same, remove the folders from its names."
         )
@@ -146,5 +146,5 @@ def listed_files(table: LabelTable) -> tuple[FileImages, list[int]]:
     places = {name: place for place, name in enumerate(sorted(set(files), key=name_order))}
     source = FileImages(folder, list(places))
     if finder.cache_info().currsize:
-        warn_if_from_elsewhere(table, finder(), source)
+        warn_if_from_elsewhere(table.table.path, finder(), source)
     return source, [places[name] for name in files]

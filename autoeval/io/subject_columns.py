@@ -17,6 +17,7 @@ SUBJECT_HEADERS = (
     "groups",
     *(f"{word}{end}" for word in _OTHERS for end in _ENDINGS),
 )
+NO_SUBJECTS = "none"
 _COLLECTION_HEADERS = ("collection", "collections")
 
 # As in lesion_id, CowID or "case no".
@@ -25,7 +26,8 @@ _ABOUT_SOMETHING_ELSE = re.compile(
     r"\b(class|label|categor|target|pred|image|img|file|path|annotat|review|fold|split|run|model|width|height)"
 )
 _FRACTION = re.compile(r"[01][.,]\d*[1-9]\d*|\d([.,]\d+)?e-\d+")
-_FEWEST_SUBJECTS = 3
+_FEWEST_SUBJECTS, _FEWEST_IDS = 3, 6
+_CIRCUMSTANCE = re.compile("batch|camera|frame|site|device|source", re.IGNORECASE)
 
 
 def named_subject_column(table: TextTable) -> int | None:
@@ -35,7 +37,8 @@ def named_subject_column(table: TextTable) -> int | None:
         cells = {row.cells[place] for row in table.rows}
         # A class may be called "person" and have probabilities, and an export may name its one "user".
         is_usual = header_key(table.header[place]).startswith((*_USUAL, "groups"))
-        return not any(map(_FRACTION.fullmatch, cells)) and (is_usual or len(cells) > 1)
+        is_full = len(cells) >= _FEWEST_SUBJECTS and "" not in cells
+        return not any(map(_FRACTION.fullmatch, cells)) and (is_usual or is_full)
 
     header = [
         name if header_key(name) in SUBJECT_HEADERS and may_hold_subjects(place) else ""
@@ -49,8 +52,7 @@ def repeating_columns(table: TextTable, labels: Sequence[str]) -> list[int]:
 
     def repeats(cells: list[str]) -> bool:
         return (
-            all(cells)
-            and _FEWEST_SUBJECTS <= len(set(cells)) < len(cells)
+            _FEWEST_SUBJECTS <= len(set(cells)) < len(cells)
             and len(set(zip(labels, cells, strict=False))) != (len(set(labels)) or None)
             and not any(map(_FRACTION.fullmatch, cells))
         )
@@ -62,6 +64,13 @@ def repeating_columns(table: TextTable, labels: Sequence[str]) -> list[int]:
     ]
 
 
+def _holds_ids(table: TextTable, place: int) -> bool:
+    """A wrong guess would change intervals and splits, so a column with few values is only suggested."""
+    name, cells = table.header[place], {row.cells[place] for row in table.rows}
+    is_named = _IDENTIFIER.search(name) and not _CIRCUMSTANCE.search(name)
+    return bool(is_named) and len(cells) >= _FEWEST_IDS and "" not in cells
+
+
 def subjects_in(
     table: TextTable, labels: Sequence[str] | None = None, wanted: str | None = None
 ) -> Subjects | None:
@@ -70,6 +79,8 @@ def subjects_in(
     `wanted` names the column. Given the rows' `labels`, a lone column of repeating ids counts too. A target
     has none to give, since its labels must not affect its estimate.
     """
+    if wanted == NO_SUBJECTS:
+        return None
     place = named_subject_column(table) if wanted is None else table.column([header_key(wanted)])
     if place is None and wanted is not None:
         raise InputError(
@@ -77,7 +88,7 @@ def subjects_in(
             f"{listed(list(filter(None, table.header)))}."
         )
     if place is None and labels is not None:
-        ids = [at for at in repeating_columns(table, labels) if _IDENTIFIER.search(table.header[at])]
+        ids = [at for at in repeating_columns(table, labels) if _holds_ids(table, at)]
         place = ids[0] if len(ids) == 1 else None
     if place is None:
         return None

@@ -13,11 +13,11 @@ from autoeval.data.labels import label_key
 from autoeval.data.subjects import Subjects, checked_subjects
 from autoeval.io.array_files import array_names, is_array_file, open_array
 from autoeval.io.coco import CocoImages
-from autoeval.io.label_tables import has_subjects, is_label_table, read_label_table
+from autoeval.io.label_tables import is_label_table, read_label_table
 from autoeval.io.labelled import MatchedTable, finder_for, matched_table
 from autoeval.io.readers import is_path, listed_files
 from autoeval.io.sources import ImageSource
-from autoeval.io.subject_columns import subjects_in
+from autoeval.io.subject_columns import NO_SUBJECTS, subjects_in
 from autoeval.io.tables import is_table
 
 _ARRAY_NAMES = ("groups", "subjects")
@@ -30,6 +30,8 @@ def read_subjects(
 
     Without `groups`, the subjects come from the tables of `labels`, or else from the file at `given`.
     """
+    if is_path(groups) and str(groups) == NO_SUBJECTS:
+        return None
     if groups is None or names_a_column(groups):
         subjects = _from_data_set(given, source, labels, groups and str(groups))
     else:
@@ -79,7 +81,7 @@ def _from_tables(
     found = [
         (rows, images)
         for table, images in tables
-        if column or len(table.table.header) != 2 or has_subjects(table.table)
+        if column or not table.labels_are_guessed
         if (rows := subjects_in(table.table, (table.labels or []) if are_labels else None, column))
     ]
     if not found:

@@ -156,8 +156,9 @@ def _from_records(path: Path) -> TextTable:
 
 
 def _as_cell(value: Any) -> str:
-    value = value[0] if isinstance(value, list) and len(value) == 1 else value
-    return "" if value is None or value == [] else str(value).strip()
+    if isinstance(value, list):
+        return "".join(map(str, value)) if len(value) < 2 else str(list(map(str, value)))
+    return "" if value is None else str(value).strip()
 
 
 def line_delimiter(line: str) -> str | None:

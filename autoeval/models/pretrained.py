@@ -20,9 +20,9 @@ from autoeval.models.weight_files import FILE, locate_weights, read_configuratio
 SIDE = 224
 
 _REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
-_PLAIN = re.compile(r"(\w+_)?resnet\d+(_v1b)?(\..*)?")
+_PLAIN = re.compile(r"(\w+_)?resnet[-_]?\d+(_v1b)?(\..*)?")
 _VARIANT = re.compile(r"resnet(blur|aa)")
-_HARMLESS_ARGUMENT = re.compile(r"num_classes|layers|block$|drop|zero_init")
+_HARMLESS_ARGUMENT = re.compile(r"num_classes|in_chans|layers|block$|drop|zero_init")
 
 _SIDES = (32, 1024)
 _EPSILON = 1e-5
@@ -90,17 +90,18 @@ def _repository_for(weights: PathLike) -> str | None:
 def _require_plain(weights: PathLike, configuration: dict[str, Any], with_head: bool) -> None:
     """Refuses variants that have a plain ResNet's weights, but compute something else with them."""
     name = configuration.get("architecture")
-    if name is not None and not _PLAIN.fullmatch(str(name)):
+    if name is not None and not _PLAIN.fullmatch(str(name).lower()):
         raise _not_a_resnet(weights, f"its configuration names the architecture {name}")
     if name is None and (variant := _VARIANT.search("/".join(Path(weights).parts[-2:]).lower())):
         raise _not_a_resnet(weights, f"it is named as a {variant[0]}")
-    arguments = [*configuration.get("model_args", ())]
+    arguments = [*(configuration.get("model_args") or ())]
     arguments += ["global_pool"] if configuration.get("global_pool", "avg") != "avg" and with_head else []
     if changed := [each for each in arguments if not _HARMLESS_ARGUMENT.match(each)]:
         raise _not_a_resnet(weights, f"its configuration sets {listed(changed)}")
+    inputs = configuration.get("pretrained_cfg") or {}
     # A new head learns to do with the features that it gets.
     for key, usual in {"mean": MEAN, "std": STD}.items() if with_head else ():
-        if not np.allclose(stated := configuration.get("pretrained_cfg", {}).get(key, usual), usual, 0, 1e-3):
+        if not np.allclose(np.resize(stated := inputs.get(key) or usual, 3), usual, 0, 1e-3):
             raise _not_a_resnet(weights, f"its inputs have the {key} {stated}, and not ImageNet's")
 
 

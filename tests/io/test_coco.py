@@ -192,11 +192,10 @@ def with_categories(path, *categories):
     return path
 
 
-@pytest.mark.parametrize("unused", [{"id": 0, "name": "things"}, {"id": 9, "name": "vehicle"}])
 @pytest.mark.parametrize("value", [7, 255])
-def test_a_parent_category_is_no_label(tmp_path, unused, value):
+def test_a_parent_category_is_no_label(tmp_path, value):
     path = written(tmp_path, {"segmentation": OUTLINES["runs"]})
-    with_categories(path, unused, {"id": 7, "name": "bike", "supercategory": "vehicle"})
+    with_categories(path, {"id": 0, "name": "vehicle"}, {"id": 7, "name": "bike", "supercategory": "vehicle"})
     totals = autoeval.score_masks({"0": value * TRIANGLE}, path).totals
     assert {label: row.dice for label, row in totals.items()} == {"bike": 1}
 
@@ -221,7 +220,7 @@ def test_a_list_of_results_is_scored_against_the_annotations_ids(tmp_path, caplo
     everything = [[0, 0, WIDTH, 0, WIDTH, HEIGHT, 0, HEIGHT]]
     results = [
         {"image_id": 1, "category_id": 7, "segmentation": outline, "score": score}
-        for outline, score in [(OUTLINES["text"], 0.9), (everything, 0.05)]
+        for outline, score in [(OUTLINES["text"], 0.9), (everything, 0.05), ([], 0.7)]
     ]
     (tmp_path / "results.json").write_text(json.dumps(results))
     total = autoeval.score_masks(tmp_path / "results.json", path, min_score=0.5).totals["vélo"]

@@ -24,6 +24,7 @@ from autoeval.io.masks.annotated import masks_for, open_annotated
 from autoeval.io.masks.label_names import read_names
 from autoeval.io.readers import open_images
 
+IN_PAIRS = [n // 2 for n in range(12)]
 SPLITS = ("train", "valid", "test")
 
 
@@ -164,6 +165,36 @@ def test_a_table_that_contradicts_the_folders_is_named(tmp_path):
     assert "labels.csv" in warnings_of(open_labelled(tmp_path)[0])["unclear_labels"]
 
 
+@pytest.mark.parametrize(
+    ("files", "classes", "labels"),
+    [
+        (["freight train/0", "passenger train/1"], None, ["freight train", "passenger train"]),
+        (["photo/0", "picture/1"], None, ["photo", "picture"]),
+        (["2024/cat/0", "2024/dog/1"], None, ["cat", "dog"]),
+        (["train/cat/0", "train/dog/1"], ["cat", "dog", "train"], ["cat", "dog"]),
+        (["test/cat/0", "test/dog/1", "train/train/cat/2"], None, ["cat", "dog", "cat"]),
+    ],
+)
+def test_classes_may_be_named_like_other_folders(tmp_path, files, classes, labels):
+    save(tmp_path, *(f"{name}.png" for name in files))
+    assert open_labelled(tmp_path, classes=classes)[2].tolist() == labels
+
+
+@pytest.mark.parametrize("folder", ["", "cat/"])
+@pytest.mark.parametrize(
+    "columns", [{}, {"text": "a photograph"}, {"notes": "", "more": ""}, {"blurry": 1, "night": 1}]
+)
+def test_a_table_without_labels_still_gives_subjects(tmp_path, folder, columns):
+    names = [f"{folder}{n}.png" for n in range(12)]
+    rows = [(name, patient, *columns.values()) for name, patient in zip(names, IN_PAIRS, strict=True)]
+    table(save(tmp_path, *names) / "metadata.csv", [("file_name", "patient_id", *columns), *rows])
+    table(tmp_path / "classes.csv", [("id", "name"), (70, "cat")])
+    found = open_data_set(tmp_path, None, None, needs_labels=False)
+    by_name = dict(zip(found.source.names, found.subjects.names.tolist(), strict=True))
+    assert [by_name[name] for name in names] == list(map(str, IN_PAIRS))
+    assert (found.labels is None) == (not folder) and not found.source.notices
+
+
 def test_predictions_are_not_taken_for_labels(tmp_path):
     table(save(tmp_path, "0.png") / "predictions.csv", [("file", "prediction"), ("0.png", "cat")])
     with pytest.raises(InputError, match="has no label"):
@@ -173,9 +204,13 @@ def test_predictions_are_not_taken_for_labels(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", "file,cat,dog\n0.png,1,0\n1.png,1,1", r"line 3: an image takes one class.*'cat', 'dog'"),
-        ("a.csv", "file,cat,dog\n0.png,1,0\n1.png,0,0", "line 3: the label is missing"),
-        ("a.jsonl", '{"file": "0.png", "label": ["cat", "dog"]}', "line 1: an image takes one class"),
+        (
+            "a.csv",
+            "file,cat,dog\n" + 4 * "0.png,1,0\n" + "1.png,1,1",
+            r"line 6: an image takes one class.*'cat', 'dog'",
+        ),
+        ("a.csv", "file,cat,dog\n" + 4 * "0.png,1,0\n" + "1.png,0,0", "line 6: the label is missing"),
+        ("a.jsonl", '{"file": "0.png", "label": [0, 2]}', "line 1: an image takes one class"),
         ("a.jsonl", '{"file": "0.png", "label": 1}\n{"file": "1.png"}', "line 2: the label is missing"),
         ("a.jsonl", '{"file": "0.png", "label": 1}\n{"file', "line 2, is not valid JSON"),
         ("a.csv", "20240101-0.png,cat\n", "no image named '20240101-0.png'"),
@@ -197,6 +232,8 @@ def test_an_array_takes_a_bare_list_of_labels(tmp_path):
     ("listed", "warned"),
     [
         ("monday/a.png", True),
+        ("monday/a.jpg", True),
+        ("march/tuesday/a.png", True),
         ("C:\\data\\Monday\\a.png", True),
         ("/elsewhere/tuesday/a.png", False),
         ("./a.png", False),
@@ -225,8 +262,8 @@ def test_linked_folders_count_once(tmp_path):
 
 @pytest.fixture
 def with_column(tmp_path):
-    def write(name, cells="aabbcc", labels="xyxyxy"):
-        names = [f"{n}.png" for n in range(6)]
+    def write(name, cells="aabbccddeeff", labels="xy" * 6):
+        names = [f"{n}.png" for n in range(len(cells))]
         return table(
             save(tmp_path, *names) / "a.csv",
             [("file", "label", name), *zip(names, labels, cells, strict=True)],
@@ -240,16 +277,19 @@ def with_column(tmp_path):
 )
 def test_a_column_of_subjects_is_found(with_column, name):
     found = open_data_set(with_column(name), None, None)
-    assert found.subjects.subject_ids.tolist() == [0, 0, 1, 1, 2, 2]
-    assert f"3 subjects from the column {name}" in found.summary
+    assert found.subjects.subject_ids.tolist() == IN_PAIRS
+    assert f"6 subjects from the column {name}" in found.summary
+    assert open_data_set(with_column(name), None, "none").subjects is None
 
 
 @pytest.mark.parametrize(
     ("name", "cells", "labels"),
     [
-        ("species_id", "112233", "xxyyzz"),
-        ("fold_id", "112233", "xyxyxy"),
-        ("user", "aaaaaa", "xyxyxy"),
+        ("species_id", "112233445566", "uuvvwwxxyyzz"),
+        ("camera_id", "112233445566", "xy" * 6),
+        ("cage_id", "112233", "xyxyxy"),
+        ("fold_id", "112233445566", "xy" * 6),
+        ("user", "aaabbb", "xyxyxy"),
         ("row_id", "123456", "xyxyxy"),
     ],
 )
@@ -260,15 +300,15 @@ def test_other_ids_are_no_subjects(with_column, name, cells, labels):
 def test_any_column_can_be_named_as_the_subjects(with_column):
     path = with_column("Schreiber")
     assert "If the column Schreiber names them" in open_data_set(path, None, None).summary
-    assert autoeval.split(path, groups="schreiber").groups.tolist() == [0, 0, 1, 1, 2, 2]
+    assert autoeval.split(path, groups="schreiber").groups.tolist() == IN_PAIRS
     with pytest.raises(InputError, match=r"no such column\. It has: file, label, Schreiber"):
         autoeval.split(path, groups="writer")
 
 
 def test_predictions_have_subjects_too_but_a_class_is_none(tmp_path):
-    rows = [("cat", "cat", cow, 0.75, 0.25) for cow in "aabbcc"]
+    rows = [("cat", "cat", cow, 0.75, 0.25) for cow in "aabbccddeeff"]
     path = table(tmp_path / "a.csv", [("label", "prediction", "cow_id", "cat", "person"), *rows])
-    assert autoeval.score(path).subjects == 3
+    assert autoeval.score(path).subjects == 6
 
 
 @pytest.mark.parametrize(
@@ -278,6 +318,8 @@ def test_predictions_have_subjects_too_but_a_class_is_none(tmp_path):
         ("x{}.png", "x{}-seg.png"),
         ("x{}.jpg", "mask_x{}.tif"),
         ("x{}.jpg", "x{}.png"),
+        ("x{}_sat.jpg", "x{}_mask.png"),
+        ("image_{}.png", "mask_{}.png"),
         ("part{}/x.png", "part{}/x_gt.png"),
         ("part{}/images/x.png", "part{}/masks/x.png"),
     ],
@@ -324,6 +366,8 @@ NAMES = ["cat", "great dane", "no"]
         ("a.json", '{"no": 2, "cat": 0, "great dane": 1}'),
         ("config.json", '{"hidden_size": 8, "id2label": {"2": "no", "0": "cat", "1": "great dane"}}'),
         ("a.json", json.dumps({"categories": [{"id": n + 1, "name": each} for n, each in enumerate(NAMES)]})),
+        ("a.yaml", "great dane: 1\nno: 2\ncat: 0\n"),
+        ("a.csv", "name,number\nno,3\ncat,1\ngreat dane,2\n"),
         ("data.yaml", "nc: 3\nnames: [cat, great dane, no]\n"),
         ("data.yml", "names:\n  0: cat\n  1: great dane\n  2: no\n"),
     ],
@@ -354,6 +398,18 @@ def test_numbers_and_signs_may_belong_to_the_names(tmp_path, names):
 def test_a_label_may_be_part_of_an_annotated_name(label):
     names = ["n01443537 goldfish, Carassius auratus", "n01440764 tench, Tinca tinca"]
     assert class_indices(np.array([label]), 2, names).tolist() == [1]
+
+
+def test_mask_values_need_not_count_up(tmp_path):
+    (tmp_path / "a.txt").write_text("0 background\n2 dog\n1 cat\n255 void\n")
+    assert read_names(tmp_path / "a.txt") == {0: "background", 1: "cat", 2: "dog", 255: "void"}
+
+
+def test_predictions_beside_their_annotations_are_refused(tmp_path):
+    for name in ("a.png", "a_gt.png", "b.png", "b_gt.png"):
+        Image.fromarray(np.eye(4, dtype=np.uint8)).save(tmp_path / name)
+    with pytest.raises(InputError, match="lack a partner"):
+        autoeval.score_masks(tmp_path, {"a": np.eye(4), "b": np.eye(4)})
 
 
 def test_a_line_unlike_the_others_is_named(tmp_path):

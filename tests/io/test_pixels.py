@@ -15,7 +15,7 @@ from tests.io.raw_files import pgm, png, tiff
 
 RANDOM = np.random.default_rng(0)
 COLOUR = RANDOM.integers(0, 256, (6, 10, 3))
-GREY, MASK = COLOUR[..., 0], RANDOM.choice(3, (6, 10), p=[0.6, 0.2, 0.2])
+GREY, MASK = COLOUR[..., 0], np.pad(RANDOM.integers(0, 3, (5, 8)), [(1, 0), (1, 1)])
 
 
 def read(folder, bit_depth=None):
@@ -44,6 +44,7 @@ def in_rgb(values):
         ("inverted bytes.tif", tiff(255 - GREY, 8, white_is_zero=True), GREY),
         ("stated.png", png(deep(GREY, 10), 16, significant=10), GREY),
         ("stated and scaled.png", png(deep(GREY, 16), 16, significant=10), GREY),
+        ("stated, scaled and dark.png", png(GREY // 16 * 256, 16, significant=12), GREY // 16),
         ("stated colour.png", png(deep(COLOUR, 10), 16, significant=10), COLOUR),
         ("full colour.png", png(deep(COLOUR, 16), 16), COLOUR),
         ("four bits.png", png(GREY // 17, 4), GREY // 17 * 17),
@@ -83,6 +84,14 @@ def test_ink_on_nothing_is_read_on_a_ground_that_shows_it(tmp_path, ink, mode):
     )
     images, warnings = read(tmp_path)
     assert np.array_equal(images[0], in_rgb(GREY if ink else 255 - GREY)) and not warnings
+
+
+@pytest.mark.parametrize("colour", [(255, 0, 0), (0, 255, 0), (0, 0, 128), (100, 100, 100)])
+def test_a_coloured_shape_is_on_black_whatever_its_colour(tmp_path, colour):
+    Image.fromarray(np.uint8(np.dstack([np.broadcast_to(colour, COLOUR.shape), 255 * (MASK > 0)]))).save(
+        tmp_path / "a.png"
+    )
+    assert not read(tmp_path)[0][0, MASK == 0].any()
 
 
 def test_a_palettes_transparency_counts(tmp_path):
@@ -126,6 +135,8 @@ def test_a_phones_preview_is_no_page(tmp_path):
         ("marked inverted, four bits.tif", tiff(MASK, 4, white_is_zero=True), MASK),
         ("marked inverted, deep.tif", tiff(MASK, 16, white_is_zero=True), MASK),
         ("really inverted.tif", tiff(255 - MASK, 8, white_is_zero=True), MASK),
+        ("really inverted greys.tif", tiff(255 - 100 * MASK, 8, white_is_zero=True), 100 * MASK),
+        ("really inverted binary.tif", tiff(255 * (MASK == 0), 8, white_is_zero=True), 255 * (MASK > 0)),
         ("truth values.tif", tiff(np.minimum(MASK, 1), 1, white_is_zero=True), np.minimum(MASK, 1)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -136,7 +147,7 @@ def test_a_masks_values_are_never_rescaled(tmp_path, name, content, values, capl
 
 
 def test_a_binary_mask_that_may_be_inverted_is_named(tmp_path, caplog):
-    (tmp_path / "a.tif").write_bytes(tiff(np.int64(MASK == 0), 1, white_is_zero=True))
+    (tmp_path / "a.tif").write_bytes(tiff(np.pad(np.ones((8, 8), int), 1), 1, white_is_zero=True))
     read_mask(tmp_path / "a.tif", "a.tif")
     assert "WhiteIsZero" in caplog.text
 

@@ -74,20 +74,22 @@ def _stored_values(stored: StoredImage, path: Path) -> np.ndarray:
         values = np.rint(values * (largest / shown_white))
     if not stored.white_is_zero or mode not in ("1", "L"):
         return values
-    # Some programs invert the values as they save them so. Labels are small numbers, which tells.
-    between = np.setdiff1d(values, [0, largest])
-    if len(between):
-        return values if np.median(between) < largest / 2 else largest - values
-    if np.mean(values == 0) > 0.5:
+
+    # Some programs invert the values as they save them so, and others do not. The background tells.
+    def likelihood(reading: np.ndarray) -> tuple[int, float]:
+        return np.sum(reading[[0, -1]] == 0) + np.sum(reading[:, [0, -1]] == 0), -reading.mean()
+
+    chosen = max(values, largest - values, key=likelihood)
+    if np.mean(chosen == largest) > 0.5:
         _warn_of_white_is_zero(path.parent)
-    return largest - values
+    return chosen
 
 
 @cache
 def _warn_of_white_is_zero(folder: Path) -> None:
     logging.getLogger("autoeval").warning(
-        f"Masks in {folder} are marked WhiteIsZero, so what a viewer shows as black is read as the label. "
-        "It covers most of a mask. If it is the background, save the masks as PNG."
+        f"Masks in {folder} are marked WhiteIsZero, and may be inverted. The value along a mask's edge "
+        "is read as its background. If that is wrong, save the masks as PNG."
     )
 
 
