@@ -10,11 +10,12 @@ from autoeval.data.labels import label_key
 from autoeval.io.sources import FileImages
 from autoeval.io.tables import header_key
 
-# As in train, val2017, seg_test, Training Set or fold_3.
-_SPLIT = re.compile(
-    r"(\w+ )?(train(ing)?|val|valid|validation|trainval|test(ing)?|dev|eval|holdout|unlabell?ed|fold|split)"
-    r" ?(set|data|images|\d+)?"
+_SPLIT_WORD = (
+    r"(train(ing)?|val|valid|validation|trainval|test(ing)?|dev|eval|holdout|unlabell?ed|fold|split)"
 )
+# As in val2017, Training Set or fold_3. With another word, as in seg_test, the name may be a class's.
+_SPLIT = re.compile(rf"{_SPLIT_WORD} ?(set|data|images|\d+)?")
+_MAYBE_A_SPLIT = re.compile(rf"\b{_SPLIT_WORD}(\b|\d)")
 _CONTAINER = re.compile(r"(jpeg ?)?(image|img|photo|picture|data|dataset|file)s?")
 
 # Other tables, such as predictions.csv, are read only if the user names them.
@@ -72,13 +73,14 @@ def _may_be_classes(levels: list[list[str]], depth: int) -> bool:
     names = levels[depth]
     if depth == len(levels) - 1:
         # "freight train" is a class, and so is "train" beside "car".
-        are_splits = all((split := _SPLIT.fullmatch(header_key(name))) and not split[1] for name in names)
+        are_splits = all(_SPLIT.fullmatch(header_key(name)) for name in names)
         return not are_splits and (len(names) > 1 or not _is_structure(names[0]))
     if len(names) == 1:
         # A lone folder with others in it is what unpacking an archive leaves, unless it is a class's index.
         return names[0].isdecimal() and len(names[0]) < 4
     splits = sum(bool(_SPLIT.fullmatch(header_key(name))) for name in names)
-    return not all(map(_is_structure, names)) and (splits < 2 or 2 * splits < len(names))
+    are_structure = all(_is_structure(name) or _MAYBE_A_SPLIT.search(header_key(name)) for name in names)
+    return not are_structure and (splits < 2 or 2 * splits < len(names))
 
 
 def _is_structure(name: str) -> bool:

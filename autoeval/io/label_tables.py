@@ -23,7 +23,7 @@ IMAGE_HEADERS = (
 # Label Studio calls the label a choice.
 _LABELS = (*LABEL_HEADERS, "choice", "ground truth", "label name", "category name")
 _EXPECTED = "columns named file and label"
-_WITHOUT_HEADER = {1: ["label"], 2: ["file", "label"]}
+_WITHOUT_HEADER = {1: ["label"], 2: ["file", "value"]}
 
 _MOST_ROWS = 0.8
 _MARKS = {"1": True, "true": True, "0": False, "false": False, "": False}

@@ -93,7 +93,8 @@ def _from_folder(source: FileImages, classes: Any, required: bool) -> FoundLabel
         np.arange(len(source)),
     )
     with_labels = [(table, images) for table, images in tables if table.labels]
-    if all(folders):
+    # One folder for all images is no class, if a table has labels for them.
+    if all(folders) and not (with_labels and len(set(folders)) == 1):
         _warn_of_other_labels(source, set(map(label_key, map(str, folders))), with_labels)
         tables = [
             (replace(table, labels=[str(folders[at]) for at in images]), images) for table, images in tables

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
-from autoeval.core.errors import InputError
+from autoeval.core.errors import InputError, listed
 from autoeval.data.labels import plain_label
 from autoeval.io.tables import header_key, line_delimiter, read_json, read_table, read_text
 
@@ -17,7 +17,17 @@ _NAMES = ("name", "class name", "label name", "display name", "label", "class", 
 _VALUES = ("value", "id", "index", "pixel value", "class id", "class index", "label id")
 _COLOURS = ("colour", "color", "rgb", "hex")
 # Where a configuration file keeps its list.
-_LISTS = ("id2label", "names", "classes", "class_names", "labels", "label_names", "categories")
+_LISTS = (
+    "id2label",
+    "label2id",
+    "class_to_idx",
+    "names",
+    "classes",
+    "class_names",
+    "labels",
+    "label_names",
+    "categories",
+)
 
 _VALUE, _RGB = r"(?P<value>\d+)", r"(?P<rgb>\d+[\s,;]+\d+[\s,;]+\d+)"
 _LINES = [
@@ -65,7 +75,7 @@ def entries_of(content: Any, what: str) -> list[Entry]:
     if isinstance(content, Mapping):
         inner = (content[key] for key in _LISTS if isinstance(content.get(key), list | dict))
         content = next(inner, content)
-    if isinstance(content, list | tuple) and content:
+    if isinstance(content, list | tuple) and content and not isinstance(content[0], list | tuple):
         return [
             _from_record(each, what) if isinstance(each, Mapping) else Entry(str(each)) for each in content
         ]
@@ -83,11 +93,17 @@ def entries_of(content: Any, what: str) -> list[Entry]:
 
 
 def in_order(entries: list[Entry]) -> list[str]:
-    """Returns the names by their numbers, if those count up. Other numbers may be anything, such as sizes."""
-    values = {plain_label(str(each.value)) for each in entries}
-    if values in ({str(first + at) for at in range(len(entries))} for first in (0, 1)):
-        entries = sorted(entries, key=lambda each: int(plain_label(str(each.value))))
-    return [each.name for each in entries]
+    """Returns the names in the order of their numbers, if they have any."""
+    values = [plain_label(str(each.value)) for each in entries]
+    names = [each.name for each in entries]
+    if not all(map(str.isdecimal, values)) or (numbers := list(map(int, values))) == sorted(numbers):
+        return names
+    if sorted(numbers) not in (list(range(first, first + len(names))) for first in (0, 1)):
+        raise InputError(
+            f"The classes have the numbers {listed(values)}, which may be their order or something else. "
+            "List the names alone, in the order of the model's outputs."
+        )
+    return [names[place] for place in np.argsort(numbers)]
 
 
 def _is_text(name: Any) -> bool:
@@ -111,7 +127,9 @@ def _parsed(lines: list[str], pattern: re.Pattern[str], path: Path) -> list[Entr
     ):
         return None  # as in 1,5 or 16:9
     is_clear = all(each["gap"].strip(" ") or each.get("rgb") for each in matches)
-    if odd := [line for line in lines if not pattern.fullmatch(line)]:
+    odd = [line for line in lines if not pattern.fullmatch(line)]
+    has_title = is_clear and odd == lines[:1] and len(matches) > 1
+    if odd and not has_title:
         if is_clear and len(matches) > len(odd):
             raise InputError(f"In {path}, most lines have a name with numbers, but {odd[0]!r} does not.")
         return None

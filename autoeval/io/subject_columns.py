@@ -11,7 +11,7 @@ from autoeval.io.tables import TextTable, header_key
 # `group` and `dataset` are left out, since such columns often hold "treated" or "control", "train" or "test".
 _USUAL = ("subject", "patient", "writer", "participant", "person")
 _OTHERS = ("subj", "speaker", "signer", "author", "scribe", "volunteer", "donor", "individual", "user")
-_ENDINGS = ("", " id", "id", " no", " nr", " number", " name", " code", "s")
+_ENDINGS = ("", " id", "id", " no", " nr", " number", " name", " code", " uid", "s")
 SUBJECT_HEADERS = (
     *(f"{word}{end}" for word in _USUAL for end in _ENDINGS),
     "groups",

@@ -170,6 +170,8 @@ def test_a_table_that_contradicts_the_folders_is_named(tmp_path):
     [
         (["freight train/0", "passenger train/1"], None, ["freight train", "passenger train"]),
         (["photo/0", "picture/1"], None, ["photo", "picture"]),
+        (["train_v2/cat/0", "val_v2/dog/1"], None, ["cat", "dog"]),
+        (["car/a/0", "model train/b/1", "steam train/c/2"], None, ["car", "model train", "steam train"]),
         (["2024/cat/0", "2024/dog/1"], None, ["cat", "dog"]),
         (["train/cat/0", "train/dog/1"], ["cat", "dog", "train"], ["cat", "dog"]),
         (["test/cat/0", "test/dog/1", "train/train/cat/2"], None, ["cat", "dog", "cat"]),
@@ -193,6 +195,11 @@ def test_a_table_without_labels_still_gives_subjects(tmp_path, folder, columns):
     by_name = dict(zip(found.source.names, found.subjects.names.tolist(), strict=True))
     assert [by_name[name] for name in names] == list(map(str, IN_PAIRS))
     assert (found.labels is None) == (not folder) and not found.source.notices
+
+
+def test_a_table_beside_the_only_folder_has_the_labels(tmp_path):
+    table(save(tmp_path, "scans/0.png", "scans/1.png") / "labels.csv", [("0.png", "cat"), ("1.png", "dog")])
+    assert open_labelled(tmp_path)[2].tolist() == ["cat", "dog"]
 
 
 def test_predictions_are_not_taken_for_labels(tmp_path):
@@ -356,7 +363,8 @@ NAMES = ["cat", "great dane", "no"]
         ("a.txt", "1. cat\n2. great dane\n3. no\n"),
         ("a.txt", "2: no\n0: cat\n1: great dane\n"),
         ("a.txt", "no 2\ncat 0\ngreat dane 1\n"),
-        ("a.txt", "cat,900\ngreat dane,20\nno,300\n"),
+        ("a.txt", "1: cat\n5: great dane\n90: no\n"),
+        ("a.csv", "ClassId,SignName\n0,cat\n1,great dane\n2,no\n"),
         ("a.txt", "{0: 'cat',\n 1: \"great dane\",\n 2: 'no'}"),
         ("a.txt", "__ignore__\ncat\ngreat dane\nno\n"),
         ("a.csv", "id;Class Name\n2;no\n0;cat\n1;great dane\n"),
@@ -412,9 +420,12 @@ def test_predictions_beside_their_annotations_are_refused(tmp_path):
         autoeval.score_masks(tmp_path, {"a": np.eye(4), "b": np.eye(4)})
 
 
-def test_a_line_unlike_the_others_is_named(tmp_path):
-    (tmp_path / "a.txt").write_text("Our classes\n0: cat\n1: dog\n")
-    with pytest.raises(InputError, match="'Our classes' does not"):
+@pytest.mark.parametrize(
+    ("text", "message"), [("0: cat\n1: dog\nfox", "'fox' does not"), ("cat,900\ndog,20", "numbers 900, 20")]
+)
+def test_an_unclear_list_is_refused(tmp_path, text, message):
+    (tmp_path / "a.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
         parse_classes(tmp_path / "a.txt")
 
 
