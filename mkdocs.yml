@@ -18,6 +18,7 @@ nav:
   - Start here: index.md
   - How to:
       - how-to/own-model.md
+      - how-to/photographs.md
       - how-to/use-estimates.md
       - how-to/segmentation.md
       - how-to/sound-evaluation.md
