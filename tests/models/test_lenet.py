@@ -7,6 +7,7 @@ import autoeval
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.labelled import read_images
 from autoeval.models.lenet import LeNet5
+from experiments.digit_data import INPUT
 
 
 def accuracy(model, images, labels):
@@ -35,7 +36,7 @@ def test_training_learns_the_bundled_digits(lenet, held_out):
 @pytest.mark.slow
 def test_training_reaches_the_goal_on_mnist(real_data):
     train, test = (
-        read_images(real_data / f"digits/mnist/{part}-images-idx3-ubyte.gz", None, labelled=True)
+        read_images(real_data / f"digits/mnist/{part}-images-idx3-ubyte.gz", INPUT, labelled=True)
         for part in ("train", "t10k")
     )
     assert accuracy(autoeval.train(train.images, train.labels, epochs=2), test.images, test.labels) >= 0.985
