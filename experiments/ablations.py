@@ -1,6 +1,7 @@
 """Error against the number and the size of the sample sets, for the paper's regressors and the default."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
 from autoeval.core.text_tables import Rows, points
 from autoeval.estimators.builtin import DEFAULT
+from autoeval.evaluator.generating import Generated
 from autoeval.evaluator.settings import set_numbers
 from autoeval.metaset.table import select_rows
 from autoeval.report.figures import save_figure
 from experiments import common, settings
 from experiments.common import Preset
-from experiments.estimates import estimates_from, rmse_over, rows_of, truth_of
+from experiments.estimates import estimates_from, rmse_over, truth_of
 from experiments.pages import Page, Table, over_seeds
 from experiments.settings import Sets, Setting
 
@@ -44,11 +46,7 @@ def main(
     join_cluster()
     common.check_out(out)
 
-    def study(each: Setting) -> Study:
-        return {
-            "records": [r for number in each.sizes.seeds for r in _records(each, number, _SMALLER[preset])]
-        }
-
+    study = partial(_study, smaller=_SMALLER[preset])
     studies, left_out = settings.study_each(study, setting, data, work or out, preset, seed)
     for name, each in studies.items():
         _plot(each, out / f"{name}_ablations.png")
@@ -56,38 +54,39 @@ def main(
     common.write_results(out, results, _page(results))
 
 
-def _records(setting: Setting, seed: int, smaller: tuple[int, ...]) -> Iterator[dict[str, Any]]:
-    """Yields each case's error. Fewer sets reuse the stored ones, but smaller sets are generated anew."""
-    truth: dict[str, float] = {}
-    for prepare, full, methods in (
-        (setting.paper, setting.sizes.paper, ("linear", "mlp")),
-        (setting.wide, setting.sizes.wide, (DEFAULT.name,)),
-    ):
-        for size in dict.fromkeys(max(2, full.size // divisor) for divisor in (1, *smaller)):
-            generated = prepare(seed, set_size=size)
-            truth, rows = truth or truth_of(generated, setting.targets), rows_of(generated, setting.images)
-            estimators = [each for each in generated.methods.estimators if each.name in methods]
-            for sets in _fewer(full) if size == full.size else [full]:
-                kept = np.isin(generated.table.numbers, set_numbers(sets.count, sets.validation))
-                varied = [
-                    axis for axis, held in zip(_AXES, (size == full.size, sets == full), strict=True) if held
-                ]
-                for method, estimates in estimates_from(
-                    select_rows(generated.table, kept), estimators, rows, seed
-                ).items():
-                    case = {
-                        "seed": seed,
-                        "method": method,
-                        "sets": sets.count,
-                        "set_size": size,
-                        "axes": varied,
-                    }
-                    yield {
-                        **case,
-                        "rmse": rmse_over(list(truth), estimates, truth),
-                        "estimates": estimates,
-                        "truth": truth,
-                    }
+def _study(setting: Setting, smaller: tuple[int, ...]) -> Study:
+    records: list[Any] = []
+    sets = {}
+    for seed in setting.sizes.seeds:
+        truth: dict[str, float] = {}
+        for recipe, prepare, methods in (
+            ("paper", setting.paper, ("linear", "mlp")),
+            ("default", setting.default, (DEFAULT.name,)),
+        ):
+            generated = prepare(seed)
+            full, truth = Sets.of(generated), truth or truth_of(generated, setting.targets)
+            sets[recipe] = str(full)
+            records += _records(setting, generated, methods, full, truth)
+            for size in sorted({max(2, full.size // divisor) for divisor in smaller} - {full.size}):
+                resized = prepare(seed, recipe=generated.settings.recipe, sets=full.count, set_size=size)
+                records += _records(setting, resized, methods, full, truth)
+    return {"records": records, "sets": sets}
+
+
+def _records(
+    setting: Setting, generated: Generated, methods: Sequence[str], full: Sets, truth: dict[str, float]
+) -> Iterator[dict[str, Any]]:
+    """Yields each method's error on a meta-set, and on parts of it if its sets have the full size."""
+    seed, size, rows = generated.settings.seed, generated.settings.set_size, setting.rows(generated)
+    estimators = [each for each in generated.methods.estimators if each.name in methods]
+    for sets in _fewer(full) if size == full.size else [full]:
+        kept = np.isin(generated.table.numbers, set_numbers(sets.count, sets.validation))
+        varied = [axis for axis, held in zip(_AXES, (size == full.size, sets == full), strict=True) if held]
+        case = {"seed": seed, "sets": sets.count, "set_size": size, "axes": varied, "truth": truth}
+        by_method = estimates_from(select_rows(generated.table, kept), estimators, rows, seed)
+        for method, estimates in by_method.items():
+            error = rmse_over(list(truth), estimates, truth)
+            yield {**case, "method": method, "rmse": error, "estimates": estimates}
 
 
 def _fewer(full: Sets) -> list[Sets]:

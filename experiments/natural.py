@@ -43,6 +43,7 @@ def main(
         raise InputError(f"There is no domain {min(unknown)}; there are {', '.join(natural_data.DOMAINS)}.")
     sizes = settings.sizes_for(Name.NATURAL, preset, seed)
     sizes = replace(sizes, paper=_resized(sizes.paper, sets, set_size))
+    given = {name: value for name, value in {"sets": sets, "set_size": set_size}.items() if value}
     common.check_out(out)
     start = time.perf_counter()
     plain = settings.natural(data, work or out, sizes, domain or settings.natural_domains(preset))
@@ -50,7 +51,7 @@ def main(
     runs = [
         _run(
             setting,
-            setting.by_default(each, sets, set_size),
+            setting.default(each, **given),
             list(plain.targets),
             out if each == sizes.seeds[0] else None,
         )
@@ -113,7 +114,7 @@ def _described(generated: Generated) -> dict[str, Any]:
     table, shifted = generated.table, generated.table.numbers >= 0
     return {
         "recipe": generated.sampler.recipe.to_dict(),
-        "sets": str(Sets(generated.settings.sets, generated.settings.set_size)),
+        "sets": str(Sets.of(generated)),
         "rho": spearman(table.columns["fd"][shifted, 0], table.accuracy[shifted]),
         "accuracy": common.accuracy_spread(table.accuracy[shifted]),
     }

@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from autoeval import Recipe
 from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
-from autoeval.core.defaults import DEFAULT_RECIPE
 from autoeval.core.text_tables import Rows, points
 from autoeval.report.figures import save_figure
 from experiments import common, held_out, settings
 from experiments.common import Preset
-from experiments.estimates import Estimates, best_first, errors_by_seed, estimates_from, rows_of, truth_of
+from experiments.estimates import Estimates, best_first, errors_by_seed, estimates_from, truth_of
 from experiments.pages import Page, Table, over_seeds
-from experiments.settings import Setting
+from experiments.settings import Sets, Setting
 
 Study = dict[str, Any]
 
@@ -48,14 +46,15 @@ def main(
 
 def _study(plain: Setting) -> Study:
     setting, runs = plain.transformed(), []
-    reduced = held_out.without_held_out(Recipe.named(DEFAULT_RECIPE))
+    reduced = held_out.without_held_out(setting.default_recipe)
     for seed in setting.sizes.seeds:
         methods: Estimates = {}
         ops = {}
         # The paper's methods come last, and so keep the estimates from their own recipe.
-        for generated in (setting.wide(seed, recipe=reduced), setting.paper(seed)):
+        default = setting.default(seed, recipe=reduced)
+        for generated in (default, setting.paper(seed)):
             ops[generated.sampler.recipe.name] = held_out.require_unseen(generated.sampler.recipe)
-            rows = rows_of(generated, setting.images)
+            rows = setting.rows(generated)
             methods |= estimates_from(generated.table, generated.methods.estimators, rows, seed)
         runs.append(
             {"seed": seed, "ops": ops, "truth": truth_of(generated, setting.targets), "methods": methods}
@@ -64,7 +63,8 @@ def _study(plain: Setting) -> Study:
     groups |= {
         f"group {each.name}": [f"{name}-{each.name}" for name in plain.targets] for each in held_out.GROUPS
     }
-    return {"groups": groups, "runs": runs}
+    sets = {"paper": str(setting.sizes.paper), "default": str(Sets.of(default))}
+    return {"groups": groups, "runs": runs, "sets": sets}
 
 
 def _transformed(study: Study) -> list[str]:

@@ -8,19 +8,27 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import numpy as np
 from typer import Option
 
 import autoeval
 from autoeval import Background, Recipe
-from autoeval.core.defaults import AUTO, DEFAULT_RECIPE, DEFAULT_SET_SIZE, DEFAULT_SETS
+from autoeval.core.defaults import AUTO, DEFAULT_RECIPE, PHOTOGRAPH_RECIPE, is_photograph
 from autoeval.core.errors import InputError
+from autoeval.core.storage import digest
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.sampling import sample_order
 from autoeval.evaluator.generating import Generated
 from autoeval.io.coco import CocoImages
 from autoeval.io.coco_choice import read_objects
 from autoeval.io.readers import ImageSet
+from autoeval.metaset.real import RealRows
+from autoeval.metaset.table import Table
+from autoeval.models.model import Model
+from autoeval.models.named import join_outputs
+from autoeval.models.outputs import Outputs
 from experiments import digit_data, natural_data
 from experiments.common import Preset, chosen_seeds
 from experiments.held_out import with_transformed
@@ -47,6 +55,10 @@ class Sets:
     size: int
     validation: int | None = None
 
+    @classmethod
+    def of(cls, generated: Generated) -> "Sets":
+        return cls(generated.settings.sets, generated.settings.set_size, generated.settings.validation_sets)
+
     def __str__(self) -> str:
         held_out = self.count // 4 if self.validation is None else self.validation
         return f"{self.count - held_out:,} + {held_out:,} sets of {self.size:,} images"
@@ -54,29 +66,27 @@ class Sets:
 
 @dataclass(frozen=True)
 class Sizes:
-    """The sets of the paper's recipe and of `wide`. `training` goes to `autoeval.train`."""
+    """The sets of each recipe. If `default` is None, `fit` chooses. `training` goes to `autoeval.train`."""
 
     seeds: tuple[int, ...]
     paper: Sets
-    wide: Sets
+    default: Sets | None
     training: dict[str, Any]
 
-
-_USUAL = Sets(DEFAULT_SETS, DEFAULT_SET_SIZE)
 
 SIZES = {
     Name.DIGITS: {
         Preset.QUICK: Sizes((0,), Sets(80, 200), Sets(80, 200), {"epochs": 1}),
-        Preset.CPU: Sizes((0, 1, 2), Sets(2000, 1000), _USUAL, {"epochs": 6}),
-        Preset.PAPER: Sizes((0, 1, 2, 3, 4), Sets(4000, 10_000), _USUAL, {"epochs": 6}),
+        Preset.CPU: Sizes((0, 1, 2), Sets(2000, 1000), None, {"epochs": 6}),
+        Preset.PAPER: Sizes((0, 1, 2, 3, 4), Sets(4000, 10_000), None, {"epochs": 6}),
     },
     Name.NATURAL: {
-        Preset.QUICK: Sizes((0,), Sets(40, 96), Sets(80, 96), {"pretrained": "resnet18", "size": 48}),
-        Preset.CPU: Sizes((0, 1, 2), Sets(200, 288), Sets(320, 192), {"pretrained": "resnet18", "size": 96}),
+        Preset.QUICK: Sizes((0,), Sets(40, 96), None, {"pretrained": "resnet18", "size": 48}),
+        Preset.CPU: Sizes((0, 1, 2), Sets(200, 288), None, {"pretrained": "resnet18", "size": 96}),
         Preset.PAPER: Sizes(
             (0, 1, 2),
             Sets(1600, 2000, 600),
-            _USUAL,
+            None,
             {"pretrained": "resnet50", "size": 224, "fine_tune": True},
         ),
     },
@@ -105,6 +115,12 @@ class Setting:
     missing: list[str]
     workspace: Workspace
     reused: list[str] = field(default_factory=list)
+    _outputs: dict[tuple[str, str], Outputs] = field(default_factory=dict)
+
+    @property
+    def default_recipe(self) -> Recipe:
+        height, width = next(iter(self.images.values())).shape[1:3]
+        return Recipe.named(PHOTOGRAPH_RECIPE if is_photograph(height, width) else DEFAULT_RECIPE)
 
     @property
     def images(self) -> dict[str, Images]:
@@ -120,29 +136,38 @@ class Setting:
             seed, self.sizes.paper, {"recipe": self.paper_recipe, "task": PAPER_TASK, **changes}
         )
 
-    def by_default(self, seed: int, sets: int | None, set_size: int | None) -> Generated:
+    def default(self, seed: int, **changes: Any) -> Generated:
         """The meta-set that `fit` makes by default, which for photographs has a bank and the encoder."""
-        changes: dict[str, Any] = {"train": None, "backgrounds": None, "encoder": AUTO}
-        print(f"{self.name}, seed {seed}: the defaults.", flush=True)
-        request = replace(self.request(seed), sets=sets, set_size=set_size, **changes)
-        return self._generate(f"{self.name} defaults seed {seed}", request)
+        usual = {"train": None, "backgrounds": None, "encoder": AUTO}
+        return self._prepare(seed, self.sizes.default, usual | changes)
 
-    def wide(self, seed: int, **changes: Any) -> Generated:
-        """The meta-set of the recipe `wide`, which is made without training images or backgrounds."""
-        usual = {"recipe": Recipe.named(DEFAULT_RECIPE), "train": None, "backgrounds": None}
-        return self._prepare(seed, self.sizes.wide, usual | changes)
+    def rows(self, generated: Generated) -> dict[str, Table]:
+        """Computes each target's row of representations."""
+        real_rows, rows = RealRows(generated.models, generated.reducer), {}
+        for target in self.targets:
+            outputs = {name: self._outputs_on(target, model) for name, model in generated.models.items()}
+            rows[target] = real_rows.of_outputs(
+                join_outputs(outputs), target, generated.clean.class_mix
+            ).table
+        return rows
 
-    def _prepare(self, seed: int, sets: Sets, changes: dict[str, Any]) -> Generated:
-        sizes: dict[str, Any] = {
-            "sets": sets.count,
-            "set_size": sets.size,
-            "validation_sets": sets.validation,
-        }
-        request, recipe = replace(self.request(seed), **sizes | changes), changes["recipe"].name
-        print(f"{self.name}, seed {seed}: recipe {recipe}, sets of {request.set_size:,} images.", flush=True)
-        return self._generate(f"{self.name} {recipe} {request.set_size} seed {seed}", request)
+    def _outputs_on(self, target: str, model: Model) -> Outputs:
+        """Runs a model on a target only once. The encoder is slow, and is the same for every seed."""
+        weights = {str(index): np.asarray(each) for index, each in enumerate(jax.tree.leaves(model.params))}
+        key, images = (target, digest("", weights)), self.images[target]
+        if key not in self._outputs:
+            self._outputs[key] = model.outputs(images[sample_order(len(images))], target)
+        return self._outputs[key]
 
-    def _generate(self, name: str, request: Request) -> Generated:
+    def _prepare(self, seed: int, sets: Sets | None, changes: dict[str, Any]) -> Generated:
+        sizes: dict[str, Any] = (
+            {"sets": sets.count, "set_size": sets.size, "validation_sets": sets.validation} if sets else {}
+        )
+        request = replace(self.request(seed), **sizes | changes)
+        recipe = changes["recipe"].name if "recipe" in changes else "default"
+        size = f" in sets of {request.set_size}" if request.set_size else ""
+        name = f"{self.name}, seed {seed}: the {recipe} recipe{size}"
+        print(f"{name}.", flush=True)
         generated = self.workspace.generate(name, request)
         self.reused.extend([name] * generated.resumed)
         return generated
@@ -180,7 +205,6 @@ def study_each(
             **study(setting),
             "classifier": setting.classifier,
             "seeds": sizes.seeds,
-            "sets": {"paper": str(sizes.paper), "default": str(sizes.wide)},
             "missing": setting.missing,
             "seconds": time.perf_counter() - start,
             "reused": setting.reused,
@@ -195,7 +219,7 @@ def described(study: dict[str, Any]) -> str:
     reused = f", with {len(study['reused'])} stored meta-sets" if study["reused"] else ""
     return (
         f"The classifier is {study['classifier']}. The paper's methods have {study['sets']['paper']} by the "
-        f"paper's recipe, and the others {study['sets']['default']} by `wide`. This part took "
+        f"paper's recipe, and the others {study['sets']['default']} by the default one. This part took "
         f"{study['seconds'] / 60:.0f} minutes{reused}.{lacking(study['missing'])}"
     )
 

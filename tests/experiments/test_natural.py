@@ -77,8 +77,6 @@ def test_the_papers_split_has_its_counts():
 
 @pytest.mark.slow
 def test_the_studies_agree_where_they_overlap(results_of, monkeypatch):
-    by_default = settings.Setting.by_default
-    monkeypatch.setattr(settings.Setting, "by_default", lambda self, seed, *_: by_default(self, seed, 48, 24))
     results, out = results_of(natural)
     (run,), page = results["runs"], (out / "results.md").read_text("utf-8")
     assert results["missing"] == ["pascal"] and list(run["truth"]) == ["caltech", "caltech-A", "caltech-B"]
