@@ -3,10 +3,14 @@
 Start with `fit`, in `evaluator/fitting.py`. Only the names in `__all__` are public; submodules are not.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from autoeval.core.version import __version__ as __version__
+
+# Otherwise JAX takes three quarters of a GPU's memory when it starts, and leaves a PyTorch model too little.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Names are imported when first used, so that `autoeval --help` does not wait for JAX.
 _MODULES = {

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from typer import Option
 
 import autoeval
+from autoeval.core.cluster import wait_for_all
 from autoeval.core.errors import checked_seed
 from autoeval.core.storage import check_writable, write_text
 from experiments.pages import Page, write_page
@@ -56,6 +57,7 @@ def write_results(out: Path, results: dict[str, Any], parts: Page) -> None:
     write_text(out / "results.json", json.dumps(defined, indent=1) + "\n")
     page = write_page(out, [*parts, f"Run on {machine()}."])
     print(f"\n{page}\nSaved in {out}.")
+    wait_for_all()
 
 
 def machine() -> str:

@@ -46,8 +46,6 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_configure():
     """XLA aborts on a flag that it lacks, so another process tries them first."""
-    # Otherwise the first of the tests' processes takes most of a GPU's memory.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if "XLA_FLAGS" not in os.environ:
         trial = [sys.executable, "-c", "import jax; assert jax.default_backend() == 'cpu'"]
         environment = os.environ | {"XLA_FLAGS": QUICK_COMPILATION}

@@ -60,6 +60,7 @@ def score(
     on_host: bool | None = None,
     returns: Returns | None = None,
     bit_depth: int | None = None,
+    batch_size: int | None = None,
 ) -> Score:
     """Measures accuracy, precision, recall, cross-entropy and the confusion matrix, using labels.
 
@@ -83,18 +84,22 @@ def score(
         returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred.
             Like `size`, `channels`, `aspect` and `on_host`, it is refused without `model`.
         bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
+        batch_size: How many images the model gets at once, as in `fit`.
 
     Returns:
         The scores, with their intervals and any warnings.
     """
     seed, classes = checked_seed(seed), parse_classes(classes)
     if model is not None:
-        given_model = GivenModel(model, size, channels, aspect, on_host, returns, bit_depth=bit_depth)
+        given_model = GivenModel(
+            model, size, channels, aspect, on_host, returns, bit_depth=bit_depth, batch_size=batch_size
+        )
         outcomes, names, notices = _of_model(given_model, data, labels, groups, classes)
         return score_outcomes(outcomes, names, positive, seed, notices)
-    if size or channels or aspect or on_host is not None or returns or bit_depth:
+    if size or channels or aspect or on_host is not None or returns or bit_depth or batch_size:
         raise InputError(
-            "size, channels, aspect, bit_depth, on_host and returns describe a model, and none is given."
+            "size, channels, aspect, bit_depth, batch_size, on_host and returns describe a model, and "
+            "none is given."
         )
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):

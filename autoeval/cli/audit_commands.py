@@ -32,6 +32,7 @@ def score(
     channels: o.Channels = None,
     aspect: o.AspectRule = None,
     bit_depth: o.BitDepth = None,
+    batch_size: o.BatchSize = None,
     layout: o.OnnxLayout = None,
     bgr: o.Bgr = False,
     scale: o.Scale = None,
@@ -49,7 +50,7 @@ def score(
     start()
     settings: dict[str, object] = {"groups": groups, "positive": positive, "seed": seed, "aspect": aspect}
     settings |= {"classes": parse_classes(classes), "size": o.parse_size(size), "channels": channels}
-    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth}
+    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth, "batch_size": batch_size}
     run_score(data, labels, ModelChoice(model, layout, bgr, scale, mean, std, outputs), settings, as_json)
 
 

@@ -105,6 +105,7 @@ def fit(
     channels: o.Channels = None,
     aspect: o.AspectRule = None,
     bit_depth: o.BitDepth = None,
+    batch_size: o.BatchSize = None,
     layout: o.OnnxLayout = None,
     bgr: o.Bgr = False,
     scale: o.Scale = None,
@@ -163,7 +164,7 @@ def fit(
     settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
     settings |= {"masks": masks, "ignore": ignore, "task": task, "method": method}
     settings |= {"on_host": on_host, "returns": returns, "output_layout": output_layout}
-    settings |= {"encoder": None if encoder.lower() == "none" else encoder}
+    settings |= {"encoder": None if encoder.lower() == "none" else encoder, "batch_size": batch_size}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
     run_fit(choice, labelled, labels, out, metaset, settings)
 
@@ -189,6 +190,7 @@ def estimate(
     ] = None,
     class_prior: o.ClassPrior = None,
     bit_depth: o.BitDepth = None,
+    batch_size: o.BatchSize = None,
     report: Annotated[Path | None, Option(help="An .html or .pdf file to write.")] = None,
     fail_under: o.FailUnder = None,
     as_json: o.AsJson = False,
@@ -199,7 +201,8 @@ def estimate(
     start()
     floor = o.parse_accuracy(fail_under)
     settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
-    results = run_estimate(evaluator, targets, model, encoder, labels or [], groups or [], settings, report)
+    loading = {"encoder": encoder, "batch_size": batch_size}
+    results = run_estimate(evaluator, targets, model, loading, labels or [], groups or [], settings, report)
     show(results, as_json, floor)
 
 

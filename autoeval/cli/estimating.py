@@ -34,13 +34,13 @@ def run_estimate(
     evaluator: Path,
     targets: list[str],
     model: str | None,
-    encoder: str | None,
+    loading: dict[str, Any],
     labels: Sequence[Path],
     groups: Sequence[Path],
     settings: dict[str, Any],
     report: Path | None,
 ) -> Results:
-    """Estimates, and writes any report. `settings` are further arguments of `estimate`."""
+    """Estimates, and writes any report. `loading` are arguments of `load`, and `settings` of `estimate`."""
     for path in [*targets, *map(str, [*labels, *(each for each in groups if each.suffix)])]:
         if not Path(path).exists():
             raise InputError(f"There is no file or folder at {path}.")
@@ -54,7 +54,7 @@ def run_estimate(
         check_output("--report", report, evaluator, *labels, *groups)
     with stdout_to_stderr():
         opened = None if model is None else model if ModelChoice(model).is_onnx else ModelChoice(model).open()
-        loaded = autoeval.load(evaluator, model=opened, encoder=encoder)
+        loaded = autoeval.load(evaluator, model=opened, **loading)
         results = [
             (target, loaded.estimate(target, labels=known, groups=subjects, **settings))
             for target, known, subjects in zip_longest(targets, labels, groups)

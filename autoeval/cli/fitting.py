@@ -1,17 +1,17 @@
 """Runs the commands `demo`, `train` and `fit`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 import autoeval
 from autoeval.audit.comparison import comparison_rows
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import check_output, typed_command
-from autoeval.core.cluster import join_cluster
+from autoeval.core.cluster import from_first, join_cluster
 from autoeval.core.errors import InputError
 from autoeval.core.text_tables import print_table
 from autoeval.evaluator.files import write_state
@@ -72,10 +72,14 @@ def run_fit(
         raise InputError("--out and --metaset need different names: one is a file, the other a folder.")
     folder = metaset or ScratchFolder(out.with_name(f"{out.name}.metaset"))
     state = autoeval.fit(model.open(), labelled, labels, metaset=folder, **settings)._state
-    if jax.process_index() == 0:
-        write_state(replace(state, record=replace(state.record, command=typed_command())), out)
-        _show_fit(state)
-        print(f"Estimates come from {state.record.method}. Saved {out}.")
+    # The other processes wait for the file, since JAX aborts a job whose processes end far apart.
+    from_first(partial(_save_and_show, state, out))
+
+
+def _save_and_show(state: EvaluatorState, out: Path) -> None:
+    write_state(replace(state, record=replace(state.record, command=typed_command())), out)
+    _show_fit(state)
+    print(f"Estimates come from {state.record.method}. Saved {out}.")
 
 
 def _show_fit(state: EvaluatorState) -> None:

@@ -55,6 +55,9 @@ Channels = Annotated[int | None, Option(help="The model's channels: 1 or 3.")]
 BitDepth = Annotated[
     int | None, Option(help="How many bits of 16-bit image files are in use, such as 10 or 12.")
 ]
+BatchSize = Annotated[
+    int | None, Option(help="How many images the model gets at once. By default, what suits the device.")
+]
 AspectRule = Annotated[
     Aspect | None, Option(help="How images of another shape are fitted. By default, stretch.")
 ]

@@ -1,16 +1,26 @@
-"""Runs one job in several processes, through `jax.distributed`. With one process, nothing is sent."""
+"""Runs one job in several processes, through `jax.distributed`. With one process, nothing is sent.
 
+Messages go through JAX's coordinator, and not from device to device. A process can then wait for any length
+of time, and GPUs need not see each other. If a process dies, the coordinator stops the others.
+"""
+
+import itertools
 import json
 import os
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 import safetensors.numpy
-from jax.experimental import multihost_utils
+from jax._src.distributed import global_state  # JAX has no public way to its coordinator.
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import Content, prefixed, under
+
+_TWO_WEEKS = 14 * 24 * 3600 * 1000  # In milliseconds.
+
+_exchanges = itertools.count()
 
 
 def join_cluster() -> None:
@@ -21,9 +31,22 @@ def join_cluster() -> None:
     if (
         in_step or "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
     ) and not jax.distributed.is_initialized():
-        jax.distributed.initialize()
-        # The first exchange needs all processes to be ready at once, so do it before they drift apart.
-        multihost_utils.sync_global_devices("joined")
+        jax.distributed.initialize(local_device_ids=_own_gpus())
+        jax.devices()  # The processes describe their devices to each other, which has a deadline.
+
+
+def _own_gpus() -> list[int] | None:
+    """Numbers the GPUs that this task alone sees. With None, JAX gives a node's n-th task its n-th GPU."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("ROCR_VISIBLE_DEVICES")
+    if not visible or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    count = len(visible.split(","))
+    return list(range(count)) if count == 1 or os.environ.get("SLURM_GPUS_PER_TASK") else None
+
+
+def wait_for_all() -> None:
+    """Call it before a job ends. JAX aborts a job whose processes end more than five minutes apart."""
+    from_all(lambda: None)
 
 
 def from_first(work: Callable[[], Content | None]) -> Content:
@@ -47,15 +70,20 @@ def from_all(work: Callable[[], Content | None]) -> list[Content]:
     message = safetensors.numpy.save(
         {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
     )
-    return [_unpack(each) for each in _all_gather(message)]
+    return [_unpack(each) for each in _exchange(message)]
 
 
-def _all_gather(message: bytes) -> list[bytes]:
-    sizes = multihost_utils.process_allgather(np.int32(len(message)))
-    # Each new length needs another compilation, so messages are padded to a power of two.
-    padded = np.frombuffer(message.ljust(1 << int(sizes.max()).bit_length(), b"\0"), np.uint8)
-    rows = multihost_utils.process_allgather(padded)
-    return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
+def _exchange(message: bytes) -> list[bytes]:
+    coordinator: Any = global_state.client
+    number, own = next(_exchanges), jax.process_index()
+    coordinator.key_value_set_bytes(f"autoeval/{number}/{own}", message)
+    messages = [
+        coordinator.blocking_key_value_get_bytes(f"autoeval/{number}/{process}", _TWO_WEEKS)
+        for process in range(jax.process_count())
+    ]
+    # Every process has sent this message, so all have read the one before.
+    coordinator.key_value_delete(f"autoeval/{number - 1}/{own}")
+    return messages
 
 
 def _unpack(message: bytes) -> Content:

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from autoeval.core.errors import InputError
 from autoeval.data.images import Images, as_array, to_float
+from autoeval.data.large_arrays import joined
 from autoeval.data.preprocessing import Preprocessing
 
 Masks = Bool[np.ndarray, "n h w 1"]
@@ -18,6 +19,8 @@ MOST_LABELS = 1000
 # Backgrounds are plain if this share of all border pixels lies this close to their image's background colour.
 _PLAIN_SHARE = 0.7
 _PLAIN_TOLERANCE = 0.1
+
+_BLOCK_VALUES = 2**22
 
 
 def checked_masks(masks: Any, images: Images, preprocessing: Preprocessing) -> Masks:
@@ -38,11 +41,25 @@ def derive_masks(images: Images, plain: bool = False) -> Masks | None:
 
     Returns None if the backgrounds are not plain, as in photographs. `plain=True` skips that check.
     """
-    border = to_float(np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1))
-    background = np.median(border, axis=1, keepdims=True)
-    if not plain and np.mean(_distance(border, background) < _PLAIN_TOLERANCE) < _PLAIN_SHARE:
+    step = max(1, _BLOCK_VALUES // images[0].size)
+    blocks = [images[start : start + step] for start in range(0, len(images), step)]
+    if not plain and sum(map(_plain_borders, blocks)) / len(images) < _PLAIN_SHARE:
         return None
-    contrast = _distance(to_float(images), background[:, None])
+    return joined(map(_foreground, blocks), (*images.shape[:3], 1), bool)
+
+
+def _border_and_background(images: Images) -> tuple[Float[np.ndarray, "n p c"], Float[np.ndarray, "n 1 c"]]:
+    border = to_float(np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1))
+    return border, np.median(border, axis=1, keepdims=True)
+
+
+def _plain_borders(images: Images) -> float:
+    """Sums each image's share of border pixels that have its background colour."""
+    return len(images) * float(np.mean(_distance(*_border_and_background(images)) < _PLAIN_TOLERANCE))
+
+
+def _foreground(images: Images) -> Masks:
+    contrast = _distance(to_float(images), _border_and_background(images)[1][:, None])
     return contrast > contrast.max(axis=(1, 2), keepdims=True) / 2
 
 

@@ -9,7 +9,8 @@ from jaxtyping import Float
 
 from autoeval.core.defaults import Aspect
 from autoeval.core.errors import InputError, whole_number
-from autoeval.data.images import Images, to_float
+from autoeval.data.images import Images, Indices, to_float
+from autoeval.data.large_arrays import joined
 
 # ITU-R 601-2, as in Pillow.
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -44,13 +45,18 @@ class Preprocessing:
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
-    def __call__(self, images: Images) -> Images:
-        """Converts images. They become float32, unless they need neither resizing nor turning grey."""
+    def __call__(self, images: Images, rows: Indices | None = None) -> Images:
+        """Converts all images, or those in `rows`. They become float32 if resized or turned grey."""
+        count = len(images if rows is None else rows)
         if images.shape[1:3] != self.shape[:2] or images.shape[3] > self.channels:
             step = max(1, _BLOCK_VALUES // images[0].size)
-            blocks = [self._convert(images[start : start + step]) for start in range(0, len(images), step)]
-            images = np.concatenate(blocks)
-        return np.broadcast_to(images, (len(images), *self.shape))
+            parts = (slice(start, start + step) for start in range(0, count, step))
+            blocks = (self._convert(images[part if rows is None else rows[part]]) for part in parts)
+            shape = count, self.height, self.width, min(images.shape[3], self.channels)
+            images = joined(blocks, shape, np.float32)
+        elif rows is not None:
+            images = images[rows]
+        return np.broadcast_to(images, (count, *self.shape))
 
     def _convert(self, images: Images) -> Float[np.ndarray, "n height width c"]:
         images = to_float(images)

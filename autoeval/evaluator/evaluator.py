@@ -191,6 +191,7 @@ def load(
     estimators: Sequence[Estimator] = (),
     task: Task | None = None,
     encoder: Any = None,
+    batch_size: int | None = None,
 ) -> Evaluator:
     """Opens a saved evaluator.
 
@@ -207,9 +208,10 @@ def load(
         task: The task, if it is not a built-in one.
         encoder: The encoder's function, if it was your own. For DINOv2, a folder with the same weights, if
             they cannot be had from where `fit` got them.
+        batch_size: How many images the model gets at once, as in `fit`.
 
     Returns:
         The evaluator, which gives the same estimates as before it was saved.
     """
     methods = own_methods(representations, estimators)
-    return Evaluator(read_state(path, model, second_model, encoder, methods, task))
+    return Evaluator(read_state(path, model, second_model, encoder, methods, task, batch_size))

@@ -25,6 +25,7 @@ from autoeval.io.readers import is_path
 from autoeval.metaset.gallery import pack_gallery, unpack_gallery
 from autoeval.metaset.table import pack_table, unpack_table
 from autoeval.models.adapters import as_model
+from autoeval.models.batching import Batching
 from autoeval.models.companion import companion_model
 from autoeval.models.encoder import EncoderWeights, encoder_model, stored_encoder, weights_record
 from autoeval.models.files import can_be_stored, pack_model, unpack_model
@@ -32,7 +33,7 @@ from autoeval.models.fingerprint import check_fingerprint
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
-from autoeval.models.named import COMPANION, ENCODER, MAIN, SECOND, VIEWS, Models
+from autoeval.models.named import COMPANION, ENCODER, MAIN, SECOND, VIEWS, Models, batched_together
 from autoeval.models.onnx import OnnxModel, load_onnx
 from autoeval.models.views import on_views
 from autoeval.representations.base import Representation
@@ -82,13 +83,20 @@ def write_state(state: EvaluatorState, path: PathLike) -> None:
 
 
 def read_state(
-    path: PathLike, model: Any, second_model: Any, encoder: Any, user_methods: Methods, user_task: Task | None
+    path: PathLike,
+    model: Any,
+    second_model: Any,
+    encoder: Any,
+    user_methods: Methods,
+    user_task: Task | None,
+    batch_size: int | None = None,
 ) -> EvaluatorState:
     content = description, arrays = read_container(path, "evaluator", _FORMAT_VERSION)
     task = stored_task(description, user_task)
     models = _unpack_models(content, task, path, model, second_model)
     if (record := description.get("encoder")) is not None:
         models = {**models, ENCODER: _unpack_encoder(record, path, encoder, models[MAIN].preprocessing)}
+    models = batched_together(models, Batching(batch_size))
     # The user's methods come last, so they win if a later release adds a built-in one of the same name.
     built_in = task.methods_for(models, description["representations"])
     available = joined([built_in, *task.extra_scores.values(), task.superseded, user_methods])

@@ -59,6 +59,7 @@ def fit(
     output_layout: Layout | None = None,
     encoder: Any = AUTO,
     bit_depth: int | None = None,
+    batch_size: int | None = None,
 ) -> Evaluator:
     """Learns to estimate a model's accuracy, from shifted copies of labelled images.
 
@@ -72,9 +73,9 @@ def fit(
 
     Args:
         model: A function from float32 N x H x W x C images in [0, 1] to logits, probabilities or `(logits,
-            features)`, on JAX or NumPy arrays. It may also be a Flax NNX module, a Linen `(module,
-            variables)`, or what `train` or `load_onnx` returns. If it returns no features, its logits are
-            used as features.
+            features)`, on JAX arrays, NumPy arrays or PyTorch tensors. It may also be a Flax NNX module, a
+            Linen `(module, variables)`, or what `train` or `load_onnx` returns. If it returns no features,
+            its logits are used as features.
         images: The seed set: labelled images that the model was not trained on. Give an array, or the path of
             a folder, a CSV table, a COCO file or an array file.
         labels: A list, a dict from file names to labels, or a file of them. By default they are read from the
@@ -135,11 +136,15 @@ def fit(
             over 50,000 shifted images. It is downloaded once. Without a network, "auto" warns and goes on.
         bit_depth: How many bits of 16-bit image files are in use, such as 10 or 12. Targets are read in the
             same way. By default, what the model records or a file states, and otherwise 16.
+        batch_size: How many images the model gets at once. By default, what suits the device's memory. It is
+            halved if memory runs out, and changes results only by rounding.
 
     Returns:
         An evaluator for this model. Call its `estimate` on each target.
     """
-    given = GivenModel(model, size, channels, aspect, on_host, returns, output_layout, bfloat16, bit_depth)
+    given = GivenModel(
+        model, size, channels, aspect, on_host, returns, output_layout, bfloat16, bit_depth, batch_size
+    )
     labelled = GivenData(images, labels, masks, groups, classes, ignore)
     task = choose_task(task, given, labelled)
     asked = GivenSettings(sets, set_size, recipe, seed, backgrounds, companion, rules, balanced)

@@ -17,7 +17,7 @@ from autoeval.evaluator.reading import Sources
 from autoeval.evaluator.settings import Settings, set_numbers
 from autoeval.metaset.companion_choice import choose_companion, probe_suffices
 from autoeval.metaset.generate import generate_table, row_maker
-from autoeval.metaset.identity import PROBES, differences, identify
+from autoeval.metaset.identity import PROBES, differences, identify, tolerance_for
 from autoeval.metaset.store import Store, open_store, stored_versions
 from autoeval.metaset.table import Table
 from autoeval.models.companion import companion_model
@@ -95,6 +95,7 @@ def generate_metaset(
     methods_for = partial(choice.methods_for, versions=stored_versions(folder))
     store, shared = _share(
         folder,
+        tolerance_for(models),
         partial(_identify, choice, sources, models, settings, sampler, clean, methods_for(models)),
         partial(_make_shared_state, choice, models, settings, sampler, clean, methods_for, without_companion),
     )
@@ -126,7 +127,10 @@ def sampler_for(recipe: Recipe, sources: Sources, settings: Settings) -> Sampler
 
 
 def _share(
-    folder: PathLike | None, identify: Callable[[], Content], make_shared: Callable[[], Content]
+    folder: PathLike | None,
+    tolerance: float,
+    identify: Callable[[], Content],
+    make_shared: Callable[[], Content],
 ) -> tuple[Store | None, Content]:
     """Makes or loads the state that all rows share: the companion and the representations' states.
 
@@ -137,9 +141,11 @@ def _share(
         return None, make_shared()
     first, *others = from_all(identify)
     for index, other in enumerate(others, 1):
-        if changed := differences(first, other):
+        if changed := differences(first, other, tolerance):
             raise InputError(f"Process {index} differs from process 0 in: {', '.join(changed)}.")
-    return (None, from_first(make_shared)) if folder is None else open_store(folder, first, make_shared)
+    if folder is None:
+        return None, from_first(make_shared)
+    return open_store(folder, first, tolerance, make_shared)
 
 
 def _make_shared_state(
@@ -201,5 +207,5 @@ def _encode_reserved(encoder: Model, sampler: Sampler) -> Encoded:
     most = max(_MOST_ENCODED, _ENCODED_FOR_A_CLASS * len(np.unique(labels)))
     in_turns = class_by_class(sampler.reserved, np.asarray(sampler.source.classes))
     chosen = sampler.reserved if len(sampler.reserved) <= most else np.unique(in_turns[:most])
-    outputs = encoder.outputs(np.asarray(sampler.source.images)[chosen], "the labelled images")
+    outputs = encoder.outputs(sampler.images, "the labelled images", rows=chosen)
     return Encoded(np.asarray(outputs.logits), labels[chosen])

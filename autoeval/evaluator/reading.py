@@ -8,13 +8,14 @@ import numpy as np
 from autoeval.core.errors import InputError, Notice, logged
 from autoeval.evaluator.method_choice import MethodChoice
 from autoeval.evaluator.overlap import SEED, TRAINING, OverlapKeys, check_overlap, overlap_keys_of
-from autoeval.io.readers import ImageSet, read_into_memory
+from autoeval.io.large_sets import hold_images
+from autoeval.io.readers import ImageSet
 from autoeval.io.sources import ArrayImages
 from autoeval.io.subject_files import read_subjects
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
-from autoeval.models.named import ENCODER, MAIN, SECOND, VIEWS, Models
+from autoeval.models.named import ENCODER, MAIN, SECOND, VIEWS, Models, batched_together
 from autoeval.models.views import on_views
 from autoeval.tasks.base import Task
 from autoeval.tasks.inputs import GivenData, SeedSet
@@ -48,7 +49,7 @@ def read_sources(
 
     source = task.open_images(train, "training images")
     subjects = read_subjects(train, source, train_groups)
-    read = read_into_memory(train, source, np.arange(len(source)), None, convert)
+    read = hold_images(train, source, np.arange(len(source)), None, convert)
     training = {TRAINING: overlap_keys_of(read.images, subjects, convert)}
     notices += logged(*read.notices, *check_overlap(overlap_keys[SEED], "labelled images", training))
     return Sources(seed_set, read, overlap_keys | training, notices)
@@ -75,4 +76,4 @@ def gather_models(
             )
     if VIEWS in choice.required_models:
         models[VIEWS] = on_views(main)
-    return models
+    return batched_together(models, main.batching)

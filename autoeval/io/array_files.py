@@ -19,7 +19,7 @@ from autoeval.core.storage import naming_errors
 
 # The limits for an array that is read whole, and for one that is streamed.
 MOST_VALUES = 2**31
-_MOST_STREAMED_BYTES = 2**35
+MOST_STORED_BYTES = 2**35
 
 _DECODING_ERRORS = (EOFError, ValueError, RuntimeError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error)
 _UNSIGNED_BYTES = b"\0\0\x08"
@@ -42,7 +42,7 @@ class StoredArray:
             raise InputError(
                 f"{path} holds something other than plain NumPy arrays, which is never unpickled."
             )
-        if self._size > _MOST_STREAMED_BYTES:
+        if self._size > MOST_STORED_BYTES:
             raise InputError(f"{path} has an array of shape {shape}, which is past the limit of 32 GiB.")
         self._packed: IO[bytes] | None = stream if packed else None
         self._offset = 0 if packed else stream.tell()

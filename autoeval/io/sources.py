@@ -3,9 +3,9 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,9 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.errors import InputError, Notice, listed
+from autoeval.core.prefetch import prefetched
 from autoeval.data.images import Indices, checked_pixels, shape_with_channels, to_float
+from autoeval.data.large_arrays import joined
 from autoeval.data.pixel_check import PixelCheck
 from autoeval.data.preprocessing import Preprocessing, checked_bit_depth
 from autoeval.io.array_files import StoredArray
@@ -66,25 +68,35 @@ class ImageSource(ABC):
         """Warnings about the images read so far."""
         return (*self._warnings.values(), *self._pixel_check.notices())
 
-    def read(self, order: Indices, convert: Preprocessing) -> Block:
-        images = np.empty((len(order), *convert.shape), np.float32)
+    def read(self, order: Indices, convert: Preprocessing, as_bytes: bool = False) -> Block:
         indices: list[int] = []
-        for block in self.blocks(order, convert):
-            images[len(indices) : len(indices) + len(block.indices)] = block.images
-            indices += block.indices.tolist()
-        return Block(np.array(indices, int), images[: len(indices)])
+
+        def pixels() -> Iterator[np.ndarray]:
+            for block in self.blocks(order, convert):
+                indices.extend(block.indices.tolist())
+                yield np.rint(255 * block.images) if as_bytes else block.images
+
+        images = joined(pixels(), (len(order), *convert.shape), np.uint8 if as_bytes else np.float32)
+        return Block(np.array(indices, int), images)
 
     def batches(self, order: Indices, convert: Preprocessing, size: int) -> Iterator[Block]:
         """Yields batches of one shape. The last is padded with repeats, which have no `indices`."""
-        waiting = Block(order[:0], np.empty((0, *convert.shape), np.float32))
+        waiting, count = list[Block](), 0
         for block in self.blocks(order, convert):
-            indices, images = map(np.concatenate, zip(waiting, block, strict=True))
-            whole = len(indices) // size * size
-            for start in range(0, whole, size):
-                yield Block(indices[start : start + size], images[start : start + size])
-            waiting = Block(indices[whole:], images[whole:])
-        if len(waiting.indices):
-            yield Block(waiting.indices, np.resize(waiting.images, (size, *convert.shape)))
+            waiting, count = [*waiting, block], count + len(block.indices)
+            if count >= size:
+                indices, images = _concatenated(waiting)
+                whole, count = count - count % size, count % size
+                for start in range(0, whole, size):
+                    yield Block(indices[start : start + size], images[start : start + size])
+                waiting = [Block(indices[whole:], images[whole:])] if count else []
+        if count:
+            indices, images = _concatenated(waiting)
+            yield Block(indices, np.resize(images, (size, *convert.shape)))
+
+
+def _concatenated(blocks: Sequence[Block]) -> Block:
+    return Block(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
 class ArrayImages(ImageSource):
@@ -131,15 +143,8 @@ class FileImages(ImageSource):
 
     def _blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
         threads = min(_MOST_DECODERS, os.cpu_count() or 1)
-        pool, ahead = ThreadPoolExecutor(threads), deque[Future[Block]]()
-        try:
-            for start in range(0, len(order), _FILES_IN_A_BLOCK):
-                ahead.append(pool.submit(self._decode, order[start : start + _FILES_IN_A_BLOCK], convert))
-                if len(ahead) > 2 * threads:
-                    yield ahead.popleft().result()
-            yield from (each.result() for each in ahead)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        parts = (order[start:][:_FILES_IN_A_BLOCK] for start in range(0, len(order), _FILES_IN_A_BLOCK))
+        yield from prefetched(partial(self._decode, convert=convert), parts, threads)
         if len(self._unreadable) == len(self):
             raise InputError(f"No image in {self.folder} can be read. {self._unreadable[0]}")
 

@@ -1,6 +1,6 @@
 """Makes table rows from a bank: the models' outputs on a few drawn sets, which many remixed sets share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -12,9 +12,10 @@ from jaxtyping import Array, Int
 
 from autoeval.core.cluster import from_all
 from autoeval.core.compilation import tuned_jit
+from autoeval.core.prefetch import prefetched
 from autoeval.core.progress import track
 from autoeval.core.storage import Arrays, Content, under
-from autoeval.metaset.rows import RowMaker, SetTotals
+from autoeval.metaset.rows import THREADS, RowMaker, SetTotals
 from autoeval.metaset.store import Store
 from autoeval.metaset.table import Table
 from autoeval.models.named import outputs_of
@@ -36,11 +37,18 @@ class BankRowMaker(RowMaker):
 
     store: Store | None = None
 
-    def __call__(self, numbers: Sequence[int]) -> list[Table]:
-        return [self._finish(number, jax.device_get(self.program(np.int32(number)))) for number in numbers]
+    def prepare(self) -> None:
+        _ = self._program
+
+    def rows(self, numbers: Sequence[int]) -> Generator[Table, None, None]:
+        self.prepare()
+        return prefetched(self._row, numbers, THREADS)
+
+    def _row(self, number: int) -> Table:
+        return self._finish(number, jax.device_get(self._program(np.int32(number))))
 
     @cached_property
-    def program(self) -> Callable[[np.int32], SetTotals]:  # type: ignore[override]
+    def _program(self) -> Callable[[np.int32], SetTotals]:
         inputs = self.sampler.source, jax.device_put(self._bank())
         return partial(tuned_jit(self._run_remix).lower(*inputs, np.int32(0)).compile(), *inputs)
 
@@ -49,7 +57,7 @@ class BankRowMaker(RowMaker):
         parent, place = jnp.divmod(remix.places, self.set_size)
         outputs, labels = jax.tree.map(lambda each: each[remix.parents[parent] - UNSHIFTED, place], bank)
         positions = jnp.arange(self.set_size, dtype=jnp.int32)
-        return self._close(self._add_outputs(self._empty(), outputs, labels, positions))
+        return self._close(self._add(self._empty(), outputs, labels, positions))
 
     def _bank(self) -> Bank:
         """Runs the models on the drawn sets that are not stored yet. The processes take them in turn."""

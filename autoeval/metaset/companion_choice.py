@@ -35,9 +35,8 @@ def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arr
     weights = train_companion(sampler, len(clean.class_mix), _TRAINING_SETS * set_size)
 
     unseen = np.asarray(sampler.source.order)[: -len(sampler.reserved)][:_MOST_TEST_IMAGES]
-    images = np.asarray(sampler.source.images)[unseen]
-    companion = companion_model(weights, Preprocessing(*images.shape[1:]))
-    predicted = companion.outputs(images, "the images").logits.argmax(axis=1)
+    companion = companion_model(weights, Preprocessing(*sampler.images.shape[1:]))
+    predicted = companion.outputs(sampler.images, "the images", rows=unseen).logits.argmax(axis=1)
     accuracy = np.mean(predicted == np.asarray(sampler.source.labels)[unseen])
     if not _has_lead(accuracy, clean):
         return None, _refusal(

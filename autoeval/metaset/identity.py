@@ -13,8 +13,9 @@ from autoeval.data.images import Images, to_float
 from autoeval.metaset.real import RealRows
 from autoeval.models.companion import companion_model, initial_weights
 from autoeval.models.encoder import weights_record
-from autoeval.models.fingerprint import responses
+from autoeval.models.fingerprint import TOLERANCE, responses
 from autoeval.models.named import ENCODER, MAIN, Models
+from autoeval.models.tensors import without_autocast
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.ops import Op
 from autoeval.shifts.recipe import Recipe
@@ -22,7 +23,7 @@ from autoeval.shifts.recipe import Recipe
 # Code cannot be compared, so models and representations are identified by their outputs on this many images.
 PROBES = 64
 
-# Relative to the largest value. Probes run at full precision, so devices agree well within it.
+# Relative to the largest value. JAX runs the probes at full precision, so devices agree well within it.
 _TOLERANCE = 1e-4
 
 # Whose each of the `responses` is, if not the main model's.
@@ -54,7 +55,7 @@ def identify(
     }
     outputs = responses(models, probes)
     behaviour = {f"{_OWNERS.get(name, 'model')}/{name}": value for name, value in outputs.items()}
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), without_autocast():
         behaviour |= _op_responses(recipe, to_float(probes[:4]))
         if user_reducer.representations:
             row = RealRows(_models_for_probes(models, user_reducer), user_reducer)(
@@ -64,13 +65,20 @@ def identify(
     return Content(json.loads(json.dumps(exact)), behaviour)
 
 
-def differences(a: Content, b: Content) -> list[str]:
+def tolerance_for(models: Models) -> float:
+    """How far responses may differ. Other libraries may compute in TF32, which is a GPU's default."""
+    return TOLERANCE if any(model.on_host for model in models.values()) else _TOLERANCE
+
+
+def differences(a: Content, b: Content, tolerance: float) -> list[str]:
     """Names the parts in which two identities differ."""
     exact = [
         name for name in a.description | b.description if a.description.get(name) != b.description.get(name)
     ]
     behaviour = [
-        name for name, values in a.arrays.items() if name in b.arrays and _differ(values, b.arrays[name])
+        name
+        for name, values in a.arrays.items()
+        if name in b.arrays and _differ(values, b.arrays[name], tolerance)
     ]
     # A part that only one side has, such as a user's op that replaces a built-in one of the same name.
     behaviour += sorted(a.arrays.keys() ^ b.arrays.keys())
@@ -86,8 +94,8 @@ def _models_for_probes(models: Models, user_reducer: Reducer) -> Models:
     return {name: models.get(name, untrained).in_float32 for name in required}
 
 
-def _differ(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.shape != b.shape or not np.allclose(a, b, 0, _TOLERANCE * np.abs(a).max(), equal_nan=True)
+def _differ(a: np.ndarray, b: np.ndarray, tolerance: float) -> bool:
+    return a.shape != b.shape or not np.allclose(a, b, 0, tolerance * np.abs(a).max(), equal_nan=True)
 
 
 def _op_responses(recipe: Recipe, images: Float[np.ndarray, "n h w c"]) -> Arrays:

@@ -19,7 +19,7 @@ from autoeval.data.signatures import Signatures, signatures_of
 from autoeval.io.readers import open_images
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.table import Table, one_row
-from autoeval.models.named import Models, arguments_for, batching_model, forward_all, output_shapes
+from autoeval.models.named import Models, batching_model, output_shapes, run_all, weights_on
 from autoeval.models.outputs import Outputs, is_finite, require_finite
 from autoeval.representations.streaming import Reduced, Reducer, Totals, cut_to
 
@@ -52,12 +52,15 @@ class RealSet(NamedTuple):
 
 
 class RealRows:
-    """Runs the models on real sets. It keeps its compiled steps, so later targets need not wait for them."""
+    """Runs the models on real sets. It keeps its compiled steps, so later targets need not wait for them.
+
+    The models' programs serve a set of any length. Only the reducer's small ones depend on it.
+    """
 
     def __init__(self, models: Models, reducer: Reducer) -> None:
-        self._models, self._reducer = models, reducer
+        self._models, self._reducer, self._weights = models, reducer, weights_on(None, models)
         # Donated totals are updated in place, which spares a copy of the sample for each batch.
-        self._add = tuned_jit(partial(_add_batch, models, reducer), donate_argnums=0)
+        self._add = tuned_jit(partial(_add_batch, reducer), donate_argnums=0)
         self._add_all = tuned_jit(partial(_add_all, reducer))
         self._close = tuned_jit(reducer.close)
 
@@ -78,6 +81,18 @@ class RealRows:
 
         With `estimate_prior`, its result replaces `class_prior`.
         """
+        run = partial(self._run, source, order, what, class_prior, signature_count, estimate_prior)
+        return batching_model(self._models).within_memory(run)
+
+    def _run(
+        self,
+        source: ImageSource,
+        order: Indices,
+        what: str,
+        class_prior: Prior,
+        signature_count: int,
+        estimate_prior: PriorEstimator | None,
+    ) -> RealSet:
         signatures, finite = [_no_signatures()], []
         totals, read, count = self._reducer.start(output_shapes(self._models), len(order)), order.copy(), 0
         with ThreadPoolExecutor(1) as pool:
@@ -85,8 +100,8 @@ class RealRows:
             close = pool.submit(self._close.lower(totals, class_prior).compile)
             for indices, batch in batching_model(self._models).batches(source, order):
                 start, count = count, count + len(indices)
-                read[start:count], arguments = indices, arguments_for(self._models, batch)
-                totals, is_ok = self._add(totals, batch, arguments, np.int32(start), np.int32(count))
+                read[start:count], outputs = indices, run_all(self._models, self._weights, batch)
+                totals, is_ok = self._add(totals, outputs, np.int32(start), np.int32(count))
                 finite.append(is_ok)
                 if start < signature_count:
                     signatures.append(signatures_of(batch[: min(count, signature_count) - start]))
@@ -134,15 +149,12 @@ def _add_all(reducer: Reducer, outputs: Outputs) -> Totals:
 
 
 def _add_batch(
-    models: Models,
     reducer: Reducer,
     totals: Totals,
-    images: Float[Array, "b h w c"],
-    arguments: dict[str, Any],
+    outputs: Outputs,
     start: Int[Array, ""],
     count: Int[Array, ""],
 ) -> tuple[Totals, Bool[Array, " b"]]:
     """Returns the new totals, and whether each image's outputs are finite."""
-    outputs = forward_all(models, arguments, images)
-    positions = start + jnp.arange(len(images), dtype=jnp.int32)
+    positions = start + jnp.arange(len(outputs.logits), dtype=jnp.int32)
     return reducer.add(totals, outputs, positions, count), is_finite(outputs)

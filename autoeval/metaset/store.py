@@ -1,7 +1,9 @@
 """Stores a meta-set in a folder: a header file with what all rows share, and a file for each piece."""
 
+import itertools
 import logging
 import os
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -38,7 +40,7 @@ _log = logging.getLogger("autoeval")
 
 @dataclass(frozen=True)
 class ScratchFolder(os.PathLike[str]):
-    """A folder that the user did not name. If its meta-set does not match the run, it is replaced."""
+    """A folder that the user did not name. If its meta-set does not match the run, it is moved aside."""
 
     path: Path
 
@@ -93,13 +95,13 @@ def _read_or_remove(path: Path, kind: str) -> Content | None:
 
 
 def open_store(
-    folder: PathLike, identity: Content, make_shared: Callable[[], Content]
+    folder: PathLike, identity: Content, tolerance: float, make_shared: Callable[[], Content]
 ) -> tuple[Store, Content]:
     """Opens or creates the store. Returns it with the state that all its rows share.
 
     A stored meta-set with another identity is refused, unless the folder is a `ScratchFolder`.
     """
-    description, arrays = from_first(partial(_read_or_begin, folder, identity, make_shared))
+    description, arrays = from_first(partial(_read_or_begin, folder, identity, tolerance, make_shared))
     store = Store(Path(folder), description["token"], description.get("resumed", False))
     return store, Content(description[_SHARED], under(_SHARED, arrays))
 
@@ -142,19 +144,21 @@ def _intact_header(folder: Path) -> Content | None:
     return _read_or_remove(path, "meta-set") if path.is_file() else None
 
 
-def _read_or_begin(folder: PathLike, identity: Content, make_shared: Callable[[], Content]) -> Content:
+def _read_or_begin(
+    folder: PathLike, identity: Content, tolerance: float, make_shared: Callable[[], Content]
+) -> Content:
     path = check_writable(Path(folder, _HEADER))
     remove_scratch(path)
     if header := _intact_header(path.parent):
         # Old headers do not record the metric. Assume that it matches: other parts tell the tasks apart.
         stored = {"metric": identity.description["metric"], **header.description["identity"]}
-        changed = differences(Content(stored, under("identity", header.arrays)), identity)
+        changed = differences(Content(stored, under("identity", header.arrays)), identity, tolerance)
         if not changed:
             return Content({**header.description, "resumed": True}, header.arrays)
         cause = f"The meta-set in {path.parent} differs from this run in: {', '.join(changed)}"
         if not isinstance(folder, ScratchFolder):
             raise InputError(f"{cause}. Name another folder, or delete that one.")
-        _log.warning(f"{cause}. It is replaced.")
+        _log.warning(f"{cause}. It is moved to {_move_aside(path.parent)}, which you may delete.")
 
     shared = make_shared()
     header = Content(
@@ -165,3 +169,14 @@ def _read_or_begin(folder: PathLike, identity: Content, make_shared: Callable[[]
         piece.unlink()
     write_container(path, "meta-set", _FORMAT_VERSION, *header)
     return header
+
+
+def _move_aside(folder: Path) -> Path:
+    """Moves a meta-set to a new folder beside this one. It may have taken hours, so it is never deleted."""
+    names = (folder.with_name(f"{folder.name}.earlier{number}") for number in itertools.count(1))
+    aside = next(name for name in names if not name.exists())
+    aside.mkdir()
+    # The header goes last, so that an interrupted move leaves no pieces that the next run would delete.
+    for path in [*folder.glob(_PIECES), *folder.glob(_OUTPUTS), folder / _HEADER]:
+        shutil.move(path, aside)
+    return aside

@@ -13,14 +13,13 @@ from jaxtyping import Array, Float
 
 from autoeval.core.errors import InputError, one_line, report_guess
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.models.host import HostFunction, model_error
-from autoeval.models.model import Answer, Model, grey_images, is_pair
+from autoeval.models.host import HostFunction, as_numpy, model_error
+from autoeval.models.model import TRIAL_IMAGES, Answer, Model, grey_images, is_pair
 from autoeval.models.network import Network, network_model
 from autoeval.models.onnx import OnnxModel
 from autoeval.models.state import replaces_arrays, stateful_library
+from autoeval.models.tensors import as_tensor, has_torch
 from autoeval.models.tracing import with_weights_as_arguments
-
-_EXAMPLE_IMAGES = 4
 
 
 def as_model(
@@ -39,7 +38,8 @@ def as_model(
     }
     if isinstance(given, Network) and not on_host:
         return replace(network_model(given, preprocessing), **described)
-    function, example = _as_function(given), grey_images(_EXAMPLE_IMAGES, preprocessing)
+    function, example = _as_function(given), grey_images(TRIAL_IMAGES, preprocessing)
+    as_input: Callable[[Any], Any] = as_numpy
     if on_host:
         reason: str | None = "`on_host` asks for that"
     elif isinstance(given, OnnxModel):
@@ -50,7 +50,7 @@ def as_model(
         library = stateful_library(function) if on_host is None and not bfloat16 else None
         reason = f"it is a {library} model" if library else _reason_not_to_trace(function, example, on_host)
         if reason:
-            function = _on_real_arrays(function, example)
+            as_input = _input_for(function, example)
 
     if reason is None:
         try:
@@ -63,7 +63,7 @@ def as_model(
     if on_host is False or bfloat16:
         raise InputError(f"bfloat16 and on_host=False work on JAX models only. This is none, since {reason}.")
     report_guess(f"The model runs on the host, since {reason}.")
-    call = HostFunction(function)
+    call = HostFunction(function, as_input)
     return Model(lambda _, images: call(images), None, preprocessing, host_reason=reason, **described)
 
 
@@ -95,22 +95,29 @@ def _reason_not_to_trace(
     return None
 
 
-def _on_real_arrays(
+def _input_for(
     function: Callable[[Any], Answer], example: Float[np.ndarray, "n h w c"]
-) -> Callable[[np.ndarray], Answer]:
-    """Returns the function in a form that takes NumPy arrays. If it fails on JAX's too, that is its bug."""
-    if (on_numpy := _error_from(function, example)) is None:
-        return function
-    if (on_jax := _error_from(function, jnp.asarray(example))) is None:
-        return lambda images: function(jnp.asarray(images))
+) -> Callable[[Any], Any]:
+    """Finds the kind of array that the function takes, and returns the conversion to it.
+
+    If the function fails on every kind, that is its bug.
+    """
+    errors = []
+    conversions: list[Callable[[Any], Any]] = [as_numpy, jnp.array, *[as_tensor] * has_torch()]
+    for convert in conversions:
+        if (error := _error_from(function, example, convert)) is None:
+            return convert
+        errors.append(error)
     # Report the call that got furthest: the wrong kind of array fails earlier than a real bug does.
-    cause = max([on_jax, on_numpy], key=_progress)
+    cause = max([errors[1], errors[0], *errors[2:]], key=_progress)
     raise model_error(f"on images of shape {example.shape}", cause) from cause
 
 
-def _error_from(function: Callable[[Any], Answer], images: np.ndarray | Array) -> Exception | None:
+def _error_from(
+    function: Callable[[Any], Answer], images: np.ndarray, convert: Callable[[Any], Any] = as_numpy
+) -> Exception | None:
     try:
-        function(images.copy())
+        function(convert(images))
     except Exception as error:  # It is the user's code.
         return error
     return None
@@ -136,8 +143,8 @@ def _as_function(model: Any) -> Callable[[Any], Answer]:
         raise InputError("A Linen module needs its variables: pass (module, variables) as the model.")
     elif hasattr(model, "named_parameters"):
         raise InputError(
-            "A PyTorch module takes tensors, and autoeval gives NumPy arrays with channels last. Pass a "
-            "function such as: lambda x: net(torch.from_numpy(x).permute(0, 3, 1, 2))."
+            "A PyTorch module needs its images normalised, and autoeval gives them in [0, 1] with channels "
+            "last. Pass a function such as: lambda x: net(((x - mean) / std).permute(0, 3, 1, 2))."
         )
     elif hasattr(model, "predict_proba") and not callable(model):
         raise InputError(

@@ -110,9 +110,7 @@ def _small_grey_source(sampler: Sampler) -> Source:
     source, chosen, convert = sampler.source, sampler.reserved, Preprocessing(SIDE, SIDE, 1)
     assert source.photographs is not None
     photographs = Preprocessing(4 * SIDE, 4 * SIDE, 1)(np.asarray(source.photographs))
-    masks = (
-        None if source.masks is None else convert(np.asarray(source.masks)[chosen].astype(np.float32)) > 0.5
-    )
+    masks = None if sampler.masks is None else convert(sampler.masks, chosen) > 0.5
     order = np.arange(len(chosen), dtype=np.int32)
     if sampler.recipe.balanced:
         order = class_by_class(order, np.asarray(source.classes)[chosen])
@@ -120,7 +118,7 @@ def _small_grey_source(sampler: Sampler) -> Source:
         key=jax.random.fold_in(source.key, 2**31),
         order=jnp.asarray(order),
         pools=jnp.array([[0, len(order)]] * 2, jnp.int32),
-        images=jnp.asarray(to_float(convert(np.asarray(source.images)[chosen]))),
+        images=jnp.asarray(to_float(convert(sampler.images, chosen))),
         labels=source.labels[chosen],
         classes=source.classes[chosen],
         masks=None if masks is None else jnp.asarray(masks),

@@ -11,11 +11,12 @@ from autoeval.models.encoder import weights_record
 from autoeval.models.model import Model
 from autoeval.models.named import ENCODER, MAIN, SECOND, Models
 from autoeval.models.outputs import Outputs
+from autoeval.models.tensors import without_autocast
 
 _PIXELS_A_SIDE = 16
 _MOST_CLASSES = 16
-# Relative to the largest output. It is above the rounding between devices, and below retraining's effect.
-_TOLERANCE = 5e-3
+# Relative to the largest output. It is above TF32's rounding, and below retraining's effect.
+TOLERANCE = 5e-3
 
 
 def take_fingerprint(models: Models, images: Images, groups: Int[np.ndarray, " n"], count: int) -> Arrays:
@@ -26,7 +27,7 @@ def take_fingerprint(models: Models, images: Images, groups: Int[np.ndarray, " n
     """
     rng = np.random.default_rng(0)
     chosen = rng.permutation(np.unique(groups))[:_MOST_CLASSES]
-    averages = np.stack([to_float(images[groups == each][:256]).mean(axis=0) for each in chosen])
+    averages = np.stack([to_float(images[np.flatnonzero(groups == c)[:256]]).mean(axis=0) for c in chosen])
     blends = np.tensordot(rng.dirichlet(np.full(len(chosen), 4 / len(chosen)), count), averages, 1)
     noisiness = np.linspace(0.1, 0.6, count)[:, None, None, None]
     probes = np.rint(255 * (blends + noisiness * (rng.random(blends.shape) - blends))).astype(np.uint8)
@@ -34,19 +35,31 @@ def take_fingerprint(models: Models, images: Images, groups: Int[np.ndarray, " n
 
 
 def check_fingerprint(models: Models, fingerprint: Arrays) -> None:
-    for name, current in responses(models, fingerprint["probes"]).items():
-        stored = fingerprint[name]
-        if (
-            current.shape != stored.shape
-            or np.abs(current - stored).max() > _TOLERANCE * np.abs(stored).max()
-        ):
-            raise InputError(
-                f"This evaluator was fitted for another model: the {name} for its probe images differ."
-            )
+    with without_autocast():
+        differing = _differing(models, fingerprint)
+    # Older evaluators took their fingerprint under the caller's autocast.
+    if differing and _differing(models, fingerprint):
+        raise InputError(
+            f"This evaluator was fitted for another model: the {differing[0]} for its probe images differ."
+        )
+
+
+def _differing(models: Models, fingerprint: Arrays) -> list[str]:
+    return [
+        name
+        for name, current in _responses(models, fingerprint["probes"]).items()
+        if current.shape != fingerprint[name].shape
+        or np.abs(current - fingerprint[name]).max() > TOLERANCE * np.abs(fingerprint[name]).max()
+    ]
 
 
 def responses(models: Models, probes: Images) -> Arrays:
     """Runs the user's models on the probes. The result's keys are stored in files, and appear in messages."""
+    with without_autocast():
+        return _responses(models, probes)
+
+
+def _responses(models: Models, probes: Images) -> Arrays:
     outputs = _exact_outputs(models[MAIN], probes)
     by_name = {"logits": np.asarray(outputs.logits), "features": np.asarray(outputs.features)}
     if outputs.pixels is not None:

@@ -6,21 +6,30 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.errors import InputError, one_line
 from autoeval.models.model import Answer, is_pair
+from autoeval.models.tensors import from_tensor, is_tensor
+
+
+def as_numpy(images: Any) -> Float[np.ndarray, "n h w c"]:
+    return np.array(images, np.float32, order="C")
 
 
 class HostFunction:
-    """Wraps a function on NumPy arrays. Calls never overlap, and each gets a copy that it may change."""
+    """Wraps a function that is not traced. Calls never overlap, and each gets a copy that it may change.
 
-    def __init__(self, function: Callable[[Any], Answer]) -> None:
-        self._function, self._lock = function, threading.Lock()
+    `as_input` makes that copy, as the kind of array that the function takes.
+    """
 
-    def __call__(self, images: Float[np.ndarray, "n h w c"]) -> Answer:
-        batch = np.array(images, np.float32, order="C")
+    def __init__(self, function: Callable[[Any], Answer], as_input: Callable[[Any], Any] = as_numpy) -> None:
+        self._function, self._copy, self._lock = function, as_input, threading.Lock()
+
+    def __call__(self, images: Any) -> Answer:
+        batch = self._copy(images)
         try:
             with self._lock:
                 result = self._function(batch)
@@ -28,7 +37,7 @@ class HostFunction:
         except InputError:
             raise
         except Exception as error:
-            raise model_error(f"on images of shape {batch.shape}", error) from error
+            raise model_error(f"on images of shape {tuple(batch.shape)}", error) from error
 
 
 def model_error(when: str, error: Exception) -> InputError:
@@ -43,16 +52,12 @@ def model_error(when: str, error: Exception) -> InputError:
     return InputError(f"The model fails {when}{where}: {one_line(error)}")
 
 
-def _as_array(output: Any) -> np.ndarray:
-    """Copies an output to a NumPy array, since a model may reuse the memory for its next result."""
-    array = np.array(
-        output.detach().cpu().float().numpy() if _is_float_tensor(output) else np.asarray(output)
-    )
+def _as_array(output: Any) -> np.ndarray | jax.Array:
+    """Copies an output, since a model may reuse the memory for its next result."""
+    if is_tensor(output):
+        return from_tensor(output)
+    array = np.array(np.asarray(output))
     if array.dtype.kind not in "biuf":
         found = "class names" if array.dtype.kind in "US" else type(output).__name__
         raise InputError(f"The model must return logits, probabilities or (logits, features); got {found}.")
     return array
-
-
-def _is_float_tensor(output: Any) -> bool:
-    return hasattr(output, "detach") and output.is_floating_point()

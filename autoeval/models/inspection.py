@@ -17,7 +17,8 @@ from autoeval.data.labels import checked_names
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.models.adapters import as_model
-from autoeval.models.model import Model, grey_images, is_pair, split_answer
+from autoeval.models.batching import Batching
+from autoeval.models.model import TRIAL_IMAGES, Model, grey_images, is_pair, split_answer
 from autoeval.models.network import Network
 from autoeval.models.onnx import OnnxModel
 from autoeval.models.outputs import OutputFormat
@@ -26,6 +27,7 @@ Size = int | tuple[int, int] | None
 
 _LARGEST_SIDE = 4096
 _FILES_LOOKED_AT = 32
+_MOST_IMAGES_TRIED = 128
 # Rounding alone may change an image's output by this share of the largest output.
 _ROUNDING = 1e-2
 
@@ -43,6 +45,7 @@ class GivenModel:
     output_layout: Layout | None = None
     bfloat16: bool = False
     bit_depth: int | None = None
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("channels", self.channels, (1, 3))
@@ -52,6 +55,7 @@ class GivenModel:
         if self.bfloat16 and self.on_host:
             raise InputError("bfloat16 works on compiled JAX models only, so it cannot go with on_host.")
         self._adapted: Model | None = None
+        self._batching = Batching(self.batch_size)
 
     def preprocessing_for(self, source: ImageSource) -> Preprocessing:
         """Decides the input format: the model's if it has one, else the user's, else the images'."""
@@ -82,7 +86,8 @@ class GivenModel:
     def adapted(self, preprocessing: Preprocessing) -> Model:
         """Returns the model as a `Model`. The result is cached, so the trial calls happen only once."""
         if self._adapted is None:
-            self._adapted = as_model(self.model, preprocessing, self.on_host, self.bfloat16)
+            model = as_model(self.model, preprocessing, self.on_host, self.bfloat16)
+            self._adapted = replace(model, batching=self._batching)
         return self._adapted
 
     def returns_maps(self, preprocessing: Preprocessing) -> bool:
@@ -107,10 +112,16 @@ class GivenModel:
         def scores_of(batch: np.ndarray) -> np.ndarray:
             return np.asarray(split_answer(call(batch), len(batch))[0], np.float32)
 
-        spread = np.linspace(0, len(images) - 1, model.batch_size).round().astype(int)
-        batch = to_float(preprocessing(images[spread]))
-        scores = scores_of(batch)
-        _require_deterministic(scores_of, batch)
+        def tried() -> np.ndarray:
+            count = np.clip(model.batch_size, TRIAL_IMAGES, _MOST_IMAGES_TRIED)
+            batch = to_float(
+                preprocessing(images[np.linspace(0, len(images) - 1, count).round().astype(int)])
+            )
+            scores = scores_of(batch)
+            _require_deterministic(scores_of, batch)
+            return scores
+
+        scores = model.within_memory(tried)
         return replace(model, output=output.inferred_from(scores, preprocessing, self.returns))
 
     def _with_channels_taken(self, in_colour: Preprocessing) -> Preprocessing:
@@ -133,7 +144,7 @@ class GivenModel:
 
 
 def _score_shape(model: Model) -> tuple[int, ...]:
-    images = grey_images(4, model.preprocessing)
+    images = grey_images(TRIAL_IMAGES, model.preprocessing)
 
     def scores(argument: Any, batch: Array) -> Array:
         return split_answer(model.answer(argument, batch), len(batch))[0]

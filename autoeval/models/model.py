@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from autoeval.core.compilation import tuned_jit
+from autoeval.core.devices import on_cpu
 from autoeval.core.errors import InputError
 from autoeval.core.progress import track
 from autoeval.data.images import Images, Indices
@@ -18,11 +19,18 @@ from autoeval.data.labels import Labels, class_indices
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.readers import open_images
 from autoeval.io.sources import Block, ImageSource
+from autoeval.models.batching import Batching, batch_size_for
 from autoeval.models.logits import ClassScores
 from autoeval.models.outputs import OutputFormat, Outputs, is_finite, require_finite
 from autoeval.models.tracing import in_bfloat16
 
 Answer = Any  # What a model returns for a batch: its scores, or a pair of scores and features.
+Result = TypeVar("Result")
+
+# A model is tried on this many images.
+TRIAL_IMAGES = 4
+
+_NEVER_SHRUNK = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,7 @@ class Model:
     bfloat16: bool = False
     class_names: tuple[str, ...] | None = None
     original: Any = None
+    batching: Batching = field(default_factory=Batching)
 
     @property
     def on_host(self) -> bool:
@@ -70,12 +79,32 @@ class Model:
         return self.output.read(*split_answer(self.answer(argument, images), len(images)), self.preprocessing)
 
     def run(self, images: Float[np.ndarray, "b h w c"]) -> Outputs:
-        """Runs the model on one batch, and returns the outputs as NumPy arrays."""
-        return jax.device_get(self._compiled(self.argument_for(images), images))
+        """Runs the model on one batch, and returns the outputs as NumPy arrays.
+
+        If memory runs out, it runs the batch in parts.
+        """
+
+        def in_parts() -> Outputs:
+            size = min(len(images), self.batching.limit)
+            parts = [images[start : start + size] for start in range(0, len(images), size)]
+            outputs = jax.device_get([self.compiled(self.argument_for(each), each) for each in parts])
+            return jax.tree.map(lambda *arrays: np.concatenate(arrays), *outputs)
+
+        return self.within_memory(in_parts)
+
+    def within_memory(self, work: Callable[[], Result]) -> Result:
+        """Does work that reads `batch_size`. Whenever memory runs out, it halves that and starts again."""
+        while True:
+            try:
+                return work()
+            except Exception as error:
+                self.batching.halve_after(error, self.batch_size)
 
     def batches(self, source: ImageSource, order: Indices) -> Iterator[Block]:
-        batches = source.batches(order, self.preprocessing, self.batch_size)
-        yield from track(batches, "Running the model", total=math.ceil(len(order) / self.batch_size))
+        # An accelerator's batch would be mostly padding for a few images. Powers of two keep programs few.
+        size = min(self.batch_size, max(_NEVER_SHRUNK, 1 << (len(order) - 1).bit_length()))
+        batches = source.batches(order, self.preprocessing, size)
+        yield from track(batches, "Running the model", total=math.ceil(len(order) / size))
 
     def outputs(
         self,
@@ -83,33 +112,39 @@ class Model:
         what: str,
         name_of: Callable[[int], str] = "image {}".format,
         keep: Callable[[Outputs], Outputs] = lambda outputs: outputs,
+        rows: Indices | None = None,
     ) -> Outputs:
-        """Runs the model on all images, and checks that the outputs are finite.
+        """Runs the model on all images, or those in `rows`, and checks that the outputs are finite.
 
         In errors, `what` names the set and `name_of` one image. `keep` is applied to each batch's outputs,
         and can shrink them.
         """
-        batches = self.batches(open_images(images), np.arange(len(images)))
+        rows = np.arange(len(images)) if rows is None else rows
+        batches = self.batches(open_images(images), rows)
         parts = [keep(self.run(batch.images)) for batch in batches]
-        outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(images)], *parts)
-        failed = np.flatnonzero(~is_finite(outputs)).tolist()
+        outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(rows)], *parts)
+        failed = rows[~is_finite(outputs)].tolist()
         require_finite(len(failed), what, list(map(name_of, failed)))
         return outputs
 
-    @cached_property
+    @property
     def batch_size(self) -> int:
-        """The batch size. It has a floor, to spread the cost of reading weights or of calling the host."""
+        return self.batching.size(self._default_batch_size)
+
+    @cached_property
+    def _default_batch_size(self) -> int:
+        """It has a floor, to spread the cost of reading weights or of calling the host."""
         height, width = self.preprocessing.height, self.preprocessing.width
         size = batch_size_for(height, width)
         if self.output.largest_batch:
             return min(size, self.output.largest_batch)
-        if self.on_host:
+        if self.on_host and on_cpu():
             return int(np.clip(4 * size, 16, 128))
         return max(size, 16) if height * width <= 256**2 else size
 
     @cached_property
     def output_shapes(self) -> Outputs:
-        images = grey_images(self.batch_size, self.preprocessing)
+        images = grey_images(TRIAL_IMAGES, self.preprocessing)
         return jax.eval_shape(self.forward, self.argument_for(images), images)
 
     @property
@@ -124,14 +159,9 @@ class Model:
         return replace(self, bfloat16=False) if self.bfloat16 else self
 
     @cached_property
-    def _compiled(self) -> Callable[[Any, np.ndarray], Outputs]:
+    def compiled(self) -> Callable[[Any, Any], Outputs]:
+        """`forward`, compiled once for each batch size. It does not wait for the device."""
         return tuned_jit(self.forward)
-
-
-def batch_size_for(height: int, width: int) -> int:
-    """Picks a batch size for the device: one that fits a CPU's cache, or a large one for an accelerator."""
-    pixels = 2**15 if jax.default_backend() == "cpu" else 2**21
-    return max(4, 1 << max(0, (pixels // (height * width)).bit_length() - 1))
 
 
 def grey_images(count: int, preprocessing: Preprocessing) -> Float[np.ndarray, "n h w c"]:

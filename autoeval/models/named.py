@@ -8,6 +8,7 @@ import jax
 from jaxtyping import Array, Float
 
 from autoeval.data.images import Images
+from autoeval.models.batching import Batching
 from autoeval.models.model import Model
 from autoeval.models.outputs import Outputs
 
@@ -17,14 +18,22 @@ Models = Mapping[str, Model]
 MAIN, COMPANION, ENCODER, SECOND, VIEWS = "model", "companion", "encoder", "second_model", "views"
 
 
-def arguments_for(models: Models, images: Any) -> dict[str, Any]:
-    """Returns the arguments of `forward_all` for this batch. Models that JAX cannot trace run here."""
-    return {name: model.argument_for(images) for name, model in models.items()}
+def forward_all(models: Models, weights: dict[str, Any], images: Float[Array, "b h w c"]) -> Outputs:
+    """Runs JAX models under `jit`. Returns the main one's outputs, with the rest in `Outputs.others`."""
+    return join_outputs({name: model.forward(weights[name], images) for name, model in models.items()})
 
 
-def forward_all(models: Models, arguments: dict[str, Any], images: Float[Array, "b h w c"]) -> Outputs:
-    """Runs all models under `jit`. Returns the main one's outputs, with the rest in `Outputs.others`."""
-    return join_outputs({name: model.forward(arguments[name], images) for name, model in models.items()})
+def run_all(models: Models, weights: dict[str, Any], images: Any) -> Outputs:
+    """Does the same outside `jit`, so models on the host can run too. The outputs stay on the device."""
+    on_device = images if all(model.on_host for model in models.values()) else jax.device_put(images)
+    return join_outputs(
+        {
+            name: model.compiled(model.argument_for(images), images)
+            if model.on_host
+            else model.compiled(weights[name], on_device)
+            for name, model in models.items()
+        }
+    )
 
 
 def outputs_of(models: Models, images: Images, what: str) -> Outputs:
@@ -32,11 +41,23 @@ def outputs_of(models: Models, images: Images, what: str) -> Outputs:
     return join_outputs({name: model.outputs(images, what) for name, model in models.items()})
 
 
+def weights_on(device: Any, models: Models) -> dict[str, Any]:
+    """Puts the models' weights on a device. None is the default device."""
+    return jax.device_put({name: model.params for name, model in models.items()}, device)
+
+
 def output_shapes(models: Models) -> Outputs:
     """The shapes of what `forward_all` returns for one batch."""
     size = batching_model(models).batch_size
     shapes = join_outputs({name: model.output_shapes for name, model in models.items()})
     return jax.tree.map(lambda each: jax.ShapeDtypeStruct((size, *each.shape[1:]), each.dtype), shapes)
+
+
+def batched_together(models: Models, batching: Batching) -> Models:
+    return {
+        name: model if model.batching is batching else replace(model, batching=batching)
+        for name, model in models.items()
+    }
 
 
 def batching_model(models: Models) -> Model:

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from autoeval.data.preprocessing import Preprocessing
@@ -27,9 +26,8 @@ def on_views(model: Model) -> Model:
     def on_device(params: Any, images: Float[Array, "n h w c"]) -> Array:
         return jax.lax.map(partial(scores_of, params), views_of(images)).swapaxes(0, 1)
 
-    def on_host(params: Any, images: Float[np.ndarray, "n h w c"]) -> np.ndarray:
-        views = np.asarray(jax.jit(views_of)(images))
-        return np.stack([scores_of(params, view) for view in views], axis=1)
+    def on_host(params: Any, images: Float[Array, "n h w c"]) -> Array:
+        return jnp.stack([scores_of(params, view) for view in jax.jit(views_of)(images)], axis=1)
 
     apply = on_host if model.on_host else on_device
     return replace(model, apply=apply, output=_ScoresByView(model.output.probabilities))

@@ -49,6 +49,15 @@ class _Randomness(NamedTuple):
     class_key: PRNGKeyArray
 
 
+class SlotDraws(NamedTuple):
+    """All that is random in one slot of the plan, for a batch."""
+
+    slot: Int[Array, ""]
+    set_draws: Float[Array, " draws"]
+    magnitudes: Float[Array, " b"]
+    randomness: _Randomness
+
+
 def choose_for_images(source: Source, plan: Plan, positions: Int[Array, " b"]) -> Choices:
     positions = positions % plan.distinct
     keys = jax.vmap(jax.random.fold_in, (None, 0))(plan.key, positions)
@@ -66,38 +75,65 @@ def choose_for_images(source: Source, plan: Plan, positions: Int[Array, " b"]) -
 def draw_batch(
     recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"], with_masks: bool = False
 ) -> Batch:
-    keys, chosen, for_photograph, magnitudes, parts = choose_for_images(source, plan, positions)
-    scenes = _seed_scene(source, chosen)
+    """Draws a batch in one program, which suits a CPU. `stepwise.py` runs the same parts one by one."""
+    scenes, choices = start_batch(recipe, source, plan, positions, with_masks)
 
+    def apply_slot(slot: Array, scenes: Scene) -> Scene:
+        draws = slot_draws(source, plan, choices, slot)
+        # The switch is outside `vmap`, so only the chosen op runs.
+        branches = [
+            partial(apply_op, step.operation, source, plan, draws) if step.probability else _unchanged
+            for step in recipe.steps
+        ]
+        changed = jax.lax.switch(plan.steps[slot], branches, scenes)
+        if not recipe.mixed:
+            return changed
+        choose = partial(choose_by_part, plan, choices, slot)
+        return jax.lax.cond(plan.applies[slot].all(), lambda new, old: new, choose, changed, scenes)
+
+    if recipe.steps:
+        scenes = jax.lax.fori_loop(0, jnp.sum(plan.steps >= 0, dtype=jnp.int32), apply_slot, scenes)
+    return finish_batch(source, plan, choices, scenes, with_masks)
+
+
+def start_batch(
+    recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"], with_masks: bool
+) -> tuple[Scene, Choices]:
+    """Chooses the seed images, and replaces their backgrounds."""
+    choices = choose_for_images(source, plan, positions)
+    scenes = _seed_scene(source, choices.images)
     if recipe.background is not None and scenes.mask is not None:
-        crops = jax.vmap(partial(_photograph, source, plan))(for_photograph)
+        crops = jax.vmap(partial(_photograph, source, plan))(choices.photograph)
         replaced = replace_background(scenes.image, scenes.mask, crops, recipe.background.style)
         scenes = scenes._replace(image=jnp.where(plan.has_background, replaced, scenes.image))
     if not with_masks and not any(isinstance(step.operation, SceneOp) for step in recipe.steps):
         # XLA does not notice that nothing reads the masks after the loop, and would still transform them.
         scenes = scenes._replace(mask=None)
+    return scenes, choices
 
-    def apply_slot(slot: Array, scenes: Scene) -> Scene:
-        set_key = jax.random.fold_in(plan.key, 4 * FAR + slot)
-        set_draws = uniform(set_key, DRAWS)
-        randomness = jax.vmap(partial(_randomness, set_key, slot))(keys, source.classes[chosen])
 
-        def run(op: Op | SceneOp, scenes: Scene) -> Scene:
-            apply = partial(_apply, op, source, plan, set_draws)
-            return jax.vmap(apply)(scenes, magnitudes[:, slot], randomness)
+def slot_draws(source: Source, plan: Plan, choices: Choices, slot: Int[Array, ""]) -> SlotDraws:
+    set_key = jax.random.fold_in(plan.key, 4 * FAR + slot)
+    randomness = jax.vmap(partial(_randomness, set_key, slot))(choices.keys, source.classes[choices.images])
+    return SlotDraws(slot, uniform(set_key, DRAWS), choices.magnitudes[:, slot], randomness)
 
-        # The switch is outside `vmap`, so only the chosen op runs.
-        branches = [partial(run, step.operation) if step.probability else _unchanged for step in recipe.steps]
-        changed = jax.lax.switch(plan.steps[slot], branches, scenes)
-        if not recipe.mixed:
-            return changed
-        choose = partial(jax.tree.map, partial(jnp.where, plan.applies[slot, parts, None, None, None]))
-        return jax.lax.cond(plan.applies[slot].all(), lambda new, old: new, choose, changed, scenes)
 
-    if recipe.steps:
-        scenes = jax.lax.fori_loop(0, jnp.sum(plan.steps >= 0, dtype=jnp.int32), apply_slot, scenes)
-    labels = source.labels[chosen] if scenes.annotation is None else _hard_labels(source, scenes.annotation)
-    labels = _relabelled(source, plan, labels, magnitudes, parts)
+def apply_op(op: Op | SceneOp, source: Source, plan: Plan, draws: SlotDraws, scenes: Scene) -> Scene:
+    apply = partial(_apply, op, source, plan, draws.set_draws)
+    return jax.vmap(apply)(scenes, draws.magnitudes, draws.randomness)
+
+
+def choose_by_part(plan: Plan, choices: Choices, slot: Int[Array, ""], changed: Scene, old: Scene) -> Scene:
+    """Undoes a slot's op in the part of a mixed set that it does not act on."""
+    return jax.tree.map(partial(jnp.where, plan.applies[slot, choices.parts, None, None, None]), changed, old)
+
+
+def finish_batch(source: Source, plan: Plan, choices: Choices, scenes: Scene, with_masks: bool) -> Batch:
+    if scenes.annotation is None:
+        labels = source.labels[choices.images]
+    else:
+        labels = _hard_labels(source, scenes.annotation)
+    labels = _relabelled(source, plan, labels, choices.magnitudes, choices.parts)
     return Batch(scenes.image, labels, scenes.mask if with_masks else None)
 
 

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from autoeval.core.devices import on_cpu
+
 
 @jax.custom_batching.custom_vmap
 def take(pixels: Float[Array, "n c"], index: Int[Array, "*shape"]) -> Float[Array, "*shape c"]:
@@ -28,8 +30,11 @@ def call_unfused(function: Callable[..., Array], *arguments: Any) -> Array:
     """Calls `function(*arguments)`, and makes XLA compute the arguments once beforehand.
 
     XLA would otherwise fuse their computation into a gather, and repeat it for each corner and channel, at
-    several times the cost. It cannot fuse across a condition, even one that always holds.
+    several times the cost. It cannot fuse across a condition, even one that always holds. An accelerator
+    has arithmetic to spare, and would wait for the host at the condition.
     """
+    if not on_cpu():
+        return function(*arguments)
     shape = jax.eval_shape(function, *arguments)
     always = jax.lax.optimization_barrier(jnp.array(True))
     return jax.lax.cond(always, function, lambda *_: jnp.zeros(shape.shape, shape.dtype), *arguments)

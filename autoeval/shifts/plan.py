@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped, UInt8
 
+from autoeval.shifts.host_arrays import HostArray
 from autoeval.shifts.recipe import Recipe
 
 VALIDATION_EVERY = 4
@@ -37,10 +38,10 @@ class Source(NamedTuple):
     key: PRNGKeyArray
     order: Int[Array, " places"]
     pools: Int[Array, "2 2"]
-    images: Shaped[Array, "n h w c"]
+    images: Shaped[Array, "n h w c"] | HostArray
     labels: Int[Array, " n *pixels"]
     classes: Int[Array, " n"]
-    masks: Bool[Array, "n h w 1"] | None
+    masks: Bool[Array, "n h w 1"] | HostArray | None
     photographs: UInt8[Array, "photographs big_h big_w c"] | None
     label_maps: Int[Array, "steps times k"] | None = None
     pixel_values: Int[Array, " values"] | None = None

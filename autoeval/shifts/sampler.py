@@ -1,14 +1,15 @@
 """Puts a seed set on the device, ready for the engine, and draws whole sets to look at."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from autoeval.core.devices import on_cpu
 from autoeval.core.errors import InputError, Notice
 from autoeval.data.images import Images, Indices
 from autoeval.data.masks import Masks, derive_masks
@@ -17,19 +18,19 @@ from autoeval.io.photographs import Backgrounds, load_photographs
 from autoeval.shifts.annotations import for_annotations, needs_foreground, pixel_values, rarest_labels
 from autoeval.shifts.background import Background
 from autoeval.shifts.engine import Batch, draw_batch
+from autoeval.shifts.host_arrays import HostArray, placed
 from autoeval.shifts.phrases import REPLACED_BACKGROUND, phrase_for
 from autoeval.shifts.plan import UNLIMITED, Plan, Source, plan_set
 from autoeval.shifts.pools import parts_needed, renumbered, split_pools
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.relabelling import IndicesOf, label_maps
 from autoeval.shifts.remix import UNSHIFTED, Remix, drawn_numbers, plan_remix
+from autoeval.shifts.stepwise import draw_in_steps
 
 _SMALLEST_SIDE = 3
 
 # Reports and the check of label rules both draw this many images at once, to share one compiled program.
 SMALL_DRAW = 24
-
-_FIRST = np.int32(0)
 
 
 class SeedImages(NamedTuple):
@@ -89,18 +90,43 @@ class SetContents:
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws sample sets from one seed set. `reserved` are the companion's images, which no set uses."""
+    """Draws sample sets from one seed set.
+
+    Attributes:
+        images: The seed images on the host. `source` reads them from here if they exceed the device.
+        masks: Their foreground masks, likewise.
+        reserved: The companion's images, which no set uses.
+    """
 
     recipe: Recipe
     source: Source
+    images: Images
+    masks: Masks | None
     reserved: Int[np.ndarray, " reserved"]
     notices: tuple[Notice, ...]
+
+    @property
+    def feeds_from_host(self) -> bool:
+        return isinstance(self.source.images, HostArray)
+
+    def on(self, device: Any) -> "Sampler":
+        return replace(self, source=jax.device_put(self.source, device))
+
+    def batches(self, number: int, count: int, size: int, with_masks: bool = False) -> Iterator[Batch]:
+        """Draws the first `count` images of a set that is no remix. The last batch may go past them."""
+        draw = self._drawer(_plan(self.recipe, self.source, np.int32(number)), with_masks)
+        return (draw(np.arange(start, start + size, dtype=np.int32)) for start in range(0, count, size))
+
+    def _drawer(self, plan: Plan, with_masks: bool) -> Callable[[Int[np.ndarray, " b"]], Batch]:
+        if on_cpu():
+            return lambda positions: _draw(self.recipe, self.source, plan, positions, with_masks)
+        steps = np.asarray(plan.steps).tolist()
+        return partial(draw_in_steps, self.recipe, self.source, plan, steps, with_masks=with_masks)
 
     def draw(self, number: int, count: int) -> SampleSet:
         """Draws the first `count` images of a set. For a remix, `count` is the fit's set size."""
         if self.recipe.shifts is None or number in drawn_numbers(self.recipe):
-            plan = _plan(self.recipe, self.source, np.int32(number))
-            parents, batch = [number], jax.device_get(_draw(self.recipe, count, self.source, plan, _FIRST))
+            parents, batch = [number], jax.device_get(next(self.batches(number, count, count, True)))
         else:
             remix = jax.device_get(_remixes(self.recipe, self.source, count, np.array([number], np.int32)))
             parents = list(dict.fromkeys(remix.parents[0].tolist()))
@@ -113,9 +139,7 @@ class Sampler:
 
     def own_images(self, number: int, count: int) -> Batch:
         """Draws a set that is no remix. It goes in parts, to share a compiled program with the reports."""
-        plan = _plan(self.recipe, self.source, np.int32(number))
-        starts = np.arange(0, count, SMALL_DRAW, dtype=np.int32)
-        parts = [_draw(self.recipe, SMALL_DRAW, self.source, plan, start) for start in starts]
+        parts = list(self.batches(number, count, SMALL_DRAW, with_masks=True))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 
     def try_step(
@@ -125,7 +149,7 @@ class Sampler:
         plan = _plan_for_step(
             self.recipe, self.source, np.int32(step), np.float32(magnitude), np.int32(start)
         )
-        return jax.device_get(_draw(self.recipe, SMALL_DRAW, self.source, plan, _FIRST)[:2])
+        return jax.device_get(self._drawer(plan, with_masks=True)(np.arange(SMALL_DRAW, dtype=np.int32))[:2])
 
     def contents(self, numbers: Int[np.ndarray, " sets"], set_size: int) -> SetContents:
         if self.recipe.shifts is None:
@@ -189,13 +213,11 @@ def make_sampler(recipe: Recipe, seed_images: SeedImages, backgrounds: Backgroun
         label_maps(recipe, labels if values is None else values, indices_of),
     )
     order, pools, reserved = split_pools(recipe, shuffled, classes, subject_ids)
-    source = Source(key, order, pools, images, labels, classes, masks, photographs, maps, values)  # type: ignore[arg-type]
-    return Sampler(recipe, jax.device_put(source), reserved, tuple(notices))
+    arrays: Any = order, pools, placed(images), labels, classes, placed(masks), photographs, maps, values
+    return Sampler(recipe, jax.device_put(Source(key, *arrays)), images, masks, reserved, tuple(notices))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _draw(recipe: Recipe, count: int, source: Source, plan: Plan, start: Int[Array, ""]) -> Batch:
-    return draw_batch(recipe, source, plan, start + jnp.arange(count, dtype=jnp.int32), with_masks=True)
+_draw = jax.jit(draw_batch, static_argnums=(0, 4))
 
 
 @partial(jax.jit, static_argnums=(0, 2))

@@ -47,6 +47,7 @@ class Part(StrEnum):
     DISTANCE = "distance"
     WIDE = "wide"
     GROWTH = "growth"
+    LARGE = "large"
 
 
 app = new_app()

@@ -28,7 +28,7 @@ def target(folder: Path, count: int) -> Work:
     row_of = RealRows(
         {MAIN: classifier}, fit_reducer(REPRESENTATIONS, ours.clean_outputs(classifier, sampler))
     )
-    images = np.resize(np.asarray(sampler.source.images), (count, *sampler.source.images.shape[1:]))
+    images = np.resize(sampler.images, (count, *sampler.images.shape[1:]))
     return Work(count, partial(row_of, images, "the target"), partial(row_of, images, "the target"))
 
 

@@ -19,9 +19,10 @@ import autoeval
 from autoeval import Recipe
 from autoeval.core.compilation import tuned_jit
 from autoeval.data.images import to_float
-from autoeval.metaset.generate import generate_table
+from autoeval.metaset.generate import generate_table, row_maker
 from autoeval.metaset.rows import RowMaker
-from autoeval.models.model import Model, batch_size_for
+from autoeval.models.batching import batch_size_for
+from autoeval.models.model import Model
 from autoeval.models.named import MAIN
 from autoeval.models.network import network_model
 from autoeval.models.outputs import Outputs
@@ -63,7 +64,7 @@ def rows(folder: Path, sets: int, set_size: int, compared: int, bfloat16: bool =
     sampler, classifier = read_sampler(folder), replace(read_classifier(folder), bfloat16=bfloat16)
     reducer = fit_reducer(PAPER_REPRESENTATIONS, clean_outputs(classifier, sampler))
     return rows_work(
-        RowMaker(sampler, {MAIN: classifier}, CLASSIFICATION.scorer(classifier), reducer, set_size),
+        row_maker(sampler, {MAIN: classifier}, CLASSIFICATION.scorer(classifier), reducer, set_size),
         sets,
         compared,
     )
@@ -75,7 +76,7 @@ def rows_work(make_rows: RowMaker, sets: int, compared: int) -> Work:
         return np.column_stack([table.accuracy, *([table.columns["fd"]] if "fd" in table.columns else [])])
 
     run = partial(generate_table, make_rows, range(sets))
-    return Work(sets * make_rows.set_size, run, first_rows, lambda: make_rows.program)
+    return Work(sets * make_rows.set_size, run, first_rows, make_rows.prepare)
 
 
 def classifier_alone(folder: Path, sets: int, set_size: int, tuned: bool = True) -> Work:
@@ -83,7 +84,7 @@ def classifier_alone(folder: Path, sets: int, set_size: int, tuned: bool = True)
     classifier, sampler = read_classifier(folder), read_sampler(folder)
     jit: Any = tuned_jit if tuned else jax.jit
     shape = (math.ceil(set_size / classifier.batch_size), classifier.batch_size, *INPUT.shape)
-    batches = jnp.asarray(np.resize(to_float(np.asarray(sampler.source.images)), shape))
+    batches = jnp.asarray(np.resize(to_float(sampler.images), shape))
 
     def forward(weights: Any, batches: Float[Array, "batches b h w c"]) -> Outputs:
         return jax.lax.map(partial(classifier.forward, weights), batches)
@@ -123,7 +124,7 @@ def read_classifier(folder: Path) -> Model:
 
 
 def clean_outputs(classifier: Model, sampler: Sampler) -> Clean:
-    outputs = classifier.outputs(np.asarray(sampler.source.images), "the seed images")
+    outputs = classifier.outputs(sampler.images, "the seed images")
     return Clean.of_classes(outputs, np.asarray(sampler.source.labels), outputs)
 
 

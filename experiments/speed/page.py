@@ -33,6 +33,12 @@ def speed_page(results: dict[str, Any]) -> Page:
             "Sets are the `paper` recipe's; the targets and `fit` have the default scores.",
             _growth(parts["growth"]["sizes"]),
         ]
+    if "large" in parts:
+        sections += [
+            "## A large seed set",
+            "All of `fit` with a tiny model, without the encoder and the companion.",
+            _large(parts["large"]["fits"]),
+        ]
     return sections
 
 
@@ -87,6 +93,13 @@ def _growth(sizes: dict[str, Figures]) -> Table:
         for name, each in sizes.items()
     ]
     return Table("growth", [["Work", "Seconds", "Images/s", "Memory, GB"], *rows])
+
+
+def _large(fits: dict[str, Figures]) -> Table:
+    rows = [
+        [name, f"{each['seconds']:.0f}", f"{each['unmapped_gigabytes']:.2f}"] for name, each in fits.items()
+    ]
+    return Table("large", [["Seed set", "Seconds", "Memory not mapped from disk, GB"], *rows])
 
 
 def _compilation(figures: Figures) -> str:

@@ -28,7 +28,11 @@ _MOST_DISTANCE_PERCENT = 5.0
 
 @dataclass(frozen=True)
 class Sizes:
-    """Pairs are sets and images in a set. Peers get a part of the `rows` sets, since they take longer."""
+    """Pairs are sets and images in a set. Peers get a part of the `rows` sets, since they take longer.
+
+    Attributes:
+        large: The large seed set's images, their side and their classes.
+    """
 
     images: dict[int, tuple[int, int]]
     rows: tuple[int, int]
@@ -39,6 +43,7 @@ class Sizes:
     usual: tuple[int, int]
     usual_target: int
     natural: tuple[int, int]
+    large: tuple[int, int, int] = (50_000, 224, 1000)
 
 
 def images(folder: Path, sizes: Sizes) -> Results:
@@ -145,6 +150,13 @@ def growth(folder: Path, sizes: Sizes) -> Results:
             | {natural: measure("growth:wide_features", (folder, sets, size, sizes.features))}
         )
     }
+
+
+def large(folder: Path, sizes: Sizes) -> Results:
+    count, side, classes = sizes.large
+    in_new_processes("large:write_seed_set", (folder, count, side, classes))
+    (figures,) = in_new_processes("large:fit_seed_set", (folder, count, classes))
+    return {"fits": {f"{count:,} images of {side} px, {classes:,} classes": figures}}
 
 
 def _shares(sets: int) -> list[range]:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from autoeval import Recipe
 from autoeval.core.compilation import tuned_jit
-from autoeval.metaset.rows import RowMaker
+from autoeval.metaset.generate import row_maker
 from autoeval.models.companion import companion_model, initial_weights
 from autoeval.models.named import COMPANION, MAIN
 from autoeval.representations.features import PAPER_REPRESENTATIONS
@@ -41,7 +41,7 @@ def rows(folder: Path, sets: int, set_size: int, companion: bool, scores: bool) 
         default if scores else PAPER_REPRESENTATIONS, ours.clean_outputs(classifier, sampler)
     )
     return ours.rows_work(
-        RowMaker(sampler, models, CLASSIFICATION.scorer(classifier), reducer, set_size), sets, 2
+        row_maker(sampler, models, CLASSIFICATION.scorer(classifier), reducer, set_size), sets, 2
     )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import autoeval
-from autoeval.metaset.rows import RowMaker
+from autoeval.metaset.fused_rows import FusedRowMaker
 from experiments import digit_choices, digits, few_labels, score_cost
 from experiments.common import Preset
 
@@ -43,7 +43,7 @@ def test_digits_runs_without_any_target_and_again_from_what_it_stored(small_data
     assert network["rmse"] is None and network["validation_rmse"] > 0
 
     monkeypatch.setattr(autoeval, "train", None)
-    monkeypatch.delattr(RowMaker, "program")
+    monkeypatch.delattr(FusedRowMaker, "_program")
     digits.run_digits(small_data, tmp_path)
     assert written(tmp_path)[0]["runs"] == [first["runs"][0] | {"seconds": None}]
 

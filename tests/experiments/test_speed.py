@@ -1,4 +1,5 @@
 import json
+import sys
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,7 @@ from experiments.speed.peers import with_pillow
 
 pytestmark = pytest.mark.slow
 
-TINY = Sizes({28: (6, 32)}, (6, 32), 6, (4, 32), 40, (20, 60), (2, 10), 20, (4, 10))
+TINY = Sizes({28: (6, 32)}, (6, 32), 6, (4, 32), 40, (20, 60), (2, 10), 20, (4, 10), (200, 8, 4))
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +49,14 @@ def test_growth_does_ten_times_the_work(small_data, tmp_path, light_recipe):
     sizes = json.loads((tmp_path / "results.json").read_text())["parts"]["growth"]["sizes"]
     assert [each["items"] for each in sizes.values()] == [20, 200, 200, 20, 200, 40]
     assert "All of `fit` at 40 features" in (tmp_path / "results.md").read_text("utf-8")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells mapped memory apart.")
+def test_the_large_seed_set_is_fitted_and_its_memory_is_watched(small_data, tmp_path, few_ops):
+    command.main(small_data, tmp_path, part=[Part.LARGE])
+    (figures,) = json.loads((tmp_path / "results.json").read_text())["parts"]["large"]["fits"].values()
+    assert 0.05 < figures["unmapped_gigabytes"] <= timing.peak_gigabytes()
+    assert "200 images of 8 px, 4 classes" in (tmp_path / "results.md").read_text("utf-8")
 
 
 def test_a_peer_that_does_other_work_fails_the_run(small_data, tmp_path, monkeypatch):

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import autoeval
+from autoeval.metaset.fused_rows import FusedRowMaker
 from autoeval.metaset.generate import generate_table
-from autoeval.metaset.rows import RowMaker
 from autoeval.models.named import MAIN
 from autoeval.representations.base import Clean
 from autoeval.representations.features import PAPER_REPRESENTATIONS
@@ -15,11 +15,11 @@ from tests.helpers import PAPER_TASK, checked_model
 
 def row_maker(model, seed_set, batch_size):
     classifier = checked_model(model, seed_set[0])
-    vars(classifier)["batch_size"] = batch_size
+    classifier.batching.asked = batch_size
     outputs = classifier.outputs(seed_set[0], "the images")
     reducer = fit_reducer(PAPER_REPRESENTATIONS, Clean.of_classes(outputs, seed_set[1], outputs))
     sampler = make_sampler(autoeval.Recipe.named("paper"), SeedImages(*seed_set), None, 0)
-    return RowMaker(sampler, {MAIN: classifier}, PAPER_TASK.scorer(classifier), reducer, 101)
+    return FusedRowMaker(sampler, {MAIN: classifier}, PAPER_TASK.scorer(classifier), reducer, 101)
 
 
 @pytest.mark.parametrize("number", [0, 7, 199])

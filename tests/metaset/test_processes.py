@@ -38,11 +38,11 @@ def start(tmp_path_factory, lenet, seed_set):
     autoeval.save_model(lenet, inputs / "model")
     np.savez(inputs / "seed.npz", images=seed_set[0], labels=seed_set[1])
 
-    def started(folder, *flags, sets=SETS, **environment):
+    def started(folder, *flags, sets=SETS, script=SCRIPT, **environment):
         line = [
             sys.executable,
             "-c",
-            SCRIPT,
+            script,
             "fit",
             "--model",
             inputs / "model",
@@ -127,3 +127,21 @@ def test_a_killed_or_interrupted_fit_goes_on_without_compiling(
     assert "PERSISTENT COMPILATION CACHE MISS" not in errors and not scratch.exists()
     table = table_in(tmp_path)
     assert_same_table(select_rows(table, np.isin(table.numbers, one_device.numbers)), one_device)
+
+
+# JAX's deadline for all processes to end, shortened from five minutes. The first process outlasts it.
+SLOW_SAVING = """
+import functools, time
+from unittest.mock import patch
+import jax
+import autoeval.cli, autoeval.cli.fitting
+jax.distributed.initialize = functools.partial(jax.distributed.initialize, shutdown_timeout_seconds=3)
+autoeval.fit = lambda *data, **settings: type("Fitted", (), {"_state": None})
+with patch("autoeval.cli.fitting._save_and_show", lambda state, out: time.sleep(8) or print("saved")):
+    autoeval.cli.main()
+"""
+
+
+def test_the_others_wait_while_the_first_process_works_alone(start, tmp_path):
+    processes = [start(tmp_path, script=SLOW_SAVING, **task) for task in slurm_tasks(2)]
+    assert [finish(process)[0].count("saved") for process in processes] == [1, 0]

@@ -10,7 +10,7 @@ from autoeval import InputError, Op, Recipe, Representation, Step
 from autoeval.core.storage import write_container
 from autoeval.estimators.linear import linear
 from autoeval.metaset import companion_choice
-from autoeval.metaset.rows import RowMaker
+from autoeval.metaset.fused_rows import FusedRowMaker
 from autoeval.metaset.store import ScratchFolder
 from tests.helpers import PAPER_TASK, generate
 
@@ -53,9 +53,9 @@ def stored(usual, finished, tmp_path):
 @pytest.fixture
 def made(monkeypatch):
     """The numbers of the sets that are made from here on."""
-    numbers, call = [], RowMaker.__call__
+    numbers, call = [], FusedRowMaker.rows
     monkeypatch.setattr(
-        RowMaker, "__call__", lambda self, wanted: numbers.extend(wanted) or call(self, wanted)
+        FusedRowMaker, "rows", lambda self, wanted: numbers.extend(wanted) or call(self, wanted)
     )
     return numbers
 
@@ -128,10 +128,11 @@ def test_a_change_is_named_and_the_folder_is_left_alone(stored, part):
     assert contents(stored["metaset"]) == before
 
 
-def test_a_replaced_metaset_keeps_no_row_of_the_old_one(usual, stored, finished, caplog, assert_same_table):
+def test_a_metaset_that_differs_is_moved_aside_whole(usual, stored, finished, caplog, assert_same_table):
     (stored["metaset"] / "notes.txt").write_text("mine")
     generate(**dict(stored, seed=1, sets=4, metaset=ScratchFolder(stored["metaset"])))
-    assert "differs from this run in: seed. It is replaced" in caplog.text
+    assert "differs from this run in: seed. It is moved to" in caplog.text
+    assert_same_table(autoeval.load_metaset(stored["metaset"].with_name("copy.earlier1")).table, finished[1])
     shutil.copy(max(finished[0].glob("sets_*")), stored["metaset"])
     assert len(autoeval.load_metaset(stored["metaset"]).table) == 8
     assert_same_table(generate(**dict(stored, seed=1)).table, generate(**dict(usual, seed=1)).table)

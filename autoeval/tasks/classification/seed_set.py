@@ -15,6 +15,7 @@ from autoeval.data.subjects import Subjects
 from autoeval.io.class_lists import parse_classes
 from autoeval.io.data_sets import OpenedDataSet, open_data_set
 from autoeval.io.labelled import open_labelled
+from autoeval.io.large_sets import hold_images
 from autoeval.io.readers import ImageSet, is_path, read_into_memory
 from autoeval.io.sources import ImageSource
 from autoeval.metrics.counting import LabelledImages
@@ -97,7 +98,8 @@ def _read(
     """Reads the images, their preprocessing and their subjects. Masks are converted to the model's size."""
     source, indices, labels, subjects, _ = opened
     convert = given.preprocessing_for(source)
-    read = read_into_memory(data.images, source, indices, labels, convert, with_masks=data.masks is None)
+    hold = hold_images if data.masks is None else read_into_memory
+    read = hold(data.images, source, indices, labels, convert, with_masks=data.masks is None)
     masks = read.masks if data.masks is None else data.masks
     read = replace(read, masks=None if masks is None else checked_masks(masks, read.images, convert))
     return read, convert, subjects and subjects[read.indices]
