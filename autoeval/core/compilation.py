@@ -9,14 +9,18 @@ import jax
 import numpy as np
 import platformdirs
 
-# With these fusions, convolutions on few channels are several times slower on some processors.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_CPU_OPTIONS = {
+    # With these fusions, convolutions on few channels are several times slower on some processors.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    # XLA stops at 256 bits unless told. A processor without wider registers ignores this.
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 _CACHE_BYTES = 2**30
 
 
 def tuned_jit(function: Callable[..., Any], **settings: Any) -> jax.stages.Wrapped:
-    """Wraps `jax.jit`, with compiler options that avoid slow convolutions on a CPU."""
+    """Wraps `jax.jit`, with compiler options that make programs faster on a CPU."""
     return jax.jit(function, compiler_options=_known_options(), **settings)
 
 

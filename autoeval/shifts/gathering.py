@@ -29,9 +29,9 @@ def _take_from_many(size: int, batched: list[bool], pixels: Array, index: Array)
 def call_unfused(function: Callable[..., Array], *arguments: Any) -> Array:
     """Calls `function(*arguments)`, and makes XLA compute the arguments once beforehand.
 
-    XLA would otherwise fuse their computation into a gather, and repeat it for each corner and channel, at
-    several times the cost. It cannot fuse across a condition, even one that always holds. An accelerator
-    has arithmetic to spare, and would wait for the host at the condition.
+    XLA would otherwise fuse their computation into the function, and repeat it for each neighbour and
+    channel, at several times the cost. It cannot fuse across a condition, even one that always holds. An
+    accelerator has arithmetic to spare, and would wait for the host at the condition.
     """
     if not on_cpu():
         return function(*arguments)

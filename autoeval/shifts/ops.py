@@ -72,7 +72,7 @@ def brightness(image: Image, factor: Magnitude) -> Image:
 
 def colour(image: Image, factor: Magnitude) -> Image:
     """Scales the saturation: grey at 0, unchanged at 1."""
-    return _blend(grey(image), image, factor)
+    return call_unfused(_blend, grey(image), image, factor)
 
 
 def contrast(image: Image, factor: Magnitude) -> Image:

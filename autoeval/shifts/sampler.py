@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +31,8 @@ _SMALLEST_SIDE = 3
 
 # Reports and the check of label rules both draw this many images at once, to share one compiled program.
 SMALL_DRAW = 24
+
+_SETS_READ_AT_ONCE = 1024
 
 
 class SeedImages(NamedTuple):
@@ -114,14 +116,28 @@ class Sampler:
 
     def batches(self, number: int, count: int, size: int, with_masks: bool = False) -> Iterator[Batch]:
         """Draws the first `count` images of a set that is no remix. The last batch may go past them."""
-        draw = self._drawer(_plan(self.recipe, self.source, np.int32(number)), with_masks)
+        plan = _plan(self.recipe, self.source, np.int32(number))
+        draw = self._drawer(plan, partial(self._steps_of, number), with_masks)
         return (draw(np.arange(start, start + size, dtype=np.int32)) for start in range(0, count, size))
 
-    def _drawer(self, plan: Plan, with_masks: bool) -> Callable[[Int[np.ndarray, " b"]], Batch]:
+    def _drawer(
+        self, plan: Plan, steps: Callable[[], list[int]], with_masks: bool
+    ) -> Callable[[Int[np.ndarray, " b"]], Batch]:
         if on_cpu():
             return lambda positions: _draw(self.recipe, self.source, plan, positions, with_masks)
-        steps = np.asarray(plan.steps).tolist()
-        return partial(draw_in_steps, self.recipe, self.source, plan, steps, with_masks=with_masks)
+        return partial(draw_in_steps, self.recipe, self.source, plan, steps(), with_masks=with_masks)
+
+    def _steps_of(self, number: int) -> list[int]:
+        """Reads many sets' steps at once, since each read waits for all that the device has queued."""
+        block, place = divmod(int(number), _SETS_READ_AT_ONCE)
+        if block not in self._known_steps:
+            numbers = (block * _SETS_READ_AT_ONCE + np.arange(_SETS_READ_AT_ONCE)).astype(np.int32)
+            self._known_steps[block] = jax.device_get(_steps(self.recipe, self.source, numbers))
+        return self._known_steps[block][place].tolist()
+
+    @cached_property
+    def _known_steps(self) -> dict[int, Int[np.ndarray, "sets slots"]]:
+        return {}
 
     def draw(self, number: int, count: int) -> SampleSet:
         """Draws the first `count` images of a set. For a remix, `count` is the fit's set size."""
@@ -149,7 +165,8 @@ class Sampler:
         plan = _plan_for_step(
             self.recipe, self.source, np.int32(step), np.float32(magnitude), np.int32(start)
         )
-        return jax.device_get(self._drawer(plan, with_masks=True)(np.arange(SMALL_DRAW, dtype=np.int32))[:2])
+        draw = self._drawer(plan, lambda: [step], with_masks=True)
+        return jax.device_get(draw(np.arange(SMALL_DRAW, dtype=np.int32))[:2])
 
     def contents(self, numbers: Int[np.ndarray, " sets"], set_size: int) -> SetContents:
         if self.recipe.shifts is None:
@@ -246,6 +263,11 @@ def _plan_for_step(
 @partial(jax.jit, static_argnums=0)
 def _plans(recipe: Recipe, source: Source, numbers: Int[Array, " sets"]) -> Plan:
     return jax.lax.map(lambda number: plan_set(recipe, source, number)._replace(cumulative=None), numbers)
+
+
+@partial(jax.jit, static_argnums=0)
+def _steps(recipe: Recipe, source: Source, numbers: Int[Array, " sets"]) -> Int[Array, "sets slots"]:
+    return jax.vmap(lambda number: plan_set(recipe, source, number).steps)(numbers)
 
 
 _NO_MASKS = Notice(

@@ -35,7 +35,7 @@ _CPU = Sizes(
 SIZES = {
     Preset.QUICK: Sizes({28: (20, 512)}, (12, 2048), 6, (16, 256), 512, (200,), (8, 100), 1000, (16, 100)),
     Preset.CPU: _CPU,
-    Preset.PAPER: replace(_CPU, rows=(4000, 10_000)),
+    Preset.PAPER: replace(_CPU, rows=(4000, 10_000), files=20_000, resnet=(224, 100, 1024)),
 }
 
 _PEERS = ("albumentations", "dm_pix", "torch", "torchvision")
@@ -47,6 +47,9 @@ class Part(StrEnum):
     DISTANCE = "distance"
     WIDE = "wide"
     GROWTH = "growth"
+    FILES = "files"
+    RESNET = "resnet"
+    ACCELERATOR = "accelerator"
     LARGE = "large"
 
 

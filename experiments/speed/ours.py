@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, Int, UInt8
 import autoeval
 from autoeval import Recipe
 from autoeval.core.compilation import tuned_jit
-from autoeval.data.images import to_float
+from autoeval.data.images import Images, to_float
 from autoeval.metaset.generate import generate_table, row_maker
 from autoeval.metaset.rows import RowMaker
 from autoeval.models.batching import batch_size_for
@@ -80,11 +80,14 @@ def rows_work(make_rows: RowMaker, sets: int, compared: int) -> Work:
 
 
 def classifier_alone(folder: Path, sets: int, set_size: int, tuned: bool = True) -> Work:
+    return model_alone(read_classifier(folder), read_sampler(folder).images, sets, set_size, tuned)
+
+
+def model_alone(classifier: Model, images: Images, sets: int, set_size: int, tuned: bool = True) -> Work:
     """On images that are ready, in the same batches and threads."""
-    classifier, sampler = read_classifier(folder), read_sampler(folder)
     jit: Any = tuned_jit if tuned else jax.jit
-    shape = (math.ceil(set_size / classifier.batch_size), classifier.batch_size, *INPUT.shape)
-    batches = jnp.asarray(np.resize(to_float(sampler.images), shape))
+    shape = (math.ceil(set_size / classifier.batch_size), classifier.batch_size, *images.shape[1:])
+    batches = jnp.asarray(np.resize(to_float(images), shape))
 
     def forward(weights: Any, batches: Float[Array, "batches b h w c"]) -> Outputs:
         return jax.lax.map(partial(classifier.forward, weights), batches)

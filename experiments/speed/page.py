@@ -19,7 +19,7 @@ def speed_page(results: dict[str, Any]) -> Page:
         "compilation and warm-up; memory is the peak on the host, over all of a side's processes. "
         f"The difference is to our output, for the worst of the compared sets.{lacking}",
     ]
-    for name in ("images", "rows", "distance"):
+    for name in ("images", "rows", "resnet", "files", "distance"):
         for work, sides in parts.get(name, {}).items():
             sections += [
                 f"## {work}",
@@ -33,6 +33,8 @@ def speed_page(results: dict[str, Any]) -> Page:
             "Sets are the `paper` recipe's; the targets and `fit` have the default scores.",
             _growth(parts["growth"]["sizes"]),
         ]
+    if "accelerator" in parts:
+        sections += ["## What predicts an accelerator's speed", *_accelerator(parts["accelerator"])]
     if "large" in parts:
         sections += [
             "## A large seed set",
@@ -93,6 +95,21 @@ def _growth(sizes: dict[str, Figures]) -> Table:
         for name, each in sizes.items()
     ]
     return Table("growth", [["Work", "Seconds", "Images/s", "Memory, GB"], *rows])
+
+
+def _accelerator(results: Results) -> Page:
+    host = [["Sets", "Batch", "Padding, %", "The host's ms for a set", "Waits for a set"]]
+    for name, each in results["host"].items():
+        costs = f"{each['host_milliseconds']:.1f}", f"{each['waits']:.2f}"
+        host.append([name, f"{each['batch']:,}", f"{100 * each['padding']:.1f}", *costs])
+    weights = [[name, f"{each['seconds']:.1f}"] for name, each in results["weights"].items()]
+    return [
+        "LeNet-5 and its default scores take the accelerator's path. On a CPU, the batches are those for "
+        "60 GiB. The host's time is that of our Python threads. A wait is a read from the device.",
+        Table("host", host),
+        "The time to check, compile and first run a function that closes over its weights:",
+        Table("weights", [["Weights", "Seconds"], *weights]),
+    ]
 
 
 def _large(fits: dict[str, Figures]) -> Table:

@@ -31,6 +31,10 @@ class Sizes:
     """Pairs are sets and images in a set. Peers get a part of the `rows` sets, since they take longer.
 
     Attributes:
+        files: The JPEG files of one estimate.
+        resnet: The images' side, and a pair, for ResNet-50's rows.
+        queued: Pairs for which the accelerator's path is measured.
+        weights: Sizes of a model in MB, whose compilation is timed.
         large: The large seed set's images, their side and their classes.
     """
 
@@ -44,6 +48,10 @@ class Sizes:
     usual_target: int
     natural: tuple[int, int]
     large: tuple[int, int, int] = (50_000, 224, 1000)
+    files: int = 1024
+    resnet: tuple[int, int, int] = (224, 4, 32)
+    queued: tuple[tuple[int, int], ...] = ((64, 500), (4, 10_000))
+    weights: tuple[int, ...] = (1, 100, 400)
 
 
 def images(folder: Path, sizes: Sizes) -> Results:
@@ -150,6 +158,40 @@ def growth(folder: Path, sizes: Sizes) -> Results:
             | {natural: measure("growth:wide_features", (folder, sets, size, sizes.features))}
         )
     }
+
+
+def files(folder: Path, sizes: Sizes) -> Results:
+    if not find_spec("torchvision"):
+        return {}
+    arguments = (folder, sizes.files)
+    in_new_processes("files:write_inputs", arguments)
+    sides = {
+        OURS: measure("files:estimate", arguments),
+        "a `DataLoader` loop": measure("files:data_loader", arguments),
+        "the model alone": measure("files:model_alone", arguments),
+    }
+    return {f"{sizes.files:,} JPEG files to an estimate, PyTorch's ResNet-18 at 224 px": _figures(sides)}
+
+
+def resnet(folder: Path, sizes: Sizes) -> Results:
+    side, sets, size = sizes.resnet
+    sides = {
+        OURS: measure("accelerator:resnet_rows", (folder, *sizes.resnet)),
+        "the model alone": measure("accelerator:resnet_alone", (folder, *sizes.resnet)),
+    }
+    return {f"Seed images to table rows, ResNet-50 at {side} px, {sets:,} sets of {size:,}": _figures(sides)}
+
+
+def accelerator(folder: Path, sizes: Sizes) -> Results:
+    def figures(function: str, *arguments: Any) -> Figures:
+        return in_new_processes(f"accelerator:{function}", (folder, *arguments))[0]
+
+    host = {
+        f"`{recipe}`, {sets:,} sets of {size:,}": figures("host_costs", recipe, sets, size)
+        for recipe in ("paper", "wide")
+        for sets, size in sizes.queued
+    }
+    return {"host": host, "weights": {f"{each:,} MB": figures("compilation", each) for each in sizes.weights}}
 
 
 def large(folder: Path, sizes: Sizes) -> Results:

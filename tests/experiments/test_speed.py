@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from experiments.common import Preset
-from experiments.speed import command, parts, timing, wide_costs
+from experiments.speed import accelerator, command, inputs, parts, timing, wide_costs
 from experiments.speed.command import Part
 from experiments.speed.parts import Sizes
 from experiments.speed.peers import with_pillow
@@ -57,6 +57,14 @@ def test_the_large_seed_set_is_fitted_and_its_memory_is_watched(small_data, tmp_
     (figures,) = json.loads((tmp_path / "results.json").read_text())["parts"]["large"]["fits"].values()
     assert 0.05 < figures["unmapped_gigabytes"] <= timing.peak_gigabytes()
     assert "200 images of 8 px, 4 classes" in (tmp_path / "results.md").read_text("utf-8")
+
+
+def test_small_sets_share_a_batch_and_a_wait(small_data, tmp_path):
+    inputs.write_inputs(small_data, tmp_path)
+    figures = accelerator.host_costs(tmp_path, "paper", 96, 4)
+    # 64 sets fill a batch, so the second is half empty.
+    assert (figures["batch"], figures["padding"], figures["waits"]) == (256, 0.25, 2 / 96)
+    assert figures["host_milliseconds"] > 0
 
 
 def test_a_peer_that_does_other_work_fails_the_run(small_data, tmp_path, monkeypatch):

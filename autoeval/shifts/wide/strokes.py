@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from autoeval.shifts.gathering import call_unfused
 from autoeval.shifts.ops import Image, grey
 from autoeval.shifts.scene import Context, Scene, background_colour, image_op, mix, scene_op
 
@@ -34,8 +35,12 @@ def _grow(image: Image, steps: Array) -> Image:
     sign = jnp.where(steps < 0, -1.0, 1.0)
     grown = sign * image
     for done in range(2):
-        grown = mix(grown, _dilate(grown), jnp.clip(jnp.abs(steps) - done, 0, 1))
+        grown = call_unfused(_dilate_partly, grown, jnp.clip(jnp.abs(steps) - done, 0, 1))
     return sign * grown
+
+
+def _dilate_partly(image: Image, share: Array) -> Image:
+    return mix(image, _dilate(image), share)
 
 
 def _dilate(image: Image) -> Image:

@@ -1,0 +1,101 @@
+"""From JPEG files to an estimate, with a PyTorch ResNet-18 at 224 px, and without the encoder."""
+
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from torch.utils.data import DataLoader
+from torchvision import datasets, models
+from torchvision.transforms import v2
+
+import autoeval
+from experiments.speed.inputs import read_sampler
+from experiments.speed.timing import Work
+
+_SIDE = 224
+_CLASSES = 4
+_SEED_IMAGES = 32
+_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_BATCH_SIZE = 256 if torch.cuda.is_available() else 16
+
+# ImageNet's commonest size.
+_FILE_SIZE = (500, 375)
+
+_TO_TENSOR = v2.Compose([v2.Resize((_SIDE, _SIDE)), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+
+
+def write_inputs(folder: Path, count: int) -> None:
+    """Writes the files, an evaluator and the model. Its weights are random, which changes no work."""
+    photographs = np.asarray(read_sampler(folder, side=_SIDE).source.photographs)
+    files, rng = folder / "files" / "all", np.random.default_rng(0)
+    files.mkdir(parents=True)
+    for index in range(count):
+        moved = np.roll(photographs[index % len(photographs)], rng.integers(_SIDE, size=2), (0, 1))
+        Image.fromarray(moved).resize(_FILE_SIZE).save(files / f"{index}.jpg", quality=90)
+
+    seed_images = torch.stack(
+        [_TO_TENSOR(Image.open(path)) for path in sorted(files.iterdir())[:_SEED_IMAGES]]
+    )
+    torch.manual_seed(0)
+    network = models.resnet18(num_classes=_CLASSES).eval()
+    with torch.no_grad():
+        # Otherwise it would give every image the same class.
+        network.fc.bias -= network(seed_images).mean(dim=0)
+        labels = network(seed_images).argmax(dim=1).numpy()
+    save_file(network.state_dict(), folder / "resnet18.safetensors")
+    images = seed_images.permute(0, 2, 3, 1).numpy()
+    model = _as_autoeval_takes_it(folder)
+    evaluator = autoeval.fit(model, images, labels, sets=24, set_size=16, encoder=None, companion=False)
+    evaluator.save(folder / "files.autoeval")
+
+
+def estimate(folder: Path, count: int) -> Work:
+    evaluator = autoeval.load(folder / "files.autoeval", model=_as_autoeval_takes_it(folder))
+    run = partial(evaluator.estimate, folder / "files" / "all")
+    return Work(count, run, lambda: run().accuracy)
+
+
+def data_loader(folder: Path, count: int) -> Work:
+    files = datasets.ImageFolder(folder / "files", _TO_TENSOR)
+    workers = min(16, os.cpu_count() or 1)
+    loader = DataLoader(files, _BATCH_SIZE, num_workers=workers, pin_memory=_DEVICE == "cuda")
+    predict = _predictor(folder)
+
+    def run() -> Int[np.ndarray, " n"]:
+        return _classes(predict, (images for images, _ in loader))
+
+    return Work(count, run, run)
+
+
+def model_alone(folder: Path, count: int) -> Work:
+    predict, batch = _predictor(folder), torch.rand(_BATCH_SIZE, 3, _SIDE, _SIDE, device=_DEVICE)
+    batches = [batch.contiguous(memory_format=torch.channels_last)] * max(1, count // _BATCH_SIZE)
+    return Work(len(batches) * _BATCH_SIZE, lambda: _classes(predict, batches), lambda: predict(batch).shape)
+
+
+def _classes(predict: Callable[[torch.Tensor], torch.Tensor], batches: Iterable[torch.Tensor]) -> np.ndarray:
+    return torch.cat([predict(batch).argmax(dim=1) for batch in batches]).cpu().numpy()
+
+
+def _predictor(folder: Path) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Every side gets the layout with channels last, which is the faster one and the one that we pass."""
+    network = models.resnet18(num_classes=_CLASSES).eval()
+    network.load_state_dict(load_file(folder / "resnet18.safetensors"))
+    network.to(_DEVICE, memory_format=torch.channels_last)
+
+    @torch.no_grad()
+    def predict(images: torch.Tensor) -> torch.Tensor:
+        return network(images.to(_DEVICE, memory_format=torch.channels_last, non_blocking=True))
+
+    return predict
+
+
+def _as_autoeval_takes_it(folder: Path) -> Callable[[Float[np.ndarray, "n h w 3"]], torch.Tensor]:
+    predict = _predictor(folder)
+    return lambda images: predict(torch.as_tensor(images).permute(0, 3, 1, 2))
