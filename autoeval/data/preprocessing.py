@@ -45,6 +45,13 @@ class Preprocessing:
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
+    def sparse(self) -> "Preprocessing":
+        """The same conversion up to rounding, and many times faster on photographs.
+
+        A seed set does without it, since a stored meta-set has the hash of its exact pixels.
+        """
+        return _SparsePreprocessing(**asdict(self))
+
     def __call__(self, images: Images, rows: Indices | None = None) -> Images:
         """Converts all images, or those in `rows`. They become float32 if resized or turned grey."""
         count = len(images if rows is None else rows)
@@ -66,8 +73,21 @@ class Preprocessing:
         down, across = self.height / height, self.width / width
         if self.aspect != "stretch":
             down = across = max(down, across) if self.aspect == "crop" else min(down, across)
-        rows, columns = _weights(height, self.height, down), _weights(width, self.width, across)
-        return np.einsum("ih,nhwc,jw->nijc", rows, images, columns, optimize=True).clip(0, 1)
+        return self._resize(images, down, across).clip(0, 1)
+
+    def _resize(self, images: Images, down: float, across: float) -> Float[np.ndarray, "n height width c"]:
+        rows = _weights(images.shape[1], self.height, down)
+        columns = _weights(images.shape[2], self.width, across)
+        return np.einsum("ih,nhwc,jw->nijc", rows, images, columns, optimize=True)
+
+
+class _SparsePreprocessing(Preprocessing):
+    def _resize(self, images: Images, down: float, across: float) -> Float[np.ndarray, "n height width c"]:
+        for axis, size, scale in ((1, self.height, down), (2, self.width, across)):
+            lines = np.moveaxis(images, axis, 0)
+            resized = _sparse_weights(len(lines), size, scale) @ lines.reshape(len(lines), -1)
+            images = np.moveaxis(resized.reshape(size, *lines.shape[1:]), 0, axis)
+        return images
 
 
 def checked_bit_depth(bit_depth: Any) -> int | None:
@@ -82,3 +102,10 @@ def _weights(source: int, target: int, scale: float) -> Float[np.ndarray, "targe
     inside = (centres >= 0) & (centres <= source)
     weights = np.maximum(0, 1 - distances * min(scale, 1)) * inside[:, None]
     return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)).astype(np.float32)
+
+
+@lru_cache(maxsize=1024)
+def _sparse_weights(source: int, target: int, scale: float) -> Any:
+    from scipy.sparse import csr_array  # slow to import
+
+    return csr_array(_weights(source, target, scale))

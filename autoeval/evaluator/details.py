@@ -40,7 +40,7 @@ def gather_details(
     """Collects the details for a report. `indices` are the target's readable images, in random order."""
     convert, findings = state.model.preprocessing, None
     count = np.clip(_MOST_PIXELS // (convert.height * convert.width), IMAGES_IN_A_STRIP, _IMAGES_LOOKED_AT)
-    sample = target.source.read(indices[:count], convert).images
+    sample = target.source.read(indices[:count], convert.sparse()).images
     if by_image is not None:
         worst = np.argsort(by_image.values, kind="stable")[:_LIKELY_ERRORS]
         findings = state.task.findings(target, ImageEstimates(*(each[worst] for each in by_image)))

@@ -37,7 +37,7 @@ def hold_images(
             f"At the model's size, the images make an array of shape {shape}, which is past the limit of "
             "32 GiB. Use a random part of them."
         )
-    read = source.read(indices, preprocessing, as_bytes=True)
+    read = source.read(indices, preprocessing.sparse(), as_bytes=True)
     kept = None if labels is None else labels[np.isin(indices, read.indices)]
     return ImageSet(read.images, kept, None, source, read.indices)
 

@@ -82,7 +82,7 @@ class ImageSource(ABC):
     def batches(self, order: Indices, convert: Preprocessing, size: int) -> Iterator[Block]:
         """Yields batches of one shape. The last is padded with repeats, which have no `indices`."""
         waiting, count = list[Block](), 0
-        for block in self.blocks(order, convert):
+        for block in self.blocks(order, convert.sparse()):
             waiting, count = [*waiting, block], count + len(block.indices)
             if count >= size:
                 indices, images = _concatenated(waiting)

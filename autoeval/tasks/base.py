@@ -193,7 +193,7 @@ class Task(ABC):
 
 
 def plain_pictures(target: Target, indices: Indices, captions: Sequence[str]) -> list[LikelyError]:
-    images = target.source.read(indices, target.model.preprocessing).images
+    images = target.source.read(indices, target.model.preprocessing.sparse()).images
     return [
         LikelyError(target.source.name(index), caption, strip_of(image[None]))
         for index, caption, image in zip(indices.tolist(), captions, images, strict=True)

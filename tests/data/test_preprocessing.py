@@ -18,6 +18,17 @@ def test_resizing_equals_pillows_bilinear(height, width, new_height, new_width):
     np.testing.assert_allclose(resized[0, ..., 0], expected, atol=1e-5)
 
 
+@given(
+    shape=st.tuples(st.integers(1, 3), SIDES, SIDES, st.sampled_from([1, 3])),
+    new_shape=st.tuples(SIDES, SIDES, st.sampled_from([1, 3])),
+    aspect=st.sampled_from(["stretch", "crop", "pad"]),
+)
+def test_the_sparse_form_gives_the_same_pixels(shape, new_shape, aspect):
+    images = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    convert = Preprocessing(*new_shape, aspect)
+    np.testing.assert_allclose(convert.sparse()(images), convert(images), atol=1e-6, strict=True)
+
+
 def test_a_fine_checkerboard_becomes_grey():
     board = (np.indices((128, 128)).sum(axis=0) % 2 * 255).astype(np.uint8)
     np.testing.assert_allclose(Preprocessing(17, 17, 1)(board[None, ..., None]), 0.5, atol=0.01)
