@@ -55,12 +55,11 @@ def identify(
     }
     outputs = responses(models, probes)
     behaviour = {f"{_OWNERS.get(name, 'model')}/{name}": value for name, value in outputs.items()}
-    with jax.default_matmul_precision("highest"), without_autocast():
+    with jax.default_matmul_precision("highest"):
         behaviour |= _op_responses(recipe, to_float(probes[:4]))
         if user_reducer.representations:
-            row = RealRows(_models_for_probes(models, user_reducer), user_reducer)(
-                probes, "the labelled images"
-            ).row
+            rows = RealRows(_models_for_probes(models, user_reducer), user_reducer)
+            row = without_autocast(lambda: rows(probes, "the labelled images")).row
             behaviour |= {f"representation {name}": value for name, value in row.items()}
     return Content(json.loads(json.dumps(exact)), behaviour)
 

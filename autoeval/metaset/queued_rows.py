@@ -114,7 +114,8 @@ class QueuedRowMaker(RowMaker):
     @cached_property
     def _add_to_each(self) -> Callable[..., SetTotals]:
         def add(totals: SetTotals, outputs: Outputs, labels: Array, positions: Int[Array, " b"]) -> SetTotals:
-            by_set = jax.tree.map(lambda a: a.reshape(-1, len(positions), *a.shape[1:]), (outputs, labels))
+            shape = len(labels) // len(positions), len(positions)
+            by_set = jax.tree.map(lambda each: each.reshape(*shape, *each.shape[1:]), (outputs, labels))
             return _for_each_set(partial(self._add, positions=positions), totals, *by_set)
 
         return tuned_jit(add, donate_argnums=0)

@@ -42,6 +42,7 @@ def as_model(
     as_input: Callable[[Any], Any] = as_numpy
     if on_host:
         reason: str | None = "`on_host` asks for that"
+        as_input = _input_for(function, example)
     elif isinstance(given, OnnxModel):
         reason = "it is an ONNX file"
     elif function is not given:

@@ -35,8 +35,7 @@ def take_fingerprint(models: Models, images: Images, groups: Int[np.ndarray, " n
 
 
 def check_fingerprint(models: Models, fingerprint: Arrays) -> None:
-    with without_autocast():
-        differing = _differing(models, fingerprint)
+    differing = without_autocast(lambda: _differing(models, fingerprint))
     # Older evaluators took their fingerprint under the caller's autocast.
     if differing and _differing(models, fingerprint):
         raise InputError(
@@ -55,8 +54,7 @@ def _differing(models: Models, fingerprint: Arrays) -> list[str]:
 
 def responses(models: Models, probes: Images) -> Arrays:
     """Runs the user's models on the probes. The result's keys are stored in files, and appear in messages."""
-    with without_autocast():
-        return _responses(models, probes)
+    return without_autocast(lambda: _responses(models, probes))
 
 
 def _responses(models: Models, probes: Images) -> Arrays:

@@ -138,9 +138,17 @@ class Model:
         size = batch_size_for(height, width)
         if self.output.largest_batch:
             return min(size, self.output.largest_batch)
-        if self.on_host and on_cpu():
+        if self.on_host and not self._answers_on_an_accelerator:
             return int(np.clip(4 * size, 16, 128))
         return max(size, 16) if height * width <= 256**2 else size
+
+    @property
+    def _answers_on_an_accelerator(self) -> bool:
+        """Other models use the host's memory, and running out of that ends the process without an error."""
+        if on_cpu():
+            return False
+        answer = self.argument_for(grey_images(TRIAL_IMAGES, self.preprocessing))
+        return all(isinstance(each, jax.Array) for each in jax.tree.leaves(answer))
 
     @cached_property
     def output_shapes(self) -> Outputs:

@@ -4,13 +4,17 @@ PyTorch is no dependency. These functions use it only if the user's code has imp
 """
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from autoeval.core.errors import InputError
+
+Result = TypeVar("Result")
 
 
 def has_torch() -> bool:
@@ -30,15 +34,17 @@ def from_tensor(tensor: Any) -> jax.Array | np.ndarray:
     """Copies a tensor, since a model may reuse its memory. It stays on its device if JAX works there too."""
     tensor = tensor.detach().float() if tensor.is_floating_point() else tensor
     is_shared = {"cuda": "gpu"}.get(tensor.device.type, tensor.device.type) == jax.default_backend()
-    if is_shared and not tensor.device.index:
+    if is_shared and tensor.device.index in (None, jax.local_devices()[0].local_hardware_id):
         return jnp.from_dlpack(tensor.contiguous().clone())
     return np.array(tensor.cpu().numpy())
 
 
-@contextmanager
-def without_autocast() -> Iterator[None]:
-    with ExitStack() as stack:
-        for device in ("cpu", "cuda") if has_torch() else ():
-            if sys.modules["torch"].is_autocast_enabled(device):
-                stack.enter_context(sys.modules["torch"].autocast(device, enabled=False))
-        yield
+def without_autocast(work: Callable[[], Result]) -> Result:
+    """Does the work with autocast off, unless a model needs it, as one with weights in bfloat16 does."""
+    if has_torch():
+        torch = sys.modules["torch"]
+        with suppress(InputError), ExitStack() as stack:
+            for device in ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",):
+                stack.enter_context(torch.autocast(device, enabled=False))
+            return work()
+    return work()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.utils.data import DataLoader
@@ -96,6 +96,6 @@ def _predictor(folder: Path) -> Callable[[torch.Tensor], torch.Tensor]:
     return predict
 
 
-def _as_autoeval_takes_it(folder: Path) -> Callable[[Float[np.ndarray, "n h w 3"]], torch.Tensor]:
+def _as_autoeval_takes_it(folder: Path) -> Callable[[torch.Tensor], torch.Tensor]:
     predict = _predictor(folder)
-    return lambda images: predict(torch.as_tensor(images).permute(0, 3, 1, 2))
+    return lambda images: predict(images.permute(0, 3, 1, 2))

@@ -54,9 +54,10 @@ def test_a_set_past_the_limit_is_refused_before_it_is_read(monkeypatch):
         held(IMAGES, 8)
 
 
-def test_a_full_disk_is_named_before_anything_is_read(monkeypatch):
+def test_a_full_disk_stops_only_a_set_that_is_too_large_for_memory(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=10))
+    np.testing.assert_array_equal(joined([IMAGES], IMAGES.shape, np.uint8), IMAGES)
     blocks = iter([IMAGES])
     with pytest.raises(InputError, match="Set TMPDIR"):
-        joined(blocks, IMAGES.shape, np.uint8)
+        joined(blocks, (50_000, 224, 224, 3), np.uint8)
     assert next(blocks) is IMAGES

@@ -10,8 +10,10 @@ import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.core import devices
 from autoeval.data import large_arrays
+from autoeval.data.preprocessing import Preprocessing
 from autoeval.metaset.queued_rows import pack
 from autoeval.metaset.table import merged, select_rows
+from autoeval.models.adapters import as_model
 from autoeval.models.batching import batch_size_for
 from autoeval.shifts.sampler import SeedImages, make_sampler
 from tests.helpers import PAPER_TASK, generate
@@ -45,6 +47,7 @@ def test_an_accelerator_gives_the_same_table(
 
 def test_an_accelerator_gives_the_same_default_scores(own_model, seed_set, monkeypatch, assert_same_table):
     settings = {"sets": 5, "set_size": 50, "recipe": RECIPE, "batch_size": 150}
+    settings["extra_scores"] = ["invariance"]  # Its model has no features.
     expected = generate(own_model, *seed_set, **settings).table
     monkeypatch.setattr(devices, "pretended_memory", 2**30)
     assert_same_table(generate(own_model, *seed_set, **settings).table, expected, 1e-3)
@@ -79,6 +82,11 @@ def test_the_batch_grows_with_the_memory(monkeypatch):
         monkeypatch.setattr(devices, "pretended_memory", gigabytes * 2**30)
         sizes.append(batch_size_for(224, 224))
     assert sizes == [128, 1024]
+
+
+def test_a_model_that_answers_on_the_host_keeps_small_batches(own_model, monkeypatch):
+    monkeypatch.setattr(devices, "pretended_memory", 60 * 2**30)
+    assert as_model(own_model, Preprocessing(12, 12, 1), on_host=True).batch_size == 128
 
 
 def with_little_memory(model):

@@ -1,5 +1,7 @@
 """PyTorch functions that take tensors, and the modes that PyTorch keeps for each thread."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -49,6 +51,14 @@ def test_no_grad_and_autocast_hold_for_the_sets(net, seed_set):
     with torch.no_grad(), torch.autocast("cpu"):
         generate(model, *seed_set, **SETTINGS)
     assert set(modes) == {(False, True)}
+
+
+def test_a_model_that_needs_autocast_is_recognised(net, seed_set, tmp_path):
+    net.bfloat16()
+    fitted = partial(generate, lambda x: net(x.flatten(1)), *seed_set, metaset=tmp_path, **SETTINGS)
+    with torch.autocast("cpu"):
+        assert not fitted().resumed
+        assert fitted(on_host=True).resumed
 
 
 def in_tf32(tensor):
