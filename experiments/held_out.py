@@ -81,8 +81,13 @@ def with_transformed(targets: dict[str, ImageSet]) -> dict[str, ImageSet]:
 
 
 def without_held_out(recipe: Recipe) -> Recipe:
+    # The companion has ops of its own, and leaves out only those that the recipe lists as switched off.
+    listed = {each.operation.name for each in recipe.steps}
+    of_companion = companion_recipe(recipe).steps if recipe.companion_images else ()
+    unlisted = [each for each in of_companion if each.operation.name in HELD_OUT - listed]
     steps = [
-        replace(each, probability=0) if each.operation.name in HELD_OUT else each for each in recipe.steps
+        replace(each, probability=0) if each.operation.name in HELD_OUT else each
+        for each in (*recipe.steps, *unlisted)
     ]
     return (
         recipe

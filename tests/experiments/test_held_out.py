@@ -48,6 +48,13 @@ def test_transformed_targets_have_every_image_once():
         assert np.abs(versions[name].images - images[versions[name].labels]).mean() > 0.05
 
 
+@pytest.mark.parametrize("name", ["wide", "photo", "imaging", "paper"])
+def test_every_built_in_recipe_keeps_its_other_ops_and_passes_the_check(name):
+    recipe = autoeval.Recipe.named(name)
+    used = held_out.require_unseen(held_out.without_held_out(recipe))
+    assert {step.op for step in recipe.steps if step.probability} - held_out.HELD_OUT <= set(used)
+
+
 def test_the_check_refuses_a_recipe_with_a_held_out_op(monkeypatch):
     wide, paper = map(autoeval.Recipe.named, ("wide", "paper"))
     reduced = held_out.without_held_out(wide)
