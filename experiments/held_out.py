@@ -1,5 +1,6 @@
 """The robustness study's transformations of real test sets, which no sample set may have."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
@@ -83,8 +84,7 @@ def with_transformed(targets: dict[str, ImageSet]) -> dict[str, ImageSet]:
 def without_held_out(recipe: Recipe) -> Recipe:
     # The companion has ops of its own, and leaves out only those that the recipe lists as switched off.
     listed = {each.operation.name for each in recipe.steps}
-    of_companion = companion_recipe(recipe).steps if recipe.companion_images else ()
-    unlisted = [each for each in of_companion if each.operation.name in HELD_OUT - listed]
+    unlisted = [each for each in _companion_steps(recipe) if each.operation.name in HELD_OUT - listed]
     steps = [
         replace(each, probability=0) if each.operation.name in HELD_OUT else each
         for each in (*recipe.steps, *unlisted)
@@ -98,8 +98,11 @@ def without_held_out(recipe: Recipe) -> Recipe:
 
 def require_unseen(recipe: Recipe) -> list[str]:
     """Checks that the recipe and its companion use no held-out op, and returns the ops that they use."""
-    recipes = [recipe, *([companion_recipe(recipe)] if recipe.companion_images else [])]
-    used = {step.operation.name for each in recipes for step in each.steps if step.probability}
+    used = {each.operation.name for each in (*recipe.steps, *_companion_steps(recipe)) if each.probability}
     if seen := used & HELD_OUT:
         raise autoeval.InputError(f"The recipe {recipe.name} has held-out ops: {', '.join(sorted(seen))}.")
     return sorted(used)
+
+
+def _companion_steps(recipe: Recipe) -> Sequence[Step]:
+    return companion_recipe(recipe).steps if recipe.companion_images else ()
