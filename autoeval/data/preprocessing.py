@@ -84,10 +84,16 @@ class Preprocessing:
 class _SparsePreprocessing(Preprocessing):
     def _resize(self, images: Images, down: float, across: float) -> Float[np.ndarray, "n height width c"]:
         for axis, size, scale in ((1, self.height, down), (2, self.width, across)):
-            lines = np.moveaxis(images, axis, 0)
+            lines = _move_axis(images, axis, 0)
             resized = _sparse_weights(len(lines), size, scale) @ lines.reshape(len(lines), -1)
-            images = np.moveaxis(resized.reshape(size, *lines.shape[1:]), 0, axis)
+            images = _move_axis(resized.reshape(size, *lines.shape[1:]), 0, axis)
         return images
+
+
+def _move_axis(images: np.ndarray, source: int, destination: int) -> np.ndarray:
+    """Copies each pixel as one value, which is twice as fast as copying its channels."""
+    pixels = np.ascontiguousarray(images).view(f"V{images.shape[3] * images.itemsize}")
+    return np.ascontiguousarray(np.moveaxis(pixels, source, destination)).view(images.dtype)
 
 
 def checked_bit_depth(bit_depth: Any) -> int | None:

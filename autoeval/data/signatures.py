@@ -53,8 +53,9 @@ def unit_length(rows: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
 
 
 def _signatures(images: Images) -> Signatures:
-    small = to_float(Preprocessing(*THUMBNAIL.shape[:2], images.shape[3])(images))
-    cosines = np.einsum("ih,nhwc,jw->nijc", _COSINES, small, _COSINES, optimize=True)
+    # A large dense product would wake BLAS's threads, which then spin and slow the model that runs next.
+    small = to_float(Preprocessing(*THUMBNAIL.shape[:2], images.shape[3]).sparse()(images))
+    cosines = np.moveaxis(_COSINES @ np.moveaxis(small, 3, 1) @ _COSINES.T, 1, 3)
     cosines = np.broadcast_to(cosines, (*cosines.shape[:3], 3))
     light = cosines @ LUMA
     colours = _COLOUR_WEIGHT * (cosines[..., ::2] - light[..., None])[:, :_COARSE, :_COARSE]
