@@ -24,6 +24,9 @@ _FORMAT_VERSION = 1
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73")
 
+# The recorded results were made with this version, which does not round images to bytes.
+PAPER_RECIPE = autoeval.Recipe.named("paper", version=1)
+
 
 class Preset(StrEnum):
     QUICK = "quick"

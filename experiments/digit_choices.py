@@ -19,7 +19,7 @@ from autoeval.models.lenet import LeNet5
 from autoeval.models.outputs import Outputs
 from autoeval.representations.features import Features, feature_statistics, unit_length
 from experiments import common
-from experiments.common import Preset
+from experiments.common import PAPER_RECIPE, Preset
 from experiments.digit_data import INPUT, read_source
 from experiments.pages import Page, Table
 from experiments.request import PAPER_TASK, Request, fit_on
@@ -28,26 +28,26 @@ from experiments.workspace import Workspace
 # Epochs, sets and images in a set.
 SIZES = {Preset.QUICK: (1, 60, 100), Preset.CPU: (6, 1000, 1000), Preset.PAPER: (6, 4000, 10_000)}
 
-_PAPER = Recipe.named("paper")
-
 
 def _with_step(op: str | None, **changes: Any) -> Recipe:
     """The paper's recipe with one step changed, or with all of them."""
-    return replace(_PAPER, steps=[replace(s, **changes) if op in (s.op, None) else s for s in _PAPER.steps])
+    return replace(
+        PAPER_RECIPE, steps=[replace(s, **changes) if op in (s.op, None) else s for s in PAPER_RECIPE.steps]
+    )
 
 
 RECIPES = {
-    "`paper`": _PAPER,
-    "inverted foreground": replace(_PAPER, background=Background(style="invert")),
-    "3 photographs a set": replace(_PAPER, background=Background(photographs=3)),
-    "20 photographs a set": replace(_PAPER, background=Background(photographs=20)),
-    "crops of half the photograph's side": replace(_PAPER, background=Background(crop=0.5)),
+    "`paper`": PAPER_RECIPE,
+    "inverted foreground": replace(PAPER_RECIPE, background=Background(style="invert")),
+    "3 photographs a set": replace(PAPER_RECIPE, background=Background(photographs=3)),
+    "20 photographs a set": replace(PAPER_RECIPE, background=Background(photographs=20)),
+    "crops of half the photograph's side": replace(PAPER_RECIPE, background=Background(crop=0.5)),
     "translation to 20%": _with_step("translation", high=0.2),
     "translation to 30%": _with_step("translation", high=0.3),
     "rotation to 60 degrees": _with_step("rotation", low=-60, high=60),
     "a set keeps to a fifth of each range": _with_step(None, spread=0.2),
-    "backgrounds alone": replace(_PAPER, steps=[], choose=None),
-    "ops alone": replace(_PAPER, background=None),
+    "backgrounds alone": replace(PAPER_RECIPE, steps=[], choose=None),
+    "ops alone": replace(PAPER_RECIPE, background=None),
 }
 
 # Functions of the outputs of `_before_relu`.
@@ -147,7 +147,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
         labels=source.seed.labels,
         train=source.train.images,
         backgrounds=source.backgrounds,
-        recipe=_PAPER,
+        recipe=PAPER_RECIPE,
         sets=sets,
         set_size=set_size,
     )

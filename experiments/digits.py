@@ -19,7 +19,7 @@ from autoeval.evaluator.generating import Generated
 from autoeval.metrics.error import spearman
 from autoeval.report.sheet import save_sheet
 from experiments import common
-from experiments.common import Preset
+from experiments.common import PAPER_RECIPE, Preset
 from experiments.digit_data import DigitSource, read_source, read_targets
 from experiments.digits_page import digits_page, summarise
 from experiments.request import PAPER_TASK, Request, fit_on
@@ -103,7 +103,7 @@ def _prepare(
         source.seed.labels,
         train=source.train.images,
         backgrounds=source.backgrounds,
-        recipe="paper",
+        recipe=PAPER_RECIPE,
         sets=sizes.sets,
         set_size=sizes.set_size,
         seed=seed,

@@ -30,7 +30,7 @@ from autoeval.models.model import Model
 from autoeval.models.named import join_outputs
 from autoeval.models.outputs import Outputs
 from experiments import digit_data, natural_data
-from experiments.common import Preset, chosen_seeds
+from experiments.common import PAPER_RECIPE, Preset, chosen_seeds
 from experiments.held_out import with_transformed
 from experiments.pages import lacking
 from experiments.request import PAPER_TASK, Request
@@ -242,9 +242,7 @@ def digits(data: Path, work: Path, sizes: Sizes) -> Setting:
 
     targets, missing = digit_data.read_targets(data)
     converted = {name: ImageSet(digit_data.INPUT(each.images), each.labels) for name, each in targets.items()}
-    return Setting(
-        Name.DIGITS, "LeNet-5", sizes, request, Recipe.named("paper"), converted, missing, workspace
-    )
+    return Setting(Name.DIGITS, "LeNet-5", sizes, request, PAPER_RECIPE, converted, missing, workspace)
 
 
 def natural(data: Path, work: Path, sizes: Sizes, domains: Sequence[str]) -> Setting:
@@ -278,6 +276,6 @@ def natural(data: Path, work: Path, sizes: Sizes, domains: Sequence[str]) -> Set
     request(sizes.seeds[0])  # a folder without COCO fails before the targets are read
     how = "fine-tuned" if training.get("fine_tune") else "with a new head on frozen features"
     classifier = f"`{Path(training['pretrained']).name}` at {training['size']} px, {how}"
-    recipe = replace(Recipe.named("paper"), name="paper natural", background=_NATURAL_BACKGROUND)
+    recipe = replace(PAPER_RECIPE, name="paper natural", background=_NATURAL_BACKGROUND)
     targets, missing = natural_data.read_targets(data, convert, domains)
     return Setting(Name.NATURAL, classifier, sizes, request, recipe, targets, missing, workspace)

@@ -71,5 +71,5 @@ def test_a_recipe_file_gives_its_recipe():
 
 @pytest.mark.parametrize("name", FIGURES["drawn"])
 def test_a_recipe_draws_the_same_sets(name):
-    found = cases.drawn_figures(cases.OWN_RECIPE if name == "own" else name)
+    found = cases.drawn_figures(cases.OWN_RECIPE if name == "own" else autoeval.Recipe.named(name, version=1))
     assert_close(found, FIGURES["drawn"][name], 1e-4)

@@ -12,6 +12,7 @@ from autoeval.core.defaults import given_or, is_photograph
 from autoeval.core.errors import checked_seed, whole_number
 from autoeval.core.storage import PathLike
 from autoeval.io.photographs import Backgrounds
+from autoeval.shifts.built_in import SUPERSEDED
 from autoeval.shifts.plan import VALIDATION_EVERY, is_validation
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.remix import drawn_numbers
@@ -75,7 +76,8 @@ class GivenSettings:
     def with_defaults(self, task: Task, seed_images: SeedImages, stored: Mapping[str, Any]) -> Settings:
         """Fills in what was not given. `stored` describes a meta-set that is continued."""
         task.refuse_other_options(balanced=self.balanced)
-        recipe = as_recipe(given_or(self.recipe, _default_recipe(task, seed_images, stored)), self.rules)
+        asked = given_or(self.recipe, _default_recipe(task, seed_images, stored))
+        recipe = as_recipe(_in_stored_version(asked, stored), self.rules)
         sets, set_size = task.sets, given_or(self.set_size, task.set_size)
         if recipe.shifts is not None:
             set_size = given_or(self.set_size, _size_for(len(np.unique(seed_images.labels))))
@@ -98,6 +100,13 @@ def _default_recipe(task: Task, seed_images: SeedImages, stored: Mapping[str, An
     continued_without = stored and stored["recipe"]["name"] != task.photograph_recipe
     is_small = not is_photograph(*seed_images.images.shape[1:3])
     return task.recipe if is_small or continued_without else task.photograph_recipe or task.recipe
+
+
+def _in_stored_version(recipe: Any, stored: Mapping[str, Any]) -> Any:
+    """A name continues a meta-set with the version of the recipe that began it."""
+    if not stored or not isinstance(recipe, str):
+        return recipe
+    return SUPERSEDED.get((recipe, stored["recipe"]["version"]), recipe)
 
 
 def _size_for(classes: int) -> int:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, UInt8
 
 from autoeval.core.errors import InputError, whole_number
 from autoeval.io.photographs import MAX_PHOTOGRAPHS
-from autoeval.shifts.ops import Image
+from autoeval.shifts.pixel_formats import PixelFormat
 
 # Crops take a larger share of a photograph if it would otherwise need more than this many pixels a side.
 _LARGEST_SIDE = 256
@@ -61,10 +61,9 @@ def crop_photograph(
     index: Int[Array, ""],
     corner: Float[Array, "2"],
     shape: tuple[int, ...],
-) -> Image:
+) -> UInt8[Array, "h w c"]:
     top, left = crop_corner(photographs, corner, shape).astype(index.dtype)
-    crop = jax.lax.dynamic_slice(photographs, (index, top, left, jnp.zeros_like(index)), (1, *shape))
-    return crop[0].astype(jnp.float32) / 255
+    return jax.lax.dynamic_slice(photographs, (index, top, left, jnp.zeros_like(index)), (1, *shape))[0]
 
 
 def crop_corner(
@@ -76,5 +75,9 @@ def crop_corner(
     return (draws * (jnp.array(photographs.shape[1:3]) - jnp.array(shape[:2]) + 1)).astype(jnp.int32)
 
 
-def replace_background(image: Image, mask: Float[Array, "h w 1"], crop: Image, style: str) -> Image:
-    return jnp.where(mask > 0.5, image if style == "paste" else 1 - crop, crop)
+def replace_background(
+    image: Array, mask: Float[Array, "h w 1"], crop: Array, style: str, pixels: PixelFormat
+) -> Array:
+    """`image` and `crop` are in the format `pixels`."""
+    is_foreground = mask.reshape(mask.shape[: image.ndim]) > 0.5
+    return jnp.where(is_foreground, image if style == "paste" else pixels.white - crop, crop)

@@ -1,12 +1,13 @@
 """The built-in recipes. A released version must never change, since stored evaluators refer to it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from autoeval.shifts.background import Background
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.step import Step
 
-PAPER = Recipe(
+_PAPER_1 = Recipe(
     "paper",
     [
         Step("autocontrast", 0, 1),
@@ -20,6 +21,7 @@ PAPER = Recipe(
     choose=3,
     shuffle=True,
 )
+PAPER = replace(_PAPER_1, eight_bit=True, version=2)
 
 # Steps are in the order in which a picture is formed: the object, its surroundings, the light, the camera.
 # The columns are the op, its range, its probability and its family.
@@ -154,3 +156,6 @@ PHOTO = Recipe(
 )
 
 BUILT_IN = {recipe.name: recipe for recipe in (WIDE, PAPER, IMAGING, PHOTO)}
+
+# By name and version.
+SUPERSEDED = {(recipe.name, recipe.version): recipe for recipe in (_PAPER_1,)}

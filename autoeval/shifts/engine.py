@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
 from autoeval.core.errors import InputError
 from autoeval.data.images import to_float
 from autoeval.shifts.background import crop_photograph, replace_background
 from autoeval.shifts.ops import Image, Op
+from autoeval.shifts.pixel_formats import FLOATS, PixelFormat
 from autoeval.shifts.plan import FAR, Plan, Source, uniform
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.scene import DRAWS, Context, Scene, SceneOp
@@ -82,7 +83,9 @@ def draw_batch(
         draws = slot_draws(source, plan, choices, slot)
         # The switch is outside `vmap`, so only the chosen op runs.
         branches = [
-            partial(apply_op, step.operation, source, plan, draws) if step.probability else _unchanged
+            partial(apply_op, step.operation, recipe._pixels, source, plan, draws)
+            if step.probability
+            else _unchanged
             for step in recipe.steps
         ]
         changed = jax.lax.switch(plan.steps[slot], branches, scenes)
@@ -93,18 +96,18 @@ def draw_batch(
 
     if recipe.steps:
         scenes = jax.lax.fori_loop(0, jnp.sum(plan.steps >= 0, dtype=jnp.int32), apply_slot, scenes)
-    return finish_batch(source, plan, choices, scenes, with_masks)
+    return finish_batch(recipe, source, plan, choices, scenes, with_masks)
 
 
 def start_batch(
     recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"], with_masks: bool
 ) -> tuple[Scene, Choices]:
-    """Chooses the seed images, and replaces their backgrounds."""
-    choices = choose_for_images(source, plan, positions)
-    scenes = _seed_scene(source, choices.images)
+    """Chooses the seed images, and replaces their backgrounds. They are in the recipe's pixel format."""
+    choices, pixels = choose_for_images(source, plan, positions), recipe._pixels
+    scenes = _seed_scene(source, choices.images, pixels)
     if recipe.background is not None and scenes.mask is not None:
-        crops = jax.vmap(partial(_photograph, source, plan))(choices.photograph)
-        replaced = replace_background(scenes.image, scenes.mask, crops, recipe.background.style)
+        crops = pixels.hold(jax.vmap(partial(_photograph, source, plan))(choices.photograph))
+        replaced = replace_background(scenes.image, scenes.mask, crops, recipe.background.style, pixels)
         scenes = scenes._replace(image=jnp.where(plan.has_background, replaced, scenes.image))
     if not with_masks and not any(isinstance(step.operation, SceneOp) for step in recipe.steps):
         # XLA does not notice that nothing reads the masks after the loop, and would still transform them.
@@ -118,23 +121,28 @@ def slot_draws(source: Source, plan: Plan, choices: Choices, slot: Int[Array, ""
     return SlotDraws(slot, uniform(set_key, DRAWS), choices.magnitudes[:, slot], randomness)
 
 
-def apply_op(op: Op | SceneOp, source: Source, plan: Plan, draws: SlotDraws, scenes: Scene) -> Scene:
-    apply = partial(_apply, op, source, plan, draws.set_draws)
+def apply_op(
+    op: Op | SceneOp, pixels: PixelFormat, source: Source, plan: Plan, draws: SlotDraws, scenes: Scene
+) -> Scene:
+    apply = partial(_apply, op, pixels, source, plan, draws.set_draws)
     return jax.vmap(apply)(scenes, draws.magnitudes, draws.randomness)
 
 
 def choose_by_part(plan: Plan, choices: Choices, slot: Int[Array, ""], changed: Scene, old: Scene) -> Scene:
     """Undoes a slot's op in the part of a mixed set that it does not act on."""
-    return jax.tree.map(partial(jnp.where, plan.applies[slot, choices.parts, None, None, None]), changed, old)
+    return jax.tree.map(partial(jax.vmap(jnp.where), plan.applies[slot, choices.parts]), changed, old)
 
 
-def finish_batch(source: Source, plan: Plan, choices: Choices, scenes: Scene, with_masks: bool) -> Batch:
+def finish_batch(
+    recipe: Recipe, source: Source, plan: Plan, choices: Choices, scenes: Scene, with_masks: bool
+) -> Batch:
     if scenes.annotation is None:
         labels = source.labels[choices.images]
     else:
         labels = _hard_labels(source, scenes.annotation)
     labels = _relabelled(source, plan, labels, choices.magnitudes, choices.parts)
-    return Batch(scenes.image, labels, scenes.mask if with_masks else None)
+    images = recipe._pixels.as_floats(scenes.image, source.images.shape[3])
+    return Batch(images, labels, scenes.mask if with_masks else None)
 
 
 def _hard_labels(source: Source, annotation: Float[Array, "b h w labels"]) -> Int[Array, "b h w"]:
@@ -182,15 +190,15 @@ def _choose_images(
     return source.order[places]
 
 
-def _seed_scene(source: Source, index: Int[Array, "*b"]) -> Scene:
+def _seed_scene(source: Source, index: Int[Array, "*b"], pixels: PixelFormat = FLOATS) -> Scene:
     mask = None if source.masks is None else source.masks[index].astype(jnp.float32)
     annotation = None
     if source.pixel_values is not None:
         annotation = (source.labels[index][..., None] == source.pixel_values[1:]).astype(jnp.float32)
-    return Scene(to_float(source.images[index]), mask, annotation)
+    return Scene(pixels.hold(source.images[index]), mask, annotation)
 
 
-def _photograph(source: Source, plan: Plan, draws: Float[Array, "3"]) -> Image:
+def _photograph(source: Source, plan: Plan, draws: Float[Array, "3"]) -> UInt8[Array, "h w c"]:
     assert source.photographs is not None
     return crop_photograph(
         source.photographs, photograph_index(plan, draws[0]), draws[1:], source.images.shape[1:]
@@ -212,6 +220,7 @@ def _randomness(set_key: PRNGKeyArray, slot: Array, image_key: PRNGKeyArray, lab
 
 def _apply(
     op: Op | SceneOp,
+    pixels: PixelFormat,
     source: Source,
     plan: Plan,
     set_draws: Float[Array, " draws"],
@@ -222,22 +231,35 @@ def _apply(
     def seed_image(draw: Float[Array, ""]) -> Scene:
         return _seed_scene(source, source.order[plan.pool[0] + (draw * plan.pool[1]).astype(jnp.int32)])
 
+    def photograph() -> Image:
+        return to_float(_photograph(source, plan, randomness.image_draws[-3:]))
+
+    if isinstance(op, Op) and op in pixels.forms:
+        image = pixels.forms[op](scene.image, magnitude, randomness.key)
+        return _clipped(_with_moved_masks(op, scene, magnitude, randomness.key))._replace(image=image)
+
+    scene = scene._replace(image=pixels.as_floats(scene.image, source.images.shape[3]))
     if isinstance(op, SceneOp):
-        photograph = partial(_photograph, source, plan, randomness.image_draws[-3:])
         context = Context(
             randomness.image_draws, set_draws, randomness.key, randomness.class_key, photograph, seed_image
         )
         result = op.apply(scene, magnitude, context)
     else:
-        result = _with_masks(op, scene, magnitude, randomness.key)
+        image = op.apply(scene.image, magnitude, randomness.key)
+        result = _with_moved_masks(op, scene, magnitude, randomness.key)._replace(image=image)
     if result.image.shape != scene.image.shape:
         raise InputError(f"The op {op.name} turned the shape {scene.image.shape} into {result.image.shape}.")
-    return jax.tree.map(lambda layer: jnp.clip(layer.astype(jnp.float32), 0, 1), result)
+    result = _clipped(result)
+    return result._replace(image=pixels.hold(result.image))
 
 
-def _with_masks(op: Op, scene: Scene, magnitude: Float[Array, ""], key: PRNGKeyArray) -> Scene:
-    """Applies an op to the image and, if it moves pixels, to each channel of the masks as a grey image."""
-    if op.moves_pixels:
-        move = jax.vmap(lambda layer: op.apply(layer[..., None], magnitude, key)[..., 0], 2, 2)
-        scene = Scene(scene.image, *jax.tree.map(move, scene[1:]))
-    return scene._replace(image=op.apply(scene.image, magnitude, key))
+def _clipped(scene: Scene) -> Scene:
+    return jax.tree.map(lambda layer: jnp.clip(layer.astype(jnp.float32), 0, 1), scene)
+
+
+def _with_moved_masks(op: Op, scene: Scene, magnitude: Float[Array, ""], key: PRNGKeyArray) -> Scene:
+    """If an op moves pixels, applies it to each channel of the masks as a grey image."""
+    if not op.moves_pixels:
+        return scene
+    move = jax.vmap(lambda layer: op.apply(layer[..., None], magnitude, key)[..., 0], 2, 2)
+    return Scene(scene.image, *jax.tree.map(move, scene[1:]))

@@ -148,19 +148,19 @@ def _sample_bilinear(image: Image, y: Float[Array, "h w"], x: Float[Array, "h w"
     )
 
 
-def _without_key(function: Callable[[Image, Magnitude], Image]) -> Callable[[Image, Array, Array], Image]:
+def without_key(function: Callable[[Image, Magnitude], Image]) -> Callable[[Image, Array, Array], Image]:
     return lambda image, magnitude, key: function(image, magnitude)
 
 
 OPS = {
     op.name: op
     for op in (
-        Op("autocontrast", _without_key(autocontrast)),
-        Op("rotation", _without_key(rotate), moves_pixels=True),
-        Op("colour", _without_key(colour)),
-        Op("brightness", _without_key(brightness)),
-        Op("sharpness", _without_key(sharpness)),
+        Op("autocontrast", without_key(autocontrast)),
+        Op("rotation", without_key(rotate), moves_pixels=True),
+        Op("colour", without_key(colour)),
+        Op("brightness", without_key(brightness)),
+        Op("sharpness", without_key(sharpness)),
         Op("translation", _translate_in_any_direction, moves_pixels=True),
-        Op("contrast", _without_key(contrast)),
+        Op("contrast", without_key(contrast)),
     )
 }

@@ -10,6 +10,7 @@ from autoeval.core.errors import InputError, whole_number
 from autoeval.core.storage import PathLike
 from autoeval.shifts.background import Background
 from autoeval.shifts.ops import Op
+from autoeval.shifts.pixel_formats import BYTES, FLOATS, PixelFormat
 from autoeval.shifts.rules import BACKGROUND, FORBID, KEEP, Rule, described
 from autoeval.shifts.scene import SceneOp
 from autoeval.shifts.step import Step, describe_step, step_from
@@ -50,6 +51,8 @@ class Recipe:
         shifts: If given, only this many sets are shifted, and the models run on those alone. Each later set
             is remixed from one or two of them, and only remixes are `mixed`, `imbalanced` or `small`. It is a
             multiple of 4.
+        eight_bit: Whether images are rounded to bytes after each op, as in Pillow. That makes the ops of the
+            "paper" recipe faster, and any other op a little slower.
     """
 
     name: str
@@ -68,6 +71,7 @@ class Recipe:
     version: int = 1
     rules: Any = ()
     shifts: int | None = None
+    eight_bit: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", tuple(self.steps))
@@ -85,7 +89,8 @@ class Recipe:
             object.__setattr__(self, "shifts", whole_number("shifts", self.shifts, 4, _MOST_SHIFTS))
             if self.shifts % 4:
                 raise InputError(f"shifts must be a multiple of 4, like the sets' roles; got {self.shifts}.")
-        object.__setattr__(self, "balanced", bool(self.balanced))
+        for name in ("balanced", "eight_bit"):
+            object.__setattr__(self, name, bool(getattr(self, name)))
         limits = {"mixed": 1, "imbalanced": 1, "small": 1, "companion_images": 0.9, "validation_images": 0.9}
         for name, highest in limits.items():
             object.__setattr__(self, name, float(getattr(self, name)))
@@ -142,6 +147,10 @@ class Recipe:
         )
 
     @property
+    def _pixels(self) -> PixelFormat:
+        return BYTES if self.eight_bit else FLOATS
+
+    @property
     def _photographs_for_a_set(self) -> int:
         return self.background.photographs if self.background else _PHOTOGRAPHS_FOR_OPS
 
@@ -159,17 +168,24 @@ class Recipe:
         return replace(other, steps=[*turns, *steps], rules=rules)
 
     @staticmethod
-    def named(name: PathLike) -> "Recipe":
+    def named(name: PathLike, *, version: int | None = None) -> "Recipe":
         """Returns a built-in recipe, or reads one from a file.
 
         Args:
             name: "wide", "photo", "paper", "imaging", or the path of a JSON file made from `to_dict`.
+            version: An earlier version of a built-in recipe. By default, the latest.
 
         Returns:
             The recipe.
         """
-        from autoeval.shifts.built_in import BUILT_IN  # avoids a circular import
+        from autoeval.shifts.built_in import BUILT_IN, SUPERSEDED  # avoids a circular import
 
+        if version is not None:
+            versions = SUPERSEDED | {(each.name, each.version): each for each in BUILT_IN.values()}
+            if (key := (str(name), version)) not in versions:
+                known = ", ".join(f"{each} {number}" for each, number in sorted(versions))
+                raise InputError(f"There is no recipe {name} of version {version}; there are {known}.")
+            return versions[key]
         if isinstance(name, str) and name in BUILT_IN:
             return BUILT_IN[name]
         if not Path(name).is_file():
@@ -192,11 +208,11 @@ class Recipe:
         rules = {name: described(rule) for name, rule in (user_rules | dict(self.rules)).items()}
         return {
             "format_version": _FORMAT_VERSION,
-            # Stored meta-sets are compared by this dict. Older ones lack these three keys.
+            # Stored meta-sets are compared by this dict. Older ones lack these four keys.
             **{
                 name: value
                 for name, value in vars(self).items()
-                if name not in ("balanced", "rules", "shifts") or value
+                if name not in ("balanced", "rules", "shifts", "eight_bit") or value
             },
             **({"rules": rules} if rules else {}),
             "steps": [describe_step(step) for step in self.steps],

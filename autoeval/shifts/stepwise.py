@@ -22,6 +22,7 @@ from autoeval.shifts.engine import (
     start_batch,
 )
 from autoeval.shifts.ops import Op
+from autoeval.shifts.pixel_formats import PixelFormat
 from autoeval.shifts.plan import Plan, Source
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.scene import Scene, SceneOp
@@ -40,17 +41,27 @@ def draw_in_steps(
     for slot, step in enumerate(steps):
         if step >= 0:
             draws = _slot_draws(source, plan, choices, np.int32(slot))
-            scenes = _apply(recipe.steps[step].operation, source, plan, choices, draws, scenes)
-    return _finish(source, plan, choices, scenes, with_masks)
+            scenes = _apply(
+                recipe.steps[step].operation, recipe._pixels, source, plan, choices, draws, scenes
+            )
+    return _finish(recipe, source, plan, choices, scenes, with_masks)
 
 
 _start = jax.jit(start_batch, static_argnums=(0, 4))
 _slot_draws = jax.jit(slot_draws)
-_finish = jax.jit(finish_batch, static_argnums=4)
+_finish = jax.jit(finish_batch, static_argnums=(0, 5))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
 def _apply(
-    op: Op | SceneOp, source: Source, plan: Plan, choices: Choices, draws: SlotDraws, scenes: Scene
+    op: Op | SceneOp,
+    pixels: PixelFormat,
+    source: Source,
+    plan: Plan,
+    choices: Choices,
+    draws: SlotDraws,
+    scenes: Scene,
 ) -> Scene:
-    return choose_by_part(plan, choices, draws.slot, apply_op(op, source, plan, draws, scenes), scenes)
+    return choose_by_part(
+        plan, choices, draws.slot, apply_op(op, pixels, source, plan, draws, scenes), scenes
+    )

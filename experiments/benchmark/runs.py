@@ -18,6 +18,7 @@ from experiments.benchmark.designs import DESIGNS, WITHOUT_COMPANION
 from experiments.benchmark.domains import Domain, split_svhn
 from experiments.benchmark.scoring import score_defaults, score_methods
 from experiments.benchmark.summary import CONVNET, LENET, SVHN, Run
+from experiments.common import PAPER_RECIPE
 from experiments.digit_data import INPUT, DigitSource
 from experiments.request import PAPER_METHODS, PAPER_TASK, Request, fit_on
 from experiments.workspace import Workspace
@@ -76,7 +77,7 @@ class Benchmark:
             methods = Methods(DEFAULT_METHODS.representations, (*PAPER_METHODS.estimators, WITHOUT_COMPANION))
             paper = replace(
                 request,
-                recipe="paper",
+                recipe=PAPER_RECIPE,
                 backgrounds=self.source.backgrounds,
                 task=replace(PAPER_TASK, methods=methods),
             )

@@ -184,3 +184,11 @@ def test_the_default_fit_is_repeated_from_its_folder_alone(
     for name, weights in default_evaluator._state.models["companion"].params.items():
         np.testing.assert_array_equal(again.models["companion"].params[name], weights)
     assert not made
+
+
+def test_a_recipes_name_continues_a_metaset_in_the_version_that_began_it(own_model, seed_set, tmp_path, made):
+    settings = {"set_size": 20, "task": PAPER_TASK, "metaset": tmp_path}
+    generate(own_model, *seed_set, sets=4, recipe=Recipe.named("paper", version=1), **settings)
+    made.clear()
+    continued = generate(own_model, *seed_set, sets=5, recipe="paper", **settings)
+    assert made == [4] and continued.settings.recipe.version == 1

@@ -7,6 +7,7 @@ import pytest
 
 import autoeval
 from autoeval import Background, Op, Recipe, Step
+from autoeval.data.images import to_float
 from autoeval.shifts.sampler import SeedImages, make_sampler
 
 PAPER = Recipe.named("paper")
@@ -112,10 +113,10 @@ def test_a_set_with_a_negative_number_is_not_shifted(seed_set):
 
 
 def test_photographs_without_masks_keep_their_backgrounds_and_say_so():
-    noise = np.random.default_rng(0).random((8, 9, 9, 3), np.float32)
+    noise = np.random.default_rng(0).integers(256, size=(8, 9, 9, 3), dtype=np.uint8)
     plain = sampler((noise, np.arange(8)), replace(PAPER, steps=[], choose=None))
     drawn = plain.draw(0, 8)
-    np.testing.assert_array_equal(drawn.images, noise[drawn.labels])
+    np.testing.assert_array_equal(drawn.images, to_float(noise[drawn.labels]))
     assert [notice.code for notice in plain.notices] == ["no_masks"]
 
 

@@ -33,6 +33,6 @@ def _translate(image: Image, distance: Array, key: Array) -> Image:
 
 
 def images(folder: Path, side: int, sets: int, set_size: int, compared: int) -> Work:
-    paper, theirs = Recipe.named("paper"), {"rotation": _rotate, "translation": _translate}
+    paper, theirs = Recipe.named("paper", version=1), {"rotation": _rotate, "translation": _translate}
     steps = [replace(s, op=Op(s.op, theirs[s.op])) if s.op in theirs else s for s in paper.steps]  # type: ignore[arg-type, index]
     return ours.images(folder, side, sets, set_size, compared, replace(paper, steps=steps))
