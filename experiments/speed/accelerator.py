@@ -30,6 +30,7 @@ from autoeval.representations.base import Clean
 from autoeval.representations.streaming import fit_reducer
 from autoeval.shifts.sampler import Sampler
 from autoeval.tasks.classification.task import CLASSIFICATION
+from experiments.common import PAPER_RECIPE
 from experiments.digit_data import INPUT
 from experiments.speed import ours
 from experiments.speed.inputs import read_sampler
@@ -45,7 +46,9 @@ _CLEAN_IMAGES = 32
 def host_costs(folder: Path, recipe: str, sets: int, set_size: int) -> dict[str, float]:
     """For LeNet-5 and the default scores: the host's time and its waits for each set, and the padding."""
     with _as_an_accelerator():
-        maker = _row_maker(read_sampler(folder, Recipe.named(recipe)), ours.read_classifier(folder), set_size)
+        maker = _row_maker(
+            read_sampler(folder, Recipe.named(recipe, version=1)), ours.read_classifier(folder), set_size
+        )
         assert isinstance(maker, QueuedRowMaker)
         generate_table(maker, range(sets))
         spent: list[float] = []
@@ -92,7 +95,7 @@ def compilation(folder: Path, megabytes: int) -> dict[str, float]:
 
 
 def resnet_rows(folder: Path, side: int, sets: int, set_size: int) -> Work:
-    sampler = read_sampler(folder, Recipe.named("paper"), side)
+    sampler = read_sampler(folder, PAPER_RECIPE, side)
     return ours.rows_work(_row_maker(sampler, _resnet(side), set_size), sets, 1)
 
 

@@ -14,13 +14,14 @@ from autoeval.metaset.real import RealRows
 from autoeval.models.named import MAIN
 from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.streaming import fit_reducer
+from experiments.common import PAPER_RECIPE
 from experiments.speed import ours
 from experiments.speed.inputs import read_sampler
 from experiments.speed.timing import Work
 
 
 def rows(folder: Path, sets: int, set_size: int) -> Work:
-    return replace(ours.rows(folder, sets, set_size, 2), repeats=1)
+    return replace(ours.rows(folder, sets, set_size, 2, recipe=PAPER_RECIPE), repeats=1)
 
 
 def target(folder: Path, count: int) -> Work:

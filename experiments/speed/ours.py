@@ -60,8 +60,10 @@ def images(folder: Path, side: int, sets: int, set_size: int, compared: int, rec
     )
 
 
-def rows(folder: Path, sets: int, set_size: int, compared: int, bfloat16: bool = False) -> Work:
-    sampler, classifier = read_sampler(folder), replace(read_classifier(folder), bfloat16=bfloat16)
+def rows(
+    folder: Path, sets: int, set_size: int, compared: int, bfloat16: bool = False, recipe: Recipe = PAPER
+) -> Work:
+    sampler, classifier = read_sampler(folder, recipe), replace(read_classifier(folder), bfloat16=bfloat16)
     reducer = fit_reducer(PAPER_REPRESENTATIONS, clean_outputs(classifier, sampler))
     return rows_work(
         row_maker(sampler, {MAIN: classifier}, CLASSIFICATION.scorer(classifier), reducer, set_size),
