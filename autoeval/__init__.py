@@ -15,6 +15,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Names are imported when first used, so that `autoeval --help` does not wait for JAX.
 _MODULES = {
     "Background": "shifts.background",
+    "Comparison": "audit.comparison",
     "Estimate": "evaluator.result",
     "Estimator": "estimators.base",
     "Evaluator": "evaluator.evaluator",
@@ -22,13 +23,14 @@ _MODULES = {
     "MaskScores": "audit.score_masks",
     "MetaSet": "evaluator.stored_metaset",
     "Op": "shifts.ops",
+    "RankedModel": "evaluator.ranking",
     "Recipe": "shifts.recipe",
     "Representation": "representations.base",
     "Score": "audit.score_result",
     "Split": "audit.split",
     "Step": "shifts.step",
     "check_recipe": "audit.check_recipe",
-    "compare": "audit.comparison",
+    "compare": "audit.compare",
     "draw_set": "evaluator.drawing",
     "estimate_from_outputs": "evaluator.saved_outputs",
     "fit": "evaluator.fitting",
@@ -38,12 +40,15 @@ _MODULES = {
     "load_model": "models.files",
     "load_onnx": "models.onnx",
     "load_resnet": "models.pretrained",
+    "make_bank": "audit.make_bank",
+    "rank": "evaluator.ranking",
     "read_coco": "io.coco_choice",
     "save_model": "models.files",
     "score": "audit.score",
     "score_masks": "audit.score_masks",
     "split": "audit.split",
     "train": "models.training",
+    "try_methods": "audit.try_methods",
     "write_report": "report.writing",
 }
 
@@ -51,19 +56,24 @@ __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
     from autoeval.audit.check_recipe import check_recipe as check_recipe
-    from autoeval.audit.comparison import compare as compare
+    from autoeval.audit.compare import compare as compare
+    from autoeval.audit.comparison import Comparison as Comparison
+    from autoeval.audit.make_bank import make_bank as make_bank
     from autoeval.audit.score import score as score
     from autoeval.audit.score_masks import MaskScores as MaskScores
     from autoeval.audit.score_masks import score_masks as score_masks
     from autoeval.audit.score_result import Score as Score
     from autoeval.audit.split import Split as Split
     from autoeval.audit.split import split as split
+    from autoeval.audit.try_methods import try_methods as try_methods
     from autoeval.core.errors import InputError as InputError
     from autoeval.estimators.base import Estimator as Estimator
     from autoeval.evaluator.drawing import draw_set as draw_set
     from autoeval.evaluator.evaluator import Evaluator as Evaluator
     from autoeval.evaluator.evaluator import load as load
     from autoeval.evaluator.fitting import fit as fit
+    from autoeval.evaluator.ranking import RankedModel as RankedModel
+    from autoeval.evaluator.ranking import rank as rank
     from autoeval.evaluator.result import Estimate as Estimate
     from autoeval.evaluator.saved_outputs import estimate_from_outputs as estimate_from_outputs
     from autoeval.evaluator.stored_metaset import MetaSet as MetaSet

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,14 @@ from autoeval.estimators.builtin import DEFAULT
 from autoeval.evaluator.generating import Generated
 from autoeval.evaluator.settings import set_numbers
 from autoeval.metaset.table import select_rows
-from autoeval.report.figures import save_figure
+from autoeval.metrics.method_errors import with_spread
+from autoeval.report.figures import STYLES, save_figure
 from experiments import common, settings
 from experiments.common import Preset
 from experiments.estimates import estimates_from, rmse_over, truth_of
-from experiments.pages import Page, Table, over_seeds
+from experiments.pages import Page, Table
 from experiments.settings import Sets, Setting
+from experiments.workspace import Workspace
 
 Study = dict[str, Any]
 
@@ -42,12 +45,13 @@ def main(
     setting: settings.NamesOption = None,
     seed: common.SeedsOption = None,
     work: common.WorkOption = None,
+    parts: common.PartsOption = None,
 ) -> None:
     join_cluster()
     common.check_out(out)
 
     study = partial(_study, smaller=_SMALLER[preset])
-    studies, left_out = settings.study_each(study, setting, data, work or out, preset, seed)
+    studies, left_out = settings.study_each(study, setting, data, Workspace(work or out, parts), preset, seed)
     for name, each in studies.items():
         _plot(each, out / f"{name}_ablations.png")
     results = {"preset": preset, "left_out": left_out, "settings": studies}
@@ -61,7 +65,7 @@ def _study(setting: Setting, smaller: tuple[int, ...]) -> Study:
         truth: dict[str, float] = {}
         for recipe, prepare, methods in (
             ("paper", setting.paper, ("linear", "mlp")),
-            ("default", setting.default, (DEFAULT.name,)),
+            ("default", setting.default, (DEFAULT.name, *setting.workspace.own_methods)),
         ):
             generated = prepare(seed)
             full, truth = Sets.of(generated), truth or truth_of(generated, setting.targets)
@@ -109,9 +113,7 @@ def _curves(study: Study, axis: str) -> dict[str, dict[int, list[float]]]:
 def _plot(study: Study, path: Path) -> None:
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     for axes, (axis, label) in zip(figure.subplots(1, 2, sharey=True), _AXES.items(), strict=True):
-        for (method, curve), colour, marker in zip(
-            _curves(study, axis).items(), common.COLOURS, "osD", strict=True
-        ):
+        for (method, curve), (colour, marker) in zip(_curves(study, axis).items(), cycle(STYLES)):
             errors = 100 * np.array(list(curve.values()))
             axes.plot(list(curve), errors.mean(axis=1), marker=marker, color=colour, label=method)
             axes.fill_between(
@@ -147,7 +149,7 @@ def _rows(study: Study, axis: str) -> Rows:
     ]
     for method, curve in _curves(study, axis).items():
         rows += [
-            [method, str(value), over_seeds(errors), *map(points, errors)] for value, errors in curve.items()
+            [method, str(value), with_spread(errors), *map(points, errors)] for value, errors in curve.items()
         ]
     return rows
 

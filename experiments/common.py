@@ -1,7 +1,6 @@
 """What all experiments share: their flags, and the way in which they write results."""
 
 import json
-import os
 import platform
 from collections.abc import Sequence
 from enum import StrEnum
@@ -15,6 +14,7 @@ from typer import Option
 
 import autoeval
 from autoeval.core.cluster import wait_for_all
+from autoeval.core.environment import hardware
 from autoeval.core.errors import checked_seed
 from autoeval.core.storage import check_writable, write_text
 from experiments.pages import Page, write_page
@@ -39,6 +39,12 @@ UnreadDataOption = Annotated[Path | None, Option(help="Not read: this experiment
 OutOption = Annotated[Path, Option(help="The folder for the results.")]
 PresetOption = Annotated[Preset, Option(help="The size of the run.")]
 SeedsOption = Annotated[list[int] | None, Option(help="Run this seed, not the preset's. May be repeated.")]
+PartsOption = Annotated[
+    Path | None,
+    Option(
+        help="A Python file with your own representations and estimators, which join every table and plot."
+    ),
+]
 WorkOption = Annotated[
     Path | None,
     Option(help="A folder for models and meta-sets, which experiments can share. By default, OUT."),
@@ -64,10 +70,8 @@ def write_results(out: Path, results: dict[str, Any], parts: Page) -> None:
 
 
 def machine() -> str:
-    devices = jax.local_devices()
-    accelerators = "" if devices[0].platform == "cpu" else f" and {len(devices)} x {devices[0].device_kind}"
     return (
-        f"{os.cpu_count()} {platform.machine()} cores{accelerators}, with autoeval {autoeval.__version__}, "
+        f"{hardware()}, with autoeval {autoeval.__version__}, "
         f"JAX {jax.__version__} and Python {platform.python_version()}"
     )
 

@@ -49,6 +49,7 @@ def run_digits(
     seeds: Sequence[int] = (),
     representations: Sequence[autoeval.Representation] = (),
     estimators: Sequence[autoeval.Estimator] = (),
+    parts: Path | None = None,
 ) -> None:
     """A seed sets the classifier, the meta-set and the regressor. The figures show the first seed."""
     data, out, sizes = Path(data), Path(out), SIZES[Preset(preset)]
@@ -62,15 +63,17 @@ def run_digits(
     for seed in seeds:
         print(f"Seed {seed}: training, then {sizes.sets:,} sets of {sizes.set_size:,} images.", flush=True)
         start = time.perf_counter()
-        generated = _prepare(Workspace(out), source, sizes, seed, representations, estimators)
+        generated = _prepare(Workspace(out, parts), source, sizes, seed, representations, estimators)
         labelled = {name: (each.images, each.labels) for name, each in targets.items()}
         comparisons.append(autoeval.compare(fit_on(generated), labelled))
         seconds = math.nan if generated.resumed else time.perf_counter() - start
         runs.append({"seed": seed, "seconds": seconds, **_measurements(comparisons[-1])})
 
-    comparisons[0].plot(out / "fd_accuracy.png")
+    comparisons[0].plot_metaset(out / "fd_accuracy.png")
+    first = comparisons[0].evaluator
+    assert first is not None
     save_sheet(
-        comparisons[0].evaluator,
+        first,
         source.seed.images,
         np.asarray(source.seed.labels),
         source.backgrounds,
@@ -79,7 +82,7 @@ def run_digits(
     results = {
         "preset": str(preset),
         "sizes": {**asdict(sizes), "seeds": seeds},
-        "recipe": comparisons[0].evaluator.settings["recipe"],
+        "recipe": first.settings["recipe"],
         "backgrounds": backgrounds,
         "images": {name: len(target.images) for name, target in targets.items()},
         "missing": missing,
@@ -111,11 +114,13 @@ def _prepare(
         estimators=estimators,
         task=PAPER_TASK,
     )
-    return workspace.generate(f"seed {seed}", request)
+    return workspace.generate(f"seed {seed}", workspace.with_parts(request))
 
 
 def _measurements(comparison: Comparison) -> dict[str, Any]:
-    evaluator, metaset = comparison.evaluator, comparison.evaluator.metaset
+    evaluator = comparison.evaluator
+    assert evaluator is not None
+    metaset = evaluator.metaset
     return {
         "mnist_accuracy": evaluator.seed_accuracy,
         "rho": spearman(metaset.columns["fd"][:, 0], metaset.accuracy),
@@ -143,9 +148,10 @@ def main(
     seed: Annotated[
         list[int] | None, Option(help="Run this seed, not the preset's. May be repeated.")
     ] = None,
+    parts: common.PartsOption = None,
 ) -> None:
     join_cluster()
-    run_digits(data, out, preset, seeds=seed or ())
+    run_digits(data, out, preset, seeds=seed or (), parts=parts)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from autoeval.core.cluster import join_cluster
 from autoeval.core.errors import InputError, whole_number
 from autoeval.evaluator.generating import Generated
 from autoeval.metrics.error import spearman
-from autoeval.report.scatter import save_scatter
+from autoeval.report.figures import save_figure
+from autoeval.report.scatter import plot_scatter
 from autoeval.report.sheet import save_sheet
 from experiments import common, natural_data, settings
 from experiments.common import Preset
@@ -21,6 +22,7 @@ from experiments.estimates import truth_of
 from experiments.natural_page import natural_page
 from experiments.request import fit_on
 from experiments.settings import Name, Sets, Setting
+from experiments.workspace import Workspace
 
 app = new_app()
 
@@ -37,6 +39,7 @@ def main(
     domain: Annotated[
         list[str] | None, Option(help="Estimate on this domain alone. May be repeated.")
     ] = None,
+    parts: common.PartsOption = None,
 ) -> None:
     join_cluster()
     if unknown := set(domain or ()) - set(natural_data.DOMAINS):
@@ -46,7 +49,9 @@ def main(
     given = {name: value for name, value in {"sets": sets, "set_size": set_size}.items() if value}
     common.check_out(out)
     start = time.perf_counter()
-    plain = settings.natural(data, work or out, sizes, domain or settings.natural_domains(preset))
+    plain = settings.natural(
+        data, Workspace(work or out, parts), sizes, domain or settings.natural_domains(preset)
+    )
     setting = plain.transformed()
     runs = [
         _run(
@@ -88,7 +93,7 @@ def _run(setting: Setting, default: Generated, domains: list[str], figures: Path
     if figures:
         for evaluator, found, suffix in ((of_paper, by_paper, ""), (of_default, by_default, "_default")):
             targets = {name: (found[name].representations, truth[name]) for name in domains}
-            save_scatter(evaluator.metaset, targets, figures / f"fd_accuracy{suffix}.png")
+            save_figure(plot_scatter(evaluator.metaset, targets), figures / f"fd_accuracy{suffix}.png")
         seed_set = request.images, request.labels
         save_sheet(of_paper, *seed_set, request.backgrounds, figures / "sample_sets.png", request.masks)
     return {

@@ -7,9 +7,10 @@ import numpy as np
 
 from autoeval.core.text_tables import Rows, points
 from autoeval.estimators.builtin import DEFAULT
+from autoeval.metrics.method_errors import with_spread
 from experiments.estimates import best_first, errors_by_seed
 from experiments.natural_data import KEPT_BACK
-from experiments.pages import Page, Table, lacking, over_seeds
+from experiments.pages import Page, Table, lacking
 
 Run = dict[str, Any]
 
@@ -72,7 +73,7 @@ def _method_rows(runs: list[Run], domains: list[str], images: dict[str, int]) ->
     rows = [
         ["Accuracy, %", *domains, "RMSE", "With -A and -B", "Kept back"],
         ["images", *(str(images[name]) for name in domains), *blank],
-        ["true", *map(over_seeds, truth.values()), *blank],
+        ["true", *map(with_spread, truth.values()), *blank],
         [
             "sampling error",
             *(points(_sampling_error(np.mean(t).item(), images[n])) for n, t in truth.items()),
@@ -80,9 +81,9 @@ def _method_rows(runs: list[Run], domains: list[str], images: dict[str, int]) ->
         ],
     ]
     for method in best_first(runs, list(runs[0]["truth"])):
-        estimates = (over_seeds([run["methods"][method][name] for run in runs]) for name in domains)
+        estimates = (with_spread([run["methods"][method][name] for run in runs]) for name in domains)
         rows.append(
-            [method, *estimates, *(over_seeds(errors_by_seed(runs, method, names)) for names in groups)]
+            [method, *estimates, *(with_spread(errors_by_seed(runs, method, names)) for names in groups)]
         )
     return rows
 

@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
 from autoeval.core.text_tables import Rows, points
+from autoeval.metrics.method_errors import with_spread
 from autoeval.report.figures import save_figure
 from experiments import common, held_out, settings
 from experiments.common import Preset
 from experiments.estimates import Estimates, best_first, errors_by_seed, estimates_from, truth_of
-from experiments.pages import Page, Table, over_seeds
+from experiments.pages import Page, Table
 from experiments.settings import Sets, Setting
+from experiments.workspace import Workspace
 
 Study = dict[str, Any]
 
@@ -29,10 +31,13 @@ def main(
     setting: settings.NamesOption = None,
     seed: common.SeedsOption = None,
     work: common.WorkOption = None,
+    parts: common.PartsOption = None,
 ) -> None:
     join_cluster()
     common.check_out(out)
-    studies, left_out = settings.study_each(_study, setting, data, work or out, preset, seed)
+    studies, left_out = settings.study_each(
+        _study, setting, data, Workspace(work or out, parts), preset, seed
+    )
     for name, study in studies.items():
         _plot(study, out / f"{name}_errors.png")
     results = {
@@ -115,7 +120,7 @@ def _rmse_rows(study: Study) -> Rows:
     rows = [["RMSE", *study["groups"], "Both groups", *seeds]]
     for method in best_first(study["runs"], _transformed(study)):
         means = (
-            over_seeds(errors_by_seed(study["runs"], method, names))
+            with_spread(errors_by_seed(study["runs"], method, names))
             for names in [*study["groups"].values(), both]
         )
         rows.append([method, *means, *map(points, errors_by_seed(study["runs"], method, both))])

@@ -137,8 +137,13 @@ class Setting:
         )
 
     def default(self, seed: int, **changes: Any) -> Generated:
-        """The meta-set that `fit` makes by default, which for photographs has a bank and the encoder."""
-        usual = {"train": None, "backgrounds": None, "encoder": AUTO}
+        """The meta-set that `fit` makes by default, which for photographs has a bank and the encoder.
+
+        It is the one that gets the user's parts.
+        """
+        usual: dict[str, Any] = {"train": None, "backgrounds": None, "encoder": AUTO}
+        own = self.workspace.with_parts(self.request(seed))
+        usual |= {"representations": own.representations, "estimators": own.estimators}
         return self._prepare(seed, self.sizes.default, usual | changes)
 
     def rows(self, generated: Generated) -> dict[str, Table]:
@@ -182,7 +187,7 @@ def study_each(
     study: Callable[[Setting], dict[str, Any]],
     names: Sequence[Name] | None,
     data: Path,
-    work: Path,
+    workspace: Workspace,
     preset: Preset,
     seeds: Sequence[int] | None,
 ) -> tuple[dict[str, dict[str, Any]], list[str]]:
@@ -194,9 +199,9 @@ def study_each(
             left_out.append(f"The {name} setting is left out: the data folder has no {_SOURCES[name]}.")
             continue
         setting = (
-            digits(data, work, sizes)
+            digits(data, workspace, sizes)
             if name == Name.DIGITS
-            else natural(data, work, sizes, natural_domains(preset))
+            else natural(data, workspace, sizes, natural_domains(preset))
         )
         if not setting.targets:
             left_out.append(f"The {name} setting is left out: the data folder has none of its test sets.")
@@ -231,8 +236,8 @@ def natural_domains(preset: Preset) -> list[str]:
     ]
 
 
-def digits(data: Path, work: Path, sizes: Sizes) -> Setting:
-    source, workspace = digit_data.read_source(data), Workspace(work)
+def digits(data: Path, workspace: Workspace, sizes: Sizes) -> Setting:
+    source = digit_data.read_source(data)
 
     @lru_cache(maxsize=1)
     def request(seed: int) -> Request:
@@ -245,8 +250,8 @@ def digits(data: Path, work: Path, sizes: Sizes) -> Setting:
     return Setting(Name.DIGITS, "LeNet-5", sizes, request, PAPER_RECIPE, converted, missing, workspace)
 
 
-def natural(data: Path, work: Path, sizes: Sizes, domains: Sequence[str]) -> Setting:
-    training, workspace = sizes.training, Workspace(work)
+def natural(data: Path, workspace: Workspace, sizes: Sizes, domains: Sequence[str]) -> Setting:
+    training = sizes.training
     convert, backgrounds = Preprocessing(training["size"], training["size"], 3), data / "backgrounds"
 
     @lru_cache(maxsize=1)

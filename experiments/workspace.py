@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from flax import nnx
 
 import autoeval
+from autoeval.cli.user_code import Parts, read_parts
 from autoeval.core.cluster import from_first
 from autoeval.core.storage import Arrays, Content, digest, read_container, write_container
 from autoeval.evaluator.generating import Generated
@@ -21,6 +23,8 @@ from autoeval.io.readers import ImageSet
 from autoeval.metaset.store import ScratchFolder
 from autoeval.models.files import pack_model, unpack_model
 from autoeval.models.network import Module, Network
+from autoeval.tasks.classification.task import CLASSIFICATION
+from autoeval.tasks.methods import own_methods
 from experiments.digit_data import INPUT
 from experiments.request import Request
 
@@ -29,16 +33,39 @@ _FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Workspace:
-    """A folder of cached work. `identity` is a hash of everything that its records depend on."""
+    """A folder of cached work. `identity` is a hash of everything that its records depend on.
+
+    `parts_file` is the user's --parts.
+    """
 
     out: Path
+    parts_file: Path | None = None
     identity: str = ""
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return read_parts(self.parts_file)
+
+    @property
+    def own_methods(self) -> list[str]:
+        """The names of the estimators that the user's parts add."""
+        own = own_methods(self._parts.representations, self._parts.estimators)
+        with_own = CLASSIFICATION.defaults_joined_by(own.representations, (), {})
+        return [each.name for each in (*own.estimators, *with_own.estimators)]
+
+    def with_parts(self, request: Request) -> Request:
+        return replace(
+            request,
+            representations=[*request.representations, *self._parts.representations],
+            estimators=[*request.estimators, *self._parts.estimators],
+        )
 
     def for_inputs(self, settings: object, *data: Path) -> "Workspace":
         """Ties the records to these settings, the files in the `data` folders and the current code."""
         code = (Path(autoeval.__file__).parent.rglob("*.py"), Path(__file__).parent.rglob("*.py"))
         checksum = hashlib.sha256(repr(settings).encode())
-        for path in sorted(filter(Path.is_file, chain(*code, *(folder.rglob("*") for folder in data)))):
+        own = [self.parts_file] if self.parts_file else []
+        for path in sorted(filter(Path.is_file, chain(*code, own, *(folder.rglob("*") for folder in data)))):
             checksum.update(path.name.encode() + path.read_bytes())
         return replace(self, identity=checksum.hexdigest()[:16])
 

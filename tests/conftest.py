@@ -132,6 +132,7 @@ def default_evaluator(lenet, seed_set, default_metaset, shared):
 def brief_fits(monkeypatch):
     """The interval and the paper's network get less work, for tests about something else."""
     monkeypatch.setattr("autoeval.estimators.intervals.FOLDS", 1)
+    monkeypatch.setattr("autoeval.evaluator.calibration._FOLDS_IF_SLOW", 0)
     monkeypatch.setattr("autoeval.estimators.network._CHECKPOINTS", 2)
     monkeypatch.setattr(network, "_train", BRIEF_TRAINING)
 

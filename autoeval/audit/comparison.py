@@ -1,111 +1,238 @@
-"""`compare`: every estimator's values beside the true ones, on labelled targets."""
+"""The result of `compare`: every method's estimates beside the true values, as tables and plots."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Float
 
+from autoeval.core.environment import environment
 from autoeval.core.errors import InputError, listed
 from autoeval.core.storage import PathLike
-from autoeval.core.text_tables import Rows, markdown_table, points
+from autoeval.core.text_tables import Rows, latex_table, markdown_table
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.result import Estimate
-from autoeval.metrics.counting import measure
-from autoeval.metrics.error import rmse
-from autoeval.tasks.inputs import GivenData
+from autoeval.metaset.table import Table
+from autoeval.metrics.base import Metric
+from autoeval.metrics.method_errors import Difference, MethodErrors, with_spread
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One evaluator's results, by target. `provenance` is what `provenance_of` says about its fit."""
+
+    metric: Metric
+    method: str
+    truth: dict[str, float]
+    estimates: dict[str, Estimate]
+    validation_rmse: dict[str, float]
+    metaset: Table
+    provenance: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The result of `compare`. Printing it gives a Markdown table.
+    """The result of `compare` and `try_methods`. Printing it gives a Markdown table.
+
+    Each figure is taken over the targets. With several seeds, tables give its mean and standard deviation
+    over them. The rank correlation is Spearman's, between the targets' estimates and true values. The
+    coverage and the width are those of the 90% intervals.
 
     Attributes:
-        truth: The true accuracy or mean Dice of each target, by name.
-        estimates: The estimate for each target, by name.
-        rmse: Each estimator's RMSE over the targets, by name.
-        evaluator: The evaluator that made the estimates.
+        truth: The true accuracy or mean Dice of each target, by name, for the first seed.
+        estimates: The estimate for each target, by name, for the first seed.
+        rmse: Each method's RMSE, by name, averaged over the seeds.
+        evaluator: The first evaluator. It is None from `try_methods`.
+        provenance: The versions, the seeds and the hardware behind the fits and the comparison, as JSON
+            values.
     """
 
     truth: dict[str, float]
     estimates: dict[str, Estimate]
     rmse: dict[str, float]
-    evaluator: Evaluator = field(repr=False)
+    evaluator: Evaluator | None = field(repr=False)
+    provenance: dict[str, Any] = field(repr=False, compare=False)
+    _runs: Sequence[Run] = field(repr=False, compare=False)
 
     def __str__(self) -> str:
-        return markdown_table(comparison_rows(self))
+        return markdown_table(self._rows(targets=True))
 
-    def plot(self, path: PathLike) -> None:
-        """Saves a scatter plot of true accuracy against Fréchet distance, for sample sets and targets.
+    def difference(self, method: str, other: str) -> Difference:
+        """Compares two methods' errors, target by target.
+
+        Args:
+            method: One method's name.
+            other: The other's.
+
+        Returns:
+            The first's RMSE minus the second's, as `value`, and its paired 90% interval, as `low` and `high`.
+                The first is better if the interval is below 0. It treats the targets as independent samples,
+                so it is too narrow if several are versions of one.
+        """
+        check_methods([method, other], list(self.rmse))
+        return self._errors.difference(method, other)
+
+    def to_pandas(self, *, long: bool = False) -> Any:
+        """Returns the results as a `DataFrame`, with shares from 0 to 1. Its `attrs` hold the provenance.
+
+        Args:
+            long: Whether to give a row for each seed, target and method, with the `truth`, the `estimate` and
+                its interval's `low` and `high`.
+
+        Returns:
+            By default, a row for each method: `rmse`, `mean_error`, `rank_correlation`, `coverage` and
+                `width`, each with its `_std` over the seeds, and the `difference` from the headline method's
+                RMSE.
+        """
+        import pandas  # slow to import
+
+        if long:
+            frame = pandas.DataFrame(
+                self._cases(), columns=["seed", "target", "method", "truth", "estimate", "low", "high"]
+            )
+        else:
+            frame = pandas.DataFrame.from_dict(self._figures(), orient="index").rename_axis("method")
+        frame.attrs.update(self.provenance)
+        return frame
+
+    def to_latex(self, *, targets: bool = True) -> str:
+        """Returns the table for LaTeX's booktabs package. A comment above it has the provenance.
+
+        Args:
+            targets: Whether each target gets a column of estimates.
+
+        Returns:
+            A `tabular` environment, in which every name is plain text.
+        """
+        rows = [row[:-1] for row in self._rows(targets)]  # The validation error is no result for a paper.
+        return latex_table(rows, json.dumps(self.provenance))
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """Plots estimated against true accuracy, with the intervals, in a panel for each method.
+
+        Args:
+            path: A .png, .pdf or .svg file to write.
+
+        Returns:
+            The matplotlib figure.
+        """
+        from autoeval.report.estimates_plot import plot_estimates  # keeps matplotlib out of `import autoeval`
+        from autoeval.report.figures import saved
+
+        return saved(plot_estimates(self._errors, list(self.truth), self._metric), path)
+
+    def plot_metaset(self, path: PathLike | None = None) -> "Figure":
+        """Plots true accuracy against Fréchet distance, for the first seed's sample sets and the targets.
 
         Each representation of your own that is a single number gets a panel too.
 
         Args:
             path: A .png, .pdf or .svg file to write.
+
+        Returns:
+            The matplotlib figure.
         """
-        from autoeval.report.scatter import save_scatter  # keeps matplotlib out of `import autoeval`
+        from autoeval.report.figures import saved
+        from autoeval.report.scatter import plot_scatter
 
         targets = {name: (self.estimates[name].representations, truth) for name, truth in self.truth.items()}
-        save_scatter(self.evaluator.metaset, targets, path, self.evaluator._state.task.metric)
+        return saved(plot_scatter(self._runs[0].metaset, targets, self._metric), path)
+
+    @cached_property
+    def _errors(self) -> MethodErrors:
+        return _errors_of(self._runs, list(self.rmse))
+
+    @property
+    def _metric(self) -> Metric:
+        return self._runs[0].metric
+
+    @property
+    def _reference(self) -> str:
+        """The method that the others are compared with."""
+        headline = self._runs[0].method
+        return headline if headline in self.rmse else next(iter(self.rmse))
+
+    def _validation_rmse(self, method: str) -> list[float]:
+        return [run.validation_rmse[method] for run in self._runs]
+
+    def _figures(self) -> dict[str, dict[str, float]]:
+        return {
+            method: self._errors.figures(method, self._reference)
+            | {"validation_rmse": float(np.mean(self._validation_rmse(method)))}
+            for method in self.rmse
+        }
+
+    def _cases(self) -> list[tuple[Any, ...]]:
+        errors = self._errors
+        return [
+            (
+                seed,
+                target,
+                method,
+                *map(float, [errors.truth[at], estimates[at], *errors.intervals[method][at]]),
+            )
+            for run, seed in enumerate(self.provenance["seeds"])
+            for place, target in enumerate(self.truth)
+            for method, estimates in errors.estimates.items()
+            for at in [(run, place)]
+        ]
+
+    def _rows(self, targets: bool) -> Rows:
+        """The last column is the validation RMSE."""
+        errors, shown, title = self._errors, self._metric.in_a_table, self._metric.title.capitalize()
+        header, *figures = errors.rows(self._reference, shown)
+
+        def by_target(values: np.ndarray) -> list[str]:
+            return [with_spread(each, shown) for each in values.T[: len(self.truth)]] if targets else []
+
+        rows = [
+            [
+                f"{title}{', %' * self._metric.percent}",
+                *map(str, self.truth if targets else ()),
+                *header[1:],
+                "Validation RMSE",
+            ]
+        ]
+        rows += [["true", *by_target(errors.truth), *[""] * len(header)]] if targets else []
+        for method, *cells in figures:
+            validation = with_spread(self._validation_rmse(method), shown)
+            rows.append([method, *by_target(errors.estimates[method]), *cells, validation])
+        return rows
 
 
-def compare(
-    evaluator: Evaluator, targets: Mapping[str, tuple[Any, Any]], *, classes: Any = None, ignore: Any = None
-) -> Comparison:
-    """Compares every estimator with the truth, on targets whose labels you have.
-
-    The estimates are made from the images alone. The labels are used only to measure the true values.
-
-    Args:
-        evaluator: An evaluator from `fit` or `load`.
-        targets: A dict from names to `(images, labels)` pairs. For a segmenter, the labels are masks.
-        classes: For a segmenter, the classes in the masks, as in `fit`.
-        ignore: For a segmenter, values or colours in the masks whose pixels are not counted.
-
-    Returns:
-        The estimates, the true values and each estimator's error. Print it, or call its `plot`.
-    """
-    if not isinstance(targets, Mapping) or any(len(pair) != 2 for pair in targets.values()):
-        raise InputError("The targets must be a dict from names to (images, labels) pairs.")
-    task, model, truth, estimates = evaluator._state.task, evaluator._state.model, {}, {}
-    for name, (images, labels) in targets.items():
-        labelled = task.open_labelled(model, GivenData(images, labels, classes=classes, ignore=ignore))
-        estimates[name] = evaluator.estimate(images)
-        truth[name] = _as_estimated(measure(model, task.scorer(model), labelled), estimates[name])
-    errors = {
-        method: rmse([estimate.by_method[method] for estimate in estimates.values()], list(truth.values()))
-        for method in evaluator.validation_rmse
-    }
-    return Comparison(truth, estimates, errors, evaluator)
+def comparison_of(runs: Sequence[Run], methods: Sequence[str], evaluator: Evaluator | None) -> Comparison:
+    errors, fits = _errors_of(runs, methods), [run.provenance for run in runs]
+    rmse = {name: float(errors.by_seed(name)["rmse"].mean()) for name in methods}
+    provenance = {**environment(), "seeds": [each["seed"] for each in fits], "fits": fits}
+    return Comparison(runs[0].truth, runs[0].estimates, rmse, evaluator, provenance, runs)
 
 
-def _as_estimated(values: Float[np.ndarray, "*labels"], result: Estimate) -> float:
-    """Reduces true values to one number: for a metric by class, the mean over the estimated labels."""
-    if not result.by_label:
-        return float(values)
-    truth = {
-        label: true_value
-        for (label, value), true_value in zip(result.by_label.items(), values, strict=True)
-        if value >= 0
-    }
-    if absent := [label for label, true_value in truth.items() if np.isnan(true_value)]:
-        raise InputError(
-            f"A target's masks lack {listed(absent)}, so its mean {result._metric.title} is undefined. "
-            "Compare `by_label` with the totals of `score_masks` instead."
-        )
-    return float(np.mean(list(truth.values())))
+def chosen_methods(wanted: Sequence[str] | None, by_seed: Sequence[Sequence[str]]) -> list[str]:
+    """Checks the user's choice. By default, it is the methods that every seed has."""
+    shared = [name for name in by_seed[0] if all(name in each for each in by_seed)]
+    if wanted is None:
+        return shared
+    if isinstance(wanted, str) or not len(wanted):
+        raise InputError(f"methods must be a list of names; got {wanted!r}.")
+    check_methods(wanted, shared)
+    return list(dict.fromkeys(wanted))
 
 
-def comparison_rows(comparison: Comparison, methods: Sequence[str] = ()) -> Rows:
-    """Makes a row for each of the `methods`, and by default for all."""
-    title = comparison.evaluator._state.task.metric.title.capitalize()
-    rows = [
-        [f"{title}, %", *comparison.truth, "RMSE", "Validation RMSE"],
-        ["true", *map(points, comparison.truth.values()), "", ""],
-    ]
-    for method in methods or comparison.evaluator.validation_rmse:
-        validation = comparison.evaluator.validation_rmse[method]
-        values = [estimate.by_method[method] for estimate in comparison.estimates.values()]
-        rows.append([method, *map(points, [*values, comparison.rmse[method], validation])])
-    return rows
+def check_methods(wanted: Sequence[str], known: Sequence[str]) -> None:
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(f"There is no method {unknown[0]!r}. There are: {listed(known, 50)}.")
+
+
+def _errors_of(runs: Sequence[Run], methods: Sequence[str]) -> MethodErrors:
+    names = list(runs[0].truth)
+    return MethodErrors.of(
+        [[run.truth[name] for name in names] for run in runs],
+        [[run.estimates[name].by_method for name in names] for run in runs],
+        [[run.estimates[name].interval_by_method for name in names] for run in runs],
+        methods,
+    )

@@ -79,6 +79,7 @@ def check(
     data: o.Data,
     model: o.Model,
     recipe: Annotated[str, Option(help=o.RECIPE)] = DEFAULT_RECIPE,
+    parts: o.Parts = None,
     rule: o.Rules = None,
     backgrounds: o.Backgrounds = None,
     seed: o.Seed = 0,
@@ -101,9 +102,11 @@ def check(
     """Find a recipe's ops that move predictions to another class. If any does, exit with status 3."""
     from autoeval.cli.auditing import run_check
     from autoeval.cli.models import ModelChoice
+    from autoeval.cli.user_code import read_parts
 
     start()
-    settings: dict[str, object] = {"recipe": recipe, "rules": o.parse_rules(rule), "backgrounds": backgrounds}
+    settings: dict[str, object] = {"recipe": read_parts(parts).recipe(recipe), "rules": o.parse_rules(rule)}
+    settings |= {"backgrounds": backgrounds}
     settings |= {"classes": parse_classes(classes), "size": o.parse_size(size), "channels": channels}
     settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import autoeval
-from autoeval.cli import audit_commands, segmentation
+from autoeval.cli import audit_commands, research_commands, segmentation
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
 from autoeval.core import defaults as d
@@ -16,6 +16,7 @@ from autoeval.io.class_lists import parse_classes
 
 app = new_app()
 app.add_typer(audit_commands.app)
+app.add_typer(research_commands.app)
 app.add_typer(segmentation.app, name="segmentation")
 
 
@@ -74,6 +75,7 @@ def train(
     rule: o.Rules = None,
     backgrounds: o.Backgrounds = None,
     bit_depth: o.BitDepth = None,
+    parts: o.Parts = None,
 ) -> None:
     """Train LeNet-5, or a pretrained ResNet, on labelled images."""
     from autoeval.cli.fitting import run_train
@@ -86,6 +88,7 @@ def train(
         labels,
         out,
         pretrained,
+        parts,
         {**settings, **augmentation, "fine_tune": fine_tune, "balanced": balanced, "bit_depth": bit_depth},
     )
 
@@ -118,7 +121,7 @@ def fit(
         Layout | None, Option(help="Where a segmenter's maps have their channels. By default, inferred.")
     ] = None,
     task: Annotated[str | None, Option(help="classification or segmentation. By default, inferred.")] = None,
-    method: Annotated[str | None, Option(help="The estimator behind the estimate and its interval.")] = None,
+    method: o.Method = None,
     train: Annotated[Path | None, Option(help="The model's training images.")] = None,
     groups: o.Groups = None,
     train_groups: Annotated[Path | None, Option(help="The subjects of the training images.")] = None,
@@ -139,10 +142,9 @@ def fit(
         ),
     ] = None,
     seed: o.Seed = 0,
-    encoder: Annotated[
-        str, Option(help="A second opinion: DINOv2's name or folder, none, or auto for photographs alone.")
-    ] = d.AUTO,
-    companion: Annotated[bool, Option(help="Train a small network as a second opinion.")] = True,
+    encoder: o.Encoder = d.AUTO,
+    companion: o.Companion = True,
+    parts: o.Parts = None,
     pictures: Annotated[bool, Option(help="Keep small pictures of the sample sets, for reports.")] = True,
     metaset: Annotated[
         Path | None, Option(help="The folder that the sets are stored in. By default, OUT.metaset.")
@@ -155,23 +157,24 @@ def fit(
     """Learn to estimate a classifier's accuracy or a segmenter's Dice. Run it again to resume."""
     from autoeval.cli.fitting import run_fit
     from autoeval.cli.models import ModelChoice
+    from autoeval.cli.user_code import own_parts_in
 
     start()
     settings: dict[str, object] = {"aspect": aspect, "balanced": balanced, "bit_depth": bit_depth}
     settings |= {"groups": groups, "train_groups": train_groups, "rules": o.parse_rules(rule)}
-    settings |= {"train": train, "backgrounds": backgrounds, "recipe": recipe, "sets": sets, "seed": seed}
+    settings |= {"train": train, "backgrounds": backgrounds, "sets": sets, "seed": seed}
     settings |= {"set_size": set_size, "companion": companion, "pictures": pictures, "bfloat16": bfloat16}
     settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
     settings |= {"masks": masks, "ignore": ignore, "task": task, "method": method}
     settings |= {"on_host": on_host, "returns": returns, "output_layout": output_layout}
-    settings |= {"encoder": None if encoder.lower() == "none" else encoder, "batch_size": batch_size}
+    settings |= {"batch_size": batch_size, **own_parts_in(parts, recipe, encoder)}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
-    run_fit(choice, labelled, labels, out, metaset, settings)
+    run_fit(choice, labelled, labels, out, metaset, settings, [parts, recipe])
 
 
 @app.command()
 def estimate(
-    evaluator: Annotated[Path, Argument(metavar="EVALUATOR", help="A file made by `autoeval fit`.")],
+    evaluator: o.EvaluatorFile,
     targets: Annotated[list[str], Argument(metavar="TARGET...", help=f"Unlabelled images: {o.IMAGES}")],
     model: Annotated[
         str | None,
@@ -185,9 +188,8 @@ def estimate(
         list[Path] | None,
         Option(help="A CSV table or an array file of the images' subjects. Give it once for each target."),
     ] = None,
-    encoder: Annotated[
-        str | None, Option(help="A folder with the encoder's weights, if they are not where `fit` got them.")
-    ] = None,
+    encoder: o.StoredEncoder = None,
+    parts: o.Parts = None,
     class_prior: o.ClassPrior = None,
     bit_depth: o.BitDepth = None,
     batch_size: o.BatchSize = None,
@@ -201,7 +203,7 @@ def estimate(
     start()
     floor = o.parse_accuracy(fail_under)
     settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
-    loading = {"encoder": encoder, "batch_size": batch_size}
+    loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
     results = run_estimate(evaluator, targets, model, loading, labels or [], groups or [], settings, report)
     show(results, as_json, floor)
 

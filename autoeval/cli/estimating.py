@@ -14,6 +14,7 @@ import typer
 import autoeval
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import check_output, stdout_to_stderr, typed_command
+from autoeval.cli.user_code import open_encoder, read_parts
 from autoeval.core.errors import InputError
 from autoeval.core.text_tables import Rows, defined, print_table
 from autoeval.evaluator.result import Estimate, label_rows, summary
@@ -40,10 +41,8 @@ def run_estimate(
     settings: dict[str, Any],
     report: Path | None,
 ) -> Results:
-    """Estimates, and writes any report. `loading` are arguments of `load`, and `settings` of `estimate`."""
-    for path in [*targets, *map(str, [*labels, *(each for each in groups if each.suffix)])]:
-        if not Path(path).exists():
-            raise InputError(f"There is no file or folder at {path}.")
+    """Estimates, and writes any report. `loading` is for `open_evaluator`, and `settings` for `estimate`."""
+    require_paths([*targets, *labels, *(each for each in groups if each.suffix)])
     for option, files in {"--labels": labels, "--groups": groups}.items():
         if len(files) not in (0, len(targets)):
             raise InputError(
@@ -53,8 +52,7 @@ def run_estimate(
         check_report(report, len(targets))
         check_output("--report", report, evaluator, *labels, *groups)
     with stdout_to_stderr():
-        opened = None if model is None else model if ModelChoice(model).is_onnx else ModelChoice(model).open()
-        loaded = autoeval.load(evaluator, model=opened, **loading)
+        loaded = open_evaluator(evaluator, model, **loading)
         results = [
             (target, loaded.estimate(target, labels=known, groups=subjects, **settings))
             for target, known, subjects in zip_longest(targets, labels, groups)
@@ -63,6 +61,21 @@ def run_estimate(
         save_report(report, loaded, dict(results), typed_command())
         _log.info(f"Saved {report}.")
     return results
+
+
+def require_paths(paths: Sequence[str | Path]) -> None:
+    for path in paths:
+        if not Path(path).exists():
+            raise InputError(f"There is no file or folder at {path}.")
+
+
+def open_evaluator(
+    path: Path, model: str | None, parts: Path | None, encoder: str | None, batch_size: int | None
+) -> autoeval.Evaluator:
+    """An ONNX file is left to `load`, which knows the options that it had in `fit`."""
+    opened = None if model is None else model if ModelChoice(model).is_onnx else ModelChoice(model).open()
+    own = read_parts(parts).methods
+    return autoeval.load(path, model=opened, encoder=open_encoder(encoder), batch_size=batch_size, **own)
 
 
 def show(results: Results, as_json: bool, fail_under: float | None) -> None:
@@ -112,6 +125,7 @@ def _as_json(target: str, result: Estimate) -> dict[str, object]:
         "interval": result.interval,
         "warnings": [asdict(warning) for warning in result.warnings],
         "by_method": result.by_method,
+        "interval_by_method": result.interval_by_method,
         "class_mix": result.class_mix,
         "unknown_share": result.unknown_share,
         **(by_label if result.by_label else {}),

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import autoeval
-from autoeval.audit.comparison import comparison_rows
 from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import check_output, typed_command
+from autoeval.cli.user_code import read_parts
 from autoeval.core.cluster import from_first, join_cluster
 from autoeval.core.errors import InputError
 from autoeval.core.text_tables import print_table
@@ -25,9 +25,10 @@ def run_demo_command(out: Path) -> None:
 
     print("Training LeNet-5 on handwritten digits, then learning from shifted copies of others.", flush=True)
     comparison = demo.run_demo(out)
+    assert comparison.evaluator is not None
     print(f"\nAccuracy on clean digits: {comparison.evaluator.seed_accuracy:.1%}.")
     print("Estimates, made without labels, for four shifts that the sample sets never had:")
-    print_table(comparison_rows(comparison, demo.SHOWN_METHODS))
+    print_table([[*row[: len(comparison.truth) + 2], row[-1]] for row in comparison._rows(targets=True)])
     print("RMSE is in points. `linear` and `mlp` are the paper's methods, and the report has the rest.")
     print(f"The default is {comparison.evaluator.method}:")
     for name, result in comparison.estimates.items():
@@ -36,11 +37,17 @@ def run_demo_command(out: Path) -> None:
 
 
 def run_train(
-    data: Path, labels: Path | None, out: Path, pretrained: str | None, settings: dict[str, Any]
+    data: Path,
+    labels: Path | None,
+    out: Path,
+    pretrained: str | None,
+    parts: Path | None,
+    settings: dict[str, Any],
 ) -> None:
     """Trains and saves a model. `settings` are further arguments of `train`."""
     named = (Path(each) for each in (pretrained, settings["recipe"]) if each)
-    check_output("--out", out, data, labels, *named)
+    check_output("--out", out, data, labels, parts, *named)
+    settings = settings | {"recipe": read_parts(parts).recipe(settings["recipe"])}
     model = autoeval.train(data, labels, pretrained=pretrained, **settings)
     autoeval.save_model(model, out)
     if record := model.augmentation:
@@ -63,10 +70,11 @@ def run_fit(
     out: Path,
     metaset: Path | None,
     settings: dict[str, Any],
+    other_inputs: list[Path | str | None],
 ) -> None:
     """Fits and saves an evaluator. `settings` are further arguments of `fit`."""
     join_cluster()
-    files = (settings[name] for name in ("train", "groups", "train_groups", "masks", "recipe"))
+    files = [*other_inputs, *(settings[name] for name in ("train", "groups", "train_groups", "masks"))]
     check_output("--out", out, model.file, labelled, labels, *(Path(each) for each in files if each))
     if metaset and out.resolve() in (metaset.resolve(), *metaset.resolve().parents):
         raise InputError("--out and --metaset need different names: one is a file, the other a folder.")

@@ -1,17 +1,13 @@
 """Opens the model that --model names."""
 
-import importlib.util
-import inspect
-import pkgutil
-import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from autoeval.cli.options import parse_numbers
+from autoeval.cli.user_code import from_code, names_code
 from autoeval.core.defaults import Layout
-from autoeval.core.errors import InputError, one_line
+from autoeval.core.errors import InputError
 from autoeval.models.files import load_model
 from autoeval.models.onnx import load_onnx
 
@@ -55,8 +51,8 @@ class ModelChoice:
                 "--layout, --bgr, --scale, --mean, --std and --outputs are for ONNX files. "
                 "Any other model gets RGB or grey images in 0..1, and prepares them itself."
             )
-        if not Path(self.name).exists() and re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", self.name):
-            return _from_code(self.name)
+        if names_code(self.name):
+            return from_code(self.name, "model")
         try:
             return load_model(self.name)
         except InputError as error:
@@ -66,28 +62,3 @@ class ModelChoice:
                 f"{error} Export another library's model to ONNX, or write a function that calls it and "
                 "name that, as in --model my_model.py:predict."
             ) from error
-
-
-def _imported_file(path: Path) -> str:
-    """Imports a Python file, and returns its module's name.
-
-    The name is fixed, since the file's name may clash with a loaded module or not be an identifier.
-    """
-    spec = importlib.util.spec_from_file_location("_autoeval_model", path)
-    assert spec is not None and spec.loader is not None
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[spec.name])
-    return spec.name
-
-
-def _from_code(name: str) -> Any:
-    """Loads `module:attribute`. A function without parameters is taken to be a factory, and is called."""
-    module, _, attribute = name.rpartition(":")
-    sys.path.insert(0, str(Path(module).resolve().parent if module.endswith(".py") else Path.cwd()))
-    try:
-        if module.endswith(".py"):
-            module = _imported_file(Path(module))
-        value = pkgutil.resolve_name(f"{module}:{attribute}")
-        return value() if inspect.isfunction(value) and not inspect.signature(value).parameters else value
-    except Exception as error:  # It is the user's code.
-        raise InputError(f"The model {name} cannot be loaded: {one_line(error)}") from error

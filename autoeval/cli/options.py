@@ -24,7 +24,21 @@ Groups = Annotated[
     Option(help="A table or an array file of subjects, or the name of their column in the labels."),
 ]
 Backgrounds = Annotated[Path | None, Option(help="A folder of photographs.")]
-RECIPE = "A built-in recipe's name, or a JSON file."
+RECIPE = "The name of a built-in recipe or of one in --parts, or a JSON file."
+Parts = Annotated[
+    Path | None, Option(help="A Python file with your own representations, estimators, ops and recipes.")
+]
+Method = Annotated[str | None, Option(help="The estimator behind the estimate and its interval.")]
+Companion = Annotated[bool, Option(help="Train a small network as a second opinion.")]
+Encoder = Annotated[
+    str,
+    Option(help="A second opinion: DINOv2's name or folder, module:function, none, or auto for photographs."),
+]
+StoredEncoder = Annotated[
+    str | None,
+    Option(help="Your encoder's module:function, or a folder with DINOv2 if it is not where `fit` got it."),
+]
+EvaluatorFile = Annotated[Path, Argument(metavar="EVALUATOR", help="A file made by `autoeval fit`.")]
 Rules = Annotated[
     list[str] | None,
     Option(

@@ -1,4 +1,4 @@
-"""Tables of text cells, for a terminal and as Markdown. The first row is the header."""
+"""Tables of text cells, for a terminal, as Markdown and as LaTeX. The first row is the header."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,19 @@ from rich.table import Column, Table
 from rich.text import Text
 
 Rows = Sequence[Sequence[str]]
+
+_IN_LATEX = str.maketrans(
+    {
+        **{each: f"\\{each}" for each in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+    }
+)
 
 
 def points(share: float | None) -> str:
@@ -43,3 +56,18 @@ def markdown_table(rows: Rows) -> str:
         for row in [cells[0], rule, *cells[1:]]
     )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def latex_table(rows: Rows, comment: str = "") -> str:
+    """Formats a table for LaTeX's booktabs package. Every cell is text, whatever characters it has."""
+
+    def line(row: Sequence[str]) -> str:
+        cells = " & ".join(
+            " ".join(cell.split()).translate(_IN_LATEX).replace("--", "-{}-{}") for cell in row
+        )
+        # After a line break or a rule, LaTeX would read these characters as its option.
+        return ("{}" if cells.startswith(("[", "*")) else "") + cells + r" \\"
+
+    lines = [rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", line(rows[0]), r"\midrule"]
+    lines += [*map(line, rows[1:]), r"\bottomrule", r"\end{tabular}"]
+    return "".join(f"{each}\n" for each in [*(f"% {each}" for each in comment.splitlines()), *lines])

@@ -58,10 +58,12 @@ def led_by_agreement(ensemble: Estimator) -> Estimator:
     assert fit_ensemble is not None and chances is not None
 
     def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
-        return chances(columns, state) * (1 - columns[_UNKNOWN][..., 0])
+        found = chances(columns, state)
+        return found * (1 - columns[_UNKNOWN][:, : found.shape[1], 0])
 
     def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
-        unknown_taken_for_right = np.mean(chances(columns, state) * columns[_UNKNOWN][..., 0], axis=1)
+        found = chances(columns, state)
+        unknown_taken_for_right = np.mean(found * columns[_UNKNOWN][:, : found.shape[1], 0], axis=1)
         learned = ensemble.predict(columns, state) - unknown_taken_for_right
         agreement = _agreement(columns, state)
         kept = np.maximum(agreement / state["usual_agreement"], learned / state["usual_accuracy"])

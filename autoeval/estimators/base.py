@@ -47,6 +47,25 @@ class Estimator:
         check_name(self.name)
         object.__setattr__(self, "requires", checked_name_list("requires", self.requires))
 
+    @staticmethod
+    def from_sklearn(name: str, regressor: Any, requires: Sequence[str] = ()) -> "Estimator":
+        """Makes an estimator from a scikit-learn regressor or pipeline, which is cloned and left as it is.
+
+        Nothing is pickled. An evaluator stores the regressor's training rows, and fits it again after `load`.
+
+        Args:
+            name: The estimator's name.
+            regressor: The regressor. Any `random_state` that is None gets the fit's seed.
+            requires: The columns that are its inputs. Those with a row for each image are averaged. By
+                default, every column with at most 64 numbers for a set.
+
+        Returns:
+            The estimator.
+        """
+        from autoeval.estimators.regressors import from_regressor  # avoids a circular import
+
+        return from_regressor(name, regressor, requires)
+
 
 def fit_state(estimator: Estimator, training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
     if estimator.fit is None:

@@ -13,6 +13,7 @@ from autoeval.estimators.companion_fallback import with_fallback
 from autoeval.estimators.ensemble import ensemble
 from autoeval.estimators.linear import linear
 from autoeval.estimators.network import network
+from autoeval.representations.base import Representation
 from autoeval.representations.features import THRESHOLDS
 
 
@@ -25,8 +26,8 @@ def direct(name: str, column: str) -> Estimator:
     return Estimator(name, predict, requires=[column])
 
 
-def regression_on(representation: str) -> Estimator:
-    return linear(f"linear_{representation}", representation)
+def regression_on(representation: str, by_image: bool = False) -> Estimator:
+    return linear(f"linear_{representation}", representation, by_image)
 
 
 PAPER_ESTIMATORS = (
@@ -37,16 +38,21 @@ PAPER_ESTIMATORS = (
 
 DEFAULT = ensemble("ensemble")
 
+# The paper's networks take seconds to fit, and the other estimators far less.
+SLOW_TO_FIT = ("mlp", "authors_mlp")
+
+
 # A fit with an encoder or a companion has a later version of the default, which weighs their opinion.
-WITH_ENCODER = replace(
-    led_by_agreement(ensemble(DEFAULT.name, image_columns=("signals", "encoder_signals"))), version=3
-)
+def default_with_encoder(joined: Representation | None = None) -> Estimator:
+    learned = ensemble(DEFAULT.name, image_columns=("signals", "encoder_signals"), joined=joined)
+    return replace(led_by_agreement(learned), version=3)
 
 
-def default_with_companion(other_signals: Sequence[str]) -> Estimator:
+def default_with_companion(other_signals: Sequence[str], joined: Representation | None = None) -> Estimator:
     """`other_signals` are the entries of `signals` that do not read the companion."""
-    fallback = ensemble(DEFAULT.name, image_columns=[f"signals/{name}" for name in other_signals])
-    return replace(with_fallback(DEFAULT, fallback), version=3)
+    columns = [f"signals/{name}" for name in other_signals]
+    fallback = ensemble(DEFAULT.name, image_columns=columns, joined=joined)
+    return replace(with_fallback(ensemble(DEFAULT.name, joined=joined), fallback), version=3)
 
 
 # The estimators that every classifier's evaluator has. `representations/` explains the scores.

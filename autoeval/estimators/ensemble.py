@@ -13,6 +13,7 @@ from autoeval.estimators.base import Estimator
 from autoeval.estimators.correctness import chances_of_being_right, fit_correctness
 from autoeval.estimators.trees import fit_trees, predict_trees
 from autoeval.metaset.table import Table
+from autoeval.representations.base import Representation
 
 # Distance and spread scores are left out: they change with the class mix, and ignore the user's prior.
 _SET_COLUMNS = ("atc", "transport", "entropy")
@@ -29,11 +30,17 @@ def ensemble(
     tree_share: float = 0.5,
     image_columns: Sequence[str] = _IMAGE_COLUMNS,
     set_columns: Sequence[str] = _SET_COLUMNS,
+    joined: Representation | None = None,
 ) -> Estimator:
     """Makes an ensemble in which the trees have the weight `tree_share`.
 
     The network reads the `image_columns`. The trees read the means of those columns, and the `set_columns`.
+    A `joined` representation is added to the one or the other.
     """
+    if joined and joined.by_image:
+        image_columns = [*image_columns, joined.name]
+    elif joined:
+        set_columns = [*set_columns, joined.name]
     scores_of = partial(set_scores, image_columns=image_columns, set_columns=set_columns)
 
     def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
@@ -56,7 +63,7 @@ def ensemble(
         return {
             "ceiling": np.asarray(np.quantile(training.accuracy, _CEILING)),
             **prefixed("trees", fit_trees(scores_of(training.columns), training.accuracy, seed)),
-            **prefixed("correctness", fit_correctness(signals, training.hits, seed)),
+            **prefixed("correctness", fit_correctness(signals, training.hits[:, : signals.shape[1]], seed)),
         }
 
     return Estimator(
@@ -69,8 +76,11 @@ def set_scores(
 ) -> Float[np.ndarray, "sets scores"]:
     """Returns the trees' inputs: the means of the `image_columns`, followed by the `set_columns`."""
     means = _side_by_side(columns, image_columns).mean(axis=1, dtype=np.float64).astype(np.float32)
-    return np.concatenate([means, *(columns[name] for name in set_columns)], axis=1)
+    return np.concatenate([means, *(columns[name].reshape(len(means), -1) for name in set_columns)], axis=1)
 
 
 def _side_by_side(columns: Arrays, names: Sequence[str]) -> Float[np.ndarray, "sets n signals"]:
-    return np.concatenate([np.atleast_3d(columns[name]) for name in names], axis=2)
+    """Representations with different caps have rows for different numbers of a set's first images."""
+    count = min(columns[name].shape[1] for name in names)
+    parts = [columns[name][:, :count] for name in names]
+    return np.concatenate([each.reshape(len(each), count, -1) for each in parts], axis=2)

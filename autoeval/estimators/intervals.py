@@ -1,6 +1,7 @@
 """A 90% interval from an estimator's errors on shifts that it was not fitted on."""
 
 import math
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -72,28 +73,44 @@ def error_scales(
     return scales.reshape(len(table))
 
 
-def hold_out_families(estimator: Estimator, table: Table, contents: SetContents, key: PRNGKeyArray) -> Trials:
-    """Cross-validates an estimator over families of shifts.
+def hold_out_families(
+    estimators: Sequence[Estimator],
+    table: Table,
+    contents: SetContents,
+    key: PRNGKeyArray,
+    folds: int | None = None,
+    threads: int = 2,
+) -> dict[str, Trials]:
+    """Cross-validates estimators over families of shifts, and returns each one's trials.
 
-    For each group of families, it is refitted on the sets that have none of them. It then estimates the
-    validation sets that have any of them.
+    For each group of families, they are refitted on the sets that have none of them. They then estimate the
+    validation sets that have any of them. With `folds`, only that many groups are held out.
     """
     has, validation = np.stack(list(contents.families.values())), np.asarray(is_validation(table.numbers))
     # The quantile needs enough distinct sets. A set that is tested in several folds counts only once.
-    if np.sum(validation & has.any(axis=0) & ~contents.small) < round(COVERAGE / (1 - COVERAGE)):
-        return _NO_TRIALS
+    has_enough = np.sum(validation & has.any(axis=0) & ~contents.small) >= round(COVERAGE / (1 - COVERAGE))
+    no_trials = {each.name: _NO_TRIALS for each in estimators}
 
-    def trials_of(fold: int) -> Trials:
+    def trials_of(fold: int) -> dict[str, Trials]:
         unseen = has[fold::FOLDS].any(axis=0)
-        tested = validation & unseen & ~contents.small
-        if not tested.any():
-            return _NO_TRIALS
+        is_tested = validation & unseen & ~contents.small
+        if not (estimators and has_enough and is_tested.any() and np.any(~validation & ~unseen)):
+            return no_trials
         training, tuning = (select_rows(table, role & ~unseen) for role in (~validation, validation))
-        state = fit_state(estimator, training, tuning if len(tuning) else training, key)
-        return trials_on(estimator, select_rows(table, tested), state, contents.of(tested).bank_images)
+        tested, bank_images = select_rows(table, is_tested), contents.of(is_tested).bank_images
+        return {
+            each.name: trials_on(
+                each, tested, fit_state(each, training, tuning if len(tuning) else training, key), bank_images
+            )
+            for each in estimators
+        }
 
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(2) as pool:
-        return Trials(*map(np.concatenate, zip(*pool.map(trials_of, range(FOLDS)), strict=True)))
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+        by_fold = [no_trials, *pool.map(trials_of, range(FOLDS)[:folds])]
+    return {
+        name: Trials(*map(np.concatenate, zip(*(each[name] for each in by_fold), strict=True)))
+        for name in no_trials
+    }
 
 
 def calibrate(trials: Trials) -> float:

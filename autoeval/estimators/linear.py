@@ -14,11 +14,14 @@ from autoeval.metrics.error import rmse
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 
 
-def linear(name: str, representation: str) -> Estimator:
-    """Makes a linear regression: least squares on one number, or ridge on a vector, tuned by validation."""
+def linear(name: str, representation: str, by_image: bool = False) -> Estimator:
+    """Makes a linear regression: least squares on one number, or ridge on a vector, tuned by validation.
+
+    A representation that is `by_image` is averaged over the set first.
+    """
 
     def rows(columns: Arrays) -> Float[np.ndarray, "sets d"]:
-        column = columns[representation]
+        column = columns[representation].mean(axis=1) if by_image else columns[representation]
         return column.reshape(len(column), -1).astype(np.float64)
 
     def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:

@@ -1,18 +1,18 @@
 """Turns a target's row of representations into its estimate."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from autoeval.core.errors import Notice
 from autoeval.data.images import Indices
 from autoeval.data.subjects import effective_count
-from autoeval.estimators.base import columns_for, predict
-from autoeval.estimators.intervals import error_scales
+from autoeval.estimators.base import columns_for
 from autoeval.estimators.novelty import novelty
 from autoeval.evaluator.result import Estimate, RankedImage
-from autoeval.evaluator.state import EvaluatorState
+from autoeval.evaluator.state import EvaluatorState, Interval
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.real import RealSet
 from autoeval.metaset.table import select_label
@@ -20,44 +20,42 @@ from autoeval.tasks.inputs import ImageEstimates
 
 
 def estimate_from_row(state: EvaluatorState, real: RealSet, subject_ids: Indices | None) -> Estimate:
-    """Runs every estimator on the target's row, and computes the interval.
+    """Runs every estimator on the target's row, and computes their intervals.
 
     For a metric by class, each label is estimated separately, and the results are averaged over the labels.
     """
     method, metric, count = state.record.method, state.task.metric, len(real.indices)
     subjects = count if subject_ids is None else effective_count(subject_ids)
-    headline = next(each for each in state.methods.estimators if each.name == method)
-    values, intervals = {}, {}
+    values: dict[str, dict[int | None, float]] = defaultdict(dict)
+    intervals: dict[str, dict[int | None, Interval]] = defaultdict(dict)
     for label, learned in state.learned.items():
-        table = select_label(real.table, label)
-        values[label] = {
-            each.name: predict(each, table, learned.states[each.name]).item()
-            for each in state.methods.estimators
-        }
-        value = values[label][method]
-        scale = error_scales(headline, table, learned.states[method], np.array([value])).item()
-        intervals[label] = learned.interval(value, scale, subjects)
+        row = select_label(real.table, label)
+        for each in state.methods.estimators:
+            values[each.name][label], intervals[each.name][label] = learned.estimate(each, row, subjects)
 
-    by_method = {
-        each.name: float(np.mean([of_label[each.name] for of_label in values.values()]))
-        for each in state.methods.estimators
-    }
-    bounds = [each for each in intervals.values() if each is not None]
+    by_method = {name: float(np.mean(list(by_label.values()))) for name, by_label in values.items()}
+    interval_by_method = {name: _mean_interval(by_label.values()) for name, by_label in intervals.items()}
     labels = list(enumerate(state.task.label_names(state.model))) if metric.by_class else []
     return Estimate(
         value=by_method[method],
         metric=metric.name,
         method=method,
-        interval=tuple(np.mean(bounds, axis=0).tolist()) if bounds else None,
+        interval=interval_by_method[method],
         warnings=[],
         by_method=by_method,
+        interval_by_method=interval_by_method,
         images=count,
         subjects=None if subject_ids is None else len(np.unique(subject_ids)),
-        by_label={name: values[label][method] if label in values else math.nan for label, name in labels},
-        interval_by_label={name: intervals.get(label) for label, name in labels},
+        by_label={name: values[method].get(label, math.nan) for label, name in labels},
+        interval_by_label={name: intervals[method].get(label) for label, name in labels},
         representations=real.row,
         _metric=metric,
     )
+
+
+def _mean_interval(intervals: Iterable[Interval]) -> Interval:
+    bounds = [each for each in intervals if each is not None]
+    return tuple(np.mean(bounds, axis=0).tolist()) if bounds else None
 
 
 def estimate_images(state: EvaluatorState, real: RealSet) -> ImageEstimates | None:

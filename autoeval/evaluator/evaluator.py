@@ -28,6 +28,8 @@ from autoeval.metaset.real import RealRows
 from autoeval.metaset.table import Table
 from autoeval.representations.base import Representation
 from autoeval.representations.streaming import Reducer
+from autoeval.shifts.ops import Op
+from autoeval.shifts.recipe import DescriptionWithOps
 from autoeval.tasks.base import Task
 from autoeval.tasks.inputs import ImageEstimates, Target
 from autoeval.tasks.methods import own_methods
@@ -163,7 +165,13 @@ class Evaluator:
     def settings(self) -> dict[str, Any]:
         """The fit's `recipe`, `seed` and `set_size` as JSON values, ready to pass to `draw_set`."""
         record = self._state.record
-        return {"recipe": copy.deepcopy(record.recipe), "seed": record.seed, "set_size": record.set_size}
+        recipe = DescriptionWithOps(copy.deepcopy(record.recipe))
+        recipe.ops = self._state.own_ops
+        return {
+            "recipe": recipe if recipe.ops else dict(recipe),
+            "seed": record.seed,
+            "set_size": record.set_size,
+        }
 
     @property
     def metaset(self) -> Table:
@@ -188,10 +196,11 @@ def load(
     model: Any = None,
     second_model: Any = None,
     representations: Sequence[Representation] = (),
-    estimators: Sequence[Estimator] = (),
+    estimators: Sequence[Estimator | Any] = (),
     task: Task | None = None,
     encoder: Any = None,
     batch_size: int | None = None,
+    ops: Sequence[Op] = (),
 ) -> Evaluator:
     """Opens a saved evaluator.
 
@@ -209,9 +218,11 @@ def load(
         encoder: The encoder's function, if it was your own. For DINOv2, a folder with the same weights, if
             they cannot be had from where `fit` got them.
         batch_size: How many images the model gets at once, as in `fit`.
+        ops: Your own ops in the recipe. They are needed only to draw its sets again from `settings`.
 
     Returns:
         The evaluator, which gives the same estimates as before it was saved.
     """
     methods = own_methods(representations, estimators)
-    return Evaluator(read_state(path, model, second_model, encoder, methods, task, batch_size))
+    state = read_state(path, model, second_model, encoder, methods, task, batch_size)
+    return Evaluator(replace(state, own_ops=tuple(ops)))

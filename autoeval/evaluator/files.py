@@ -46,7 +46,6 @@ _FORMAT_VERSION = 1
 # The key in the file for each of a label's numbers in `Learned`.
 _LABEL_KEYS = {
     "seed_value": "seed_dice",
-    "error_quantile": "reach",
     "scatter": "scatter",
     "seed_subjects": "subjects",
 }
@@ -57,7 +56,7 @@ Method = TypeVar("Method", Representation, Estimator)
 def write_state(state: EvaluatorState, path: PathLike) -> None:
     models, table = _pack_models(state.models), pack_table(state.metaset)
     gallery = pack_gallery(state.gallery) if state.gallery else Content({}, {})
-    overall = state.learned.get(None)
+    overall = state.learned[None].error_quantiles.get(state.record.method) if None in state.learned else None
     description = {
         "task": state.task.name,
         "metric": state.task.metric.name,
@@ -66,7 +65,7 @@ def write_state(state: EvaluatorState, path: PathLike) -> None:
         "representations": {each.name: each.version for each in state.methods.representations},
         "estimators": {each.name: each.version for each in state.methods.estimators},
         **table.description,
-        "facts": {**asdict(state.record), "interval_reach": overall.error_quantile if overall else None},
+        "facts": {**asdict(state.record), "interval_reach": overall},
         "notices": [asdict(notice) for notice in state.notices],
     }
     arrays = {
@@ -78,7 +77,7 @@ def write_state(state: EvaluatorState, path: PathLike) -> None:
         **table.arrays,
     }
     for label, learned in state.learned.items():
-        arrays |= _pack_learned(learned, label)
+        arrays |= _pack_learned(learned, label, state.record.method)
     write_container(path, "evaluator", _FORMAT_VERSION, description, arrays)
 
 
@@ -99,7 +98,8 @@ def read_state(
     models = batched_together(models, Batching(batch_size))
     # The user's methods come last, so they win if a later release adds a built-in one of the same name.
     built_in = task.methods_for(models, description["representations"])
-    available = joined([built_in, *task.extra_scores.values(), task.superseded, user_methods])
+    with_own = task.defaults_joined_by(user_methods.representations, models, description["representations"])
+    available = joined([built_in, *task.extra_scores.values(), task.superseded, user_methods, with_own])
     methods = Methods(
         _find(description["representations"], available.representations, "representation"),
         _find(description["estimators"], available.estimators, "estimator"),
@@ -191,12 +191,14 @@ def _unpack_encoder(record: dict[str, Any], path: PathLike, given: Any, convert:
     return encoder_model(given, convert)
 
 
-def _pack_learned(learned: Learned, label: int | None) -> Arrays:
+def _pack_learned(learned: Learned, label: int | None, method: str) -> Arrays:
     suffix = _key_suffix(label)
     arrays = pack_states("estimator", {name + suffix: state for name, state in learned.states.items()})
     arrays |= prefixed(f"coverage{suffix}", learned.novelty)
+    arrays |= {f"quantile/{name}{suffix}": np.asarray(each) for name, each in learned.error_quantiles.items()}
     if label is not None:
         numbers = {key: getattr(learned, name) for name, key in _LABEL_KEYS.items()}
+        numbers["reach"] = learned.error_quantiles.get(method)
         arrays |= {
             f"labels{suffix}/{key}": np.asarray(value) for key, value in numbers.items() if value is not None
         }
@@ -210,10 +212,12 @@ def _unpack_learned(content: Content) -> dict[int | None, Learned]:
     for label in labels or [None]:
         suffix = _key_suffix(label)
         states = {name: under(f"estimator/{name}{suffix}", arrays) for name in description["estimators"]}
-        overall = Learned(
-            states, under(f"coverage{suffix}", arrays), facts["seed_accuracy"], facts["interval_reach"]
-        )
         label_numbers = under(f"labels{suffix}", arrays)
+        # The headline's quantile has a place of its own, and older files have no others.
+        stored = {name: arrays.get(f"quantile/{name}{suffix}") for name in states}
+        stored[facts["method"]] = label_numbers.get("reach", facts["interval_reach"])
+        quantiles = {name: float(value) for name, value in stored.items() if value is not None}
+        overall = Learned(states, under(f"coverage{suffix}", arrays), facts["seed_accuracy"], quantiles)
         learned[label] = overall._replace(
             **{name: label_numbers[key].item() for name, key in _LABEL_KEYS.items() if key in label_numbers}
         )
@@ -232,6 +236,6 @@ def _find(versions: dict[str, int], available: Sequence[Method], kind: str) -> t
         if (name, version) not in known:
             raise InputError(
                 f"The evaluator uses version {version} of the {kind} {name!r}. If that is your own, pass it "
-                f"again: autoeval.load(path, {kind}s=[...]). If not, upgrade autoeval."
+                f"again: autoeval.load(path, {kind}s=[...]), or --parts FILE.py. If not, upgrade autoeval."
             )
     return tuple(known[key] for key in versions.items())

@@ -1,26 +1,20 @@
 """`fit`: makes an evaluator from a model and labelled images."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autoeval.core.defaults import AUTO, Aspect, Layout, Returns
 from autoeval.core.storage import PathLike
 from autoeval.estimators.base import Estimator
-from autoeval.evaluator.encoder_choice import choose_encoder
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.generating import generate_metaset
 from autoeval.evaluator.learning import learn
-from autoeval.evaluator.method_choice import choose_methods
-from autoeval.evaluator.reading import gather_models, read_sources
-from autoeval.evaluator.settings import GivenSettings
+from autoeval.evaluator.request import FitRequest, checked_request
 from autoeval.io.photographs import Backgrounds
-from autoeval.metaset.store import stored_identity
-from autoeval.models.inspection import GivenModel, Size
+from autoeval.models.inspection import Size
 from autoeval.representations.base import Representation
 from autoeval.shifts.recipe import Recipe
 from autoeval.tasks.base import Task
-from autoeval.tasks.choice import choose_task
-from autoeval.tasks.inputs import GivenData
 
 
 def fit(
@@ -40,7 +34,7 @@ def fit(
     second_model: Any = None,
     extra_scores: Sequence[str] = (),
     representations: Sequence[Representation] = (),
-    estimators: Sequence[Estimator] = (),
+    estimators: Sequence[Estimator | Any] = (),
     metaset: PathLike | None = None,
     bfloat16: bool = False,
     classes: Any = None,
@@ -97,9 +91,11 @@ def fit(
         second_model: Another classifier for the same classes and image size. It adds the estimator
             `agreement`, and costs one more forward pass.
         extra_scores: Optional scores to add. "invariance" costs four more forward passes,
-            "semi_structured" a clustering for each set, and "atc_dist" a search for nearest neighbours.
+            "semi_structured" a clustering for each set, "atc_dist" a search for nearest neighbours, and
+            "authors_mlp" the training of the paper's network as its authors built it.
         representations: Your own representations, in addition to the built-in ones.
-        estimators: Your own estimators, in addition to the built-in ones.
+        estimators: Your own estimators, in addition to the built-in ones. A scikit-learn regressor serves as
+            it is, under the name of its class. Your parts are tried on a few images before any long work.
         metaset: A folder in which the sets' rows are stored as they are made. A later call resumes from them:
             more `sets` extend the table, and fewer use its start. A folder that was made with another model,
             other data or other settings is refused. The evaluator does not need the folder.
@@ -142,18 +138,13 @@ def fit(
     Returns:
         An evaluator for this model. Call its `estimate` on each target.
     """
-    given = GivenModel(
-        model, size, channels, aspect, on_host, returns, output_layout, bfloat16, bit_depth, batch_size
-    )
-    labelled = GivenData(images, labels, masks, groups, classes, ignore)
-    task = choose_task(task, given, labelled)
-    asked = GivenSettings(sets, set_size, recipe, seed, backgrounds, companion, rules, balanced)
-    choice = choose_methods(task, representations, estimators, extra_scores, method)
-
-    sources = read_sources(task, given, labelled, train, train_groups)
-    stored = stored_identity(metaset)
-    settings = asked.with_defaults(task, sources.seed_set.images, stored)
-    encoder, notices = choose_encoder(encoder, task, sources.seed_set, settings, stored)
-    models = gather_models(choice, given, sources.seed_set, second_model, encoder)
-    generated = generate_metaset(choice, sources, models, settings, metaset, notices)
+    request = checked_request(locals())
+    generated = request.generate(request.read())
     return Evaluator(learn(generated, pictures))
+
+
+def request_for(*data: Any, **options: Any) -> FitRequest:
+    """Checks the arguments of a call to `fit`, for functions that pass theirs on."""
+    bound = inspect.signature(fit).bind(*data, **options)
+    bound.apply_defaults()
+    return checked_request(bound.arguments)

@@ -11,16 +11,19 @@ from autoeval.core.cluster import from_all, from_first
 from autoeval.core.errors import InputError, Notice, logged
 from autoeval.core.storage import Content, PathLike, pack_states, prefixed, under
 from autoeval.data.balance import class_by_class
+from autoeval.evaluator.dry_run import try_own_methods, try_own_ops
 from autoeval.evaluator.expected_time import state_expected_time
 from autoeval.evaluator.method_choice import MethodChoice
 from autoeval.evaluator.reading import Sources
 from autoeval.evaluator.settings import Settings, set_numbers
-from autoeval.metaset.companion_choice import choose_companion, probe_suffices
+from autoeval.metaset.companion_choice import CompanionTraining, choose_companion, probe_suffices
 from autoeval.metaset.generate import generate_table, row_maker
 from autoeval.metaset.identity import PROBES, differences, identify, tolerance_for
+from autoeval.metaset.rows import RowMaker
 from autoeval.metaset.store import Store, open_store, stored_versions
 from autoeval.metaset.table import Table
 from autoeval.models.companion import companion_model
+from autoeval.models.companion_training import train_companion
 from autoeval.models.model import Model
 from autoeval.models.named import COMPANION, ENCODER, MAIN, Models
 from autoeval.representations.base import Clean, Encoded
@@ -57,6 +60,7 @@ class Generated:
     table: Table
     notices: tuple[Notice, ...]
     resumed: bool
+    row_maker: RowMaker
 
     @property
     def task(self) -> Task:
@@ -74,6 +78,7 @@ def generate_metaset(
     settings: Settings,
     folder: PathLike | None = None,
     notices: tuple[Notice, ...] = (),
+    train: CompanionTraining = train_companion,
 ) -> Generated:
     """Trains the companion, fits the representations and generates the meta-set table.
 
@@ -84,20 +89,33 @@ def generate_metaset(
     # The companion and the encoder's probe learn from the same reserved images.
     without_companion = settings.recipe if ENCODER in models else replace(settings.recipe, companion_images=0)
     sampler = sampler_for(settings.recipe if settings.companion else without_companion, sources, settings)
-    choice.check([*models, *[COMPANION] * bool(settings.companion and sampler.recipe.companion_images)])
+    planned = [*models, *[COMPANION] * bool(settings.companion and sampler.recipe.companion_images)]
+    choice.check(planned)
+    try_own_ops(sampler)
 
     state_expected_time(task, models, seed_set, settings)
     clean = task.run_clean(seed_set, sources.train, settings.recipe.balanced)
     notices += sources.notices + logged(*task.check_seed_set(seed_set, clean), *sampler.notices)
     if ENCODER in models:
         clean = replace(clean, encoded=_encode_reserved(models[ENCODER], sampler))
+    try_own_methods(choice, planned, models, sampler, clean, settings)
 
     methods_for = partial(choice.methods_for, versions=stored_versions(folder))
     store, shared = _share(
         folder,
         tolerance_for(models),
         partial(_identify, choice, sources, models, settings, sampler, clean, methods_for(models)),
-        partial(_make_shared_state, choice, models, settings, sampler, clean, methods_for, without_companion),
+        partial(
+            _make_shared_state,
+            choice,
+            models,
+            settings,
+            sampler,
+            clean,
+            methods_for,
+            without_companion,
+            train,
+        ),
     )
     if refusal := shared.description["refusal"]:
         notices += logged(Notice(**refusal))
@@ -105,7 +123,7 @@ def generate_metaset(
     if companion := under(COMPANION, shared.arrays):
         models = {**models, COMPANION: companion_model(companion, seed_set.model.preprocessing)}
     choice.check(models)
-    if choice.method is not None:
+    if choice.is_thorough:
         checked = images // _IMAGES_FOR_EACH_CHECKED
         notices += logged(*task.check_label_rules(sampler, seed_set.model.in_float32, checked))
 
@@ -118,7 +136,18 @@ def generate_metaset(
     table = generate_table(make_rows, set_numbers(settings.sets, settings.validation_sets).tolist(), store)
     resumed = store is not None and store.resumed
     return Generated(
-        choice, sources, settings, models, clean, methods, reducer, sampler, table, notices, resumed
+        choice,
+        sources,
+        settings,
+        models,
+        clean,
+        methods,
+        reducer,
+        sampler,
+        table,
+        notices,
+        resumed,
+        make_rows,
     )
 
 
@@ -156,10 +185,11 @@ def _make_shared_state(
     clean: Clean,
     methods_for: Callable[[Collection[str]], Methods],
     without_companion: Recipe,
+    train: CompanionTraining,
 ) -> Content:
     companion, refusal = None, None
     if settings.companion and (choice.may_read_companion or not probe_suffices(clean)):
-        companion, refusal = choose_companion(sampler, clean, settings.set_size)
+        companion, refusal = choose_companion(sampler, clean, settings.set_size, train)
     methods = methods_for([*models, *[COMPANION] * bool(companion)])
     recipe = without_companion if refusal else sampler.recipe
     for_draw_set = {"recipe": recipe.to_dict(), "seed": settings.seed, "set_size": settings.set_size}

@@ -2,25 +2,26 @@
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 
+from autoeval.core.environment import environment
 from autoeval.core.progress import track
 from autoeval.data.subjects import effective_count
 from autoeval.estimators.novelty import fit_novelty
-from autoeval.estimators.selection import fit_estimators, overall_errors, tables_to_learn
-from autoeval.evaluator.calibration import make_calibrator
+from autoeval.estimators.selection import overall_errors, tables_to_learn
+from autoeval.evaluator.calibration import make_fitter
 from autoeval.evaluator.generating import Generated
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned
 from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.table import Table, select_rows
 from autoeval.models.fingerprint import take_fingerprint
 from autoeval.representations.builtin import BULKY
+from autoeval.shifts.ops import Op
 from autoeval.shifts.sampler import SeedImages
 
 
 def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
-    """Fits the estimators, calibrates the interval and collects the evaluator's state.
+    """Fits the estimators, calibrates their intervals and collects the evaluator's state.
 
     With `pictures` False, the state keeps nothing from which an image could be seen.
     """
@@ -28,7 +29,7 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
     images, overlap_keys = generated.sources.seed_set.images, generated.sources.overlap_keys
     learned, errors = _learn_each_label(generated)
     gallery = None
-    if generated.choice.method is not None:
+    if generated.choice.is_thorough:
         gallery = draw_gallery(generated.sampler, int(table.numbers.max()) + 1, settings.set_size, pictures)
     if not pictures:  # A signature is a small picture too.
         overlap_keys = {
@@ -43,6 +44,7 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
         validation_rmse=errors,
         method=generated.choice.method or min(errors, key=errors.__getitem__),
         seed_images=len(images.labels),
+        environment=environment(),
     )
     classes = np.asarray(generated.sampler.source.classes)
     return EvaluatorState(
@@ -57,33 +59,23 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
         notices=generated.notices,
         gallery=gallery,
         overlap_keys=overlap_keys,
+        own_ops=tuple(step.op for step in generated.sampler.recipe.steps if isinstance(step.op, Op)),
     )
 
 
 def _learn_each_label(generated: Generated) -> tuple[dict[int | None, Learned], dict[str, float]]:
     """Fits the estimators for each label. Also returns each estimator's validation RMSE."""
-    task, estimators, key = (
-        generated.task,
-        generated.methods.estimators,
-        jax.random.key(generated.settings.seed),
-    )
-    headline = next((each for each in estimators if each.name == generated.choice.method), None)
-    tables = tables_to_learn(generated.table)
-    calibrator = make_calibrator(generated) if headline else None
+    task, fit = generated.task, make_fitter(generated)
     learned, errors = {}, []
-    for label, table in track(list(tables.items()), "Fitting the estimators"):
-        states, label_errors = fit_estimators(estimators, table, key)
-        errors.append(label_errors)
-        scores, error_quantile = task.novelty_scores(table.columns), None
-        if headline and calibrator:
-            error_quantile = calibrator(headline, states[headline.name], label, table)
-        of_label = Learned(
-            states, {} if scores is None else fit_novelty(scores), generated.clean.accuracy, error_quantile
-        )
+    for label, table in track(list(tables_to_learn(generated.table).items()), "Fitting the estimators"):
+        fitted, scores = fit(label, table), task.novelty_scores(table.columns)
+        errors.append(fitted.errors)
+        novelty = {} if scores is None else fit_novelty(scores)
+        of_label = Learned(fitted.states, novelty, generated.clean.accuracy, fitted.error_quantiles)
         if label is not None:
             of_label = of_label._replace(
                 seed_value=float(generated.clean.value[label]),
-                scatter=task.image_scatter(table, states),
+                scatter=task.image_scatter(table, fitted.states),
                 seed_subjects=_seed_subjects(generated.sources.seed_set.images),
             )
         learned[label] = of_label

@@ -7,10 +7,11 @@ from autoeval.core.defaults import given_or
 from autoeval.core.errors import InputError, listed
 from autoeval.estimators.base import Estimator, check_requirements
 from autoeval.models.named import COMPANION, SECOND
-from autoeval.representations.agreement import COMPANION_AGREEMENT
 from autoeval.representations.base import Representation
 from autoeval.tasks.base import Task
-from autoeval.tasks.methods import Methods, check_names, joined, own_methods
+from autoeval.tasks.methods import Methods, check_names, joined, needed_for, own_methods
+
+_FOR_WARNINGS = ("fd", "class_mix")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,16 +22,28 @@ class MethodChoice:
         extra: The methods that `extra_scores` switches on.
         own: The user's representations and estimators.
         method: The name of the estimator behind `Estimate.value`.
+        headline_alone: Whether to leave out all that this estimator and its interval do not need.
     """
 
     task: Task
     extra: Methods
     own: Methods
     method: str | None
+    headline_alone: bool = False
 
     def methods_for(self, models: Collection[str], versions: Mapping[str, int] | None = None) -> Methods:
-        """Returns all methods, given the models' names and the versions in any stored meta-set."""
-        return joined([self.task.methods_for(models, versions or {}), self.extra, self.own])
+        """Returns the methods, given the models' names and the versions in any stored meta-set."""
+        methods = self._all_methods(models, versions or {})
+        return _for_one_estimator(methods, self.method) if self.headline_alone else methods
+
+    def _all_methods(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
+        with_own = self.task.defaults_joined_by(self.own.representations, models, versions)
+        return joined([self.task.methods_for(models, versions), self.extra, self.own, with_own])
+
+    @property
+    def is_thorough(self) -> bool:
+        """Whether the fit checks the label rules, and draws the sets that reports show."""
+        return self.method is not None and not self.headline_alone
 
     @property
     def required_models(self) -> set[str]:
@@ -42,23 +55,40 @@ class MethodChoice:
 
     @property
     def may_read_companion(self) -> bool:
-        """Whether the user's choices may need the companion. Their own estimators need not say so."""
-        return bool(self.own.estimators) or self.method == COMPANION_AGREEMENT.name
+        """Whether the user's choices may need the companion. An estimator that names no columns may."""
+        columns = [name for each in self.own.estimators for name in each.requires or [COMPANION]]
+        names = [*columns, *self.required_models, self.method or ""]
+        return any(COMPANION in name or name.startswith("signals/clustered") for name in names)
 
     def check(self, models: Collection[str]) -> None:
         """Raises `InputError` if a method is unknown, or requires a model or column that is missing."""
-        representations, estimators = methods = self.methods_for(models)
+        representations, estimators = methods = self._all_methods(models, {})
         check_names(methods)
-        for representation in representations:
-            if lacking := [name for name in representation.requires if name not in models]:
-                raise InputError(
-                    f"The representation {representation.name} requires the model {lacking[0]}, and this fit "
-                    f"has only: {listed(list(models))}."
-                )
+        check_models(representations, models)
         for estimator in estimators:
             check_requirements(estimator, {each.name: each.entries for each in representations})
         if self.method not in (None, *(names := [each.name for each in estimators])):
             raise InputError(f"There is no estimator {self.method!r}. There are: {listed(names, 50)}.")
+
+
+def check_models(representations: Sequence[Representation], models: Collection[str]) -> None:
+    for representation in representations:
+        if lacking := [name for name in representation.requires if name not in models]:
+            raise InputError(
+                f"The representation {representation.name} requires the model {lacking[0]}, and this fit "
+                f"has only: {listed(list(models))}."
+            )
+
+
+def _for_one_estimator(methods: Methods, name: str | None) -> Methods:
+    """Keeps what one estimator and the warnings read, and the estimators that then cost nothing."""
+    read = needed_for([each for each in methods.estimators if each.name == name], methods.representations)
+    kept = [each for each in methods.representations if each in read or each.name in _FOR_WARNINGS]
+
+    def is_free(estimator: Estimator) -> bool:
+        return estimator.fit is None and set(needed_for([estimator], methods.representations)) <= set(kept)
+
+    return Methods(tuple(kept), tuple(e for e in methods.estimators if e.name == name or is_free(e)))
 
 
 def choose_methods(

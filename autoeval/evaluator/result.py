@@ -33,13 +33,15 @@ class Estimate:
 
     Attributes:
         value: The estimate, which equals `by_method[method]`. For a segmenter, it is the mean over the
-            labels, as are `interval` and `by_method`.
+            labels, as are the intervals and `by_method`.
         metric: What is estimated: "accuracy" or "dice".
         method: The estimator behind `value`. It is the evaluator's `method`, or "with_labels" if a few labels
             were given.
         interval: The 90% interval of `value`, as (low, high). It is None from `estimate_from_outputs`.
         warnings: Reasons to be careful with this estimate. Each has a stable `code` and a `message`.
         by_method: Every estimator's value, by name.
+        interval_by_method: Every estimator's 90% interval, by name. It is None for one that has none, such as
+            any but `method` in an evaluator from an earlier release.
         images: How many images were read.
         labels: How many of the target's labels went into `value` and `interval`.
         subjects: How many subjects the images show, if the target records them or `groups` gives them.
@@ -64,12 +66,17 @@ class Estimate:
     subjects: int | None = None
     class_mix: dict[str, float] = field(default_factory=dict, repr=False)
     unknown_share: float | None = None
+    interval_by_method: dict[str, tuple[float, float] | None] = field(default_factory=dict, repr=False)
     by_label: dict[str, float] = field(default_factory=dict)
     interval_by_label: dict[str, tuple[float, float] | None] = field(default_factory=dict)
     ranking: list[RankedImage] = field(default_factory=list, repr=False)
     representations: Arrays = field(repr=False, compare=False)
     _metric: Metric = field(default=ACCURACY, repr=False, compare=False)
     _details: Details | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        known = {self.method: self.interval} | self.interval_by_method
+        object.__setattr__(self, "interval_by_method", {name: known.get(name) for name in self.by_method})
 
     @property
     def accuracy(self) -> float:

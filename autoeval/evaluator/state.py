@@ -6,14 +6,18 @@ from typing import Any, NamedTuple
 
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays, digest
-from autoeval.estimators.intervals import interval
+from autoeval.estimators.base import Estimator, predict
+from autoeval.estimators.intervals import error_scales, interval
 from autoeval.evaluator.overlap import OverlapKeys
 from autoeval.metaset.gallery import Gallery
 from autoeval.metaset.table import Table
 from autoeval.models.model import Model
 from autoeval.models.named import MAIN, Models
+from autoeval.shifts.ops import Op
 from autoeval.tasks.base import Task
 from autoeval.tasks.methods import Methods
+
+Interval = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class FitRecord:
     method: str
     seed_images: int | None = None
     command: str | None = None
+    environment: dict[str, Any] | None = None
 
 
 class Learned(NamedTuple):
@@ -38,7 +43,7 @@ class Learned(NamedTuple):
         states: Each estimator's fitted state.
         novelty: The state from `fit_novelty`. It is empty if the task has no novelty check.
         seed_value: The metric on the seed set.
-        error_quantile: The quantile from `calibrate`. If it is None, there is no interval.
+        error_quantiles: The quantile from `calibrate`, for each estimator that has an interval.
         scatter: The standard deviation of one subject's error, as a multiple of the binomial one.
         seed_subjects: The seed set's effective number of subjects, or infinity if the interval ignores it.
     """
@@ -46,16 +51,20 @@ class Learned(NamedTuple):
     states: dict[str, Arrays]
     novelty: Arrays
     seed_value: float
-    error_quantile: float | None
+    error_quantiles: dict[str, float]
     scatter: float = 1.0
     seed_subjects: float = math.inf
 
-    def interval(self, estimate: float, error_scale: float, subjects: float) -> tuple[float, float] | None:
-        if self.error_quantile is None:
-            return None
+    def estimate(self, estimator: Estimator, row: Table, subjects: float) -> tuple[float, Interval]:
+        """Returns an estimator's value and interval for one target."""
+        state = self.states[estimator.name]
+        value = predict(estimator, row, state)
+        if estimator.name not in self.error_quantiles:
+            return value.item(), None
+        shift_error = self.error_quantiles[estimator.name] * error_scales(estimator, row, state, value).item()
         # The seed set is a finite sample too, so its sampling error adds to the target's.
         count = subjects / (1 + subjects / self.seed_subjects)
-        return interval(estimate, self.error_quantile * error_scale, count, self.scatter)
+        return value.item(), interval(value.item(), shift_error, count, self.scatter)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +86,7 @@ class EvaluatorState:
     notices: tuple[Notice, ...]
     gallery: Gallery | None
     overlap_keys: dict[str, OverlapKeys]
+    own_ops: tuple[Op, ...] = ()
 
     @property
     def model(self) -> Model:

@@ -13,7 +13,7 @@ from autoeval.core.storage import PathLike
 from autoeval.estimators.base import Estimator
 from autoeval.estimators.selection import fit_estimators, overall_errors, tables_to_learn
 from autoeval.metaset.store import read_store
-from autoeval.metaset.table import Table, merged
+from autoeval.metaset.table import Table, merged, select_rows
 from autoeval.shifts.plan import is_validation
 from autoeval.tasks.methods import check_names, own_methods
 
@@ -30,20 +30,33 @@ class MetaSet:
     table: Table = field(repr=False)
     settings: dict[str, Any]
 
-    def validation_rmse(self, estimators: Sequence[Estimator]) -> dict[str, float]:
+    def validation_rmse(self, estimators: Sequence[Estimator | Any]) -> dict[str, float]:
         """Fits estimators on the training sets as `fit` would, and measures them on the validation sets.
 
         Args:
-            estimators: The estimators to try.
+            estimators: The estimators to try, or scikit-learn regressors.
 
         Returns:
             Each estimator's RMSE on the validation sets, by name.
         """
-        check_names(own_methods((), estimators))
+        check_names(methods := own_methods((), estimators))
         if not np.any(is_validation(self.table.numbers)):
             raise InputError("The meta-set has no validation set yet. Run the fit again to finish it.")
         tables, key = tables_to_learn(self.table).values(), jax.random.key(self.settings["seed"])
-        return overall_errors([fit_estimators(estimators, table, key)[1] for table in tables])
+        return overall_errors([fit_estimators(methods.estimators, table, key)[1] for table in tables])
+
+    def to_pandas(self) -> Any:
+        """Returns a `DataFrame` with a row for each set: its role, its accuracy and its summaries.
+
+        Rows by image are averaged. Representations with over 64 numbers are left out, and are in `table`.
+        """
+        frame = self.table.to_pandas()
+        frame.attrs["settings"] = self.settings
+        return frame
+
+    def to_latex(self) -> str:
+        """Returns a table for LaTeX's booktabs: each summary's range, and how it follows accuracy."""
+        return select_rows(self.table, self.table.numbers >= 0).to_latex()
 
 
 def load_metaset(folder: PathLike) -> MetaSet:

@@ -14,12 +14,12 @@ from autoeval.core.cluster import from_all
 from autoeval.core.compilation import tuned_jit
 from autoeval.core.prefetch import prefetched
 from autoeval.core.progress import track
-from autoeval.core.storage import Arrays, Content, under
+from autoeval.core.storage import Content
 from autoeval.metaset.rows import THREADS, RowMaker, SetTotals
 from autoeval.metaset.store import Store
 from autoeval.metaset.table import Table
-from autoeval.models.named import outputs_of
-from autoeval.models.outputs import Outputs
+from autoeval.models.named import output_shapes
+from autoeval.models.outputs import Outputs, pack_outputs, unpack_outputs
 from autoeval.shifts.plan import Source
 from autoeval.shifts.remix import UNSHIFTED, drawn_numbers, plan_remix
 
@@ -44,12 +44,20 @@ class BankRowMaker(RowMaker):
         self.prepare()
         return prefetched(self._row, numbers, THREADS)
 
+    def outputs_of_sets(self, numbers: Sequence[int]) -> tuple[Outputs, Int[np.ndarray, "sets n"]]:
+        remixes = self.sampler.remixes(np.array(numbers), self.set_size)
+        parent, place = np.divmod(np.asarray(remixes.places), self.set_size)
+        drawn = np.take_along_axis(np.asarray(remixes.parents), parent, axis=1) - UNSHIFTED
+        outputs = jax.tree.map(lambda each: np.asarray(each).reshape(-1, *each.shape[2:]), self._bank.outputs)
+        return outputs, drawn * self.set_size + place
+
     def _row(self, number: int) -> Table:
         return self._finish(number, jax.device_get(self._program(np.int32(number))))
 
     @cached_property
     def _program(self) -> Callable[[np.int32], SetTotals]:
-        inputs = self.sampler.source, jax.device_put(self._bank())
+        inputs = self.sampler.source, self._bank
+        output_shapes(self.models)  # These are cached. A model on the host cannot be called while tracing.
         return partial(tuned_jit(self._run_remix).lower(*inputs, np.int32(0)).compile(), *inputs)
 
     def _run_remix(self, source: Source, bank: Bank, number: Int[Array, ""]) -> SetTotals:
@@ -59,6 +67,7 @@ class BankRowMaker(RowMaker):
         positions = jnp.arange(self.set_size, dtype=jnp.int32)
         return self._close(self._add(self._empty(), outputs, labels, positions))
 
+    @cached_property
     def _bank(self) -> Bank:
         """Runs the models on the drawn sets that are not stored yet. The processes take them in turn."""
         numbers, processes = drawn_numbers(self.sampler.recipe), jax.process_count()
@@ -70,22 +79,11 @@ class BankRowMaker(RowMaker):
                 made[number] = arrays
                 if self.store:
                     self.store.add_outputs(number, arrays)
-        return _unpack({name: np.stack([made[n][name] for n in numbers]) for name in made[UNSHIFTED]})
+        stacked = {name: np.stack([made[n][name] for n in numbers]) for name in made[UNSHIFTED]}
+        return jax.device_put(Bank(unpack_outputs(stacked), jnp.asarray(stacked["labels"])))
 
     def _run_models(self, turn: Sequence[int]) -> Content | None:
         if jax.process_index() >= len(turn):
             return None
-        number = turn[jax.process_index()]
-        batch = self.sampler.own_images(number, self.set_size)
-        outputs = outputs_of(self.models, np.asarray(batch.images), f"the images of sample set {number}")
-        arrays = {"logits": outputs.logits, "features": outputs.features, "pixels": outputs.pixels}
-        arrays |= {
-            "labels": batch.labels,
-            **{f"others/{name}": each for name, each in outputs.others.items()},
-        }
-        return Content({}, {name: np.asarray(each) for name, each in arrays.items() if each is not None})
-
-
-def _unpack(arrays: Arrays) -> Bank:
-    parts = arrays["logits"], arrays["features"], under("others", arrays), arrays.get("pixels")
-    return Bank(Outputs(*parts), arrays["labels"])  # type: ignore[arg-type]
+        outputs, labels = self._outputs_of_set(turn[jax.process_index()])
+        return Content({}, {**pack_outputs(outputs), "labels": np.asarray(labels)})

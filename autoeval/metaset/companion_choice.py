@@ -1,5 +1,7 @@
 """Decides whether a companion is worth the seed images that it takes from the sample sets."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -23,8 +25,13 @@ _TRAINING_SETS = 500
 # The companion must reach this share of the model's lead over always guessing the commonest class.
 _SMALLEST_LEAD = 0.5
 
+# Takes the sampler, the number of classes and the number of images to train on. Returns the weights.
+CompanionTraining = Callable[[Sampler, int, int], Arrays]
 
-def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arrays | None, Notice | None]:
+
+def choose_companion(
+    sampler: Sampler, clean: Clean, set_size: int, train: CompanionTraining = train_companion
+) -> tuple[Arrays | None, Notice | None]:
     """Trains the companion if the recipe asks for one. Returns its weights, or a warning if it fails."""
     if not sampler.recipe.companion_images:
         return None, None
@@ -32,7 +39,7 @@ def choose_companion(sampler: Sampler, clean: Clean, set_size: int) -> tuple[Arr
         return None, _refusal(
             "There are too few labelled images for each class to train a companion network", clean
         )
-    weights = train_companion(sampler, len(clean.class_mix), _TRAINING_SETS * set_size)
+    weights = train(sampler, len(clean.class_mix), _TRAINING_SETS * set_size)
 
     unseen = np.asarray(sampler.source.order)[: -len(sampler.reserved)][:_MOST_TEST_IMAGES]
     companion = companion_model(weights, Preprocessing(*sampler.images.shape[1:]))

@@ -1,6 +1,7 @@
 """A meta-set's identity: everything that its rows depend on, in a form that can be stored and compared."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from autoeval.models.encoder import weights_record
 from autoeval.models.fingerprint import TOLERANCE, responses
 from autoeval.models.named import ENCODER, MAIN, Models
 from autoeval.models.tensors import without_autocast
+from autoeval.representations.base import Representation
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.ops import Op
 from autoeval.shifts.recipe import Recipe
@@ -58,7 +60,7 @@ def identify(
     with jax.default_matmul_precision("highest"):
         behaviour |= _op_responses(recipe, to_float(probes[:4]))
         if user_reducer.representations:
-            rows = RealRows(_models_for_probes(models, user_reducer), user_reducer)
+            rows = RealRows(models_for_probes(models, user_reducer.representations), user_reducer)
             row = without_autocast(lambda: rows(probes, "the labelled images")).row
             behaviour |= {f"representation {name}": value for name, value in row.items()}
     return Content(json.loads(json.dumps(exact)), behaviour)
@@ -85,10 +87,10 @@ def differences(a: Content, b: Content, tolerance: float) -> list[str]:
     return exact or list(dict.fromkeys(name.partition("/")[0] for name in behaviour))
 
 
-def _models_for_probes(models: Models, user_reducer: Reducer) -> Models:
-    """Returns the models that the user's representations read, with an untrained companion as a stand-in."""
+def models_for_probes(models: Models, representations: Sequence[Representation]) -> Models:
+    """Returns the models that the representations read, with an untrained companion as a stand-in."""
     main = models[MAIN]
-    required = {MAIN, *(name for each in user_reducer.representations for name in each.requires)}
+    required = {MAIN, *(name for each in representations for name in each.requires)}
     untrained = companion_model(initial_weights(0, main.classes), main.preprocessing)
     return {name: models.get(name, untrained).in_float32 for name in required}
 

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
+from autoeval.core.progress import track
 from autoeval.metaset.table import Table, one_row
 from autoeval.metrics.base import Scorer
-from autoeval.models.named import Models, output_shapes
+from autoeval.models.named import Models, output_shapes, outputs_of
 from autoeval.models.outputs import Outputs
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.sampler import Sampler
@@ -22,7 +23,7 @@ from autoeval.shifts.sampler import Sampler
 THREADS = min(16, os.cpu_count() or 1)
 
 # The table keeps `hits` and any `by_image` representation for this many images of a set.
-_IMAGES_KEPT = 512
+IMAGES_KEPT = 512
 
 
 class SetTotals(NamedTuple):
@@ -54,13 +55,25 @@ class RowMaker(ABC):
     def rows(self, numbers: Sequence[int]) -> Generator[Table, None, None]:
         """Yields a one-row table for each set number, in order. It works a few sets ahead."""
 
+    def outputs_of_sets(self, numbers: Sequence[int]) -> tuple[Outputs, Int[np.ndarray, "sets n"]]:
+        """Returns the models' outputs on the images of these sets, and where each set's are among them."""
+        parts = [self._outputs_of_set(number)[0] for number in track(numbers, "Keeping the sets' outputs")]
+        places = np.arange(len(numbers) * self.set_size, dtype=np.int32).reshape(len(numbers), -1)
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts), places
+
+    def _outputs_of_set(self, number: int) -> tuple[Outputs, Int[Array, " n *pixels"]]:
+        """Runs the models on a set that is no remix. Also returns its labels."""
+        batch = self.sampler.own_images(number, self.set_size)
+        what = f"the images of sample set {number}"
+        return outputs_of(self.models, np.asarray(batch.images), what), batch.labels
+
     def _empty(self) -> SetTotals:
         shapes, labels = output_shapes(self.models), self.sampler.source.labels
         batch = jax.ShapeDtypeStruct((len(shapes.logits), *labels.shape[1:]), labels.dtype)
         counts = jax.eval_shape(self.scorer.count, shapes, batch)
         hits = jax.eval_shape(self.scorer.hits, counts)
         no_counts = np.zeros(counts.shape[1:], np.float32)
-        no_hits = np.zeros((min(self.set_size, _IMAGES_KEPT), *hits.shape[1:]), hits.dtype)
+        no_hits = np.zeros((min(self.set_size, IMAGES_KEPT), *hits.shape[1:]), hits.dtype)
         return SetTotals(
             jax.device_put(no_counts), jax.device_put(no_hits), self.reducer.start(shapes, self.set_size)
         )
@@ -91,7 +104,7 @@ class RowMaker(ABC):
         name = f"sample set {number}" if number >= 0 else "the labelled set"
         row = self.reducer.finish(totals.reduced, self.set_size, name)
         for each in self.reducer.representations:
-            row[each.name] = row[each.name][: _IMAGES_KEPT if each.by_image else None].copy()
+            row[each.name] = row[each.name][: IMAGES_KEPT if each.by_image else None].copy()
         counts = np.array([totals.counts])
         return replace(
             one_row(row, self.reducer.representations),

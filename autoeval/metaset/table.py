@@ -1,5 +1,6 @@
 """The meta-set table."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,10 +9,17 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from autoeval.core.storage import Arrays, Content, prefixed
+from autoeval.core.text_tables import latex_table
 from autoeval.metrics.builtin import mean_of_defined
+from autoeval.metrics.error import spearman
 from autoeval.representations.base import Representation
+from autoeval.shifts.plan import is_validation
 
-# Label axes for old files, which did not record them.
+# The most numbers that a column may have for a set, to be shown or to be read by default.
+_NARROW = 64
+
+# For old files, which did not record these.
+_FIRST_BY_IMAGE = ("signals", "encoder_signals", "mask_signals")
 _FIRST_LABEL_AXES = {"soft_dice": 0, "calibrated_soft_dice": 0, "mask_signals": 1}
 
 
@@ -31,6 +39,7 @@ class Table:
             stored.
         entries: The `entries` of each representation that has them.
         label_axes: The `label_axis` of each representation that has one.
+        by_image: The names of the columns that have a row for each image.
     """
 
     numbers: Int[np.ndarray, " sets"]
@@ -40,9 +49,54 @@ class Table:
     counts: Float[np.ndarray, "sets classes 3"] | None = None
     entries: Mapping[str, Sequence[str]] = field(default_factory=dict)
     label_axes: Mapping[str, int] = field(default_factory=dict)
+    by_image: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def to_pandas(self) -> Any:
+        """Returns a `DataFrame` with a row for each set, and a column for each number in its summaries.
+
+        Rows by image are averaged. Representations with over 64 numbers are left out.
+        """
+        import pandas  # slow to import
+
+        truth = _named_parts("accuracy", self.accuracy, ())
+        values = {"validation": np.asarray(is_validation(self.numbers)), **truth, **single_numbers(self)}
+        return pandas.DataFrame(values, pandas.Index(self.numbers, name="set"))
+
+    def to_latex(self) -> str:
+        """Returns a table for LaTeX's booktabs: each number's range, and how it follows the true values."""
+        truth = mean_over_labels(self)
+        rows, defined = [["Column", "Lowest", "Median", "Highest", "Spearman's rho"]], ~np.isnan(truth)
+        for name, values in {"accuracy": truth, **single_numbers(self)}.items():
+            spread, rho = np.nanpercentile(values, [0, 50, 100]), spearman(values[defined], truth[defined])
+            rows.append([name, *(f"{each:.3g}" for each in spread), "-" if np.isnan(rho) else f"{rho:.2f}"])
+        return latex_table(rows)
+
+
+def narrow_columns(table: Table) -> Arrays:
+    """Returns the columns with few numbers for a set, after averaging those that are by image."""
+    columns = {
+        name: each.mean(axis=1) if name in table.by_image else each for name, each in table.columns.items()
+    }
+    return {name: each for name, each in columns.items() if math.prod(each.shape[1:]) <= _NARROW}
+
+
+def single_numbers(table: Table) -> dict[str, Float[np.ndarray, " sets"]]:
+    """Splits the narrow columns into their entries, which are named "NAME/ENTRY"."""
+    parts = (
+        _named_parts(name, each, table.entries.get(name, ())) for name, each in narrow_columns(table).items()
+    )
+    return {name: values for each in parts for name, values in each.items()}
+
+
+def _named_parts(name: str, column: np.ndarray, entries: Sequence[str]) -> dict[str, np.ndarray]:
+    parts = column.reshape(len(column), -1).T
+    if len(parts) == 1:
+        return {name: parts[0]}
+    names = entries if len(entries) == len(parts) else range(len(parts))
+    return {f"{name}/{entry}": part for entry, part in zip(names, parts, strict=True)}
 
 
 def one_row(row: Arrays, representations: Sequence[Representation]) -> Table:
@@ -52,11 +106,12 @@ def one_row(row: Arrays, representations: Sequence[Representation]) -> Table:
 
 
 def described_by(table: Table, representations: Sequence[Representation]) -> Table:
-    """Adds the representations' `entries` and `label_axes` to a table."""
+    """Adds the representations' `entries`, `label_axes` and `by_image` to a table."""
     return replace(
         table,
         entries={each.name: each.entries for each in representations if each.entries},
         label_axes={each.name: each.label_axis for each in representations if each.label_axis is not None},
+        by_image=[each.name for each in representations if each.by_image],
     )
 
 
@@ -80,6 +135,7 @@ def select_label(table: Table, label: int | None) -> Table:
         None if table.hits is None else table.hits[:, :, label],
         None if table.counts is None else table.counts[:, [label]],
         table.entries,
+        by_image=table.by_image,
     )
 
 
@@ -123,6 +179,7 @@ def pack_table(table: Table) -> Content:
             "columns": list(table.columns),
             "entries": dict(table.entries),
             "label_axes": dict(table.label_axes),
+            "by_image": list(table.by_image),
         },
         {name: array for name, array in arrays.items() if array is not None}
         | prefixed("column", table.columns),
@@ -139,4 +196,5 @@ def unpack_table(content: Content) -> Table:
         arrays.get("counts"),
         description.get("entries", {}),
         description.get("label_axes", _FIRST_LABEL_AXES),
+        description.get("by_image", _FIRST_BY_IMAGE),
     )

@@ -16,4 +16,6 @@ def spearman(scores: np.ndarray, truths: np.ndarray) -> float:
     """Spearman's rank correlation, or NaN if either side is constant."""
     from scipy.stats import spearmanr  # slow to import, and only reports need it
 
-    return float(spearmanr(scores, truths).statistic) if np.ptp(scores) and np.ptp(truths) else math.nan
+    return (
+        float(spearmanr(scores, truths).statistic) if np.ptp(scores) > 0 and np.ptp(truths) > 0 else math.nan
+    )

@@ -41,6 +41,10 @@ class HostFunction:
 
 
 def model_error(when: str, error: Exception) -> InputError:
+    return user_error(f"The model fails {when}", error)
+
+
+def user_error(what: str, error: Exception) -> InputError:
     """Makes an error that names the failing line of the user's code, since commands print no traceback."""
     library = str(Path(__file__).parents[1])
     user_frames = [
@@ -49,7 +53,7 @@ def model_error(when: str, error: Exception) -> InputError:
         if "site-packages" not in frame.filename and not frame.filename.startswith(library)
     ]
     where = f" ({Path(user_frames[-1].filename).name}, line {user_frames[-1].lineno})" if user_frames else ""
-    return InputError(f"The model fails {when}{where}: {one_line(error)}")
+    return InputError(f"{what}{where}: {one_line(error)}")
 
 
 def _as_array(output: Any) -> np.ndarray | jax.Array:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from autoeval.core.defaults import Layout, Returns
 from autoeval.core.errors import InputError, listed
+from autoeval.core.storage import Arrays, under
 from autoeval.data.preprocessing import Preprocessing
 
 
@@ -57,6 +58,17 @@ class OutputFormat(ABC):
         self, scores: np.ndarray, preprocessing: Preprocessing, returns: Returns | None
     ) -> Self:
         """Returns the format that a batch of real scores has. `returns` overrides what is inferred."""
+
+
+def pack_outputs(outputs: Outputs) -> Arrays:
+    arrays = {"logits": outputs.logits, "features": outputs.features, "pixels": outputs.pixels}
+    arrays |= {f"others/{name}": each for name, each in outputs.others.items()}
+    return {name: np.asarray(each) for name, each in arrays.items() if each is not None}
+
+
+def unpack_outputs(arrays: Arrays) -> Outputs:
+    parts: Any = arrays["logits"], arrays["features"], under("others", arrays), arrays.get("pixels")
+    return Outputs(*parts)
 
 
 def is_finite(outputs: Outputs) -> Bool[Array, " n"]:

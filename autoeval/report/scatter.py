@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from autoeval.core.storage import Arrays, PathLike
+from autoeval.core.storage import Arrays
 from autoeval.metaset.table import Table, mean_over_labels
 from autoeval.metrics.base import Metric
 from autoeval.metrics.builtin import ACCURACY
 from autoeval.metrics.error import spearman
-from autoeval.report.figures import axis_for, save_figure
+from autoeval.report.figures import STYLES, axis_for
 from autoeval.tasks.choice import TASKS
 from autoeval.tasks.methods import joined
 
@@ -21,12 +21,9 @@ Targets = Mapping[str, tuple[Arrays, float]]
 
 _PANELS_ACROSS = 3
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_TARGET_STYLES = list(zip(["#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000"], "Ds^vP", strict=True))
 
-
-def save_scatter(metaset: Table, targets: Targets, path: PathLike, metric: Metric = ACCURACY) -> None:
-    """Saves a panel for the Fréchet distance, and for each single-number representation of the user's.
+def plot_scatter(metaset: Table, targets: Targets, metric: Metric = ACCURACY) -> Figure:
+    """Draws a panel for the Fréchet distance, and for each single-number representation of the user's.
 
     Targets are drawn at their true accuracy.
     """
@@ -37,7 +34,7 @@ def save_scatter(metaset: Table, targets: Targets, path: PathLike, metric: Metri
     figure = Figure(figsize=(6.4 * across, 4.6 * down), layout="constrained")
     for index, name in enumerate(names, start=1):
         _scatter(figure.add_subplot(down, across, index), name, metaset, targets, metric)
-    save_figure(figure, path)
+    return figure
 
 
 def _scatter(axes: Axes, name: str, metaset: Table, targets: Targets, metric: Metric) -> None:
@@ -45,7 +42,7 @@ def _scatter(axes: Axes, name: str, metaset: Table, targets: Targets, metric: Me
     values, measured = metaset.columns[name].ravel()[~np.isnan(measured)], measured[~np.isnan(measured)]
     label = f"{len(metaset):,} sample sets"
     axes.scatter(values, unit * measured, s=9, color="#0072B2", alpha=0.35, linewidths=0, label=label)
-    for (target, (row, truth)), (colour, marker) in zip(targets.items(), cycle(_TARGET_STYLES)):
+    for (target, (row, truth)), (colour, marker) in zip(targets.items(), cycle(STYLES[1:])):
         label = f"{target} (true)"
         axes.scatter(row[name], unit * truth, s=70, color=colour, marker=marker, edgecolors="w", label=label)
     axes.set_title(f"Spearman's rho = {spearman(values, measured):.3f}")

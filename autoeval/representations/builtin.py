@@ -11,4 +11,4 @@ from autoeval.representations.transport import TRANSPORT
 REPRESENTATIONS = (*PAPER_REPRESENTATIONS, *CONFIDENCE, TRANSPORT, *SPREAD, *DISTANCES, SIGNALS)
 
 # These columns are large, so an evaluator drops them after fitting. It also drops those with `by_image`.
-BULKY = ("covariance", "semi_structured")
+BULKY = ("covariance", "covariance_unscaled", "semi_structured")

@@ -1,6 +1,7 @@
 """The paper's representations: statistics of the features, and shares of the predictions."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -74,6 +75,10 @@ def _predicted_class(outputs: Outputs, state: Any) -> Float[Array, "n k"]:
 
 
 FRECHET_DISTANCE, *_MEAN_AND_COVARIANCE = feature_statistics(unit_features)
+
+# The authors' code takes the features as they are.
+UNSCALED = "_unscaled"
+UNSCALED_STATISTICS = feature_statistics(attrgetter("features"), UNSCALED)
 
 PAPER_REPRESENTATIONS = (
     FRECHET_DISTANCE,

@@ -190,11 +190,7 @@ class Recipe:
             return BUILT_IN[name]
         if not Path(name).is_file():
             raise InputError(f"There is no recipe {str(name)!r}. Give {', '.join(BUILT_IN)} or a JSON file.")
-        try:
-            description = json.loads(Path(name).read_bytes())
-        except ValueError as error:
-            raise InputError(f"The recipe file {name} is not valid JSON: {error}.") from error
-        return Recipe.from_dict(description)
+        return Recipe.from_dict(read_description(name))
 
     def to_dict(self) -> dict[str, Any]:
         """Describes the recipe in plain JSON values. `--recipe` takes a file of them.
@@ -246,9 +242,23 @@ class Recipe:
             raise InputError(f"The recipe has a missing, unknown or mistyped field: {error}.") from error
 
 
+class DescriptionWithOps(dict[str, Any]):
+    """The result of `Recipe.to_dict`. It also carries the user's ops, which JSON cannot hold."""
+
+    ops: Sequence[Op] = ()
+
+
+def read_description(path: PathLike) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise InputError(f"The recipe file {path} is not valid JSON: {error}.") from error
+
+
 def as_recipe(
     recipe: Recipe | Mapping[str, Any] | PathLike, rules: Mapping[str, Any] | None = None
 ) -> Recipe:
     if not isinstance(recipe, Recipe):
-        recipe = Recipe.from_dict(recipe) if isinstance(recipe, Mapping) else Recipe.named(recipe)
+        ops = recipe.ops if isinstance(recipe, DescriptionWithOps) else ()
+        recipe = Recipe.from_dict(recipe, ops=ops) if isinstance(recipe, Mapping) else Recipe.named(recipe)
     return recipe if rules is None else recipe.with_rules(rules)

@@ -144,7 +144,7 @@ class Sampler:
         if self.recipe.shifts is None or number in drawn_numbers(self.recipe):
             parents, batch = [number], jax.device_get(next(self.batches(number, count, count, True)))
         else:
-            remix = jax.device_get(_remixes(self.recipe, self.source, count, np.array([number], np.int32)))
+            remix = self.remixes(np.array([number]), count)
             parents = list(dict.fromkeys(remix.parents[0].tolist()))
             drawn = (self.own_images(each, count) for each in parents)
             batch = jax.tree.map(lambda *arrays: np.concatenate(arrays)[remix.places[0]], *drawn)
@@ -152,6 +152,9 @@ class Sampler:
         ops = tuple(self.recipe.steps[index].operation.name for index in steps if index >= 0)
         masks = None if batch.masks is None else batch.masks[..., 0] > 0.5
         return SampleSet(batch.images, batch.labels, masks, ops)
+
+    def remixes(self, numbers: Int[np.ndarray, " sets"], set_size: int) -> Remix:
+        return jax.device_get(_remixes(self.recipe, self.source, set_size, numbers.astype(np.int32)))
 
     def own_images(self, number: int, count: int) -> Batch:
         """Draws a set that is no remix. It goes in parts, to share a compiled program with the reports."""
@@ -171,12 +174,16 @@ class Sampler:
     def contents(self, numbers: Int[np.ndarray, " sets"], set_size: int) -> SetContents:
         if self.recipe.shifts is None:
             return self._own_contents(numbers)
-        remixes = jax.device_get(_remixes(self.recipe, self.source, set_size, numbers.astype(np.int32)))
+        remixes = self.remixes(numbers, set_size)
         drawn = self._own_contents(np.array(drawn_numbers(self.recipe)))
         families = {
             name: has[remixes.parents - UNSHIFTED].any(axis=1) for name, has in drawn.families.items()
         }
-        return SetContents(families, remixes.is_small, np.array([*map(effective_count, remixes.places)]))
+        return SetContents(
+            families,
+            np.asarray(remixes.is_small),
+            np.array([*map(effective_count, np.asarray(remixes.places))]),
+        )
 
     def _own_contents(self, numbers: Int[np.ndarray, " sets"]) -> SetContents:
         plans = _plans(self.recipe, self.source, numbers.astype(np.int32))

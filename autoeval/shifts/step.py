@@ -79,5 +79,8 @@ def describe_step(step: Step) -> dict[str, Any]:
 def step_from(fields: dict[str, Any], user_ops: dict[str, Op]) -> Step:
     name = fields.pop("op")
     if fields.pop("own", False) and name not in user_ops:
-        raise InputError(f"The recipe needs your own op {name!r}. Pass it to Recipe.from_dict in ops.")
+        raise InputError(
+            f"The recipe needs your own op {name!r}. Pass it in `ops` to Recipe.from_dict or load, or give "
+            "its file as --parts."
+        )
     return Step(user_ops.get(name, name), **fields)

@@ -27,7 +27,7 @@ from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
 from autoeval.models.named import COMPANION, ENCODER, SECOND
 from autoeval.models.outputs import OutputFormat, Outputs
-from autoeval.representations.base import Clean
+from autoeval.representations.base import Clean, Representation
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import Sampler, SeedImages
 from autoeval.tasks.inputs import (
@@ -149,6 +149,16 @@ class Task(ABC):
     def methods_for(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
         """Returns the default methods, given the models' names and any stored representations' versions."""
         return self.methods
+
+    def defaults_joined_by(
+        self, representations: Sequence[Representation], models: Collection[str], versions: Mapping[str, int]
+    ) -> Methods:
+        """Returns an estimator for each representation that `joins_default`."""
+        if joining := [each.name for each in representations if each.joins_default]:
+            raise InputError(
+                f"{joining[0]} has `joins_default`, which a {self.noun}'s default does not take."
+            )
+        return Methods()
 
     def every_method(self) -> Methods:
         """Returns all built-in methods, including optional ones and those that need another model."""

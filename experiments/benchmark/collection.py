@@ -97,7 +97,7 @@ class Collection:
         classes = self._classes
         if classifier == Classifier.LACKING:
             classes = np.random.default_rng([seed, *source.encode()]).permutation(classes)[_LACKED_CLASSES:]
-        training, seed_set = _split(self.domains[source], classes, seed)
+        training, seed_set = split_source(self.domains[source], classes, seed)
         request = Request(
             train_classifier(classifier, training, seed, workspace),
             seed_set.images,
@@ -108,7 +108,7 @@ class Collection:
             encoder=AUTO,
             extra_scores=[ATC_DIST.name],
         )
-        generated = workspace.generate(name, request)
+        generated = workspace.generate(name, workspace.with_parts(request))
         estimate_case, cases = CaseEstimator(generated), []
         make_targets = with_unknown_images if classifier == Classifier.LACKING else class_mixes
         for target in (each for each in self.domains if each != source):
@@ -138,7 +138,7 @@ class Collection:
         return join_outputs(outputs)
 
 
-def _split(domain: ImageSet, classes: Labels, seed: int) -> tuple[ImageSet, ImageSet]:
+def split_source(domain: ImageSet, classes: Labels, seed: int) -> tuple[ImageSet, ImageSet]:
     """Returns the training set and the seed set, of `classes` alone. Each is divided alike."""
     labels, rng = np.asarray(domain.labels), np.random.default_rng(seed)
     trains = np.zeros(len(labels), bool)

@@ -79,6 +79,7 @@ class CaseEstimator:
             "truth": float(np.mean(outputs.logits.argmax(axis=1) == labels)),
             "estimates": result.by_method | variants,
             "interval": result.interval,
+            "intervals": result.interval_by_method,
             "unknown_share": unknown_share(real.row),
             "class_mix_error": float(np.abs(with_estimated_mix.class_prior - true_mix).sum() / 2),
         }

@@ -1,6 +1,8 @@
 """The results on photographs, as a summary, a page and a plot."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,15 @@ from matplotlib.figure import Figure
 from autoeval.core.text_tables import Rows, points
 from autoeval.estimators.builtin import DEFAULT
 from autoeval.metrics.error import rmse
-from autoeval.report.figures import save_figure
+from autoeval.metrics.method_errors import MethodErrors
+from autoeval.report.figures import STYLES, save_figure
 from experiments.benchmark.collection import (
     FEWEST_CLASSES_TO_LACK_SOME,
     FEWEST_FOR_A_SOURCE,
 )
 from experiments.benchmark.collection_cases import AS_IT_IS, KNOWN, WITH_ESTIMATED_MIX, WITHOUT_STYLES
 from experiments.common import COLOURS
-from experiments.pages import Page, Table
+from experiments.pages import PAIRED, Page, Table
 
 PLOT = "estimated_against_true.png"
 
@@ -64,7 +67,7 @@ def summarise(runs: list[Run]) -> list[dict[str, Any]]:
 
 
 def collection_page(results: dict[str, Any]) -> Page:
-    runs = results["runs"]
+    runs, shown = results["runs"], [*_SHOWN, *results["own_methods"]]
     return [
         f"# Photographs, preset `{results['preset']}`",
         "Each classifier trains on two fifths of a source domain at 96 px, and the rest is the seed set. "
@@ -73,8 +76,11 @@ def collection_page(results: dict[str, Any]) -> Page:
         "classes. Estimates are not told a target's class mix. Errors are RMSE in points, and `results.json` "
         "has every method. The last columns are the share of images that were taken for unknown classes, and "
         "the share that the estimated class mix puts in a wrong class.",
-        Table("summary", _summary_rows(results["summary"])),
+        Table("summary", _summary_rows(results["summary"], shown)),
         f"![Estimated against true accuracy]({PLOT})",
+        "## The methods, on targets in their own class mix",
+        PAIRED,
+        *_method_tables(runs, shown),
         "## Every case",
         "True accuracy, then the default's estimate and its 90% interval, in %:",
         *(
@@ -84,15 +90,35 @@ def collection_page(results: dict[str, Any]) -> Page:
     ]
 
 
-def _summary_rows(summary: list[dict[str, Any]]) -> Rows:
-    rows = [["Collection", "Classifier", "Target", "Cases", *_SHOWN, "Coverage, %", "Width"]]
+def _summary_rows(summary: list[dict[str, Any]], shown: list[str]) -> Rows:
+    rows = [["Collection", "Classifier", "Target", "Cases", *shown, "Coverage, %", "Width"]]
     rows[0] += ["Unknown, %", "Mix error, %"]
     for each in summary:
-        figures = [*(each["rmse"].get(name) for name in _SHOWN), each["coverage"], each["width"]]
+        figures = [*(each["rmse"].get(name) for name in shown), each["coverage"], each["width"]]
         figures += [each["unknown_share"], each["class_mix_error"]]
         named = [each["collection"], each["classifier"], each["class_mix"], str(each["cases"])]
         rows.append([*named, *map(points, figures)])
     return rows
+
+
+def _method_tables(runs: list[Run], shown: list[str]) -> Iterator[str | Table]:
+    groups: dict[str, dict[int, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        cases = [case for case in run["cases"] if case["class_mix"] in (AS_IT_IS, KNOWN)]
+        groups[f"{run['collection']}, {run['classifier']}"][run["seed"]] += cases
+    for name, by_seed in groups.items():
+        seeds = list(by_seed.values())
+        errors = MethodErrors.of(
+            [[case["truth"] for case in cases] for cases in seeds],
+            [[case["estimates"] for case in cases] for cases in seeds],
+            [[case.get("intervals", {DEFAULT.name: case["interval"]}) for case in cases] for cases in seeds],
+            [
+                method
+                for method in shown
+                if all(method in case["estimates"] for each in seeds for case in each)
+            ],
+        )
+        yield from (f"### {name}", Table(name, errors.best_first().rows(DEFAULT.name)))
 
 
 def _case_rows(runs: list[Run]) -> Rows:
@@ -108,7 +134,7 @@ def _case_rows(runs: list[Run]) -> Rows:
     return rows
 
 
-def save_plot(runs: list[Run], path: Path) -> None:
+def save_plot(runs: list[Run], own_methods: Sequence[str], path: Path) -> None:
     """A panel for each collection, with the targets in their own class mix."""
     names = list(dict.fromkeys(run["collection"] for run in runs))
     figure = Figure(figsize=(4.6 * len(names), 4.9), layout="constrained")
@@ -119,7 +145,8 @@ def save_plot(runs: list[Run], path: Path) -> None:
         axes.axline((0, 0), slope=1, color="black", linewidth=0.8)
         bounds = 100 * np.array([case["interval"] for case in cases])
         axes.vlines(truth, *bounds.T, color=COLOURS[0], alpha=0.35, linewidth=1)
-        for method, colour, marker in zip((DEFAULT.name, "cot", "atc_mc"), COLOURS, "o^x", strict=True):
+        usual = zip((DEFAULT.name, "cot", "atc_mc"), zip(COLOURS, "o^x", strict=True), strict=True)
+        for method, (colour, marker) in [*usual, *zip(own_methods, cycle(STYLES[1::2]))]:
             estimates = [100 * case["estimates"][method] for case in cases]
             axes.scatter(truth, estimates, s=20, color=colour, marker=marker, label=method)
         axes.set(xlabel="True accuracy, %", ylabel="Estimate, %", xlim=(0, 100), ylim=(0, 100))

@@ -53,46 +53,52 @@ def main(
         list[Classifier] | None,
         Option(help="A collection's classifier. May be repeated. By default all, and head for quick."),
     ] = None,
+    parts: common.PartsOption = None,
 ) -> None:
     join_cluster()
+    workspace = Workspace(out, parts)
     if collection:
         usual = [Classifier.HEAD] if preset == Preset.QUICK else list(Classifier)
-        _run_collections(collection, source or [], classifier or usual, out, preset)
+        _run_collections(collection, source or [], classifier or usual, workspace, preset)
     elif data is None or source or classifier:
         raise InputError("Give --data for the digits, or --collection, which --source and --classifier need.")
     else:
-        _run_digits(data, out, preset)
+        _run_digits(data, workspace, preset)
 
 
 def _run_collections(
-    folders: list[Path], sources: list[str], classifiers: list[Classifier], out: Path, preset: Preset
+    folders: list[Path],
+    sources: list[str],
+    classifiers: list[Classifier],
+    workspace: Workspace,
+    preset: Preset,
 ) -> None:
     sizes, collections = COLLECTION_SIZES[preset], [Collection.read(folder) for folder in folders]
     domains = [name for each in collections for name in each.domains]
     if unknown := [name for name in sources if name not in domains]:
         raise InputError(f"There is no domain {unknown[0]!r}. There are: {listed(domains)}.")
-    common.check_out(out)
+    common.check_out(out := workspace.out)
 
-    workspace = Workspace(out).for_inputs(sizes, *folders)
+    workspace = workspace.for_inputs(sizes, *folders)
     runs = [run for each in collections for run in each.runs(sources, classifiers, sizes, workspace)]
     if not runs:
         raise InputError(
             f"No domain has the {FEWEST_FOR_A_SOURCE} images for a source. Name one as --source."
         )
-    results: dict[str, Any] = {"preset": preset, "sizes": asdict(sizes)}
+    results: dict[str, Any] = {"preset": preset, "sizes": asdict(sizes), "own_methods": workspace.own_methods}
     results |= {"summary": collection_page.summarise(runs), "runs": runs}
-    collection_page.save_plot(runs, out / collection_page.PLOT)
+    collection_page.save_plot(runs, workspace.own_methods, out / collection_page.PLOT)
     common.write_results(out, results, collection_page.collection_page(results))
     workspace.forget_records()
 
 
-def _run_digits(data: Path, out: Path, preset: Preset) -> None:
+def _run_digits(data: Path, workspace: Workspace, preset: Preset) -> None:
     sizes, source = SIZES[preset], read_source(data)
     # The quick preset is for trying designs, so it leaves out the held-out domains.
     domains, missing = read_domains(data, kept_back=preset != Preset.QUICK)
-    common.check_out(out)
+    common.check_out(out := workspace.out)
 
-    workspace = Workspace(out).for_inputs(sizes, data / "digits", data / "backgrounds")
+    workspace = workspace.for_inputs(sizes, data / "digits", data / "backgrounds")
     benchmark = Benchmark(data, source, domains, sizes, workspace)
     runs = benchmark.runs()
 
@@ -102,6 +108,6 @@ def _run_digits(data: Path, out: Path, preset: Preset) -> None:
     }
     results: dict[str, Any] = {"preset": preset, "sizes": asdict(sizes), "domains": described}
     results |= {"missing": missing, "summary": summarise(runs, described), "runs": runs}
-    save_plot(runs, out / "estimated_against_true.png")
+    save_plot(runs, workspace.own_methods, out / "estimated_against_true.png")
     common.write_results(out, results, benchmark_page(results))
     workspace.forget_records()

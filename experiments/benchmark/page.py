@@ -6,8 +6,8 @@ from typing import Any
 from autoeval.core.text_tables import Rows, points
 from autoeval.estimators.builtin import DEFAULT
 from experiments.benchmark.designs import WITHOUT_COMPANION
-from experiments.benchmark.summary import Run, errors_of
-from experiments.pages import Page, Table, lacking
+from experiments.benchmark.summary import Run, errors_of, over_the_seeds
+from experiments.pages import PAIRED, Page, Table, lacking
 
 _COLUMNS = {
     "rmse": "RMSE",
@@ -44,6 +44,7 @@ def benchmark_page(results: dict[str, Any]) -> Page:
     for setting, methods in results["summary"].items():
         runs = [run for run in results["runs"] if run["setting"] == setting]
         parts += [f"## {setting}", Table(f"{setting} methods", _method_rows(methods, runs[0].get("costs")))]
+        parts += [PAIRED, Table(f"{setting} spread", over_the_seeds(runs).rows(DEFAULT.name))]
         parts += [Table(f"{setting} seeds", _seed_rows(runs, domains))]
         parts += ["True accuracy, then the default's estimate and interval, in %:"]
         parts += [Table(f"{setting} domains", _domain_rows(runs, domains))]

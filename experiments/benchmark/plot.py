@@ -1,19 +1,22 @@
 """Estimated against true accuracy."""
 
+from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from autoeval.estimators.builtin import DEFAULT
-from autoeval.report.figures import save_figure
+from autoeval.report.figures import STYLES, save_figure
 from experiments.benchmark.summary import Run
 
 _PEERS = {"cot": ("#E69F00", "^"), "atc_mc": ("#999999", "x")}
 
 
-def save_plot(runs: list[Run], path: Path) -> None:
+def save_plot(runs: list[Run], own_methods: Sequence[str], path: Path) -> None:
     """A panel for each setting, and a point for each seed and domain."""
+    others = _PEERS | dict(zip(own_methods, cycle(STYLES[1:])))
     settings = list(dict.fromkeys(run["setting"] for run in runs))
     figure = Figure(figsize=(4.6 * len(settings), 4.9), layout="constrained")
     for axes, setting in zip(figure.subplots(1, len(settings), squeeze=False)[0], settings, strict=True):
@@ -24,7 +27,7 @@ def save_plot(runs: list[Run], path: Path) -> None:
             return 100 * np.array([run["methods"][method][kind][name] for run, name in cases])
 
         axes.axline((0, 0), slope=1, color="black", linewidth=0.8)
-        for method, (colour, marker) in _PEERS.items():
+        for method, (colour, marker) in others.items():
             axes.scatter(truth, values(method), s=16, color=colour, marker=marker, label=method)
         axes.vlines(truth, *values(DEFAULT.name, "intervals").T, color="#0072B2", alpha=0.35, linewidth=1)
         axes.scatter(

@@ -87,7 +87,7 @@ class Benchmark:
 
     def _defaults(self, request: Request, timed: bool) -> Run:
         start = time.perf_counter()
-        generated = self.workspace.generate(f"lenet {request.seed}", request)
+        generated = self.workspace.generate(f"lenet {request.seed}", self.workspace.with_parts(request))
         evaluator = fit_on(generated)
         run: dict[str, Any] = {}
         if timed:
@@ -121,7 +121,8 @@ class Benchmark:
         model = self.workspace.network(
             lambda: ConvNet(nnx.Rngs(0)), train_convnet, self.source.train, self.sizes.convnet_epochs, seed
         )
-        generated = self.workspace.generate("convnet", self._request(model, self.source.seed, seed))
+        request = self.workspace.with_parts(self._request(model, self.source.seed, seed))
+        generated = self.workspace.generate("convnet", request)
         return score_defaults(generated, fit_on(generated), self.domains, ())
 
     def _svhn_run(self, seed: int) -> Run:
@@ -129,7 +130,8 @@ class Benchmark:
             return {}
         targets = self.mnist | {name: each for name, each in self.domains.items() if name != "svhn_test"}
         model = self.workspace.lenet(parts[0], self.sizes.svhn_epochs, seed)
-        generated = self.workspace.generate(f"svhn {seed}", self._request(model, parts[1], seed))
+        request = self.workspace.with_parts(self._request(model, parts[1], seed))
+        generated = self.workspace.generate(f"svhn {seed}", request)
         return score_defaults(generated, fit_on(generated), targets, ())
 
     def _lenet(self, seed: int) -> Any:

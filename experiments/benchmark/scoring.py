@@ -22,10 +22,13 @@ Scores = dict[str, dict[str, Any]]
 def score_defaults(
     generated: Generated, evaluator: Evaluator, domains: dict[str, Domain], designs: Sequence[Estimator]
 ) -> dict[str, Any]:
-    """Scores the default fit. With `designs`, it adds the other designs and every method's interval."""
+    """Scores the default fit. With `designs`, it adds those, and the errors on unseen families."""
     results = {name: evaluator.estimate(domain.images) for name, domain in domains.items()}
     scores: Scores = {
-        method: {"estimates": {name: result.by_method[method] for name, result in results.items()}}
+        method: {
+            "estimates": {name: result.by_method[method] for name, result in results.items()},
+            "intervals": {name: result.interval_by_method[method] for name, result in results.items()},
+        }
         for method in evaluator.validation_rmse
     }
     scores[f"{evaluator.method}, mix estimated"] = {
@@ -43,7 +46,10 @@ def score_defaults(
                 for name, each in results.items()
             },
         )
-        _add_intervals(scores, generated, [*generated.methods.estimators, *designs], domains)
+        built_in = [
+            each for each in generated.methods.estimators if each not in generated.choice.own.estimators
+        ]
+        _add_intervals(scores, generated, [*built_in, *designs], domains)
     scores[evaluator.method]["intervals"] = {name: result.interval for name, result in results.items()}
     return {
         "seed_accuracy": evaluator.seed_accuracy,
@@ -75,9 +81,9 @@ def _add_intervals(
 ) -> None:
     """Adds an interval for each method, calibrated in the same way as the default's."""
     contents = generated.sampler.contents(generated.table.numbers, generated.settings.set_size)
-    for each in estimators:
-        trials = hold_out_families(each, generated.table, contents, jax.random.key(generated.settings.seed))
-        error_quantile, score = calibrate(trials), scores[each.name]
+    key = jax.random.key(generated.settings.seed)
+    for method, trials in hold_out_families(estimators, generated.table, contents, key).items():
+        error_quantile, score = calibrate(trials), scores[method]
         score["unseen_family_rmse"] = rmse(trials.estimates, trials.accuracy)
         score["intervals"] = {
             name: interval(value, error_quantile * spread_at(value), len(domains[name].images))

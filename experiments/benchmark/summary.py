@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autoeval.metrics.error import rmse
+from autoeval.metrics.method_errors import MethodErrors
 
 LENET, CONVNET, SVHN = "LeNet-5 from MNIST", "32-64-128 network from MNIST", "LeNet-5 from SVHN"
 
@@ -30,12 +31,29 @@ def summarise(runs: list[Run], domains: dict[str, Any]) -> dict[str, dict[str, d
     }
 
 
+def over_the_seeds(runs: list[Run]) -> MethodErrors:
+    """Arranges one setting's runs for the table that `compare` gives, with the best method first."""
+    domains = list(runs[0]["truth"])
+
+    def by_domain(kind: str) -> list[list[dict[str, Any]]]:
+        return [
+            [
+                {method: score[kind][name] for method, score in run["methods"].items() if kind in score}
+                for name in domains
+            ]
+            for run in runs
+        ]
+
+    truth = [[run["truth"][name] for name in domains] for run in runs]
+    return MethodErrors.of(truth, by_domain("estimates"), by_domain("intervals")).best_first()
+
+
 def errors_of(score: dict[str, Any], truth: dict[str, float], domains: dict[str, Any]) -> dict[str, float]:
     errors = {name: abs(score["estimates"][name] - true) for name, true in truth.items()}
     collections = defaultdict(list)
     for name, error in errors.items():
         collections[domains[name]["collection"]].append(error)
-    bounds = [(*score["intervals"][name], true) for name, true in truth.items() if "intervals" in score]
+    bounds = [(*each, truth[name]) for name, each in score.get("intervals", {}).items() if each]
     return {
         "rmse": rmse(list(errors.values()), 0),
         "mean_error": float(np.mean(list(errors.values()))),

@@ -29,6 +29,7 @@ def main(
     out: common.OutOption,
     preset: common.PresetOption = Preset.QUICK,
     seed: common.SeedsOption = None,
+    parts: common.PartsOption = None,
 ) -> None:
     sizes = SIZES[preset]
     seeds = common.chosen_seeds(seed, sizes.seeds)
@@ -36,14 +37,14 @@ def main(
     common.check_out(out)
     domains = {name: each.cut(sizes.images, sizes.side) for name, each in domains.items()}
     targets = {name: with_corrupted(each) for name, each in domains.items()}
-    workspace, runs = Workspace(out).for_inputs(sizes, data / "segmentation"), []
+    workspace, runs = Workspace(out, parts).for_inputs(sizes, data / "segmentation"), []
     for each in seeds:
         for source, domain in domains.items():
             print(f"Seed {each}: training on {source}, then {sizes.sets:,} sample sets.", flush=True)
             others = {name: versions for name, versions in targets.items() if name != source}
             run = partial(run_from, workspace, source, domain, others, sizes, each)
             runs.append(workspace.record(f"{source} {each}", run))
-    save_plot(runs, out / FIGURE)
+    save_plot(runs, workspace.own_methods, out / FIGURE)
     results: dict[str, Any] = {
         "preset": preset,
         "sizes": asdict(sizes) | {"seeds": seeds},

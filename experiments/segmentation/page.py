@@ -114,9 +114,10 @@ def _row(case: Record) -> list[str]:
     ]
 
 
-def save_plot(runs: Sequence[Record], path: Path) -> None:
-    cases, figure = _cases(runs), Figure(figsize=(9.6, 5.7), layout="constrained")
-    for axes, method in zip(figure.subplots(1, 2), (_DEFAULT, _RIVAL), strict=True):
+def save_plot(runs: Sequence[Record], own_methods: Sequence[str], path: Path) -> None:
+    cases, methods = _cases(runs), (_DEFAULT, _RIVAL, *own_methods)
+    figure = Figure(figsize=(4.8 * len(methods), 5.7), layout="constrained")
+    for axes, method in zip(figure.subplots(1, len(methods)), methods, strict=True):
         axes.axline((0, 0), slope=1, color="grey", lw=0.8)
         for source, colour in zip(dict.fromkeys(case["source"] for case in cases), COLOURS, strict=False):
             for part, fill in (("As they are", colour), ("Corrupted", "none")):

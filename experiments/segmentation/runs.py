@@ -61,7 +61,7 @@ def run_from(
         train_groups=train.subjects,
         task=SEGMENTATION,
     )
-    generated = workspace.generate(f"{source} {seed}", request)
+    generated = workspace.generate(f"{source} {seed}", workspace.with_parts(request))
     evaluator = fit_on(generated, pictures=False)
     return {
         "source": source,

@@ -4,7 +4,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, root_mean_squared_error
 
 import autoeval
-from autoeval.core.text_tables import markdown_table, print_table
+from autoeval.core.text_tables import latex_table, markdown_table, print_table
 
 
 @pytest.fixture(scope="module")
@@ -27,10 +27,44 @@ def test_labels_score_an_estimate_and_do_not_change_it(evaluator, held_out):
     assert comparison.truth["wrong"] < 0.3
 
 
-def test_the_plot_takes_any_target_name(evaluator, targets, tmp_path):
-    autoeval.compare(evaluator, targets).plot(tmp_path / "plot.png")
-    with Image.open(tmp_path / "plot.png") as figure:
-        assert (213, 94, 0, 255) in [colour for _, colour in figure.getcolors(10**6)], "a target's marker"
+@pytest.fixture(scope="module")
+def comparison(evaluator, targets):
+    return autoeval.compare([evaluator, evaluator], targets, methods=["cot", "ensemble"])
+
+
+def test_the_plot_has_each_methods_estimates_and_intervals(comparison, tmp_path):
+    figure = comparison.plot(tmp_path / "plot.png")
+    for axes, method in zip(figure.axes, ["cot", "ensemble"], strict=True):
+        for point, bar, name in zip(axes.lines[1:], axes.collections, comparison.truth, strict=True):
+            result = comparison.estimates[name]
+            assert point.get_xydata()[0] / 100 == pytest.approx(
+                (comparison.truth[name], result.by_method[method])
+            )
+            assert bar.get_segments()[0][:, 1] / 100 == pytest.approx(result.interval_by_method[method])
+    comparison.plot_metaset(tmp_path / "sets.png")
+    with Image.open(tmp_path / "sets.png") as picture:
+        assert (213, 94, 0, 255) in [colour for _, colour in picture.getcolors(10**6)], "a target's marker"
+
+
+def test_the_tables_agree(comparison):
+    frame, cases = comparison.to_pandas(), comparison.to_pandas(long=True)
+    assert frame["rmse"].to_dict() == comparison.rmse and frame["rmse_std"].eq(0).all()
+    of_cot = cases[cases.method == "cot"]
+    assert len(of_cot) == 4 and root_mean_squared_error(of_cot.truth, of_cot.estimate) == pytest.approx(
+        frame.rmse["cot"]
+    )
+    assert frame.difference["cot"] == comparison.difference("cot", "ensemble").value
+    assert (
+        frame.attrs["seeds"] == [0, 0]
+        and frame.attrs["fits"][0]["versions"]["autoeval"] == autoeval.__version__
+    )
+    latex = comparison.to_latex()
+    assert rf"{100 * frame.rmse['cot']:.2f} $\pm$ 0.00" in latex and r"moved \$\textbackslash{}x\$" in latex
+
+
+def test_an_unknown_method_is_refused(evaluator, targets):
+    with pytest.raises(autoeval.InputError, match="no method 'cott2'"):
+        autoeval.compare(evaluator, targets, methods=["cott2"])
 
 
 def test_users_text_stays_text_in_tables(capsys):
@@ -39,3 +73,4 @@ def test_users_text_stays_text_in_tables(capsys):
     printed = capsys.readouterr().out
     assert "[bold]x" in printed and "[/]" in printed
     assert r"a\|b" in markdown_table(rows)
+    assert r"{}[1] a\_b & 5\% \& \#\{\} \textless{} -{}-{} \\" in latex_table([["[1] a_b", "5% & #{}\n< --"]])

@@ -99,11 +99,11 @@ def test_a_held_out_family_never_reaches_the_fit_that_estimates_it():
     novel = Estimator("novel", lambda columns, state: (columns["has"] & ~state["seen"]).any(axis=1), fit=seen)
     table = Table(np.arange(200), np.arange(200) / 200, {"has": has.T})
     contents = SetContents(dict(zip("abcdefghijkl", has, strict=True)), np.arange(200) < 40)
-    trials = hold_out_families(novel, table, contents, jax.random.key(0))
+    trials = hold_out_families([novel], table, contents, jax.random.key(0))["novel"]
     assert trials.estimates.all()
     assert set(np.rint(trials.accuracy * 200)) == {n for n in range(43, 200, 4) if has[:, n].any()}
     few = SetContents(contents.families, np.arange(200) >= 32)
-    assert not len(hold_out_families(novel, table, few, jax.random.key(0)).estimates)
+    assert not len(hold_out_families([novel], table, few, jax.random.key(0))["novel"].estimates)
 
 
 def test_a_target_between_two_clusters_is_remote_although_within_every_range():

@@ -10,7 +10,10 @@ import autoeval
 from autoeval import Estimator, InputError, Recipe, Representation, Step
 from autoeval.estimators.base import columns_for
 from autoeval.estimators.builtin import direct
+from autoeval.evaluator.calibration import fit_with_intervals
+from autoeval.metaset.table import Table
 from autoeval.representations.signals import SIGNALS
+from autoeval.shifts.sampler import SetContents
 from autoeval.tasks.methods import Methods
 from tests.helpers import PAPER_TASK, generate
 
@@ -87,3 +90,61 @@ def test_a_signal_is_found_by_name_whichever_models_there_are(own_model, lenet, 
     (place, alone), (later_place, beside) = views_signal(), views_signal(second_model=lenet)
     assert (place, later_place) == (10, 11)
     np.testing.assert_allclose(alone["signals/views"], beside["signals/views"], atol=1e-5)
+
+
+def top(outputs, state):
+    return outputs.logits.max(axis=1)
+
+
+TOP = Representation("top", top, reduce="mean")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (
+            {"representations": [replace(TOP, compute=lambda outputs, state: outputs.logit)]},
+            r"representation top fails \(test_extension_points.py, line \d+\): AttributeError",
+        ),
+        ({"representations": [replace(TOP, finish=lambda value, state: np.nan)]}, "top is NaN"),
+        (
+            {"estimators": [Estimator("e", lambda columns, state: columns["atcc"], requires=["atc"])]},
+            "estimator e fails.*KeyError",
+        ),
+        (
+            {"estimators": [Estimator("e", lambda columns, state: columns["atc"], requires=["atc"])]},
+            "one finite value",
+        ),
+        (
+            {"recipe": Recipe("r", [Step(autoeval.Op("half", lambda image, *_: image[::2]), 0, 1)])},
+            "half turned the shape",
+        ),
+    ],
+)
+def test_a_wrong_part_is_refused_before_any_set_is_made(own_model, seed_set, settings, message, monkeypatch):
+    monkeypatch.delattr("autoeval.evaluator.generating.generate_table")
+    monkeypatch.delattr("autoeval.evaluator.generating.choose_companion")
+    with pytest.raises(InputError, match=message):
+        autoeval.fit(own_model, *seed_set, **settings)
+
+
+def test_an_estimator_that_keeps_its_fit_outside_its_state_ends_with_the_whole_table():
+    has, sizes = np.random.default_rng(0).random((12, 200)) < 0.2, []
+
+    def fit(training, validation, key):
+        sizes.append(len(training))
+        return {}
+
+    def fit_on_all_alone(training, validation, key):
+        assert len(training) == 150
+        return {}
+
+    estimators = [
+        Estimator(name, lambda columns, state: columns["x"], fit=each)
+        for name, each in {"outside": fit, "needs all": fit_on_all_alone}.items()
+    ]
+    table = Table(np.arange(200), np.full(200, 0.5), {"x": np.full((200, 1), 0.6)})
+    contents = SetContents(dict(zip("abcdefghijkl", has, strict=True)), np.zeros(200, bool))
+    fitted = fit_with_intervals(estimators, ["outside", "needs all"], None, table, contents, 0)
+    assert sizes[-1] == 150 > max(sizes[:-1])
+    assert fitted.error_quantiles == {"outside": pytest.approx(0.1 / np.sqrt(0.6 * 0.4))}

@@ -104,7 +104,7 @@ def test_the_papers_recipe_keeps_its_way_and_few_subjects_warn(seed_set):
 
 
 def test_the_interval_counts_subjects(fitted, held_out, tmp_path):
-    learned = {None: fitted._state.learned[None]._replace(error_quantile=0.1)}
+    learned = {None: fitted._state.learned[None]._replace(error_quantiles={fitted.method: 0.1})}
     evaluator = Evaluator(replace(fitted._state, learned=learned))
     np.savez(tmp_path / "target.npz", images=held_out[0], groups=np.arange(297) // 27)
     plain, grouped = evaluator.estimate(held_out[0]), evaluator.estimate(tmp_path / "target.npz")

@@ -7,7 +7,7 @@ import pytest
 import autoeval
 from autoeval.metaset.fused_rows import FusedRowMaker
 from experiments import digit_choices, digits, few_labels, score_cost
-from experiments.common import Preset
+from experiments.common import PAPER_RECIPE, Preset
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ def test_digits_reports_every_seed_and_an_added_representation(small_data, tmp_p
     digits.run_digits(small_data, tmp_path, representations=[top])
     results, page = written(tmp_path)
     assert (results["missing"], results["images"]) == (["SVHN"], {"USPS": 297})
-    assert autoeval.Recipe.from_dict(results["recipe"]) == autoeval.Recipe.named("paper")
+    assert autoeval.Recipe.from_dict(results["recipe"]) == autoeval.Recipe.named("paper", version=1)
     errors = [
         abs(run["methods"]["mlp"]["estimates"]["USPS"] - run["truth"]["USPS"]) for run in results["runs"]
     ]
@@ -55,7 +55,7 @@ def test_a_folder_without_mnist_says_how_to_build_it(tmp_path):
 
 def test_the_choices_study_repeats_the_default_under_its_own_name(small_data, tmp_path, monkeypatch):
     monkeypatch.setitem(digit_choices.SIZES, Preset.QUICK, (10, 40, 50))
-    monkeypatch.setattr(digit_choices, "RECIPES", {"default": autoeval.Recipe.named("paper")})
+    monkeypatch.setattr(digit_choices, "RECIPES", {"default": PAPER_RECIPE})
     monkeypatch.setattr(digit_choices, "_LAYERS", {"after the ReLU": digit_choices._LAYERS["after the ReLU"]})
     monkeypatch.setattr(digit_choices, "_WEIGHT_DECAYS", (0.3,))
     digit_choices.main(small_data, tmp_path)

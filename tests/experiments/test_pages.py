@@ -1,10 +1,16 @@
 import csv
 
-from experiments.pages import Table, over_seeds, write_page
+from autoeval.metrics.method_errors import with_spread
+from experiments.pages import Table, write_page
 
 
 def test_a_table_comes_as_markdown_csv_and_latex(tmp_path):
-    rows = [["Accuracy, %", "A & B"], ["linear_fd", over_seeds([0.1, 0.3])], ["@own", "-0.50"], ["+1+1", "-"]]
+    rows = [
+        ["Accuracy, %", "A & B"],
+        ["linear_fd", with_spread([0.1, 0.3])],
+        ["@own", "-0.50"],
+        ["+1+1", "-"],
+    ]
     page = write_page(tmp_path, ["# Title", Table("LeNet-5: errors", rows)])
     assert page == (tmp_path / "results.md").read_text("utf-8") and "| linear_fd   | 20.00 ± 14.14 |" in page
     with (tmp_path / "tables" / "lenet_5_errors.csv").open(encoding="utf-8-sig") as file:

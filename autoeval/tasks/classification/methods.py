@@ -4,18 +4,23 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from autoeval.estimators.agreement import ENCODER_AGREEMENT
+from autoeval.estimators.authors_network import authors_network
+from autoeval.estimators.base import Estimator
 from autoeval.estimators.builtin import (
     DEFAULT,
     ESTIMATORS,
-    WITH_ENCODER,
     default_with_companion,
+    default_with_encoder,
     direct,
     regression_on,
 )
+from autoeval.estimators.ensemble import ensemble
 from autoeval.models.named import COMPANION, ENCODER
 from autoeval.representations.agreement import AGREEMENT, COMPANION_AGREEMENT, INVARIANCE
+from autoeval.representations.base import Representation
 from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.encoder_signals import ENCODER_SIGNALS
+from autoeval.representations.features import UNSCALED, UNSCALED_STATISTICS
 from autoeval.representations.neighbours import ATC_DIST
 from autoeval.representations.semi_structured import SEMI_STRUCTURED
 from autoeval.representations.signals import SIGNALS, signals_for
@@ -27,6 +32,7 @@ DEFAULT_METHODS = Methods(REPRESENTATIONS, ESTIMATORS)
 EXTRA_SCORES = {
     **{each.name: Methods((each,), (regression_on(each.name),)) for each in (INVARIANCE, SEMI_STRUCTURED)},
     ATC_DIST.name: Methods((ATC_DIST,), (direct(ATC_DIST.name, ATC_DIST.name),)),
+    "authors_mlp": Methods(UNSCALED_STATISTICS, (authors_network("authors_mlp", UNSCALED),)),
 }
 
 SUPERSEDED = Methods(estimators=(replace(DEFAULT, version=1), DEFAULT))
@@ -34,15 +40,28 @@ SUPERSEDED = Methods(estimators=(replace(DEFAULT, version=1), DEFAULT))
 
 def with_other_models(methods: Methods, models: Collection[str], versions: Mapping[str, int]) -> Methods:
     """Adds the signals of the other `models`, and their agreement with the main model as an estimator."""
-    version = min(versions.get(SIGNALS.name, SIGNALS.version), SIGNALS.version)
-    signals, default = signals_for(models, version), DEFAULT
+    signals, default = signals_for(models, _signals_version(versions)), default_for(models, versions)
     added = [each for each in (COMPANION_AGREEMENT, AGREEMENT) if set(each.requires) <= set(models)]
     agreements = [direct(each.name, each.name) for each in added]
     if ENCODER in models:
-        default, added, agreements = WITH_ENCODER, [*added, ENCODER_SIGNALS], [*agreements, ENCODER_AGREEMENT]
-    elif COMPANION in models:
-        default = default_with_companion(signals_for(set(models) - {COMPANION}, version).entries)
+        added, agreements = [*added, ENCODER_SIGNALS], [*agreements, ENCODER_AGREEMENT]
     return Methods(
         (*(signals if each is SIGNALS else each for each in methods.representations), *added),
         (*(default if each is DEFAULT else each for each in methods.estimators), *agreements),
     )
+
+
+def default_for(
+    models: Collection[str], versions: Mapping[str, int], joined: Representation | None = None
+) -> Estimator:
+    """Returns the default estimator for these models, perhaps with one more representation as an input."""
+    if ENCODER in models:
+        return default_with_encoder(joined)
+    if COMPANION in models:
+        other_signals = signals_for(set(models) - {COMPANION}, _signals_version(versions)).entries
+        return default_with_companion(other_signals, joined)
+    return ensemble(DEFAULT.name, joined=joined)
+
+
+def _signals_version(versions: Mapping[str, int]) -> int:
+    return min(versions.get(SIGNALS.name, SIGNALS.version), SIGNALS.version)

@@ -1,7 +1,7 @@
 """The classification task."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
@@ -18,13 +18,19 @@ from autoeval.metrics.counting import LabelledImages, count_classes, is_right
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Model
 from autoeval.models.outputs import Outputs
-from autoeval.representations.base import Clean
+from autoeval.representations.base import Clean, Representation
 from autoeval.representations.class_prior import estimate_class_prior
 from autoeval.representations.encoder_signals import unknown_share
 from autoeval.shifts.sampler import Sampler, SeedImages
 from autoeval.tasks.base import Task, plain_pictures
 from autoeval.tasks.classification.label_rules import check_for_swaps
-from autoeval.tasks.classification.methods import DEFAULT_METHODS, EXTRA_SCORES, SUPERSEDED, with_other_models
+from autoeval.tasks.classification.methods import (
+    DEFAULT_METHODS,
+    EXTRA_SCORES,
+    SUPERSEDED,
+    default_for,
+    with_other_models,
+)
 from autoeval.tasks.classification.seed_set import (
     open_with_classes,
     read_class_seed_set,
@@ -70,6 +76,16 @@ class Classification(Task):
 
     def methods_for(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
         return with_other_models(self.methods, models, versions)
+
+    def defaults_joined_by(
+        self, representations: Sequence[Representation], models: Collection[str], versions: Mapping[str, int]
+    ) -> Methods:
+        estimators = (
+            replace(default_for(models, versions, each), name=f"{DEFAULT.name}+{each.name}")
+            for each in representations
+            if each.joins_default and DEFAULT in self.methods.estimators
+        )
+        return Methods(estimators=tuple(estimators))
 
     def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
         return set_scores(columns) if set(DEFAULT.requires) <= set(columns) else None

@@ -1,0 +1,90 @@
+"""Runs the command `compare`, and prints its result."""
+
+import json
+import logging
+from dataclasses import asdict
+from itertools import cycle, repeat
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import autoeval
+from autoeval.audit.comparison import Comparison
+from autoeval.cli.estimating import open_evaluator, require_paths
+from autoeval.cli.running import check_output, stdout_to_stderr
+from autoeval.core.errors import InputError
+from autoeval.core.storage import write_text
+from autoeval.core.text_tables import defined
+from autoeval.report.blocks import encodable
+from autoeval.report.figures import figure_format
+
+_log = logging.getLogger("autoeval")
+
+
+def run_compare(
+    evaluators: list[Path],
+    targets: list[str],
+    models: list[str],
+    loading: dict[str, Any],
+    settings: dict[str, Any],
+    files: dict[str, Path | None],
+) -> Comparison:
+    """Compares, and writes the `files`. `loading` is for `open_evaluator`, and `settings` for `compare`."""
+    require_paths(targets)
+    if len(models) not in (0, 1, len(evaluators)):
+        raise InputError(f"--model must be given once, or once for each of the {len(evaluators)} evaluators.")
+    latex, plot = files["--latex"], files["--plot"]
+    if plot is not None:
+        figure_format(plot)
+    for option, path in files.items():
+        if path is not None:
+            check_output(option, path, *evaluators, *map(Path, targets), loading["parts"])
+    with stdout_to_stderr():
+        names = zip(evaluators, cycle(models)) if models else zip(evaluators, repeat(None))
+        opened = [open_evaluator(path, name, **loading) for path, name in names]
+        comparison = autoeval.compare(opened, {each: each for each in targets}, **settings)
+    if latex is not None:
+        write_text(latex, encodable(comparison.to_latex()))
+        _log.info(f"Saved {latex}.")
+    if plot is not None:
+        comparison.plot(plot)
+        _log.info(f"Saved {plot}.")
+    return comparison
+
+
+def show_comparison(comparison: Comparison, as_json: bool) -> None:
+    if as_json:
+        print(
+            json.dumps(
+                jax.tree.map(defined, _as_json(comparison), is_leaf=lambda each: each is None), indent=2
+            )
+        )
+        return
+    print(encodable(str(comparison)))
+    for target, result in comparison.estimates.items():
+        for warning in result.warnings:
+            print(encodable(f"Warning: {target}: {warning.message}"))
+
+
+def _as_json(comparison: Comparison) -> dict[str, Any]:
+    cases = [
+        {
+            "seed": run.provenance["seed"],
+            "target": target,
+            "images": result.images,
+            "truth": run.truth[target],
+            "by_method": {name: result.by_method[name] for name in comparison.rmse},
+            "interval_by_method": {name: result.interval_by_method[name] for name in comparison.rmse},
+            "warnings": list(map(asdict, result.warnings)),
+        }
+        for run in comparison._runs
+        for target, result in run.estimates.items()
+    ]
+    return {
+        "metric": comparison._metric.name,
+        "reference": comparison._reference,
+        "methods": comparison._figures(),
+        "targets": cases,
+        "provenance": comparison.provenance,
+    }

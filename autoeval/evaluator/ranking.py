@@ -1,0 +1,110 @@
+"""`rank`: orders several models by their estimated accuracy on one unlabelled target."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from autoeval.core.errors import InputError, report_guess
+from autoeval.evaluator.evaluator import Evaluator
+from autoeval.evaluator.fitting import request_for
+from autoeval.evaluator.learning import learn
+from autoeval.evaluator.request import FitRequest
+from autoeval.evaluator.result import Estimate
+from autoeval.evaluator.shared_work import SharedWork
+
+
+@dataclass(frozen=True)
+class RankedModel:
+    """One model's place in the result of `rank`.
+
+    Attributes:
+        name: The model's name.
+        value: Its estimated accuracy or Dice on the target.
+        interval: The 90% interval of `value`. The models' errors are alike, so their order is surer than
+            overlapping intervals suggest.
+        seed_accuracy: Its true accuracy or Dice on the seed set.
+        estimate: The whole estimate, with its warnings.
+    """
+
+    name: str
+    value: float
+    interval: tuple[float, float] | None
+    seed_accuracy: float
+    estimate: Estimate = field(repr=False)
+
+
+def rank(
+    models: Mapping[str, Any],
+    images: Any,
+    labels: Any,
+    target: Any,
+    *,
+    class_prior: Any = None,
+    **options: Any,
+) -> list[RankedModel]:
+    """Orders models or checkpoints by their estimated accuracy on a target that has no labels.
+
+    Each value is what `fit` and `estimate` would give. All models get the same shifted images. Those that
+    take the same image format also share the encoder's work and the companion, and only one estimator is
+    fitted.
+
+    Args:
+        models: A dict from names to models, each as in `fit`. None may have been trained on the seed set.
+        images: The seed set, as in `fit`.
+        labels: Its labels, or None if the path in `images` holds them.
+        target: The unlabelled images, as in `Evaluator.estimate`.
+        class_prior: The target's class mix, as in `Evaluator.estimate`.
+        **options: Any other arguments of `fit` except `metaset`. They hold for every model.
+
+    Returns:
+        A row for each model, with the best first.
+    """
+    requests = requests_for(models, images, labels, **options)
+    next(iter(requests.values())).choice.task.open_images(target)  # A wrong path fails before any fit.
+    rows = []
+    for name, evaluator in fit_each(requests, SharedWork()):
+        with _naming(name):
+            result = evaluator.estimate(target, class_prior=class_prior)
+        rows.append(RankedModel(name, result.value, result.interval, evaluator.seed_accuracy, result))
+    return sorted(rows, key=lambda row: -row.value)
+
+
+def requests_for(
+    models: Mapping[str, Any], images: Any, labels: Any, **options: Any
+) -> dict[str, FitRequest]:
+    """Checks the arguments, and tries every model on a few images."""
+    if not isinstance(models, Mapping) or not models or not all(isinstance(name, str) for name in models):
+        raise InputError("The models must be a dict from names to models.")
+    if options.get("metaset") is not None:
+        raise InputError("rank stores no meta-sets. To resume or reuse a model's, call fit with `metaset`.")
+    requests = {}
+    for name, model in models.items():
+        with _naming(name):
+            request = request_for(model, images, labels, **options)
+            _try_model(request)
+        requests[name] = replace(request, choice=replace(request.choice, headline_alone=True))
+    if len({each.choice.task.metric.name for each in requests.values()}) > 1:
+        raise InputError("The models must all be classifiers, or all be segmenters.")
+    return requests
+
+
+def fit_each(requests: dict[str, FitRequest], shared: SharedWork) -> Iterator[tuple[str, Evaluator]]:
+    for place, (name, request) in enumerate(requests.items(), start=1):
+        report_guess(f"Model {place} of {len(requests)}: {name}.")
+        with _naming(name):
+            evaluator = Evaluator(learn(request.generate(request.read(), shared)))
+        yield name, evaluator
+
+
+def _try_model(request: FitRequest) -> None:
+    source = request.choice.task.open_images(request.labelled.images, "labelled images")
+    request.model.adapted(request.model.preprocessing_for(source))
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error

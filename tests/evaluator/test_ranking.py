@@ -1,0 +1,69 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import autoeval
+from autoeval import InputError, Step
+from autoeval.evaluator import shared_work
+from autoeval.evaluator.fitting import request_for
+from autoeval.shifts.built_in import PHOTO
+
+STEPS = [Step("rotation", -60, 60, probability=0.15, spread=0.3, family=str(index)) for index in range(12)]
+SETTINGS = {"recipe": replace(PHOTO, steps=STEPS), "sets": 80, "set_size": 96}
+
+
+@pytest.mark.slow
+def test_values_are_those_of_separate_fits_and_the_encoder_runs_once(
+    own_model, seed_set, held_out, brief_fits
+):
+    encoded = Counter()
+
+    def encoder(images):
+        encoded[phase] += len(images)
+        return np.asarray(images).reshape(len(images), -1)
+
+    models = {
+        "half blind": lambda images: own_model(images * (np.arange(12) < 6)[:, None]),
+        "whole": own_model,
+    }
+    phase = "rank"
+    best, worst = autoeval.rank(models, *seed_set, held_out[0], encoder=encoder, **SETTINGS)
+    phase = "fit"
+    alone = autoeval.fit(own_model, *seed_set, encoder=encoder, **SETTINGS).estimate(held_out[0])
+
+    assert (best.name, worst.name) == ("whole", "half blind") and best.seed_accuracy > worst.seed_accuracy
+    assert (best.value, *best.interval) == pytest.approx((alone.value, *alone.interval), abs=5e-3)
+    assert encoded["rank"] < 1.1 * encoded["fit"]
+
+
+def test_a_companion_is_trained_once_for_the_same_labels(monkeypatch, own_model, seed_set):
+    monkeypatch.setattr(shared_work, "train_companion", lambda *_: object())
+    shared = shared_work.SharedWork()
+    first, same, other = (
+        shared.companion_training(request_for(own_model, seed_set[0], labels).read().seed_set)(None, 10, 1)
+        for labels in (seed_set[1], seed_set[1].copy(), 9 - seed_set[1])
+    )
+    assert first is same and first is not other
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"models": {}}, "dict from names to models"),
+        ({"models": {"fine": np.square, "broken": 3}}, "broken: The model must be callable"),
+        ({"target": "nowhere"}, "nowhere"),
+        ({"metaset": "sets"}, "stores no meta-sets"),
+    ],
+)
+def test_bad_input_is_refused_before_any_fit(own_model, seed_set, change, message, monkeypatch):
+    monkeypatch.delattr("autoeval.evaluator.ranking.fit_each")
+    usual = {
+        "models": {"own": own_model},
+        "images": seed_set[0],
+        "labels": seed_set[1],
+        "target": seed_set[0],
+    }
+    with pytest.raises(InputError, match=message):
+        autoeval.rank(**usual | change)
