@@ -1,7 +1,6 @@
 """The paper's representations: statistics of the features, and shares of the predictions."""
 
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 import jax
@@ -78,7 +77,7 @@ FRECHET_DISTANCE, *_MEAN_AND_COVARIANCE = feature_statistics(unit_features)
 
 # The authors' code takes the features as they are.
 UNSCALED = "_unscaled"
-UNSCALED_STATISTICS = feature_statistics(attrgetter("features"), UNSCALED)
+UNSCALED_STATISTICS = feature_statistics(lambda outputs: outputs.features, UNSCALED)
 
 PAPER_REPRESENTATIONS = (
     FRECHET_DISTANCE,
