@@ -16,7 +16,7 @@ _FIVE = (0, 1, 2, 3, 4)
 
 SIZES = {
     Preset.QUICK: Sizes((0,), (1, 1), (80, 200), (12, 48), 48),
-    Preset.CPU: Sizes(_FIVE, (6, 1), (600, 500), (32, 216), 64),
+    Preset.CPU: Sizes(_FIVE, (6, 1), (500, 500), (24, 192), 64),
     Preset.PAPER: Sizes(_FIVE, (6, 6), (4000, 2500), (400, 500), 224),
 }
 

@@ -59,7 +59,7 @@ def _by_setup(runs: list[Record]) -> dict[str, list[Record]]:
 
 
 def _errors(runs: list[Record], method: str) -> list[float]:
-    return errors_by_seed(runs, method, list(runs[0]["truth"]))
+    return errors_by_seed(runs, method, list(runs[0]["truth"])) if method in runs[0]["methods"] else [np.nan]
 
 
 def _rmse_rows(setups: dict[str, list[Record]]) -> Rows:
@@ -75,7 +75,8 @@ def _bias_rows(setups: dict[str, list[Record]]) -> Rows:
         for target in first["truth"]:
             truth = np.array([run["truth"][target] for run in runs])
             estimates = (
-                np.array([run["methods"][each][target] for run in runs]) for each in first["methods"]
+                np.array([run["methods"].get(each, {}).get(target, np.nan) for run in runs])
+                for each in first["methods"]
             )
             rows.append(
                 [name, target, with_spread(truth), *(with_spread(each - truth) for each in estimates)]
@@ -88,7 +89,7 @@ def _seed_rows(setups: dict[str, list[Record]]) -> Rows:
     rows = (
         [name, method, *map(points, _errors(runs, method))]
         for name, runs in setups.items()
-        for method in first[0]["methods"]
+        for method in runs[0]["methods"]
     )
     return [["Set-up", "Method", *(f"Seed {run['seed']}" for run in first)], *rows]
 

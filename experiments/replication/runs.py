@@ -19,23 +19,27 @@ from autoeval.tasks.methods import Methods
 from experiments import common, digit_data, settings
 from experiments.benchmark.convnet import ConvNet, train_convnet
 from experiments.estimates import estimates_from, rows_of, truth_of
-from experiments.replication.setups import Setup, digit_setups, natural_setups
+from experiments.replication.setups import OURS, Setup, digit_setups, natural_setups
 from experiments.request import PAPER_TASK, Request
 from experiments.settings import Sets
 from experiments.workspace import Workspace
 
 Record = dict[str, Any]
 
-# From our network to the authors', in two steps: the network, and then its inputs.
 _FOR_DIGITS = Methods(
     (*PAPER_REPRESENTATIONS, *UNSCALED_STATISTICS),
     (
         linear("linear", "fd"),
         network("mlp"),
-        authors_network("authors_mlp on unit features", ""),
         authors_network("authors_mlp", UNSCALED),
     ),
 )
+# Halfway from our network to the authors'. It is fitted in our set-up alone.
+_ON_OUR_INPUTS = authors_network("authors_mlp on unit features", "")
+
+# Distances are measured to this many training digits.
+_REFERENCE_IMAGES = 10_000
+
 _DISTANCES = Methods((PAPER_REPRESENTATIONS[0], UNSCALED_STATISTICS[0]), (linear("linear", "fd"),))
 
 
@@ -53,10 +57,11 @@ class Sizes:
 def digit_runs(data: Path, sizes: Sizes, workspace: Workspace) -> list[Record]:
     of_the_setting = settings.Sizes(sizes.seeds, Sets(*sizes.digits), None, {"epochs": sizes.epochs[0]})
     setting = settings.digits(data, workspace, of_the_setting)
-    train = digit_data.read_source(data).train
+    train, setups = digit_data.read_source(data).train, digit_setups(*sizes.digits)
 
     def run(name: str, setup: Setup, seed: int) -> Record:
         request = workspace.with_parts(_request_for(setup, setting.request(seed), _FOR_DIGITS))
+        request = replace(request, train=train.images[:_REFERENCE_IMAGES])
         if setup.their_classifier:
             model = workspace.network(
                 lambda: ConvNet(nnx.Rngs(0)), train_convnet, train, sizes.epochs[1], seed
@@ -64,10 +69,11 @@ def digit_runs(data: Path, sizes: Sizes, workspace: Workspace) -> list[Record]:
             request = replace(request, model=model)
         generated = workspace.generate(name, request)
         rows = rows_of(generated, setting.images)
-        estimates = estimates_from(generated.table, generated.methods.estimators, rows, seed)
+        estimators = [*generated.methods.estimators, *[_ON_OUR_INPUTS] * (setup == setups[OURS])]
+        estimates = estimates_from(generated.table, estimators, rows, seed)
         return _described(generated) | {"truth": truth_of(generated, setting.targets), "methods": estimates}
 
-    return _each_run("digits", digit_setups(*sizes.digits), sizes, workspace, run)
+    return _each_run("digits", setups, sizes, workspace, run)
 
 
 def natural_runs(data: Path, sizes: Sizes, workspace: Workspace) -> list[Record]:

@@ -6,7 +6,7 @@ from autoeval import Background, Recipe
 from experiments.common import PAPER_RECIPE
 
 OURS = "Ours"
-_LARGER = 4
+_LARGER = 3
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,6 @@ def digit_setups(sets: int, set_size: int) -> dict[str, Setup]:
         OURS: ours,
         "Classifier: 32, 64 and 128 wide": replace(ours, their_classifier=True),
         "Backgrounds: inverted foreground": replace(ours, recipe=replace(PAPER_RECIPE, background=inverted)),
-        "Ops: translation to 20%": replace(ours, recipe=_with_far_translation(PAPER_RECIPE)),
         "Ops: none": replace(ours, recipe=without_ops),
         f"Sizes: {_LARGER} times the sets": replace(ours, sets=_LARGER * sets),
         f"Sizes: {_LARGER} times the images in a set": replace(ours, set_size=_LARGER * set_size),
@@ -38,17 +37,14 @@ def digit_setups(sets: int, set_size: int) -> dict[str, Setup]:
 
 def natural_setups(recipe: Recipe, sets: int, set_size: int) -> dict[str, Setup]:
     ours = Setup(recipe, sets, set_size)
+    farther = [replace(step, high=0.2) if step.op == "translation" else step for step in recipe.steps]
     alike_in_a_set = [replace(step, spread=0) for step in recipe.steps]
     return {
         OURS: ours,
         "Classifier: fine-tuned": replace(ours, their_classifier=True),
         "Backgrounds: one photograph a set": replace(ours, recipe=replace(recipe, background=Background())),
         "Backgrounds: not replaced": replace(ours, recipe=replace(recipe, background=None)),
-        "Ops: translation to 20%": replace(ours, recipe=_with_far_translation(recipe)),
+        "Ops: translation to 20%": replace(ours, recipe=replace(recipe, steps=farther)),
         "Ops: one magnitude for a whole set": replace(ours, recipe=replace(recipe, steps=alike_in_a_set)),
         f"Sizes: {_LARGER} times the images in a set": replace(ours, set_size=_LARGER * set_size),
     }
-
-
-def _with_far_translation(recipe: Recipe) -> Recipe:
-    return replace(recipe, steps=[replace(s, high=0.2) if s.op == "translation" else s for s in recipe.steps])
