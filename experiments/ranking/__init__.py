@@ -1,0 +1,1 @@
+"""The benchmark for `rank`: models of mixed families, on collections of photographs."""
