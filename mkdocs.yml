@@ -25,6 +25,7 @@ nav:
       - how-to/large-runs.md
       - how-to/reproduce.md
       - how-to/extend.md
+      - how-to/compare.md
   - Concepts:
       - concepts/method.md
       - concepts/glossary.md
@@ -41,6 +42,7 @@ nav:
       - results/digits.md
       - results/photographs.md
       - results/paper.md
+      - results/ranking.md
       - results/dice.md
       - results/leaks.md
       - results/speed.md

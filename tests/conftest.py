@@ -160,7 +160,12 @@ def few_ops_to_calibrate(monkeypatch, brief_fits):
 @pytest.fixture(scope="session")
 def quick_fit():
     """`fit` with the paper's recipe and methods alone, which compiles in a fraction of the time."""
-    small = {"sets": 40, "set_size": 100, "recipe": "paper", "task": PAPER_TASK}
+    small = {
+        "sets": 40,
+        "set_size": 100,
+        "recipe": autoeval.Recipe.named("paper", version=1),
+        "task": PAPER_TASK,
+    }
     return lambda *data, **settings: autoeval.fit(*data, **small | settings)
 
 

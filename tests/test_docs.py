@@ -8,6 +8,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
@@ -232,3 +233,19 @@ def test_a_readers_own_methods(run):
     assert str({"nearest": evaluator.validation_rmse["nearest"]}) in printed
     assert evaluator.validation_rmse["nearest"] < evaluator.metaset.accuracy.std()
     assert "10, 3) [" in printed and "solarise" in printed
+    assert re.search(r"^linear\\_margin & [\d.]+ & [\d.]+ ", printed, re.M)
+
+
+@pytest.mark.slow
+def test_the_notebook_ends_in_a_table_with_the_readers_representation(few_ops, tmp_path, monkeypatch):
+    notebook = nbformat.read(ROOT / "examples" / "workbench.ipynb", 4)
+    nbformat.validate(notebook)
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    monkeypatch.chdir(tmp_path)
+    exec(code.replace("SEEDS = (0, 1, 2)", "SEEDS = (0,)"), names := {})
+
+    table, errors = (tmp_path / "workbench" / "table.tex").read_text("utf-8"), names["comparison"].rmse
+    assert "& blurred & moved & turned &" in table
+    for name in ("ensemble+margin", "forest"):
+        assert re.search(rf"^{re.escape(name)} .* {100 * errors[name]:.2f} &", table, re.M)
+    assert errors["ensemble+margin"] != errors["ensemble"]

@@ -10,52 +10,7 @@ from tests.fixtures.interface import public_interface
 RELEASED = json.loads((Path(__file__).parent / "fixtures" / "17a4833" / "interface.json").read_text())
 
 # What has been added since. Each line is a promise for every later release.
-ADDED = {
-    "fit()": [
-        "*method=",
-        "*task=",
-        "*on_host=",
-        "*returns=",
-        "*output_layout=",
-        "*encoder=",
-        "*bit_depth=",
-        "*batch_size=",
-    ],
-    "train()": ["*bit_depth="],
-    "split()": ["*bit_depth="],
-    "Evaluator.estimate()": ["*bit_depth="],
-    "score_masks()": ["*min_score="],
-    "load()": ["*task=", "*encoder=", "*batch_size="],
-    "Recipe": [".shifts", ".eight_bit"],
-    "Recipe()": ["*shifts=", "*eight_bit="],
-    "Recipe.named()": ["*version="],
-    "draw_set()": ["*task=", "*bit_depth="],
-    "score()": ["*batch_size=", "*bit_depth=", "*on_host=", "*returns="],
-    "check_recipe()": ["*bit_depth=", "*on_host=", "*returns="],
-    "Estimate": [".class_mix", ".unknown_share"],
-    "Estimate()": ["*class_mix=", "*unknown_share="],
-    "Estimator": [".requires", ".by_image", ".error_scale"],
-    "Estimator()": ["*requires=", "*by_image=", "*error_scale="],
-    "Representation": [".requires", ".entries", ".by_image", ".label_axis"],
-    "Representation()": ["*requires=", "*entries=", "*by_image=", "*label_axis="],
-    "autoeval fit": [
-        "--method=",
-        "--task=",
-        "--on-host=",
-        "--compiled=",
-        "--returns=",
-        "--output-layout=",
-        "--encoder=",
-        "--bit-depth=",
-        "--batch-size=",
-    ],
-    "autoeval estimate": ["--encoder=", "--bit-depth=", "--batch-size="],
-    "autoeval train": ["--bit-depth="],
-    "autoeval split": ["--bit-depth="],
-    "autoeval segmentation score": ["--min-score="],
-    "autoeval score": ["--batch-size=", "--bit-depth=", "--on-host=", "--compiled=", "--returns="],
-    "autoeval check": ["--bit-depth=", "--on-host=", "--compiled=", "--returns="],
-}
+ADDED = json.loads((Path(__file__).parent / "fixtures" / "added.json").read_text())
 
 
 @pytest.fixture(scope="module")
