@@ -1,12 +1,12 @@
 """Chooses an evaluator's representations and estimators: the task's, the extra scores and the user's."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autoeval.core.defaults import given_or
 from autoeval.core.errors import InputError, listed
 from autoeval.estimators.base import Estimator, check_requirements
-from autoeval.models.named import COMPANION, SECOND
+from autoeval.models.named import COMPANION, ENCODER, SECOND
 from autoeval.representations.base import Representation
 from autoeval.tasks.base import Task
 from autoeval.tasks.methods import Methods, check_names, joined, needed_for, own_methods
@@ -23,6 +23,7 @@ class MethodChoice:
         own: The user's representations and estimators.
         method: The name of the estimator behind `Estimate.value`.
         headline_alone: Whether to leave out all that this estimator and its interval do not need.
+        method_with_encoder: An estimator that takes the place of `method` if the fit has an encoder.
     """
 
     task: Task
@@ -30,6 +31,10 @@ class MethodChoice:
     own: Methods
     method: str | None
     headline_alone: bool = False
+    method_with_encoder: str | None = None
+
+    def for_models(self, models: Collection[str]) -> "MethodChoice":
+        return replace(self, method=self.method_with_encoder or self.method) if ENCODER in models else self
 
     def methods_for(self, models: Collection[str], versions: Mapping[str, int] | None = None) -> Methods:
         """Returns the methods, given the models' names and the versions in any stored meta-set."""

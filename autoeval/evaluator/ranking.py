@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from autoeval.core.errors import InputError, report_guess
+from autoeval.estimators.agreement import ENCODER_AGREEMENT
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.fitting import request_for
 from autoeval.evaluator.learning import learn
 from autoeval.evaluator.request import FitRequest
 from autoeval.evaluator.result import Estimate
 from autoeval.evaluator.shared_work import SharedWork
+from autoeval.metaset.companion_choice import probe_suffices
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,12 @@ def rank(
 ) -> list[RankedModel]:
     """Orders models or checkpoints by their estimated accuracy on a target that has no labels.
 
-    Each value is what `fit` and `estimate` would give. All models get the same shifted images. Those that
-    take the same image format also share the encoder's work and the companion, and only one estimator is
-    fitted.
+    All models get the same shifted images. Those that take the same image format also share the encoder's
+    work and the companion, and only one estimator is fitted for each.
+
+    With an encoder that is good on the classes, that estimator is "encoder_agreement". It judges all models
+    by the same labels, and so orders them better than an estimator that is trained for each. Otherwise it is
+    the default of `fit`. Give `method` to choose. Each value is what `fit` would give with that method.
 
     Args:
         models: A dict from names to models, each as in `fit`. None may have been trained on the seed set.
@@ -63,7 +68,7 @@ def rank(
     requests = requests_for(models, images, labels, **options)
     next(iter(requests.values())).choice.task.open_images(target)  # A wrong path fails before any fit.
     rows = []
-    for name, evaluator in fit_each(requests, SharedWork()):
+    for name, evaluator in fit_all(requests, SharedWork()).items():
         with _naming(name):
             result = evaluator.estimate(target, class_prior=class_prior)
         rows.append(RankedModel(name, result.value, result.interval, evaluator.seed_accuracy, result))
@@ -78,23 +83,38 @@ def requests_for(
         raise InputError("The models must be a dict from names to models.")
     if options.get("metaset") is not None:
         raise InputError("rank stores no meta-sets. To resume or reuse a model's, call fit with `metaset`.")
-    requests = {}
+    requests, preferred = {}, None if options.get("method") else ENCODER_AGREEMENT.name
     for name, model in models.items():
         with _naming(name):
             request = request_for(model, images, labels, **options)
             _try_model(request)
-        requests[name] = replace(request, choice=replace(request.choice, headline_alone=True))
+        choice = replace(request.choice, headline_alone=True, method_with_encoder=preferred)
+        requests[name] = replace(request, choice=choice)
     if len({each.choice.task.metric.name for each in requests.values()}) > 1:
         raise InputError("The models must all be classifiers, or all be segmenters.")
     return requests
 
 
-def fit_each(requests: dict[str, FitRequest], shared: SharedWork) -> Iterator[tuple[str, Evaluator]]:
-    for place, (name, request) in enumerate(requests.items(), start=1):
-        report_guess(f"Model {place} of {len(requests)}: {name}.")
+def fit_all(requests: dict[str, FitRequest], shared: SharedWork) -> dict[str, Evaluator]:
+    """Fits an evaluator for each model. All get the same estimator."""
+    evaluators, is_probe_good = dict[str, Evaluator](), True
+
+    def fit(name: str, request: FitRequest, by_agreement: bool) -> bool:
+        """Returns whether the encoder's probe is good enough to judge this model."""
+        report_guess(f"Model {list(requests).index(name) + 1} of {len(requests)}: {name}.")
+        if not by_agreement:
+            request = replace(request, choice=replace(request.choice, method_with_encoder=None))
         with _naming(name):
-            evaluator = Evaluator(learn(request.generate(request.read(), shared)))
-        yield name, evaluator
+            generated = request.generate(request.read(), shared)
+            evaluators[name] = Evaluator(learn(generated))
+        return probe_suffices(generated.clean)
+
+    for name, request in requests.items():
+        is_probe_good &= fit(name, request, is_probe_good)
+    for name, request in requests.items():
+        if not is_probe_good and evaluators[name].method != request.choice.method:
+            fit(name, request, False)
+    return evaluators
 
 
 def _try_model(request: FitRequest) -> None:

@@ -44,7 +44,9 @@ class FitRequest:
         encoder = shared.encoder(encoder) if shared and encoder else encoder
         models = gather_models(self.choice, self.model, sources.seed_set, self.second_model, encoder)
         train = (shared or SharedWork()).companion_training(sources.seed_set)
-        return generate_metaset(self.choice, sources, models, settings, self.metaset, notices, train)
+        return generate_metaset(
+            self.choice.for_models(models), sources, models, settings, self.metaset, notices, train
+        )
 
 
 def checked_request(arguments: Mapping[str, Any]) -> FitRequest:

@@ -56,7 +56,7 @@ def main(
                 name, partial(run_source, each, source, backbones, shared, options, sizes.shifts)
             )
             runs.append({"collection": each.name, "source": source, "seed": seed, **found})
-    results: dict[str, Any] = {"preset": preset, "sizes": asdict(sizes), "method": method}
+    results: dict[str, Any] = {"preset": preset, "sizes": asdict(sizes)}
     results |= {"summary": summarise(runs), "runs": runs}
     common.write_results(out, results, page(results))
     workspace.forget_records()

@@ -46,7 +46,8 @@ def page(results: Record) -> Page:
     names = list(next(_pairs(runs))[2])
     cases = [each for _, _, models in _pairs(runs) for each in models.values()]
     covered = sum(each["interval"][0] <= each["truth"] <= each["interval"][1] for each in cases)
-    first, later = (np.median([run["seconds"][part] for run in runs]) for part in (slice(1), slice(1, None)))
+    seconds = np.median([run["seconds"] for run in runs])
+    methods = " or ".join(dict.fromkeys(f"`{run['method']}`" for run in runs))
     header = [f"{group}, {scores[RANK]['pairs']} pairs" for group, scores in summary.items()]
     rows = [
         [score, *(f"{each[score]['rho']:.2f}; {points(each[score]['regret'])}" for each in summary.values())]
@@ -59,14 +60,13 @@ def page(results: Record) -> Page:
         "96 px "
         "on two fifths of a source domain. The rest is the seed set, and every other domain is a target. "
         f"`rank` has {shifts or 'its default number of'} shifts, and orders by "
-        f"{results['method'] or 'its default estimator'}.",
+        f"{methods}.",
         "Cells are the mean Spearman's rho with the true accuracies, and the mean regret: how many points "
         "the "
         "chosen model is below the best.",
         Table("summary", [["Order by", *header], *rows]),
-        f"The 90% intervals hold {covered} of {len(cases)} true accuracies. The median fit took {first:.0f} "
-        "s for a "
-        f"source's first model, and {later:.0f} s for each further one.",
+        f"The 90% intervals hold {covered} of {len(cases)} true accuracies. Fitting all of a source's models "
+        f"took {seconds:.0f} s in the median.",
         "## Every pair",
         "Each model's true accuracy and its estimate, in %:",
         Table("pairs", _pair_rows(runs, names)),

@@ -10,15 +10,13 @@ from scipy.special import softmax
 
 from autoeval import Recipe
 from autoeval.core.defaults import PHOTOGRAPH_RECIPE
-from autoeval.evaluator.ranking import fit_each, requests_for
+from autoeval.evaluator.ranking import fit_all, requests_for
 from autoeval.evaluator.shared_work import SharedWork
+from autoeval.representations.calibration import fit_temperature
 from experiments.benchmark.collection import Collection, split_source
 from experiments.ranking.models import in_batches, with_head
 
-RANK, VALIDATION, NUCLEAR_NORM = "rank", "validation accuracy", "nuclear norm"
-
-# Estimators that `rank` computes anyway, and whose own order is shown too.
-_BESIDE = ("encoder_agreement", "atc_mc", "cot")
+RANK = "rank"
 
 
 def run_source(
@@ -38,25 +36,33 @@ def run_source(
 
     targets = {name: each for name, each in collection.domains.items() if name != source}
     cases: dict[str, dict[str, Any]] = {name: {} for name in targets}
-    seconds, start = [], time.perf_counter()
-    for name, evaluator in fit_each(requests, shared):
-        seconds.append(time.perf_counter() - start)
+    start = time.perf_counter()
+    evaluators = fit_all(requests, shared)
+    seconds = time.perf_counter() - start
+    for name, evaluator in evaluators.items():
+        atc = _atc(
+            _logits(models[name], seed_set.images), np.searchsorted(classes, np.asarray(seed_set.labels))
+        )
         for target, domain in targets.items():
-            result = evaluator.estimate(domain.images)
-            logits = _logits(models[name], domain.images)
-            scores = {
-                RANK: result.value,
-                VALIDATION: evaluator.seed_accuracy,
-                NUCLEAR_NORM: _nuclear_norm(logits),
-            }
+            result, logits = evaluator.estimate(domain.images), _logits(models[name], domain.images)
+            scores = {RANK: result.value, "validation accuracy": evaluator.seed_accuracy}
             cases[target][name] = {
                 "truth": float(np.mean(classes[logits.argmax(axis=1)] == domain.labels)),
                 "interval": result.interval,
-                "scores": scores
-                | {each: result.by_method[each] for each in _BESIDE if each in result.by_method},
+                "scores": scores | {"ATC": atc(logits), "nuclear norm": _nuclear_norm(logits)},
             }
-        start = time.perf_counter()
-    return {"seconds": seconds, "cases": cases}
+    return {"method": evaluator.method, "seconds": seconds, "cases": cases}
+
+
+def _atc(logits: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], float]:
+    """Fits ATC on the seed set, with the calibrated top probability as its score."""
+    temperature = fit_temperature(logits, labels)
+
+    def confidence(logits: np.ndarray) -> np.ndarray:
+        return softmax(logits / temperature, axis=1).max(axis=1)
+
+    threshold = np.quantile(confidence(logits), np.mean(logits.argmax(axis=1) != labels))
+    return lambda logits: float(np.mean(confidence(logits) > threshold))
 
 
 def _logits(model: Callable[[Any], Any], images: np.ndarray) -> np.ndarray:

@@ -1,14 +1,17 @@
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import autoeval
 from autoeval import InputError, Step
-from autoeval.evaluator import shared_work
+from autoeval.evaluator import ranking, shared_work
 from autoeval.evaluator.fitting import request_for
+from autoeval.evaluator.request import FitRequest
 from autoeval.shifts.built_in import PHOTO
+from tests.helpers import PAPER_TASK
 
 STEPS = [Step("rotation", -60, 60, probability=0.15, spread=0.3, family=str(index)) for index in range(12)]
 SETTINGS = {"recipe": replace(PHOTO, steps=STEPS), "sets": 80, "set_size": 96}
@@ -31,11 +34,31 @@ def test_values_are_those_of_separate_fits_and_the_encoder_runs_once(
     phase = "rank"
     best, worst = autoeval.rank(models, *seed_set, held_out[0], encoder=encoder, **SETTINGS)
     phase = "fit"
-    alone = autoeval.fit(own_model, *seed_set, encoder=encoder, **SETTINGS).estimate(held_out[0])
+    alone = autoeval.fit(
+        own_model, *seed_set, encoder=encoder, method="encoder_agreement", task=PAPER_TASK, **SETTINGS
+    ).estimate(held_out[0])
 
     assert (best.name, worst.name) == ("whole", "half blind") and best.seed_accuracy > worst.seed_accuracy
     assert (best.value, *best.interval) == pytest.approx((alone.value, *alone.interval), abs=5e-3)
     assert encoded["rank"] < 1.1 * encoded["fit"]
+
+
+@pytest.mark.parametrize(("good", "expected"), [("abc", "encoder_agreement"), ("ac", "ensemble")])
+def test_all_models_get_the_default_if_the_probe_is_too_weak_for_one(
+    own_model, seed_set, good, expected, monkeypatch
+):
+    def generate(request, sources, shared):
+        return SimpleNamespace(method=request.choice.for_models(["encoder"]).method, clean=request.asked.seed)
+
+    requests = {
+        name: ranking.requests_for({name: own_model}, *seed_set, seed=ord(name))[name] for name in "abc"
+    }
+    monkeypatch.setattr(FitRequest, "read", lambda request: None)
+    monkeypatch.setattr(FitRequest, "generate", generate)
+    monkeypatch.setattr(ranking, "probe_suffices", lambda seed: chr(seed) in good)
+    for step in ("learn", "Evaluator"):
+        monkeypatch.setattr(ranking, step, lambda generated: generated)
+    assert [each.method for each in ranking.fit_all(requests, None).values()] == [expected] * 3
 
 
 def test_a_companion_is_trained_once_for_the_same_labels(monkeypatch, own_model, seed_set):
@@ -58,7 +81,7 @@ def test_a_companion_is_trained_once_for_the_same_labels(monkeypatch, own_model,
     ],
 )
 def test_bad_input_is_refused_before_any_fit(own_model, seed_set, change, message, monkeypatch):
-    monkeypatch.delattr("autoeval.evaluator.ranking.fit_each")
+    monkeypatch.delattr("autoeval.evaluator.ranking.fit_all")
     usual = {
         "models": {"own": own_model},
         "images": seed_set[0],

@@ -17,6 +17,6 @@ def test_a_table_comes_as_markdown_csv_and_latex(tmp_path):
         assert list(csv.reader(file)) == [*rows[:2], ["'@own", "-0.50"], ["'+1+1", "-"]]
     latex = " ".join((tmp_path / "tables" / "lenet_5_errors.tex").read_text("utf-8").split())
     assert (
-        r"\begin{tabular}{lr} \toprule Accuracy, \% & A \& B \\ \midrule linear\_fd & 20.00 ± 14.14 \\"
+        r"\begin{tabular}{lr} \toprule Accuracy, \% & A \& B \\ \midrule linear\_fd & 20.00 $\pm$ 14.14 \\"
         in latex
     )

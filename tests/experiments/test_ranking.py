@@ -9,9 +9,11 @@ def test_rho_and_regret_follow_each_scores_order():
         name: {"truth": truth, "interval": (0.55, 0.9), "scores": {"rank": right, "other": wrong}}
         for name, (truth, right, wrong) in figures.items()
     }
-    runs = [{"collection": "x", "source": "s", "seed": 0, "seconds": [9, 2, 4], "cases": {"t": models}}]
+    runs = [
+        {"collection": "x", "source": "s", "seed": 0, "method": "m", "seconds": 9, "cases": {"t": models}}
+    ]
     summary = summarise(runs)
     assert summary["x"]["rank"] == pytest.approx({"pairs": 1, "rho": 1, "regret": 0})
     assert summary["All"]["other"] == pytest.approx({"pairs": 1, "rho": -0.5, "regret": 0.3})
-    results = {"preset": "quick", "sizes": {"shifts": 8}, "method": None, "summary": summary, "runs": runs}
-    assert "hold 2 of 3 true accuracies. The median fit took 9 s" in "".join(map(str, page(results)))
+    results = {"preset": "quick", "sizes": {"shifts": 8}, "summary": summary, "runs": runs}
+    assert "hold 2 of 3 true accuracies" in "".join(map(str, page(results)))
