@@ -16,7 +16,10 @@ _FORMAT_VERSION = 1
 
 
 class StoredTarget(NamedTuple):
-    """`outputs` are in random order. `results` has its `truth`, `by_method` and `interval_by_method`."""
+    """`outputs` are in random order.
+
+    `results` has its `truth`, its effective number of `subjects`, `by_method` and `interval_by_method`.
+    """
 
     outputs: Outputs
     row: Arrays

@@ -12,11 +12,13 @@ from autoeval.audit.compare import labelled_targets, provenance_of
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike, check_writable
 from autoeval.data.sampling import sample_order
+from autoeval.data.subjects import effective_count
 from autoeval.evaluator.calibration import families_to_hold_out
 from autoeval.evaluator.estimating import estimate_from_row
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.fitting import request_for
 from autoeval.evaluator.learning import learn
+from autoeval.io.subject_files import read_subjects
 from autoeval.metrics.counting import LabelledImages, summed_counts
 from autoeval.models.named import batching_model, run_all, weights_on
 from autoeval.models.outputs import Outputs, is_finite, require_finite
@@ -61,7 +63,10 @@ def make_bank(
         "versions": {each.name: each.version for each in state.methods.representations},
     }
     sets = generated.row_maker.outputs_of_sets(generated.table.numbers.tolist())
-    stored = {str(name): _stored_target(evaluator, name, each) for name, each in labelled.items()}
+    stored = {
+        str(name): _stored_target(evaluator, name, given[name].images, each)
+        for name, each in labelled.items()
+    }
     write_bank(
         OutputBank(facts, generated.clean, generated.table, *sets, families_to_hold_out(generated), stored),
         path,
@@ -69,16 +74,19 @@ def make_bank(
     return evaluator
 
 
-def _stored_target(evaluator: Evaluator, name: str, target: LabelledImages) -> StoredTarget:
+def _stored_target(evaluator: Evaluator, name: str, images: Any, target: LabelledImages) -> StoredTarget:
     state = evaluator._state
     read, outputs = _outputs_on(evaluator, target)
     failed = read[~is_finite(outputs)].tolist()
     require_finite(len(failed), f"the images of {name}", list(map(target.source.name, failed)))
     real = evaluator._rows.of_outputs(outputs, name, np.array(state.record.seed_class_mix, np.float32))
-    estimate, scorer = estimate_from_row(state, real, None), state.task.scorer(state.model)
+    subjects = read_subjects(images, target.source, None)
+    subject_ids = subjects[read].subject_ids if subjects else None
+    estimate, scorer = estimate_from_row(state, real, subject_ids), state.task.scorer(state.model)
     truth = float(scorer.metric.of_counts(summed_counts(scorer, outputs, target.labels_of(read))))
     results = {
         "truth": truth,
+        "subjects": len(read) if subject_ids is None else float(effective_count(subject_ids)),
         "by_method": estimate.by_method,
         "interval_by_method": estimate.interval_by_method,
     }

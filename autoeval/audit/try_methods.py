@@ -124,7 +124,9 @@ def _estimate(
     )
     for each in added:
         with blaming(f"The estimator {each.name}"):
-            values[each.name], intervals[each.name] = learned.estimate(each, one_row, count)
+            values[each.name], intervals[each.name] = learned.estimate(
+                each, one_row, stored.results["subjects"]
+            )
     return Estimate(
         value=values[method],
         metric=_TASK.metric.name,

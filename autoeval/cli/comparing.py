@@ -7,8 +7,6 @@ from itertools import cycle, repeat
 from pathlib import Path
 from typing import Any
 
-import jax
-
 import autoeval
 from autoeval.audit.comparison import Comparison
 from autoeval.cli.estimating import open_evaluator, require_paths
@@ -55,11 +53,7 @@ def run_compare(
 
 def show_comparison(comparison: Comparison, as_json: bool) -> None:
     if as_json:
-        print(
-            json.dumps(
-                jax.tree.map(defined, _as_json(comparison), is_leaf=lambda each: each is None), indent=2
-            )
-        )
+        print(json.dumps(_as_json(comparison), indent=2))
         return
     print(encodable(str(comparison)))
     for target, result in comparison.estimates.items():
@@ -84,7 +78,10 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
     return {
         "metric": comparison._metric.name,
         "reference": comparison._reference,
-        "methods": comparison._figures(),
+        "methods": {
+            method: {name: defined(value) for name, value in figures.items()}
+            for method, figures in comparison._figures().items()
+        },
         "targets": cases,
         "provenance": comparison.provenance,
     }

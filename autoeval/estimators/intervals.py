@@ -54,7 +54,8 @@ def trials_on(
         return _NO_TRIALS
     estimates, sampling_errors = predict(estimator, table, state), np.zeros(len(table))
     if bank_images is not None and estimator.by_image and table.hits is not None and table.hits.ndim == 2:
-        residuals = np.asarray(estimator.by_image(columns_for(estimator, table), state)) - table.hits
+        by_image = np.asarray(estimator.by_image(columns_for(estimator, table), state))
+        residuals = by_image - table.hits[:, : by_image.shape[1]]
         sampling_errors = residuals.std(axis=1) / np.sqrt(bank_images)
     return Trials(
         estimates, table.accuracy, error_scales(estimator, table, state, estimates), sampling_errors

@@ -53,29 +53,40 @@ def try_own_methods(
 
     `planned` names the models that the fit will have.
     """
-    if not choice.own.estimators:
-        return
-    everything = choice.methods_for(planned).representations
-    own = choice.own.representations
-    built_in = [each for each in needed_for(choice.own.estimators, everything) if each not in own]
+    methods = choice.methods_for(planned)
+    own = [each for each in methods.representations if each in choice.own.representations]
+    estimators = [each for each in methods.estimators if each in choice.own.estimators]
     chosen = np.resize(sample_order(len(sampler.images)), min(settings.set_size, IMAGES_KEPT))
-    stand_ins = models_for_probes(models, [*own, *built_in])
-    outputs = outputs_of(stand_ins, sampler.images[chosen], "the labelled images")
 
-    row: Arrays = {}
-    for each in own:
-        with blaming(f"The representation {each.name}"):
-            row |= _row_of([each], clean, outputs)
-    row |= _row_of(built_in, clean, outputs) if built_in else {}
+    def try_with(built_in: Sequence[Representation]) -> None:
+        stand_ins = models_for_probes(models, [*own, *built_in])
+        outputs = outputs_of(stand_ins, sampler.images[chosen], "the labelled images")
+        row: Arrays = {}
+        for each in own:
+            with blaming(f"The representation {each.name}"):
+                row |= _row_of([each], clean, outputs)
+        row |= _row_of(built_in, clean, outputs) if built_in else {}
 
-    scorer = choice.task.scorer(models[MAIN])
-    counts = scorer.count(outputs, sampler.source.labels[chosen])
-    table = _made_up_table(row, np.asarray(scorer.hits(counts)), np.asarray(counts), clean, settings)
-    table = next(iter(tables_to_learn(described_by(table, [*own, *built_in])).values()))
-    for estimator in choice.own.estimators:
-        # Rows that are copies of one may be too alike for a decomposition.
-        with blaming(f"The estimator {estimator.name}"), suppress(np.linalg.LinAlgError):
-            _try_estimator(estimator, table)
+        scorer = choice.task.scorer(models[MAIN])
+        counts = scorer.count(outputs, sampler.source.labels[chosen])
+        table = _made_up_table(row, np.asarray(scorer.hits(counts)), np.asarray(counts), clean, settings)
+        table = next(iter(tables_to_learn(described_by(table, [*own, *built_in])).values()))
+        for estimator in estimators:
+            # Rows that are copies of one may be too alike for a decomposition.
+            with blaming(f"The estimator {estimator.name}"), suppress(np.linalg.LinAlgError):
+                _try_estimator(estimator, table)
+
+    if not own and not estimators:
+        return
+    built_in = [each for each in methods.representations if each not in own]
+    named = needed_for(estimators, built_in)
+    try:
+        try_with(named)  # All columns would take seconds to compile.
+    except InputError as error:
+        may_read_more = isinstance(error.__cause__, KeyError) and len(named) < len(built_in)
+        if not may_read_more:
+            raise
+        try_with(built_in)
 
 
 @contextmanager

@@ -11,8 +11,6 @@ from autoeval.representations.base import Representation
 from autoeval.tasks.base import Task
 from autoeval.tasks.methods import Methods, check_names, joined, needed_for, own_methods
 
-_FOR_WARNINGS = ("fd", "class_mix")
-
 
 @dataclass(frozen=True, eq=False)
 class MethodChoice:
@@ -39,7 +37,11 @@ class MethodChoice:
     def methods_for(self, models: Collection[str], versions: Mapping[str, int] | None = None) -> Methods:
         """Returns the methods, given the models' names and the versions in any stored meta-set."""
         methods = self._all_methods(models, versions or {})
-        return _for_one_estimator(methods, self.method) if self.headline_alone else methods
+        # A user's estimator may read columns that it does not name.
+        is_own = self.method in [each.name for each in self.own.estimators]
+        if not self.headline_alone or is_own or self.task.essential_columns is None:
+            return methods
+        return _for_one_estimator(methods, self.method, self.task.essential_columns)
 
     def _all_methods(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
         with_own = self.task.defaults_joined_by(self.own.representations, models, versions)
@@ -63,7 +65,7 @@ class MethodChoice:
         """Whether the user's choices may need the companion. An estimator that names no columns may."""
         columns = [name for each in self.own.estimators for name in each.requires or [COMPANION]]
         names = [*columns, *self.required_models, self.method or ""]
-        return any(COMPANION in name or name.startswith("signals/clustered") for name in names)
+        return any(COMPANION in name or name == "signals" or "clustered" in name for name in names)
 
     def check(self, models: Collection[str]) -> None:
         """Raises `InputError` if a method is unknown, or requires a model or column that is missing."""
@@ -85,10 +87,10 @@ def check_models(representations: Sequence[Representation], models: Collection[s
             )
 
 
-def _for_one_estimator(methods: Methods, name: str | None) -> Methods:
-    """Keeps what one estimator and the warnings read, and the estimators that then cost nothing."""
+def _for_one_estimator(methods: Methods, name: str | None, essential: Collection[str]) -> Methods:
+    """Keeps what one estimator reads, the `essential` columns, and the estimators that then cost nothing."""
     read = needed_for([each for each in methods.estimators if each.name == name], methods.representations)
-    kept = [each for each in methods.representations if each in read or each.name in _FOR_WARNINGS]
+    kept = [each for each in methods.representations if each in read or each.name in essential]
 
     def is_free(estimator: Estimator) -> bool:
         return estimator.fit is None and set(needed_for([estimator], methods.representations)) <= set(kept)

@@ -26,7 +26,8 @@ class RankedModel:
         interval: The 90% interval of `value`. The models' errors are alike, so their order is surer than
             overlapping intervals suggest.
         seed_accuracy: Its true accuracy or Dice on the seed set.
-        estimate: The whole estimate, with its warnings.
+        estimate: The whole estimate, with its warnings. With "encoder_agreement", only the Fréchet distance
+            can give the warning `outside_metaset`.
     """
 
     name: str

@@ -70,6 +70,8 @@ class Task(ABC):
         options: Which of the arguments in `_OPTIONS_FOR` it takes, and "companion" if it can train one.
         calibration_set_size: The size of the sets that calibrate a narrow recipe. By default, the fit's.
         probes: How many probe images an evaluator keeps, to recognise its model by.
+        essential_columns: What `estimate` reads whatever the estimator, so that `rank` can drop the rest.
+            With None, nothing is dropped.
     """
 
     name: str
@@ -86,6 +88,7 @@ class Task(ABC):
     options: Collection[str] = ()
     calibration_set_size: int | None = None
     probes: int = 32
+    essential_columns: Collection[str] | None = None
 
     # Reading
 

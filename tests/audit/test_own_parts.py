@@ -23,7 +23,7 @@ def gap(outputs, state):
     return top[:, 0] - top[:, 1]
 
 print("This must not reach the JSON.")
-margin = autoeval.Representation("margin", gap, reduce="mean", by_image=True, joins_default=True)
+margin = autoeval.Representation("margin", gap, cap=64, by_image=True, joins_default=True)
 forest = autoeval.Estimator.from_sklearn("forest", ExtraTreesRegressor(10), ["margin", "atc"])
 dim = autoeval.Op("dim", lambda image, share, key: image * share)
 _steps = [(dim, 0, 1), ("rotation", -60, 60)] * 6

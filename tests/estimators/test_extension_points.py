@@ -148,3 +148,11 @@ def test_an_estimator_that_keeps_its_fit_outside_its_state_ends_with_the_whole_t
     fitted = fit_with_intervals(estimators, ["outside", "needs all"], None, table, contents, 0)
     assert sizes[-1] == 150 > max(sizes[:-1])
     assert fitted.error_quantiles == {"outside": pytest.approx(0.1 / np.sqrt(0.6 * 0.4))}
+
+
+def test_the_dry_run_lets_an_estimator_read_a_column_that_it_does_not_name(own_model, seed_set):
+    reads_more = Estimator("e", lambda columns, state: columns["confident"][:, 0], requires=["fd"])
+    settings = {"sets": 4, "set_size": 20, "recipe": TURNS, "task": PAPER_TASK}
+    assert (
+        reads_more in generate(own_model, *seed_set, estimators=[reads_more], **settings).methods.estimators
+    )

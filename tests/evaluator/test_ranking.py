@@ -14,6 +14,7 @@ from autoeval.shifts.built_in import PHOTO
 from tests.helpers import PAPER_TASK
 
 STEPS = [Step("rotation", -60, 60, probability=0.15, spread=0.3, family=str(index)) for index in range(12)]
+UNUSED = autoeval.Estimator("unused", lambda columns, state: columns["mean"][:, 0], requires=["mean"])
 SETTINGS = {"recipe": replace(PHOTO, steps=STEPS), "sets": 80, "set_size": 96}
 
 
@@ -32,7 +33,15 @@ def test_values_are_those_of_separate_fits_and_the_encoder_runs_once(
         "whole": own_model,
     }
     phase = "rank"
-    best, worst = autoeval.rank(models, *seed_set, held_out[0], encoder=encoder, **SETTINGS)
+    best, worst = autoeval.rank(
+        models,
+        *seed_set,
+        held_out[0],
+        encoder=encoder,
+        class_prior="estimate",
+        estimators=[UNUSED],
+        **SETTINGS,
+    )
     phase = "fit"
     alone = autoeval.fit(
         own_model, *seed_set, encoder=encoder, method="encoder_agreement", task=PAPER_TASK, **SETTINGS

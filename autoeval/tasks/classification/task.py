@@ -138,4 +138,5 @@ CLASSIFICATION: Task = Classification(
     superseded=SUPERSEDED,
     options=("companion", "encoder", "second_model", "extra_scores", "balanced", "class_prior", "labels"),
     calibration_set_size=200,
+    essential_columns=("fd", "class_mix", "transport"),
 )
