@@ -30,8 +30,8 @@ def make_bank(
     """Fits an evaluator for a classifier, and stores a bank of outputs, on which `try_methods` takes seconds.
 
     The bank has every model's logits and features for the seed set, the sample sets and the targets. That is
-    about 20 MB for photographs. Where no set is a remix, it is 4 bytes for each number of each shifted image,
-    and the models run on those images twice.
+    some tens of MB for photographs. Where no set is a remix, it is 4 bytes for each number of each shifted
+    image, and the models run on those images twice.
 
     Args:
         path: The bank file to write.
