@@ -9,7 +9,6 @@ from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.models.companion import companion_model
-from autoeval.models.companion_training import train_companion
 from autoeval.representations.base import Clean, Encoded
 from autoeval.representations.features import unit_length
 from autoeval.representations.probe import fit_probe, probe_logits
@@ -30,7 +29,7 @@ CompanionTraining = Callable[[Sampler, int, int], Arrays]
 
 
 def choose_companion(
-    sampler: Sampler, clean: Clean, set_size: int, train: CompanionTraining = train_companion
+    sampler: Sampler, clean: Clean, set_size: int, train: CompanionTraining
 ) -> tuple[Arrays | None, Notice | None]:
     """Trains the companion if the recipe asks for one. Returns its weights, or a warning if it fails."""
     if not sampler.recipe.companion_images:

@@ -117,7 +117,7 @@ def test_bad_input_gets_one_message(command, line, message):
 
 def test_the_command_ranks_models_under_their_names_as_typed(command, folder, digits):
     autoeval.save_model(autoeval.train(digits[0][:60], digits[1][:60], size=12), folder / "weak")
-    options = "--parts ideas.py --recipe mine --sets 40 --set-size 50 --json"
+    options = "--parts ideas.py --recipe mine --sets 40 --set-size 50 --method cot --json"
     rows = json.loads(command(f"rank --model weak --model ./lenet --labelled seed.npz clean.npz {options}"))
     assert [row["name"] for row in rows] == ["./lenet", "weak"]
     assert all(row["interval"][0] <= row["value"] <= row["interval"][1] for row in rows)

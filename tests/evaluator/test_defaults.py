@@ -8,7 +8,7 @@ import pytest
 
 import autoeval
 from autoeval import InputError, Recipe, Step
-from autoeval.metaset import companion_choice
+from autoeval.evaluator import shared_work
 from autoeval.models.companion import initial_weights
 from autoeval.tasks.methods import Methods
 from tests.helpers import PAPER_TASK
@@ -139,7 +139,7 @@ def test_a_perfect_model_with_every_optional_score_under_64_bit_jax(
 
 @pytest.mark.parametrize(("count", "cause"), [(100, "too few labelled images"), (500, "reached only")])
 def test_a_useless_companion_gives_its_images_back(quick_fit, own_model, seed_set, monkeypatch, count, cause):
-    monkeypatch.setattr(companion_choice, "train_companion", lambda *_: initial_weights(0, 10))
+    monkeypatch.setattr(shared_work, "train_companion", lambda *_: initial_weights(0, 10))
     constant = autoeval.Estimator("constant", lambda columns, state: columns["top"] * 0)
     top = autoeval.Representation("top", lambda outputs, state: outputs.logits.max(axis=1), reduce="mean")
     methods = Methods((top,), (constant,))

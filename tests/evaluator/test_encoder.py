@@ -14,7 +14,7 @@ import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.evaluator import generating
+from autoeval.evaluator import generating, shared_work
 from autoeval.evaluator.settings import GivenSettings
 from autoeval.metaset import companion_choice
 from autoeval.models.adapters import as_model
@@ -248,7 +248,7 @@ def test_a_probe_learns_the_classes_that_it_has_images_of(present):
 @pytest.mark.parametrize("balanced", [False, True])
 def test_a_companion_that_is_asked_for_is_kept_beside_a_good_encoder(balanced, lenet, seed_set, monkeypatch):
     """LeNet-5 stands in for the trained companion, so it must pass the check of its accuracy."""
-    monkeypatch.setattr(companion_choice, "train_companion", lambda *_: {"weights": np.zeros(1)})
+    monkeypatch.setattr(shared_work, "train_companion", lambda *_: {"weights": np.zeros(1)})
     for module in (companion_choice, generating):
         monkeypatch.setattr(module, "companion_model", lambda *_: network_model(lenet))
     settings = {"recipe": BRIEF, "sets": 4, "set_size": 24, "task": PAPER_TASK, "balanced": balanced}

@@ -9,7 +9,7 @@ import autoeval
 from autoeval import InputError, Op, Recipe, Representation, Step
 from autoeval.core.storage import write_container
 from autoeval.estimators.linear import linear
-from autoeval.metaset import companion_choice
+from autoeval.evaluator import shared_work
 from autoeval.metaset.fused_rows import FusedRowMaker
 from autoeval.metaset.store import ScratchFolder
 from tests.helpers import PAPER_TASK, generate
@@ -178,7 +178,7 @@ def test_the_default_fit_is_repeated_from_its_folder_alone(
     errors = loaded.validation_rmse([linear("mine", "fd")])
     assert errors == {"mine": default_evaluator.validation_rmse["linear"]}
 
-    monkeypatch.delattr(companion_choice, "train_companion")
+    monkeypatch.delattr(shared_work, "train_companion")
     again = generate(lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset)
     np.testing.assert_array_equal(again.table.columns["signals"], loaded.table.columns["signals"])
     for name, weights in default_evaluator._state.models["companion"].params.items():
