@@ -59,11 +59,11 @@ def run_digits(
     backgrounds = source.describe_backgrounds()
     common.check_out(out)
 
-    comparisons, runs = [], []
+    workspace, comparisons, runs = Workspace(out, parts), [], []
     for seed in seeds:
         print(f"Seed {seed}: training, then {sizes.sets:,} sets of {sizes.set_size:,} images.", flush=True)
         start = time.perf_counter()
-        generated = _prepare(Workspace(out, parts), source, sizes, seed, representations, estimators)
+        generated = _prepare(workspace, source, sizes, seed, representations, estimators)
         labelled = {name: (each.images, each.labels) for name, each in targets.items()}
         comparisons.append(autoeval.compare(fit_on(generated), labelled))
         seconds = math.nan if generated.resumed else time.perf_counter() - start

@@ -11,8 +11,7 @@ from autoeval.io.tables import as_csv
 
 PAIRED = (
     "Each figure is over the targets, with its standard deviation if there are several seeds. The last "
-    "column "
-    "has a paired 90% interval, which takes the targets for independent samples:"
+    "column has a paired 90% interval, which takes the targets for independent samples:"
 )
 
 

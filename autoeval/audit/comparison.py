@@ -1,7 +1,7 @@
 """The result of `compare`: every method's estimates beside the true values, as tables and plots."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -167,20 +167,12 @@ class Comparison:
             for method in self.rmse
         }
 
-    def _cases(self) -> list[tuple[Any, ...]]:
+    def _cases(self) -> Iterator[tuple[Any, ...]]:
         errors = self._errors
-        return [
-            (
-                seed,
-                target,
-                method,
-                *map(float, [errors.truth[at], estimates[at], *errors.intervals[method][at]]),
-            )
-            for run, seed in enumerate(self.provenance["seeds"])
-            for place, target in enumerate(self.truth)
-            for method, estimates in errors.estimates.items()
-            for at in [(run, place)]
-        ]
+        for at in np.ndindex(errors.truth.shape[0], len(self.truth)):
+            seed, target = self.provenance["seeds"][at[0]], list(self.truth)[at[1]]
+            for method, estimates in errors.estimates.items():
+                yield seed, target, method, errors.truth[at], estimates[at], *errors.intervals[method][at]
 
     def _rows(self, targets: bool) -> Rows:
         """The last column is the validation RMSE."""

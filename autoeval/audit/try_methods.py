@@ -20,7 +20,7 @@ from autoeval.evaluator.result import Estimate
 from autoeval.evaluator.state import Learned
 from autoeval.io.readers import is_path
 from autoeval.metaset.real import RealRows
-from autoeval.metaset.table import Table, described_by, select_rows
+from autoeval.metaset.table import Table, described_by, one_row, select_rows
 from autoeval.representations.base import Representation
 from autoeval.representations.streaming import fit_reducer
 from autoeval.tasks.choice import TASKS
@@ -118,14 +118,11 @@ def _estimate(
     stored, method = bank.targets[target], bank.facts["method"]
     values, count = dict(stored.results["by_method"]), len(stored.outputs.logits)
     intervals = {name: each and tuple(each) for name, each in stored.results["interval_by_method"].items()}
-    columns = {name: value[None] for name, value in row.items()}
-    one_row = Table(
-        np.zeros(1, int), np.full(1, np.nan), columns, entries=table.entries, by_image=table.by_image
-    )
+    as_table = replace(one_row(row, ()), entries=table.entries, by_image=table.by_image)
     for each in added:
         with blaming(f"The estimator {each.name}"):
             values[each.name], intervals[each.name] = learned.estimate(
-                each, one_row, stored.results["subjects"]
+                each, as_table, stored.results["subjects"]
             )
     return Estimate(
         value=values[method],

@@ -58,11 +58,12 @@ def make_fitter(generated: Generated) -> Fitter:
     def fit(label: int | None, table: Table) -> Fitted:
         of_table = contents and contents.of(np.isin(generated.table.numbers, table.numbers))
         fitted = fit_with_intervals(estimators, own, headline, table, of_table, seed)
-        for each in estimators if others else ():
-            with _interval_optional(each.name, headline):
-                assert others is not None
-                trials = trials_on(each, sets_with_label(others, label), fitted.states[each.name])
-                fitted.error_quantiles[each.name] = calibrate(trials)
+        if others is not None:
+            unseen = sets_with_label(others, label)
+            for each in estimators:
+                with _interval_optional(each.name, headline):
+                    trials = trials_on(each, unseen, fitted.states[each.name])
+                    fitted.error_quantiles[each.name] = calibrate(trials)
         return fitted
 
     return fit

@@ -56,6 +56,8 @@ def try_own_methods(
     methods = choice.methods_for(planned)
     own = [each for each in methods.representations if each in choice.own.representations]
     estimators = [each for each in methods.estimators if each in choice.own.estimators]
+    if not own and not estimators:
+        return
     chosen = np.resize(sample_order(len(sampler.images)), min(settings.set_size, IMAGES_KEPT))
 
     def try_with(built_in: Sequence[Representation]) -> None:
@@ -76,8 +78,6 @@ def try_own_methods(
             with blaming(f"The estimator {estimator.name}"), suppress(np.linalg.LinAlgError):
                 _try_estimator(estimator, table)
 
-    if not own and not estimators:
-        return
     built_in = [each for each in methods.representations if each not in own]
     named = needed_for(estimators, built_in)
     try:

@@ -57,13 +57,10 @@ def page(results: Record) -> Page:
     return [
         f"# Ranking models, preset `{results['preset']}`",
         f"The models are {', '.join(names)}. Each is a frozen ImageNet network with a new head, trained at "
-        "96 px "
-        "on two fifths of a source domain. The rest is the seed set, and every other domain is a target. "
-        f"`rank` has {shifts or 'its default number of'} shifts, and orders by "
-        f"{methods}.",
+        "96 px on two fifths of a source domain. The rest is the seed set, and every other domain is a "
+        f"target. `rank` has {shifts or 'its default number of'} shifts, and orders by {methods}.",
         "Cells are the mean Spearman's rho with the true accuracies, and the mean regret: how many points "
-        "the "
-        "chosen model is below the best.",
+        "the chosen model is below the best.",
         Table("summary", [["Order by", *header], *rows]),
         f"The 90% intervals hold {covered} of {len(cases)} true accuracies. Fitting all of a source's models "
         f"took {seconds:.0f} s in the median.",

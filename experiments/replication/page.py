@@ -42,10 +42,8 @@ def page(results: Record) -> Page:
         parts += [
             "## Natural images",
             f"Ours has a ResNet-18 at {sizes['side']} px with a new head, and {sets:,} sets of {set_size:,} "
-            "COCO "
-            "objects by the `paper` recipe, with 20 background photographs in a set. The sampling error is "
-            "the "
-            "standard error of one set's accuracy, as a sample of independent images.",
+            "COCO objects by the `paper` recipe, with 20 background photographs in a set. The sampling error "
+            "is the standard error of one set's accuracy, as a sample of independent images.",
             Table("natural metasets", _metaset_rows(natural)),
         ]
     return parts
