@@ -61,6 +61,8 @@ def score(
     returns: Returns | None = None,
     bit_depth: int | None = None,
     batch_size: int | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
 ) -> Score:
     """Measures accuracy, precision, recall, cross-entropy and the confusion matrix, using labels.
 
@@ -85,6 +87,8 @@ def score(
             Like `size`, `channels`, `aspect` and `on_host`, it is refused without `model`.
         bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
         batch_size: How many images the model gets at once, as in `fit`.
+        mean: The mean that a PyTorch module's input is normalised by, as in `fit`.
+        std: The standard deviation that goes with it.
 
     Returns:
         The scores, with their intervals and any warnings.
@@ -92,14 +96,26 @@ def score(
     seed, classes = checked_seed(seed), parse_classes(classes)
     if model is not None:
         given_model = GivenModel(
-            model, size, channels, aspect, on_host, returns, bit_depth=bit_depth, batch_size=batch_size
+            model,
+            size,
+            channels,
+            aspect,
+            on_host,
+            returns,
+            bit_depth=bit_depth,
+            batch_size=batch_size,
+            mean=mean,
+            std=std,
         )
         outcomes, names, notices = _of_model(given_model, data, labels, groups, classes)
         return score_outcomes(outcomes, names, positive, seed, notices)
-    if size or channels or aspect or on_host is not None or returns or bit_depth or batch_size:
+    if any(
+        each is not None
+        for each in (size, channels, aspect, on_host, returns, bit_depth, batch_size, mean, std)
+    ):
         raise InputError(
-            "size, channels, aspect, bit_depth, batch_size, on_host and returns describe a model, and "
-            "none is given."
+            "size, channels, aspect, mean, std, bit_depth, batch_size, on_host and returns describe a model, "
+            "and none is given."
         )
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,22 @@ from autoeval.core.storage import PathLike
 from autoeval.core.text_tables import Rows, markdown_table
 from autoeval.io.masks.pairs import Pairs, open_pairs
 from autoeval.io.masks.regions import open_regions
-from autoeval.metrics.mask_scores import SCORES, MaskScore, score_of, shown
+from autoeval.metrics.mask_scores import (
+    MEANS,
+    SCORES,
+    MaskScore,
+    MeanScore,
+    mean_rows,
+    means_over_images,
+    score_of,
+    shown,
+)
 from autoeval.metrics.pixel_counts import count_pair
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MaskScores:
-    """The result of `score_masks`. Iterating gives its rows, and printing gives a table of the totals.
+    """The result of `score_masks`. Iterating gives its rows, and printing gives the totals and the means.
 
     Attributes:
         rows: For each label, first its total, and then each image followed by that image's regions.
@@ -30,6 +40,15 @@ class MaskScores:
     def totals(self) -> dict[str, MaskScore]:
         """Each label's scores, computed from the pixel counts summed over all whole images."""
         return {row.label: row for row in self.rows if row.image is None}
+
+    @cached_property
+    def means(self) -> dict[str, dict[str, MeanScore]]:
+        """Each label's "dice", "precision", "recall" and "specificity", as means over the images.
+
+        Each has a `value`, a 95% bootstrap `interval`, and the number of `images` on which the score is
+        defined. A small object counts as much as a large one here, and hardly at all in `totals`.
+        """
+        return means_over_images(self.rows)
 
     def write_report(self, path: PathLike, *, images: Any = None) -> None:
         """Writes a report with each label's scores, and pictures of the errors.
@@ -47,7 +66,7 @@ class MaskScores:
         return iter(self.rows)
 
     def __str__(self) -> str:
-        return markdown_table(total_rows(self))
+        return f"{markdown_table(total_rows(self))}\n\n{MEANS}\n\n{markdown_table(mean_rows(self.means))}"
 
 
 def score_masks(

@@ -176,10 +176,7 @@ def fit(
 def estimate(
     evaluator: o.EvaluatorFile,
     targets: Annotated[list[str], Argument(metavar="TARGET...", help=f"Unlabelled images: {o.IMAGES}")],
-    model: Annotated[
-        str | None,
-        Option(help="The model as in `fit`, unless `autoeval train` made it. ONNX options are kept."),
-    ] = None,
+    model: o.StoredModel = None,
     labels: Annotated[
         list[Path] | None,
         Option(help="A CSV table with the labels of a few random images. Give it once for each target."),

@@ -1,6 +1,7 @@
 """Opens the model that --model names."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,16 @@ from autoeval.cli.user_code import from_code, names_code
 from autoeval.core.defaults import Layout
 from autoeval.core.errors import InputError
 from autoeval.models.files import load_model
+from autoeval.models.hubs import is_hub_name
 from autoeval.models.onnx import load_onnx
+from autoeval.models.pytorch import is_bare, is_torch_model, torch_model
 
 _OTHER_LIBRARIES = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt", ".h5", ".keras", ".tflite", ".py")
 
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """--model and the options for ONNX files, as typed."""
+    """--model and the options that describe its input, as typed."""
 
     name: str
     layout: Layout | None = None
@@ -35,22 +38,11 @@ class ModelChoice:
         """The path of the model's file. It need not exist, since --model can name a module."""
         return Path(self.name.rpartition(":")[0] if ".py:" in self.name else self.name)
 
-    def open(self) -> Any:
-        if self.is_onnx:
-            return load_onnx(
-                self.name,
-                layout=self.layout,
-                bgr=self.bgr,
-                scale=self.scale,
-                mean=0 if self.mean is None else parse_numbers("--mean", self.mean),
-                std=1 if self.std is None else parse_numbers("--std", self.std),
-                outputs=None if self.outputs is None else [name.strip() for name in self.outputs.split(",")],
-            )
-        if self != ModelChoice(self.name):
-            raise InputError(
-                "--layout, --bgr, --scale, --mean, --std and --outputs are for ONNX files. "
-                "Any other model gets RGB or grey images in 0..1, and prepares them itself."
-            )
+    @cached_property
+    def _given(self) -> Any:
+        """The model without its options. A user's own hf.py or timm.py comes before the hubs."""
+        if is_hub_name(self.name) and not Path(f"{self.name.partition(':')[0]}.py").is_file():
+            return self.name
         if names_code(self.name):
             return from_code(self.name, "model")
         try:
@@ -59,6 +51,39 @@ class ModelChoice:
             if Path(self.name).suffix.lower() not in _OTHER_LIBRARIES:
                 raise
             raise InputError(
-                f"{error} Export another library's model to ONNX, or write a function that calls it and "
-                "name that, as in --model my_model.py:predict."
+                f"{error} Write a function that builds or calls another library's model, and name that, "
+                "as in --model my_model.py:build. Or export the model to ONNX."
             ) from error
+
+    def open(self) -> Any:
+        mean = None if self.mean is None else parse_numbers("--mean", self.mean)
+        std = None if self.std is None else parse_numbers("--std", self.std)
+        if self.is_onnx:
+            return load_onnx(
+                self.name,
+                layout=self.layout,
+                bgr=self.bgr,
+                scale=self.scale,
+                mean=mean or 0,
+                std=std or 1,
+                outputs=None if self.outputs is None else [name.strip() for name in self.outputs.split(",")],
+            )
+        if self != ModelChoice(self.name, mean=self.mean, std=self.std):
+            raise InputError("--layout, --bgr, --scale and --outputs are for ONNX files.")
+        if not (mean or std):
+            return self._given
+        if not is_torch_model(self._given):
+            raise InputError(
+                "--mean and --std are for ONNX files and PyTorch modules. Any other model gets RGB or grey "
+                "images in 0..1, and prepares them itself."
+            )
+        return torch_model(self._given, mean, std)
+
+
+def open_together(choices: list[ModelChoice]) -> dict[str, Any]:
+    """Opens models that were given one set of options. Those are for the models that need them, if any do."""
+    needy = [each.is_onnx or is_bare(each._given) for each in choices]
+    return {
+        each.name: each.open() if needs_options or not any(needy) else each._given
+        for each, needs_options in zip(choices, needy, strict=True)
+    }

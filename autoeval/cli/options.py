@@ -59,7 +59,16 @@ FailUnder = Annotated[
     str | None, Option(metavar="ACCURACY", help="Exit with status 3 if an estimate is lower: 0.9 or 90%.")
 ]
 
-Model = Annotated[str, Option(help="A file made by `autoeval train`, an .onnx file, or module:function.")]
+Model = Annotated[
+    str,
+    Option(
+        help="hf:NAME, hf:FOLDER, timm:NAME, FILE.py:NAME, an .onnx file, or a file from `autoeval train`."
+    ),
+]
+StoredModel = Annotated[
+    str | None,
+    Option(help="The model as in `fit`, if it is an ONNX file or in your own code. Its options are kept."),
+]
 Classes = Annotated[
     str | None,
     Option(help="The classes in the outputs' order: cat,dog or a file of names. By default, sorted."),
@@ -73,7 +82,8 @@ BatchSize = Annotated[
     int | None, Option(help="How many images the model gets at once. By default, what suits the device.")
 ]
 AspectRule = Annotated[
-    Aspect | None, Option(help="How images of another shape are fitted. By default, stretch.")
+    Aspect | None,
+    Option(help="How images of another shape are fitted. By default, as the model says, or else stretch."),
 ]
 
 OnnxLayout = Annotated[
@@ -81,8 +91,12 @@ OnnxLayout = Annotated[
 ]
 Bgr = Annotated[bool, Option("--bgr", help="ONNX: the model takes blue first.")]
 Scale = Annotated[float | None, Option(help="ONNX: the input is (pixels in 0..1 x SCALE - MEAN) / STD.")]
-Mean = Annotated[str | None, Option(help="ONNX: one number, or one for each channel: 0.485,0.456,0.406.")]
-Std = Annotated[str | None, Option(help="ONNX: one number, or one for each channel: 0.229,0.224,0.225.")]
+Mean = Annotated[
+    str | None, Option(help="PyTorch or ONNX: one number, or one for each channel: 0.485,0.456,0.406.")
+]
+Std = Annotated[
+    str | None, Option(help="PyTorch or ONNX: one number, or one for each channel: 0.229,0.224,0.225.")
+]
 Outputs = Annotated[str | None, Option(help="ONNX: the name of the logits and, optionally, of the features.")]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import autoeval
 from autoeval.cli.estimating import require_paths
-from autoeval.cli.models import ModelChoice
+from autoeval.cli.models import ModelChoice, open_together
 from autoeval.cli.running import stdout_to_stderr
 from autoeval.core.errors import InputError
 from autoeval.core.text_tables import print_table
@@ -24,12 +24,8 @@ def run_rank(
     name, count = Counter(each.name for each in choices).most_common(1)[0]
     if count > 1:
         raise InputError(f"--model {name} is given {count} times.")
-    if any(each.is_onnx for each in choices):  # The options for ONNX files are then for those alone.
-        choices = [each if each.is_onnx else ModelChoice(each.name) for each in choices]
     with stdout_to_stderr():
-        return autoeval.rank(
-            {each.name: each.open() for each in choices}, labelled, labels, target, **settings
-        )
+        return autoeval.rank(open_together(choices), labelled, labels, target, **settings)
 
 
 def show_ranking(rows: list[RankedModel], as_json: bool) -> None:

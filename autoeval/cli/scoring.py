@@ -24,7 +24,7 @@ def run_score(
     # Without --model, the name is empty.
     if not choice.name and choice != ModelChoice(""):
         raise InputError(
-            "--layout, --bgr, --scale, --mean, --std and --outputs need an ONNX file as --model."
+            "--layout, --bgr, --scale, --mean, --std and --outputs describe a model, and need --model."
         )
     with stdout_to_stderr():
         result = autoeval.score(data, labels, model=choice.open() if choice.name else None, **settings)

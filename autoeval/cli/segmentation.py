@@ -46,6 +46,7 @@ def score(
     """Measure Dice, precision, recall and specificity, for each label, image and region."""
     from autoeval.audit.score_masks import total_rows
     from autoeval.core.text_tables import defined, print_table
+    from autoeval.metrics.mask_scores import MEANS, mean_rows
     from autoeval.report.masks import check_mask_report
 
     start()
@@ -63,7 +64,12 @@ def score(
         logging.getLogger("autoeval").info(f"Saved {path}.")
     if as_json:
         rows = [{k: defined(v) for k, v in asdict(row).items()} for row in scores]
+        for row in (row for row in rows if row["image"] is None):
+            means = scores.means[row["label"]].items()
+            row["means"] = {name: asdict(each) | {"value": defined(each.value)} for name, each in means}
         print(json.dumps(rows, indent=2))
     else:
         print(f"Totals over {len(scores._pairs.partner):,} images. --json and --report have each image.")
         print_table(total_rows(scores))
+        print(MEANS)
+        print_table(mean_rows(scores.means))

@@ -59,12 +59,16 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
     given = [str(label) for label in distinct]
     if names is not None:
         exact = {name: index for index, name in enumerate(names)}
-        by_key, by_part = (_unambiguous(names, keys) for keys in (lambda name: {label_key(name)}, _parts_of))
+        by_key, by_part, by_synonym = (
+            _unambiguous(names, keys) for keys in (lambda name: {label_key(name)}, _parts_of, _synonyms_of)
+        )
 
         def index_of(label: str) -> int | None:
             key = label_key(label)
             tried = exact.get(label), by_key.get(key), by_part.get(key), by_key.get(_NUMBERING.sub("", key))
-            return next((index for index in tried if index is not None), None)
+            spaced = _spaced(_NUMBERING.sub("", key))
+            loosely = by_part.get(spaced), by_synonym.get(spaced)
+            return next((index for index in (*tried, *loosely) if index is not None), None)
 
         matched = list(map(index_of, given))
         unknown = [label for label, index in zip(given, matched, strict=True) if index is None]
@@ -102,6 +106,15 @@ def _parts_of(name: str) -> set[str]:
     key = label_key(name)
     bare = _NUMBERING.sub("", key)
     return {bare, bare.partition(",")[0], *re.findall(r"^n\d{8}\b", key)}
+
+
+def _synonyms_of(name: str) -> set[str]:
+    return {_spaced(each) for each in _NUMBERING.sub("", label_key(name)).split(",")}
+
+
+def _spaced(key: str) -> str:
+    """A folder's name often has underscores for spaces."""
+    return key.replace("_", " ").strip()
 
 
 def assumed_names(labels: Labels, classes: int) -> tuple[str, ...] | None:

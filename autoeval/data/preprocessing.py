@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from autoeval.core.defaults import Aspect
 from autoeval.core.errors import InputError, whole_number
-from autoeval.data.images import Images, Indices, to_float
+from autoeval.data.images import Images, Indices, Pixels, to_float
 from autoeval.data.large_arrays import joined
 
 # ITU-R 601-2, as in Pillow.
@@ -44,6 +44,15 @@ class Preprocessing:
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        """The shape of what `model_input` returns for one image."""
+        return self.shape
+
+    def model_input(self, images: Pixels) -> Pixels:
+        """Returns the part of converted images that the model sees."""
+        return images
 
     def sparse(self) -> "Preprocessing":
         """The same conversion up to rounding, and many times faster on photographs.

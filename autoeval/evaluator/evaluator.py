@@ -201,6 +201,8 @@ def load(
     encoder: Any = None,
     batch_size: int | None = None,
     ops: Sequence[Op] = (),
+    mean: Any = None,
+    std: Any = None,
 ) -> Evaluator:
     """Opens a saved evaluator.
 
@@ -210,7 +212,7 @@ def load(
         path: The file that `Evaluator.save` or `autoeval fit` wrote.
         model: The model, as in `fit`. It is checked to be the same one. The path of an ONNX file is opened
             with the options that it had in `fit`. A model from `train` or `load_resnet` is in the file
-            already.
+            already, and one that `fit` got as "hf:NAME" or "timm:NAME" is opened again by that name.
         second_model: The second model, if `fit` had one.
         representations: The representations that you passed to `fit`.
         estimators: The estimators that you passed to `fit`.
@@ -219,10 +221,12 @@ def load(
             they cannot be had from where `fit` got them.
         batch_size: How many images the model gets at once, as in `fit`.
         ops: Your own ops in the recipe. They are needed only to draw its sets again from `settings`.
+        mean: A PyTorch module's mean, as in `fit`. By default, the one that it had there.
+        std: Likewise, its standard deviation.
 
     Returns:
         The evaluator, which gives the same estimates as before it was saved.
     """
     methods = own_methods(representations, estimators)
-    state = read_state(path, model, second_model, encoder, methods, task, batch_size)
+    state = read_state(path, model, second_model, encoder, methods, task, batch_size, mean, std)
     return Evaluator(replace(state, own_ops=tuple(ops)))

@@ -17,6 +17,7 @@ from autoeval.core.storage import (
     under,
     write_container,
 )
+from autoeval.data.pillow_preprocessing import stored_preprocessing
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.estimators.base import Estimator
 from autoeval.evaluator.overlap import pack_overlap_keys, unpack_overlap_keys
@@ -34,7 +35,9 @@ from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
 from autoeval.models.named import COMPANION, ENCODER, MAIN, SECOND, VIEWS, Models, batched_together
+from autoeval.models.normalisation import Normalisation
 from autoeval.models.onnx import OnnxModel, load_onnx
+from autoeval.models.pytorch import TorchModel, is_torch_model, torch_model
 from autoeval.models.views import on_views
 from autoeval.representations.base import Representation
 from autoeval.tasks.base import Task
@@ -89,10 +92,14 @@ def read_state(
     user_methods: Methods,
     user_task: Task | None,
     batch_size: int | None = None,
+    mean: Any = None,
+    std: Any = None,
 ) -> EvaluatorState:
     content = description, arrays = read_container(path, "evaluator", _FORMAT_VERSION)
     task = stored_task(description, user_task)
-    models = _unpack_models(content, task, path, model, second_model)
+    if model is None:
+        model = (description.get("pytorch") or {}).get("name")
+    models = _unpack_models(content, task, path, model, second_model, mean, std)
     if (record := description.get("encoder")) is not None:
         models = {**models, ENCODER: _unpack_encoder(record, path, encoder, models[MAIN].preprocessing)}
     models = batched_together(models, Batching(batch_size))
@@ -139,7 +146,9 @@ def _pack_models(models: Models) -> Content:
         "bfloat16": main.bfloat16,
         "class_names": main.class_names,
         "onnx": main.original.options if isinstance(main.original, OnnxModel) else None,
+        "pytorch": _torch_record(main),
         "second_model": None if second is None else {"probabilities": second.output.probabilities},
+        "second_pytorch": second and _torch_record(second),
         "views": VIEWS in models,
         "encoder": weights_record(models[ENCODER]) if ENCODER in models else None,
     }
@@ -147,7 +156,22 @@ def _pack_models(models: Models) -> Content:
     return Content(description, prefixed("model", weights) | prefixed(COMPANION, companion))
 
 
-def _unpack_models(content: Content, task: Task, path: PathLike, model: Any, second_model: Any) -> Models:
+def _torch_record(model: Model) -> dict[str, Any] | None:
+    module = model.original
+    return {"name": module.name, **module.normalisation._asdict()} if isinstance(module, TorchModel) else None
+
+
+def _as_recorded(model: Any, record: dict[str, Any] | None, mean: Any = None, std: Any = None) -> Any:
+    """Gives a PyTorch module the normalisation that it had in `fit`. Any other model stays as it is."""
+    if not is_torch_model(model):
+        return model
+    stored = Normalisation(record["mean"], record["std"], record["bgr"]) if record else None
+    return torch_model(model, mean, std, stored)
+
+
+def _unpack_models(
+    content: Content, task: Task, path: PathLike, model: Any, second_model: Any, mean: Any, std: Any
+) -> Models:
     """Rebuilds the evaluator's models. A file holds no code, so the user passes their models again."""
     description, arrays = content
     if model is None and description["model"] is None:
@@ -159,18 +183,22 @@ def _unpack_models(content: Content, task: Task, path: PathLike, model: Any, sec
         raise InputError(
             f"{path} was fitted with a second model. Pass it again: load(path, second_model=...)."
         )
+    model = _as_recorded(model, description.get("pytorch"), mean, std)
     if model is None:
         model = unpack_model(description["model"], under("model", arrays))
     elif is_path(model):
         model = load_onnx(model, **description.get("onnx") or {})
 
-    convert, on_host = Preprocessing(**description["preprocessing"]), description.get("on_host")
-    main = GivenModel(model, on_host=on_host, bfloat16=description.get("bfloat16", False)).adapted(convert)
+    convert, on_host = stored_preprocessing(description["preprocessing"]), description.get("on_host")
+    bfloat16 = description.get("bfloat16", False)
+    main = GivenModel(model, on_host=on_host, bfloat16=bfloat16, mean=mean, std=std).adapted(convert)
     names = description.get("class_names", main.class_names)
     output = task.output_format(description["probabilities"], description.get("output_layout"))
     models = {MAIN: replace(main, output=output, class_names=names and tuple(names))}
     if second := description["second_model"]:
-        adapted = as_model(second_model, convert, on_host or None)
+        adapted = as_model(
+            _as_recorded(second_model, description.get("second_pytorch")), convert, on_host or None
+        )
         models[SECOND] = replace(adapted, output=ClassScores(**second))
     if description["views"]:
         models[VIEWS] = on_views(models[MAIN])

@@ -54,6 +54,8 @@ def fit(
     encoder: Any = AUTO,
     bit_depth: int | None = None,
     batch_size: int | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
 ) -> Evaluator:
     """Learns to estimate a model's accuracy, from shifted copies of labelled images.
 
@@ -66,10 +68,11 @@ def fit(
     interval is the whole range.
 
     Args:
-        model: A function from float32 N x H x W x C images in [0, 1] to logits, probabilities or `(logits,
-            features)`, on JAX arrays, NumPy arrays or PyTorch tensors. It may also be a Flax NNX module, a
-            Linen `(module, variables)`, or what `train` or `load_onnx` returns. If it returns no features,
-            its logits are used as features.
+        model: A PyTorch module, a timm model or a Transformers image classifier, or the name of one, as
+            "hf:NAME", "hf:FOLDER" or "timm:NAME". Or a function from float32 N x H x W x C images in [0, 1]
+            to logits, probabilities or `(logits, features)`, on JAX arrays, NumPy arrays or PyTorch tensors.
+            Or a Flax NNX module, a Linen `(module, variables)`, or what `train` or `load_onnx` returns. If it
+            gives no features, its logits are used as features.
         images: The seed set: labelled images that the model was not trained on. Give an array, or the path of
             a folder, a CSV table, a COCO file or an array file.
         labels: A list, a dict from file names to labels, or a file of them. By default they are read from the
@@ -85,7 +88,8 @@ def fit(
         backgrounds: A folder or a list of photographs. Of more than 2,000, an evenly spaced 2,000 are used.
             By default, the two photographs that come with scikit-learn.
         masks: N x H x W foreground masks. By default, they are derived if the images have a plain background.
-        aspect: How images of another aspect ratio are converted: "stretch" (the default), "crop" or "pad".
+        aspect: How images of another aspect ratio are converted: "stretch", "crop" or "pad". By default, as
+            the model records it, and otherwise "stretch".
         companion: False skips the small network that is trained as a second opinion. `fit` is then faster,
             and estimates are less accurate. It is skipped anyway if the encoder is good on the classes.
         second_model: Another classifier for the same classes and image size. It adds the estimator
@@ -100,8 +104,8 @@ def fit(
             more `sets` extend the table, and fewer use its start. A folder that was made with another model,
             other data or other settings is refused. The evaluator does not need the folder.
         bfloat16: Multiply in bfloat16 inside a JAX model, here and in the estimates. It suits accelerators.
-        classes: The class names in the order of the model's outputs. By default, the labels' names, sorted.
-            For masks, it may also be a dict from their values or colours to names.
+        classes: The class names in the order of the model's outputs. By default, the model's own or else
+            the labels' names, sorted. For masks, it may also be a dict from their values or colours to names.
         size: The side, or the (height, width), of the model's input. By default, the model's size if it
             records one, and otherwise the images' size.
         channels: The 1 or 3 channels that the model takes. By default, what the model records or the array
@@ -134,6 +138,9 @@ def fit(
             same way. By default, what the model records or a file states, and otherwise 16.
         batch_size: How many images the model gets at once. By default, what suits the device's memory. It is
             halved if memory runs out, and changes results only by rounding.
+        mean: A PyTorch module's input is (pixels in [0, 1] - `mean`) / `std`. Give one number, or one for
+            each channel. A timm or Transformers model knows its own, and any other module needs them.
+        std: The standard deviation that goes with `mean`.
 
     Returns:
         An evaluator for this model. Call its `estimate` on each target.

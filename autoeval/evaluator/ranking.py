@@ -14,6 +14,7 @@ from autoeval.evaluator.request import FitRequest
 from autoeval.evaluator.result import Estimate
 from autoeval.evaluator.shared_work import SharedWork
 from autoeval.metaset.companion_choice import probe_suffices
+from autoeval.models.pytorch import sharing_normalisation
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ def rank(
         labels: Its labels, or None if the path in `images` holds them.
         target: The unlabelled images, as in `Evaluator.estimate`.
         class_prior: The target's class mix, as in `Evaluator.estimate`.
-        **options: Any other arguments of `fit` except `metaset`. They hold for every model.
+        **options: Any other arguments of `fit` except `metaset`. They hold for every model. If some models
+            are bare PyTorch modules, `mean` and `std` are for those alone.
 
     Returns:
         A row for each model, with the best first.
@@ -85,9 +87,12 @@ def requests_for(
     if options.get("metaset") is not None:
         raise InputError("rank stores no meta-sets. To resume or reuse a model's, call fit with `metaset`.")
     requests, preferred = {}, None if options.get("method") else ENCODER_AGREEMENT.name
-    for name, model in models.items():
+    for (name, model), is_normalised in zip(
+        models.items(), sharing_normalisation(list(models.values())), strict=True
+    ):
         with _naming(name):
-            request = request_for(model, images, labels, **options)
+            own = options if is_normalised else options | {"mean": None, "std": None}
+            request = request_for(model, images, labels, **own)
             _try_model(request)
         choice = replace(request.choice, headline_alone=True, method_with_encoder=preferred)
         requests[name] = replace(request, choice=choice)

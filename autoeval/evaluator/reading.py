@@ -16,6 +16,7 @@ from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
 from autoeval.models.named import ENCODER, MAIN, SECOND, VIEWS, Models, batched_together
+from autoeval.models.pytorch import is_bare, is_torch_model
 from autoeval.models.views import on_views
 from autoeval.tasks.base import Task
 from autoeval.tasks.inputs import GivenData, SeedSet
@@ -67,8 +68,11 @@ def gather_models(
     main, images = seed_set.model, seed_set.images.images
     models = {MAIN: main, **({ENCODER: encoder} if encoder else {})}
     if second_model is not None:
-        second = GivenModel(second_model, on_host=given.on_host or None)
-        convert = second.preprocessing_for(ArrayImages(images))
+        normalisation = {"mean": given.mean, "std": given.std} if is_bare(second_model) else {}
+        second = GivenModel(second_model, on_host=given.on_host or None, **normalisation)
+        convert = second.preprocessing_for(ArrayImages(main.preprocessing.model_input(images[:1])))
+        if is_torch_model(second_model) and convert.input_shape == main.preprocessing.input_shape:
+            convert = main.preprocessing
         models[SECOND] = second.checked_on(images, convert, ClassScores())
         if convert.shape != main.preprocessing.shape or models[SECOND].classes != main.classes:
             raise InputError(

@@ -38,6 +38,7 @@ class RealSet(NamedTuple):
         predicted: Their predicted classes, or -1 for those beyond the sample that representations see.
         signatures: The signatures of the first images, which are used to find duplicates.
         class_prior: The class mix that the representations assumed. None stands for the seed set's.
+        sample: The models' outputs on the images that representations see, if any representation needs them.
     """
 
     table: Table
@@ -45,6 +46,7 @@ class RealSet(NamedTuple):
     predicted: Int[np.ndarray, " n"]
     signatures: Signatures
     class_prior: Prior
+    sample: Outputs | None
 
     @property
     def row(self) -> Arrays:
@@ -136,7 +138,7 @@ class RealRows:
             class_prior = estimate_prior(totals.sample) if estimate_prior else class_prior
         row = self._reducer.finish(jax.device_get(close(totals, class_prior)), count, what)
         table = one_row(row, self._reducer.representations)
-        return RealSet(table, np.arange(count), predicted, _no_signatures(), class_prior)
+        return RealSet(table, np.arange(count), predicted, _no_signatures(), class_prior, totals.sample)
 
 
 def _no_signatures() -> Signatures:

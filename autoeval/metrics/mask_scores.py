@@ -1,10 +1,20 @@
 """Scores from pixel counts."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.core.text_tables import Rows
+from autoeval.metrics.by_subject import LEVEL
 from autoeval.metrics.pixel_counts import PixelCounts
 
+_RESAMPLES = 2000
+
+MEANS = "Means over the images, with 95% intervals:"
 SCORES = ("dice", "precision", "recall", "specificity")
 AREAS = tuple(
     f"{name}_area"
@@ -54,6 +64,58 @@ class MaskScore:
     false_positive_area: int
     false_negative_area: int
     true_negative_area: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanScore:
+    """The mean of one score over the images on which it is defined.
+
+    Attributes:
+        value: The mean, or NaN if the score is defined on no image.
+        interval: Its 95% bootstrap interval, which takes the images for independent. It is None if all
+            images have the same score.
+        images: How many images went into the mean.
+    """
+
+    value: float
+    interval: tuple[float, float] | None
+    images: int
+
+    def __str__(self) -> str:
+        bounds = f" ({' to '.join(map(shown, self.interval))})" if self.interval else ""
+        return shown(self.value) + bounds
+
+
+def means_over_images(rows: Iterable[MaskScore]) -> dict[str, dict[str, MeanScore]]:
+    by_label = defaultdict(list)
+    for row in rows:
+        if row.image is not None and row.roi is None:
+            by_label[row.label].append(row)
+    return {
+        label: {name: _mean_of(np.array([getattr(row, name) for row in of_label])) for name in SCORES}
+        for label, of_label in by_label.items()
+    }
+
+
+def mean_rows(means: dict[str, dict[str, MeanScore]]) -> Rows:
+    rows = ([label, *map(str, by_name.values())] for label, by_name in means.items())
+    return [["Label", *map(str.capitalize, SCORES)], *rows]
+
+
+def _mean_of(scores: Float[np.ndarray, " images"]) -> MeanScore:
+    from scipy.special import ndtr, stdtrit  # slow to import
+    from scipy.stats import bootstrap
+
+    defined, interval = scores[~np.isnan(scores)], None
+    if len(np.unique(defined)) > 1:
+        # The percentile interval is too narrow on a few images. Hesterberg's expansion corrects that.
+        count = len(defined)
+        level = 1 - 2 * ndtr(math.sqrt(count / (count - 1)) * stdtrit(count - 1, (1 - LEVEL) / 2))
+        settings = {"n_resamples": _RESAMPLES, "batch": 100, "method": "percentile", "random_state": 0}
+        low, high = bootstrap([defined], np.mean, confidence_level=level, **settings).confidence_interval
+        interval = float(low), float(high)
+    value = float(defined.mean()) if len(defined) else math.nan
+    return MeanScore(value=value, interval=interval, images=len(defined))
 
 
 def score_of(counts: PixelCounts, label: str, image: str | None = None, roi: str | None = None) -> MaskScore:

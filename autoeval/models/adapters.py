@@ -17,6 +17,7 @@ from autoeval.models.host import HostFunction, as_numpy, model_error
 from autoeval.models.model import TRIAL_IMAGES, Answer, Model, grey_images, is_pair
 from autoeval.models.network import Network, network_model
 from autoeval.models.onnx import OnnxModel
+from autoeval.models.pytorch import TorchModel
 from autoeval.models.state import replaces_arrays, stateful_library
 from autoeval.models.tensors import as_tensor, has_torch
 from autoeval.models.tracing import with_weights_as_arguments
@@ -40,8 +41,11 @@ def as_model(
         return replace(network_model(given, preprocessing), **described)
     function, example = _as_function(given), grey_images(TRIAL_IMAGES, preprocessing)
     as_input: Callable[[Any], Any] = as_numpy
-    if on_host:
-        reason: str | None = "`on_host` asks for that"
+    if isinstance(given, TorchModel):
+        reason: str | None = "it is a PyTorch model"
+        as_input = preprocessing.model_input  # The module gets a copy in any case.
+    elif on_host:
+        reason = "`on_host` asks for that"
         as_input = _input_for(function, example)
     elif isinstance(given, OnnxModel):
         reason = "it is an ONNX file"
@@ -144,8 +148,8 @@ def _as_function(model: Any) -> Callable[[Any], Answer]:
         raise InputError("A Linen module needs its variables: pass (module, variables) as the model.")
     elif hasattr(model, "named_parameters"):
         raise InputError(
-            "A PyTorch module needs its images normalised, and autoeval gives them in [0, 1] with channels "
-            "last. Pass a function such as: lambda x: net(((x - mean) / std).permute(0, 3, 1, 2))."
+            "Here a PyTorch module must be inside a function that normalises its images, which come in "
+            "[0, 1] with channels last: lambda x: net(((x - mean) / std).permute(0, 3, 1, 2))."
         )
     elif hasattr(model, "predict_proba") and not callable(model):
         raise InputError(

@@ -14,6 +14,7 @@ from autoeval.core.defaults import Aspect, Layout, Returns, given_or
 from autoeval.core.errors import InputError, check_choice, report_guess, whole_number
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
+from autoeval.data.pillow_preprocessing import PillowPreprocessing
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.models.adapters import as_model
@@ -22,6 +23,7 @@ from autoeval.models.model import TRIAL_IMAGES, Model, grey_images, is_pair, spl
 from autoeval.models.network import Network
 from autoeval.models.onnx import OnnxModel
 from autoeval.models.outputs import OutputFormat
+from autoeval.models.pytorch import TorchModel, is_torch_model, torch_model
 
 Size = int | tuple[int, int] | None
 
@@ -46,8 +48,17 @@ class GivenModel:
     bfloat16: bool = False
     bit_depth: int | None = None
     batch_size: int | None = None
+    mean: Any = None
+    std: Any = None
 
     def __post_init__(self) -> None:
+        if is_torch_model(self.model):
+            self.model = torch_model(self.model, self.mean, self.std)
+        elif self.mean is not None or self.std is not None:
+            raise InputError(
+                "`mean` and `std` are for a PyTorch module. A function normalises its images itself, and an "
+                "ONNX file takes them in `load_onnx`."
+            )
         check_choice("channels", self.channels, (1, 3))
         check_choice("on_host", self.on_host, (True, False))
         check_choice("returns", self.returns, get_args(Returns))
@@ -61,6 +72,8 @@ class GivenModel:
         """Decides the input format: the model's if it has one, else the user's, else the images'."""
         if self._adapted:
             return self._adapted.preprocessing
+        if isinstance(self.model, TorchModel) and self.model.preprocessing:
+            return self._overridden(self.model.preprocessing)
         fixed: tuple[Any, ...] = self.model.shape if isinstance(self.model, OnnxModel) else (None, None, None)
         aspect, bit_depth = self.aspect or "stretch", self.bit_depth
         if isinstance(self.model, Network):
@@ -74,6 +87,8 @@ class GivenModel:
         height, width, channels = (a or b for a, b in zip(fixed, asked, strict=True))
         if not (height and width):
             height, width = (a or b for a, b in zip((height, width), _size_of(source), strict=True))
+        if isinstance(self.model, TorchModel) and len(self.model.normalisation.mean) == 3:
+            channels = channels or 3
         if isinstance(source, ArrayImages):
             channels = channels or source.shape[3]
         preprocessing = Preprocessing(int(height), int(width), int(channels or 3), aspect, bit_depth)
@@ -81,7 +96,8 @@ class GivenModel:
 
     def known_classes(self, classes: Any) -> Any:
         """The names that labels should have: the user's `classes`, else any that the model records."""
-        return self.model.classes if classes is None and isinstance(self.model, Network) else classes
+        records = isinstance(self.model, Network | TorchModel)
+        return self.model.classes if classes is None and records else classes
 
     def adapted(self, preprocessing: Preprocessing) -> Model:
         """Returns the model as a `Model`. The result is cached, so the trial calls happen only once."""
@@ -103,6 +119,8 @@ class GivenModel:
         """
         model = replace(self.adapted(preprocessing), output=output)
         count = model.classes
+        if classes is None and len(recorded := self.known_classes(None) or ()) == count:
+            classes = recorded  # A module whose head was replaced still has the old head's names.
         if classes is not None:
             model = replace(model, class_names=checked_names(classes, count))
         if isinstance(self.model, Network):
@@ -123,6 +141,23 @@ class GivenModel:
 
         scores = model.within_memory(tried)
         return replace(model, output=output.inferred_from(scores, preprocessing, self.returns))
+
+    def _overridden(self, own: PillowPreprocessing) -> Preprocessing:
+        """Applies the user's arguments to a model's own preprocessing. An `aspect` leaves no margin."""
+        asked_height, asked_width = _checked_size(self.size)
+        height, width = asked_height or own.crop_height, asked_width or own.crop_width
+        channels = self.channels or own.channels
+        if self.aspect:
+            return Preprocessing(height, width, channels, self.aspect, self.bit_depth)
+        return replace(
+            own,
+            height=own.height * height // own.crop_height,
+            width=own.width * width // own.crop_width,
+            channels=channels,
+            bit_depth=self.bit_depth,
+            crop_height=height,
+            crop_width=width,
+        )
 
     def _with_channels_taken(self, in_colour: Preprocessing) -> Preprocessing:
         """Finds the number of channels that the model accepts, by trying colour and then grey.

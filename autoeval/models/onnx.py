@@ -13,6 +13,7 @@ from autoeval.core.defaults import Layout
 from autoeval.core.errors import InputError, check_choice, listed, one_line, report_guess
 from autoeval.core.storage import PathLike
 from autoeval.models.host import HostFunction
+from autoeval.models.normalisation import checked_numbers
 
 _INPUT_TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"}
 # scikit-learn's converter gives each image's probabilities as a dict from classes.
@@ -107,9 +108,9 @@ def load_onnx(
     options = {
         "layout": layout,
         "bgr": bool(bgr),
-        "scale": None if scale is None else _checked_numbers("scale", [scale], positive=True)[0],
-        "mean": _checked_numbers("mean", mean, positive=False),
-        "std": _checked_numbers("std", std, positive=True),
+        "scale": None if scale is None else checked_numbers("scale", [scale], positive=True)[0],
+        "mean": checked_numbers("mean", mean, positive=False),
+        "std": checked_numbers("std", std, positive=True),
         "outputs": None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs),
     }
     return OnnxModel(Path(path), options)
@@ -171,14 +172,3 @@ def _has_channels_first(path: Path, sides: list[int | None], layout: str | None)
             "To override that, give `layout` or --layout."
         )
     return first
-
-
-def _checked_numbers(name: str, given: Any, positive: bool) -> list[float]:
-    try:
-        values = np.array(given, float).ravel()
-    except (TypeError, ValueError):
-        values = np.zeros(0)
-    if len(values) not in (1, 3) or not np.isfinite(values).all() or (positive and values.min() <= 0):
-        kind = "positive number" if positive else "number"
-        raise InputError(f"{name} must be one {kind}, or one for each of three channels; got {given!r}.")
-    return values.tolist()

@@ -163,7 +163,7 @@ def _reproduction(state: EvaluatorState, command: str | None) -> Iterator[Block]
     rows = [
         ["Setting", "Value"],
         ["autoeval", __version__],
-        ["Model's input", "{} x {} x {}".format(*convert.shape) + f"; other shapes: {convert.aspect}"],
+        ["Model's input", "{} x {} x {}".format(*convert.input_shape) + f"; other shapes: {convert.aspect}"],
         *([["Labelled images", f"{record.seed_images:,}"]] if record.seed_images else []),
         ["Sample sets", f"{len(state.metaset):,} of {record.set_size:,} images"],
         ["Recipe", f"{record.recipe['name']}, version {record.recipe['version']}"],

@@ -1,6 +1,8 @@
 """A PDF's fonts, and text marked up with the font that has each letter."""
 
+import re
 import unicodedata
+from collections.abc import Iterator
 from functools import cache
 from html import escape
 from itertools import groupby
@@ -9,19 +11,36 @@ from pathlib import Path
 import matplotlib
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.pdfmetrics import getFont, registerFont
-from reportlab.pdfbase.ttfonts import TTFont
+from reportlab.pdfbase.ttfonts import TTFont, shapeStr
 
 from autoeval.report.blocks import encodable
+from autoeval.report.system_fonts import register_system_fonts
 
 # PDF's standard fonts cover little beyond Western European letters, so matplotlib's fonts are embedded.
 PLAIN, BOLD, MONO = "DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono"
 
-# PDF viewers supply these. Each has the letters of its national encoding.
+# PDF viewers supply these, for a system without such fonts. Each has the letters of its national encoding.
 _EAST_ASIAN = {"HeiseiKakuGo-W5": "shift_jis", "STSong-Light": "gbk", "HYGothic-Medium": "euc_kr"}
 
 
+# Letters outside the report's own fonts, each with the system's font for it, or None.
+_system_fonts: dict[str, str | None] = {}
+
+# These match a text in which each letter is replaced by its direction: left, right, digit or neutral.
+_RIGHT_TO_LEFT, _PIECE = re.compile(r"R([^L]*R)?"), re.compile(r"R+|D+|N")
+_DIRECTIONS = {"L": "L", "R": "R", "AL": "R", "EN": "D", "AN": "D"}
+
+
+def register_fonts(text: str) -> None:
+    """Prepares fonts for all the letters in a text."""
+    _register_own_fonts()
+    letters = set(unicodedata.normalize("NFC", encodable(text))) - _system_fonts.keys()
+    lacking = {each for each in letters if not _has(PLAIN, each)}
+    _system_fonts.update(dict.fromkeys(lacking) | register_system_fonts(lacking))
+
+
 @cache
-def register_fonts() -> None:
+def _register_own_fonts() -> None:
     for name in (PLAIN, BOLD, MONO):
         registerFont(TTFont(name, Path(matplotlib.get_data_path(), "fonts", "ttf", f"{name}.ttf")))
     for name in _EAST_ASIAN:
@@ -34,21 +53,45 @@ def marked_up(text: str, font: str) -> str:
     A letter that no font has is written as its code point, so that different names stay distinct.
     """
     parts = []
-    for run_font, run in groupby(
-        unicodedata.normalize("NFC", encodable(text)), lambda letter: _font_for(letter, font)
-    ):
-        written = (each if run_font else f"[U+{ord(each):04X}]" for each in run)
-        letters = escape("".join(written)).replace("\n", "<br/>")
-        parts.append(letters if run_font in (font, None) else f'<font name="{run_font}">{letters}</font>')
+    for piece, is_right_to_left in _in_visual_order(unicodedata.normalize("NFC", encodable(text))):
+        runs = [(name, "".join(run)) for name, run in groupby(piece, lambda letter: _font_for(letter, font))]
+        for run_font, run in reversed(runs) if is_right_to_left else runs:
+            if run_font is None:
+                run = "".join(f"[U+{ord(each):04X}]" for each in run)
+            elif is_right_to_left or run_font not in (font, PLAIN, *_EAST_ASIAN):
+                # Letters join, and vowel signs move, in Arabic and in the scripts of India.
+                run = "".join(shapeStr(run, run_font, 10))
+            run = escape(run).replace("\n", "<br/>")
+            parts.append(run if run_font in (font, None) else f'<font name="{run_font}">{run}</font>')
     return "".join(parts)
 
 
-@cache
+def _in_visual_order(text: str) -> Iterator[tuple[str, bool]]:
+    """Yields pieces from left to right, and whether each is a word that is written from right to left."""
+    if text.isascii():
+        yield text, False
+        return
+    directions = ""
+    for letter in text:
+        kind = unicodedata.bidirectional(letter)
+        directions += directions[-1:] or "N" if kind in ("NSM", "BN") else _DIRECTIONS.get(kind, "N")
+    done = 0
+    for stretch in _RIGHT_TO_LEFT.finditer(directions):
+        yield text[done : stretch.start()], False
+        for piece in reversed(list(_PIECE.finditer(directions, *stretch.span()))):
+            yield text[slice(*piece.span())], piece[0].startswith("R")
+        done = stretch.end()
+    yield text[done:], False
+
+
 def _font_for(letter: str, font: str) -> str | None:
-    for name in (font, PLAIN):
-        if letter.isspace() or (ord(letter) < 2**16 and ord(letter) in getFont(name).face.charToGlyph):
-            return name
-    return next(
-        (name for name, encoding in _EAST_ASIAN.items() if 0 < len(letter.encode(encoding, "ignore")) < 3),
-        None,
-    )
+    if _has(font, letter):
+        return font
+    own = PLAIN if _has(PLAIN, letter) else None
+    of_viewers = (name for name, code in _EAST_ASIAN.items() if 0 < len(letter.encode(code, "ignore")) < 3)
+    return own or _system_fonts.get(letter) or next(of_viewers, None)
+
+
+@cache
+def _has(font: str, letter: str) -> bool:
+    return letter.isspace() or (ord(letter) < 2**16 and ord(letter) in getFont(font).face.charToGlyph)

@@ -20,7 +20,7 @@ from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 from autoeval.io.masks.pairs import Pairs
 from autoeval.io.pictures import open_rgb
 from autoeval.io.tables import as_csv
-from autoeval.metrics.mask_scores import AREAS, SCORES, MaskScore, shown
+from autoeval.metrics.mask_scores import AREAS, MEANS, SCORES, MaskScore, mean_rows, means_over_images, shown
 from autoeval.report.blocks import Block, Grid, Heading, Key, Picture, Pictures, Text, encodable
 from autoeval.report.documents import write_document
 
@@ -78,6 +78,8 @@ def _blocks(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> Iterator[Bl
         "defined, and its false positives still count in the total.",
         "note",
     )
+    yield Text(MEANS)
+    yield Grid(mean_rows(means_over_images(rows)))
     pictures = _pictures(rows, pairs, images)
     for label, label_rows in by_label.items():
         yield Heading(label, 2)

@@ -1,7 +1,7 @@
 """A report as a PDF."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from html import escape
 from typing import Any
@@ -46,12 +46,20 @@ _TIGHT = [("TOPPADDING", (0, 0), (-1, -1), 2), ("BOTTOMPADDING", (0, 0), (-1, -1
 
 
 def as_pdf(blocks: Sequence[Block], wide: bool) -> bytes:
-    register_fonts()
+    register_fonts("".join(_texts_in(blocks)))
     file, page = io.BytesIO(), landscape(A4) if wide else A4
     margins = {f"{side}Margin": _MARGIN for side in ("left", "right", "top", "bottom")}
     laid_out = [part for block in blocks for part in _laid_out(block, page[0] - 2 * _MARGIN - 12)]
     SimpleDocTemplate(file, pagesize=page, title=blocks[0][0], **margins).build(laid_out)
     return file.getvalue()
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, tuple | list):
+        for each in value:
+            yield from _texts_in(each)
 
 
 def _laid_out(block: Block, width: float) -> list[Any]:
@@ -75,7 +83,8 @@ def _laid_out(block: Block, width: float) -> list[Any]:
             return _pictures(pictures, width, 2 if wide else 4 if large else 6)
         case parts.Key(colours, note):
             squares = (
-                f'<font color="{colour}">\N{BLACK SQUARE}</font> {escape(name)}' for name, colour in colours
+                f'<font color="{colour}">\N{BLACK SQUARE}</font> {marked_up(name, PLAIN)}'
+                for name, colour in colours
             )
             return [Paragraph(" &nbsp; ".join([*squares, escape(note)]), _style("plain"))]
         case parts.Grid():

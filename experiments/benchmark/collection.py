@@ -62,7 +62,7 @@ class Collection:
         return Collection(folder.resolve().name, domains)
 
     @property
-    def _classes(self) -> Labels:
+    def classes(self) -> Labels:
         return np.unique(np.asarray(next(iter(self.domains.values())).labels))
 
     def runs(
@@ -74,7 +74,7 @@ class Collection:
     ) -> Iterator[dict[str, Any]]:
         """Runs the named sources or, if none is named, every domain that is large enough."""
         large = [name for name, each in self.domains.items() if len(each.images) >= FEWEST_FOR_A_SOURCE]
-        if len(self._classes) < FEWEST_CLASSES_TO_LACK_SOME:
+        if len(self.classes) < FEWEST_CLASSES_TO_LACK_SOME:
             classifiers = [each for each in classifiers if each != Classifier.LACKING]
         for source in [name for name in self.domains if name in (sources or large)]:
             for classifier in classifiers:
@@ -94,7 +94,7 @@ class Collection:
         sizes: CollectionSizes,
         workspace: Workspace,
     ) -> dict[str, Any]:
-        classes = self._classes
+        classes = self.classes
         if classifier == Classifier.LACKING:
             classes = np.random.default_rng([seed, *source.encode()]).permutation(classes)[_LACKED_CLASSES:]
         training, seed_set = split_source(self.domains[source], classes, seed)
@@ -112,7 +112,7 @@ class Collection:
         estimate_case, cases = CaseEstimator(generated), []
         make_targets = with_unknown_images if classifier == Classifier.LACKING else class_mixes
         for target in (each for each in self.domains if each != source):
-            outputs, names = self._outputs(generated, target), np.asarray(self.domains[target].labels)
+            outputs, names = self.outputs(generated, target), np.asarray(self.domains[target].labels)
             labels, is_known = np.full(len(names), -1), np.isin(names, classes)
             labels[is_known] = generated.model.class_indices(names[is_known])
             rng = np.random.default_rng([seed, *f"{source} {target}".encode()])
@@ -127,7 +127,7 @@ class Collection:
             "cases": cases,
         }
 
-    def _outputs(self, generated: Generated, domain: str) -> Outputs:
+    def outputs(self, generated: Generated, domain: str) -> Outputs:
         """Runs the models on a whole domain. The encoder is the slowest, and the same for every source."""
         images, models = self.domains[domain].images, generated.models
         outputs = {name: model.outputs(images, domain) for name, model in models.items() if name != ENCODER}

@@ -1,0 +1,174 @@
+"""Runs a PyTorch module on autoeval's images, and leaves it as it was found.
+
+PyTorch is no dependency. Whoever passes a module has imported it.
+"""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+from autoeval.core.errors import InputError, report_guess
+from autoeval.data.pillow_preprocessing import PillowPreprocessing
+from autoeval.models.hubs import absolute_name, is_hub_name, open_module
+from autoeval.models.model import Answer
+from autoeval.models.normalisation import Normalisation, checked_numbers
+from autoeval.models.published import Configuration, configuration_of, configuration_reader
+from autoeval.models.tensors import as_tensor, has_torch, is_tensor
+
+# What Transformers and torchvision call the scores in a dict of outputs.
+_SCORE_KEYS = ("logits", "out")
+
+
+@dataclass(eq=False)
+class TorchModel:
+    """A module with what its configuration or the user says of it. Call it on N x H x W x C images.
+
+    Attributes:
+        preprocessing: How the module's own library resizes images, if it states that.
+        name: The `hf:` or `timm:` name by which it can be opened again, if it has one.
+    """
+
+    module: Any
+    normalisation: Normalisation
+    preprocessing: PillowPreprocessing | None = None
+    classes: tuple[str, ...] | None = None
+    name: str | None = None
+    _heads: list[Any] | None = field(default=None, init=False, repr=False)
+
+    def __call__(self, images: Any) -> Answer:
+        """Returns the scores and, if the module ends in a linear head, that head's input as the features."""
+        if self._heads is None:
+            scores = self._run(images, [])[0]
+            is_classifier = is_tensor(scores) and scores.ndim <= 2
+            self._heads = _possible_heads(self.module, scores[0].numel()) if is_classifier else []
+        answer, features = self._run(images, self._heads)
+        return (answer, features[-1]) if features and len(features[-1]) == len(images) else answer
+
+    def _run(self, images: Any, heads: list[Any]) -> tuple[Answer, list[Any]]:
+        """Also returns the inputs of the `heads`, in the order in which they ran."""
+        features: list[Any] = []
+
+        def remember(layer: Any, inputs: tuple[Any, ...]) -> None:
+            features.extend(_pooled_input(layer, each) for each in inputs[:1])
+
+        with sys.modules["torch"].no_grad(), _in_evaluation_mode(self.module), ExitStack() as hooks:
+            for layer in heads:
+                hooks.enter_context(layer.register_forward_pre_hook(remember))
+            return _scores_in(self.module(self._as_input(images))), features
+
+    def _as_input(self, images: Any) -> Any:
+        torch, (mean, std, bgr) = sys.modules["torch"], self.normalisation
+        if max(len(mean), len(std)) > images.shape[3]:
+            raise InputError("The images have one channel, but mean or std has three values.")
+        weights = chain(self.module.parameters(), self.module.buffers())
+        like = next((each for each in weights if each.is_floating_point()), torch.zeros(()))
+        pixels = as_tensor(images).to(like.device)
+        values = ((pixels.flip(3) if bgr else pixels) - pixels.new_tensor(mean)) / pixels.new_tensor(std)
+        # With one channel, `contiguous` would keep strides on which a later `view` fails.
+        return values.permute(0, 3, 1, 2).to(like.dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def is_torch_model(model: Any) -> bool:
+    """Whether `torch_model` takes it: a module, or its name as in `hf:NAME`."""
+    is_module = has_torch() and isinstance(model, sys.modules["torch"].nn.Module)
+    return is_module or is_hub_name(model) or isinstance(model, TorchModel)
+
+
+def torch_model(
+    given: Any, mean: Any = None, std: Any = None, stored: Normalisation | None = None
+) -> TorchModel:
+    """Wraps a module. `mean` and `std` override its configuration.
+
+    With the `stored` normalisation of an evaluator, the configuration is not read at all.
+    """
+    if isinstance(given, TorchModel):
+        return replace(given, normalisation=_overridden(stored or given.normalisation, mean, std))
+    module, name = (
+        (open_module(given), absolute_name(given)) if is_hub_name(given) else (_unwrapped(given), None)
+    )
+    normalisation, preprocessing, classes = Configuration(stored) if stored else configuration_of(module)
+    model = TorchModel(module, _overridden(normalisation, mean, std), preprocessing, classes, name)
+    if normalisation and preprocessing:
+        height, width, _ = preprocessing.input_shape
+        report_guess(
+            f"The model's configuration gives images of {height} x {width}, the mean "
+            f"{normalisation.mean} and the standard deviation {normalisation.std}. If it was "
+            "fine-tuned with others, give `size`, `aspect`, `mean` and `std`, or the options of those names."
+        )
+    return model
+
+
+def is_bare(model: Any) -> bool:
+    """Whether this is a module of neither timm nor Transformers."""
+    return hasattr(model, "named_parameters") and configuration_reader(_unwrapped(model)) is None
+
+
+def sharing_normalisation(models: Sequence[Any]) -> list[bool]:
+    """Says which of several models one `mean` and `std` are for: the bare modules, or else all."""
+    bare = list(map(is_bare, models))
+    return bare if any(bare) else [True] * len(models)
+
+
+def _overridden(known: Normalisation | None, mean: Any, std: Any) -> Normalisation:
+    if known is None and (mean is None or std is None):
+        raise InputError(
+            "This PyTorch module does not say how its input is normalised. Give the `mean` and `std` (or "
+            "--mean and --std) that it was trained with. ImageNet's are 0.485,0.456,0.406 and "
+            "0.229,0.224,0.225. If it takes pixels from 0 to 1, give 0 and 1."
+        )
+    known = known or Normalisation([], [])
+    return Normalisation(
+        known.mean if mean is None else checked_numbers("mean", mean, positive=False),
+        known.std if std is None else checked_numbers("std", std, positive=True),
+        known.bgr,
+    )
+
+
+def _unwrapped(module: Any) -> Any:
+    """The wrappers of `torch.compile` and of data parallelism hide a module's configuration and layers."""
+    parallel = sys.modules["torch"].nn.parallel
+    if isinstance(module, parallel.DataParallel | parallel.DistributedDataParallel):
+        return _unwrapped(module.module)
+    return _unwrapped(module._orig_mod) if hasattr(module, "_orig_mod") else module
+
+
+@contextmanager
+def _in_evaluation_mode(module: Any) -> Iterator[None]:
+    """Afterwards each layer has its own mode again, since a user may have frozen some."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    if not any(training for _, training in modes):
+        yield
+        return
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train(modes[0][1])
+        for layer, training in modes:
+            layer.training = training
+
+
+def _possible_heads(module: Any, classes: int) -> list[Any]:
+    """The layers with an output for each class. The head is the last of them to run."""
+    nn = sys.modules["torch"].nn
+    layers = (each for each in module.modules() if isinstance(each, nn.Linear | nn.Conv2d))
+    return [each for each in layers if len(each.weight) == classes]
+
+
+def _pooled_input(layer: Any, values: Any) -> Any:
+    """A head may run on every token or pixel, before the pooling."""
+    values = values.movedim(-1, 1) if isinstance(layer, sys.modules["torch"].nn.Linear) else values
+    return values.reshape(*values.shape[:2], -1).mean(dim=2)
+
+
+def _scores_in(output: Any) -> Answer:
+    if isinstance(output, Mapping):
+        if not (keys := [key for key in _SCORE_KEYS if key in output]):
+            raise InputError(
+                f"The module returns {', '.join(output)}, and no logits. It needs a classification head."
+            )
+        return output[keys[0]]
+    return output[0] if isinstance(output, tuple | list) and len(output) == 1 else output
