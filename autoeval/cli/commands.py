@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import autoeval
-from autoeval.cli import audit_commands, research_commands, segmentation
+from autoeval.cli import audit_commands, deployment_commands, research_commands, segmentation
 from autoeval.cli import options as o
 from autoeval.cli.running import new_app, start
 from autoeval.core import defaults as d
@@ -15,6 +15,7 @@ from autoeval.core.defaults import Aspect, Layout
 from autoeval.io.class_lists import parse_classes
 
 app = new_app()
+app.add_typer(deployment_commands.app)
 app.add_typer(audit_commands.app)
 app.add_typer(research_commands.app)
 app.add_typer(segmentation.app, name="segmentation")
@@ -179,7 +180,7 @@ def estimate(
     model: o.StoredModel = None,
     labels: Annotated[
         list[Path] | None,
-        Option(help="A CSV table with the labels of a few random images. Give it once for each target."),
+        Option(help="A CSV table of a few labels, random or from `choose`. Give it once for each target."),
     ] = None,
     groups: Annotated[
         list[Path] | None,
@@ -190,8 +191,13 @@ def estimate(
     class_prior: o.ClassPrior = None,
     bit_depth: o.BitDepth = None,
     batch_size: o.BatchSize = None,
-    report: Annotated[Path | None, Option(help="An .html or .pdf file to write.")] = None,
+    report: o.Report = None,
+    predictions: Annotated[
+        Path | None,
+        Option(help="A CSV table to write, of each image's prediction and chance of being right."),
+    ] = None,
     fail_under: o.FailUnder = None,
+    methods: o.Methods = False,
     as_json: o.AsJson = False,
 ) -> None:
     """Estimate accuracy, or Dice, on unlabelled images."""
@@ -201,8 +207,10 @@ def estimate(
     floor = o.parse_accuracy(fail_under)
     settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
     loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
-    results = run_estimate(evaluator, targets, model, loading, labels or [], groups or [], settings, report)
-    show(results, as_json, floor)
+    results = run_estimate(
+        evaluator, targets, model, loading, labels or [], groups or [], settings, report, predictions, floor
+    )
+    show(results, as_json, floor, methods)
 
 
 @app.command()
@@ -213,6 +221,7 @@ def estimate_outputs(
     classes: o.Classes = None,
     class_prior: o.ClassPrior = None,
     fail_under: o.FailUnder = None,
+    methods: o.Methods = False,
     as_json: o.AsJson = False,
 ) -> None:
     """Estimate from saved outputs, without the model. This is less accurate."""
@@ -222,5 +231,8 @@ def estimate_outputs(
     floor = o.parse_accuracy(fail_under)
     given = {"labels": labels, "classes": parse_classes(classes), "class_prior": o.parse_prior(class_prior)}
     show(
-        [(each, autoeval.estimate_from_outputs(labelled, each, **given)) for each in targets], as_json, floor
+        [(each, autoeval.estimate_from_outputs(labelled, each, **given)) for each in targets],
+        as_json,
+        floor,
+        methods,
     )

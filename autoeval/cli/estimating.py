@@ -2,8 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -16,17 +15,20 @@ from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import check_output, stdout_to_stderr, typed_command
 from autoeval.cli.user_code import open_encoder, read_parts
 from autoeval.core.errors import InputError
-from autoeval.core.text_tables import Rows, defined, print_table
-from autoeval.evaluator.result import Estimate, label_rows, summary
+from autoeval.core.storage import write_text
+from autoeval.core.text_tables import Rows, print_table
+from autoeval.evaluator import result_json
+from autoeval.evaluator.result import Estimate, class_rows, label_rows, metric_lines, summary
+from autoeval.io.tables import as_csv
 from autoeval.report.blocks import encodable
 from autoeval.report.writing import check_report, save_report
 
 Results = list[tuple[str, Estimate]]
 
-# The exit status for --fail-under. Bad input exits with 1, and a wrong option with 2.
-_TOO_LOW = 3
+# The exit status for --fail-under and for alerts. Bad input exits with 1, and a wrong option with 2.
+TOO_LOW = 3
 
-_WORST_IMAGES = 10
+_WORST_IMAGES = _WORST_CLASSES = 10
 
 _log = logging.getLogger("autoeval")
 
@@ -40,8 +42,10 @@ def run_estimate(
     groups: Sequence[Path],
     settings: dict[str, Any],
     report: Path | None,
+    predictions: Path | None,
+    fail_under: float | None,
 ) -> Results:
-    """Estimates, and writes any report. `loading` is for `open_evaluator`, and `settings` for `estimate`."""
+    """Estimates, and writes any files. `loading` is for `open_evaluator`, and `settings` for `estimate`."""
     require_paths([*targets, *labels, *(each for each in groups if each.suffix)])
     for option, files in {"--labels": labels, "--groups": groups}.items():
         if len(files) not in (0, len(targets)):
@@ -51,14 +55,23 @@ def run_estimate(
     if report is not None:
         check_report(report, len(targets))
         check_output("--report", report, evaluator, *labels, *groups)
+    if predictions is not None:
+        if predictions.suffix.lower() != ".csv":
+            raise InputError(f"--predictions must end in .csv; got {predictions}.")
+        check_output("--predictions", predictions, evaluator, *labels, *groups, *map(Path, targets))
     with stdout_to_stderr():
         loaded = open_evaluator(evaluator, model, **loading)
+        if predictions is not None and loaded.metric != "accuracy":
+            raise InputError("--predictions is for classifiers. A segmenter's --json ranks every image.")
         results = [
             (target, loaded.estimate(target, labels=known, groups=subjects, **settings))
             for target, known, subjects in zip_longest(targets, labels, groups)
         ]
+        if predictions is not None:
+            _write_predictions(predictions, results)
+            _log.info(f"Saved {predictions}.")
     if report is not None:
-        save_report(report, loaded, dict(results), typed_command())
+        save_report(report, loaded, dict(results), typed_command(), fail_under)
         _log.info(f"Saved {report}.")
     return results
 
@@ -78,55 +91,55 @@ def open_evaluator(
     return autoeval.load(path, model=opened, encoder=open_encoder(encoder), batch_size=batch_size, **own)
 
 
-def show(results: Results, as_json: bool, fail_under: float | None) -> None:
+def show(results: Results, as_json: bool, fail_under: float | None, methods: bool = False) -> None:
+    """One target is shown in full. Of several, each gets one line, and its warnings go to standard error."""
     if as_json:
-        print(json.dumps([_as_json(target, result) for target, result in results], indent=2))
-    else:
-        for target, result in results:
-            print(encodable(f"{target}: estimated {result._metric.title} {summary(result)}"))
-            for warning in result.warnings:
+        print(json.dumps([{"target": name, **result_json.as_json(each)} for name, each in results], indent=2))
+    for target, result in () if as_json else results:
+        print(encodable(f"{target}: estimated {result._metric.title} {summary(result)}"), flush=True)
+        for warning in result.warnings:
+            if len(results) == 1:
                 print(encodable(f"Warning: {warning.message}"))
-            for rows in _tables(result):
-                print_table([[encodable(cell) for cell in row] for row in rows])
+            else:
+                _log.warning(encodable(f"{target}: {warning.message}"))
+        if len(results) == 1:
+            _show_details(result)
+        if len(results) == 1 or methods:
+            _show_methods(result)
     shown = partial(results[0][1]._metric.shown, extra_digits=1)
     if fail_under and (
         low := [f"{name} ({shown(each.value)})" for name, each in results if each.value < fail_under]
     ):
         _log.info(f"Estimated under {shown(fail_under)}: {', '.join(low)}.")
-        raise typer.Exit(_TOO_LOW)
+        raise typer.Exit(TOO_LOW)
 
 
-def _tables(result: Estimate) -> Iterator[Rows]:
+def _show_details(result: Estimate) -> None:
     metric = result._metric
+    if result.by_class:
+        print("; ".join(metric_lines(result)))
+        _print(class_rows(result, _WORST_CLASSES))
     if result.by_label:
-        yield label_rows(result)
+        _print(label_rows(result))
     if result.ranking:
         worst = ([each.image, metric.shown(each.dice)] for each in result.ranking[:_WORST_IMAGES])
-        yield [["Most likely to be wrong", metric.title.capitalize()], *worst]
+        _print([["Most likely to be wrong", metric.title.capitalize()], *worst])
+
+
+def _show_methods(result: Estimate) -> None:
+    metric = result._metric
     methods = ([name, metric.in_a_table(value)] for name, value in result.by_method.items())
-    yield [["Method", "Estimate, %" if metric.percent else metric.title.capitalize()], *methods]
+    _print([["Method", "Estimate, %" if metric.percent else metric.title.capitalize()], *methods])
 
 
-def _as_json(target: str, result: Estimate) -> dict[str, object]:
-    by_label = {
-        "by_label": {label: defined(dice) for label, dice in result.by_label.items()},
-        "interval_by_label": result.interval_by_label,
-        "ranking": [each._asdict() for each in result.ranking],
-    }
-    return {
-        "target": target,
-        "images": result.images,
-        "subjects": result.subjects,
-        "labels": result.labels,
-        "metric": result.metric,
-        "method": result.method,
-        "value": result.value,
-        "accuracy": defined(result.accuracy),
-        "interval": result.interval,
-        "warnings": [asdict(warning) for warning in result.warnings],
-        "by_method": result.by_method,
-        "interval_by_method": result.interval_by_method,
-        "class_mix": result.class_mix,
-        "unknown_share": result.unknown_share,
-        **(by_label if result.by_label else {}),
-    }
+def _print(rows: Rows) -> None:
+    print_table([[encodable(cell) for cell in row] for row in rows])
+
+
+def _write_predictions(path: Path, results: Results) -> None:
+    rows = (
+        [target, image, prediction, round(chance, 4)]
+        for target, result in results
+        for image, prediction, chance in result.to_pandas().itertuples(index=False)
+    )
+    write_text(path, encodable(as_csv([["target", "image", "prediction", "chance"], *rows])))

@@ -55,6 +55,8 @@ AsJson = Annotated[bool, Option("--json", help="Write only JSON to standard outp
 ClassPrior = Annotated[
     str | None, Option(help="The targets' class mix: 3,1,1 in the classes' order, cat=3,dog=1, or estimate.")
 ]
+Report = Annotated[Path | None, Option(help="An .html or .pdf file to write.")]
+Methods = Annotated[bool, Option("--methods", help="Show every method's estimate for several targets too.")]
 FailUnder = Annotated[
     str | None, Option(metavar="ACCURACY", help="Exit with status 3 if an estimate is lower: 0.9 or 90%.")
 ]

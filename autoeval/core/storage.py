@@ -115,6 +115,17 @@ def read_container(path: PathLike, kind: str, newest_version: int) -> Content:
     return Content(json.loads(metadata["description"]), arrays)
 
 
+def stored_checksum(path: PathLike, kind: str) -> str:
+    """Returns the checksum that a container states, without reading its arrays."""
+    if not Path(path).is_file():
+        raise InputError(f"There is no {kind} file at {path}.")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return (file.metadata() or {})["sha256"]
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise DamagedError(f"{path} is damaged, or is not an autoeval {kind} file.") from error
+
+
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 

@@ -1,6 +1,7 @@
 """Summarises how a set of images looks, as a few numbers and as a strip of thumbnails."""
 
 import io
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -17,11 +18,18 @@ _LONGEST_SIDE = 64
 _FLOOR = 0.004
 
 
-def appearance_of(images: Pictures) -> Float[np.ndarray, " measures"]:
+class Appearance(NamedTuple):
+    """Each measure's mean over some `images`, and its standard deviation among them."""
+
+    means: Float[np.ndarray, " measures"]
+    deviations: Float[np.ndarray, " measures"]
+    images: int
+
+
+def appearance_of(images: Pictures) -> Appearance:
     """Measures brightness, contrast, colour, sharpness, noise, background and foreground shape.
 
-    Each measure is a mean over the images. Evaluator files store the values, so their definitions must never
-    change.
+    Evaluator files store the means, so the measures' definitions must never change.
     """
     grey = images.mean(axis=3)
     spread = grey.std(axis=(1, 2))
@@ -42,7 +50,8 @@ def appearance_of(images: Pictures) -> Float[np.ndarray, " measures"]:
         foreground.mean(axis=(1, 2)) / (foreground.max(axis=(1, 2)) + _FLOOR),
         *_shape_of(foreground**2 + 1e-9),
     ]
-    return np.stack(measures).mean(axis=1).astype(np.float32)
+    by_image = np.stack(measures)
+    return Appearance(by_image.mean(axis=1).astype(np.float32), by_image.std(axis=1), len(images))
 
 
 def _shape_of(weights: Float[np.ndarray, "n h w"]) -> list[Float[np.ndarray, " n"]]:

@@ -51,9 +51,9 @@ class PillowPreprocessing(Preprocessing):
         if self.aspect == "crop":
             height = max(height, self.width * picture.height // picture.width)
             width = max(width, self.height * picture.width // picture.height)
-        resized = np.atleast_3d(picture.resize((width, height), Image.Resampling[self.interpolation.upper()]))
+        picture = picture.resize((width, height), Image.Resampling[self.interpolation.upper()])
         top, left = np.subtract(self._margins(height, width), self._margins(self.height, self.width))
-        return resized[top : top + self.height, left : left + self.width]
+        return np.atleast_3d(np.asarray(picture))[top : top + self.height, left : left + self.width]
 
     def _margins(self, height: int, width: int) -> tuple[int, int]:
         """The rows above the crop, and the columns to its left, in an image of this size."""

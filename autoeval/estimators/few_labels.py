@@ -1,4 +1,4 @@
-"""Combines a few random labels with the label-free estimate, by prediction-powered inference.
+"""Combines a few labels with the label-free estimate, by prediction-powered inference.
 
 A good label-free estimate narrows the interval. A bad one widens it, so that it still holds.
 """
@@ -16,6 +16,10 @@ _TRUST = 0.8
 
 # Each tail gets at least this share of the 10% miss rate, which limits the width if the estimate is far off.
 _LEAST_SHARE = 0.05
+
+# Strata make a mean vary less than the bound assumes. So with chosen labels the worst possible value counts
+# less than a label. With Jeffreys' 0.5, coverage dips under 90% if sure predictions are wrong.
+_EXTREME_IF_CHOSEN = 0.6
 
 _CANDIDATES = np.linspace(0, 1, 2001)
 
@@ -50,44 +54,87 @@ def combine(
     highest = 1 + _TRUST * (centre - min(sample.min(), chances.min()))
     centre_var = _TRUST**2 * sample.var(dtype=np.float64) * (1 / len(sample) - 1 / count)
 
-    # The interval holds the candidate accuracies that neither of two one-sided tests rejects. Below the
-    # label-free estimate, most of the 10% goes to the test for "too low", and above it to "too high". Any
-    # division that is fixed before the labels are read keeps the coverage.
-    error = max((label_free.interval[1] - label_free.interval[0]) / (2 * NORMAL_QUANTILE), 1e-3)
-    share = np.clip(
-        0.5 + 0.5 * np.tanh((label_free.value - _CANDIDATES) / error), _LEAST_SHARE, 1 - _LEAST_SHARE
-    )
-    not_too_low = (
-        _chance_below(np.append(corrected, lowest), label_weight, centre_var, _CANDIDATES)
-        >= (1 - COVERAGE) * share
-    )
-    not_too_high = _chance_below(-np.append(corrected, highest), label_weight, centre_var, -_CANDIDATES) >= (
-        1 - COVERAGE
-    ) * (1 - share)
-    # The labelled images are certain, and the others can at most be all right or all wrong.
-    certain = hits.sum() / count, 1 - np.sum(~hits) / count
-    ends = _CANDIDATES[not_too_low].min(initial=1), _CANDIDATES[not_too_high].max(initial=0)
-    low, high = np.sort(np.clip(ends, *certain))
+    possible = _possible(hits, count)
+    counts = np.append(np.full(len(hits), label_weight), 1)
+    low, high = _interval(label_free, corrected, (lowest, highest), counts, centre_var, possible)
 
     # Average the two estimates by inverse variance. The label-free one weighs less if the labels disagree.
     variance = np.append(corrected, [lowest, highest]).var() / (label_weight * len(hits))
     gap = corrected.mean() - label_free.value
-    estimate_variance = max(error**2, gap**2 - variance)
+    estimate_variance = max(_standard_error(label_free) ** 2, gap**2 - variance)
     value = np.clip(label_free.value + gap * estimate_variance / (estimate_variance + variance), low, high)
     return ValueWithInterval(float(value), (float(low), float(high)))
 
 
+def combine_chosen(
+    label_free: ValueWithInterval,
+    hits: Bool[np.ndarray, " labels"],
+    chances: Float[np.ndarray, " labels"],
+    stands_for: Float[np.ndarray, " labels"],
+    sample: Float[np.ndarray, " n"],
+    count: int,
+) -> ValueWithInterval:
+    """Does what `combine` does, for labels that were drawn from strata of `stands_for` images each.
+
+    The value is the difference estimator: the mean chance, plus the weighted mean of what the chances missed.
+    It is not drawn towards the label-free estimate, so it is unbiased however wrong that is.
+    """
+    centre, weights = sample.mean(dtype=np.float64), stands_for / stands_for.mean()
+    corrected = centre + weights * (hits - chances)
+    extremes = centre - np.max(weights * chances), centre + np.max(weights * (1 - chances))
+    centre_var = sample.var(dtype=np.float64) * (1 / len(sample) - 1 / count)
+    possible = _possible(hits, count)
+    counts = np.append(np.ones(len(hits)), _EXTREME_IF_CHOSEN)
+    low, high = _interval(label_free, corrected, extremes, counts, centre_var, possible)
+    value = float(np.clip(corrected.mean(), *possible))
+    return ValueWithInterval(value, (min(low, value), max(high, value)))
+
+
+def _interval(
+    label_free: ValueWithInterval,
+    corrected: Float[np.ndarray, " labels"],
+    extremes: tuple[float, float],
+    counts: Float[np.ndarray, " labels+1"],
+    centre_var: float,
+    possible: tuple[float, float],
+) -> tuple[float, float]:
+    """Returns the candidate accuracies that neither of two one-sided tests rejects.
+
+    Below the label-free estimate, most of the 10% goes to the test for "too low", and above it to "too high".
+    Any division that is fixed before the labels are read keeps the coverage. `extremes` are the lowest and
+    the highest value that `corrected` could have had. `counts` says how much each label counts, and lastly
+    an extreme.
+    """
+    towards_low = 0.5 + 0.5 * np.tanh((label_free.value - _CANDIDATES) / _standard_error(label_free))
+    share = np.clip(towards_low, _LEAST_SHARE, 1 - _LEAST_SHARE)
+    below = _chance_below(np.append(corrected, extremes[0]), counts, centre_var, _CANDIDATES)
+    above = _chance_below(-np.append(corrected, extremes[1]), counts, centre_var, -_CANDIDATES)
+    not_too_low, not_too_high = below >= (1 - COVERAGE) * share, above >= (1 - COVERAGE) * (1 - share)
+    ends = _CANDIDATES[not_too_low].min(initial=1), _CANDIDATES[not_too_high].max(initial=0)
+    low, high = np.sort(np.clip(ends, *possible)).tolist()
+    return low, high
+
+
+def _possible(hits: Bool[np.ndarray, " labels"], count: int) -> tuple[float, float]:
+    """The labelled images are certain, and the others can at most be all right or all wrong."""
+    return hits.sum() / count, 1 - np.sum(~hits) / count
+
+
+def _standard_error(label_free: ValueWithInterval) -> float:
+    return max((label_free.interval[1] - label_free.interval[0]) / (2 * NORMAL_QUANTILE), 1e-3)
+
+
 def _chance_below(
     values: Float[np.ndarray, " n"],
-    label_weight: float,
+    weights: Float[np.ndarray, " n"],
     extra_variance: float,
     limits: Float[np.ndarray, " limits"],
 ) -> Float[np.ndarray, " limits"]:
     """Returns the chance that a randomly weighted mean of `values` is below each of the `limits`.
 
-    The weights are uniform on the simplex, and a beta distribution with the same moments approximates the
-    mean. The last value must be the worst possible one: the quantile is then Gaffke's bound, which for values
-    of 0 and 1 is Clopper and Pearson's. The last value counts once, and each other `label_weight` times.
+    The random weights are Dirichlet(`weights`), and a beta distribution with the same moments approximates
+    the mean. The last value must be the worst possible one: the quantile is then Gaffke's bound, which for
+    values of 0 and 1 is Clopper and Pearson's.
     """
     from scipy.special import betainc  # slow to import, and rarely needed
 
@@ -95,7 +142,6 @@ def _chance_below(
     start, span = values.min() - margin, np.ptp(values) + 2 * margin
     if span < 1e-9:
         return (limits >= start).astype(float)
-    weights = np.append(np.full(len(values) - 1, label_weight), 1)
     centre = np.average(values, weights=weights)
     scatter = np.average((values - centre) ** 2, weights=weights)
     mean, variance = (centre - start) / span, (scatter / (weights.sum() + 1) + extra_variance) / span**2

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float
 
-from autoeval.data.appearance import IMAGES_IN_A_STRIP, appearance_of, strip_of
+from autoeval.data.appearance import IMAGES_IN_A_STRIP, Appearance, appearance_of, strip_of
 from autoeval.data.images import Indices
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.tasks.inputs import Findings, ImageEstimates, Target
@@ -28,7 +27,7 @@ class Details:
     """
 
     evaluator: str
-    appearance: Float[np.ndarray, " measures"]
+    appearance: Appearance
     strip: bytes
     findings: Findings | None
     examined: int

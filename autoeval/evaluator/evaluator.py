@@ -7,31 +7,36 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from autoeval.core.defaults import given_or
-from autoeval.core.errors import Notice
+from autoeval.core.errors import InputError, Notice, checked_seed, logged, whole_number
 from autoeval.core.storage import PathLike
-from autoeval.data.images import Indices
 from autoeval.data.priors import asks_to_estimate, given_prior
 from autoeval.data.sampling import sample_order
 from autoeval.estimators.base import Estimator
+from autoeval.estimators.strata import choose_by_strata
+from autoeval.evaluator.breakdown import with_class_scores
 from autoeval.evaluator.details import gather_details
-from autoeval.evaluator.estimating import check_distance, estimate_from_row, estimate_images, ranked
+from autoeval.evaluator.estimating import check_distance, ranked
 from autoeval.evaluator.files import read_state, write_state
 from autoeval.evaluator.known_labels import read_known, with_labels
 from autoeval.evaluator.overlap import OverlapKeys, check_overlap, hashed
 from autoeval.evaluator.result import Estimate
 from autoeval.evaluator.state import EvaluatorState
-from autoeval.io.sources import with_bit_depth
+from autoeval.evaluator.target_run import TargetRun, judge
+from autoeval.io.chosen_images import check_replaceable, write_chosen
+from autoeval.io.sources import ImageSource, with_bit_depth
 from autoeval.io.subject_files import read_subjects, subjects_beside
-from autoeval.metaset.real import RealRows
+from autoeval.metaset.real import RealRows, RealSet
 from autoeval.metaset.table import Table
 from autoeval.representations.base import Representation
+from autoeval.representations.signals import SIGNALS
 from autoeval.representations.streaming import Reducer
 from autoeval.shifts.ops import Op
 from autoeval.shifts.recipe import DescriptionWithOps
 from autoeval.tasks.base import Task
-from autoeval.tasks.inputs import ImageEstimates, Target
+from autoeval.tasks.inputs import Target
 from autoeval.tasks.methods import own_methods
 
 _CHECKED_FOR_OVERLAP = 10_000
@@ -65,8 +70,8 @@ class Evaluator:
                 classes after a `balanced` fit. The estimators `ensemble`, `cot` and `cott` use it, as does
                 the `class_mix` warning. For classifiers only.
             labels: The labels of up to 10,000 images that were picked at random, as a dict from file names or
-                image numbers to labels, or as a CSV table. The interval then holds even if the sample sets
-                are unlike the target. For classifiers only.
+                image numbers to labels, or as a CSV table. Or the filled table from `choose`. The interval
+                then holds even if the sample sets are unlike the target. For classifiers only.
             groups: Each image's subject, as in `fit`. The interval then counts subjects, and not images.
             bit_depth: How many bits of the target's 16-bit files are in use. By default, as in `fit`.
 
@@ -75,10 +80,6 @@ class Evaluator:
         """
         state, task, model = self._state, self._state.task, self._state.model
         task.refuse_other_options(class_prior=class_prior is not None, labels=labels is not None)
-        seed_mix = np.array(state.record.seed_class_mix, np.float32)
-        prior = given_prior(class_prior, seed_mix, model.class_names)
-        estimates_prior = asks_to_estimate(class_prior)
-        estimator_of_prior = partial(task.estimate_prior, state.representation_states)
         source = with_bit_depth(task.open_images(images), bit_depth)
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
@@ -86,17 +87,16 @@ class Evaluator:
         signature_count = (
             _CHECKED_FOR_OVERLAP if any(len(each.signatures) for each in state.overlap_keys.values()) else 0
         )
-        real = self._rows.in_order(
-            source,
-            sample_order(len(source)),
-            "the target",
-            prior,
-            signature_count,
-            estimator_of_prior if estimates_prior else None,
-        )
-        prior = given_or(real.class_prior, prior)
-        result = estimate_from_row(state, real, subjects[real.indices].subject_ids if subjects else None)
-        by_image = estimate_images(state, real)
+        real, prior = self._run(source, class_prior, signature_count)
+        judged = judge(state, real, prior, subjects[real.indices].subject_ids if subjects else None)
+        run = TargetRun(state, self._rows, source, prior)
+        if known is not None:
+            labelled = subjects or subjects_beside(labels, source)
+            judged = with_labels(judged, known, run.judge, labelled.subject_ids if labelled else None)
+        result, by_image = judged.result, judged.images
+        if judged.breakdown:
+            result = with_class_scores(result, judged.breakdown, task.label_names(model), self.method)
+            result = replace(result, _images=run.image_table(judged.breakdown.images, real.indices))
 
         distance_warnings = list(check_distance(state, real))
         target = Target(
@@ -105,31 +105,76 @@ class Evaluator:
             real.row,
             result.images,
             prior,
-            seed_mix,
+            np.array(state.record.seed_class_mix, np.float32),
             state.learned,
             distance_warnings,
-            estimates_prior,
+            asks_to_estimate(class_prior),
+            state.record.seed_recall,
         )
         overlaps = check_overlap(
             OverlapKeys(real.signatures, *hashed(subjects)), "target's images", state.overlap_keys
         )
-        result = replace(
+        return replace(
             result,
-            warnings=[*source.notices, *overlaps, *task.check_target(target)],
+            warnings=[*source.notices, *overlaps, *task.check_target(target), *result.warnings],
             **task.composition(target)._asdict(),
             ranking=ranked(by_image, source) if by_image and task.metric.by_class else [],
             _details=gather_details(state, target, real.indices, by_image),
         )
-        if known is None:
-            return result
 
-        def estimate_others(order: Indices) -> ImageEstimates | None:
-            return estimate_images(state, self._rows.in_order(source, order, "the target", prior))
+    def choose(
+        self,
+        images: Any,
+        count: int,
+        out: PathLike,
+        *,
+        seed: int = 0,
+        class_prior: Any = None,
+        bit_depth: int | None = None,
+    ) -> None:
+        """Picks the images whose labels say most about a classifier's accuracy, as a table to fill in.
 
-        subjects = subjects or subjects_beside(labels, source)
-        return with_labels(
-            result, known, by_image, estimate_others, subjects.subject_ids if subjects else None
+        Give the filled table to `estimate` as `labels`. Its rows are in random order, so you may stop early.
+
+        Args:
+            images: The target, as in `estimate`. Of more than 10,000 images, a random 10,000 are considered.
+            count: How many images to pick.
+            out: The CSV file to write. It has the columns `image`, an empty `label`, and `stands_for`, which
+                is the image's weight. A file that has labels in it is not overwritten.
+            seed: The random seed.
+            class_prior: The target's class mix, as in `estimate`.
+            bit_depth: How many bits of the target's 16-bit files are in use, as in `estimate`.
+        """
+        state, rng = self._state, np.random.default_rng(checked_seed(seed))
+        if "labels" not in state.task.options:
+            raise InputError(f"`choose` is for classifiers, and the model is a {state.task.noun}.")
+        source = with_bit_depth(state.task.open_images(images), bit_depth)
+        count = whole_number("count", count, 1, min(len(source), SIGNALS.cap))
+        check_replaceable(out)
+        judged = judge(state, *self._run(source, class_prior))
+        if judged.by_image is None or (sample := judged.images) is None:
+            raise InputError("`choose` needs an estimator that judges single images, and there is none.")
+        logged(*source.notices)
+        places, stands_for = choose_by_strata(sample.values, min(count, len(sample.values)), rng)
+        write_chosen(out, source, sample.indices[places], stands_for.tolist())
+
+    def _run(
+        self, source: ImageSource, class_prior: Any, signature_count: int = 0
+    ) -> tuple[RealSet, Float[np.ndarray, " k"]]:
+        """Runs the models on a whole target. Also returns its class mix, as given, assumed or estimated."""
+        state = self._state
+        seed_mix = np.array(state.record.seed_class_mix, np.float32)
+        prior = given_prior(class_prior, seed_mix, state.model.class_names)
+        estimator = partial(state.task.estimate_prior, state.representation_states)
+        real = self._rows.in_order(
+            source,
+            sample_order(len(source)),
+            "the target",
+            prior,
+            signature_count,
+            estimator if asks_to_estimate(class_prior) else None,
         )
+        return real, given_or(real.class_prior, prior)
 
     def save(self, path: PathLike) -> None:
         """Writes the evaluator to a file, which `load` opens.

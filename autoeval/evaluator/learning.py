@@ -7,13 +7,16 @@ import numpy as np
 from autoeval.core.environment import environment
 from autoeval.core.progress import track
 from autoeval.data.subjects import effective_count
+from autoeval.estimators.base import predict
 from autoeval.estimators.novelty import fit_novelty
-from autoeval.estimators.selection import overall_errors, tables_to_learn
+from autoeval.estimators.selection import overall_errors, sets_with_label, tables_to_learn
 from autoeval.evaluator.calibration import make_fitter
 from autoeval.evaluator.generating import Generated
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned
 from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.table import Table, select_rows
+from autoeval.metrics.builtin import recall
+from autoeval.metrics.counting import summed_counts
 from autoeval.models.fingerprint import take_fingerprint
 from autoeval.representations.builtin import BULKY
 from autoeval.shifts.ops import Op
@@ -35,6 +38,8 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
         overlap_keys = {
             name: each._replace(signatures=each.signatures[:0]) for name, each in overlap_keys.items()
         }
+    method = generated.choice.method or min(errors, key=errors.__getitem__)
+    bias, deviation = _on_unshifted_sets(generated, learned, method)
     record = FitRecord(
         recipe=generated.sampler.recipe.to_dict(),
         seed=settings.seed,
@@ -42,9 +47,12 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
         seed_accuracy=clean.accuracy,
         seed_class_mix=clean.class_mix.tolist(),
         validation_rmse=errors,
-        method=generated.choice.method or min(errors, key=errors.__getitem__),
+        method=method,
         seed_images=len(images.labels),
         environment=environment(),
+        seed_recall=_seed_recall(generated),
+        unshifted_bias=bias,
+        unshifted_deviation=deviation,
     )
     classes = np.asarray(generated.sampler.source.classes)
     return EvaluatorState(
@@ -80,6 +88,30 @@ def _learn_each_label(generated: Generated) -> tuple[dict[int | None, Learned], 
             )
         learned[label] = of_label
     return learned, overall_errors(errors)
+
+
+def _on_unshifted_sets(
+    generated: Generated, learned: dict[int | None, Learned], method: str
+) -> tuple[float, float]:
+    """Returns an estimator's mean error and its standard deviation there, averaged over the labels."""
+    estimator = next(each for each in generated.methods.estimators if each.name == method)
+    unshifted, found = select_rows(generated.table, generated.table.numbers < 0), []
+    for label, of_label in learned.items():
+        if len(table := sets_with_label(unshifted, label)):
+            estimates = predict(estimator, table, of_label.states[method])
+            found.append((np.mean(estimates - table.accuracy), estimates.std()))
+    bias, deviation = np.mean(found or [(0, 0)], axis=0).tolist()
+    return bias, deviation
+
+
+def _seed_recall(generated: Generated) -> list[float] | None:
+    """Each class's recall on the seed set, or 0 for a class that it lacks."""
+    task, clean = generated.task, generated.clean
+    if task.metric.by_class:
+        return None
+    return np.nan_to_num(
+        recall(summed_counts(task.scorer(generated.model), clean.seed, clean.labels))
+    ).tolist()
 
 
 def _seed_subjects(images: SeedImages) -> float:

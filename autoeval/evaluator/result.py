@@ -1,16 +1,23 @@
 """The `Estimate` type, and how it is printed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from html import escape
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from autoeval.core.errors import Notice
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.core.errors import InputError, Notice
 from autoeval.core.storage import Arrays
 from autoeval.core.text_tables import Rows
 from autoeval.evaluator.details import Details
 from autoeval.metrics.base import Metric
 from autoeval.metrics.builtin import ACCURACY
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class RankedImage(NamedTuple):
@@ -25,6 +32,14 @@ class RankedImage(NamedTuple):
     image: str
     number: int
     dice: float
+
+
+class ImageTable(NamedTuple):
+    """The columns of `Estimate.to_pandas`."""
+
+    image: list[str]
+    prediction: list[str]
+    chance: list[float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +63,17 @@ class Estimate:
         class_mix: For a classifier, the share of each class that the estimate assumed or estimated.
         unknown_share: The share of the images that seem to belong to none of the classes. They count as
             wrong. It is None without an encoder. Under a strong shift, most such images go unnoticed.
+        metrics: `value` under the name of its `metric`. A classifier also has "macro_f1" and
+            "balanced_accuracy", which are the means of the F1 scores and of the recalls in `by_class`.
+        interval_by_metric: The 90% interval of each of the `metrics`.
+        by_class: For each class that the target is taken to have, its "precision", "recall" and "f1". They
+            follow from `confusion`. A class that is never predicted has a precision of 0.
+        interval_by_class: The 90% interval of each score in `by_class`, if `value` has an interval.
+        classes: The classes in `by_class` and any others that are predicted, in the order of `confusion`.
+        confusion: The expected numbers of images, with a row for each true class and a column for each
+            predicted class. Its diagonal sums to `value` x `images`. An image of no known class counts as a
+            mistake on the class that it most resembles. It is None for a segmenter.
+        interval_by_cell: The 90% interval of each cell of `confusion`, along a last axis of size 2.
         by_label: For a segmenter, each label's total Dice. It is NaN for a label that too few annotated
             images have.
         interval_by_label: For a segmenter, each label's 90% interval. It is None where `by_label` is NaN.
@@ -67,21 +93,47 @@ class Estimate:
     class_mix: dict[str, float] = field(default_factory=dict, repr=False)
     unknown_share: float | None = None
     interval_by_method: dict[str, tuple[float, float] | None] = field(default_factory=dict, repr=False)
+    metrics: dict[str, float] = field(default_factory=dict, repr=False)
+    interval_by_metric: dict[str, tuple[float, float] | None] = field(default_factory=dict, repr=False)
+    by_class: dict[str, dict[str, float]] = field(default_factory=dict, repr=False)
+    interval_by_class: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict, repr=False)
+    classes: list[str] = field(default_factory=list, repr=False)
+    confusion: Float[np.ndarray, "k k"] | None = field(default=None, repr=False, compare=False)
+    interval_by_cell: Float[np.ndarray, "k k 2"] | None = field(default=None, repr=False, compare=False)
     by_label: dict[str, float] = field(default_factory=dict)
     interval_by_label: dict[str, tuple[float, float] | None] = field(default_factory=dict)
     ranking: list[RankedImage] = field(default_factory=list, repr=False)
     representations: Arrays = field(repr=False, compare=False)
     _metric: Metric = field(default=ACCURACY, repr=False, compare=False)
     _details: Details | None = field(default=None, repr=False, compare=False)
+    _images: Callable[[], ImageTable] | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         known = {self.method: self.interval} | self.interval_by_method
         object.__setattr__(self, "interval_by_method", {name: known.get(name) for name in self.by_method})
+        metrics = {self.metric: self.value} | {k: v for k, v in self.metrics.items() if k != self.metric}
+        known = self.interval_by_metric | {self.metric: self.interval}
+        object.__setattr__(self, "metrics", metrics)
+        object.__setattr__(self, "interval_by_metric", {name: known.get(name) for name in metrics})
 
     @property
     def accuracy(self) -> float:
         """The same as `value` for a classifier, and NaN for a segmenter."""
         return self.value if self.metric == "accuracy" else math.nan
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Returns a classifier's prediction for each image, and the chance that it is right.
+
+        An estimate keeps these for up to 10,000 images. On a larger target, the models run again on the rest.
+
+        Returns:
+            A table with the columns `image`, `prediction` and `chance`, in the target's order.
+        """
+        import pandas  # slow to import
+
+        if self._images is None:
+            raise InputError("Only a classifier's `Evaluator.estimate` has each image's prediction.")
+        return pandas.DataFrame(self._images()._asdict())
 
     def __str__(self) -> str:
         warnings = (f"Warning: {each.message}" for each in self.warnings)
@@ -122,6 +174,37 @@ def label_rows(result: Estimate) -> Rows:
         for label, value in result.by_label.items()
     )
     return [["Label", result._metric.title.capitalize(), "90% interval"], *rows]
+
+
+def metric_lines(result: Estimate) -> list[str]:
+    """Describes the `metrics` other than `value`."""
+    lines = []
+    for name, title in {"macro_f1": "Macro F1", "balanced_accuracy": "Balanced accuracy"}.items():
+        if name in result.metrics:
+            bounds = result.interval_by_metric[name]
+            lines.append(
+                f"{title} {ACCURACY.shown(result.metrics[name])}"
+                + (f" ({ACCURACY.shown_range(bounds)})" if bounds else "")
+            )
+    return lines
+
+
+def class_rows(result: Estimate, most: int) -> Rows:
+    """Tabulates the scores by class. Of more than `most` classes, it has those with the lowest F1."""
+
+    def cell(name: str, score: str) -> str:
+        bounds = result.interval_by_class.get(name, {}).get(score)
+        shown = f" ({100 * bounds[0]:.0f} to {100 * bounds[1]:.0f})" if bounds else ""
+        return f"{100 * result.by_class[name][score]:.0f}{shown}"
+
+    names, title = list(result.by_class), "Class"
+    if len(names) > most:
+        names, title = (
+            sorted(names, key=lambda name: result.by_class[name]["f1"])[:most],
+            f"Worst {most} classes",
+        )
+    rows = ([name, *(cell(name, score) for score in ("recall", "precision", "f1"))] for name in names)
+    return [[title, "Recall, %", "Precision, %", "F1, %"], *rows]
 
 
 def _label_lines(result: Estimate) -> list[str]:

@@ -22,6 +22,7 @@ from autoeval.data.probabilities import are_probabilities
 from autoeval.data.sampling import sample_order
 from autoeval.estimators.base import predict
 from autoeval.estimators.builtin import ESTIMATORS
+from autoeval.evaluator.breakdown import break_down, with_class_scores
 from autoeval.evaluator.result import Estimate
 from autoeval.io.file_names import FileFinder
 from autoeval.io.label_tables import LabelTable, is_label_table, read_label_table
@@ -29,6 +30,9 @@ from autoeval.io.labelled import read_label_array
 from autoeval.io.output_files import SavedOutputs, read_outputs
 from autoeval.io.readers import is_path
 from autoeval.metaset.real import RealRows
+from autoeval.metrics.base import Scorer
+from autoeval.metrics.builtin import ACCURACY, recall
+from autoeval.metrics.counting import count_classes, summed_counts
 from autoeval.models.logits import as_logits
 from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean
@@ -36,7 +40,7 @@ from autoeval.representations.builtin import REPRESENTATIONS
 from autoeval.representations.class_prior import estimate_class_prior
 from autoeval.representations.streaming import fit_reducer
 from autoeval.tasks.classification.seed_warnings import check_seed_outputs
-from autoeval.tasks.classification.target_warnings import check_class_mix, check_target_size
+from autoeval.tasks.classification.target_warnings import check_class_mix, check_collapse, check_target_size
 
 _METHOD = "cot"
 _SCORES = ("confident", "class_mix", "average_confidence", "doc", "atc", "transport")
@@ -89,7 +93,9 @@ def estimate_from_outputs(
     real = RealRows({}, reducer).of_outputs(Outputs(shuffled, shuffled), "the target", prior, estimator)  # type: ignore[arg-type]
     row, table, prior = real.row, real.table, given_or(real.class_prior, prior)
     by_method = {each.name: predict(each, table, {}).item() for each in ESTIMATORS if not each.fit}
-    return Estimate(
+    names = names or tuple(map(str, range(count)))
+    seed_recall = np.nan_to_num(recall(summed_counts(Scorer(ACCURACY, count_classes), outputs, clean.labels)))
+    result = Estimate(
         value=by_method[_METHOD],
         metric="accuracy",
         method=_METHOD,
@@ -98,6 +104,7 @@ def estimate_from_outputs(
             _WEAKER,
             *notices,
             *check_target_size(len(logits), prior),
+            *check_collapse(row, len(logits), prior, seed_recall.tolist(), names),
             *check_class_mix(row, len(logits), prior, clean.class_mix, estimator is not None),
         ],
         by_method=by_method,
@@ -105,6 +112,9 @@ def estimate_from_outputs(
         class_mix=named_shares(prior, names),
         representations=row,
     )
+    breakdown = break_down(reducer.states, real, None, result.value, prior)
+    assert breakdown is not None
+    return with_class_scores(result, breakdown, names, _METHOD)
 
 
 def _logits(scores: Shaped[np.ndarray, "n k"], maybe_percent: bool) -> Float[np.ndarray, "n k"]:

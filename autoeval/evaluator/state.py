@@ -22,7 +22,10 @@ Interval = tuple[float, float] | None
 
 @dataclass(frozen=True)
 class FitRecord:
-    """Plain JSON values about a fit. Their names are part of the file format."""
+    """Plain JSON values about a fit. Their names are part of the file format.
+
+    The last two are the mean error and the standard deviation of `method` on the unshifted sets.
+    """
 
     recipe: dict[str, Any]
     seed: int
@@ -34,6 +37,9 @@ class FitRecord:
     seed_images: int | None = None
     command: str | None = None
     environment: dict[str, Any] | None = None
+    seed_recall: list[float] | None = None
+    unshifted_bias: float = 0.0
+    unshifted_deviation: float = 0.0
 
 
 class Learned(NamedTuple):

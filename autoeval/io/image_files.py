@@ -45,6 +45,17 @@ def image_names(folder: Path, *, quiet: bool = False, also: tuple[str, ...] = ()
     return sorted(images, key=name_order)
 
 
+def subfolders_of(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        raise InputError(f"There is no folder at {folder}.")
+    return [each.name for each in folder.iterdir() if each.is_dir() and _is_visible(each.name)]
+
+
+def files_below(folder: Path) -> list[Path]:
+    """Lists the visible files of every kind, at any depth."""
+    return [Path(parent, name) for parent, names in _walk(folder) for name in filter(_is_visible, names)]
+
+
 def is_image_name(name: str) -> bool:
     return f".{name.rpartition('.')[2].lower()}" in SUFFIXES
 

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 from autoeval.core.progress import track
 from autoeval.core.storage import Content
-from autoeval.data.appearance import IMAGES_IN_A_STRIP, appearance_of, strip_of
+from autoeval.data.appearance import IMAGES_IN_A_STRIP, Appearance, appearance_of, strip_of
 from autoeval.metaset.similar_shifts import explaining_shifts
 from autoeval.shifts.sampler import SMALL_DRAW, Sampler
 
@@ -16,7 +16,8 @@ from autoeval.shifts.sampler import SMALL_DRAW, Sampler
 _MOST_SETS = 1000
 _MOST_PIXELS = 2**28
 
-_NEIGHBOURS = 3
+# An appearance differs from the clean one if any of its measures is this many standard errors away.
+_STANDARD_ERRORS = 4
 
 # Measures are of order 1, and differences below this mean nothing.
 _SMALLEST_SCALE = 0.02
@@ -41,13 +42,16 @@ class Gallery:
             np.linalg.norm((self.appearances - appearance) / self._scale, axis=1), kind="stable"
         )
 
-    def similar_shifts(self, appearance: Float[np.ndarray, " measures"]) -> list[str] | None:
+    def similar_shifts(self, appearance: Appearance) -> list[str] | None:
         """Names up to three shifts that explain an appearance, or None if it is like the unshifted set's."""
-        if 0 in self.nearest(appearance)[: np.clip(len(self.numbers) // 10, 1, _NEIGHBOURS)]:
-            return None
         clean = self.appearances[0]
+        by_chance = appearance.deviations * np.sqrt(1 / appearance.images + 1 / SMALL_DRAW)
+        if np.all(
+            np.abs(appearance.means - clean) < _STANDARD_ERRORS * np.hypot(by_chance, _SMALLEST_SCALE / 2)
+        ):
+            return None
         return explaining_shifts(
-            (appearance - clean) / self._scale, (self.appearances - clean) / self._scale, self.shifts
+            (appearance.means - clean) / self._scale, (self.appearances - clean) / self._scale, self.shifts
         )
 
     @property
@@ -62,7 +66,7 @@ def draw_gallery(sampler: Sampler, sets: int, set_size: int, pictures: bool) -> 
     appearances, ops, strips = [], [], []
     for number in track(numbers.tolist(), "Drawing pictures for reports"):
         drawn = sampler.draw(number, count)
-        appearances.append(appearance_of(drawn.images))
+        appearances.append(appearance_of(drawn.images).means)
         ops.append(list(drawn.ops))
         strips.append(strip_of(drawn.images[:IMAGES_IN_A_STRIP]) if pictures else b"")
     return Gallery(numbers, np.stack(appearances), ops, sampler.phrases(numbers), strips)

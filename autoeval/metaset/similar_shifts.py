@@ -8,6 +8,10 @@ _MOST_SHIFTS = 3
 # A shift is named if it explains this share of the target's squared change.
 _SMALLEST_SHARE = 0.2
 
+# A match is clear if one shift, or several, explain this share of the change. No other shift may come within
+# the margin in a named one's place, and none may be much stronger than it is in the sample sets.
+_CLEAR_FOR_ONE, _CLEAR_FOR_SEVERAL, _MARGIN, _STRONGEST = 0.7, 0.85, 0.08, 3.5
+
 # Ridge terms. They damp the effects of rare shifts, and the weight of measures with almost no residual.
 _EFFECT_RIDGE, _SCATTER_RIDGE = 3.0, 0.5
 
@@ -20,7 +24,7 @@ def explaining_shifts(
     """Returns up to three shifts whose effects add up to the target's `change` in appearance.
 
     Each set mixes several shifts, so a regression on the sets' `changes` first separates the effects. The
-    shifts are then chosen greedily.
+    shifts are then chosen greedily, and none is returned unless the match is clear.
     """
     from scipy.optimize import nnls  # slow to import, and only reports need it
 
@@ -35,12 +39,25 @@ def explaining_shifts(
     whitening = np.linalg.inv(np.linalg.cholesky(scatter))
     effects, change = effects @ whitening.T, whitening @ change
 
-    chosen: list[int] = []
-    residual = total = change @ change
+    def explained(indices: list[int]) -> float:
+        return 1 - nnls(effects[indices].T, change)[1] ** 2 / (change @ change + 1e-12)
+
+    chosen, share = list[int](), 0.0
     for _ in range(_MOST_SHIFTS):
-        residual_with = [nnls(effects[[*chosen, index]].T, change)[1] ** 2 for index in range(len(names))]
-        best = int(np.argmin(residual_with))
-        if residual - residual_with[best] <= _SMALLEST_SHARE * total:
+        share_with = [explained([*chosen, index]) for index in range(len(names))]
+        best = int(np.argmax(share_with))
+        if share_with[best] - share <= _SMALLEST_SHARE:
             break
-        chosen, residual = [*chosen, best], residual_with[best]
-    return [names[index] for index in chosen]
+        chosen, share = [*chosen, best], share_with[best]
+    if share < (_CLEAR_FOR_SEVERAL if len(chosen) > 1 else _CLEAR_FOR_ONE):
+        return []
+    rivals = (
+        explained([other if each == replaced else each for each in chosen])
+        for replaced in chosen
+        for other in range(len(names))
+        if other not in chosen
+    )
+    is_clear = (
+        max(rivals, default=0) < share - _MARGIN and nnls(effects[chosen].T, change)[0].max() <= _STRONGEST
+    )
+    return [names[index] for index in chosen] if is_clear else []

@@ -39,6 +39,12 @@ class Metric:
             return "-"
         return f"{value:.{1 + extra_digits}%}" if self.percent else f"{value:.{3 + extra_digits}f}"
 
+    def rounded(self, value: float, exactly: bool = False) -> str:
+        """Formats a value for a sentence. `exactly` is for a limit that the user typed."""
+        if exactly:
+            return f"{100 * value:g}%" if self.percent else f"{value:g}"
+        return self.shown(value, -1 if value < 0.99 else 0)
+
     def shown_range(self, bounds: tuple[float, float] | None) -> str:
         return " to ".join(map(self.shown, bounds)) if bounds else "-"
 

@@ -114,7 +114,8 @@ def _resizing_of(processor: Any) -> PillowPreprocessing | None:
         else:
             resized = int(resized[0] / share), int(resized[1] / share)
     return PillowPreprocessing(
-        *map(max, resized, crop),  # type: ignore[arg-type]
+        max(resized[0], crop[0]),
+        max(resized[1], crop[1]),
         3,
         "crop" if short_side else "stretch",
         interpolation=Image.Resampling(int(processor.resample)).name.lower(),

@@ -11,7 +11,10 @@ class Heading(NamedTuple):
 
 
 class Text(NamedTuple):
-    """A paragraph of plain text. `style` is "plain", "note", "warning" or "code"."""
+    """A paragraph of plain text.
+
+    `style` is "plain", "note", "warning", "advice" or "code". A verdict has "good", "unsure" or "bad".
+    """
 
     text: str
     style: str = "plain"

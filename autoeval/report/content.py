@@ -6,80 +6,83 @@ import numpy as np
 
 from autoeval.core.version import __version__
 from autoeval.evaluator.details import Details
-from autoeval.evaluator.result import Estimate, counted, summary
+from autoeval.evaluator.outcome import Outcome
+from autoeval.evaluator.result import Estimate, summary
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.gallery import Gallery
 from autoeval.metaset.table import mean_over_labels
 from autoeval.models.encoder import weights_record
 from autoeval.models.named import COMPANION, ENCODER
-from autoeval.report.blocks import Bars, Block, Chart, Figures, Grid, Heading, Picture, Pictures, Text
+from autoeval.report.blocks import Bars, Block, Chart, Grid, Heading, Picture, Pictures, Text
+from autoeval.report.classes import about_classes
 from autoeval.report.findings import about_labels, about_predictions, interval_bar
 from autoeval.report.position import position_chart
+from autoeval.report.timeline import timeline_chart
+from autoeval.report.verdict import headline, next_steps, verdict_on, verdict_on_several, worst_of
 from autoeval.shifts.built_in import PHOTO
 
 _SIMILAR_SETS = 3
+_MOST_BARS = 4
 _TARGETS_IN_A_TABLE = 5
 
 Targets = Mapping[str, Estimate]
 
 
-def report_blocks(state: EvaluatorState, targets: Targets, command: str | None) -> Iterator[Block]:
-    clean, several, metric = state.record.seed_accuracy, len(targets) > 1, state.task.metric
-    noun = metric.title
-    titles = [f"{number}. {name}" if several else name for number, name in enumerate(targets, start=1)]
-    titled = dict(zip(titles, targets.values(), strict=True))
-    yield Heading(f"Estimated {noun}", 1)
-    if several:
-        yield Text(
-            f"{len(targets)} targets. On its clean labelled images, the model's {noun} is "
-            f"{metric.shown(clean)}."
+def report_blocks(state: EvaluatorState, outcomes: Sequence[Outcome], command: str | None) -> Iterator[Block]:
+    several, metric = len(outcomes) > 1, state.task.metric
+    titles = [f"{number}. {each.name}" if several else each.name for number, each in enumerate(outcomes, 1)]
+    titled = dict(zip(titles, outcomes, strict=True))
+    yield Heading(f"Estimated {metric.title}", 1)
+    yield from _first_screen(titled)
+    for title, outcome in titled.items():
+        yield from (
+            Text(f"{title}: " * several + each.message, "warning") for each in outcome.result.warnings
         )
-    else:
-        yield Text(titles[0])
-        yield _headline(titled[titles[0]], clean)
-    yield Bars(
-        [interval_bar(title, each.value, each.interval, clean, metric) for title, each in titled.items()]
-    )
-    yield Text(
-        f"The dot is the estimate, the band its 90% interval and the black line the clean {noun}, on a scale "
-        f"from 0 to {'100%' if metric.percent else '1'}. An estimate without labels is only as good as "
-        "the sample sets' likeness to the target.",
-        "note",
-    )
-    for title, result in titled.items():
-        yield from (Text(f"{title}: " * several + each.message, "warning") for each in result.warnings)
-    yield from (Text(f"When fitting: {each.message}", "note") for each in state.notices)
 
-    yield from _position(state, list(targets.values()))
-    for title, result in titled.items():
+    for title, outcome in titled.items():
         if several:
             yield Heading(title, 2)
-            yield Text(f"Estimated {noun} {summary(result)}.")
-        yield from _about_target(state, result, level=3 if several else 2)
-    yield from _methods(state, titled)
+            yield Text(f"{verdict_on(outcome).text} The estimate is {summary(outcome.result)}.")
+        yield from _about_target(state, outcome, level=3 if several else 2)
+    yield from _position(state, [each.result for each in outcomes])
+    yield from (Text(f"When fitting: {each.message}", "note") for each in state.notices)
+    yield from _methods(state, {title: each.result for title, each in titled.items()})
     yield from _reproduction(state, command)
 
 
-def _headline(result: Estimate, clean: float) -> Figures:
-    labelled = f", {result.labels:,} with labels" if result.labels else ", without labels"
-    return Figures(
+def _first_screen(titled: Mapping[str, Outcome]) -> Iterator[Block]:
+    outcomes, worst = list(titled.values()), worst_of(list(titled.values()))
+    metric, validation = worst.result._metric, worst.baseline.validation
+    yield verdict_on_several(outcomes) if len(outcomes) > 1 else verdict_on(worst)
+    yield headline(worst)
+    bars = Bars(
         [
-            (
-                result._metric.shown(result.value),
-                f"estimated on {counted(result.images, result.subjects)}{labelled}",
-            ),
-            (result._metric.shown_range(result.interval or (0, 1)), "90% interval"),
-            (result._metric.shown(clean), "measured on the clean labelled images"),
+            interval_bar(title, each.result.value, each.result.interval, validation, metric)
+            for title, each in titled.items()
         ]
     )
+    key = Text(
+        f"The dot is the estimate, the band its likely range and the black line the {metric.title} in "
+        f"validation, from 0 to {'100%' if metric.percent else '1'}.",
+        "note",
+    )
+    # Many bars would push the advice off the first screen.
+    if len(outcomes) > _MOST_BARS:
+        yield Chart(timeline_chart(outcomes), f"Each target's estimated {metric.title}, with its interval")
+    else:
+        yield from (bars, key)
+    yield from next_steps(worst, worst.name if len(outcomes) > 1 else "")
+    if len(outcomes) > _MOST_BARS:
+        yield from (bars, key)
 
 
 def _position(state: EvaluatorState, results: Sequence[Estimate]) -> Iterator[Block]:
     metric = state.task.metric
-    yield Heading("Among the sample sets", 2)
+    yield Heading("How the estimate is made", 2)
     yield Text(
         f"The estimate is learned from {len(state.metaset):,} shifted copies of the labelled images, "
-        f"on which the model's {metric.title} is known. A target far from all of them is an extrapolation."
+        f"on which the model's {metric.title} is known. It is only as good as their likeness to the target. "
+        "A target far from all of them is an extrapolation."
     )
     if "fd" in state.metaset.columns:
         description = (
@@ -88,8 +91,10 @@ def _position(state: EvaluatorState, results: Sequence[Estimate]) -> Iterator[Bl
         yield Chart(position_chart(state.metaset, results, metric), description)
 
 
-def _about_target(state: EvaluatorState, result: Estimate, level: int) -> Iterator[Block]:
+def _about_target(state: EvaluatorState, outcome: Outcome, level: int) -> Iterator[Block]:
+    result = outcome.result
     assert result._details is not None
+    yield from about_classes(outcome, level)
     yield from about_labels(state, result, level)
     yield Heading("What it looks like", level)
     yield from _similar_sets(state, result._details)
@@ -106,7 +111,7 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
         yield Text("This evaluator has no pictures of its sample sets. Fit it again to compare.", "note")
     else:
         yield Text(_describe_appearance(gallery, details))
-        for place in gallery.nearest(details.appearance)[:_SIMILAR_SETS]:
+        for place in gallery.nearest(details.appearance.means)[:_SIMILAR_SETS]:
             number, strip = gallery.numbers[place], gallery.strips[place]
             if number < 0:
                 pictures.append(
@@ -126,9 +131,12 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
 def _describe_appearance(gallery: Gallery, details: Details) -> str:
     shifts = gallery.similar_shifts(details.appearance)
     if shifts is None:
-        return "In light, colour, sharpness and framing, it looks like the clean images."
+        return (
+            "On average, its light, colour, sharpness and framing are those of the validation images. That "
+            "does not rule out a change in what the images show, or in only some of them."
+        )
     if not shifts:
-        return "None of the sample sets' shifts explains much of its look."
+        return "It looks different from the validation images, but no known shift clearly matches the change."
     named = " and ".join(filter(None, [", ".join(shifts[:-1]), shifts[-1]]))
     return f"It looks like {named}, going by what each shift does to the sample sets."
 

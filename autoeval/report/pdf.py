@@ -35,6 +35,10 @@ _STYLES: dict[str, tuple[str, float, dict[str, Any]]] = {
     "plain": (PLAIN, 9.5, {"spaceAfter": 5}),
     "note": (PLAIN, 8, {"spaceBefore": 3, "spaceAfter": 4, "textColor": _GREY}),
     "warning": (PLAIN, 9, {"backColor": HexColor("#fff4e0"), **_BOXED}),
+    "advice": (PLAIN, 9.5, {"backColor": HexColor("#eaf3fa"), **_BOXED}),
+    "good": (BOLD, 12, {"backColor": HexColor("#e3f4ee"), **_BOXED}),
+    "unsure": (BOLD, 12, {"backColor": HexColor("#fff4e0"), **_BOXED}),
+    "bad": (BOLD, 12, {"backColor": HexColor("#fde3dc"), **_BOXED}),
     "code": (MONO, 7.5, {"backColor": _PALE, **_BOXED}),
     "figure": (BOLD, 14, {}),
     "cell": (PLAIN, 8, {}),
@@ -95,7 +99,10 @@ def _grid(grid: parts.Grid, width: float) -> Table:
     """Lays out a table. Numbers are plain strings for speed, so they cannot wrap and must fit."""
     header, *rows = grid.rows
     if grid.prose:
-        shares, cells = [1.0, 3.0], [[_text(cell, "cell") for cell in row] for row in rows]
+        shares, cells = (
+            [1.0] * (len(header) - 1) + [3.0 if len(header) == 2 else 2.0],
+            [[_text(cell, "cell") for cell in row] for row in rows],
+        )
     else:
         longest = [max((len(row[column]) for row in rows), default=0) for column in range(1, len(header))]
         words = [min(max(map(len, cell.split()), default=0), _LONGEST_WORD) for cell in header[1:]]

@@ -1,25 +1,37 @@
-"""`write_report`: checks its arguments, and writes a report on some estimates."""
+"""Checks a report's arguments, and writes it: on some estimates, or on a monitor's history."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike, check_writable
+from autoeval.evaluator.drops import baseline_of
 from autoeval.evaluator.evaluator import Evaluator
+from autoeval.evaluator.outcome import Outcome
 from autoeval.evaluator.result import Estimate
 
 _MOST_TARGETS = 200
 
 
-def write_report(path: PathLike, evaluator: Evaluator, estimates: Mapping[str, Estimate]) -> None:
+def write_report(
+    path: PathLike,
+    evaluator: Evaluator,
+    estimates: Mapping[str, Estimate],
+    *,
+    fail_under: float | None = None,
+) -> None:
     """Writes a self-contained report on one or more estimates.
 
     Args:
         path: The .html or .pdf file to write.
         evaluator: The evaluator that made the estimates.
         estimates: A dict from target names to results of `evaluator.estimate`, with 1 to 200 entries.
+        fail_under: The least accuracy or Dice that you require, from 0 to 1. The verdict says if it is met.
     """
-    save_report(path, evaluator, estimates, None)
+    if fail_under is not None and not (isinstance(fail_under, Real) and 0 <= fail_under <= 1):
+        raise InputError(f"fail_under must be a share from 0 to 1; got {fail_under!r}.")
+    save_report(path, evaluator, estimates, None, fail_under)
 
 
 def check_report(path: PathLike, targets: int) -> None:
@@ -31,7 +43,11 @@ def check_report(path: PathLike, targets: int) -> None:
 
 
 def save_report(
-    path: PathLike, evaluator: Evaluator, estimates: Mapping[str, Estimate], command: str | None
+    path: PathLike,
+    evaluator: Evaluator,
+    estimates: Mapping[str, Estimate],
+    command: str | None,
+    fail_under: float | None,
 ) -> None:
     if not isinstance(estimates, Mapping) or not all(isinstance(e, Estimate) for e in estimates.values()):
         raise InputError("The estimates must be a dict from the targets' names to results of `estimate`.")
@@ -42,6 +58,15 @@ def save_report(
     from autoeval.report.content import report_blocks  # these are slow to import
     from autoeval.report.documents import write_document
 
-    write_document(
-        path, list(report_blocks(evaluator._state, {str(k): v for k, v in estimates.items()}, command))
-    )
+    baseline = baseline_of(evaluator._state)
+    outcomes = [Outcome(str(name), each, baseline, None, fail_under) for name, each in estimates.items()]
+    write_document(path, list(report_blocks(evaluator._state, outcomes, command)))
+
+
+def save_history_report(
+    path: PathLike, outcomes: Sequence[Outcome], errors: Sequence[str], command: str
+) -> None:
+    from autoeval.report.documents import write_document  # these are slow to import
+    from autoeval.report.history import history_blocks
+
+    write_document(path, list(history_blocks(outcomes, errors, command)))

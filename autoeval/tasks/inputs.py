@@ -55,6 +55,7 @@ class Target:
         prior: The class mix that it is assumed to have.
         learned: The labels that the evaluator can estimate, if its metric is by class.
         distance_warnings: Any warnings that it lies outside the meta-set.
+        seed_recall: Each class's recall on the seed set. An evaluator from an earlier release lacks it.
     """
 
     model: Model
@@ -66,6 +67,7 @@ class Target:
     learned: Collection[int | None]
     distance_warnings: Sequence[Notice]
     prior_is_estimated: bool = False
+    seed_recall: Sequence[float] | None = None
 
 
 class Composition(NamedTuple):

@@ -29,7 +29,7 @@ DIGITS = "digits"
 
 @dataclass(frozen=True)
 class Sizes:
-    """`sets` and `shifts` replace the defaults of `fit`, for digits and for photographs, if they are given."""
+    """`sets` and `shifts` replace the defaults of `fit`. `draws` counts days, and draws of labels."""
 
     digit_seeds: tuple[int, ...]
     photo_seeds: tuple[int, ...]

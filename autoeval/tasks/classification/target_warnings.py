@@ -1,11 +1,11 @@
 """Warnings about the size of a classifier's target, and about its predicted classes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-from autoeval.core.errors import Notice
+from autoeval.core.errors import Notice, listed
 from autoeval.core.storage import Arrays
 from autoeval.representations.agreement import COMPANION_AGREEMENT
 from autoeval.representations.encoder_signals import ENCODER_SIGNALS
@@ -15,6 +15,8 @@ _FEWEST_FOR_A_CLASS = 5
 _MOST_IN_UNSEEN_CLASSES = _MOST_UNKNOWN = 0.05
 # Warn if more than this share of predictions, beyond chance, would have to change to give the assumed mix.
 _LARGEST_MIX_SHIFT = 0.25
+# A class has collapsed under this share of its usual predictions, if chance does that so rarely to any class.
+_COLLAPSED, _UNLIKELY = 1 / 3, 0.005
 
 
 def check_target_size(count: int, expected: Float[np.ndarray, " k"]) -> Iterator[Notice]:
@@ -42,6 +44,33 @@ def check_unknown_classes(share: float | None) -> Iterator[Notice]:
             "unknown_classes",
             f"{share:.0%} of the images seem to belong to none of the model's classes, and count as wrong. "
             "There may be more, since those that resemble a known class go unnoticed.",
+        )
+
+
+def check_collapse(
+    row: Arrays,
+    count: int,
+    prior: Float[np.ndarray, " k"],
+    seed_recall: Sequence[float] | None,
+    names: Sequence[str],
+) -> Iterator[Notice]:
+    """Names the classes that are predicted far less often than they would be rightly, if nothing changed."""
+    from scipy.special import bdtr  # slow to import
+
+    shares = row["class_mix"].astype(float)
+    expected = np.clip(prior * (1.0 if seed_recall is None else np.array(seed_recall)), 0, 1)
+    by_chance = bdtr(np.rint(shares * count), count, expected) * np.count_nonzero(prior)
+    collapsed = np.flatnonzero((shares < _COLLAPSED * expected) & (by_chance < _UNLIKELY))
+    described = [
+        f"{names[k]} ({shares[k]:.1%} of the predictions, where {prior[k]:.1%} are expected)"
+        for k in collapsed[np.argsort((shares - expected)[collapsed], kind="stable")]
+    ]
+    if described:
+        subject, them = ("class has", "it") if len(described) == 1 else ("classes have", "them")
+        yield Notice(
+            "class_collapse",
+            f"{len(described):,} {subject} collapsed: {listed(described, 5)}. Either the model no longer "
+            f"recognises {them}, or the target has few such images.",
         )
 
 

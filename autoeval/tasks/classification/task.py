@@ -39,6 +39,7 @@ from autoeval.tasks.classification.seed_set import (
 from autoeval.tasks.classification.seed_warnings import check_seed_outputs
 from autoeval.tasks.classification.target_warnings import (
     check_class_mix,
+    check_collapse,
     check_target_size,
     check_unknown_classes,
     check_unseen_classes,
@@ -104,6 +105,8 @@ class Classification(Task):
 
     def check_target(self, target: Target) -> Iterable[Notice]:
         yield from check_target_size(target.images, target.prior)
+        names = self.label_names(target.model)
+        yield from check_collapse(target.row, target.images, target.prior, target.seed_recall, names)
         yield from check_unseen_classes(target.row, target.seed_class_mix)
         yield from check_unknown_classes(unknown_share(target.row))
         yield from target.distance_warnings

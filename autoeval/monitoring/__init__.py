@@ -1,0 +1,4 @@
+"""Estimates a folder for each day, keeps the results in a history, and raises alerts.
+
+Start with `updating.py`.
+"""
