@@ -20,6 +20,7 @@ nav:
       - how-to/own-model.md
       - how-to/photographs.md
       - how-to/use-estimates.md
+      - how-to/monitor.md
       - how-to/segmentation.md
       - how-to/sound-evaluation.md
       - how-to/large-runs.md
@@ -41,6 +42,7 @@ nav:
   - Results:
       - results/digits.md
       - results/photographs.md
+      - results/deployment.md
       - results/paper.md
       - results/ranking.md
       - results/dice.md

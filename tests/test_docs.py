@@ -141,7 +141,7 @@ def run(few_ops, tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
-def net(digits, tmp_path):
+def net(digits, tmp_path, monkeypatch):
     """The reader's PyTorch model and files. Threes stand for cats, and eights for dogs."""
     torch = pytest.importorskip("torch")
     pytest.importorskip("onnxscript")
@@ -173,8 +173,14 @@ def net(digits, tmp_path):
     for index in range(250, len(pictures)):
         save("monday", index, pictures[index])
         save("tuesday", index, pictures[index].filter(ImageFilter.GaussianBlur(SIDE / 11)))
-    rows = "".join(f"{index}.jpg,{names[index]}\n" for index in range(250, 270))
-    (tmp_path / "few.csv").write_text(f"file,label\n{rows}")
+    choose = autoeval.Evaluator.choose
+
+    def choose_and_label(evaluator, target, count, out):
+        choose(evaluator, target, count, out)
+        filled = re.sub(r"(\d+)\.jpg,", lambda found: found[0] + names[int(found[1])], Path(out).read_text("utf-8"))
+        Path(out).write_text(filled, "utf-8")
+
+    monkeypatch.setattr(autoeval.Evaluator, "choose", choose_and_label)
     logits = head(pooled).detach().numpy()
     np.savez(tmp_path / "validation.npz", logits=logits[100:250], labels=labels[100:250])
     np.save(tmp_path / "tuesday.npy", logits[250:])
@@ -192,7 +198,7 @@ def test_a_first_estimate(run):
 def test_a_pytorch_model_with_photographs(run, net, monkeypatch, capsys):
     printed, names = run(OWN_MODEL, net=net)
     assert re.search(r"[Aa]ccuracy\D*(9\d|100)\.\d+%", printed)
-    assert len(re.findall(ESTIMATE, printed)) == 3 and "20 of them labelled" in printed
+    assert len(re.findall(ESTIMATE, printed)) == 3 and "50 of them labelled" in printed
     assert "tuesday" in Path("report.html").read_text("utf-8")
 
     outputs = []

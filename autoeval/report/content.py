@@ -9,7 +9,6 @@ from autoeval.evaluator.details import Details
 from autoeval.evaluator.outcome import Outcome
 from autoeval.evaluator.result import Estimate, summary
 from autoeval.evaluator.state import EvaluatorState
-from autoeval.metaset.gallery import Gallery
 from autoeval.metaset.table import mean_over_labels
 from autoeval.models.encoder import weights_record
 from autoeval.models.named import COMPANION, ENCODER
@@ -21,7 +20,7 @@ from autoeval.report.timeline import timeline_chart
 from autoeval.report.verdict import headline, next_steps, verdict_on, verdict_on_several, worst_of
 from autoeval.shifts.built_in import PHOTO
 
-_SIMILAR_SETS = 3
+_SIMILAR_SETS = 2
 _MOST_BARS = 4
 _TARGETS_IN_A_TABLE = 5
 
@@ -102,6 +101,7 @@ def _about_target(state: EvaluatorState, outcome: Outcome, level: int) -> Iterat
 
 
 def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
+    """Shows the target beside the clean images and, only if shifts clearly match, beside sets with those."""
     gallery, pictures = state.gallery, [Picture(details.strip, "The target", "Random images")]
 
     def measured(value: float) -> str:
@@ -110,26 +110,21 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
     if gallery is None:
         yield Text("This evaluator has no pictures of its sample sets. Fit it again to compare.", "note")
     else:
-        yield Text(_describe_appearance(gallery, details))
-        for place in gallery.nearest(details.appearance.means)[:_SIMILAR_SETS]:
-            number, strip = gallery.numbers[place], gallery.strips[place]
-            if number < 0:
-                pictures.append(
-                    Picture(strip, f"Clean images: {measured(state.record.seed_accuracy)}", "No shift")
-                )
-                continue
+        shifts = gallery.similar_shifts(details.appearance)
+        yield Text(_describe_appearance(shifts))
+        title = f"Validation images: {measured(state.record.seed_accuracy)}"
+        pictures.append(Picture(gallery.strips[0], title, "No shift"))
+        nearest = gallery.nearest(details.appearance.means)
+        for place in [each for each in nearest if set(shifts or ()) & set(gallery.shifts[each])][
+            :_SIMILAR_SETS
+        ]:
+            number = gallery.numbers[place]
             title = f"Sample set {number}: {measured(mean_over_labels(state.metaset)[number])}"
-            shifts, ops = ", ".join(gallery.shifts[place]), ", ".join(gallery.ops[place])
-            pictures.append(
-                Picture(
-                    strip, title, f"{shifts[:1].upper()}{shifts[1:] or 'No shift'}. Ops: {ops or 'none'}."
-                )
-            )
+            pictures.append(Picture(gallery.strips[place], title, f"Ops: {', '.join(gallery.ops[place])}."))
     yield Pictures(pictures, wide=True)
 
 
-def _describe_appearance(gallery: Gallery, details: Details) -> str:
-    shifts = gallery.similar_shifts(details.appearance)
+def _describe_appearance(shifts: list[str] | None) -> str:
     if shifts is None:
         return (
             "On average, its light, colour, sharpness and framing are those of the validation images. That "

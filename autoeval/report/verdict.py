@@ -8,9 +8,11 @@ from autoeval.evaluator.result import counted
 from autoeval.report.blocks import Block, Figures, Text
 from autoeval.report.classes import short_name, suffering_classes
 
+_COLLAPSE = "some class is hardly predicted any more"
+
 # With these warnings, a good estimate is no reason to relax.
 _DOUBTFUL = {
-    "class_collapse": "some class is hardly predicted any more",
+    "class_collapse": _COLLAPSE,
     "outside_metaset": "these images are unlike any that the estimate was learned from",
     "unknown_classes": "some images seem to belong to no known class",
     "small_target": "there are too few images to be sure",
@@ -25,6 +27,7 @@ def verdict_on(outcome: Outcome, opening: str = "") -> Text:
         # A monitor learns what is usual, which may be better than the validation images.
         before = level if result.value < level else outcome.baseline.usual
         words = f"{metric.title.capitalize()} has fallen from {metric.rounded(before)} to about {value}."
+        words += f" Also, {_COLLAPSE}." * (_COLLAPSE in _doubts(outcome))
     else:
         words = f"No clear drop in {metric.title}: it is about {value}, against {validation} in validation."
         words += f" But {doubts[0]}." if (doubts := _doubts(outcome)) else ""
@@ -78,7 +81,7 @@ def next_steps(outcome: Outcome, name: str = "") -> Iterator[Block]:
     """`name` says which target is meant, if there are several."""
     result, where = outcome.result, f" of {name}" if name else ""
     has_labels = bool(result.labels or outcome.truth)
-    check = f"Have 50 images{where} labelled, which `autoeval choose` picks"
+    check = f"Have 50 images{where} labelled, picked by the command 'autoeval choose'"
     if not result.by_class:
         check = f"Have a few images{where} annotated"
     if not outcome.is_alert:

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 from matplotlib.path import Path as Outline
+from scipy.stats import ttest_1samp
 from sklearn import metrics
 
 import autoeval
@@ -126,3 +127,15 @@ def test_a_box_with_a_thousands_separator_is_refused(tmp_path):
 def test_bad_regions(regions, message):
     with pytest.raises(InputError, match=message):
         autoeval.score_masks(np.ones((2, 8, 8)), np.ones((2, 8, 8)), regions=regions)
+
+
+def test_the_mean_over_images_has_an_interval_like_students():
+    sizes = np.random.default_rng(0).integers(1, 41, 12)
+    predicted, annotated = (
+        np.arange(40) < each[:, None, None] for each in (np.r_[sizes, 5], np.r_[[40] * 12, 0])
+    )
+    scores = autoeval.score_masks(predicted.repeat(4, 1), annotated.repeat(4, 1), labels=["cell"])
+    mean, dice = scores.means["cell"]["dice"], 2 * sizes / (sizes + 40)
+    assert (mean.value, mean.images) == (pytest.approx(dice.mean()), 12)
+    assert mean.interval == pytest.approx(ttest_1samp(dice, 0).confidence_interval(), abs=0.02)
+    assert scores.means["cell"]["precision"].interval is None and str(mean) in str(scores)

@@ -6,6 +6,7 @@ from PIL import Image
 
 from autoeval import InputError
 from autoeval.evaluator import known_labels
+from autoeval.evaluator.target_run import Judged
 from autoeval.tasks.inputs import ImageEstimates
 
 
@@ -56,12 +57,12 @@ def test_labels_that_contradict_the_estimate_win(default_evaluator, held_out):
 
 
 def test_labelled_images_outside_the_sample_are_judged_too(default_evaluator, held_out):
-    def estimate_images(order):
-        return ImageEstimates(order, order % 2, np.full(len(order), 0.5))
+    def judge(order):
+        return Judged(result, ImageEstimates(order, order % 2, np.full(len(order), 0.5)), None)
 
     result = replace(default_evaluator.estimate(held_out[0]), images=50_000)
     known = known_labels.KnownLabels(np.arange(9_990, 10_030), np.zeros(40, int))
-    combined = known_labels.with_labels(result, known, estimate_images(np.arange(10_000)), estimate_images)
+    combined = known_labels.with_labels(judge(np.arange(10_000)), known, judge).result
     assert (combined.labels, combined.by_method["labels_alone"]) == (40, 0.5)
 
 

@@ -8,7 +8,15 @@ NAMES = np.array(list("abcdef"))
 
 @pytest.mark.parametrize(
     ("strengths", "expected"),
-    [({0: 0.3}, ["a"]), ({4: 1, 2: 0.8}, ["e", "c"]), ({1: 1, 3: 0.1}, ["b"]), ({0: -1}, []), ({9: 1}, [])],
+    [
+        ({0: 0.3}, ["a"]),
+        ({4: 1, 2: 0.8}, ["e", "c"]),
+        ({1: 1, 3: 0.1}, ["b"]),
+        ({0: -1}, []),
+        ({9: 1}, []),
+        ({0: 1, 9: 0.8}, []),
+        ({0: 9}, []),
+    ],
 )
 def test_shifts_are_told_apart_though_the_sets_mix_them(strengths, expected):
     rng = np.random.default_rng(0)

@@ -76,9 +76,14 @@ def test_the_page_in_a_browser(default_evaluator, estimates, tmp_path, width):
         page.goto((tmp_path / "r.html").as_uri())
         headings, text = page.locator("h2").all_inner_texts(), page.inner_text("body")
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 1 + 3 * 16
-        assert page.evaluate("document.images.length") == 1 + 3 * 16
-    assert headings[1:4] == ["1. Tuesday", f"2. {HOSTILE}", "3. Monday"]
+        # Each target has its twelve likeliest errors, its own strip and the clean one.
+        assert page.evaluate("document.images.length") >= 1 + 3 * 14
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
+        first_screen = page.locator(".bad, .figures, .bars.ranges, .advice").all()
+        assert len(first_screen) == 4
+        assert all((box := each.bounding_box())["y"] + box["height"] <= 800 for each in first_screen)
+    assert headings[-2:] == ["Every method's answer", "How to reproduce this"]
+    assert headings[:3] == ["1. Tuesday", f"2. {HOSTILE}", "3. Monday"]
     assert "<i>cut.png" in text and "<b>" in text and f"{default_evaluator.seed_accuracy:.1%}" in text
     assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "r.html").as_uri()]
 

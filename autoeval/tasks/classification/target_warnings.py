@@ -66,10 +66,10 @@ def check_collapse(
         for k in collapsed[np.argsort((shares - expected)[collapsed], kind="stable")]
     ]
     if described:
-        subject, them = ("class has", "it") if len(described) == 1 else ("classes have", "them")
+        subject, them = ("A class has", "it") if len(described) == 1 else ("Classes have", "them")
         yield Notice(
             "class_collapse",
-            f"{len(described):,} {subject} collapsed: {listed(described, 5)}. Either the model no longer "
+            f"{subject} collapsed: {listed(described, 5)}. Either the model no longer "
             f"recognises {them}, or the target has few such images.",
         )
 
