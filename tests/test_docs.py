@@ -177,7 +177,9 @@ def net(digits, tmp_path, monkeypatch):
 
     def choose_and_label(evaluator, target, count, out):
         choose(evaluator, target, count, out)
-        filled = re.sub(r"(\d+)\.jpg,", lambda found: found[0] + names[int(found[1])], Path(out).read_text("utf-8"))
+        filled = re.sub(
+            r"(\d+)\.jpg,", lambda found: found[0] + names[int(found[1])], Path(out).read_text("utf-8")
+        )
         Path(out).write_text(filled, "utf-8")
 
     monkeypatch.setattr(autoeval.Evaluator, "choose", choose_and_label)

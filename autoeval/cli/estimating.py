@@ -19,7 +19,7 @@ from autoeval.core.storage import write_text
 from autoeval.core.text_tables import Rows, print_table
 from autoeval.evaluator import result_json
 from autoeval.evaluator.result import Estimate, class_rows, label_rows, metric_lines, summary
-from autoeval.io.tables import as_csv
+from autoeval.io.tables import as_csv, unmarked_if_ascii
 from autoeval.report.blocks import encodable
 from autoeval.report.writing import check_report, save_report
 
@@ -142,4 +142,6 @@ def _write_predictions(path: Path, results: Results) -> None:
         for target, result in results
         for image, prediction, chance in result.to_pandas().itertuples(index=False)
     )
-    write_text(path, encodable(as_csv([["target", "image", "prediction", "chance"], *rows])))
+    write_text(
+        path, unmarked_if_ascii(encodable(as_csv([["target", "image", "prediction", "chance"], *rows])))
+    )

@@ -156,7 +156,9 @@ class Evaluator:
             raise InputError("`choose` needs an estimator that judges single images, and there is none.")
         logged(*source.notices)
         places, stands_for = choose_by_strata(sample.values, min(count, len(sample.values)), rng)
-        write_chosen(out, source, sample.indices[places], stands_for.tolist())
+        write_chosen(
+            out, source, sample.indices[places], stands_for.tolist(), state.task.label_names(state.model)
+        )
 
     def _run(
         self, source: ImageSource, class_prior: Any, signature_count: int = 0

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from autoeval.core.defaults import given_or
 from autoeval.core.errors import InputError, Notice
 from autoeval.core.storage import (
     Arrays,
@@ -97,8 +98,8 @@ def read_state(
 ) -> EvaluatorState:
     content = description, arrays = read_container(path, "evaluator", _FORMAT_VERSION)
     task = stored_task(description, user_task)
-    if model is None:
-        model = (description.get("pytorch") or {}).get("name")
+    model = given_or(model, (description.get("pytorch") or {}).get("name"))
+    second_model = given_or(second_model, (description.get("second_pytorch") or {}).get("name"))
     models = _unpack_models(content, task, path, model, second_model, mean, std)
     if (record := description.get("encoder")) is not None:
         models = {**models, ENCODER: _unpack_encoder(record, path, encoder, models[MAIN].preprocessing)}

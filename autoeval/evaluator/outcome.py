@@ -7,11 +7,12 @@ from autoeval.evaluator.result import Estimate
 
 
 class Truth(NamedTuple):
-    """The metric by `labels` that came later. It has an interval if only some images have one."""
+    """The metric by `labels` that came later, from `origin`. It has an interval if some images lack one."""
 
     value: float
     interval: tuple[float, float] | None
     labels: int
+    origin: str
 
 
 class Outcome(NamedTuple):
@@ -32,3 +33,19 @@ class Outcome(NamedTuple):
     @property
     def is_alert(self) -> bool:
         return self.has_dropped or self.is_too_low
+
+    @property
+    def needs_action(self) -> bool:
+        """Labels that came later overrule the alert here, although they never change it."""
+        if self.truth is None:
+            return self.is_alert
+        low, high = self.truth.interval or (self.truth.value, self.truth.value)
+        limit = max(self.baseline.threshold(self.result), self.fail_under or 0)
+        return low < limit if self.is_alert else high < limit
+
+    @property
+    def level_before(self) -> float:
+        """What a drop is a drop from. A monitor may have learned a usual level above the validation's."""
+        return (
+            self.baseline.validation if self.result.value < self.baseline.validation else self.baseline.usual
+        )

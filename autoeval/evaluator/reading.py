@@ -12,6 +12,7 @@ from autoeval.io.large_sets import hold_images
 from autoeval.io.readers import ImageSet
 from autoeval.io.sources import ArrayImages
 from autoeval.io.subject_files import read_subjects
+from autoeval.models.adapters import NEEDS_A_FUNCTION
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
@@ -68,8 +69,9 @@ def gather_models(
     main, images = seed_set.model, seed_set.images.images
     models = {MAIN: main, **({ENCODER: encoder} if encoder else {})}
     if second_model is not None:
-        normalisation = {"mean": given.mean, "std": given.std} if is_bare(second_model) else {}
-        second = GivenModel(second_model, on_host=given.on_host or None, **normalisation)
+        if is_bare(second_model):
+            raise InputError(NEEDS_A_FUNCTION)  # `mean` and `std` are the main model's.
+        second = GivenModel(second_model, on_host=given.on_host or None)
         convert = second.preprocessing_for(ArrayImages(main.preprocessing.model_input(images[:1])))
         if is_torch_model(second_model) and convert.input_shape == main.preprocessing.input_shape:
             convert = main.preprocessing

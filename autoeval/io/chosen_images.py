@@ -13,7 +13,7 @@ from autoeval.data.labels import plain_label
 from autoeval.io.label_tables import read_label_table
 from autoeval.io.labelled import MatchedTable
 from autoeval.io.sources import FileImages, ImageSource
-from autoeval.io.tables import as_csv, header_key
+from autoeval.io.tables import as_csv, header_key, unmarked_if_ascii
 
 # How many of the target's images a chosen one represents. This column marks a table as one from `choose`.
 _STANDS_FOR = "stands_for"
@@ -28,11 +28,22 @@ def check_replaceable(path: PathLike) -> None:
         raise InputError(f"{path} has labels in it, which would be lost. Choose another name.")
 
 
-def write_chosen(path: PathLike, source: ImageSource, indices: Indices, stands_for: Sequence[int]) -> None:
+def write_chosen(
+    path: PathLike, source: ImageSource, indices: Indices, stands_for: Sequence[int], classes: Sequence[str]
+) -> None:
     """The predictions are left out, since they would sway whoever labels."""
     names = (source.name(index) if isinstance(source, FileImages) else index for index in indices.tolist())
     rows = ([name, "", size] for name, size in zip(names, stands_for, strict=True))
-    write_text(Path(path), as_csv([["image", "label", _STANDS_FOR], *rows]))
+    text = as_csv([["image", "label", _STANDS_FOR], *rows])
+    # Excel keeps a marked file in UTF-8, which the labels that are yet to be typed may need.
+    write_text(path, unmarked_if_ascii(text) if "".join(classes).isascii() else text)
+
+
+def is_from_choose(path: Path) -> bool:
+    try:
+        return read_label_table(path).table.column([header_key(_STANDS_FOR)]) is not None
+    except InputError:
+        return False
 
 
 def read_stands_for(matched: MatchedTable, indices: Indices) -> Float[np.ndarray, " n"] | None:

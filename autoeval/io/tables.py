@@ -88,6 +88,12 @@ def as_csv(rows: Iterable[Iterable[Any]]) -> str:
     return f"\ufeff{text.getvalue()}"
 
 
+def unmarked_if_ascii(text: str) -> str:
+    """Drops the byte order mark where Excel does not need it, since Python's `csv` reads it into a name."""
+    plain = text.removeprefix("\ufeff")
+    return plain if plain.isascii() else text
+
+
 def read_table(path: Path, header_of: HeaderRule, expected: str, *, headed: bool = False) -> TextTable:
     """Reads a table, and skips any titles above it.
 

@@ -22,6 +22,11 @@ from autoeval.models.state import replaces_arrays, stateful_library
 from autoeval.models.tensors import as_tensor, has_torch
 from autoeval.models.tracing import with_weights_as_arguments
 
+NEEDS_A_FUNCTION = (
+    "As a second model or an encoder, a PyTorch module must be inside a function that normalises its images. "
+    "They come in [0, 1] with channels last: lambda x: net(((x - mean) / std).permute(0, 3, 1, 2))."
+)
+
 
 def as_model(
     given: Any, preprocessing: Preprocessing, on_host: bool | None = None, bfloat16: bool = False
@@ -147,10 +152,7 @@ def _as_function(model: Any) -> Callable[[Any], Answer]:
     elif hasattr(model, "bind") and getattr(model, "scope", True) is None:
         raise InputError("A Linen module needs its variables: pass (module, variables) as the model.")
     elif hasattr(model, "named_parameters"):
-        raise InputError(
-            "Here a PyTorch module must be inside a function that normalises its images, which come in "
-            "[0, 1] with channels last: lambda x: net(((x - mean) / std).permute(0, 3, 1, 2))."
-        )
+        raise InputError(NEEDS_A_FUNCTION)
     elif hasattr(model, "predict_proba") and not callable(model):
         raise InputError(
             "A scikit-learn classifier takes rows, and autoeval gives images in [0, 1]. Pass a function "

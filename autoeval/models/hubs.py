@@ -3,6 +3,8 @@
 Weights come from safetensors files alone, and no code that comes with a model is run.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -46,18 +48,30 @@ def open_module(name: str) -> Any:
 
 
 def _from_transformers(transformers: Any, source: str) -> Any:
-    # Its progress bars and tables would also go to a log file.
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()
-    module, loading = transformers.AutoModelForImageClassification.from_pretrained(
-        source, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-    )
+    with _silenced(transformers.logging):
+        module, loading = transformers.AutoModelForImageClassification.from_pretrained(
+            source, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        )
     if missing := sorted(name for name in loading["missing_keys"] if "num_batches_tracked" not in name):
         raise InputError(
             f"{source} is no trained classifier: it has no weights for {listed(missing, 3)}, which would be "
             "random."
         )
     return module
+
+
+@contextmanager
+def _silenced(logging: Any) -> Iterator[None]:
+    """Transformers prints progress bars and tables even without a terminal, and cron would mail them."""
+    level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 def _from_timm(timm: Any, source: str) -> Any:

@@ -5,12 +5,12 @@ PyTorch is no dependency. Whoever passes a module has imported it.
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from autoeval.core.errors import InputError, report_guess
+from autoeval.core.errors import InputError, listed, report_guess
 from autoeval.data.pillow_preprocessing import PillowPreprocessing
 from autoeval.models.hubs import absolute_name, is_hub_name, open_module
 from autoeval.models.model import Answer
@@ -138,17 +138,20 @@ def _unwrapped(module: Any) -> Any:
 @contextmanager
 def _in_evaluation_mode(module: Any) -> Iterator[None]:
     """Afterwards each layer has its own mode again, since a user may have frozen some."""
-    modes = [(layer, layer.training) for layer in module.modules()]
-    if not any(training for _, training in modes):
-        yield
-        return
-    module.eval()
+    # Frozen and exported modules have their mode fixed.
+    modes = [(layer, layer.training) for layer in module.modules() if hasattr(layer, "training")]
+    is_switched = False
+    if any(training for _, training in modes):
+        with suppress(NotImplementedError):
+            module.eval()
+            is_switched = True
     try:
         yield
     finally:
-        module.train(modes[0][1])
-        for layer, training in modes:
-            layer.training = training
+        if is_switched:
+            module.train(modes[0][1])
+            for layer, training in modes:
+                layer.training = training
 
 
 def _possible_heads(module: Any, classes: int) -> list[Any]:
@@ -165,10 +168,13 @@ def _pooled_input(layer: Any, values: Any) -> Any:
 
 
 def _scores_in(output: Any) -> Answer:
-    if isinstance(output, Mapping):
-        if not (keys := [key for key in _SCORE_KEYS if key in output]):
-            raise InputError(
-                f"The module returns {', '.join(output)}, and no logits. It needs a classification head."
-            )
-        return output[keys[0]]
-    return output[0] if isinstance(output, tuple | list) and len(output) == 1 else output
+    """Of several outputs, the scores are the first, or in a dict those with a usual name."""
+    if not isinstance(output, Mapping):
+        return output[0] if isinstance(output, tuple | list) else output
+    keys = [key for key in _SCORE_KEYS if key in output] or list(output)
+    if keys[0] not in _SCORE_KEYS and (len(keys) > 1 or keys[0] == "last_hidden_state"):
+        raise InputError(
+            f"The module returns {listed(list(map(str, keys)))}, and none is called logits. Give it a "
+            "classification head, or pass a function that picks its scores."
+        )
+    return output[keys[0]]

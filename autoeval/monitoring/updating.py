@@ -1,6 +1,7 @@
 """Brings a history up to date with a folder, doing only what is new or changed."""
 
 import logging
+import math
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,9 @@ from autoeval.evaluator.result_json import as_json
 from autoeval.io.image_files import files_below, subfolders_of
 from autoeval.monitoring.history import Day, History, day_order, read_history, write_history
 from autoeval.monitoring.truth import table_beside, truth_of
+
+# Sorting a day's images into class folders changes their order, which moves an estimate a little.
+_SAME = 0.02
 
 _log = logging.getLogger("autoeval")
 
@@ -32,13 +36,21 @@ def update_history(
     evaluator_file: Path,
     open_evaluator: Callable[[], Evaluator],
     settings: dict[str, Any],
+    report: Path | None,
 ) -> Update:
     """Estimates subfolders, and saves the history after each. `settings` are for `Evaluator.estimate`.
 
-    The evaluator and its model are opened only if there is work for them.
+    The evaluator and its model are opened only if there is work for them. A subfolder that holds the
+    history or the `report` is no day.
     """
     checksum, evaluator = stored_checksum(evaluator_file, "evaluator"), cache(open_evaluator)
-    if not (names := sorted(subfolders_of(folder), key=day_order)):
+    our_own = {parent for each in (path, report) if each for parent in each.resolve().parents}
+    names = [
+        name
+        for name in sorted(subfolders_of(folder), key=day_order)
+        if (folder / name).resolve() not in our_own
+    ]
+    if not names:
         raise InputError(f"{folder} has no subfolders. Put each day's images in one of their own.")
     history = read_history(path, checksum)
     if history is None:
@@ -55,6 +67,10 @@ def update_history(
             errors += [f"{name}: {error}"] if error else []
             if day is None:
                 continue
+            if earlier := history.days.get(name):  # New labels are no reason to repeat an alert.
+                day.is_announced = earlier.is_announced and math.isclose(
+                    earlier.estimate["value"], day.estimate["value"], abs_tol=_SAME
+                )
             history.days[name] = day
             write_history(path, history)
         present.append(name)

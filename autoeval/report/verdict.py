@@ -24,16 +24,20 @@ def verdict_on(outcome: Outcome, opening: str = "") -> Text:
     result, level, metric = outcome.result, outcome.baseline.validation, outcome.result._metric
     value, validation = metric.rounded(result.value), metric.rounded(level)
     if outcome.has_dropped:
-        # A monitor learns what is usual, which may be better than the validation images.
-        before = level if result.value < level else outcome.baseline.usual
-        words = f"{metric.title.capitalize()} has fallen from {metric.rounded(before)} to about {value}."
+        before = metric.rounded(outcome.level_before)
+        words = f"{metric.title.capitalize()} has fallen from {before} to about {value}."
         words += f" Also, {_COLLAPSE}." * (_COLLAPSE in _doubts(outcome))
     else:
         words = f"No clear drop in {metric.title}: it is about {value}, against {validation} in validation."
         words += f" But {doubts[0]}." if (doubts := _doubts(outcome)) else ""
     if outcome.fail_under:
         words += f" {_requirement(outcome)}"
-    return Text(opening + words, "bad" if outcome.is_alert else "unsure" if _doubts(outcome) else "good")
+    if truth := outcome.truth:
+        if outcome.needs_action != outcome.is_alert:
+            words = f"The estimate, {value}, misleads here. Validation had {validation}."
+        about = "about " if truth.interval else ""
+        words += f" The labels from {truth.origin} show {about}{metric.rounded(truth.value)}."
+    return Text(opening + words, "bad" if outcome.needs_action else "unsure" if _doubts(outcome) else "good")
 
 
 def verdict_on_several(outcomes: Sequence[Outcome]) -> Text:
@@ -84,18 +88,14 @@ def next_steps(outcome: Outcome, name: str = "") -> Iterator[Block]:
     check = f"Have 50 images{where} labelled, picked by the command 'autoeval choose'"
     if not result.by_class:
         check = f"Have a few images{where} annotated"
-    if not outcome.is_alert:
+    if not outcome.needs_action:
         steps = f"{check}, to be sure." if _doubts(outcome) and not has_labels else "Nothing for now."
-    elif outcome.truth and outcome.truth.value >= max(
-        outcome.baseline.threshold(result), outcome.fail_under or 0
-    ):
-        steps = f"Nothing for now, since the labels show {result._metric.rounded(outcome.truth.value)}."
     else:
         first = "Do not rely on these predictions unchecked. " + (
             "" if has_labels else f"{check}, to confirm. "
         )
         steps = f"{first}Find out what changed in the images, and undo that or retrain on such images."
-    if (outcome.is_alert or _doubts(outcome)) and (worst := suffering_classes(outcome)):
+    if (outcome.needs_action or _doubts(outcome)) and (worst := suffering_classes(outcome)):
         names = listed(list(map(short_name, worst[:3])))
         steps += f" Look first at the class{'es' * (len(worst) > 1)} {names}."
     yield Text(f"What to do next: {steps}", "advice")

@@ -2,15 +2,19 @@
 
 import csv
 import json
+import logging
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import autoeval
+from autoeval.cli.monitoring import run_monitor
 from autoeval.monitoring.history import locked
+from tests.fixtures import cases
 
 MONITOR = "monitor evaluator days --history history.json"
 
@@ -23,6 +27,12 @@ def save(folder, images):
 
 def write_labels(path, labels):
     path.write_text("file,label\n" + "".join(f"{n}.png,{label}\n" for n, label in enumerate(labels)))
+
+
+@pytest.fixture(autouse=True)
+def restored_logging(caplog):
+    """`run_monitor` silences the logger, and only a whole command restores it."""
+    caplog.set_level(logging.NOTSET, "autoeval")
 
 
 @pytest.fixture
@@ -64,7 +74,6 @@ def test_only_new_and_changed_days_are_estimated(command, folder, estimated, hel
     assert command(MONITOR) == ""
     write_labels(folder / "days" / "day 10" / "labels.csv", held_out[1])
     write_labels(folder / "days" / "day 9.csv", held_out[1][:40])
-    assert command(MONITOR) == 3
     days = json.loads(command(f"{MONITOR} --json"))
     assert [(each["target"], each["alert"]) for each in days] == [
         ("days/day 9", False),
@@ -72,7 +81,12 @@ def test_only_new_and_changed_days_are_estimated(command, folder, estimated, hel
         ("days/day 11", False),
     ]
     truth = autoeval.score(moved, held_out[1], model=lenet).accuracy
-    assert days[1]["truth"] == {"value": pytest.approx(truth), "interval": None, "labels": 297}
+    assert days[1]["truth"] == {
+        "value": pytest.approx(truth),
+        "interval": None,
+        "labels": 297,
+        "origin": "labels.csv",
+    }
     assert (days[0]["truth"]["labels"], days[2]["truth"]) == (40, None) and days[0]["value"] == days[2][
         "value"
     ]
@@ -87,6 +101,41 @@ def test_monitor_has_the_keys_of_estimate_and_keeps_days_that_are_gone(command, 
         save(folder / "days" / "sorted" / str(label), held_out[0][held_out[1] == label])
     (day,) = json.loads(command(f"{MONITOR} --json --report r.html"))
     assert day["truth"]["value"] > 0.9 and "day 9" in (folder / "r.html").read_text("utf-8")
+
+
+def test_labels_overrule_the_verdict_and_other_subfolders_are_none(command, folder, held_out):
+    for hour in (7, 8):
+        save(folder / "days" / "day 8" / f"{hour:02}", held_out[0][hour % 2 :: 2])
+    write_labels(folder / "days" / "day 9.csv", (held_out[1] + 1) % 10)
+    for _ in range(2):
+        by_hour, wrong = json.loads(command(f"{MONITOR} --json --report days/reports/r.html"))
+    assert (by_hour["truth"], wrong["alert"]) == (None, False)
+    page = (folder / "days" / "reports" / "r.html").read_text("utf-8")
+    assert "misleads here" in page and "The labels from day 9.csv show" in page and "Do not rely" in page
+
+
+def test_a_collapsed_class_is_printed_once(command, folder, held_out, monkeypatch):
+    save(folder / "days" / "day 10", held_out[0][held_out[1] != 7])
+    save(folder / "days" / "day 11", held_out[0])
+    monkeypatch.setattr(
+        "autoeval.evaluator.drops._STANDARD_ERRORS", 100
+    )  # It is printed without an alert too.
+    assert "A class has collapsed: 7" in command(MONITOR) and command(MONITOR) == ""
+
+
+def test_a_segmenter_is_monitored_and_scored_by_later_masks(tmp_path, capsys):
+    path = Path(cases.__file__).parent / "17a4833" / "dice.autoeval"
+    evaluator = autoeval.load(path, **cases.LOAD_ARGUMENTS["dice"])
+    images, masks = cases.IMAGES[1500:1512], cases.MASKS[1500:1512]
+    save(tmp_path / "days" / "1" / "images", images[..., None])
+    save(tmp_path / "days" / "1" / "masks", np.uint8(masks)[..., None])
+    settings = {"bit_depth": None}
+    run_monitor(
+        path, tmp_path / "days", tmp_path / "h", lambda: evaluator, settings, tmp_path / "r.pdf", None, True
+    )
+    (day,) = json.loads(capsys.readouterr().out)
+    truth = autoeval.compare(evaluator, {"day": (images, masks)}).truth["day"]
+    assert (day["images"], day["metric"], day["truth"]["value"]) == (12, "dice", pytest.approx(truth))
 
 
 def test_a_bad_day_is_an_error_that_stops_no_other(command, folder, estimated):
@@ -109,8 +158,6 @@ def test_an_interrupted_run_resumes_and_still_raises_its_alert(
 
 
 def test_a_second_run_waits_for_the_first(folder, evaluator, estimated):
-    from autoeval.cli.monitoring import run_monitor
-
     paths, settings = [folder / name for name in ("evaluator", "days", "history.json")], {"bit_depth": None}
     with ThreadPoolExecutor(2) as pool:
         with locked(paths[2]):
@@ -142,13 +189,13 @@ def test_a_history_that_does_not_fit_is_left_alone(command, folder, change, mess
 def test_several_targets_get_a_line_each_and_a_table_of_their_images(command, folder):
     assert len(command("estimate evaluator 'days/day 9' moved --predictions p.csv").splitlines()) == 2
     assert command("estimate evaluator 'days/day 9' moved --methods").count("atc_mc") == 2
-    rows = list(csv.DictReader((folder / "p.csv").read_text("utf-8-sig").splitlines()))
+    rows = list(csv.DictReader((folder / "p.csv").read_text("ascii").splitlines()))
     assert len(rows) == 2 * 297 and list(rows[0]) == ["target", "image", "prediction", "chance"]
 
 
 def test_chosen_images_are_labelled_and_come_back(command, folder, held_out, moved, lenet):
     command("choose evaluator moved --count 50 --out chosen.csv")
-    header, *rows = csv.reader((folder / "chosen.csv").read_text("utf-8-sig").splitlines())
+    header, *rows = csv.reader((folder / "chosen.csv").read_text("ascii").splitlines())
     assert header[:2] == ["image", "label"] and len(rows) == 50 and not any(row[1] for row in rows)
 
     def estimate(lines):

@@ -22,9 +22,9 @@ def test_without_knowledge_it_is_the_exact_binomial_interval(right, count, monke
 )
 def test_the_beta_form_follows_random_weights(limit, values):
     means = np.random.default_rng(0).dirichlet(np.ones(len(values)), 100_000) @ values
-    assert few_labels._chance_below(np.array(values), np.ones(len(values)), 0, np.array([limit])) == pytest.approx(
-        np.mean(means < limit), abs=0.015
-    )
+    assert few_labels._chance_below(
+        np.array(values), np.ones(len(values)), 0, np.array([limit])
+    ) == pytest.approx(np.mean(means < limit), abs=0.015)
 
 
 def _trials(hits, chances, guess, labels, examined=None):

@@ -177,6 +177,30 @@ def test_a_bare_module_is_normalised_and_left_as_it_was(seed_set, quick_fit, tmp
         autoeval.load(tmp_path / "e", model=net, mean=0)
 
 
+class Wrapped(Bare):
+    def __init__(self, wrap):
+        super().__init__()
+        self.wrap = wrap
+
+    def forward(self, images):
+        return self.wrap(super().forward(images))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Wrapped(lambda logits: (logits, None, -logits)),
+        lambda: Wrapped(lambda logits: {"pred": logits}),
+        lambda: nn.DataParallel(Bare()),
+        lambda: torch.jit.freeze(torch.jit.script(Bare().eval())),
+    ],
+)
+def test_other_kinds_of_module_score_alike(make, seed_set):
+    found, expected = (autoeval.score(*seed_set, model=each, mean=0, std=1) for each in (make(), Bare()))
+    assert found.cross_entropy == pytest.approx(expected.cross_entropy, abs=1e-5)
+
+
 def test_normalisation_is_never_guessed_or_ignored(seed_set, own_model):
     with pytest.raises(InputError, match="Give the `mean` and `std`"):
         autoeval.score(*seed_set, model=Bare())
