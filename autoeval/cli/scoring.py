@@ -51,7 +51,8 @@ def _matrix(result: Score) -> Rows:
 
 
 def _worst_classes(result: Score) -> Rows:
-    worst = sorted(result.by_class.items(), key=lambda each: (each[1]["recall"] is None, each[1]["recall"]))
+    labelled = [each for each in result.by_class.items() if each[1]["images"]]
+    worst = sorted(labelled, key=lambda each: each[1]["recall"] or 0)
     return [
         ["Class, from the lowest recall", "Images", "Precision, %", "Recall, %"],
         *(

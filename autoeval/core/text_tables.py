@@ -11,6 +11,8 @@ from rich.text import Text
 
 Rows = Sequence[Sequence[str]]
 
+_WIDEST_NAME = 36
+
 _IN_LATEX = str.maketrans(
     {
         **{each: f"\\{each}" for each in "&%$#_{}"},
@@ -37,9 +39,13 @@ def defined(value: Any) -> Any:
 
 def print_table(rows: Rows) -> None:
     """Prints a table. Cells are wrapped in `Text`, so that brackets in names are not read as markup."""
+    # The first column stays on one line, unless its names are so long that they would squeeze the numbers.
+    is_short = max(len(row[0]) for row in rows) <= _WIDEST_NAME
     columns = [
-        Column(Text(name), justify="right" if index else "left", overflow="fold", no_wrap=index == 0)
-        for index, name in enumerate(rows[0])
+        Column(
+            Text(rows[0][0]), overflow="fold", no_wrap=is_short, max_width=None if is_short else _WIDEST_NAME
+        ),
+        *(Column(Text(name), justify="right", overflow="fold") for name in rows[0][1:]),
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows[1:]:

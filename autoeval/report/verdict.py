@@ -96,7 +96,7 @@ def next_steps(outcome: Outcome, name: str = "") -> Iterator[Block]:
         )
         steps = f"{first}Find out what changed in the images, and undo that or retrain on such images."
     if (outcome.needs_action or _doubts(outcome)) and (worst := suffering_classes(outcome)):
-        names = listed(list(map(short_name, worst[:3])))
+        names = listed([f"'{short_name(name)}'" for name in worst[:3]])
         steps += f" Look first at the class{'es' * (len(worst) > 1)} {names}."
     yield Text(f"What to do next: {steps}", "advice")
 

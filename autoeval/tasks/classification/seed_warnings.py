@@ -20,10 +20,12 @@ def check_seed_outputs(clean: Clean, names: Sequence[str] | None, names_assumed:
     predicted, classes = np.asarray(clean.seed.logits).argmax(axis=1), len(clean.class_mix)
     yield from check_predictions(predicted, clean.labels, classes, names, names_assumed)
     if missing := [names[k] if names else str(k) for k in range(classes) if not clean.class_mix[k]]:
+        lack = f"lack some of the model's classes: {listed(missing)}"
+        if len(missing) > classes / 2:
+            lack = f"have only {classes - len(missing):,} of the model's {classes:,} classes"
         yield Notice(
             "missing_classes",
-            f"The labelled images lack some of the model's classes: {listed(missing)}. Estimates are too low "
-            "for a target that has them.",
+            f"The labelled images {lack}. Estimates are too low for a target that has the others.",
         )
 
 
@@ -52,7 +54,7 @@ def check_predictions(
         yield Notice(
             "low_seed_accuracy",
             f"{opening}, and chance is {1 / classes:.1%}. Check the order of the classes and the "
-            "preprocessing: the model gets RGB or grey images in 0..1, with channels last.",
+            "preprocessing. A function gets RGB or grey images in 0..1, with channels last.",
         )
 
 
