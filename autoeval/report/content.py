@@ -53,7 +53,7 @@ def _first_screen(titled: Mapping[str, Outcome]) -> Iterator[Block]:
     outcomes, worst = list(titled.values()), worst_of(list(titled.values()))
     metric, validation = worst.result._metric, worst.baseline.validation
     yield verdict_on_several(outcomes) if len(outcomes) > 1 else verdict_on(worst)
-    yield headline(worst)
+    yield headline(worst, " for the worst target," * (len(outcomes) > 1))
     bars = Bars(
         [
             interval_bar(title, each.result.value, each.result.interval, validation, metric)

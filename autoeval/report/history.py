@@ -27,7 +27,7 @@ def history_blocks(outcomes: Sequence[Outcome], errors: Sequence[str], command: 
     yield from about_classes(latest, 2)
 
     yield Heading("Every folder", 2)
-    header = ["Folder", "Alert", "Estimate", "90% interval", "With labels", "Images", "Warnings"]
+    header = ["Folder", "Alert", "Estimate", "90% interval", "With labels", "Images", "Warned"]
     yield Grid([header, *reversed([_row(number, each) for number, each in enumerate(outcomes, start=1)])])
 
     yield Heading("Method", 2)
@@ -54,5 +54,5 @@ def _row(number: int, outcome: Outcome) -> list[str]:
         metric.shown_range(result.interval),
         metric.shown(truth.value) + bounds if truth else "-",
         f"{result.images:,}",
-        str(len(result.warnings) or "-"),
+        "yes" if result.warnings else "-",
     ]

@@ -69,12 +69,16 @@ def worst_of(outcomes: Sequence[Outcome]) -> Outcome:
     return min(outcomes, key=lambda each: (not each.is_alert, each.result.value))
 
 
-def headline(outcome: Outcome) -> Figures:
+def headline(outcome: Outcome, which: str = "") -> Figures:
+    """`which` says which target is meant, if there are several."""
     result, metric = outcome.result, outcome.result._metric
     labelled = f", {result.labels:,} with labels" if result.labels else ", without labels"
     return Figures(
         [
-            (metric.shown(result.value), f"estimated on {counted(result.images, result.subjects)}{labelled}"),
+            (
+                metric.shown(result.value),
+                f"estimated{which} on {counted(result.images, result.subjects)}{labelled}",
+            ),
             (metric.shown_range(result.interval or (0, 1)), "likely range (90% interval)"),
             (metric.shown(outcome.baseline.validation), "measured on the validation images"),
         ]
