@@ -66,7 +66,7 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
         def index_of(label: str) -> int | None:
             key = label_key(label)
             tried = exact.get(label), by_key.get(key), by_part.get(key), by_key.get(_NUMBERING.sub("", key))
-            spaced = _spaced(_NUMBERING.sub("", key))
+            spaced = _spaced(key)
             loosely = by_part.get(spaced), by_synonym.get(spaced)
             return next((index for index in (*tried, *loosely) if index is not None), None)
 

@@ -59,7 +59,7 @@ def test_a_pdf_keeps_names_as_text_and_in_order(default_evaluator, estimates, tm
     text = " ".join(
         " ".join(page.extract_text() for page in pypdf.PdfReader(tmp_path / "r.PDF").pages).split()
     )
-    assert text.index("Tuesday") < text.index(HOSTILE) < text.index("Monday")
+    assert text.index("1. Tuesday") < text.index(f"2. {HOSTILE}") < text.index("3. Monday")
     assert "<i>cut.png" in text and all(f"{each.value:.1%}" in text for each in estimates.values())
 
 

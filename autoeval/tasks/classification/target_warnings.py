@@ -51,14 +51,14 @@ def check_collapse(
     row: Arrays,
     count: int,
     prior: Float[np.ndarray, " k"],
-    seed_recall: Sequence[float] | None,
+    seed_recall: Sequence[float],
     names: Sequence[str],
 ) -> Iterator[Notice]:
     """Names the classes that are predicted far less often than they would be rightly, if nothing changed."""
     from scipy.special import bdtr  # slow to import
 
     shares = row["class_mix"].astype(float)
-    expected = np.clip(prior * (1.0 if seed_recall is None else np.array(seed_recall)), 0, 1)
+    expected = np.clip(prior * np.array(seed_recall), 0, 1)
     by_chance = bdtr(np.rint(shares * count), count, expected) * np.count_nonzero(prior)
     collapsed = np.flatnonzero((shares < _COLLAPSED * expected) & (by_chance < _UNLIKELY))
     described = [

@@ -105,8 +105,9 @@ class Classification(Task):
 
     def check_target(self, target: Target) -> Iterable[Notice]:
         yield from check_target_size(target.images, target.prior)
-        names = self.label_names(target.model)
-        yield from check_collapse(target.row, target.images, target.prior, target.seed_recall, names)
+        if target.seed_recall:  # Without it, a class that was always rare in predictions would seem new.
+            names = self.label_names(target.model)
+            yield from check_collapse(target.row, target.images, target.prior, target.seed_recall, names)
         yield from check_unseen_classes(target.row, target.seed_class_mix)
         yield from check_unknown_classes(unknown_share(target.row))
         yield from target.distance_warnings
