@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -21,6 +22,9 @@ from tests.helpers import PAPER_TASK
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+
+# Tracing makes millions of small objects, and Python would search them for cycles again and again.
+gc.set_threshold(100_000, 20, 50)
 
 # The tests spend most of their time compiling, which these halve.
 QUICK_COMPILATION = (

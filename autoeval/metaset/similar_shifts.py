@@ -8,9 +8,10 @@ _MOST_SHIFTS = 3
 # A shift is named if it explains this share of the target's squared change.
 _SMALLEST_SHARE = 0.2
 
-# A match is clear if one shift, or several, explain this share of the change. No other shift may come within
-# the margin in a named one's place, and none may be much stronger than it is in the sample sets.
-_CLEAR_FOR_ONE, _CLEAR_FOR_SEVERAL, _MARGIN, _STRONGEST = 0.7, 0.85, 0.08, 3.5
+# A match is clear if one shift, or several, explain this share of the change, and none is much stronger than
+# it is in the sample sets. Unless it is nearly exact, no other shift may come within the margin.
+_CLEAR_FOR_ONE, _CLEAR_FOR_SEVERAL, _STRONGEST = 0.7, 0.85, 3.5
+_NEARLY_EXACT, _MARGIN = 0.9, 0.08
 
 # Ridge terms. They damp the effects of rare shifts, and the weight of measures with almost no residual.
 _EFFECT_RIDGE, _SCATTER_RIDGE = 3.0, 0.5
@@ -57,7 +58,6 @@ def explaining_shifts(
         for other in range(len(names))
         if other not in chosen
     )
-    is_clear = (
-        max(rivals, default=0) < share - _MARGIN and nnls(effects[chosen].T, change)[0].max() <= _STRONGEST
-    )
-    return [names[index] for index in chosen] if is_clear else []
+    stands_out = share >= _NEARLY_EXACT or max(rivals, default=0) < share - _MARGIN
+    is_plausible = nnls(effects[chosen].T, change)[0].max() <= _STRONGEST
+    return [names[index] for index in chosen] if stands_out and is_plausible else []
