@@ -95,17 +95,16 @@ def show(results: Results, as_json: bool, fail_under: float | None, methods: boo
     """One target is shown in full. Of several, each gets one line, and its warnings go to standard error."""
     if as_json:
         print(json.dumps([{"target": name, **result_json.as_json(each)} for name, each in results], indent=2))
-    for target, result in () if as_json else results:
-        print(encodable(f"{target}: estimated {result._metric.title} {summary(result)}"), flush=True)
-        for warning in result.warnings:
+    else:
+        for target, result in results:
+            print(encodable(f"{target}: estimated {result._metric.title} {summary(result)}"), flush=True)
             if len(results) == 1:
-                print(encodable(f"Warning: {warning.message}"))
+                _show_details(result)
             else:
-                _log.warning(encodable(f"{target}: {warning.message}"))
-        if len(results) == 1:
-            _show_details(result)
-        if len(results) == 1 or methods:
-            _show_methods(result)
+                for warning in result.warnings:
+                    _log.warning(encodable(f"{target}: {warning.message}"))
+            if len(results) == 1 or methods:
+                _show_methods(result)
     shown = partial(results[0][1]._metric.shown, extra_digits=1)
     if fail_under and (
         low := [f"{name} ({shown(each.value)})" for name, each in results if each.value < fail_under]
@@ -116,6 +115,8 @@ def show(results: Results, as_json: bool, fail_under: float | None, methods: boo
 
 def _show_details(result: Estimate) -> None:
     metric = result._metric
+    for warning in result.warnings:
+        print(encodable(f"Warning: {warning.message}"))
     if result.by_class:
         print("; ".join(metric_lines(result)))
         _print(class_rows(result, _WORST_CLASSES))

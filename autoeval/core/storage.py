@@ -99,17 +99,26 @@ def write_container(
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def read_container(path: PathLike, kind: str, newest_version: int) -> Content:
-    path = Path(path)
+@contextmanager
+def _opened(path: Path, kind: str) -> Iterator[Any]:
     if not path.is_file():
         raise InputError(f"There is no {kind} file at {path}.")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            metadata = file.metadata() or {}
-            _check_format(path, metadata, kind, newest_version)
-            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+            yield file
     except safetensors.SafetensorError as error:
-        raise DamagedError(f"{path} is damaged, or is not an autoeval {kind} file.") from error
+        raise _damaged(path, kind) from error
+
+
+def _damaged(path: Path, kind: str) -> DamagedError:
+    return DamagedError(f"{path} is damaged, or is not an autoeval {kind} file.")
+
+
+def read_container(path: PathLike, kind: str, newest_version: int) -> Content:
+    with _opened(path := Path(path), kind) as file:
+        metadata = file.metadata() or {}
+        _check_format(path, metadata, kind, newest_version)
+        arrays = {name: file.get_tensor(name) for name in list(file.keys())}
     if metadata.get("sha256") != digest(metadata.get("description", ""), arrays):
         raise DamagedError(f"{path} is damaged: its content does not match its checksum.")
     return Content(json.loads(metadata["description"]), arrays)
@@ -117,13 +126,11 @@ def read_container(path: PathLike, kind: str, newest_version: int) -> Content:
 
 def stored_checksum(path: PathLike, kind: str) -> str:
     """Returns the checksum that a container states, without reading its arrays."""
-    if not Path(path).is_file():
-        raise InputError(f"There is no {kind} file at {path}.")
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            return (file.metadata() or {})["sha256"]
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise DamagedError(f"{path} is damaged, or is not an autoeval {kind} file.") from error
+    with _opened(path := Path(path), kind) as file:
+        metadata = file.metadata() or {}
+    if "sha256" not in metadata:
+        raise _damaged(path, kind)
+    return metadata["sha256"]
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

@@ -86,10 +86,8 @@ def with_class_scores(result: Estimate, breakdown: Breakdown, names: Sequence[st
     """
     by_prediction = np.zeros((len(breakdown.classes),) * 2)
     np.add.at(by_prediction, breakdown.predicted, breakdown.probabilities)
-    confusion, classes = (
-        by_prediction.T * result.images / len(breakdown.indices),
-        [names[k] for k in breakdown.classes],
-    )
+    confusion = by_prediction.T * result.images / len(breakdown.indices)
+    classes = [names[k] for k in breakdown.classes]
     present = np.flatnonzero((breakdown.prior > 0) | (confusion.sum(axis=1) >= 0.5))
     scores = {name: each.of(present) for name, each in class_scores(confusion).items()}
     means = {metric: float(scores[name].values.mean()) for metric, name in _MEANS.items()}

@@ -72,10 +72,8 @@ def baselines_by_day(baseline: Baseline, days: Iterable[Estimate]) -> Iterator[B
             # A very large day must not outweigh the seed set and all other days.
             added = min(_subjects(result), baseline.subjects)
             usual = baseline.usual + (result.value - baseline.usual) * added / (baseline.subjects + added)
-            baseline, learned_from = (
-                replace(baseline, usual=usual, subjects=baseline.subjects + added),
-                learned_from + 1,
-            )
+            baseline = replace(baseline, usual=usual, subjects=baseline.subjects + added)
+            learned_from += 1
 
 
 def _subjects(result: Estimate) -> int:

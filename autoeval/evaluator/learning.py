@@ -15,8 +15,7 @@ from autoeval.evaluator.generating import Generated
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned
 from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.table import Table, select_rows
-from autoeval.metrics.builtin import recall
-from autoeval.metrics.counting import summed_counts
+from autoeval.metrics.counting import recall_by_class
 from autoeval.models.fingerprint import take_fingerprint
 from autoeval.representations.builtin import BULKY
 from autoeval.shifts.ops import Op
@@ -40,6 +39,8 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
         }
     method = generated.choice.method or min(errors, key=errors.__getitem__)
     bias, deviation = _on_unshifted_sets(generated, learned, method)
+    scorer = task.scorer(generated.model)
+    seed_recall = None if task.metric.by_class else recall_by_class(scorer, clean.seed, clean.labels)
     record = FitRecord(
         recipe=generated.sampler.recipe.to_dict(),
         seed=settings.seed,
@@ -50,7 +51,7 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
         method=method,
         seed_images=len(images.labels),
         environment=environment(),
-        seed_recall=_seed_recall(generated),
+        seed_recall=seed_recall,
         unshifted_bias=bias,
         unshifted_deviation=deviation,
     )
@@ -102,16 +103,6 @@ def _on_unshifted_sets(
             found.append((np.mean(estimates - table.accuracy), estimates.std()))
     bias, deviation = np.mean(found or [(0, 0)], axis=0).tolist()
     return bias, deviation
-
-
-def _seed_recall(generated: Generated) -> list[float] | None:
-    """Each class's recall on the seed set, or 0 for a class that it lacks."""
-    task, clean = generated.task, generated.clean
-    if task.metric.by_class:
-        return None
-    return np.nan_to_num(
-        recall(summed_counts(task.scorer(generated.model), clean.seed, clean.labels))
-    ).tolist()
 
 
 def _seed_subjects(images: SeedImages) -> float:

@@ -199,10 +199,8 @@ def class_rows(result: Estimate, most: int) -> Rows:
 
     names, title = list(result.by_class), "Class"
     if len(names) > most:
-        names, title = (
-            sorted(names, key=lambda name: result.by_class[name]["f1"])[:most],
-            f"Worst {most} classes",
-        )
+        names = sorted(names, key=lambda name: result.by_class[name]["f1"])[:most]
+        title = f"Worst {most} classes"
     rows = ([name, *(cell(name, score) for score in ("recall", "precision", "f1"))] for name in names)
     return [[title, "Recall, %", "Precision, %", "F1, %"], *rows]
 

@@ -31,8 +31,8 @@ from autoeval.io.output_files import SavedOutputs, read_outputs
 from autoeval.io.readers import is_path
 from autoeval.metaset.real import RealRows
 from autoeval.metrics.base import Scorer
-from autoeval.metrics.builtin import ACCURACY, recall
-from autoeval.metrics.counting import count_classes, summed_counts
+from autoeval.metrics.builtin import ACCURACY
+from autoeval.metrics.counting import count_classes, recall_by_class
 from autoeval.models.logits import as_logits
 from autoeval.models.outputs import Outputs
 from autoeval.representations.base import Clean
@@ -94,7 +94,7 @@ def estimate_from_outputs(
     row, table, prior = real.row, real.table, given_or(real.class_prior, prior)
     by_method = {each.name: predict(each, table, {}).item() for each in ESTIMATORS if not each.fit}
     names = names or tuple(map(str, range(count)))
-    seed_recall = np.nan_to_num(recall(summed_counts(Scorer(ACCURACY, count_classes), outputs, clean.labels)))
+    seed_recall = recall_by_class(Scorer(ACCURACY, count_classes), outputs, clean.labels)
     result = Estimate(
         value=by_method[_METHOD],
         metric="accuracy",
@@ -104,7 +104,7 @@ def estimate_from_outputs(
             _WEAKER,
             *notices,
             *check_target_size(len(logits), prior),
-            *check_collapse(row, len(logits), prior, seed_recall.tolist(), names),
+            *check_collapse(row, len(logits), prior, seed_recall, names),
             *check_class_mix(row, len(logits), prior, clean.class_mix, estimator is not None),
         ],
         by_method=by_method,

@@ -13,6 +13,7 @@ from autoeval.data.images import Images, Indices
 from autoeval.io.readers import open_images
 from autoeval.io.sources import ImageSource
 from autoeval.metrics.base import Counts, Scorer
+from autoeval.metrics.builtin import recall
 from autoeval.models.model import Model
 from autoeval.models.outputs import Outputs, is_finite, require_finite
 
@@ -57,6 +58,11 @@ def summed_counts(scorer: Scorer, outputs: Outputs, labels: np.ndarray) -> Count
         block = jax.tree.map(itemgetter(slice(start, start + _IMAGES_IN_A_BLOCK)), (outputs, labels))
         total = total + np.asarray(count(*block)).sum(axis=0, dtype=np.float64)
     return total
+
+
+def recall_by_class(scorer: Scorer, outputs: Outputs, labels: np.ndarray) -> list[float]:
+    """A class that the labels lack has a recall of 0."""
+    return np.nan_to_num(recall(summed_counts(scorer, outputs, labels))).tolist()
 
 
 class LabelledImages(NamedTuple):
