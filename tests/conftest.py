@@ -17,6 +17,8 @@ from sklearn.datasets import load_digits
 import autoeval
 from autoeval.core.compilation import use_cache
 from autoeval.estimators import network
+from autoeval.models.encoder import DEFAULT_ENCODER
+from autoeval.models.weight_files import locate_weights
 from autoeval.shifts import built_in
 from tests.helpers import PAPER_TASK
 
@@ -87,6 +89,15 @@ def real_data():
     if not folder or not Path(folder, "digits", "mnist").is_dir():
         pytest.skip("AUTOEVAL_DATA does not name a data folder with MNIST")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def published_encoder():
+    try:
+        locate_weights(DEFAULT_ENCODER, "")
+    except autoeval.InputError as error:
+        pytest.skip(str(error))
+    return DEFAULT_ENCODER
 
 
 @pytest.fixture(scope="session")

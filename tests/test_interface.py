@@ -7,7 +7,7 @@ import pytest
 
 from tests.fixtures.interface import public_interface
 
-RELEASED = json.loads((Path(__file__).parent / "fixtures" / "17a4833" / "interface.json").read_text())
+RELEASED = json.loads((Path(__file__).parent / "fixtures" / "0b495f1" / "interface.json").read_text())
 
 # What has been added since. Each line is a promise for every later release.
 ADDED = json.loads((Path(__file__).parent / "fixtures" / "added.json").read_text())

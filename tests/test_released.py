@@ -2,16 +2,19 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import autoeval
+from autoeval.cli import main
+from experiments.speed.command import _earlier_parts
 from tests.fixtures import cases
 
-FOLDER = Path(__file__).parent / "fixtures" / "17a4833"
-FIGURES = json.loads((FOLDER / "figures.json").read_text())
+FIRST, SECOND = (Path(__file__).parent / "fixtures" / name for name in ("17a4833", "0b495f1"))
+FIGURES = {folder: json.loads((folder / "figures.json").read_text()) for folder in (FIRST, SECOND)}
 
 # Processors round differently. That can move one of a target's 297 images across a threshold.
 ONE_IMAGE = 1.1 / len(cases.TARGET)
@@ -30,46 +33,98 @@ def assert_close(found, expected, tolerance, where="figures"):
         assert found == pytest.approx(expected, abs=tolerance, nan_ok=True), where
 
 
-@pytest.mark.parametrize("name", FIGURES["models"])
-def test_a_model_gives_its_outputs(name):
-    found = cases.model_figures(autoeval.load_model(FOLDER / f"{name}.model"))
-    assert_close(found, FIGURES["models"][name], 1e-4)
+def each_of(kind):
+    """Runs a test for everything of this kind that any release stored."""
+    stored = [
+        pytest.param(folder, name, expected, id=f"{folder.name} {name}")
+        for folder, figures in FIGURES.items()
+        for name, expected in figures[kind].items()
+    ]
+    return pytest.mark.parametrize(("folder", "name", "expected"), stored)
 
 
-@pytest.mark.parametrize("name", FIGURES["evaluators"])
-def test_an_evaluator_gives_its_estimates_also_when_it_is_saved_again(name, tmp_path):
-    autoeval.load(FOLDER / f"{name}.autoeval", **cases.LOAD_ARGUMENTS[name]).save(tmp_path / "again")
-    evaluator = autoeval.load(tmp_path / "again", **cases.LOAD_ARGUMENTS[name])
-    assert_close(cases.evaluator_figures(name, evaluator), FIGURES["evaluators"][name], ONE_IMAGE)
+@each_of("models")
+def test_a_model_gives_its_outputs(folder, name, expected):
+    assert_close(cases.model_figures(autoeval.load_model(folder / f"{name}.model")), expected, 1e-4)
 
 
-@pytest.mark.parametrize("name", FIGURES["metasets"])
-def test_a_metaset_opens_whole_and_serves_an_estimator(name):
-    stored = autoeval.load_metaset(FOLDER / f"{name}.sets")
+@each_of("evaluators")
+def test_an_evaluator_gives_its_estimates_also_when_it_is_saved_again(
+    folder, name, expected, tmp_path, request
+):
+    if name == "torch":
+        pytest.importorskip("torch")
+    if name == "dinov2":
+        request.getfixturevalue("published_encoder")
+    autoeval.load(folder / f"{name}.autoeval", **cases.load_arguments(name, folder)).save(tmp_path / "again")
+    evaluator = autoeval.load(tmp_path / "again", **cases.load_arguments(name, folder))
+    assert_close(cases.evaluator_figures(name, evaluator), expected, ONE_IMAGE)
+    if by_class := FIGURES[folder].get("classes", {}).get(name):
+        assert_close(cases.class_figures(evaluator), by_class, 10 * ONE_IMAGE)  # A class has a tenth of them.
+
+
+@each_of("metasets")
+def test_a_metaset_opens_whole_and_serves_an_estimator(folder, name, expected):
+    stored = autoeval.load_metaset(folder / f"{name}.sets")
     found = {"table": cases.table_figures(stored.table), "errors": stored.validation_rmse([cases.NEARBY])}
-    assert_close(found, FIGURES["metasets"][name], 1e-6)
+    assert_close(found, expected, 1e-6)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FIGURES["metasets"])
-def test_a_fit_makes_a_metasets_missing_sets_as_they_were(name, tmp_path, few_ops_to_calibrate):
-    folder = shutil.copytree(FOLDER / f"{name}.sets", tmp_path / "sets")
+@pytest.mark.parametrize(("release", "name"), [(FIRST, "custom"), (FIRST, "dice"), (SECOND, "encoder")])
+def test_a_fit_makes_a_metasets_missing_sets_as_they_were(release, name, tmp_path, few_ops_to_calibrate):
+    folder = shutil.copytree(release / f"{name}.sets", tmp_path / "sets")
     next(folder.glob("sets_1_to_*")).unlink()
-    data, settings = cases.fit_arguments(name, None)
+    data, settings = cases.fit_arguments(name, release)
     autoeval.fit(*data, **settings, metaset=folder)
-    found, expected = (autoeval.load_metaset(each).table for each in (folder, FOLDER / f"{name}.sets"))
+    found, expected = (autoeval.load_metaset(each).table for each in (folder, release / f"{name}.sets"))
     np.testing.assert_allclose(found.accuracy, expected.accuracy, atol=1e-6)
     for column, values in expected.columns.items():
         np.testing.assert_allclose(found.columns[column], values, rtol=1e-3, atol=1e-3, err_msg=column)
 
 
-def test_a_recipe_file_gives_its_recipe():
-    stored = json.loads((FOLDER / "recipe.json").read_text())
+@pytest.mark.parametrize("folder", FIGURES, ids=lambda folder: folder.name)
+def test_a_recipe_file_gives_its_recipe(folder):
+    stored = json.loads((folder / "recipe.json").read_text())
     assert autoeval.Recipe.from_dict(stored, ops=[cases.SOLARISE]) == cases.OWN_RECIPE
     assert cases.OWN_RECIPE.to_dict() == stored
 
 
-@pytest.mark.parametrize("name", FIGURES["drawn"])
-def test_a_recipe_draws_the_same_sets(name):
-    found = cases.drawn_figures(cases.OWN_RECIPE if name == "own" else autoeval.Recipe.named(name, version=1))
-    assert_close(found, FIGURES["drawn"][name], 1e-4)
+@each_of("drawn")
+def test_a_recipe_draws_the_same_sets(folder, name, expected):
+    version = 2 if (folder, name) == (SECOND, "paper") else 1
+    recipe = cases.OWN_RECIPE if name == "own" else autoeval.Recipe.named(name, version=version)
+    assert_close(cases.drawn_figures(recipe), expected, 1e-4)
+
+
+def test_a_bank_serves_new_methods():
+    assert_close(cases.bank_figures(SECOND / "outputs.bank"), FIGURES[SECOND]["bank"], ONE_IMAGE)
+
+
+def test_a_history_goes_on_without_estimating_its_days_again(tmp_path, monkeypatch, capsys):
+    cases.write_days(tmp_path / "days")
+    shutil.copy(SECOND / "history.json", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(autoeval.Evaluator, "estimate")
+    line = ["monitor", str(SECOND / "paper.autoeval"), "days", "--history", "history.json", "--json"]
+    monkeypatch.setattr(sys, "argv", ["autoeval", *line])
+    for _ in range(2):
+        with pytest.raises(SystemExit) as ended:
+            main()
+        assert json.loads(capsys.readouterr().out) == FIGURES[SECOND]["history"]
+        assert ended.value.code == 3  # The latest day has an alert.
+
+
+def test_a_table_from_choose_is_still_taken_as_one(tmp_path):
+    header, *rows = (line.split(",") for line in (SECOND / "chosen.csv").read_text().splitlines())
+    filled = [f"{image},{cases.TARGET_LABELS[int(image)]},{size}" for image, _, size in rows]
+    (tmp_path / "filled.csv").write_text("\n".join([",".join(header), *filled]))
+    evaluator = autoeval.load(SECOND / "encoder.autoeval", **cases.load_arguments("encoder", SECOND))
+    result = evaluator.estimate(cases.TARGET, labels=tmp_path / "filled.csv")
+    assert result.labels == 30 and "labels_incomplete" not in [each.code for each in result.warnings]
+    assert result.interval[0] < FIGURES[SECOND]["bank"]["truth"]["moved"] < result.interval[1]
+
+
+def test_an_experiment_goes_on_from_its_results():
+    stored = json.loads((SECOND / "results.json").read_text())
+    assert _earlier_parts(SECOND, stored["preset"]) == stored["parts"] != {}

@@ -125,7 +125,7 @@ def test_a_collapsed_class_is_printed_once(command, folder, held_out, monkeypatc
 
 def test_a_segmenter_is_monitored_and_scored_by_later_masks(tmp_path, capsys):
     path = Path(cases.__file__).parent / "17a4833" / "dice.autoeval"
-    evaluator = autoeval.load(path, **cases.LOAD_ARGUMENTS["dice"])
+    evaluator = autoeval.load(path, **cases.load_arguments("dice", None))
     images, masks = cases.IMAGES[1500:1512], cases.MASKS[1500:1512]
     save(tmp_path / "days" / "1" / "images", images[..., None])
     save(tmp_path / "days" / "1" / "masks", np.uint8(masks)[..., None])

@@ -3,10 +3,8 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.models.encoder import DEFAULT_ENCODER, encoder_model
-from autoeval.models.weight_files import locate_weights
+from autoeval.models.encoder import encoder_model
 
 SIDE = 140
 
@@ -38,9 +36,5 @@ def test_random_weights_give_the_features_of_transformers(stored_side, tmp_path)
 
 
 @pytest.mark.slow
-def test_the_published_weights_give_the_publishers_features():
-    try:
-        locate_weights(DEFAULT_ENCODER, "")
-    except InputError as error:
-        pytest.skip(str(error))
-    assert_equal_to_transformers(DEFAULT_ENCODER, 1e-3)
+def test_the_published_weights_give_the_publishers_features(published_encoder):
+    assert_equal_to_transformers(published_encoder, 1e-3)
