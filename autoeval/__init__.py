@@ -19,6 +19,7 @@ _MODULES = {
     "Estimate": "evaluator.result",
     "Estimator": "estimators.base",
     "Evaluator": "evaluator.evaluator",
+    "Files": "io.selection",
     "InputError": "core.errors",
     "MaskScores": "audit.score_masks",
     "MetaSet": "evaluator.stored_metaset",
@@ -79,6 +80,7 @@ if TYPE_CHECKING:
     from autoeval.evaluator.stored_metaset import MetaSet as MetaSet
     from autoeval.evaluator.stored_metaset import load_metaset as load_metaset
     from autoeval.io.coco_choice import read_coco as read_coco
+    from autoeval.io.selection import Files as Files
     from autoeval.models.files import load_model as load_model
     from autoeval.models.files import save_model as save_model
     from autoeval.models.onnx import load_onnx as load_onnx

@@ -11,7 +11,8 @@ from PIL import Image
 import autoeval
 from autoeval.cli.running import new_app, run
 from autoeval.core.text_tables import points
-from autoeval.data.duplicates import duplicate_sets, nearest_duplicates
+from autoeval.data.duplicates import duplicate_sets
+from autoeval.data.hashes import find_copies, hashes_of
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.signatures import Signatures, signatures_of
@@ -53,6 +54,7 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
     pictures |= {name: _pictures(_images(path)) for name, path in domains.items()}
     if mnist.backgrounds:
         pictures["photographs"] = list(map(open_rgb, find_images(data / "backgrounds")[:originals]))
+    found = {name: _found(each, originals) for name, each in pictures.items()}
     results = {
         "preset": preset,
         "missing": sorted(paths.keys() - domains.keys()),
@@ -60,7 +62,8 @@ def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOp
         "false_matches": _false_matches(train, test),
         "real": {name: _real(path) for name, path in domains.items()},
         "originals": originals,
-        "found": {name: _found(each, originals) for name, each in pictures.items()},
+        "found": {name: each[0] for name, each in found.items()},
+        "found_by_hash": {name: each[1] for name, each in found.items()},
     }
     common.write_results(out, results, _page(results))
 
@@ -99,7 +102,7 @@ def _false_matches(train: Images, test: Images) -> dict[str, int]:
         "matched": int(np.sum(np.bincount(sets)[sets] > 1)),
         "largest": int(np.bincount(sets).max()),
         "test": len(test),
-        "test_in_training": int(np.isfinite(nearest_duplicates(*signatures[::-1])).sum()),
+        "test_in_training": int(find_copies(signatures[1], hashes_of(signatures[0]))[:, 1].sum()),
     }
 
 
@@ -118,19 +121,19 @@ def _real(path: Path) -> dict[str, int]:
     }
 
 
-def _found(pictures: list[Image.Image], originals: int) -> dict[str, float]:
-    """The share of copies that join their original, among all of the domain's images."""
+def _found(pictures: list[Image.Image], originals: int) -> list[dict[str, float]]:
+    """The share of copies that join their original in a split, and the share that the hashes recognise."""
     chosen, signatures = (
         np.random.default_rng(0).permutation(len(pictures))[:originals],
         _signatures(pictures),
     )
-    found = {}
+    joined, recognised, hashes = {}, {}, hashes_of(signatures)
     for name, how in COPIES.items():
-        sets = duplicate_sets(
-            np.concatenate([signatures, _signatures([copy_of(pictures[i], *how) for i in chosen])])
-        )
-        found[name] = float(np.mean(sets[chosen] == sets[len(pictures) :]))
-    return found
+        copies = _signatures([copy_of(pictures[i], *how) for i in chosen])
+        sets = duplicate_sets(np.concatenate([signatures, copies]))
+        joined[name] = float(np.mean(sets[chosen] == sets[len(pictures) :]))
+        recognised[name] = float(find_copies(copies, hashes)[:, 1].mean())
+    return [joined, recognised]
 
 
 def _page(results: dict[str, Any]) -> Page:
@@ -142,7 +145,7 @@ def _page(results: dict[str, Any]) -> Page:
         f"{lacking(results['missing'])}",
         f"Of {false['images']:,} MNIST digits, {false['matched']:,} are matched to another, in sets of up to "
         f"{false['largest']:,}. Of the {false['test']:,} test digits, {false['test_in_training']:,} are "
-        "matched to a training digit. All count as false matches.",
+        "matched to a training digit by an evaluator's hashes. All count as false matches.",
         "Real duplicates, as images beyond the first of each:",
         Table(
             "real",
@@ -151,15 +154,16 @@ def _page(results: dict[str, Any]) -> Page:
                 *([name, *(f"{n:,}" for n in each.values())] for name, each in real.items()),
             ],
         ),
-        f"The share in % of {results['originals']:,} copies by Pillow that join their original:",
-        Table(
-            "copies",
-            [
-                ["Copy", *found],
-                *([kind, *(points(each[kind]) for each in found.values())] for kind in COPIES),
-            ],
-        ),
+        f"The share in % of {results['originals']:,} copies by Pillow that join their original in a split:",
+        _shares_table("copies", found),
+        "The share in % that an evaluator recognises by its hashes:",
+        _shares_table("hashed", results["found_by_hash"]),
     ]
+
+
+def _shares_table(name: str, found: dict[str, dict[str, float]]) -> Table:
+    rows = ([kind, *(points(each[kind]) for each in found.values())] for kind in COPIES)
+    return Table(name, [["Copy", *found], *rows])
 
 
 if __name__ == "__main__":

@@ -75,5 +75,5 @@ class Request:
         return generate_metaset(choice, sources, models, settings, folder, notices)
 
 
-def fit_on(generated: Generated, pictures: bool = True) -> Evaluator:
+def fit_on(generated: Generated, pictures: bool | None = None) -> Evaluator:
     return Evaluator(learn(generated, pictures))

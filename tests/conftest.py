@@ -30,9 +30,10 @@ gc.set_threshold(100_000, 20, 50)
 
 # The tests spend most of their time compiling, which these halve.
 QUICK_COMPILATION = (
-    "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
-    "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
+    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
 )
+BEFORE_JAX_0_11 = "--xla_cpu_use_fusion_emitters=false"
 
 # Traced apart, so that no other test gets the program that `brief_fits` shortens.
 BRIEF_TRAINING = jax.jit(partial(network._train.__wrapped__))
@@ -45,8 +46,7 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         for item in items:
-            # `default_evaluator` alone takes over a minute.
-            if item.get_closest_marker("slow") or "default_evaluator" in item.fixturenames:
+            if item.get_closest_marker("slow"):
                 item.add_marker(pytest.mark.skip(reason="slow; add --slow to run it"))
 
 
@@ -54,9 +54,14 @@ def pytest_configure():
     """XLA aborts on a flag that it lacks, so another process tries them first."""
     if "XLA_FLAGS" not in os.environ:
         trial = [sys.executable, "-c", "import jax; assert jax.default_backend() == 'cpu'"]
-        environment = os.environ | {"XLA_FLAGS": QUICK_COMPILATION}
-        works = subprocess.run(trial, env=environment, capture_output=True).returncode == 0
-        os.environ["XLA_FLAGS"] = QUICK_COMPILATION if works else ""
+        works = (
+            flags
+            for flags in (f"{QUICK_COMPILATION} {BEFORE_JAX_0_11}", QUICK_COMPILATION)
+            if not subprocess.run(
+                trial, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True
+            ).returncode
+        )
+        os.environ["XLA_FLAGS"] = next(works, "")
 
 
 @pytest.fixture(scope="session")
@@ -139,7 +144,9 @@ def default_metaset(shared):
 
 @pytest.fixture(scope="session")
 def default_evaluator(lenet, seed_set, default_metaset, shared):
-    make = partial(autoeval.fit, lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset)
+    make = partial(
+        autoeval.fit, lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset, pictures=True
+    )
     return made_once(shared / "default evaluator", make, autoeval.Evaluator.save, autoeval.load)
 
 

@@ -1,6 +1,6 @@
 """`check_recipe`: tries each op of a recipe alone, to find those that change labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +42,9 @@ def check_recipe(
     on_host: bool | None = None,
     returns: Returns | None = None,
     bit_depth: int | None = None,
+    batch_size: int | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
 ) -> list[Move]:
     """Finds the ops of a recipe that may change a classifier's labels.
 
@@ -69,12 +72,26 @@ def check_recipe(
         on_host: True never traces the model, and False compiles it even if it has state, as in `fit`.
         returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred.
         bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
+        batch_size: How many images the model gets at once, as in `fit`.
+        mean: The mean that the model's input is normalised by, as in `fit`.
+        std: The standard deviation that goes with it.
 
     Returns:
         The strongest move for each op and pair of classes. The list is empty if nothing is flagged.
     """
     recipe = replace(as_recipe(recipe, rules), balanced=False)
-    given = GivenModel(model, size, channels, aspect, on_host, returns, bit_depth=bit_depth)
+    given = GivenModel(
+        model,
+        size,
+        channels,
+        aspect,
+        on_host,
+        returns,
+        bit_depth=bit_depth,
+        batch_size=batch_size,
+        mean=mean,
+        std=std,
+    )
     seed_set = read_class_seed_set(given, GivenData(images, labels, masks, classes=classes))
     logged(*seed_set.as_read.notices)
     sampler = make_sampler(

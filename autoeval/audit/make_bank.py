@@ -10,7 +10,7 @@ import numpy as np
 from autoeval.audit.bank_file import OutputBank, StoredTarget, write_bank
 from autoeval.audit.compare import labelled_targets, provenance_of
 from autoeval.core.errors import InputError
-from autoeval.core.storage import PathLike, check_writable
+from autoeval.core.storage import PathLike, check_container
 from autoeval.data.sampling import sample_order
 from autoeval.data.subjects import effective_count
 from autoeval.evaluator.calibration import families_to_hold_out
@@ -45,7 +45,7 @@ def make_bank(
         The evaluator that `fit` would return.
     """
     given = labelled_targets(targets)
-    check_writable(path)
+    check_container(path, "bank")
     request = request_for(model, images, labels, **options)
     task = request.choice.task
     if task.metric.by_class:
@@ -54,7 +54,7 @@ def make_bank(
     labelled = {name: task.open_labelled(sources.seed_set.model, each) for name, each in given.items()}
 
     generated = request.generate(sources)
-    evaluator = Evaluator(state := learn(generated, options.get("pictures", True)))
+    evaluator = Evaluator(state := learn(generated, options.get("pictures")))
     facts = {
         "method": state.record.method,
         "validation_rmse": state.record.validation_rmse,

@@ -1,23 +1,25 @@
 """`score`: measures a classifier with labels, from saved predictions or from the model and images."""
 
+import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from autoeval.audit.score_result import Score, positive_class, score_outcomes
 from autoeval.core.defaults import Aspect, Returns
 from autoeval.core.errors import InputError, Notice, checked_seed, listed, report_guess
 from autoeval.data.images import as_array
 from autoeval.data.labels import (
+    Labels,
     assumed_names,
     checked_labels,
     checked_names,
     class_indices,
     class_names,
+    has_label,
     label_key,
 )
 from autoeval.data.probabilities import are_probabilities
@@ -51,6 +53,7 @@ def score(
     *,
     model: Any = None,
     groups: Any = None,
+    predictions: str | None = None,
     positive: Any = None,
     classes: Sequence[Any] | None = None,
     size: Size = None,
@@ -72,9 +75,12 @@ def score(
         data: Without `model`, the predictions: N predicted classes, N x K probabilities or logits, or a CSV
             table with the columns `label`, `prediction` and optionally `subject`. With `model`, the images,
             as in `fit`.
-        labels: The true labels. Leave them out if `data` is a path that holds them.
+        labels: The true labels. Leave them out if `data` is a path that holds them. For a table of
+            predictions, the name of their column if that is unclear.
         model: A classifier to run on the images, as in `fit`. Images are converted as they are for estimates.
         groups: Each image's subject, or the name of their column. Without subjects, each image counts as one.
+        predictions: The name of a table's column of predicted classes, if that is unclear. "probability"
+            takes the likeliest class.
         positive: The class whose precision and recall are given. By default it is 1 if the classes are 0 and
             1 or -1 and 1, and true if they are false and true. Otherwise, means over the classes are given.
         classes: The class names, in the order of the model's outputs or of the columns of scores.
@@ -94,6 +100,8 @@ def score(
         The scores, with their intervals and any warnings.
     """
     seed, classes = checked_seed(seed), parse_classes(classes)
+    if predictions is not None and (model is not None or not is_table(data)):
+        raise InputError("`predictions` or --predictions names a column of a table of predictions.")
     if model is not None:
         given_model = GivenModel(
             model,
@@ -119,33 +127,29 @@ def score(
         )
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):
-        predictions = _from_arrays(data, labels, groups, known, positive)
+        found = _from_arrays(data, labels, groups, known, positive)
     elif not is_table(data):
         raise InputError(
             f"{data} is not a CSV table of predictions. To score a model on images, give --model."
         )
-    elif labels is not None or not (groups is None or names_a_column(groups)):
+    elif not all(each is None or names_a_column(each) for each in (labels, groups)):
         raise InputError(
             "A table of predictions holds its own labels and subjects, in columns of those names."
         )
     else:
-        predictions = read_predictions(Path(data), known, positive, groups and str(groups))
-    outcomes, names, notices = _of_predictions(predictions, known)
-    report_guess(
-        summary(
-            data,
-            len(predictions.labels),
-            names,
-            predictions.origin,
-            predictions.subjects,
-            predictions.possible_subjects,
+        found = read_predictions(
+            data, known, positive, groups and str(groups), labels and str(labels), predictions
         )
+    found = _labelled_rows(found, known)
+    outcomes, names, notices = _of_predictions(found, known)
+    report_guess(
+        summary(data, len(found.labels), names, found.origin, found.subjects, found.possible_subjects)
     )
     return score_outcomes(outcomes, names, positive, seed, notices)
 
 
 def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes: Any) -> Measured:
-    source, indices, true_labels, subjects, understood = open_data_set(
+    source, indices, true_labels, subjects, understood, _ = open_data_set(
         images, labels, groups, given.known_classes(classes)
     )
     assert true_labels is not None
@@ -154,7 +158,9 @@ def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes:
     tried = source.read(indices[:: max(1, len(indices) // _IMAGES_TO_TRY)], convert).images
     if not len(tried):
         raise InputError(source.notices[0].message)
-    model, _ = with_class_names(given.checked_on(tried, convert, ClassScores(), classes), true_labels)
+    model, is_order_assumed = with_class_names(
+        given.checked_on(tried, convert, ClassScores(), classes), true_labels
+    )
     batches = run_on_labelled(model, with_class_indices(model, source, indices, true_labels), "the images")
     parts = [
         (read, batch_labels, outputs.logits.argmax(axis=1), _losses(outputs, batch_labels))
@@ -162,7 +168,10 @@ def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes:
     ]
     read, labelled, predicted, losses = map(np.concatenate, zip(*parts, strict=True))
     subject_ids = np.arange(len(read)) if subjects is None else subjects[read].subject_ids
-    notices = [*source.notices, *check_predictions(predicted, labelled, model.classes, model.class_names)]
+    notices = [
+        *source.notices,
+        *check_predictions(predicted, labelled, model.classes, model.class_names, is_order_assumed),
+    ]
     return Outcomes(labelled, predicted, subject_ids, losses), CLASSIFICATION.label_names(model), notices
 
 
@@ -190,7 +199,8 @@ def _from_arrays(data: Any, labels: Any, groups: Any, known: tuple[str, ...], po
         values = np.hstack([1 - values if probabilities else 0 * values, values])
     if not probabilities:
         values = np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
-    count = values.shape[1]
+    count, kept = values.shape[1], _labelled(labels, known or None)
+    labels, values, subjects = labels[kept], values[kept], subjects and subjects[kept]
     names = checked_names(known, count) if known else assumed_names(labels, count)
     if single and positive is not None and len(two := names or class_names(labels)) == 2:
         names = two
@@ -199,6 +209,24 @@ def _from_arrays(data: Any, labels: Any, groups: Any, known: tuple[str, ...], po
     return Predictions(
         np.array(columns)[class_indices(labels, count, names)], None, values, columns, subjects
     )
+
+
+def _labelled(labels: Labels, classes: Any, literal: Collection[str] = ()) -> Bool[np.ndarray, " n"]:
+    if not (kept := has_label(labels, classes, literal)).any():
+        raise InputError("No prediction has a label.")
+    if not kept.all():
+        logging.getLogger("autoeval").warning(
+            f"{np.sum(~kept):,} of {len(kept):,} rows have no label and are left out."
+        )
+    return kept
+
+
+def _labelled_rows(found: Predictions, known: tuple[str, ...]) -> Predictions:
+    """Leaves out the rows without a label. A value such as "none" is a class if the model can predict it."""
+    predicted = () if found.predicted is None else np.unique(found.predicted).astype(str)
+    kept = _labelled(found.labels, known or None, set(map(label_key, [*predicted, *found.columns])))
+    columns = {name: getattr(found, name) for name in ("labels", "predicted", "probabilities", "subjects")}
+    return found._replace(**{name: each[kept] for name, each in columns.items() if each is not None})
 
 
 def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measured:
@@ -215,7 +243,9 @@ def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measure
     names, numbers = _classes(spellings, np.bincount(places), known)
     labelled, predicted, columns = np.split(numbers[places], [count, 2 * count])
     _require_shared_names(labelled, predicted, names)
-    losses, notices = None, [*predictions.notices, *_check_spellings(names)]
+    if not known:
+        _require_distinct_spellings(names)
+    losses, notices = None, list(predictions.notices)
     if predictions.probabilities is not None:
         column_of = np.zeros(len(names), int)
         column_of[columns] = np.arange(len(columns))
@@ -246,12 +276,13 @@ def _classes(
     return known, class_indices(np.array(spelled), len(known), known)
 
 
-def _check_spellings(names: Sequence[str]) -> Iterator[Notice]:
-    """Warns of classes that differ only in a final punctuation mark, which is probably a typo."""
+def _require_distinct_spellings(names: Sequence[str]) -> None:
+    """Refuses classes that differ only in a final punctuation mark, which is probably a typo."""
     letters = Counter(label_key(name).rstrip(".,;:") for name in names)
     if alike := [name for name in names if letters[label_key(name).rstrip(".,;:")] > 1]:
-        yield Notice(
-            "similar_classes", f"These count as different classes: {listed(list(map(repr, alike)))}."
+        raise InputError(
+            f"These would count as different classes: {listed(list(map(repr, alike)))}. Correct them or, if "
+            "they are, list the classes as `classes` or --classes."
         )
 
 

@@ -18,6 +18,7 @@ from autoeval.data.images import Indices
 from autoeval.data.roles import assign_roles
 from autoeval.data.signatures import THUMBNAIL, Signatures, signatures_of
 from autoeval.data.subjects import Subjects
+from autoeval.io.class_lists import parse_classes
 from autoeval.io.data_sets import open_data_set
 from autoeval.io.masks.annotated import images_in
 from autoeval.io.readers import is_path
@@ -85,6 +86,7 @@ def split(
     seed: int = 0,
     duplicates: bool = True,
     bit_depth: int | None = None,
+    classes: Any = None,
 ) -> Split:
     """Splits images into training, validation and test sets, keeping each subject in one set.
 
@@ -99,14 +101,15 @@ def split(
         seed: The random seed.
         duplicates: Whether to look for exact and near-duplicates, and keep them in one set too.
         bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
+        classes: The class names, if the labels alone leave them unclear.
 
     Returns:
         The numbers of the images in each set. Call its `save` to write the sets to files.
     """
-    return split_parts(read_parts(images, labels, groups, bit_depth), shares, seed, duplicates)
+    return split_parts(read_parts(images, labels, groups, bit_depth, classes), shares, seed, duplicates)
 
 
-def read_parts(images: Any, labels: Any, groups: Any, bit_depth: int | None) -> list[DataSet]:
+def read_parts(images: Any, labels: Any, groups: Any, bit_depth: int | None, classes: Any) -> list[DataSet]:
     given = list(images) if isinstance(images, list | tuple) and images and is_path(images[0]) else [images]
     if len(given) > 1 and (labels is not None or groups is not None):
         raise InputError("Several data sets must each hold their own labels and subjects.")
@@ -114,7 +117,7 @@ def read_parts(images: Any, labels: Any, groups: Any, bit_depth: int | None) -> 
         raise InputError("Several data sets must all be given as paths.")
     if len(given) > 1 and len({Path(each).resolve() for each in given}) < len(given):
         raise InputError("A data set is given twice.")
-    parts = [_read_part(images_in(each), labels, groups, bit_depth) for each in given]
+    parts = [_read_part(images_in(each), labels, groups, bit_depth, classes) for each in given]
     if len({part.labels is None for part in parts}) > 1:
         raise InputError("Some of the data sets have labels and others have none. Split them apart.")
     if (count := sum(len(part.source) for part in parts)) > _MOST_IMAGES:
@@ -158,6 +161,14 @@ def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, du
     group_of_image[numbers] = subject_ids
     notices = [
         *(each for part in parts for each in part.source.notices),
+        *(
+            Notice(
+                "joined_folders",
+                f"The splits {listed(part.splits)} of {part.given} are pooled, and split anew.",
+            )
+            for part in parts
+            if part.splits
+        ),
         *_check_shares(counts, names, weights, subject_ids),
     ]
     return Split(
@@ -172,8 +183,8 @@ def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, du
     )
 
 
-def _read_part(given: Any, labels: Any, groups: Any, bit_depth: int | None) -> DataSet:
-    found = open_data_set(given, labels, groups, needs_labels=False)
+def _read_part(given: Any, labels: Any, groups: Any, bit_depth: int | None, classes: Any) -> DataSet:
+    found = open_data_set(given, labels, groups, parse_classes(classes), needs_labels=False)
     report_guess(found.summary)
     source, indices, image_labels = with_bit_depth(found.source, bit_depth), found.indices, found.labels
     blank = np.full(len(source), "")
@@ -182,7 +193,9 @@ def _read_part(given: Any, labels: Any, groups: Any, bit_depth: int | None) -> D
     first = signatures_of(source.read(indices[:_IMAGES_IN_A_NAME], THUMBNAIL).images)
     name = f"{Path(given).absolute().stem if is_path(given) else 'images'} {digest('', {'': first})[:6]}"
     collections = np.where(subjects.is_local, name, subjects.collections)
-    return DataSet(name, given, source, indices, image_labels, Subjects(collections, subjects.names))
+    return DataSet(
+        name, given, source, indices, image_labels, Subjects(collections, subjects.names), found.splits
+    )
 
 
 def _with_copies_named(

@@ -42,6 +42,11 @@ def score(
     on_host: o.OnHost = None,
     returns: o.ModelReturns = None,
     as_json: o.AsJson = False,
+    predictions: Annotated[
+        str | None, Option(help="The table's column of predicted classes, or probability for the likeliest.")
+    ] = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
 ) -> None:
     """Measure accuracy, precision and recall with labels. Intervals take subjects into account."""
     from autoeval.cli.models import ModelChoice
@@ -51,7 +56,14 @@ def score(
     settings: dict[str, object] = {"groups": groups, "positive": positive, "seed": seed, "aspect": aspect}
     settings |= {"classes": parse_classes(classes), "size": o.parse_size(size), "channels": channels}
     settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth, "batch_size": batch_size}
-    run_score(data, labels, ModelChoice(model, layout, bgr, scale, mean, std, outputs), settings, as_json)
+    settings |= {"predictions": predictions}
+    run_score(
+        o.files(data, where, assume),
+        labels,
+        ModelChoice(model, layout, bgr, scale, mean, std, outputs),
+        settings,
+        as_json,
+    )
 
 
 @app.command()
@@ -66,12 +78,17 @@ def split(
     seed: o.Seed = 0,
     duplicates: Annotated[bool, Option(help="Keep exact and near-duplicates together.")] = True,
     bit_depth: o.BitDepth = None,
+    classes: o.OptionalClasses = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
 ) -> None:
     """Split images by subject, with balanced classes."""
     from autoeval.cli.auditing import run_split
 
     settings = {"shares": o.parse_shares(shares), "seed": seed, "duplicates": duplicates}
-    run_split(data, labels, groups, bit_depth, out, settings)
+    run_split(
+        [o.files(each, where, assume) for each in data], labels, groups, bit_depth, classes, out, settings
+    )
 
 
 @app.command()
@@ -98,6 +115,9 @@ def check(
     on_host: o.OnHost = None,
     returns: o.ModelReturns = None,
     as_json: o.AsJson = False,
+    batch_size: o.BatchSize = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
 ) -> None:
     """Find a recipe's ops that move predictions to another class. If any does, exit with status 3."""
     from autoeval.cli.auditing import run_check
@@ -108,6 +128,8 @@ def check(
     settings: dict[str, object] = {"recipe": read_parts(parts).recipe(recipe), "rules": o.parse_rules(rule)}
     settings |= {"backgrounds": backgrounds}
     settings |= {"classes": parse_classes(classes), "size": o.parse_size(size), "channels": channels}
-    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth}
+    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth, "batch_size": batch_size}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
-    run_check(data, labels, choice, {**settings, "seed": seed, "aspect": aspect}, as_json)
+    run_check(
+        o.files(data, where, assume), labels, choice, {**settings, "seed": seed, "aspect": aspect}, as_json
+    )

@@ -14,7 +14,6 @@ from autoeval.cli.running import stdout_to_stderr
 from autoeval.core.defaults import ROLES
 from autoeval.core.text_tables import print_table
 from autoeval.io.split_files import destinations
-from autoeval.report.blocks import encodable
 
 # The exit status if `check` finds a move. An estimate below --fail-under gives the same.
 _FLAGGED = 3
@@ -25,18 +24,19 @@ def run_split(
     labels: Path | None,
     groups: Path | None,
     bit_depth: int | None,
+    classes: str | None,
     out: Path,
     settings: dict[str, Any],
 ) -> None:
     """Splits, saves and prints a summary. `settings` are further arguments of `split`."""
-    parts = read_parts(data, labels, groups, bit_depth)
+    parts = read_parts(data, labels, groups, bit_depth, classes)
     destinations(out, parts, ROLES)  # raises now, before the slow search for duplicates
     result = split_parts(parts, **settings)
     written = result.save(out)
     print_table(result._rows)
     if settings["duplicates"]:
         print(f"Duplicates of another image, each kept with it: {result.duplicates:,}.")
-    print(encodable(f"Saved {', '.join(path.name for path in written)} in {out}."))
+    print(f"Saved {', '.join(path.name for path in written)} in {out}.")
 
 
 def run_check(
@@ -51,7 +51,7 @@ def run_check(
         print("No op moves confident predictions from one class to another.")
     else:
         for move in moves:
-            print(encodable(f"{move}{', in a swap or cycle' * move.mutual}."))
+            print(f"{move}{', in a swap or cycle' * move.mutual}.")
         print("Either the op changes the label and needs a --rule, or the model fails under it.")
     if moves:
         raise typer.Exit(_FLAGGED)

@@ -77,6 +77,9 @@ def train(
     backgrounds: o.Backgrounds = None,
     bit_depth: o.BitDepth = None,
     parts: o.Parts = None,
+    classes: o.OptionalClasses = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
 ) -> None:
     """Train LeNet-5, or a pretrained ResNet, on labelled images."""
     from autoeval.cli.fitting import run_train
@@ -85,12 +88,19 @@ def train(
     settings = {"seed": seed, "epochs": epochs, "size": size, "channels": channels, "aspect": aspect}
     augmentation = {"recipe": recipe, "rules": o.parse_rules(rule), "backgrounds": backgrounds}
     run_train(
-        data,
+        o.files(data, where, assume),
         labels,
         out,
         pretrained,
         parts,
-        {**settings, **augmentation, "fine_tune": fine_tune, "balanced": balanced, "bit_depth": bit_depth},
+        {
+            **settings,
+            **augmentation,
+            "classes": classes,
+            "fine_tune": fine_tune,
+            "balanced": balanced,
+            "bit_depth": bit_depth,
+        },
     )
 
 
@@ -146,7 +156,9 @@ def fit(
     encoder: o.Encoder = d.AUTO,
     companion: o.Companion = True,
     parts: o.Parts = None,
-    pictures: Annotated[bool, Option(help="Keep small pictures of the sample sets, for reports.")] = True,
+    pictures: Annotated[
+        bool, Option(help="Put small pictures of your images in the file, for reports.")
+    ] = False,
     metaset: Annotated[
         Path | None, Option(help="The folder that the sets are stored in. By default, OUT.metaset.")
     ] = None,
@@ -154,6 +166,9 @@ def fit(
     balanced: Annotated[
         bool, Option("--balanced", help="Draw sets class by class, and assume equal classes in targets.")
     ] = False,
+    where: o.Where = None,
+    assume: o.Assume = None,
+    train_where: Annotated[list[str] | None, Option(help="The same as --where, for --train.")] = None,
 ) -> None:
     """Learn to estimate a classifier's accuracy or a segmenter's Dice. Run it again to resume."""
     from autoeval.cli.fitting import run_fit
@@ -163,14 +178,19 @@ def fit(
     start()
     settings: dict[str, object] = {"aspect": aspect, "balanced": balanced, "bit_depth": bit_depth}
     settings |= {"groups": groups, "train_groups": train_groups, "rules": o.parse_rules(rule)}
-    settings |= {"train": train, "backgrounds": backgrounds, "sets": sets, "seed": seed}
+    settings |= {
+        "train": o.files(train, train_where, assume),
+        "backgrounds": backgrounds,
+        "sets": sets,
+        "seed": seed,
+    }
     settings |= {"set_size": set_size, "companion": companion, "pictures": pictures, "bfloat16": bfloat16}
     settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
     settings |= {"masks": masks, "ignore": ignore, "task": task, "method": method}
     settings |= {"on_host": on_host, "returns": returns, "output_layout": output_layout}
     settings |= {"batch_size": batch_size, **own_parts_in(parts, recipe, encoder)}
     choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
-    run_fit(choice, labelled, labels, out, metaset, settings, [parts, recipe])
+    run_fit(choice, o.files(labelled, where, assume), labels, out, metaset, settings, [parts, recipe])
 
 
 @app.command()
@@ -199,6 +219,8 @@ def estimate(
     fail_under: o.FailUnder = None,
     methods: o.Methods = False,
     as_json: o.AsJson = False,
+    where: o.Where = None,
+    assume: o.Assume = None,
 ) -> None:
     """Estimate accuracy, or Dice, on unlabelled images."""
     from autoeval.cli.estimating import run_estimate, show
@@ -208,7 +230,16 @@ def estimate(
     settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
     loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
     results = run_estimate(
-        evaluator, targets, model, loading, labels or [], groups or [], settings, report, predictions, floor
+        evaluator,
+        [o.files(each, where, assume) for each in targets],
+        model,
+        loading,
+        labels or [],
+        groups or [],
+        settings,
+        report,
+        predictions,
+        floor,
     )
     show(results, as_json, floor, methods)
 
@@ -223,6 +254,8 @@ def estimate_outputs(
     fail_under: o.FailUnder = None,
     methods: o.Methods = False,
     as_json: o.AsJson = False,
+    where: o.Where = None,
+    labelled_where: Annotated[list[str] | None, Option(help="The same as --where, for --labelled.")] = None,
 ) -> None:
     """Estimate from saved outputs, without the model. This is less accurate."""
     from autoeval.cli.estimating import show
@@ -230,8 +263,12 @@ def estimate_outputs(
     start()
     floor = o.parse_accuracy(fail_under)
     given = {"labels": labels, "classes": parse_classes(classes), "class_prior": o.parse_prior(class_prior)}
+    seed = o.files(labelled, labelled_where, None)
     show(
-        [(each, autoeval.estimate_from_outputs(labelled, each, **given)) for each in targets],
+        [
+            (each, autoeval.estimate_from_outputs(seed, o.files(each, where, None), **given))
+            for each in targets
+        ],
         as_json,
         floor,
         methods,

@@ -12,9 +12,9 @@ from autoeval.audit.comparison import Comparison
 from autoeval.cli.estimating import open_evaluator, require_paths
 from autoeval.cli.running import check_output, stdout_to_stderr
 from autoeval.core.errors import InputError
-from autoeval.core.storage import write_text
-from autoeval.core.text_tables import defined
-from autoeval.report.blocks import encodable
+from autoeval.core.storage import would_be_lost, write_text
+from autoeval.core.text_tables import defined, is_bare_table
+from autoeval.io.selection import Files
 from autoeval.report.figures import figure_format
 
 _log = logging.getLogger("autoeval")
@@ -22,7 +22,7 @@ _log = logging.getLogger("autoeval")
 
 def run_compare(
     evaluators: list[Path],
-    targets: list[str],
+    targets: list[Files],
     models: list[str],
     loading: dict[str, Any],
     settings: dict[str, Any],
@@ -38,12 +38,14 @@ def run_compare(
     for option, path in files.items():
         if path is not None:
             check_output(option, path, *evaluators, *map(Path, targets), loading["parts"])
+    if latex is not None and latex.exists() and not is_bare_table(latex.read_text("utf-8", "replace")):
+        raise would_be_lost(latex, "more than a table from `compare`")
     with stdout_to_stderr():
         names = zip(evaluators, cycle(models)) if models else zip(evaluators, repeat(None))
         opened = [open_evaluator(path, name, **loading) for path, name in names]
-        comparison = autoeval.compare(opened, {each: each for each in targets}, **settings)
+        comparison = autoeval.compare(opened, {str(each): each for each in targets}, **settings)
     if latex is not None:
-        write_text(latex, encodable(comparison.to_latex()))
+        write_text(latex, comparison.to_latex())
         _log.info(f"Saved {latex}.")
     if plot is not None:
         comparison.plot(plot)
@@ -55,10 +57,10 @@ def show_comparison(comparison: Comparison, as_json: bool) -> None:
     if as_json:
         print(json.dumps(_as_json(comparison), indent=2))
         return
-    print(encodable(str(comparison)))
+    print(str(comparison))
     for target, result in comparison.estimates.items():
         for warning in result.warnings:
-            print(encodable(f"Warning: {target}: {warning.message}"))
+            print(f"Warning: {target}: {warning.message}")
 
 
 def _as_json(comparison: Comparison) -> dict[str, Any]:

@@ -32,6 +32,7 @@ def monitor(
         Option(metavar="ACCURACY", help="Also raise an alert if an estimate is lower: 0.9 or 90%."),
     ] = None,
     as_json: o.AsJson = False,
+    assume: o.Assume = None,
 ) -> None:
     """Estimate each new or changed subfolder. If there is an alert, exit with status 3."""
     from autoeval.cli.estimating import open_evaluator
@@ -40,7 +41,16 @@ def monitor(
     start()
     settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
     opening = partial(open_evaluator, evaluator, model, parts, encoder, batch_size)
-    run_monitor(evaluator, folder, history, opening, settings, report, o.parse_accuracy(fail_under), as_json)
+    run_monitor(
+        evaluator,
+        o.files(folder, None, assume),
+        history,
+        opening,
+        settings,
+        report,
+        o.parse_accuracy(fail_under),
+        as_json,
+    )
 
 
 @app.command()
@@ -58,15 +68,21 @@ def choose(
     class_prior: o.ClassPrior = None,
     bit_depth: o.BitDepth = None,
     batch_size: o.BatchSize = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
 ) -> None:
     """Pick the images whose labels say most about the accuracy."""
     from autoeval.cli.estimating import open_evaluator, require_paths
+    from autoeval.io.chosen_images import check_no_labels_lost
 
     start()
     require_paths([target])
     check_output("--out", out, evaluator, target)
+    check_no_labels_lost(out)
     prior, opened = o.parse_prior(class_prior), open_evaluator(evaluator, model, parts, encoder, batch_size)
-    opened.choose(target, count, out, seed=seed, class_prior=prior, bit_depth=bit_depth)
+    opened.choose(
+        o.files(target, where, assume), count, out, seed=seed, class_prior=prior, bit_depth=bit_depth
+    )
     logging.getLogger("autoeval").info(
         f"Saved {out}. Fill in its column `label` from the top, and give it to `estimate` as --labels."
     )

@@ -15,18 +15,21 @@ from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import check_output, stdout_to_stderr, typed_command
 from autoeval.cli.user_code import open_encoder, read_parts
 from autoeval.core.errors import InputError
-from autoeval.core.storage import write_text
-from autoeval.core.text_tables import Rows, print_table
+from autoeval.core.storage import PathLike
+from autoeval.core.text_tables import print_table
+from autoeval.core.written_tables import check_replaceable, escape_formula, write_table
 from autoeval.evaluator import result_json
 from autoeval.evaluator.result import Estimate, class_rows, label_rows, metric_lines, summary
-from autoeval.io.tables import as_csv, unmarked_if_ascii
-from autoeval.report.blocks import encodable
+from autoeval.io.output_files import is_number
+from autoeval.io.selection import Files
 from autoeval.report.writing import check_report, save_report
 
 Results = list[tuple[str, Estimate]]
 
 # The exit status for --fail-under and for alerts. Bad input exits with 1, and a wrong option with 2.
 TOO_LOW = 3
+
+_PREDICTIONS = ("target", "image", "prediction", "chance")
 
 _WORST_IMAGES = _WORST_CLASSES = 10
 
@@ -35,7 +38,7 @@ _log = logging.getLogger("autoeval")
 
 def run_estimate(
     evaluator: Path,
-    targets: list[str],
+    targets: list[Files],
     model: str | None,
     loading: dict[str, Any],
     labels: Sequence[Path],
@@ -56,15 +59,14 @@ def run_estimate(
         check_report(report, len(targets))
         check_output("--report", report, evaluator, *labels, *groups)
     if predictions is not None:
-        if predictions.suffix.lower() != ".csv":
-            raise InputError(f"--predictions must end in .csv; got {predictions}.")
         check_output("--predictions", predictions, evaluator, *labels, *groups, *map(Path, targets))
+        check_replaceable(predictions, _PREDICTIONS, lambda row: is_number(row[3]))
     with stdout_to_stderr():
         loaded = open_evaluator(evaluator, model, **loading)
         if predictions is not None and loaded.metric != "accuracy":
             raise InputError("--predictions is for classifiers. A segmenter's --json ranks every image.")
         results = [
-            (target, loaded.estimate(target, labels=known, groups=subjects, **settings))
+            (str(target), loaded.estimate(target, labels=known, groups=subjects, **settings))
             for target, known, subjects in zip_longest(targets, labels, groups)
         ]
         if predictions is not None:
@@ -76,7 +78,7 @@ def run_estimate(
     return results
 
 
-def require_paths(paths: Sequence[str | Path]) -> None:
+def require_paths(paths: Sequence[PathLike]) -> None:
     for path in paths:
         if not Path(path).exists():
             raise InputError(f"There is no file or folder at {path}.")
@@ -97,12 +99,12 @@ def show(results: Results, as_json: bool, fail_under: float | None, methods: boo
         print(json.dumps([{"target": name, **result_json.as_json(each)} for name, each in results], indent=2))
     else:
         for target, result in results:
-            print(encodable(f"{target}: estimated {result._metric.title} {summary(result)}"), flush=True)
+            print(f"{target}: estimated {result._metric.title} {summary(result)}", flush=True)
             if len(results) == 1:
                 _show_details(result)
             else:
                 for warning in result.warnings:
-                    _log.warning(encodable(f"{target}: {warning.message}"))
+                    _log.warning(f"{target}: {warning.message}")
             if len(results) == 1 or methods:
                 _show_methods(result)
     shown = partial(results[0][1]._metric.shown, extra_digits=1)
@@ -116,33 +118,33 @@ def show(results: Results, as_json: bool, fail_under: float | None, methods: boo
 def _show_details(result: Estimate) -> None:
     metric = result._metric
     for warning in result.warnings:
-        print(encodable(f"Warning: {warning.message}"))
+        print(f"Warning: {warning.message}")
     if result.by_class:
         print("; ".join(metric_lines(result)))
-        _print(class_rows(result, _WORST_CLASSES))
+        print_table(class_rows(result, _WORST_CLASSES))
     if result.by_label:
-        _print(label_rows(result))
+        print_table(label_rows(result))
     if result.ranking:
         worst = ([each.image, metric.shown(each.dice)] for each in result.ranking[:_WORST_IMAGES])
-        _print([["Most likely to be wrong", metric.title.capitalize()], *worst])
+        print_table([["Most likely to be wrong", metric.title.capitalize()], *worst])
 
 
 def _show_methods(result: Estimate) -> None:
     metric = result._metric
     methods = ([name, metric.in_a_table(value)] for name, value in result.by_method.items())
-    _print([["Method", "Estimate, %" if metric.percent else metric.title.capitalize()], *methods])
-
-
-def _print(rows: Rows) -> None:
-    print_table([[encodable(cell) for cell in row] for row in rows])
+    print_table([["Method", "Estimate, %" if metric.percent else metric.title.capitalize()], *methods])
 
 
 def _write_predictions(path: Path, results: Results) -> None:
-    rows = (
-        [target, image, prediction, round(chance, 4)]
+    rows = [
+        [target, image, prediction, str(round(chance, 4))]
         for target, result in results
         for image, prediction, chance in result.to_pandas().itertuples(index=False)
-    )
-    write_text(
-        path, unmarked_if_ascii(encodable(as_csv([["target", "image", "prediction", "chance"], *rows])))
-    )
+    ]
+    predicted = {(*map(escape_formula, row[:2]), row[3]): escape_formula(row[2]) for row in rows}
+
+    def is_untouched(row: list[str]) -> bool:
+        """The same image with the same chance has the same prediction, unless someone has corrected it."""
+        return is_number(row[3]) and predicted.get((*row[:2], row[3]), row[2]) == row[2]
+
+    write_table(path, _PREDICTIONS, rows, is_untouched)

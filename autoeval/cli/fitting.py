@@ -13,6 +13,7 @@ from autoeval.cli.running import check_output, typed_command
 from autoeval.cli.user_code import read_parts
 from autoeval.core.cluster import from_first, join_cluster
 from autoeval.core.errors import InputError
+from autoeval.core.storage import check_container
 from autoeval.core.text_tables import print_table
 from autoeval.evaluator.files import write_state
 from autoeval.evaluator.result import with_interval
@@ -47,6 +48,7 @@ def run_train(
     """Trains and saves a model. `settings` are further arguments of `train`."""
     named = (Path(each) for each in (pretrained, settings["recipe"]) if each)
     check_output("--out", out, data, labels, parts, *named)
+    check_container(out, "model")
     settings = settings | {"recipe": read_parts(parts).recipe(settings["recipe"])}
     model = autoeval.train(data, labels, pretrained=pretrained, **settings)
     autoeval.save_model(model, out)
@@ -76,6 +78,7 @@ def run_fit(
     join_cluster()
     files = [*other_inputs, *(settings[name] for name in ("train", "groups", "train_groups", "masks"))]
     check_output("--out", out, model.file, labelled, labels, *(Path(each) for each in files if each))
+    check_container(out, "evaluator")
     if metaset and out.resolve() in (metaset.resolve(), *metaset.resolve().parents):
         raise InputError("--out and --metaset need different names: one is a file, the other a folder.")
     folder = metaset or ScratchFolder(out.with_name(f"{out.name}.metaset"))

@@ -9,12 +9,10 @@ from autoeval.cli.options import parse_numbers
 from autoeval.cli.user_code import from_code, names_code
 from autoeval.core.defaults import Layout
 from autoeval.core.errors import InputError
-from autoeval.models.files import load_model
+from autoeval.models.files import open_model_file
 from autoeval.models.hubs import is_hub_name
 from autoeval.models.onnx import load_onnx
 from autoeval.models.pytorch import is_bare, is_torch_model, torch_model
-
-_OTHER_LIBRARIES = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt", ".h5", ".keras", ".tflite", ".py")
 
 
 @dataclass(frozen=True)
@@ -45,15 +43,7 @@ class ModelChoice:
             return self.name
         if names_code(self.name):
             return from_code(self.name, "model")
-        try:
-            return load_model(self.name)
-        except InputError as error:
-            if Path(self.name).suffix.lower() not in _OTHER_LIBRARIES:
-                raise
-            raise InputError(
-                f"{error} Write a function that builds or calls another library's model, and name that, "
-                "as in --model my_model.py:build. Or export the model to ONNX."
-            ) from error
+        return open_model_file(self.name)
 
     def open(self) -> Any:
         mean = None if self.mean is None else parse_numbers("--mean", self.mean)
@@ -64,8 +54,8 @@ class ModelChoice:
                 layout=self.layout,
                 bgr=self.bgr,
                 scale=self.scale,
-                mean=mean or 0,
-                std=std or 1,
+                mean=mean,
+                std=std,
                 outputs=None if self.outputs is None else [name.strip() for name in self.outputs.split(",")],
             )
         if self != ModelChoice(self.name, mean=self.mean, std=self.std):

@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from autoeval.core.errors import InputError
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.outcome import Outcome
 from autoeval.evaluator.result import summary
-from autoeval.monitoring.history import History, locked, write_history
+from autoeval.io.selection import Files
+from autoeval.monitoring.concerns import concerns_of
+from autoeval.monitoring.history import Day, locked, write_history
 from autoeval.monitoring.updating import update_history
-from autoeval.report.blocks import encodable
 from autoeval.report.writing import check_report, save_history_report
 
 _log = logging.getLogger("autoeval")
@@ -25,7 +27,7 @@ _log = logging.getLogger("autoeval")
 
 def run_monitor(
     evaluator: Path,
-    folder: Path,
+    folder: Files,
     history_file: Path,
     open_evaluator: Callable[[], Evaluator],
     settings: dict[str, Any],
@@ -40,7 +42,7 @@ def run_monitor(
         check_report(report, 1)
         if report.resolve() in (history_file.resolve(), evaluator.resolve()):
             raise InputError(f"--report {report} is also an input, and would be overwritten.")
-    # cron mails whatever is printed, so without a terminal only alerts, collapsed classes and errors are.
+    # cron mails whatever is printed, so without a terminal only concerns and errors are.
     if not (is_watched := sys.stdout.isatty() or sys.stderr.isatty()):
         _log.setLevel(logging.ERROR)
     with locked(history_file):
@@ -48,39 +50,47 @@ def run_monitor(
             history, present, errors = update_history(
                 history_file, folder, evaluator, open_evaluator, settings, report
             )
-        outcomes = history.outcomes(fail_under)
-        if report is not None and outcomes:
-            save_history_report(report, outcomes, errors, typed_command())
-            _log.info(f"Saved {report}.")
-        current = [each for each in outcomes if each.name in present]
-        new = {name for name in present if not history.days[name].is_announced}
-        # An old alert is raised only once, and the latest day's for as long as it is the latest.
-        alerts = {each.name for each in current if each.is_alert} & {*new, *present[-1:]}
+        outcomes, records = history.outcomes(fail_under), history.records()
+        concerns = {each.name: concerns_of(each) for each in outcomes}
+        # A concern is raised only once, and the newest day's for as long as it is the newest.
+        news = {
+            name: [
+                each
+                for each in found
+                if each.kind not in records[name].announced or name == outcomes[-1].name
+            ]
+            for name, found in concerns.items()
+        }
+        shown = [
+            each for each in outcomes if news[each.name] or (each.name in present and (is_watched or as_json))
+        ]
         if as_json:
-            print(json.dumps([_as_json(folder, history, each) for each in current], indent=2), flush=True)
-        else:
-            news = alerts | {each.name for each in current if each.name in new and _collapse(each)}
-            _print_lines([each for each in current if is_watched or each.name in news])
-        if new:
-            for name in new:
-                history.days[name].is_announced = True
+            days = [_as_json(folder, records[each.name], each) for each in shown]
+            print(json.dumps(days, indent=2), flush=True)
+        with stdout_to_stderr() if as_json else nullcontext():
+            _print_lines([each for each in shown if news[each.name] or not as_json])
+        if any(news.values()):
+            for name, found in news.items():
+                records[name].announced = sorted({*records[name].announced, *(each.kind for each in found)})
             write_history(history_file, history)
-    if errors and not alerts:
+        if report is not None and outcomes:
+            try:
+                save_history_report(report, outcomes, errors, typed_command())
+                _log.info(f"Saved {report}.")
+            except (InputError, OSError) as error:
+                errors.append(f"The report was not saved: {error}")
+    is_alert = any(each.is_alert for found in news.values() for each in found)
+    if errors and not is_alert:
         raise InputError("\n".join(errors))
     if errors:
-        print("Error:", encodable("\n".join(errors)), file=sys.stderr)
-    if alerts:
-        raise typer.Exit(TOO_LOW)
+        print("Error:", "\n".join(errors), file=sys.stderr)
+    if any(news.values()):
+        raise typer.Exit(TOO_LOW if is_alert else 1)
 
 
-def _collapse(outcome: Outcome) -> list[str]:
-    return [each.message for each in outcome.result.warnings if each.code == "class_collapse"]
-
-
-def _as_json(folder: Path, history: History, outcome: Outcome) -> dict[str, Any]:
-    day = history.days[outcome.name]
+def _as_json(folder: Files, day: Day, outcome: Outcome) -> dict[str, Any]:
     return {
-        "target": str(folder / outcome.name),
+        "target": str(Path(folder, outcome.name)),
         **day.estimate,
         "alert": outcome.is_alert,
         "truth": day.truth,
@@ -92,8 +102,4 @@ def _print_lines(outcomes: Sequence[Outcome]) -> None:
         metric = each.result._metric
         line = f"{each.name}: estimated {metric.title} {summary(each.result)}"
         line += f"; with labels {metric.shown(each.truth.value)}" if each.truth else ""
-        if each.has_dropped:
-            line += f". ALERT: a drop from {metric.shown(each.level_before)}"
-        elif each.is_too_low:
-            line += f". ALERT: under the required {metric.shown(each.fail_under or 0)}"
-        print(encodable(". ".join([line, *_collapse(each)])), flush=True)
+        print(". ".join([line, *(concern.text for concern in concerns_of(each))]), flush=True)

@@ -1,12 +1,15 @@
 """Options that several commands share, and parsers for their values."""
 
 import re
+from collections import defaultdict
+from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from autoeval.core.defaults import ESTIMATE, Aspect, Layout, Returns
+import autoeval
+from autoeval.core.defaults import ASSUMPTIONS, ESTIMATE, Aspect, Layout, Returns
 from autoeval.core.errors import InputError
 
 IMAGES = "a folder, a CSV table of files, or an .npz, .npy or idx file."
@@ -17,11 +20,33 @@ OUTPUTS = "logits or probabilities: an .npy, .npz or CSV file."
 
 Data = Annotated[Path, Argument(metavar="DATA", help=LABELLED)]
 Labels = Annotated[
-    Path | None, Option(help="A CSV, JSON or array file, if the labels are not with the images.")
+    Path | None,
+    Option(
+        help="A CSV, JSON or array file, if the labels are not with the images. For a table of predictions, "
+        "their column."
+    ),
 ]
 Groups = Annotated[
     Path | None,
     Option(help="A table or an array file of subjects, or the name of their column in the labels."),
+]
+Where = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN=VALUE",
+        help="Use only the images with this value in a table, or in this split's folder: split=val. Repeat "
+        "it to take several values, or give * for all.",
+    ),
+]
+Assume = Annotated[
+    list[str] | None,
+    Option(
+        metavar="WORD",
+        help=f"Settles what is ambiguous in the files: {', '.join(chain(*ASSUMPTIONS))}. May be repeated.",
+    ),
+]
+OptionalClasses = Annotated[
+    str | None, Option(help="The classes, if the labels leave them unclear: cat,dog or a file.")
 ]
 Backgrounds = Annotated[Path | None, Option(help="A folder of photographs.")]
 RECIPE = "The name of a built-in recipe or of one in --parts, or a JSON file."
@@ -111,6 +136,17 @@ OnHost = Annotated[
     ),
 ]
 ModelReturns = Annotated[Returns | None, Option(help="What the model's scores are. By default, inferred.")]
+
+
+def files(path: Any, where: list[str] | None, assume: list[str] | None) -> Any:
+    """Returns a path with --where and --assume, or None without a path."""
+    values = defaultdict(list)
+    for text in where or ():
+        column, is_pair, value = text.partition("=")
+        if not is_pair:
+            raise InputError(f"--where must look like split=val; got {text!r}.")
+        values[column].append(value.strip())
+    return None if path is None else autoeval.Files(path, where=values, assume=assume or ())
 
 
 def parse_prior(text: str | None) -> list[float] | dict[str, float] | str | None:

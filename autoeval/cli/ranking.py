@@ -13,7 +13,6 @@ from autoeval.cli.running import stdout_to_stderr
 from autoeval.core.errors import InputError
 from autoeval.core.text_tables import print_table
 from autoeval.evaluator.ranking import RankedModel
-from autoeval.report.blocks import encodable
 
 
 def run_rank(
@@ -35,7 +34,7 @@ def show_ranking(rows: list[RankedModel], as_json: bool) -> None:
     metric = rows[0].estimate._metric
     cells = [
         [
-            encodable(row.name),
+            row.name,
             metric.shown(row.value),
             metric.shown_range(row.interval),
             metric.shown(row.seed_accuracy),
@@ -45,7 +44,7 @@ def show_ranking(rows: list[RankedModel], as_json: bool) -> None:
     print_table([["Model", f"Estimated {metric.title}", "90% interval", "On the labelled images"], *cells])
     for row in rows:
         for warning in row.estimate.warnings:
-            print(encodable(f"Warning: {row.name}: {warning.message}"))
+            print(f"Warning: {row.name}: {warning.message}")
 
 
 def _as_json(row: RankedModel) -> dict[str, Any]:

@@ -30,6 +30,8 @@ def compare(
     latex: Annotated[Path | None, Option(help="A file to write the table to, for LaTeX's booktabs.")] = None,
     plot: Annotated[Path | None, Option(help="A .png, .pdf or .svg file to write.")] = None,
     as_json: o.AsJson = False,
+    where: o.Where = None,
+    assume: o.Assume = None,
 ) -> None:
     """Measure each estimator's error, on targets whose labels you have."""
     from autoeval.cli.comparing import run_compare, show_comparison
@@ -38,7 +40,8 @@ def compare(
     settings = {"methods": method, "classes": classes, "ignore": ignore}
     evaluators, files = [evaluator, *(also or ())], {"--latex": latex, "--plot": plot}
     loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
-    show_comparison(run_compare(evaluators, labelled, model or [], loading, settings, files), as_json)
+    targets = [o.files(each, where, assume) for each in labelled]
+    show_comparison(run_compare(evaluators, targets, model or [], loading, settings, files), as_json)
 
 
 @app.command()
@@ -71,6 +74,11 @@ def rank(
     encoder: o.Encoder = AUTO,
     companion: o.Companion = True,
     as_json: o.AsJson = False,
+    on_host: o.OnHost = None,
+    returns: o.ModelReturns = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
+    target_where: Annotated[list[str] | None, Option(help="The same as --where, for the target.")] = None,
 ) -> None:
     """Order several models by their estimated accuracy on unlabelled images."""
     from autoeval.cli.models import ModelChoice
@@ -84,4 +92,6 @@ def rank(
     settings |= {"sets": sets, "set_size": set_size, "seed": seed, "companion": companion}
     settings |= own_parts_in(parts, recipe, encoder)
     choices = [ModelChoice(name, layout, bgr, scale, mean, std, outputs) for name in model]
-    show_ranking(run_rank(choices, labelled, labels, target, settings), as_json)
+    settings |= {"on_host": on_host, "returns": returns}
+    seed_set, images = o.files(labelled, where, assume), o.files(target, target_where, assume)
+    show_ranking(run_rank(choices, seed_set, labels, images, settings), as_json)

@@ -1,5 +1,6 @@
 """Runs a command so that bad input ends in one message, not a traceback."""
 
+import io
 import logging
 import os
 import shlex
@@ -42,10 +43,10 @@ def stdout_to_stderr() -> Iterator[None]:
         os.close(output)
 
 
-def check_output(option: str, out: Path, *inputs: Path | None) -> None:
+def check_output(option: str, out: Path, *inputs: os.PathLike[str] | None) -> None:
     from autoeval.core.storage import check_writable  # loads NumPy
 
-    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
+    if out.exists() and any(path and Path(path).exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{option} {out} is also an input, and would be overwritten. Choose another name.")
     check_writable(out)
 
@@ -63,6 +64,8 @@ def run(app: typer.Typer, name: str, *, cache: bool = True) -> None:
     """
     if cache:
         start()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its code page may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("autoeval"), logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log.addHandler(handler)

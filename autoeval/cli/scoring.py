@@ -11,7 +11,6 @@ from autoeval.cli.models import ModelChoice
 from autoeval.cli.running import stdout_to_stderr
 from autoeval.core.errors import InputError, logged
 from autoeval.core.text_tables import Rows, points, print_table
-from autoeval.report.blocks import encodable
 
 # The most classes that fit in a terminal as a confusion matrix, and as a list.
 _MOST_IN_A_MATRIX, _MOST_IN_A_LIST = 12, 30
@@ -32,9 +31,9 @@ def run_score(
         logged(*result.warnings)
         print(json.dumps({"target": str(data), **asdict(result)}, indent=2))
         return
-    print(encodable(f"{data}: accuracy {result.accuracy:.2%} ({result.images:,} images)"))
+    print(f"{data}: accuracy {result.accuracy:.2%} ({result.images:,} images)")
     print_table(_matrix(result) if len(result.classes) <= _MOST_IN_A_MATRIX else _worst_classes(result))
-    print(encodable("\n".join(summary_lines(result))), flush=True)
+    print("\n".join(summary_lines(result)), flush=True)
     logged(*result.warnings)
 
 

@@ -20,6 +20,16 @@ SEGMENTER_RECIPE = "imaging"
 ROLES = ("training", "validation", "test")
 DEFAULT_SHARES = (0.6, 0.2, 0.2)
 
+# The words that settle what is ambiguous in users' files. Those in one row exclude each other.
+OF_FOLDERS = ("outer-classes", "inner-classes", "no-classes")
+ASSUMPTIONS = (
+    OF_FOLDERS,
+    ("same-images",),
+    ("first-page",),
+    ("on-black", "on-white"),
+    ("upright", "unturned"),
+)
+
 Aspect = Literal["stretch", "crop", "pad"]
 Layout = Literal["nchw", "nhwc"]
 Returns = Literal["logits", "probabilities"]

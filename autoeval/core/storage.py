@@ -3,9 +3,12 @@
 import hashlib
 import json
 import os
+import re
+import stat
 import uuid
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +22,26 @@ from autoeval.core.interrupts import UNFINISHED
 Arrays = dict[str, np.ndarray]
 PathLike = str | os.PathLike[str]
 
+# As in s3://bucket, of which `Path` drops one slash. A single letter is a drive.
+_ADDRESS = re.compile(r"[A-Za-z][\w+.:-]+:[/\\]")
+
+# Files in which people keep labels, notes, images and models.
+_RECORDS = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".md",
+    ".xlsx",
+    ".json",
+    ".jsonl",
+    ".npz",
+    ".npy",
+    ".onnx",
+    ".pt",
+    ".pth",
+    ".py",
+)
+
 
 class DamagedError(InputError):
     """A stored file cannot be read, and not because a later release wrote it."""
@@ -31,35 +54,72 @@ class Content(NamedTuple):
     arrays: Arrays
 
 
+def local_path(path: PathLike) -> Path:
+    """Refuses a name that would be written to a local folder called `s3:` or `~`."""
+    if _ADDRESS.match(text := os.fspath(path)):
+        raise InputError(f"Cannot write {text}: it is no local path. Write a local file, and copy that.")
+    if Path(text).parts[:1] == ("~",):
+        raise InputError(f"Cannot write {text}: only a shell expands ~. Give {Path(text).expanduser()}.")
+    return Path(text)
+
+
 def check_writable(path: PathLike) -> Path:
-    """Checks that `path` can be written, and makes its folder. Call it before long work, to fail early."""
-    path = Path(path)
-    if path.is_dir():
+    """Checks that `path` can be written, and makes its folder. Call it before long work, to fail early.
+
+    Returns the file that is written, which for a symbolic link is the one that it points to.
+    """
+    path = local_path(path)
+    real = Path(os.path.realpath(path))
+    if real.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if real.is_symlink() or (path.exists() and not real.is_file()):
+        raise InputError(f"Cannot write {path}: it is a device, a pipe or a loop of links. Give a file name.")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        real.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}.") from error
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: its folder is not writable.")
-    return path
+    if not os.access(real.parent, os.W_OK) or (real.exists() and not os.access(real, os.W_OK)):
+        raise InputError(f"Cannot write {path}: it or its folder is not writable.")
+    return real
 
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yields a scratch file that replaces `path` only when the block succeeds."""
-    path = check_writable(path)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    """Yields a scratch file that replaces `path` only when the block succeeds. All writing goes through it.
+
+    It follows links, keeps the file's mode and owner, and removes what a killed write to `path` left.
+    """
+    real = check_writable(path)
+    earlier = real.stat() if real.exists() else None
+    mark = f".{zlib.crc32(os.fsencode(real.name)):08x}"
+    scratch = real.with_name(f"{mark}{uuid.uuid4().hex[:24]}{Path(path).suffix}")
     UNFINISHED.add(scratch)
     try:
         with naming_errors(path, scratch):
+            scratch.touch(0o600 if earlier else 0o666)
             yield scratch
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
-            scratch.replace(path)
+            _move_into_place(scratch, real, earlier)
     finally:
         scratch.unlink(missing_ok=True)
         UNFINISHED.discard(scratch)
+    remove_scratch(real.parent, mark)
+
+
+def _move_into_place(scratch: Path, path: Path, earlier: os.stat_result | None) -> None:
+    try:
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        if earlier:
+            # Anyone may keep a group that they are in, and only root the owner. Windows has neither.
+            with suppress(OSError, AttributeError):
+                os.chown(scratch, -1, earlier.st_gid)
+                os.chown(scratch, earlier.st_uid, -1)
+            scratch.chmod(stat.S_IMODE(earlier.st_mode))
+        scratch.replace(path)
+    except FileNotFoundError:
+        # Another process has written the same file meanwhile, and cleared ours. Then it counts as the later.
+        if not path.exists() or (earlier and path.stat() == earlier):
+            raise
 
 
 @contextmanager
@@ -73,20 +133,41 @@ def naming_errors(path: PathLike, scratch: Path | None = None) -> Iterator[None]
         raise
 
 
-def remove_scratch(path: Path) -> None:
-    """Removes the scratch files that a killed process left beside `path`, if they have its suffix."""
-    for scratch in path.parent.glob(f".{'[0-9a-f]' * 32}{path.suffix}"):
-        scratch.unlink(missing_ok=True)
+def remove_scratch(folder: Path, mark: str = f".{'[0-9a-f]' * 8}") -> None:
+    """Removes the scratch files that killed processes left: those with one file's `mark`, or else all."""
+    for scratch in folder.glob(f"{mark}{'[0-9a-f]' * 24}*"):
+        with suppress(OSError):
+            scratch.unlink()
 
 
 def write_text(path: PathLike, text: str) -> None:
     with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="replace")  # A file name need not be Unicode.
+
+
+def would_be_lost(path: PathLike, what: str) -> InputError:
+    return InputError(f"{path} has {what}, which would be lost. Choose another name, or delete it.")
+
+
+def check_container(path: PathLike, kind: str) -> None:
+    """Checks that a container can be written to `path`, without replacing a record of another kind."""
+    if not (real := check_writable(path)).exists():
+        return
+    try:
+        with _opened(real, kind) as file:
+            is_record = (file.metadata() or {}).get("format") != f"autoeval {kind}"
+    except DamagedError:
+        with real.open("rb") as file:
+            start = file.read(32)
+        is_record = start.startswith(b'{"format": "autoeval') or (start and real.suffix.lower() in _RECORDS)
+    if is_record:
+        raise would_be_lost(path, f"something other than an autoeval {kind}")
 
 
 def write_container(
     path: PathLike, kind: str, version: int, description: Mapping[str, Any], arrays: Arrays
 ) -> None:
+    check_container(path, kind)
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(description, allow_nan=False)
     metadata = {

@@ -1,6 +1,7 @@
 """Tables of text cells, for a terminal, as Markdown and as LaTeX. The first row is the header."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -77,3 +78,10 @@ def latex_table(rows: Rows, comment: str = "") -> str:
     lines = [rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", line(rows[0]), r"\midrule"]
     lines += [*map(line, rows[1:]), r"\bottomrule", r"\end{tabular}"]
     return "".join(f"{each}\n" for each in [*(f"% {each}" for each in comment.splitlines()), *lines])
+
+
+def is_bare_table(text: str) -> bool:
+    """Whether LaTeX source is empty, or one table as `latex_table` writes it, without a caption or prose."""
+    return bool(
+        re.fullmatch(r"((% .*\n)*\\begin\{tabular\}.*\n((\\\w+rule|.* \\\\)\n)*\\end\{tabular\})?\s*", text)
+    )

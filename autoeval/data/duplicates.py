@@ -25,7 +25,7 @@ _BLOCK = 4096
 def duplicate_sets(signatures: Signatures) -> Indices:
     """Returns a group number for each image. Images that a chain of duplicates links are in one group."""
     distinct, places = _distinct(signatures)
-    sets, queried, limit = np.arange(len(distinct)), np.arange(len(distinct)), _max_distance(distinct)
+    sets, queried, limit = np.arange(len(distinct)), np.arange(len(distinct)), max_distance(signatures)
     while True:
         rows, others, _ = _near_pairs(distinct[queried], distinct[queried], limit)
         merged = connected(sets.max() + 1, sets[queried[rows]], sets[queried[others]])[sets]
@@ -36,15 +36,6 @@ def duplicate_sets(signatures: Signatures) -> Indices:
         if counts.max() < _NEIGHBOURS:
             return merged[places]
         sets, queried = merged, first
-
-
-def nearest_duplicates(signatures: Signatures, among: Signatures) -> Float[np.ndarray, " n"]:
-    """Returns each image's distance to its nearest duplicate in `among`, or infinity if it has none."""
-    (distinct, places), others = _distinct(signatures), _distinct(among)[0]
-    rows, _, distances = _near_pairs(distinct, others, _max_distance(others))
-    nearest = np.full(len(distinct), np.inf)
-    np.minimum.at(nearest, rows, distances)
-    return nearest[places]
 
 
 def connected(count: int, these: Indices, those: Indices) -> Indices:
@@ -61,8 +52,9 @@ def _distinct(signatures: Signatures) -> tuple[Signatures, Indices]:
     return signatures[first], places
 
 
-def _max_distance(distinct: Signatures) -> float:
-    if len(distinct) < _FEWEST_FOR_MEDIAN:
+def max_distance(signatures: Signatures) -> float:
+    """Returns how far apart duplicates may be in this set."""
+    if len(distinct := _distinct(signatures)[0]) < _FEWEST_FOR_MEDIAN:
         return NEAR
     these, those = distinct[np.random.RandomState(0).randint(len(distinct), size=(2, 1000))]
     return min(NEAR, _SHARE_OF_MEDIAN * float(np.median(_distances(these, those))))

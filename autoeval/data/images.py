@@ -1,5 +1,6 @@
 """Checked image arrays: N x H x W x C with 1 or 3 channels, as uint8 or as float32 in [0, 1]."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,13 @@ _ROUNDING = 1e-3
 
 
 def as_array(values: Any, what: str) -> np.ndarray:
+    is_loader = isinstance(values, Iterable) or hasattr(values, "__getitem__")
+    if is_loader and not (isinstance(values, Sequence) or hasattr(values, "__array__")):
+        raise InputError(
+            f"{what} are a {type(values).__name__}, and must be an array, a list or a path. Give the folder "
+            "that a data set or a loader reads, or collect its images, unnormalised, and its labels in "
+            "arrays."
+        )
     try:
         return np.asarray(values)
     except (ValueError, TypeError) as error:

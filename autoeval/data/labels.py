@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
+from functools import cache, lru_cache
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
 from autoeval.core.errors import InputError, listed
 from autoeval.data.images import as_array
@@ -18,8 +20,17 @@ Labels = Shaped[np.ndarray, " n"]
 # What programs and spreadsheets write for a missing value.
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
 
+# What data sets write for "no label". Each may be a class too, so only a list of the classes can tell.
+_NO_LABEL = re.compile(
+    r"[-?_*. ]*|-\d+|[<#(\[_]*(n[/. ]?a|nan|nat|null|nil|none|missing|undefined|unspecified|unassigned"
+    r"|unknown|unk|(un|not[ _-]?)(label+ed|annotated|classified|sorted)|no[ _-]?label|tbd|todo|unsure"
+    r"|skip(ped)?|ignored?|void)[>)\]_.]*"
+)
+_LARGE_NO_LABEL = (255, 999, 9999, 65535)
+
 # A number or a WordNet id in front of a class's name.
 _NUMBERING = re.compile(r"^(\d+|n\d{8})[ ._:-]+(?=[^\W\d])")
+_INDEX = re.compile(r" \(\d+\)$")
 
 
 def checked_labels(labels: Any, count: int) -> Labels:
@@ -31,6 +42,11 @@ def checked_labels(labels: Any, count: int) -> Labels:
         array = array[:, 0]
     if array.ndim != 1:
         hint = " For one-hot labels, take argmax(axis=1)." if array.ndim == 2 else ""
+        if array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) != 1).any():
+            raise InputError(
+                "The labels are multi-hot: an image has several or none. A classifier has one class for "
+                "each image. Evaluate each label apart, with its column and a model that returns its score."
+            )
         raise InputError(f"The labels must have one value for each image; got shape {array.shape}.{hint}")
     if len(array) != count:
         raise InputError(f"There are {count:,} images but {len(array):,} labels.")
@@ -41,6 +57,29 @@ def checked_labels(labels: Any, count: int) -> Labels:
     if array.dtype.kind not in "biuf" or not (np.isfinite(array) & (array == np.floor(array * 1.0))).all():
         raise InputError("The labels must be whole numbers or class names; some are missing or fractional.")
     return array.astype(np.int64)
+
+
+def has_label(labels: Labels, classes: Any, literal: Collection[str] = ()) -> Bool[np.ndarray, " n"]:
+    """Tells labels from values such as -1 and "unknown", which mean "no label" unless `classes` has them.
+
+    Without `classes`, such a value is refused as ambiguous. Those in `literal` are known to be classes.
+    """
+    distinct, position = np.unique(labels, return_inverse=True)
+    keys = [label_key(str(each)) for each in distinct]
+    numbers = sorted(map(int, keys)) if _all_numbers(keys) else []
+    count = 0 if classes is None else len(classes := list(map(str, np.ravel(classes))))
+    doubtful = {key for key in keys if _NO_LABEL.fullmatch(key)}.difference(literal)
+    if len(numbers) > 1 and numbers[-1] in _LARGE_NO_LABEL and numbers[-1] >= max(2 * numbers[-2], count):
+        doubtful.add(str(numbers[-1]))
+    if classes is not None:
+        doubtful -= set(map(label_key, classes))
+    elif doubtful and numbers != [-1, 1]:
+        raise InputError(
+            f"The labels include {listed(list(map(repr, sorted(doubtful))))}, which may be a class or mean "
+            '"no label". List the classes as `classes` or --classes. If it is not among them, its images are '
+            "left out."
+        )
+    return np.array([classes is None or key not in doubtful for key in keys], bool)[position]
 
 
 def class_names(labels: Labels) -> tuple[str, ...]:
@@ -58,19 +97,7 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
     distinct, position = np.unique(labels, return_inverse=True)
     given = [str(label) for label in distinct]
     if names is not None:
-        exact = {name: index for index, name in enumerate(names)}
-        by_key, by_part, by_synonym = (
-            _unambiguous(names, keys) for keys in (lambda name: {label_key(name)}, _parts_of, _synonyms_of)
-        )
-
-        def index_of(label: str) -> int | None:
-            key = label_key(label)
-            tried = exact.get(label), by_key.get(key), by_part.get(key), by_key.get(_NUMBERING.sub("", key))
-            spaced = _spaced(key)
-            loosely = by_part.get(spaced), by_synonym.get(spaced)
-            return next((index for index in (*tried, *loosely) if index is not None), None)
-
-        matched = list(map(index_of, given))
+        matched = list(map(class_finder(tuple(names)), given))
         unknown = [label for label, index in zip(given, matched, strict=True) if index is None]
         if not unknown:
             return np.array(matched, np.int32)[position]
@@ -94,22 +121,59 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
     return indices.astype(np.int32)[position]
 
 
-def _unambiguous(names: Sequence[str], keys_of: Callable[[str], set[str]]) -> dict[str, int]:
-    """Returns the index for each key that only one of the names has."""
-    pairs = [(key, index) for index, name in enumerate(names) for key in keys_of(name)]
-    uses = Counter(key for key, _ in pairs)
-    return {key: index for key, index in pairs if uses[key] == 1}
+@lru_cache(maxsize=16)
+def class_finder(names: tuple[str, ...]) -> Callable[[str], int | None]:
+    """Returns a function from a label to the index of the class that it names, or None.
+
+    The closest kind of match wins, so "Cardigan" is ImageNet's dog and "cardigan" its sweater.
+    """
+    tables: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for index, name in enumerate(names):
+        for closeness, forms in enumerate(_forms_of(name)):
+            for form in forms:
+                tables[closeness, form].append(index)
+
+    def find(label: str) -> int | None:
+        key = label_key(label)
+        written, folded = _spaced(label), _spaced(key)
+        tried = [(0, label), (1, written), (2, written), (3, key), (4, folded), (5, folded)]
+        found = next(filter(None, map(tables.get, [*tried, (3, _NUMBERING.sub("", key)), (6, folded)])), [])
+        if len(found) > 1:
+            raise InputError(
+                f"The label {label} may be {' or '.join(repr(names[each]) for each in found)}. Write the "
+                "class's whole name, or use indices as labels."
+            )
+        return found[0] if found else _by_wordnet_id(key, names)
+
+    return find
 
 
-def _parts_of(name: str) -> set[str]:
-    """What else a class may be called, if it is listed as in "n01440764 tench, Tinca tinca" or "001.wren"."""
-    key = label_key(name)
-    bare = _NUMBERING.sub("", key)
-    return {bare, bare.partition(",")[0], *re.findall(r"^n\d{8}\b", key)}
+def _forms_of(name: str) -> list[set[str]]:
+    """What a class may be called, closest first, if it is listed as in "n01440764 tench, Tinca tinca"."""
+    bare, key = _NUMBERING.sub("", _INDEX.sub("", name)), label_key(name)
+    synonyms = [_spaced(each) for each in bare.split(",")]
+    whole = {label_key(_spaced(bare)), *re.findall(r"^n\d{8}\b", key)}
+    as_written = [{name}, {_spaced(bare)}, {synonyms[0]}]
+    return [*as_written, {key}, whole, {label_key(synonyms[0])}, set(map(label_key, synonyms))]
 
 
-def _synonyms_of(name: str) -> set[str]:
-    return {_spaced(each) for each in _NUMBERING.sub("", label_key(name)).split(",")}
+def _by_wordnet_id(key: str, names: tuple[str, ...]) -> int | None:
+    """Transformers records ImageNet's names without their ids, by which its folders are named."""
+    if len(names) != 1000 or not re.fullmatch(r"n\d{8}", key) or not find_spec("timm"):
+        return None
+    index, first_name = _imagenet_classes().get(key, (0, ""))
+    return index if label_key(first_name) in _forms_of(names[index])[-1] else None
+
+
+@cache
+def _imagenet_classes() -> dict[str, tuple[int, str]]:
+    from timm.data import ImageNetInfo
+
+    imagenet = ImageNetInfo()
+    return {
+        key: (index, imagenet.label_name_to_description(key).partition(",")[0])
+        for index, key in enumerate(imagenet.label_names())
+    }
 
 
 def _spaced(key: str) -> str:
@@ -132,9 +196,13 @@ def checked_names(names: Any, classes: int) -> tuple[str, ...]:
     names = tuple(unicodedata.normalize("NFC", str(name)) for name in names)
     if len(names) != classes:
         raise InputError(f"The model has {classes} classes, but {len(names)} are named: {listed(names)}.")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Each class needs a name of its own; {listed(repeated)} is given twice.")
-    return names
+    return distinct_names(names)
+
+
+def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
+    """Adds the index to names that occur twice, as ImageNet's "crane" does."""
+    uses = Counter(names)
+    return tuple(f"{name} ({index})" if uses[name] > 1 else name for index, name in enumerate(names))
 
 
 def plain_label(cell: str) -> str:

@@ -1,7 +1,8 @@
-"""Perceptual hashes: a few bytes for each image, which resizing and compression hardly change.
+"""Signatures: a few bytes for each image, which resizing and compression hardly change.
 
 A signature has a pattern, which is the image's lowest cosine coefficients, and tones, which are its mean
-colour and contrast. Evaluator files store signatures, so their definition must never change.
+colour and contrast. It is a small picture, so no file holds one. Evaluators store hashes of them, so
+their definition must never change.
 """
 
 import numpy as np

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 from threadpoolctl import threadpool_limits
 
 from autoeval.core.errors import InputError
@@ -14,6 +14,7 @@ from autoeval.core.storage import Arrays
 from autoeval.estimators.base import Estimator, columns_for, fit_state, predict
 from autoeval.metaset.table import Table, select_rows
 from autoeval.shifts.plan import is_validation
+from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import SetContents
 
 COVERAGE = 0.9
@@ -21,6 +22,10 @@ NORMAL_QUANTILE = 1.645
 
 # Families of shifts are held out in this many groups, and the estimator is refitted without each group.
 FOLDS = 6
+_FEWEST_FAMILIES = 2 * FOLDS
+
+# The quantile needs this many distinct sets. A set that is tested in several folds counts only once.
+FEWEST_TRIALS = round(COVERAGE / (1 - COVERAGE))
 
 # Errors are assumed to shrink as accuracy nears 0 or 1, but no further once it is this close.
 _EDGE = 0.05
@@ -74,6 +79,18 @@ def error_scales(
     return scales.reshape(len(table))
 
 
+def has_many_families(recipe: Recipe) -> bool:
+    """Whether a recipe is broad enough for its own families of shifts to be held out."""
+    families = {step.family or step.operation.name for step in recipe.steps if step.probability}
+    return bool(recipe.validation_images) and len(families) >= _FEWEST_FAMILIES
+
+
+def sets_to_test(contents: SetContents, numbers: Int[np.ndarray, " sets"]) -> Int[np.ndarray, " tested"]:
+    """Returns the numbers of the validation sets that are shifted and of full size."""
+    is_shifted = np.any(list(contents.families.values()), axis=0)
+    return numbers[np.asarray(is_validation(numbers)) & is_shifted & ~contents.small]
+
+
 def hold_out_families(
     estimators: Sequence[Estimator],
     table: Table,
@@ -88,8 +105,7 @@ def hold_out_families(
     validation sets that have any of them. With `folds`, only that many groups are held out.
     """
     has, validation = np.stack(list(contents.families.values())), np.asarray(is_validation(table.numbers))
-    # The quantile needs enough distinct sets. A set that is tested in several folds counts only once.
-    has_enough = np.sum(validation & has.any(axis=0) & ~contents.small) >= round(COVERAGE / (1 - COVERAGE))
+    has_enough = len(sets_to_test(contents, table.numbers)) >= FEWEST_TRIALS
     no_trials = {each.name: _NO_TRIALS for each in estimators}
 
     def trials_of(fold: int) -> dict[str, Trials]:

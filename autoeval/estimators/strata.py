@@ -23,6 +23,13 @@ def choose_by_strata(chances: Float[np.ndarray, " n"], count: int, rng: np.rando
 
     Strata are narrow where the outcome is in doubt, so that all have the same size times standard deviation.
     """
+    order, starts = strata_of(chances, count)
+    sizes, shuffled = np.diff(starts, append=len(chances)), rng.permutation(count)
+    return Chosen(order[starts + rng.integers(sizes)][shuffled], sizes[shuffled])
+
+
+def strata_of(chances: Float[np.ndarray, " n"], count: int) -> tuple[Indices, Int[np.ndarray, " count"]]:
+    """Returns the images in the order of their chances, and where each stratum starts in that order."""
     order = np.argsort(chances, kind="stable")
     cumulative = np.cumsum(
         np.sqrt(np.maximum(chances * (1 - chances), _SMALLEST_VARIANCE))[order], dtype=float
@@ -30,6 +37,4 @@ def choose_by_strata(chances: Float[np.ndarray, " n"], count: int, rng: np.rando
     numbers = np.arange(count)
     starts = np.searchsorted(cumulative, cumulative[-1] * numbers / count, side="right")
     # No stratum may be empty, even if nearly every image is chosen.
-    starts = numbers + np.maximum.accumulate(starts - numbers).clip(0, len(chances) - count)
-    sizes, shuffled = np.diff(starts, append=len(chances)), rng.permutation(count)
-    return Chosen(order[starts + rng.integers(sizes)][shuffled], sizes[shuffled])
+    return order, numbers + np.maximum.accumulate(starts - numbers).clip(0, len(chances) - count)

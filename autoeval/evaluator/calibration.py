@@ -12,13 +12,19 @@ from autoeval.core.errors import one_line
 from autoeval.core.storage import Arrays
 from autoeval.estimators.base import Estimator
 from autoeval.estimators.builtin import SLOW_TO_FIT
-from autoeval.estimators.intervals import FOLDS, Trials, calibrate, hold_out_families, trials_on
+from autoeval.estimators.intervals import (
+    Trials,
+    calibrate,
+    has_many_families,
+    hold_out_families,
+    trials_on,
+)
 from autoeval.estimators.selection import fit_estimators, sets_with_label
 from autoeval.evaluator.generating import Generated, sampler_for
 from autoeval.metaset.generate import generate_table, row_maker
 from autoeval.metaset.table import Table
 from autoeval.shifts.plan import VALIDATION_EVERY
-from autoeval.shifts.recipe import Recipe, as_recipe
+from autoeval.shifts.recipe import as_recipe
 from autoeval.shifts.sampler import SetContents
 
 _FEWEST_SETS, _MOST_SETS = 20, 100
@@ -71,7 +77,7 @@ def make_fitter(generated: Generated) -> Fitter:
 
 def families_to_hold_out(generated: Generated) -> SetContents | None:
     """Says which sets have which families of shifts. It is None for a narrow recipe."""
-    if not _has_many_families(generated.sampler.recipe):
+    if not has_many_families(generated.sampler.recipe):
         return None
     return generated.sampler.contents(generated.table.numbers, generated.settings.set_size)
 
@@ -110,11 +116,6 @@ def _interval_optional(name: str, headline: str | None) -> Iterator[None]:
         if name == headline:
             raise
         logging.getLogger("autoeval").warning(f"The estimator {name} gets no interval: {one_line(error)}")
-
-
-def _has_many_families(recipe: Recipe) -> bool:
-    families = {step.family or step.operation.name for step in recipe.steps if step.probability}
-    return bool(recipe.validation_images) and len(families) >= 2 * FOLDS
 
 
 def _default_recipes_sets(generated: Generated) -> Table:

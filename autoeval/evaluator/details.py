@@ -24,6 +24,7 @@ class Details:
         strip: A picture of a few of the target's images, side by side.
         findings: The likeliest errors. It is None if no estimator gives per-image estimates.
         examined: How many images the likeliest errors were picked from.
+        unreadable: How many of the target's files could not be read.
     """
 
     evaluator: str
@@ -31,6 +32,7 @@ class Details:
     strip: bytes
     findings: Findings | None
     examined: int
+    unreadable: int
 
 
 def gather_details(
@@ -45,5 +47,10 @@ def gather_details(
         findings = state.task.findings(target, ImageEstimates(*(each[worst] for each in by_image)))
     examined = len(by_image.indices) if by_image else 0
     return Details(
-        state.identity, appearance_of(sample), strip_of(sample[:IMAGES_IN_A_STRIP]), findings, examined
+        state.identity,
+        appearance_of(sample),
+        strip_of(sample[:IMAGES_IN_A_STRIP]),
+        findings,
+        examined,
+        len(target.source) - len(indices),
     )

@@ -1,10 +1,10 @@
 """`draw_set`: draws a sample set again, so that the user can look at it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from autoeval.core.defaults import Aspect
+from autoeval.core.defaults import Aspect, Layout, Returns
 from autoeval.core.errors import whole_number
 from autoeval.core.storage import PathLike
 from autoeval.evaluator.settings import LARGEST_SET, GivenSettings
@@ -36,6 +36,12 @@ def draw_set(
     ignore: Any = None,
     task: str | Task | None = None,
     bit_depth: int | None = None,
+    on_host: bool | None = None,
+    returns: Returns | None = None,
+    output_layout: Layout | None = None,
+    batch_size: int | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
 ) -> SampleSet:
     """Draws one sample set again, exactly as `fit` made it.
 
@@ -62,6 +68,12 @@ def draw_set(
         ignore: Values or colours in a segmenter's masks whose pixels are not counted.
         task: "classification" or "segmentation". By default it is inferred.
         bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
+        on_host: Whether the model is never traced, as in `fit`.
+        returns: Whether the model's scores are "logits" or "probabilities", as in `fit`.
+        output_layout: Where a segmenter's maps have their channels, as in `fit`.
+        batch_size: How many images the model gets at once, as in `fit`.
+        mean: The mean that the model's input is normalised by, as in `fit`.
+        std: The standard deviation that goes with it.
 
     Returns:
         The set's `images`, `labels` and foreground `masks`, and the names of its `ops` in the order applied.
@@ -69,7 +81,19 @@ def draw_set(
     """
     number = whole_number("number", number, 0, 2**31 - 1)
     given, labelled = (
-        GivenModel(model, size, channels, aspect, bit_depth=bit_depth),
+        GivenModel(
+            model,
+            size,
+            channels,
+            aspect,
+            on_host,
+            returns,
+            output_layout,
+            bit_depth=bit_depth,
+            batch_size=batch_size,
+            mean=mean,
+            std=std,
+        ),
         GivenData(images, labels, masks, groups, classes, ignore),
     )
     task = choose_task(task, given, labelled, quiet=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from autoeval.core.defaults import AUTO, is_photograph
 from autoeval.core.errors import InputError, Notice, logged, report_guess
+from autoeval.core.storage import DamagedError
 from autoeval.evaluator.settings import Settings
 from autoeval.models.encoder import DEFAULT_ENCODER, encoder_model
 from autoeval.models.model import Model
@@ -43,6 +44,8 @@ def choose_encoder(
         return None, _without_encoder(f"The encoder is not used, since {obstacle}.")
     try:
         encoder = encoder_model(DEFAULT_ENCODER, convert)
+    except DamagedError:
+        raise
     except InputError as error:
         return None, _without_encoder(f"The encoder is not used. {error}")
     report_guess(f"{DEFAULT_ENCODER} gives a second opinion. To override that, give `encoder` or --encoder.")

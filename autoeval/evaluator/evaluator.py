@@ -21,11 +21,11 @@ from autoeval.evaluator.details import gather_details
 from autoeval.evaluator.estimating import check_distance, ranked
 from autoeval.evaluator.files import read_state, write_state
 from autoeval.evaluator.known_labels import read_known, with_labels
-from autoeval.evaluator.overlap import OverlapKeys, check_overlap, hashed
+from autoeval.evaluator.overlap import check_overlap
 from autoeval.evaluator.result import Estimate
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.evaluator.target_run import TargetRun, judge
-from autoeval.io.chosen_images import check_replaceable, write_chosen
+from autoeval.io.chosen_images import check_no_labels_lost, write_chosen
 from autoeval.io.sources import ImageSource, with_bit_depth
 from autoeval.io.subject_files import read_subjects, subjects_beside
 from autoeval.metaset.real import RealRows, RealSet
@@ -84,10 +84,7 @@ class Evaluator:
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
 
-        signature_count = (
-            _CHECKED_FOR_OVERLAP if any(len(each.signatures) for each in state.overlap_keys.values()) else 0
-        )
-        real, prior = self._run(source, class_prior, signature_count)
+        real, prior = self._run(source, class_prior, _CHECKED_FOR_OVERLAP)
         judged = judge(state, real, prior, subjects[real.indices].subject_ids if subjects else None)
         run = TargetRun(state, self._rows, source, prior)
         if known is not None:
@@ -111,9 +108,7 @@ class Evaluator:
             asks_to_estimate(class_prior),
             state.record.seed_recall,
         )
-        overlaps = check_overlap(
-            OverlapKeys(real.signatures, *hashed(subjects)), "target's images", state.overlap_keys
-        )
+        overlaps = check_overlap(real.signatures, subjects, "target's images", state.overlap_keys)
         return replace(
             result,
             warnings=[*source.notices, *overlaps, *task.check_target(target), *result.warnings],
@@ -140,7 +135,7 @@ class Evaluator:
             images: The target, as in `estimate`. Of more than 10,000 images, a random 10,000 are considered.
             count: How many images to pick.
             out: The CSV file to write. It has the columns `image`, an empty `label`, and `stands_for`, which
-                is the image's weight. A file that has labels in it is not overwritten.
+                is the image's weight. A file that anyone has added to is not overwritten.
             seed: The random seed.
             class_prior: The target's class mix, as in `estimate`.
             bit_depth: How many bits of the target's 16-bit files are in use, as in `estimate`.
@@ -150,7 +145,7 @@ class Evaluator:
             raise InputError(f"`choose` is for classifiers, and the model is a {state.task.noun}.")
         source = with_bit_depth(state.task.open_images(images), bit_depth)
         count = whole_number("count", count, 1, min(len(source), SIGNALS.cap))
-        check_replaceable(out)
+        check_no_labels_lost(out)
         judged = judge(state, *self._run(source, class_prior))
         if judged.by_image is None or (sample := judged.images) is None:
             raise InputError("`choose` needs an estimator that judges single images, and there is none.")
@@ -182,6 +177,7 @@ class Evaluator:
         """Writes the evaluator to a file, which `load` opens.
 
         A model from `train` or `load_resnet` is stored in the file. Pass any other model to `load` again.
+        The file holds no picture of your images, unless `fit` had `pictures=True`.
 
         Args:
             path: The file to write.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,13 +32,13 @@ from autoeval.models.batching import Batching
 from autoeval.models.companion import companion_model
 from autoeval.models.encoder import EncoderWeights, encoder_model, stored_encoder, weights_record
 from autoeval.models.files import can_be_stored, pack_model, unpack_model
-from autoeval.models.fingerprint import check_fingerprint
+from autoeval.models.fingerprint import check_fingerprint, probe_images, take_fingerprint
 from autoeval.models.inspection import GivenModel
 from autoeval.models.logits import ClassScores
 from autoeval.models.model import Model
 from autoeval.models.named import COMPANION, ENCODER, MAIN, SECOND, VIEWS, Models, batched_together
 from autoeval.models.normalisation import Normalisation
-from autoeval.models.onnx import OnnxModel, load_onnx
+from autoeval.models.onnx import OnnxModel
 from autoeval.models.pytorch import TorchModel, is_torch_model, torch_model
 from autoeval.models.views import on_views
 from autoeval.representations.base import Representation
@@ -59,7 +60,11 @@ Method = TypeVar("Method", Representation, Estimator)
 
 def write_state(state: EvaluatorState, path: PathLike) -> None:
     models, table = _pack_models(state.models), pack_table(state.metaset)
-    gallery = pack_gallery(state.gallery) if state.gallery else Content({}, {})
+    gallery = pack_gallery(state.gallery, state.record.saves_pictures) if state.gallery else Content({}, {})
+    fingerprint, count = state.fingerprint, len(state.fingerprint["probes"])
+    # An older evaluator's probes were blended from the user's images.
+    if not np.array_equal(fingerprint["probes"], probe_images(count, state.model.preprocessing)):
+        fingerprint = take_fingerprint(state.models, count)
     overall = state.learned[None].error_quantiles.get(state.record.method) if None in state.learned else None
     description = {
         "task": state.task.name,
@@ -74,7 +79,7 @@ def write_state(state: EvaluatorState, path: PathLike) -> None:
     }
     arrays = {
         **models.arrays,
-        **prefixed("fingerprint", state.fingerprint),
+        **prefixed("fingerprint", fingerprint),
         **prefixed("gallery", gallery.arrays),
         **prefixed("traces", pack_overlap_keys(state.overlap_keys)),
         **pack_states("representation", state.representation_states),
@@ -107,7 +112,7 @@ def read_state(
     # The user's methods come last, so they win if a later release adds a built-in one of the same name.
     built_in = task.methods_for(models, description["representations"])
     with_own = task.defaults_joined_by(user_methods.representations, models, description["representations"])
-    available = joined([built_in, *task.extra_scores.values(), task.superseded, user_methods, with_own])
+    available = joined([task.superseded, built_in, *task.extra_scores.values(), user_methods, with_own])
     methods = Methods(
         _find(description["representations"], available.representations, "representation"),
         _find(description["estimators"], available.estimators, "estimator"),
@@ -166,6 +171,8 @@ def _as_recorded(model: Any, record: dict[str, Any] | None, mean: Any = None, st
     """Gives a PyTorch module the normalisation that it had in `fit`. Any other model stays as it is."""
     if not is_torch_model(model):
         return model
+    if record and record["name"] and model == record["name"].partition("@")[0]:
+        model = record["name"]  # With its revision.
     stored = Normalisation(record["mean"], record["std"], record["bgr"]) if record else None
     return torch_model(model, mean, std, stored)
 
@@ -187,8 +194,8 @@ def _unpack_models(
     model = _as_recorded(model, description.get("pytorch"), mean, std)
     if model is None:
         model = unpack_model(description["model"], under("model", arrays))
-    elif is_path(model):
-        model = load_onnx(model, **description.get("onnx") or {})
+    elif is_path(model) and description.get("onnx"):
+        model = OnnxModel(Path(model), description["onnx"], is_stored=True)
 
     convert, on_host = stored_preprocessing(description["preprocessing"]), description.get("on_host")
     bfloat16 = description.get("bfloat16", False)

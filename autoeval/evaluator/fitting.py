@@ -40,7 +40,7 @@ def fit(
     classes: Any = None,
     size: Size = None,
     channels: int | None = None,
-    pictures: bool = True,
+    pictures: bool | None = None,
     balanced: bool = False,
     groups: Any = None,
     train_groups: Any = None,
@@ -64,17 +64,18 @@ def fit(
 
     A classifier's images count as photographs if both sides have 48 pixels or more. By default, the model
     then runs on 4,000 to 12,000 shifted images, from which all sets are remixed. Otherwise, or if you give
-    `sets`, it runs on `sets` x `set_size` images. Fewer sets give wider intervals. With only a handful, the
-    interval is the whole range.
+    `sets`, it runs on `sets` x `set_size` images. Fewer sets give wider intervals, and too few to give one
+    are refused at the start.
 
     Args:
         model: A PyTorch module, a timm model or a Transformers image classifier, or the name of one, as
-            "hf:NAME", "hf:FOLDER" or "timm:NAME". Or a function from float32 N x H x W x C images in [0, 1]
+            "hf:NAME", "hf:FOLDER" or "timm:NAME". Or the path of an ONNX file.
+            Or a function from float32 N x H x W x C images in [0, 1]
             to logits, probabilities or `(logits, features)`, on JAX arrays, NumPy arrays or PyTorch tensors.
             Or a Flax NNX module, a Linen `(module, variables)`, or what `train` or `load_onnx` returns. If it
             gives no features, its logits are used as features.
         images: The seed set: labelled images that the model was not trained on. Give an array, or the path of
-            a folder, a CSV table, a COCO file or an array file.
+            a folder, a CSV table, a COCO file or an array file. `Files` chooses a part of one.
         labels: A list, a dict from file names to labels, or a file of them. By default they are read from the
             path in `images`. A segmenter's masks are an N x H x W array, a folder or a COCO file.
         sets: How many sample sets to make, from 4 to 100,000. Every fourth is a validation set. By default
@@ -110,8 +111,8 @@ def fit(
             records one, and otherwise the images' size.
         channels: The 1 or 3 channels that the model takes. By default, what the model records or the array
             has. Image files get 3 if the model accepts them.
-        pictures: False keeps small pictures of your images out of the evaluator. Reports then show no sample
-            sets, and estimates cannot warn of duplicates.
+        pictures: True puts small pictures of your images in the evaluator's file, so that later reports can
+            show the sample sets. By default they stay in memory, and with False none is made.
         balanced: For a skewed seed set: draw sets class by class, and assume that targets have equal classes.
         groups: Each image's subject or (collection, subject), in any form that `labels` takes. By default
             they are read from the path in `images`. It may also name a column of the table of labels. Images

@@ -1,16 +1,18 @@
 """The middle steps of `fit`: from the seed set and the models to the meta-set table."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from autoeval.core.cluster import from_all, from_first
-from autoeval.core.errors import InputError, Notice, logged
+from autoeval.core.errors import InputError, Notice, listed, logged
 from autoeval.core.storage import Content, PathLike, pack_states, prefixed, under
 from autoeval.data.balance import class_by_class
+from autoeval.estimators.intervals import FEWEST_TRIALS, has_many_families, sets_to_test
 from autoeval.evaluator.dry_run import try_own_methods, try_own_ops
 from autoeval.evaluator.expected_time import state_expected_time
 from autoeval.evaluator.method_choice import MethodChoice
@@ -28,6 +30,7 @@ from autoeval.models.model import Model
 from autoeval.models.named import COMPANION, ENCODER, MAIN, Models
 from autoeval.representations.base import Clean, Encoded
 from autoeval.representations.streaming import Reducer, fit_reducer
+from autoeval.shifts.ops import Op
 from autoeval.shifts.pools import parts_needed
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import Sampler, make_sampler
@@ -36,6 +39,8 @@ from autoeval.tasks.methods import Methods
 
 # The check of the label rules may use one image for this many in the sample sets.
 _IMAGES_FOR_EACH_CHECKED = 30
+
+_SETS_LOOKED_AHEAD = 1000
 
 _MOST_ENCODED, _ENCODED_FOR_A_CLASS = 1000, 10
 
@@ -86,16 +91,22 @@ def generate_metaset(
     `notices` are the warnings of earlier steps.
     """
     task, seed_set, images = choice.task, sources.seed_set, settings.shifted_images
-    # The companion and the encoder's probe learn from the same reserved images.
-    without_companion = settings.recipe if ENCODER in models else replace(settings.recipe, companion_images=0)
-    sampler = sampler_for(settings.recipe if settings.companion else without_companion, sources, settings)
+    sampler = _sampler_with(settings.companion, models, sources, settings)
     planned = [*models, *[COMPANION] * bool(settings.companion and sampler.recipe.companion_images)]
     choice.check(planned)
     try_own_ops(sampler)
+    if choice.method and has_many_families(sampler.recipe):
+        _require_enough_sets(sampler, settings)
 
     state_expected_time(task, models, seed_set, settings)
     clean = task.run_clean(seed_set, sources.train, settings.recipe.balanced)
     notices += sources.notices + logged(*task.check_seed_set(seed_set, clean), *sampler.notices)
+    if choice.is_thorough:
+        swaps = task.label_swaps(sampler, seed_set.model.in_float32, images // _IMAGES_FOR_EACH_CHECKED)
+        if swaps:
+            recipe, about_swaps = _without_swaps(settings.recipe, swaps)
+            settings, notices = replace(settings, recipe=recipe), notices + logged(*about_swaps)
+            sampler = _sampler_with(settings.companion, models, sources, settings)
     if ENCODER in models:
         clean = replace(clean, encoded=_encode_reserved(models[ENCODER], sampler))
     try_own_methods(choice, planned, models, sampler, clean, settings)
@@ -113,19 +124,16 @@ def generate_metaset(
             sampler,
             clean,
             methods_for,
-            without_companion,
+            _recipe_with(False, models, settings),
             train,
         ),
     )
     if refusal := shared.description["refusal"]:
         notices += logged(Notice(**refusal))
-        sampler = sampler_for(without_companion, sources, settings)
+        sampler = _sampler_with(False, models, sources, settings)
     if companion := under(COMPANION, shared.arrays):
         models = {**models, COMPANION: companion_model(companion, seed_set.model.preprocessing)}
     choice.check(models)
-    if choice.is_thorough:
-        checked = images // _IMAGES_FOR_EACH_CHECKED
-        notices += logged(*task.check_label_rules(sampler, seed_set.model.in_float32, checked))
 
     methods = methods_for(models)
     states = {
@@ -153,6 +161,60 @@ def generate_metaset(
 
 def sampler_for(recipe: Recipe, sources: Sources, settings: Settings) -> Sampler:
     return make_sampler(recipe, sources.seed_set.images, settings.backgrounds, settings.seed)
+
+
+def _recipe_with(companion: bool, models: Models, settings: Settings) -> Recipe:
+    """The companion and the encoder's probe learn from the same reserved images. Without both, none are."""
+    return settings.recipe if companion or ENCODER in models else replace(settings.recipe, companion_images=0)
+
+
+def _sampler_with(companion: bool, models: Models, sources: Sources, settings: Settings) -> Sampler:
+    return sampler_for(_recipe_with(companion, models, settings), sources, settings)
+
+
+def _require_enough_sets(sampler: Sampler, settings: Settings) -> None:
+    """Refuses a fit whose intervals would all be the whole range."""
+
+    def tested(numbers: Int[np.ndarray, " sets"]) -> list[int]:
+        return sets_to_test(sampler.contents(numbers, settings.set_size), numbers).tolist()
+
+    if len(tested(set_numbers(settings.sets, settings.validation_sets))) >= FEWEST_TRIALS:
+        return
+    enough = tested(set_numbers(_SETS_LOOKED_AHEAD))[FEWEST_TRIALS - 1 :]
+    remedy = (
+        f"Give `sets` or --sets {enough[0] + 1} or more"
+        if enough
+        else "Make fewer of the recipe's sets small"
+    )
+    raise InputError(
+        f"With {settings.sets:,} sets, too few are left to test the estimates on, so every interval would "
+        f"run from 0 to 100%. {remedy}. A few hundred sets give much narrower intervals."
+    )
+
+
+def _without_swaps(recipe: Recipe, swaps: Mapping[str, str]) -> tuple[Recipe, list[Notice]]:
+    """Switches off the ops that swap classes, unless the user has said what they do to labels."""
+    ruled = {*dict(recipe.rules), *(step.op.name for step in recipe.steps if isinstance(step.op, Op))}
+    steps = [
+        replace(each, probability=0) if each.op in swaps.keys() - ruled else each for each in recipe.steps
+    ]
+    endings = {
+        True: "against the rules. If the op changes the label, the sample sets' accuracies are wrong: map or "
+        "forbid it",
+        False: "under ops that may change the label, so those are left out. If it is the model that fails, "
+        "keep them",
+    }
+    notices = [
+        Notice(
+            "label_rule",
+            f"Confident predictions change class {ending} with `rules` or --rule: {listed(moves, 4)}.",
+        )
+        for is_ruled, ending in endings.items()
+        if (moves := [text for op, text in swaps.items() if (op in ruled) == is_ruled])
+    ]
+    if not any(each.probability for each in steps):
+        raise InputError(f"{notices[0].message} No other op is left.")
+    return replace(recipe, steps=steps), notices
 
 
 def _share(

@@ -8,40 +8,65 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from autoeval.core.errors import InputError, Notice
+from autoeval.core.errors import InputError, Notice, report_guess
 from autoeval.data.images import Indices
+from autoeval.data.labels import Labels, has_label
 from autoeval.data.subjects import effective_count
 from autoeval.estimators.few_labels import ValueWithInterval, combine, combine_chosen
+from autoeval.estimators.strata import strata_of
 from autoeval.evaluator.target_run import Judged
 from autoeval.io.chosen_images import read_stands_for
+from autoeval.io.image_tables import matched_table
 from autoeval.io.label_tables import is_label_table
-from autoeval.io.labelled import labels_for, matched_table
+from autoeval.io.labelled import labels_for
 from autoeval.io.sources import ImageSource
 from autoeval.models.model import Model
 from autoeval.representations.signals import SIGNALS
+from autoeval.tasks.inputs import ImageEstimates
 
 METHOD = "with_labels"
 
+# A random sample is refused this rarely, by each test.
+_UNLIKELY = 1e-5
+
+# A random sample of this size has one image in each stratum once in 100,000 times.
+_FEWEST_STRATA = 14
+
 
 class KnownLabels(NamedTuple):
-    """`stands_for` is the size of each image's stratum in `choose`, or None if the images are random."""
+    """`stands_for` is the size of each image's stratum in `choose`, or None if the images are random.
+
+    `listed` are all images of their table, with a label or without.
+    """
 
     indices: Indices
     classes: Int[np.ndarray, " n"]
     stands_for: Float[np.ndarray, " n"] | None = None
+    listed: Indices | None = None
 
 
 def read_known(source: ImageSource, labels: Any, model: Model) -> KnownLabels:
-    indices, known_labels = labels_for(source, labels, model.class_names, partly=True)
+    indices, known_labels = known_labels_of(source, labels, model)
     if len(indices) > SIGNALS.cap:
         raise InputError(
             f"There are {len(indices):,} labels, past the limit of {SIGNALS.cap:,}. "
             "With so many, measure the accuracy with `autoeval score` or `compare`."
         )
-    stands_for = (
-        read_stands_for(matched_table(Path(labels), source), indices) if is_label_table(labels) else None
-    )
-    return KnownLabels(indices, model.class_indices(known_labels), stands_for)
+    known = KnownLabels(indices, model.class_indices(known_labels))
+    if not is_label_table(labels):
+        return known
+    table = matched_table(Path(labels), source)
+    return known._replace(stands_for=read_stands_for(table, indices), listed=np.unique(table[1]))
+
+
+def known_labels_of(source: ImageSource, labels: Any, model: Model) -> tuple[Indices, Labels]:
+    """Returns the images that have a label, and those labels. A cell such as "?" is none."""
+    indices, found = labels_for(source, labels, model.class_names, partly=True)
+    if not (kept := has_label(found, model.class_names or range(model.classes))).any():
+        raise InputError("No image has a label.")
+    if not kept.all():
+        report_guess(f"{np.sum(~kept):,} rows say that they have no label, and are left out.")
+    return indices[kept], found[kept]
 
 
 def with_labels(
@@ -57,11 +82,13 @@ def with_labels(
     result = judged.result
     if judged.by_image is None:
         raise InputError("Labels need an estimator that judges single images, and this evaluator has none.")
-    sampled = judged.by_image.indices
+    sampled, first_run = judged.by_image.indices, judged.images
     if len(sampled) < result.images and not np.isin(known.indices, sampled).all():
         # An image's estimate depends on its set, so the labelled images must run together with the rest.
         others = sampled[~np.isin(sampled, known.indices)]
         judged = judge_others(np.concatenate([known.indices, others])[: SIGNALS.cap])
+    if known.stands_for is None and len(known.indices) < result.images:
+        _require_no_strata(first_run, known.listed)
     sample = judged.by_image if known.stands_for is None else judged.images
     assert sample is not None
     _, places, readable = np.intersect1d(sample.indices, known.indices, return_indices=True)
@@ -69,12 +96,14 @@ def with_labels(
         raise InputError("None of the labelled images can be read.")
     hits, chances = sample.predicted[places] == known.classes[readable], sample.values[places]
     label_free, warnings = ValueWithInterval(result.value, result.interval or (0, 1)), list(result.warnings)
+    weights = np.ones(len(hits)) if known.stands_for is None else known.stands_for[readable]
+    labelled = len(hits) if subject_ids is None else effective_count(subject_ids[known.indices[readable]])
+    _require_representative(judged.images or sample, places, weights, labelled / len(hits))
     if known.stands_for is None:
-        weights = np.ones(len(hits))
-        labelled = len(hits) if subject_ids is None else effective_count(subject_ids[known.indices[readable]])
+        if len(hits) < result.images:
+            report_guess(f"The {len(hits):,} labels have no column stands_for, and count as a random sample.")
         combined = combine(label_free, hits, chances, sample.values, result.images, labelled / len(hits))
     else:
-        weights = known.stands_for[readable]
         combined = combine_chosen(label_free, hits, chances, weights, sample.values, result.images)
         warnings += _check_complete(weights.sum(), len(sampled))
     result = replace(
@@ -91,6 +120,56 @@ def with_labels(
         known.indices, known.classes, combined.value
     )
     return Judged(result, judged.by_image, breakdown)
+
+
+def _require_no_strata(sample: ImageEstimates | None, listed_images: Indices | None) -> None:
+    """Recognises a table from `choose` that has lost its weights: it has one image from each stratum."""
+    if sample is None or listed_images is None:
+        return
+    is_listed = np.isin(sample.indices, listed_images)
+    if not _FEWEST_STRATA <= (count := int(is_listed.sum())) <= len(is_listed) / 2:
+        return
+    order, starts = strata_of(sample.values, count)
+    if np.all(np.add.reduceat(is_listed[order], starts) == 1):
+        raise InputError(
+            "The table of labels comes from `choose`, but has lost its column stands_for, without which "
+            "unsure images count too much. Run `choose` again as before, into another file, and copy the "
+            "column from it."
+        )
+
+
+def _require_representative(
+    sample: ImageEstimates, places: Indices, weights: Float[np.ndarray, " n"], independence: float
+) -> None:
+    """Refuses labelled images that differ from the whole target by far more than chance allows.
+
+    Their chances are tested as by Kolmogorov and Smirnov, and their predicted classes one by one.
+    """
+    from scipy.special import betainc, smirnov  # slow to import
+
+    shares = weights / weights.sum()
+    count = max(1, round(independence / np.sum(shares**2)))
+    excess = np.bincount(places, shares, len(sample.values)) - 1 / len(sample.values)
+    by_chance = np.bincount(np.unique(sample.values, return_inverse=True)[1], excess).cumsum()
+    if 2 * smirnov(count, min(np.abs(by_chance).max(), 1)) < _UNLIKELY:
+        cause = (
+            f"their mean chance of being right is {shares @ sample.values[places]:.0%}, and the whole "
+            f"target's {sample.values.mean():.0%}"
+        )
+    else:
+        usual = np.bincount(sample.predicted) / len(sample.values)
+        found = np.bincount(sample.predicted[places], shares, len(usual)).clip(0, 1)
+        tails = np.where(found > usual, betainc(found * count + 1e-9, (1 - found) * count + 1, usual), 1)
+        if tails.min() * np.count_nonzero(usual) >= _UNLIKELY:
+            return
+        most = tails.argmin()
+        cause = (
+            f"{found[most]:.0%} of them are predicted as one class, and {usual[most]:.0%} of the whole target"
+        )
+    raise InputError(
+        f"The labelled images are not a random sample: {cause}. They would make the estimate wrong. Label "
+        "images that are picked at random, or those from `choose` without skipping any."
+    )
 
 
 def _check_complete(represented: float, sampled: int) -> Iterator[Notice]:

@@ -22,21 +22,19 @@ from autoeval.shifts.ops import Op
 from autoeval.shifts.sampler import SeedImages
 
 
-def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
+def learn(generated: Generated, pictures: bool | None = None) -> EvaluatorState:
     """Fits the estimators, calibrates their intervals and collects the evaluator's state.
 
-    With `pictures` False, the state keeps nothing from which an image could be seen.
+    With `pictures` False, the state has no pictures of the sample sets. Its file has them only with True.
     """
     task, settings, clean, table = generated.task, generated.settings, generated.clean, generated.table
     images, overlap_keys = generated.sources.seed_set.images, generated.sources.overlap_keys
     learned, errors = _learn_each_label(generated)
     gallery = None
     if generated.choice.is_thorough:
-        gallery = draw_gallery(generated.sampler, int(table.numbers.max()) + 1, settings.set_size, pictures)
-    if not pictures:  # A signature is a small picture too.
-        overlap_keys = {
-            name: each._replace(signatures=each.signatures[:0]) for name, each in overlap_keys.items()
-        }
+        gallery = draw_gallery(
+            generated.sampler, int(table.numbers.max()) + 1, settings.set_size, pictures is not False
+        )
     method = generated.choice.method or min(errors, key=errors.__getitem__)
     bias, deviation = _on_unshifted_sets(generated, learned, method)
     scorer = task.scorer(generated.model)
@@ -54,12 +52,12 @@ def learn(generated: Generated, pictures: bool = True) -> EvaluatorState:
         seed_recall=seed_recall,
         unshifted_bias=bias,
         unshifted_deviation=deviation,
+        saves_pictures=bool(pictures),
     )
-    classes = np.asarray(generated.sampler.source.classes)
     return EvaluatorState(
         task=task,
         models=generated.models,
-        fingerprint=take_fingerprint(generated.models, images.images, classes, task.probes),
+        fingerprint=take_fingerprint(generated.models, task.probes),
         methods=generated.methods,
         representation_states=generated.reducer.states,
         learned=learned,

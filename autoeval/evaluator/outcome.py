@@ -5,6 +5,8 @@ from typing import NamedTuple
 from autoeval.evaluator.drops import Baseline
 from autoeval.evaluator.result import Estimate
 
+_MOST_UNREADABLE = 0.1
+
 
 class Truth(NamedTuple):
     """The metric by `labels` that came later, from `origin`. It has an interval if some images lack one."""
@@ -21,6 +23,12 @@ class Outcome(NamedTuple):
     baseline: Baseline
     truth: Truth | None = None
     fail_under: float | None = None
+    unreadable: int = 0
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether so many files cannot be read that the estimate may not hold for the whole."""
+        return self.unreadable > _MOST_UNREADABLE * (self.unreadable + self.result.images)
 
     @property
     def has_dropped(self) -> bool:

@@ -9,7 +9,7 @@ from jaxtyping import UInt64
 
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays, prefixed, under
-from autoeval.data.duplicates import nearest_duplicates
+from autoeval.data.hashes import ImageHashes, find_copies, hashes_of
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import sample_order
@@ -21,12 +21,11 @@ Hashes = UInt64[np.ndarray, " distinct"]
 
 SEED, TRAINING = "labelled", "training"
 
-# Limits the size of the evaluator's file: a signature takes 163 bytes.
+# Limits the time that hashing takes.
 _MOST_IMAGES = 100_000
 
-# A few small images are near-duplicates by chance. So a warning needs one image within the distance `_SAME`,
-# or near-duplicates of more than the share `_MOST_BY_CHANCE`.
-_SAME = 0.02
+# A few small images are near-duplicates by chance. So a warning needs the very same picture, or
+# near-duplicates of more than this share.
 _MOST_BY_CHANCE = 0.01
 
 
@@ -34,23 +33,27 @@ class OverlapKeys(NamedTuple):
     """What an evaluator remembers of a set, to recognise its images and subjects in another set.
 
     Attributes:
-        signatures: The images' signatures, which find duplicates.
+        images: The images' hashes, which find duplicates.
         subjects: Hashes of the subjects that are identified across data sets.
         numbers: Hashes of the subjects that have only a number and no collection, so a match may be chance.
     """
 
-    signatures: Signatures
+    images: ImageHashes
     subjects: Hashes
     numbers: Hashes
 
 
-def overlap_keys_of(images: Images, subjects: Subjects | None, convert: Preprocessing) -> OverlapKeys:
-    """Computes a set's keys. Signatures are taken from the images as the model gets them."""
+def sample_signatures(images: Images, convert: Preprocessing) -> Signatures:
+    """Signatures are taken from the images as the model gets them."""
     blocks = ArrayImages(images).blocks(np.sort(sample_order(len(images))[:_MOST_IMAGES]), convert)
-    return OverlapKeys(np.concatenate([signatures_of(block.images) for block in blocks]), *hashed(subjects))
+    return np.concatenate([signatures_of(block.images) for block in blocks])
 
 
-def hashed(subjects: Subjects | None) -> tuple[Hashes, Hashes]:
+def overlap_keys_of(signatures: Signatures, subjects: Subjects | None) -> OverlapKeys:
+    return OverlapKeys(hashes_of(signatures), *_hashed(subjects))
+
+
+def _hashed(subjects: Subjects | None) -> tuple[Hashes, Hashes]:
     """Returns the hashes for `OverlapKeys.subjects` and `OverlapKeys.numbers`."""
     if subjects is None:
         return _hashes([]), _hashes([])
@@ -63,16 +66,19 @@ def _hashes(keys: Any) -> Hashes:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def check_overlap(keys: OverlapKeys, what: str, others: Mapping[str, OverlapKeys]) -> Iterator[Notice]:
-    """Warns of each set in `others` that overlaps `keys`. `what` names the checked set in messages."""
+def check_overlap(
+    signatures: Signatures, subjects: Subjects | None, what: str, others: Mapping[str, OverlapKeys]
+) -> Iterator[Notice]:
+    """Warns of each set in `others` that overlaps this one, which `what` names in messages."""
+    named, numbers = _hashed(subjects)
     for name, other in others.items():
-        if signs := " and ".join(_signs_of_overlap(keys, other)):
+        if signs := " and ".join(_signs_of_overlap(signatures, named, other)):
             yield Notice(
                 "overlaps_training_set" if name == TRAINING else "overlaps_seed_set",
                 f"The {what} overlap the {name} images: {signs}. Accuracy on them says too little about new "
                 "subjects, and is usually too high. `autoeval split` keeps such images together.",
             )
-        if equal := len(np.intersect1d(keys.numbers, other.numbers)):
+        if equal := len(np.intersect1d(numbers, other.numbers)):
             yield Notice(
                 "same_subject_numbers",
                 f"The {what} and the {name} images have {equal:,} subject numbers in common, and name no "
@@ -81,22 +87,31 @@ def check_overlap(keys: OverlapKeys, what: str, others: Mapping[str, OverlapKeys
             )
 
 
-def _signs_of_overlap(keys: OverlapKeys, other: OverlapKeys) -> Iterator[str]:
-    if len(keys.signatures) and len(other.signatures):
-        distances = nearest_duplicates(keys.signatures, other.signatures)
-        if (distances <= _SAME).any() or np.isfinite(distances).mean() > _MOST_BY_CHANCE:
-            yield f"{np.isfinite(distances).sum():,} of the {len(distances):,} checked have a duplicate there"
-    if shared := len(np.intersect1d(keys.subjects, other.subjects)):
+def _signs_of_overlap(signatures: Signatures, subjects: Hashes, other: OverlapKeys) -> Iterator[str]:
+    same, copied = find_copies(signatures, other.images).T
+    are_many = (copied & ~same).sum() > _MOST_BY_CHANCE * len(copied)
+    if count := (copied if are_many else same).sum():
+        yield f"{count:,} of the {len(copied):,} checked have a duplicate there"
+    if shared := len(np.intersect1d(subjects, other.subjects)):
         yield f"{shared:,} of their subjects {'are' if shared > 1 else 'is'} in both"
 
 
 def pack_overlap_keys(overlap_keys: Mapping[str, OverlapKeys]) -> Arrays:
-    return {
-        key: value
-        for name, each in overlap_keys.items()
-        for key, value in prefixed(name, each._asdict()).items()
-    }
+    arrays: Arrays = {}
+    for name, (images, subjects, numbers) in overlap_keys.items():
+        parts = {"hashes": images.values, "planes": np.asarray(images.planes)}
+        arrays |= prefixed(name, parts | {"subjects": subjects, "numbers": numbers})
+    return arrays
 
 
 def unpack_overlap_keys(arrays: Arrays) -> dict[str, OverlapKeys]:
-    return {name: OverlapKeys(**found) for name in (SEED, TRAINING) if (found := under(name, arrays))}
+    def keys_of(found: Arrays) -> OverlapKeys:
+        # Older evaluators hold the signatures themselves.
+        images = (
+            hashes_of(found["signatures"])
+            if "signatures" in found
+            else ImageHashes(found["hashes"], found["planes"].item())
+        )
+        return OverlapKeys(images, found["subjects"], found["numbers"])
+
+    return {name: keys_of(found) for name in (SEED, TRAINING) if (found := under(name, arrays))}

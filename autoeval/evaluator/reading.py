@@ -7,7 +7,14 @@ import numpy as np
 
 from autoeval.core.errors import InputError, Notice, logged
 from autoeval.evaluator.method_choice import MethodChoice
-from autoeval.evaluator.overlap import SEED, TRAINING, OverlapKeys, check_overlap, overlap_keys_of
+from autoeval.evaluator.overlap import (
+    SEED,
+    TRAINING,
+    OverlapKeys,
+    check_overlap,
+    overlap_keys_of,
+    sample_signatures,
+)
 from autoeval.io.large_sets import hold_images
 from autoeval.io.readers import ImageSet
 from autoeval.io.sources import ArrayImages
@@ -45,15 +52,18 @@ def read_sources(
         )
     seed_set = task.read_seed_set(model, labelled)
     notices, convert = logged(*seed_set.as_read.notices), seed_set.model.preprocessing
-    overlap_keys = {SEED: overlap_keys_of(seed_set.as_read.images, seed_set.subjects, convert)}
+    signatures = sample_signatures(seed_set.as_read.images, convert)
+    overlap_keys = {SEED: overlap_keys_of(signatures, seed_set.subjects)}
     if train is None:
         return Sources(seed_set, None, overlap_keys, notices)
 
     source = task.open_images(train, "training images")
     subjects = read_subjects(train, source, train_groups)
     read = hold_images(train, source, np.arange(len(source)), None, convert)
-    training = {TRAINING: overlap_keys_of(read.images, subjects, convert)}
-    notices += logged(*read.notices, *check_overlap(overlap_keys[SEED], "labelled images", training))
+    training = {TRAINING: overlap_keys_of(sample_signatures(read.images, convert), subjects)}
+    notices += logged(
+        *read.notices, *check_overlap(signatures, seed_set.subjects, "labelled images", training)
+    )
     return Sources(seed_set, read, overlap_keys | training, notices)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from autoeval.core.storage import PathLike
+from autoeval.core.storage import PathLike, local_path
 from autoeval.evaluator.encoder_choice import choose_encoder
 from autoeval.evaluator.generating import Generated, generate_metaset
 from autoeval.evaluator.method_choice import MethodChoice, choose_methods
@@ -55,6 +55,8 @@ def checked_request(arguments: Mapping[str, Any]) -> FitRequest:
     def group(kind: type[Group]) -> Group:
         return kind(**{each.name: arguments[each.name] for each in fields(kind)})
 
+    if arguments["metaset"] is not None:
+        local_path(arguments["metaset"])
     model, labelled = group(GivenModel), group(GivenData)
     task = choose_task(arguments["task"], model, labelled)
     asked = group(GivenSettings)

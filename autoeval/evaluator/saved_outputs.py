@@ -8,13 +8,14 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from autoeval.core.defaults import given_or
-from autoeval.core.errors import InputError, Notice, listed
+from autoeval.core.errors import InputError, Notice, listed, report_guess
 from autoeval.data.labels import (
     Labels,
     assumed_names,
     checked_labels,
     checked_names,
     class_indices,
+    has_label,
     label_key,
 )
 from autoeval.data.priors import asks_to_estimate, given_prior, named_shares
@@ -73,13 +74,18 @@ def estimate_from_outputs(
     """
     seed = read_outputs(labelled, "labelled outputs", classes, labelled=labels is None)
     scores = _in_order_of(seed, read_outputs(target, "target's outputs", labelled=False))
-    # A single column could hold logits, but logits would be negative for some labelled images.
-    maybe_percent = seed.scores.shape[1] > 1 or bool(seed.scores.min() >= 0)
-    seed_logits, logits = _logits(seed.scores, maybe_percent), _logits(scores, maybe_percent)
+    labels = _read_labels(seed.labels if labels is None else labels, seed, classes)
+    kept = has_label(labels, given_or(classes, seed.columns if len(seed.columns or ()) > 1 else None))
+    if not kept.all():
+        report_guess(f"{np.sum(~kept):,} of {len(kept):,} labelled outputs have no label and are left out.")
+    labels, seed_logits, logits = (
+        labels[kept],
+        _logits(seed.scores, seed.scores)[kept],
+        _logits(scores, seed.scores),
+    )
     count = seed_logits.shape[1]
     if logits.shape[1] != count:
         raise InputError(f"The labelled outputs have {count} classes, and the target's {logits.shape[1]}.")
-    labels = _read_labels(seed.labels if labels is None else labels, seed, classes)
     names = _named_by_columns(seed, labels) if classes is None else checked_names(classes, count)
     assumed = None if names else assumed_names(labels, count)
     names, outputs = names or assumed, Outputs(seed_logits, seed_logits)  # type: ignore[arg-type]
@@ -117,14 +123,21 @@ def estimate_from_outputs(
     return with_class_scores(result, breakdown, names, _METHOD)
 
 
-def _logits(scores: Shaped[np.ndarray, "n k"], maybe_percent: bool) -> Float[np.ndarray, "n k"]:
+def _logits(
+    scores: Shaped[np.ndarray, "n k"], labelled: Shaped[np.ndarray, "m k"]
+) -> Float[np.ndarray, "n k"]:
     """Converts logits, probabilities or percentages to logits.
 
-    The two files need not be of one kind, since these estimators treat logits and log-probabilities alike.
+    Rows that sum to 1 show their kind. A single column does not, so there the `labelled` scores decide.
     """
-    if maybe_percent and not are_probabilities(scores) and are_probabilities(scores / 100):
-        scores = scores / 100
-    return np.asarray(as_logits(scores, are_probabilities(scores)))
+    sample = labelled if scores.shape[1] == 1 else scores
+    total = next((each for each in (1, 100) if are_probabilities(sample / each)), None)
+    if total and not are_probabilities(scores / total):
+        raise InputError(
+            f"The labelled outputs lie from 0 to {total}, as probabilities do, and the target's do not. Save "
+            "both in the same way."
+        )
+    return np.asarray(as_logits(scores / (total or 1), total is not None))
 
 
 def _in_order_of(seed: SavedOutputs, target: SavedOutputs) -> Shaped[np.ndarray, "n k"]:

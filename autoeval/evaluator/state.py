@@ -24,7 +24,8 @@ Interval = tuple[float, float] | None
 class FitRecord:
     """Plain JSON values about a fit. Their names are part of the file format.
 
-    The last two are the mean error and the standard deviation of `method` on the unshifted sets.
+    `unshifted_bias` and `unshifted_deviation` are the mean error and the standard deviation of `method` on
+    the unshifted sets. `saves_pictures` says that the user asked for pictures in the file.
     """
 
     recipe: dict[str, Any]
@@ -40,6 +41,7 @@ class FitRecord:
     seed_recall: list[float] | None = None
     unshifted_bias: float = 0.0
     unshifted_deviation: float = 0.0
+    saves_pictures: bool = False
 
 
 class Learned(NamedTuple):
@@ -101,4 +103,4 @@ class EvaluatorState:
     @property
     def identity(self) -> str:
         """A hash by which a report checks that an estimate came from this evaluator."""
-        return digest("", {"accuracy": self.metaset.accuracy, **self.fingerprint})
+        return digest("", {"accuracy": self.metaset.accuracy, **self.metaset.columns})

@@ -7,25 +7,26 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.errors import InputError
-from autoeval.core.storage import PathLike, check_writable, write_text
+from autoeval.core.storage import PathLike
+from autoeval.core.written_tables import check_replaceable, write_table
 from autoeval.data.images import Indices
 from autoeval.data.labels import plain_label
+from autoeval.io.image_tables import MatchedTable
 from autoeval.io.label_tables import read_label_table
-from autoeval.io.labelled import MatchedTable
 from autoeval.io.sources import FileImages, ImageSource
-from autoeval.io.tables import as_csv, header_key, unmarked_if_ascii
+from autoeval.io.tables import header_key
 
 # How many of the target's images a chosen one represents. This column marks a table as one from `choose`.
 _STANDS_FOR = "stands_for"
+_HEADER = ("image", "label", _STANDS_FOR)
 
 
-def check_replaceable(path: PathLike) -> None:
-    """Labels take work, so a table that has any is never overwritten."""
-    path = check_writable(path)
-    if path.suffix.lower() != ".csv":
-        raise InputError(f"The name of the table to write must end in .csv; got {path}.")
-    if path.exists() and path.stat().st_size and any(read_label_table(path).labels or ()):
-        raise InputError(f"{path} has labels in it, which would be lost. Choose another name.")
+def check_no_labels_lost(path: PathLike) -> None:
+    check_replaceable(path, _HEADER, _is_unlabelled)
+
+
+def _is_unlabelled(row: list[str]) -> bool:
+    return not row[1] and row[2].isdecimal()
 
 
 def write_chosen(
@@ -34,9 +35,8 @@ def write_chosen(
     """The predictions are left out, since they would sway whoever labels."""
     names = (source.name(index) if isinstance(source, FileImages) else index for index in indices.tolist())
     rows = ([name, "", size] for name, size in zip(names, stands_for, strict=True))
-    text = as_csv([["image", "label", _STANDS_FOR], *rows])
     # Excel keeps a marked file in UTF-8, which the labels that are yet to be typed may need.
-    write_text(path, unmarked_if_ascii(text) if "".join(classes).isascii() else text)
+    write_table(path, _HEADER, rows, _is_unlabelled, marked=not "".join(classes).isascii())
 
 
 def is_from_choose(path: Path) -> bool:

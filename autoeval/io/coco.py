@@ -42,9 +42,10 @@ class CocoImages(FileImages):
 
     def decode(self, index: int, bit_depth: int | None = None) -> Decoded:
         photograph = self.objects[index].photograph
-        decoded = decode(self.folder / photograph.name, photograph.name, bit_depth)
+        decoded = decode(self.folder / photograph.name, photograph.name, bit_depth, self.files.assume)
         whole, size = decoded.picture, (photograph.width, photograph.height)
-        if decoded.fits_only_as_stored(size):
+        as_stored, doubt = decoded.annotated_as_stored(size, self.files.assume)
+        if as_stored:
             whole = turned(whole, decoded.orientation, back=True)
         if whole.size != size:
             raise InputError(
@@ -52,7 +53,7 @@ class CocoImages(FileImages):
                 f"{photograph.width} x {photograph.height}."
             )
         crop = whole.crop(frame_of(self.objects[index]))
-        return Decoded(crop, remarks=decoded.remarks_for(size), brightest=decoded.brightest)
+        return Decoded(crop, doubt=decoded.doubt or doubt, brightest=decoded.brightest)
 
     def masks(self, indices: Indices, convert: Preprocessing) -> Bool[np.ndarray, "n h w"] | None:
         """Returns the objects' masks, or None if none has one. An object without a mask gets its box."""

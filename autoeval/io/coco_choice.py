@@ -70,9 +70,8 @@ def read_coco(
         The objects' `images`, `labels` and `masks`, and as `groups` the ids of their photographs.
     """
     side = whole_number("size", size, 1, 4096)
-    return read_objects(
-        choose_objects(Path(annotations), images, classes, most, seed), Preprocessing(side, side, 3)
-    )
+    source = choose_objects(Path(annotations), images, classes, most, seed).read_as(annotations)
+    return read_objects(source, Preprocessing(side, side, 3))
 
 
 def read_objects(source: CocoImages, convert: Preprocessing) -> Objects:

@@ -11,6 +11,7 @@ from autoeval.data.labels import Labels, class_names
 from autoeval.data.subjects import Subjects
 from autoeval.io.labelled import find_labels
 from autoeval.io.readers import is_path
+from autoeval.io.selection import as_files
 from autoeval.io.sources import ImageSource
 from autoeval.io.subject_columns import repeating_columns
 from autoeval.io.subject_files import read_subjects
@@ -19,13 +20,17 @@ _CLASSES_SHOWN = 8
 
 
 class OpenedDataSet(NamedTuple):
-    """`labels` belong to the images at `indices`, and `subjects` to all images of `source`."""
+    """`labels` belong to the images at `indices`, and `subjects` to all images of `source`.
+
+    `splits` are any that were pooled, which happens only without `needs_labels`.
+    """
 
     source: ImageSource
     indices: Indices
     labels: Labels | None
     subjects: Subjects | None
     summary: str
+    splits: list[str]
 
 
 def open_data_set(
@@ -35,12 +40,14 @@ def open_data_set(
     subjects = read_subjects(images, found.source, groups, found.tables)
     columns = [
         table.table.header[place]
-        for table, _ in found.tables[:1]
+        for table, _ in [each for each in found.tables if each[1]][:1]
         for place in repeating_columns(table.table, table.labels or [])
     ]
     names = () if found.labels is None else class_names(found.labels)
     line = summary(images, len(found.indices), names, found.origin, subjects, columns)
-    return OpenedDataSet(found.source, found.indices, found.labels, subjects, line)
+    return OpenedDataSet(
+        found.source, found.indices, found.labels, subjects, line, found.splits[1] if found.splits else []
+    )
 
 
 def summary(
@@ -53,6 +60,7 @@ def summary(
 ) -> str:
     """`origin` says where the labels came from, and `columns` are those that might name subjects."""
     where = f" in {given}" if is_path(given) else ""
+    where += "".join(f" with the {column} {value}" for column, value in as_files(given).where.items())
     labels = "no labels"
     if classes:
         counted = f"{len(classes):,} class{'es' * (len(classes) > 1)}"

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from autoeval.core.errors import InputError, listed
+from autoeval.io.selection import to_assume
 
 # Label Studio puts a hash before a file's name, and Roboflow one after it, as in a_png.rf.HASH.jpg.
 _UPLOAD_HASH = re.compile(r"^(?!20\d\d[01]\d[0-3]\d)[0-9a-f]{8}(-[0-9a-f]{4}){0,3}(-[0-9a-f]{12})?-")
@@ -17,15 +18,14 @@ _EXPORT_HASH = re.compile(r"(?:_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+(\.\w
 class FileFinder:
     """Finds a name among `names`, even if its folders, extension, case, slashes or decoration differ.
 
-    Attributes:
-        from_elsewhere: A name that was found only by ignoring its folder, since that is not `folder`.
+    A name from another folder than `folder` is refused, since that one's images may have the same names.
     """
 
     def __init__(self, names: Sequence[str], folder: Path | None = None) -> None:
         self._names, self._exact = names, {name: index for index, name in enumerate(names)}
+        self._folder = folder and folder.absolute()
         # The folder may be reached through a link, and a table may use either path.
         self._roots = [_parts(str(each)) for each in (folder.absolute(), folder.resolve())] if folder else []
-        self.from_elsewhere: str | None = None
         self._by_name: dict[str, list[int]] = defaultdict(list)
         self._by_original: dict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(names):
@@ -72,7 +72,11 @@ class FileFinder:
             -1 if re.match(r"/|\\|\w:", name) else 0 :
         ]
         if above and self._roots and not any(list(root[-len(above) :]) == above for root in self._roots):
-            self.from_elsewhere = self.from_elsewhere or name
+            raise InputError(
+                f"{name!r} is in another folder than the images, which are in {self._folder}. "
+                "Give the folder that it names, or its own table as `labels` or --labels. Or are these the "
+                f"same images? {to_assume('same-images')}"
+            )
 
 
 def undecorated(name: str) -> str:

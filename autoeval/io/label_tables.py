@@ -9,11 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.core.errors import InputError
+from autoeval.core.errors import InputError, listed
 from autoeval.data.labels import MISSING, Labels, label_key, plain_label
 from autoeval.io.image_files import is_image_name
-from autoeval.io.subject_columns import named_subject_column
-from autoeval.io.tables import LABEL_HEADERS, NoHeaderError, Row, TextTable, header_key, is_table, read_table
+from autoeval.io.selection import SPLIT, Files, splits_in
+from autoeval.io.subject_columns import SUBJECT_HEADERS
+from autoeval.io.tables import (
+    LABEL_HEADERS,
+    PREDICTION_HEADER,
+    NoHeaderError,
+    Row,
+    TextTable,
+    header_key,
+    is_table,
+    read_table,
+)
 
 IMAGE_HEADERS = (
     *("path", "file path", "filepath", "image path", "img path", "file", "file name", "filename"),
@@ -29,6 +39,7 @@ _MOST_ROWS = 0.8
 _MARKS = {"1": True, "true": True, "0": False, "false": False, "": False}
 _A_LIST = re.compile(r"""\[['"].*,.*\]|\[[\d, .]+,[\d, .]+,[\d, .]+\]|\[?\{['"].*\}\]?""")
 
+_OUR_COLUMNS = ("target", "image", "prediction", "chance", "stands for")
 _PLAIN_SUBJECTS = ("subject", "subject id", "groups")
 
 
@@ -72,6 +83,16 @@ class LabelTable:
                 raise self.table.error(row, f"this image has two labels, {by_image[image]} and {label}.")
         return by_image
 
+    def only(self, places: Sequence[int]) -> "LabelTable":
+        """Returns the table with some of its rows."""
+        names, labels = (each and [each[at] for at in places] for each in (self.names, self.labels))
+        rows = [self.table.rows[at] for at in places]
+        return replace(self, table=replace(self.table, rows=rows), names=names, labels=labels)
+
+    def splits(self, files: Files) -> tuple[str, list[str]] | None:
+        places = range(len(self.table.header))
+        return splits_in(files, self.table, *(at for at in places if self.table.cells(at) == self.labels))
+
     def in_order(self, classes: Any = None) -> Labels:
         return np.array(list(self.labelled(range(len(self.table.rows)), classes, partly=False).values()))
 
@@ -99,13 +120,38 @@ def read_label_table(path: Path) -> LabelTable:
     except NoHeaderError:
         table = read_table(path, lambda cells: _WITHOUT_HEADER.get(sum(map(bool, cells))), _EXPECTED)
     name, label = image_column(table), table.column(_LABELS)
+    if table.header[:2] == ["target", "image"] and label == 0:
+        label = None  # In the table of `estimate --predictions`, that column names the folder.
     if marked := _class_columns(table, name, label):
         # Without their names, a class such as "person" cannot be taken for the subject.
         header = ["" if place in marked else cell for place, cell in enumerate(table.header)]
         return LabelTable(replace(table, header=header), table.cells(name), _marked_classes(table, marked))
-    if label is None and name is not None and len(table.header) == 2 and not _has_subjects(table):
+    if label is None and name is not None and len(table.header) == 2 and _may_have_labels(table, 1 - name):
         return LabelTable(table, table.cells(name), table.cells(1 - name), bool(table.header[1 - name]))
     return LabelTable(table, table.cells(name), table.cells(label))
+
+
+def require_labels_in_their_column(table: LabelTable, is_for_labels: bool = False) -> None:
+    """Refuses a table whose labels were typed into a column that is not read.
+
+    It is one that we wrote, or one that `is_for_labels` alone.
+    """
+    header = list(map(header_key, table.table.header))
+    typed = [
+        table.table.header[place] or f"number {place + 1}"
+        for place, name in enumerate(header)
+        if name not in (*_OUR_COLUMNS, *SUBJECT_HEADERS) and any(cells := table.table.cells(place) or ())
+        if cells != table.names
+    ]
+    if (
+        typed
+        and (is_for_labels or {"stands for", "chance"}.intersection(header))
+        and not any(table.labels or ())
+    ):
+        raise InputError(
+            f"{table.table.path} has no labels under `label`. If they are in the column {listed(typed)}, "
+            "give it that name, and keep no other of that name."
+        )
 
 
 def _class_columns(table: TextTable, name: int | None, label: int | None) -> list[int]:
@@ -132,15 +178,10 @@ def _marked_classes(table: TextTable, places: list[int]) -> list[str]:
     return ["".join(names) if len(names) < 2 else str(names) for names in found]
 
 
-def _has_subjects(table: TextTable) -> bool:
-    """Whether the table has a column of subjects.
-
-    In a table of two columns, a column such as `writer` is taken to hold the labels.
-    """
-    place = named_subject_column(table)
-    return place is not None and (
-        len(table.header) != 2 or header_key(table.header[place]) in _PLAIN_SUBJECTS
-    )
+def _may_have_labels(table: TextTable, place: int) -> bool:
+    """Whether the only column beside the files may hold labels. One such as `writer` may."""
+    name = header_key(table.header[place])
+    return not (name in (*_PLAIN_SUBJECTS, SPLIT) or PREDICTION_HEADER.search(name))
 
 
 def image_column(table: TextTable) -> int | None:

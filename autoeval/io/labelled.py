@@ -1,49 +1,52 @@
 """Finds the labels of images: in class folders, in tables, in array files or in an argument."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from autoeval.core.errors import InputError, Notice, listed
+from autoeval.core.defaults import OF_FOLDERS
+from autoeval.core.errors import InputError, listed
 from autoeval.data.images import Indices
-from autoeval.data.labels import Labels, checked_labels, label_key
+from autoeval.data.labels import MISSING, Labels, checked_labels, has_label, label_key
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.array_files import array_names, is_array_file, is_idx, open_array
-from autoeval.io.class_folders import class_folders, label_tables_in
+from autoeval.io.class_folders import class_folders
 from autoeval.io.coco import CocoImages
-from autoeval.io.file_names import FileFinder
-from autoeval.io.label_tables import LabelTable, image_number, is_label_table, read_label_table
-from autoeval.io.readers import (
-    ImageSet,
-    is_path,
+from autoeval.io.image_tables import (
+    MatchedTable,
+    finder_for,
     listed_files,
-    open_images,
-    read_into_memory,
-    warn_if_from_elsewhere,
+    matched_table,
+    selected,
+    tables_in,
 )
+from autoeval.io.label_tables import LabelTable, is_label_table, require_labels_in_their_column
+from autoeval.io.readers import ImageSet, is_path, open_images, open_whole, read_into_memory
+from autoeval.io.selection import SPLIT, Files, require_one_split, to_assume
 from autoeval.io.sources import FileImages, ImageSource
 from autoeval.io.tables import is_table
 
 _log = logging.getLogger("autoeval")
 
-
-# A table, and the index of each row's image.
-MatchedTable = tuple[LabelTable, Sequence[int]]
+_FOLDERS = "the subfolders' names"
 
 
 class FoundLabels(NamedTuple):
-    """The `labels` of the images at `indices`. `origin` tells the user where they were read from."""
+    """The `labels` of the images at `indices`. `origin` tells the user where they were read from.
+
+    `splits` has the name of a column or of the folders that divide the images into splits, and its values.
+    """
 
     source: ImageSource
     indices: Indices
     labels: Labels | None
     origin: str
     tables: Sequence[MatchedTable] = ()
+    splits: tuple[str, list[str]] | None = None
 
 
 def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[ImageSource, Indices, Labels]:
@@ -54,26 +57,53 @@ def open_labelled(given: Any, labels: Any = None, classes: Any = None) -> tuple[
 
 
 def find_labels(given: Any, labels: Any, classes: Any, required: bool = True) -> FoundLabels:
-    """Opens images and their labels. Without `labels`, those come from the folder or file at `given`."""
+    """Opens images and their labels. Without `labels`, those come from the folder or file at `given`.
+
+    Only a set that is about to be split needs no labels, and only that may pool splits unasked.
+    """
+    if isinstance(labels, Files):
+        raise InputError("Give the images as autoeval.Files, and the labels as a plain path.")
     if labels is None and is_table(given):
-        table = read_label_table(Path(given))
-        files, images = listed_files(table)
-        if table.labels is None and not required:
-            return FoundLabels(files, np.arange(len(files)), None, "", [(table, images)])
-        return _from_tables(files, [(table, images)], classes)
-    source = open_images(given)
-    if labels is None and type(source) is FileImages:
-        found = _from_folder(source, classes, required)
+        source, listing = listed_files(given)
+        found = FoundLabels(source, np.arange(len(source)), None, "", [listing])
+        found = _from_tables(source, [listing], classes, required) if required or listing[0].labels else found
     elif is_label_table(labels):
-        found = _from_tables(source, [matched_table(Path(labels), source)], classes)
+        whole = open_whole(given)
+        listing = matched_table(Path(labels), whole)
+        selected(whole, [listing])
+        found = _from_tables(whole, [listing], classes, required)
+    elif labels is None and (type(given) is FileImages or (is_path(given) and Path(given).is_dir())):
+        found = _from_folder(cast(FileImages, open_whole(given)), classes, required)
     else:
-        found = _from_values(given, source, labels, classes, required)
-    if left_out := len(source) - len(found.indices):
-        _log.warning(f"{left_out:,} of {len(source):,} images have no label and are left out.")
-    return found
+        found = _from_values(given, open_images(given), labels, classes, required)
+    return _only_those_meant(found, classes, required, selects=labels is None or is_label_table(labels))
 
 
-def _from_tables(source: ImageSource, tables: Sequence[MatchedTable], classes: Any) -> FoundLabels:
+def _only_those_meant(found: FoundLabels, classes: Any, required: bool, selects: bool) -> FoundLabels:
+    """Applies `where`, and leaves out the images whose label says that they have none."""
+    source, files = found.source, found.source.files
+    splits = next(filter(None, [*(table.splits(files) for table, _ in found.tables), found.splits]), None)
+    require_one_split(files, splits if required else None)
+    meant = selected(source, found.tables) if selects else np.arange(len(source))
+    kept = np.isin(found.indices, meant)
+    if found.labels is not None:
+        from_folders = found.origin == _FOLDERS
+        kept[kept] = has_label(
+            found.labels[kept], classes, MISSING if found.tables and not from_folders else ()
+        )
+    if not kept.any():
+        raise InputError("No image has a label.")
+    if left_out := len(meant) - kept.sum():
+        _log.warning(f"{left_out:,} of {len(meant):,} images have no label and are left out.")
+    labels = None if found.labels is None else found.labels[kept]
+    return found._replace(indices=found.indices[kept], labels=labels, splits=splits)
+
+
+def _from_tables(
+    source: ImageSource, tables: Sequence[MatchedTable], classes: Any, required: bool
+) -> FoundLabels:
+    for table, _ in tables if required else ():  # This comes first, since a test set's labels may be blank.
+        require_one_split(source.files, table.splits(source.files))
     by_image: dict[int, str] = {}
     for table, images in tables:
         for image, label in table.labelled(images, classes, partly=False).items():
@@ -87,66 +117,44 @@ def _from_tables(source: ImageSource, tables: Sequence[MatchedTable], classes: A
 
 
 def _from_folder(source: FileImages, classes: Any, required: bool) -> FoundLabels:
-    folders = class_folders(source, () if classes is None else list(map(str, np.ravel(classes))))
-    tables, everything = (
-        list(_tables_in(source, must_fit=required and not all(folders))),
-        np.arange(len(source)),
-    )
-    with_labels = [(table, images) for table, images in tables if table.labels]
+    folders, split_folders = class_folders(source, classes)
+    tables = list(tables_in(source, must_fit=not all(folders)))
+    meant, with_labels = selected(source, tables), [each for each in tables if each[0].labels]
+    pooled = sorted({part for at in meant for part in source.names[at].split("/")[:-1]} & set(split_folders))
+    splits = (SPLIT, pooled) if len(pooled) > 1 and SPLIT not in source.files.where else None
+    named = [folders[index] for index in meant]
     # One folder for all images is no class, if a table has labels for them.
-    if all(folders) and not (with_labels and len(set(folders)) == 1):
-        _warn_of_other_labels(source, set(map(label_key, map(str, folders))), with_labels)
+    if all(named) and not (with_labels and len(set(folders)) == 1):
+        if not set(OF_FOLDERS).intersection(source.files.assume):
+            for table, images in with_labels:
+                _require_agreement(source, table, [str(folders[at]) for at in images])
         tables = [
             (replace(table, labels=[str(folders[at]) for at in images]), images) for table, images in tables
         ]
-        return FoundLabels(source, everything, np.array(folders), "the subfolders' names", tables)
-    try:
-        if with_labels:
-            return _from_tables(source, with_labels, classes)._replace(tables=tables)
-    except InputError as error:
-        if required:
-            raise
-        source.warn(Notice("unclear_labels", f"The images are taken to have no labels, because of {error}"))
-    if required or any(folders):
+        return FoundLabels(source, meant, np.array(named), _FOLDERS, tables, splits)
+    if with_labels:
+        require_one_split(source.files, splits if required else None)  # A test set's labels may be blank.
+        wanted = [each for each in with_labels if np.isin(each[1], meant).any()]
+        return _from_tables(source, wanted, classes, required)._replace(tables=tables, splits=splits)
+    if required or any(named):
         raise InputError(
-            f"{source.folder / source.names[folders.index(None)]} has no label: use one subfolder for each "
-            "class, or give a table of files and labels as `labels` or --labels."
+            f"{source.folder / source.names[meant[named.index(None)]]} has no label: use one subfolder for "
+            "each class, or give a table of files and labels as `labels` or --labels."
         )
-    return FoundLabels(source, everything, None, "", tables)
+    return FoundLabels(source, meant, None, "", tables, splits)
 
 
-def _tables_in(source: FileImages, must_fit: bool) -> Iterator[MatchedTable]:
-    """Yields the folder's tables about its images. Nobody named them, so no label is guessed.
-
-    With `must_fit`, a table of labels that lists other images is an error, and otherwise it is skipped.
-    """
-    for path in label_tables_in(source):
-        table = None
-        try:
-            table = read_label_table(path)
-            table = LabelTable(table.table, table.names, None) if table.labels_are_guessed else table
-            yield table, _images_near(table, source)
-        except InputError:
-            if must_fit and table and table.names and table.labels:
-                raise
-
-
-def _warn_of_other_labels(source: FileImages, classes: set[str], tables: list[MatchedTable]) -> None:
-    for table, _ in tables:
-        if not set(map(label_key, set(table.labels or ()))) <= classes:
-            message = (
-                f"The labels come from the subfolders of {source.folder}, but {table.table.path} has other "
-                "ones. To use those, give that table as `labels` or --labels."
-            )
-            source.warn(Notice("unclear_labels", message))
-
-
-def _images_near(table: LabelTable, source: FileImages) -> list[int]:
-    """Finds a table's images in its own folder, since each split's table may use the same names."""
-    inside = "".join(f"{part}/" for part in table.table.path.parent.relative_to(source.folder).parts)
-    near = [index for index, name in enumerate(source.names) if name.startswith(inside)]
-    names = [source.names[index].removeprefix(inside) for index in near]
-    return [near[place] for place in _found_in(table, FileFinder(names, table.table.path.parent), source)]
+def _require_agreement(source: FileImages, table: LabelTable, folders: list[str]) -> None:
+    """A table may number the classes that the folders name. Any other difference is a contradiction."""
+    pairs = {(label_key(a), label_key(b)) for a, b in set(zip(folders, table.labels or (), strict=True))}
+    are_numbered = all(b.isdecimal() and not a.isdecimal() for a, b in pairs)
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len({b for _, b in pairs})
+    if (odd := sorted((a, b) for a, b in pairs if a != b)) and not (are_numbered and is_one_to_one):
+        raise InputError(
+            f"{table.table.path} has the label {odd[0][1]!r} for an image in the folder {odd[0][0]}. To use "
+            "the table, give it as `labels` or --labels. Or are the folders right? "
+            f"{to_assume('outer-classes')}"
+        )
 
 
 def _from_values(given: Any, source: ImageSource, labels: Any, classes: Any, required: bool) -> FoundLabels:
@@ -171,33 +179,17 @@ def labels_for(source: ImageSource, labels: Any, classes: Any, *, partly: bool) 
     """
     if is_label_table(labels):
         table, images = matched_table(Path(labels), source)
+        require_labels_in_their_column(table)
         return _in_image_order(table.labelled(images, classes, partly=partly))
     if is_path(labels):
         labels = read_label_array(Path(labels))
     elif isinstance(labels, Mapping):
         try:
-            by_image = _by_image(labels, find := finder_for(source))
+            by_image = _by_image(labels, finder_for(source))
         except InputError as error:
             raise InputError(f"In the labels, {error}") from error
-        warn_if_from_elsewhere("`labels`", find, source)
         return _in_image_order(by_image)
     return np.arange(len(source)), checked_labels(labels, len(source))
-
-
-def matched_table(path: Path, source: ImageSource) -> MatchedTable:
-    """Reads a table about the images of `source`. For an array, it may simply have a row for each."""
-    table = read_label_table(path)
-    if table.names is not None or isinstance(source, FileImages):
-        return table, _found_in(table, finder_for(source), source)
-    if (count := len(table.table.rows)) != len(source):
-        raise InputError(f"There are {len(source):,} images, but {path} has {count:,} rows.")
-    return table, range(count)
-
-
-def _found_in(table: LabelTable, find: Callable[[str], int], source: ImageSource) -> list[int]:
-    images = table.found_by(find)
-    warn_if_from_elsewhere(table.table.path, find, source)
-    return images
 
 
 def _by_image(labels: Mapping[Any, Any], find: Callable[[str], int]) -> dict[int, Any]:
@@ -238,14 +230,6 @@ def _labels_beside(path: Path) -> Path:
     if not labels.is_file():
         raise InputError(f"{path} has no labels: expected the file {labels.name} beside it.")
     return labels
-
-
-def finder_for(source: ImageSource) -> Callable[[str], int]:
-    return (
-        FileFinder(source.names, source.folder)
-        if isinstance(source, FileImages)
-        else partial(image_number, count=len(source))
-    )
 
 
 def _in_image_order(labels: dict[int, Any]) -> tuple[Indices, Labels]:

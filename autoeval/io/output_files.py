@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +14,22 @@ from jaxtyping import Shaped
 from autoeval.core.errors import InputError
 from autoeval.data.images import as_array
 from autoeval.data.labels import Labels, plain_label
-from autoeval.data.probabilities import rows_of_probabilities
+from autoeval.data.probabilities import are_probabilities, rows_of_probabilities
 from autoeval.io.array_files import array_names, is_array_file, open_array
 from autoeval.io.image_files import is_image_name
 from autoeval.io.label_tables import IMAGE_HEADERS, LabelTable, image_column
 from autoeval.io.readers import is_path
-from autoeval.io.tables import LABEL_HEADERS, Row, TextTable, header_key, is_table, read_table
+from autoeval.io.selection import SPLIT, Files, as_files, part_of, require_one_split, splits_in
+from autoeval.io.subject_columns import SUBJECT_HEADERS
+from autoeval.io.tables import (
+    LABEL_HEADERS,
+    PREDICTION_HEADER,
+    Row,
+    TextTable,
+    header_key,
+    is_table,
+    read_table,
+)
 
 _ARRAY_NAMES = ("logits", "probabilities", "probs", "outputs", "scores")
 
@@ -50,7 +61,7 @@ def read_outputs(given: Any, what: str, classes: Any = None, *, labelled: bool) 
         return SavedOutputs(_checked(as_array(given, f"The {what}"), f"The {what}"))
     path = Path(given)
     if is_table(path):
-        return _from_table(path, classes, labelled)
+        return _from_table(as_files(given), classes, labelled)
     if not path.is_file() or not is_array_file(path):
         raise InputError(f"There is no .npy, .npz or CSV file of logits or probabilities at {path}.")
     labels = open_array(path, "labels").whole() if labelled and "labels" in array_names(path) else None
@@ -76,14 +87,18 @@ def _checked(scores: np.ndarray, what: str) -> Shaped[np.ndarray, "n k"]:
     return scores
 
 
-def _from_table(path: Path, classes: Any, labelled: bool) -> SavedOutputs:
-    table = read_table(path, _header_of, "a column of logits or probabilities for each class", headed=True)
-    places = [place for place in range(len(table.header)) if _holds_scores(table, place)]
+def _from_table(files: Files, classes: Any, labelled: bool) -> SavedOutputs:
+    path, expected = Path(files), "a column of logits or probabilities for each class"
+    table = part_of(files, read_table(path, _header_of, expected, headed=True))
+    require_one_split(files, splits_in(files, table, table.column(LABEL_HEADERS)))
+    headers = list(map(header_key, table.header))
+    places = [at for at, name in enumerate(headers) if name not in files.where and _holds_scores(table, at)]
     if not places:
         raise InputError(f"{path} has no column of logits or probabilities.")
     scores = np.array([[number_in(table, row, place) for place in places] for row in table.rows])
     kept = _probability_columns(scores)
     scores, names = scores[:, kept], [table.header[place] for place in places[kept]]
+    _require_scores_alone(table, places[kept], scores)
     label, image = table.column(LABEL_HEADERS) if labelled else None, image_column(table)
     images, labels = (table.cells(None if at in places else at) for at in (image, label))
     # Class names may share a prefix, as in prob_cat and prob_dog.
@@ -96,6 +111,38 @@ def _from_table(path: Path, classes: Any, labelled: bool) -> SavedOutputs:
     )
 
 
+def _require_scores_alone(table: TextTable, places: list[int], scores: Shaped[np.ndarray, "n k"]) -> None:
+    """Refuses a column that is no class's scores, and predictions that do not follow from the scores."""
+    whole, predicted = (scores == np.rint(scores)).all(axis=0), scores.argmax(axis=1)
+    if scores.shape[1] == 1:
+        predicted = scores[:, 0] > (0.5 if are_probabilities(scores) else 0)
+    elif (
+        len(scores) >= 10
+        and whole.any()
+        and not whole.all()
+        and not are_probabilities(scores / scores[0].sum())
+    ):
+        raise InputError(
+            f"The column {table.header[places[whole.argmax()]]} of {table.path} has whole numbers, and would "
+            "count as a class's logits. Delete it."
+        )
+    for place, name in enumerate(table.header):
+        cells = table.cells(place) or []
+        if (
+            place not in places
+            and PREDICTION_HEADER.search(header_key(name))
+            and not any(map(is_fraction, cells))
+        ):
+            pairs = Counter(zip(predicted.tolist(), cells, strict=True))
+            # Rounded scores may tie in a few rows.
+            if sum({k: n for (k, _), n in pairs.most_common()[::-1]}.values()) < 0.98 * len(cells):
+                raise InputError(
+                    f"The column {name} of {table.path} is not always the class with the highest score, "
+                    "which is what these estimates are about. To estimate that all the same, delete the "
+                    "column."
+                )
+
+
 def _holds_scores(table: TextTable, place: int) -> bool:
     """Whether a column holds a class's scores.
 
@@ -105,8 +152,10 @@ def _holds_scores(table: TextTable, place: int) -> bool:
         header_key(table.header[place]),
         filter(is_number, (row.cells[place] for row in table.rows)),
     )
-    if name in (*LABEL_HEADERS, *IMAGE_HEADERS):
-        return any(not plain_label(cell).lstrip("-").isdecimal() for cell in numbers)
+    if name in (*LABEL_HEADERS, *IMAGE_HEADERS, *SUBJECT_HEADERS, SPLIT) or (
+        PREDICTION_HEADER.search(name) and name not in OTHER_HEADERS
+    ):
+        return any(map(is_fraction, numbers))
     # A column in an accountant's notation must be refused, and not skipped as text.
     is_accounting = any(_ACCOUNTING.fullmatch(row.cells[place]) for row in table.rows[:1])
     return name not in OTHER_HEADERS and (any(numbers) or is_accounting)
@@ -144,6 +193,10 @@ def _in_ascii(cell: str) -> str:
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(_in_ascii(cell)))
+
+
+def is_fraction(cell: str) -> bool:
+    return is_number(cell) and not plain_label(_in_ascii(cell)).lstrip("-").isdecimal()
 
 
 def number_in(table: TextTable, row: Row, place: int) -> float:

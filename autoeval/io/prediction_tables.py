@@ -1,20 +1,23 @@
 """Tables of labels and predictions, perhaps with subjects and probabilities."""
 
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from autoeval.core.errors import InputError, Notice
+from autoeval.core.errors import InputError, Notice, listed, report_guess
+from autoeval.core.storage import PathLike
 from autoeval.data.labels import MISSING, Labels, label_key, plain_label
 from autoeval.data.subjects import Subjects
-from autoeval.io.output_files import is_number
-from autoeval.io.probability_columns import UnclearError, find_probabilities
-from autoeval.io.subject_columns import repeating_columns, subjects_in
-from autoeval.io.tables import LABEL_HEADERS, TextTable, header_key, read_table
+from autoeval.io.label_tables import IMAGE_HEADERS
+from autoeval.io.output_files import is_fraction, is_number
+from autoeval.io.probability_columns import UnclearError, find_probabilities, is_of_probabilities
+from autoeval.io.selection import SPLIT, Files, as_files, part_of, require_one_split, splits_in
+from autoeval.io.subject_columns import SUBJECT_HEADERS, repeating_columns, subjects_in
+from autoeval.io.tables import LABEL_HEADERS, PREDICTION_HEADER, TextTable, header_key, read_table
 
 TRUTH_VALUES = {"false": "0", "true": "1"}
 
@@ -24,6 +27,8 @@ _PREDICTIONS = (
     *("prediction", "predictions", "predicted", "predicted label", "predicted class", "pred", "y pred"),
 )
 
+_NO_CLASSES = ("", "unnamed 0", "correct", SPLIT, *IMAGE_HEADERS, *SUBJECT_HEADERS)
+BY_PROBABILITY = "probability"
 _SUMS = ("total", "totals", "grand total", "sum", "mean", "average", "accuracy")
 
 
@@ -60,20 +65,31 @@ def speller(occurring: Iterable[str], classes: tuple[str, ...]) -> Callable[[str
 
 
 def read_predictions(
-    path: Path, classes: tuple[str, ...], positive: Any, subject_column: str | None = None
+    given: PathLike,
+    classes: tuple[str, ...],
+    positive: Any,
+    subject_column: str | None = None,
+    label_column: str | None = None,
+    prediction_column: str | None = None,
 ) -> Predictions:
     """Reads a table of predictions. A name in `classes` is a class, even if it looks like a missing value."""
-    table = read_table(path, _header_of, "columns named label and prediction")
-    places = table.column(_LABELS), table.column(_PREDICTIONS)
-    if places[0] is None:
-        raise InputError(f"{path} has no field named label.")
+    files, path, names = as_files(given), Path(given), [header_key(label_column)] if label_column else _LABELS
+    table = read_table(
+        path, partial(_header_of, names), f"columns named {label_column or 'label'} and prediction"
+    )
+    table = part_of(files, table)
+    if (truth := table.column(names)) is None:
+        raise InputError(f"{path} has no field named {label_column or 'label'}.")
+    chosen, unnamed = _prediction_column(table, truth, bool(label_column), prediction_column, files)
+    places = truth, chosen
+    require_one_split(files, splits_in(files, table, *places))
     cells = [
         _classes_in(table, at, what, classes)
         for at, what in zip(places, ("label", "prediction"), strict=True)
     ]
     spelled = speller({*cells[0], *cells[1]}, classes)
     labels, predicted = (np.array(list(map(spelled, each)), str) for each in cells)
-    given = Predictions(
+    found = Predictions(
         labels,
         predicted if len(predicted) else None,
         None,
@@ -89,25 +105,91 @@ def read_predictions(
             table,
             other_columns,
             occurring,
-            given.predicted,
+            found.predicted,
             str(1 if positive is None else positive),
             spelled,
         )
     except UnclearError as cause:
-        if given.predicted is None:
+        if found.predicted is None:
             raise InputError(f"{path} has no column named prediction, and {cause}.") from cause
-        return given._replace(
+        return found._replace(
             notices=(Notice("no_cross_entropy", f"There is no cross-entropy, since {cause}."),)
         )
-    if given.predicted is None and probabilities is None:
+    likeliest = probabilities and [label_key(probabilities[1][at]) for at in probabilities[0].argmax(axis=1)]
+    if rivals := [
+        at for at in unnamed if [label_key(spelled(each)) for each in table.cells(at) or ()] != likeliest
+    ]:
+        raise _which_column(table, rivals)
+    if found.predicted is None and probabilities is None:
         raise InputError(f"{path} has no column named prediction. To score a model on images, give --model.")
     return (
-        given._replace(probabilities=probabilities[0], columns=probabilities[1]) if probabilities else given
+        found._replace(probabilities=probabilities[0], columns=probabilities[1]) if probabilities else found
     )
 
 
-def _header_of(cells: list[str]) -> list[str] | None:
-    return cells if sum(map(bool, cells)) > 1 and any(header_key(cell) in _LABELS for cell in cells) else None
+def _header_of(names: Sequence[str], cells: list[str]) -> list[str] | None:
+    return cells if sum(map(bool, cells)) > 1 and any(header_key(cell) in names for cell in cells) else None
+
+
+def _prediction_column(
+    table: TextTable, truth: int, is_truth_named: bool, wanted: str | None, files: Files
+) -> tuple[int | None, list[int]]:
+    """Finds the column of predicted classes, and says which other columns of classes are not used.
+
+    If none is named as such, it also returns those that might be it.
+    """
+    headers = list(map(header_key, table.header))
+    columns = [list(map(label_key, table.cells(place) or ())) for place in range(len(headers))]
+    labels = {TRUTH_VALUES.get(each, each) for each in columns[truth]}
+
+    def share_of_classes(place: int) -> float:
+        return float(np.mean([TRUTH_VALUES.get(each, each) in labels for each in columns[place]]))
+
+    def differ(one: int, other: int) -> bool:
+        """Two columns are one if they are equal, or if one numbers the classes that the other names."""
+        pairs = set(zip(columns[one], columns[other], strict=True))
+        are_numbered = all(a.isdecimal() != b.isdecimal() for a, b in pairs)
+        is_one_to_one = len(pairs) == len(dict(pairs)) == len({b for _, b in pairs})
+        return any(a != b for a, b in pairs) and not (are_numbered and is_one_to_one)
+
+    others = [
+        place
+        for place, name in enumerate(headers)
+        if place != truth
+        and name not in (*files.where, *_NO_CLASSES, *labels)
+        and not is_of_probabilities(name)
+        if name in _PREDICTIONS or not any(map(is_fraction, set(columns[place])))
+    ]
+    named = sorted((at for at in others if PREDICTION_HEADER.search(headers[at])), key=share_of_classes)[::-1]
+    of_classes = [at for at in others if len(set(columns[at])) > 1 and share_of_classes(at) > 0.5]
+    if wanted is None:
+        if not named:
+            return None, of_classes
+        if any(differ(named[0], each) for each in named):
+            raise _which_column(table, named)
+        chosen: int | None = named[0]
+    elif (chosen := table.column([header_key(wanted)])) is None and wanted != BY_PROBABILITY:
+        raise InputError(f"{table.path} has no column {wanted}. It has: {listed(table.header)}.")
+    chosen = None if wanted == BY_PROBABILITY else chosen
+    unused = [at for at in sorted({*named, *of_classes} - {chosen}) if differ(truth, at)]
+    if not is_truth_named and (truths := [table.header[at] for at in unused if headers[at] in _LABELS]):
+        raise InputError(
+            f"In {table.path}, the true classes may be in the column {table.header[truth]} or "
+            f"{listed(truths)}. Name it as `labels` or --labels."
+        )
+    if unused:
+        report_guess(
+            f"Not used, though they look like classes: {listed([table.header[at] for at in unused])}."
+        )
+    return chosen, []
+
+
+def _which_column(table: TextTable, places: Sequence[int]) -> InputError:
+    return InputError(
+        f"In {table.path}, the predicted classes may be in the column "
+        f"{' or '.join(table.header[at] for at in places)}. Name it as `predictions` or --predictions. "
+        f"{BY_PROBABILITY!r} takes the likeliest class instead."
+    )
 
 
 def _classes_in(table: TextTable, place: int | None, what: str, classes: tuple[str, ...]) -> list[str]:

@@ -30,6 +30,10 @@ class UnclearError(Exception):
     """The probabilities cannot be matched to the classes."""
 
 
+def is_of_probabilities(header: str) -> bool:
+    return header in _SINGLE or bool(_OF_A_CLASS.fullmatch(header))
+
+
 def find_probabilities(
     table: TextTable,
     other_columns: dict[int, str],

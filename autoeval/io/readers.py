@@ -8,9 +8,7 @@ array format in `array_files.py`, and a mask format in `masks/files.py`.
 
 import logging
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +21,10 @@ from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.array_files import array_names, check_size, is_array_file, open_array
 from autoeval.io.coco import CocoImages, open_coco
 from autoeval.io.coco_file import is_coco
-from autoeval.io.file_names import FileFinder
-from autoeval.io.image_files import image_names, name_order
-from autoeval.io.label_tables import LabelTable, read_label_table
+from autoeval.io.image_files import image_names
+from autoeval.io.image_tables import listed_files, selected, tables_in
 from autoeval.io.masks_beside import separate_masks
+from autoeval.io.selection import require_one_split
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.io.tables import is_table
 
@@ -58,9 +56,29 @@ def is_path(given: Any) -> bool:
 
 
 def open_images(given: Any, what: str = "images") -> ImageSource:
-    """Opens images from an array or a path. Labels are not read, so a target's cannot affect an estimate."""
+    """Opens the images that are meant. Labels are not used, so a target's cannot affect an estimate."""
     if isinstance(given, ImageSource):
         return given
+    if is_table(given):
+        source, (table, _) = listed_files(given)
+        require_one_split(source.files, table.splits(source.files))
+        return source
+    whole = open_whole(given, what)
+    if not whole.files.where:
+        return whole
+    chosen = selected(whole, list(tables_in(whole)) if type(whole) is FileImages else [])
+    assert isinstance(whole, FileImages)
+    return FileImages(whole.folder, [whole.names[index] for index in chosen]).read_as(given)
+
+
+def open_whole(given: Any, what: str = "images") -> ImageSource:
+    """Opens all images of an array or a path, and leaves `where` to the caller."""
+    if isinstance(given, ImageSource) or is_table(given):
+        return given if isinstance(given, ImageSource) else listed_files(given, strict=False)[0]
+    return _opened(given, what).read_as(given)
+
+
+def _opened(given: Any, what: str) -> ImageSource:
     if isinstance(given, list | tuple) and any(map(is_path, given)):
         raise InputError(
             f"The {what} are a list of paths. Give their folder, or a CSV table that lists them."
@@ -72,8 +90,6 @@ def open_images(given: Any, what: str = "images") -> ImageSource:
         raise InputError(f"There is no file or folder at {path}.")
     if path.is_dir():
         return _open_folder(path)
-    if is_table(path):
-        return listed_files(read_label_table(path))[0]
     if is_coco(path):
         return open_coco(path)
     if is_array_file(path):
@@ -90,17 +106,6 @@ def _open_folder(folder: Path) -> FileImages:
             f"{len(masks):,} files in {folder}, such as {masks[0]}, are taken for masks, and not images."
         )
     return FileImages(folder, photographs)
-
-
-def warn_if_from_elsewhere(table: Path | str, find: Callable[[str], int], source: ImageSource) -> None:
-    """This is no error, since the images may be a renamed folder or changed copies."""
-    if isinstance(find, FileFinder) and find.from_elsewhere and isinstance(source, FileImages):
-        message = (
-            f"{table} lists {find.from_elsewhere}, but the images are in "
-            f"{source.folder.absolute()}, and were matched by their file names alone. If those are other "
-            "images, the table does not apply. If they are the same, remove the folders from its names."
-        )
-        source.warn(Notice("other_folder", message))
 
 
 def read_into_memory(
@@ -131,20 +136,3 @@ def read_into_memory(
         source.masks(read.indices, preprocessing) if isinstance(source, CocoImages) and with_masks else None
     )
     return ImageSet(read.images, kept, masks, source, read.indices)
-
-
-def listed_files(table: LabelTable) -> tuple[FileImages, list[int]]:
-    """Returns the table's files, sorted as a folder's would be, and each row's index among them."""
-    folder = table.table.path.parent
-    below = cache(partial(image_names, folder, quiet=True))
-    finder = cache(lambda: FileFinder(below(), folder))
-
-    def file_of(name: str) -> str:
-        return Path(name).as_posix() if os.path.isfile(folder / name) else below()[finder()(name)]  # noqa: PTH113
-
-    files = table.found_by(file_of)
-    places = {name: place for place, name in enumerate(sorted(set(files), key=name_order))}
-    source = FileImages(folder, list(places))
-    if finder.cache_info().currsize:
-        warn_if_from_elsewhere(table.table.path, finder(), source)
-    return source, [places[name] for name in files]

@@ -3,11 +3,11 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -20,6 +20,7 @@ from autoeval.data.pixel_check import PixelCheck
 from autoeval.data.preprocessing import Preprocessing, checked_bit_depth
 from autoeval.io.array_files import StoredArray
 from autoeval.io.pictures import Decoded, decode
+from autoeval.io.selection import as_files
 
 _BLOCK_VALUES = 2**20
 _FILES_IN_A_BLOCK = 16
@@ -29,6 +30,7 @@ _MOST_DECODERS = 8
 
 # Cameras fill 8 to 14 bits of a 16-bit file.
 _CAMERA_BITS = (8, 10, 12, 14)
+_SAMPLE_FOR_DEPTH = 200
 
 
 class Block(NamedTuple):
@@ -37,8 +39,14 @@ class Block(NamedTuple):
 
 
 class ImageSource(ABC):
+    """Images by index. `files` has the user's instructions for reading them."""
+
     def __init__(self, count: int) -> None:
-        self._count, self._pixel_check, self._warnings = count, PixelCheck(count), dict[str, Notice]()
+        self._count, self._pixel_check, self.files = count, PixelCheck(count), as_files(None)
+
+    def read_as(self, given: Any) -> Self:
+        self.files = as_files(given)
+        return self
 
     def __len__(self) -> int:
         return self._count
@@ -59,14 +67,10 @@ class ImageSource(ABC):
         """Reads enough images for `notices` to tell whether they are blank."""
         self.read(self._pixel_check.sample, convert)
 
-    def warn(self, notice: Notice) -> None:
-        """Adds a warning about these images or their labels to `notices`, once for each code."""
-        self._warnings.setdefault(notice.code, notice)
-
     @property
     def notices(self) -> tuple[Notice, ...]:
         """Warnings about the images read so far."""
-        return (*self._warnings.values(), *self._pixel_check.notices())
+        return tuple(self._pixel_check.notices())
 
     def read(self, order: Indices, convert: Preprocessing, as_bytes: bool = False) -> Block:
         indices: list[int] = []
@@ -128,18 +132,12 @@ class FileImages(ImageSource):
         self.folder, self.names = folder, names
         self.bit_depth: int | None = None
         self._unreadable: dict[int, str] = {}
-        self._remarks: dict[Notice, set[int]] = defaultdict(set)
-        self._brightest: set[int] = set()
 
     def name(self, index: int) -> str:
         return self.names[index]
 
     def decode(self, index: int, bit_depth: int | None = None) -> Decoded:
-        return decode(self.folder / self.names[index], self.names[index], bit_depth)
-
-    def remark(self, index: int, remark: Notice) -> None:
-        """Records a remark on one image. `notices` has one warning for all images with that remark."""
-        self._remarks[remark].add(index)
+        return decode(self.folder / self.names[index], self.names[index], bit_depth, self.files.assume)
 
     def _blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
         threads = min(_MOST_DECODERS, os.cpu_count() or 1)
@@ -150,26 +148,38 @@ class FileImages(ImageSource):
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        return (*self._file_notices(), *super().notices)
+        if not self._unreadable:
+            return super().notices
+        names = [self.names[index] for index in sorted(self._unreadable)]
+        message = (
+            f"{len(names):,} of {len(self):,} images cannot be read and are left out: {listed(names, 100)}."
+        )
+        return Notice(
+            "unreadable_images", f"{message} {self._unreadable[min(self._unreadable)]}"
+        ), *super().notices
 
-    def _file_notices(self) -> Iterator[Notice]:
-        def about(indices: Collection[int], text: str, most: int) -> str:
-            names = [self.names[index] for index in sorted(indices)]
-            return f"{len(names):,} of {len(self):,} images {text}: {listed(names, most)}."
+    @cached_property
+    def _brightest(self) -> int:
+        """The largest value in a sample of the 16-bit files, or the first that needs all of their bits."""
+        brightest = 0
+        for index in np.unique(np.linspace(0, len(self) - 1, _SAMPLE_FOR_DEPTH).astype(int)).tolist():
+            with suppress(InputError):
+                brightest = max(brightest, self.decode(index).brightest or 0)
+            if brightest >= 2 ** _CAMERA_BITS[-1]:
+                break
+        return brightest
 
-        if self._unreadable:
-            message = about(self._unreadable, "cannot be read and are left out", 100)
-            yield Notice("unreadable_images", f"{message} {self._unreadable[min(self._unreadable)]}")
-        for remark, indices in self._remarks.items():
-            yield Notice(remark.code, about(indices, remark.message, 5))
-        brightest = max(self._brightest, default=0)
-        if brightest and (bits := next((each for each in _CAMERA_BITS if brightest < 2**each), None)):
-            yield Notice(
-                "bit_depth",
-                f"The 16-bit images in {self.folder} never exceed {brightest:,} of 65,535, so they are read "
-                f"as nearly black. If they have {bits} bits, give bit_depth={bits} or --bit-depth {bits}. If "
-                "they are really so dark, give 16.",
-            )
+    def _require_clear(self, index: int, decoded: Decoded) -> None:
+        if decoded.doubt:
+            raise InputError(f"The image {self.folder / self.names[index]} {decoded.doubt}")
+        if decoded.brightest and decoded.brightest < 2 ** _CAMERA_BITS[-1]:
+            brightest = max(decoded.brightest, self._brightest)
+            if bits := next((each for each in _CAMERA_BITS if brightest < 2**each), None):
+                raise InputError(
+                    f"The 16-bit images in {self.folder} hardly exceed {brightest:,} of 65,535, and would be "
+                    f"read as nearly black. If they have {bits} bits, give bit_depth={bits} or --bit-depth "
+                    f"{bits}. If they are really so dark, give 16."
+                )
 
     def _decode(self, indices: Indices, convert: Preprocessing) -> Block:
         images, readable = np.empty((len(indices), *convert.shape), np.float32), np.ones(len(indices), bool)
@@ -179,10 +189,8 @@ class FileImages(ImageSource):
             except InputError as error:
                 self._unreadable[index], readable[place] = str(error), False
             else:
+                self._require_clear(index, decoded)
                 images[place] = to_float(convert(np.asarray(decoded.picture)[None]))[0]
-                self._brightest.add(decoded.brightest or 0)
-                for remark in decoded.remarks:
-                    self.remark(index, remark)
         return Block(indices[readable], images[readable])
 
 

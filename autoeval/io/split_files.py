@@ -11,6 +11,7 @@ import numpy as np
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import atomic_path, check_writable
+from autoeval.core.written_tables import as_csv
 from autoeval.data.images import Indices
 from autoeval.data.labels import MISSING, Labels
 from autoeval.data.subjects import Subjects
@@ -18,14 +19,13 @@ from autoeval.io.array_files import array_names, check_size, open_array
 from autoeval.io.coco import CocoImages
 from autoeval.io.readers import is_path
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
-from autoeval.io.tables import as_csv
 
 
 class DataSet(NamedTuple):
     """One of the data sets that are being split.
 
     `labels` and `subjects` belong to the images at `indices`. `collection` is the collection for subjects
-    that have only a number.
+    that have only a number. `splits` are any that it had before.
     """
 
     collection: str
@@ -34,6 +34,7 @@ class DataSet(NamedTuple):
     indices: Indices
     labels: Labels | None
     subjects: Subjects
+    splits: Sequence[str]
 
     def only(self, rows: Any) -> "DataSet":
         labels = None if self.labels is None else self.labels[rows]
@@ -46,8 +47,8 @@ def destinations(folder: Path, data_sets: Sequence[DataSet], roles: Sequence[str
     A second split on top of a first could move test subjects into the training set.
     """
     suffix = _format_for(data_sets)[0]
-    paths = {role: check_writable(folder / f"{role}{suffix}") for role in roles}
-    if taken := [path for path in paths.values() if path.exists()]:
+    paths = {role: folder / f"{role}{suffix}" for role in roles}
+    if taken := [path for path in paths.values() if check_writable(path).exists()]:
         raise InputError(f"{taken[0]} is there already. Delete that split, or choose another folder.")
     return paths
 

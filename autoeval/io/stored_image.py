@@ -1,14 +1,16 @@
 """Opens an image file, and keeps what its header says about the pixels. Pictures and masks share this."""
 
 import re
+import struct
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageOps
+from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from autoeval.core.errors import InputError
@@ -18,6 +20,15 @@ _HEADER_BYTES = 4096
 
 # The EXIF orientation that undoes each. The others undo themselves.
 _UNDONE_BY = {6: 8, 8: 6}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -74,14 +85,26 @@ def low_bytes(file: Path | BinaryIO) -> UInt8[np.ndarray, "h w 3"] | None:
             tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
             for tile in opened.tile
         ]
-        return np.asarray(ImageOps.exif_transpose(opened))[..., :3]
+        return np.asarray(_upright(opened))[..., :3]
 
 
 def turned(picture: Image.Image, orientation: int, back: bool = False) -> Image.Image:
     """Turns a picture as an EXIF orientation asks or, with `back`, undoes that."""
-    copy = picture.copy()
-    copy.getexif()[Tag.Orientation] = _UNDONE_BY.get(orientation, orientation) if back else orientation
-    return ImageOps.exif_transpose(copy)
+    turn = _TURNS.get(_UNDONE_BY.get(orientation, orientation) if back else orientation)
+    return picture.copy() if turn is None else picture.transpose(turn)
+
+
+def _upright(opened: Any) -> Image.Image:
+    """Pillow's `exif_transpose` also rewrites the tags, and fails on one of an unusual type."""
+    opened.load()  # This turns a TIFF, and drops its tag.
+    return turned(opened, _orientation(opened))
+
+
+def _orientation(opened: Any) -> int:
+    with suppress(SyntaxError, ValueError, struct.error):  # A viewer ignores damaged tags.
+        if (orientation := opened.getexif().get(Tag.Orientation)) in range(2, 9):
+            return orientation
+    return 1
 
 
 def _decoded(opened: Any) -> StoredImage:
@@ -89,11 +112,10 @@ def _decoded(opened: Any) -> StoredImage:
     tags, largest = dict(getattr(opened, "tag_v2", {})), _largest_value(opened)
     opened.fp.seek(0)
     header = opened.fp.read(_HEADER_BYTES)
-    orientation = opened.getexif().get(Tag.Orientation)
-    picture = ImageOps.exif_transpose(opened)
+    orientation, picture = _orientation(opened), _upright(opened)
     return StoredImage(
         picture,
-        orientation if orientation in range(2, 9) else 1,
+        orientation,
         _pages(opened),
         opened.format,
         largest,

@@ -13,9 +13,9 @@ from autoeval.data.labels import label_key
 from autoeval.data.subjects import Subjects, checked_subjects
 from autoeval.io.array_files import array_names, is_array_file, open_array
 from autoeval.io.coco import CocoImages
-from autoeval.io.label_tables import is_label_table, read_label_table
-from autoeval.io.labelled import MatchedTable, finder_for, matched_table
-from autoeval.io.readers import is_path, listed_files
+from autoeval.io.image_tables import MatchedTable, finder_for, listed_files, matched_table
+from autoeval.io.label_tables import is_label_table
+from autoeval.io.readers import is_path
 from autoeval.io.sources import ImageSource
 from autoeval.io.subject_columns import NO_SUBJECTS, subjects_in
 from autoeval.io.tables import is_table
@@ -62,8 +62,7 @@ def _from_data_set(
     if beside := _from_tables(labels, source, column, are_labels=True):
         return beside
     if is_table(given):
-        table = read_label_table(Path(given))
-        return _from_tables([(table, listed_files(table)[1])], source, column)
+        return _from_tables([listed_files(given, strict=False)[1]], source, column)
     if column is not None:
         raise InputError(
             f"There is no file of subjects at {column}, and no table that could have that column."
@@ -81,7 +80,7 @@ def _from_tables(
     found = [
         (rows, images)
         for table, images in tables
-        if column or not table.labels_are_guessed
+        if images and (column or not table.labels_are_guessed)
         if (rows := subjects_in(table.table, (table.labels or []) if are_labels else None, column))
     ]
     if not found:

@@ -1,10 +1,10 @@
-"""Reads and writes CSV tables and JSON records, in the forms that programs and spreadsheets save them in."""
+"""Reads CSV tables and JSON records, in the forms that programs and spreadsheets save them in."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -13,16 +13,17 @@ from typing import Any, NamedTuple
 from bs4 import UnicodeDammit
 
 from autoeval.core.errors import InputError
+from autoeval.core.written_tables import FORMULA
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _SUFFIXES = (".csv", ".tsv", ".txt", *_JSON_LINES)
 
+PREDICTION_HEADER = re.compile(r"\bpred(s|ict\w*|label|class)?\b|\by ?(hat|pred)\b")
 LABEL_HEADERS = (
     *("label", "labels", "true label", "class", "class name", "classname", "class id"),
     *("category", "target", "y", "y true"),
 )
 
-_FORMULA = re.compile(r"(?![-+]?[\d.]*$)[-+=@]")
 
 _MOST_BYTES = 2**30
 
@@ -79,19 +80,6 @@ def is_table(given: Any) -> bool:
 
 def header_key(cell: str) -> str:
     return re.sub(r"[\W_]+", " ", cell).strip().casefold()
-
-
-def as_csv(rows: Iterable[Iterable[Any]]) -> str:
-    """Formats rows as CSV. The text starts with a byte order mark, which makes Excel read it as UTF-8."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_escape_formula, row) for row in rows)
-    return f"\ufeff{text.getvalue()}"
-
-
-def unmarked_if_ascii(text: str) -> str:
-    """Drops the byte order mark where Excel does not need it, since Python's `csv` reads it into a name."""
-    plain = text.removeprefix("\ufeff")
-    return plain if plain.isascii() else text
 
 
 def read_table(path: Path, header_of: HeaderRule, expected: str, *, headed: bool = False) -> TextTable:
@@ -205,13 +193,8 @@ def _split(path: Path, text: str, delimiter: str) -> list[Row]:
     return [row for row in rows if any(row.cells)]
 
 
-def _escape_formula(cell: Any) -> Any:
-    """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
 def _unescape_formula(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell, 1) else cell
 
 
 def _table(path: Path, header: list[str], rows: list[Row]) -> TextTable:

@@ -72,12 +72,13 @@ def draw_gallery(sampler: Sampler, sets: int, set_size: int, pictures: bool) -> 
     return Gallery(numbers, np.stack(appearances), ops, sampler.phrases(numbers), strips)
 
 
-def pack_gallery(gallery: Gallery) -> Content:
+def pack_gallery(gallery: Gallery, pictures: bool) -> Content:
+    strips = [each if pictures else b"" for each in gallery.strips]
     arrays = {
         "numbers": gallery.numbers,
         "looks": gallery.appearances,
-        "strips": np.frombuffer(b"".join(gallery.strips), np.uint8),
-        "ends": np.cumsum([0, *map(len, gallery.strips)]),
+        "strips": np.frombuffer(b"".join(strips), np.uint8),
+        "ends": np.cumsum([0, *map(len, strips)]),
     }
     return Content({"ops": gallery.ops, "shifts": gallery.shifts}, arrays)
 

@@ -147,8 +147,8 @@ def _intact_header(folder: Path) -> Content | None:
 def _read_or_begin(
     folder: PathLike, identity: Content, tolerance: float, make_shared: Callable[[], Content]
 ) -> Content:
-    path = check_writable(Path(folder, _HEADER))
-    remove_scratch(path)
+    check_writable(path := Path(folder, _HEADER))
+    remove_scratch(path.parent)
     if header := _intact_header(path.parent):
         # Old headers do not record the metric. Assume that it matches: other parts tell the tasks apart.
         stored = {"metric": identity.description["metric"], **header.description["identity"]}

@@ -49,11 +49,11 @@ def as_model(
     if isinstance(given, TorchModel):
         reason: str | None = "it is a PyTorch model"
         as_input = preprocessing.model_input  # The module gets a copy in any case.
+    elif isinstance(given, OnnxModel):
+        reason, as_input = "it is an ONNX file", preprocessing.model_input
     elif on_host:
         reason = "`on_host` asks for that"
         as_input = _input_for(function, example)
-    elif isinstance(given, OnnxModel):
-        reason = "it is an ONNX file"
     elif function is not given:
         reason = None  # A Flax module is pure or copied, so tracing it is safe.
     else:
@@ -158,6 +158,8 @@ def _as_function(model: Any) -> Callable[[Any], Answer]:
             "A scikit-learn classifier takes rows, and autoeval gives images in [0, 1]. Pass a function "
             "such as: lambda x: classifier.predict_proba(x.reshape(len(x), -1))."
         )
+    if isinstance(model, Mapping):
+        raise InputError("The model is a dict, as weights are. Load them into the module, and pass that.")
     if not callable(model):
         raise InputError(
             f"The model must be callable; got a {type(model).__name__}. "

@@ -1,7 +1,6 @@
 """The encoder: a general network whose features give a second opinion on photographs."""
 
-import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from autoeval.core.errors import InputError
-from autoeval.core.storage import PathLike
+from autoeval.core.storage import DamagedError, PathLike
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.readers import is_path
 from autoeval.models.adapters import as_model
-from autoeval.models.dinov2 import dinov2_features, dinov2_weights
+from autoeval.models.dinov2 import Architecture, architecture_of, dinov2_features, dinov2_weights, patch_size
 from autoeval.models.model import Model
-from autoeval.models.weight_files import locate_weights, read_weights
+from autoeval.models.weight_files import (
+    CONFIGURATION,
+    PROCESSOR,
+    locate_weights,
+    read_configuration,
+    read_weights,
+    revision_of,
+    sha256_of,
+    with_revision,
+)
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
@@ -32,12 +40,14 @@ class EncoderWeights:
     name: str
     sha256: str
     side: int
+    revision: str | None = None
+    architecture: dict[str, Any] = field(default_factory=dict)
 
 
 def encoder_model(given: Any, preprocessing: Preprocessing) -> Model:
     """Wraps DINOv2's weights, or a user's function to features. Its `logits` are those features too."""
     if is_path(given):
-        return _dinov2_model(given, preprocessing, _SIDE)
+        return _dinov2_model(given, preprocessing)
     if not callable(given):
         raise InputError(
             f'encoder must be "auto", None, a name such as "{DEFAULT_ENCODER}", a folder or a function from '
@@ -49,7 +59,10 @@ def encoder_model(given: Any, preprocessing: Preprocessing) -> Model:
 def stored_encoder(weights: EncoderWeights, given: PathLike | None, preprocessing: Preprocessing) -> Model:
     """Opens the weights that an evaluator was fitted with, from `given` or else from where they were."""
     try:
-        model = _dinov2_model(given or weights.name, preprocessing, weights.side)
+        elsewhere = None if str(given) == weights.name else given
+        model = _dinov2_model(
+            elsewhere or with_revision(weights.name, weights.revision), preprocessing, weights
+        )
     except InputError as error:
         raise InputError(
             f"The evaluator needs the encoder {weights.name}. Copy its model.safetensors to a folder, and "
@@ -63,28 +76,42 @@ def stored_encoder(weights: EncoderWeights, given: PathLike | None, preprocessin
     return model
 
 
-def _dinov2_model(given: PathLike, preprocessing: Preprocessing, side: int) -> Model:
+def _dinov2_model(
+    given: PathLike, preprocessing: Preprocessing, earlier: EncoderWeights | None = None
+) -> Model:
+    """An evaluator's `earlier` record takes the place of the configuration."""
     path = locate_weights(given, f"a repository on Hugging Face such as {DEFAULT_ENCODER}")
     stored = read_weights(path)
     if "embeddings.register_tokens" in stored:
         raise InputError(f"{given} has registers. Give a DINOv2 without them, or pass it as a function.")
+    if blank := [name for name, each in stored.items() if name.endswith(".weight") and not each.any()]:
+        raise DamagedError(f"{path} is damaged: {blank[0]} is all zeros. Delete it, and fetch it again.")
     try:
+        side = earlier.side if earlier else patch_size(stored) * round(_SIDE / patch_size(stored))
         weights = dinov2_weights(stored, side)
     except KeyError as error:
         raise InputError(
             f"{given} is not DINOv2 as Transformers stores it: it lacks {error.args[0]}. Pass any other "
             "encoder as a function from images to features."
         ) from error
-    with path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    name = str(Path(given).resolve() if Path(given).exists() else given)
-    record = EncoderWeights(name, sha256, side)
-    return Model(partial(_encode, side), jax.device_put(weights), preprocessing, original=record)
+    if earlier:
+        architecture = Architecture(**earlier.architecture)
+    else:
+        files = (read_configuration(given, path, each) for each in (CONFIGURATION, PROCESSOR))
+        architecture = architecture_of(stored, *files)
+    revision = revision_of(given, path)
+    name = str(given).partition("@")[0] if revision else str(Path(given).resolve())
+    record = EncoderWeights(name, sha256_of(path), side, revision, architecture._asdict())
+    return Model(
+        partial(_encode, side, architecture), jax.device_put(weights), preprocessing, original=record
+    )
 
 
-def _encode(side: int, weights: Any, images: Float[Array, "n h w c"]) -> Float[Array, "n d"]:
+def _encode(
+    side: int, architecture: Architecture, weights: Any, images: Float[Array, "n h w c"]
+) -> Float[Array, "n d"]:
     resized = jax.image.resize(images, (len(images), side, side, images.shape[3]), "cubic")
-    return dinov2_features(weights, jnp.broadcast_to(resized, (len(images), side, side, 3)))
+    return dinov2_features(architecture, weights, jnp.broadcast_to(resized, (len(images), side, side, 3)))
 
 
 def weights_record(encoder: Model) -> dict[str, Any]:

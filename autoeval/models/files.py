@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeGuard
 
 import jax
@@ -10,11 +11,18 @@ from flax import nnx
 from autoeval.core.errors import InputError
 from autoeval.core.storage import Arrays, PathLike, read_container, write_container
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.models.hubs import how_to_open
 from autoeval.models.lenet import LeNet5
 from autoeval.models.network import Network, weights_of, with_record, with_weights
+from autoeval.models.onnx import load_onnx
 from autoeval.models.resnet import Layout, ResNet
 
 _FORMAT_VERSION = 1
+
+_OTHER_LIBRARIES = (
+    *(".pt", ".pth", ".ckpt", ".bin", ".safetensors"),
+    *(".pkl", ".pickle", ".joblib", ".h5", ".keras", ".tflite", ".py"),
+)
 
 
 def save_model(model: Network, path: PathLike) -> None:
@@ -71,3 +79,16 @@ def unpack_model(description: dict[str, Any], weights: Arrays) -> Network:
         raise InputError(f"This release has no architecture {description['architecture']}. Upgrade autoeval.")
     model = with_weights(nnx.eval_shape(lambda: build(nnx.Rngs(0))), weights)
     return with_record(model, description.get("augmentation"))
+
+
+def open_model_file(path: PathLike, mean: Any = None, std: Any = None) -> Any:
+    """Opens a model that is given by its path. `mean` and `std` are for an ONNX file."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".onnx":
+        return load_onnx(path, mean=mean, std=std)
+    try:
+        return load_model(path)
+    except InputError as error:
+        if suffix not in _OTHER_LIBRARIES:
+            raise
+        raise InputError(how_to_open(str(path))) from error

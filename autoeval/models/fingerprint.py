@@ -2,11 +2,11 @@
 
 import jax
 import numpy as np
-from jaxtyping import Int
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import Arrays
-from autoeval.data.images import Images, to_float
+from autoeval.data.images import Images
+from autoeval.data.preprocessing import Preprocessing
 from autoeval.models.encoder import weights_record
 from autoeval.models.model import Model
 from autoeval.models.named import ENCODER, MAIN, SECOND, Models
@@ -14,24 +14,26 @@ from autoeval.models.outputs import Outputs
 from autoeval.models.tensors import without_autocast
 
 _PIXELS_A_SIDE = 16
-_MOST_CLASSES = 16
 # Relative to the largest output. It is above TF32's rounding, and below retraining's effect.
 TOLERANCE = 5e-3
 
 
-def take_fingerprint(models: Models, images: Images, groups: Int[np.ndarray, " n"], count: int) -> Arrays:
-    """Makes `count` probe images, and returns them with the models' outputs on them.
-
-    A probe blends noise with the average images of several `groups`, which are usually the classes. Similar
-    models differ most on such images between the classes.
-    """
-    rng = np.random.default_rng(0)
-    chosen = rng.permutation(np.unique(groups))[:_MOST_CLASSES]
-    averages = np.stack([to_float(images[np.flatnonzero(groups == c)[:256]]).mean(axis=0) for c in chosen])
-    blends = np.tensordot(rng.dirichlet(np.full(len(chosen), 4 / len(chosen)), count), averages, 1)
-    noisiness = np.linspace(0.1, 0.6, count)[:, None, None, None]
-    probes = np.rint(255 * (blends + noisiness * (rng.random(blends.shape) - blends))).astype(np.uint8)
+def take_fingerprint(models: Models, count: int) -> Arrays:
+    """Returns `count` probe images with the models' outputs on them."""
+    probes = probe_images(count, models[MAIN].preprocessing)
     return {"probes": probes, **responses(models, probes)}
+
+
+def probe_images(count: int, convert: Preprocessing) -> Images:
+    """Makes random clouds and blots of every scale and brightness. They owe nothing to the user's images."""
+    rng, probes = np.random.RandomState(0), []
+    for number in range(count):
+        cells = 2 ** (2 + number % 4)
+        coarse = rng.random_sample((1, cells, cells, convert.channels if number % 3 else 1))
+        cloud = Preprocessing(*convert.shape)(coarse.astype(np.float32))[0]
+        level, sharpness = rng.uniform(0.4, 0.7), rng.choice([1, 2, 8])
+        probes.append(0.5 + sharpness * (cloud - level) + rng.normal(0, 0.02, cloud.shape))
+    return np.rint(255 * np.clip(probes, 0, 1)).astype(np.uint8)
 
 
 def check_fingerprint(models: Models, fingerprint: Arrays) -> None:

@@ -11,18 +11,22 @@ import numpy as np
 from jaxtyping import Array
 
 from autoeval.core.defaults import Aspect, Layout, Returns, given_or
-from autoeval.core.errors import InputError, check_choice, report_guess, whole_number
+from autoeval.core.errors import InputError, check_choice, listed, report_guess, whole_number
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
 from autoeval.data.pillow_preprocessing import PillowPreprocessing
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.readers import is_path
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.models.adapters import as_model
 from autoeval.models.batching import Batching
+from autoeval.models.files import open_model_file
+from autoeval.models.hubs import is_hub_name
 from autoeval.models.model import TRIAL_IMAGES, Model, grey_images, is_pair, split_answer
 from autoeval.models.network import Network
 from autoeval.models.onnx import OnnxModel
 from autoeval.models.outputs import OutputFormat
+from autoeval.models.published import Configuration
 from autoeval.models.pytorch import TorchModel, is_torch_model, torch_model
 
 Size = int | tuple[int, int] | None
@@ -52,12 +56,17 @@ class GivenModel:
     std: Any = None
 
     def __post_init__(self) -> None:
+        is_file = is_path(self.model) and not is_hub_name(self.model)
+        if is_file:
+            self.model = open_model_file(self.model, self.mean, self.std)
         if is_torch_model(self.model):
             self.model = torch_model(self.model, self.mean, self.std)
-        elif self.mean is not None or self.std is not None:
+        elif (self.mean is not None or self.std is not None) and not (
+            is_file and isinstance(self.model, OnnxModel)
+        ):
             raise InputError(
-                "`mean` and `std` are for a PyTorch module. A function normalises its images itself, and an "
-                "ONNX file takes them in `load_onnx`."
+                "`mean` and `std` are for a PyTorch module or the path of an ONNX file. A function "
+                "normalises its images itself."
             )
         check_choice("channels", self.channels, (1, 3))
         check_choice("on_host", self.on_host, (True, False))
@@ -66,14 +75,62 @@ class GivenModel:
         if self.bfloat16 and self.on_host:
             raise InputError("bfloat16 works on compiled JAX models only, so it cannot go with on_host.")
         self._adapted: Model | None = None
+        self._is_stated = False
+        is_described = isinstance(self.model, TorchModel | OnnxModel)
+        self._configuration: Configuration = self.model.configuration if is_described else Configuration()
         self._batching = Batching(self.batch_size)
 
     def preprocessing_for(self, source: ImageSource) -> Preprocessing:
         """Decides the input format: the model's if it has one, else the user's, else the images'."""
         if self._adapted:
             return self._adapted.preprocessing
-        if isinstance(self.model, TorchModel) and self.model.preprocessing:
-            return self._overridden(self.model.preprocessing)
+        if (obstacle := self._configuration.obstacle) and not self.aspect:
+            raise InputError(
+                f"The model's own pipeline cannot be copied, since {obstacle}. Give the nearest `size` and "
+                "`aspect`, or --size and --aspect, and check that `score` gives the accuracy that you know. "
+                "Or pass a function that prepares the images itself."
+            )
+        preprocessing = self._input_format(source)
+        if not self._is_stated and self.model is not None:
+            self._state(preprocessing, source)
+            self._is_stated = True
+        return preprocessing
+
+    def _state(self, convert: Preprocessing, source: ImageSource) -> None:
+        """Says how images are prepared, unless the user or one of our own networks has settled all of it."""
+        own, (height, width, _) = self._configuration, convert.input_shape
+        fitted = {"stretch": "stretched", "crop": "resized and cropped", "pad": "resized and padded"}[
+            convert.aspect
+        ]
+        has_same_ratio = (
+            isinstance(source, ArrayImages) and source.shape[1] * width == source.shape[2] * height
+        )
+        if own.preprocessing or own.normalisation:
+            options = (
+                self.model.options
+                if isinstance(self.model, OnnxModel)
+                else self.model.normalisation._asdict()
+            )
+            report_guess(
+                f"By the model's configuration and your options, images are {fitted} to {height} x {width}, "
+                f"and have the mean {options['mean']} and the standard deviation {options['std']}. If it was "
+                "fine-tuned with others, give `size`, `aspect`, `mean` and `std`, or the options of those "
+                "names."
+            )
+        elif not (self.aspect or has_same_ratio or isinstance(self.model, Network)):
+            report_guess(
+                f"Images are stretched to {height} x {width}, since the model does not say how it crops. To "
+                "override that, give `size` and `aspect`, or --size and --aspect."
+            )
+        if (tested := own.for_tests) and self.size is None:
+            report_guess(
+                f"That is how it was trained. It has a test size of its own, {tested.crop_height} x "
+                f"{tested.crop_width} with a crop of {tested.crop_height / tested.height:.0%}, at which its "
+                f"accuracy was published. For that, give size={tested.crop_height} or --size "
+                f"{tested.crop_height}."
+            )
+
+    def _input_format(self, source: ImageSource) -> Preprocessing:
         fixed: tuple[Any, ...] = self.model.shape if isinstance(self.model, OnnxModel) else (None, None, None)
         aspect, bit_depth = self.aspect or "stretch", self.bit_depth
         if isinstance(self.model, Network):
@@ -85,6 +142,12 @@ class GivenModel:
                 f"The model takes images of shape {fixed}, which size and channels cannot change."
             )
         height, width, channels = (a or b for a, b in zip(fixed, asked, strict=True))
+        own, for_tests = self._configuration.preprocessing, self._configuration.for_tests
+        if own:
+            own = for_tests if for_tests and for_tests.input_shape[:2] == (height, width) else own
+            return self._overridden(
+                own, height or own.crop_height, width or own.crop_width, channels or own.channels
+            )
         if not (height and width):
             height, width = (a or b for a, b in zip((height, width), _size_of(source), strict=True))
         if isinstance(self.model, TorchModel) and len(self.model.normalisation.mean) == 3:
@@ -96,8 +159,8 @@ class GivenModel:
 
     def known_classes(self, classes: Any) -> Any:
         """The names that labels should have: the user's `classes`, else any that the model records."""
-        records = isinstance(self.model, Network | TorchModel)
-        return self.model.classes if classes is None and records else classes
+        recorded = self.model.classes if isinstance(self.model, Network) else self._configuration.classes
+        return given_or(classes, recorded)
 
     def adapted(self, preprocessing: Preprocessing) -> Model:
         """Returns the model as a `Model`. The result is cached, so the trial calls happen only once."""
@@ -118,11 +181,7 @@ class GivenModel:
         `classes` are the names of its logits.
         """
         model = replace(self.adapted(preprocessing), output=output)
-        count = model.classes
-        if classes is None and len(recorded := self.known_classes(None) or ()) == count:
-            classes = recorded  # A module whose head was replaced still has the old head's names.
-        if classes is not None:
-            model = replace(model, class_names=checked_names(classes, count))
+        model = replace(model, class_names=self._class_names(classes, model.classes))
         if isinstance(self.model, Network):
             return model
         call = partial(model.apply if model.on_host else jax.jit(model.apply), model.params)
@@ -142,11 +201,21 @@ class GivenModel:
         scores = model.within_memory(tried)
         return replace(model, output=output.inferred_from(scores, preprocessing, self.returns))
 
-    def _overridden(self, own: PillowPreprocessing) -> Preprocessing:
+    def _class_names(self, given: Any, count: int) -> tuple[str, ...] | None:
+        recorded = self.known_classes(None) or ()
+        if len(recorded) > 1 and len(recorded) != count and given is None:  # Its head was replaced.
+            report_guess(
+                f"The model names {len(recorded):,} classes but has {count:,}, so its names are not used."
+            )
+        if given is None:
+            return tuple(recorded) if len(recorded) == count else None
+        names = checked_names(given, count)
+        if names != tuple(recorded) and set(names) == set(recorded):
+            report_guess(f"`classes` overrides the model's own order of them, which is {listed(recorded)}.")
+        return names
+
+    def _overridden(self, own: PillowPreprocessing, height: int, width: int, channels: int) -> Preprocessing:
         """Applies the user's arguments to a model's own preprocessing. An `aspect` leaves no margin."""
-        asked_height, asked_width = _checked_size(self.size)
-        height, width = asked_height or own.crop_height, asked_width or own.crop_width
-        channels = self.channels or own.channels
         if self.aspect:
             return Preprocessing(height, width, channels, self.aspect, self.bit_depth)
         return replace(

@@ -13,7 +13,8 @@ from autoeval.core.defaults import Layout
 from autoeval.core.errors import InputError, check_choice, listed, one_line, report_guess
 from autoeval.core.storage import PathLike
 from autoeval.models.host import HostFunction
-from autoeval.models.normalisation import checked_numbers
+from autoeval.models.normalisation import Normalisation, checked_numbers, overridden
+from autoeval.models.published import Configuration, onnx_configuration
 
 _INPUT_TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"}
 # scikit-learn's converter gives each image's probabilities as a dict from classes.
@@ -29,11 +30,12 @@ class OnnxModel(HostFunction):
     Attributes:
         shape: The height, width and channels of its input. Each is None if the file does not fix it.
         options: The options of `load_onnx`. An evaluator stores them, to open the file in the same way again.
+        configuration: What the file says of itself. It is not read if the options are an evaluator's.
     """
 
-    def __init__(self, path: Path, options: dict[str, Any]) -> None:
+    def __init__(self, path: Path, options: dict[str, Any], is_stored: bool = False) -> None:
         super().__init__(self._run)
-        self.options, self._session = options, _open_session(path)
+        self.options, self._session, self.configuration = options, _open_session(path), Configuration()
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) not in (2, 3, 4) or inputs[0].type not in _INPUT_TYPES:
             found = [f"{each.name}: {each.type} {each.shape}" for each in inputs]
@@ -42,6 +44,10 @@ class OnnxModel(HostFunction):
         self._batch_size, *self._sides = (
             n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape
         )
+        if not is_stored:
+            metadata = self._session.get_modelmeta().custom_metadata_map
+            self.configuration = onnx_configuration(path, metadata, self._input)
+            self.options = options | _normalisation(path, options, self.configuration, self._type)
         self._outputs = _chosen_outputs(path, self._session, options["outputs"])
         self._channels_first = len(self._sides) == 3 and _has_channels_first(
             path, self._sides, options["layout"]
@@ -82,22 +88,23 @@ def load_onnx(
     layout: Layout | None = None,
     bgr: bool = False,
     scale: float | None = None,
-    mean: float | Sequence[float] = 0,
-    std: float | Sequence[float] = 1,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
     outputs: Sequence[str] | None = None,
 ) -> OnnxModel:
     """Opens an ONNX file as a model. It needs onnxruntime.
 
     The file's input is computed as (pixels in [0, 1] x `scale` - `mean`) / `std`. The image size and the
-    number of channels come from the file, if it fixes them.
+    number of channels come from the file, if it fixes them. So do the class names, the crop and the
+    normalisation, if its metadata or the files of a Transformers export record them.
 
     Args:
         path: The ONNX file. It must have one input, a batch of images.
         layout: Whether the input is "nchw" or "nhwc". By default, this is inferred from its shape.
         bgr: Whether the model takes the blue channel first.
         scale: By default 1, or 255 if the input is of bytes.
-        mean: One number, or one for each channel, in the model's order of channels.
-        std: One positive number, or one for each channel, in the model's order of channels.
+        mean: One number, or one for each channel, in the model's order. By default the file's, or else 0.
+        std: Likewise, the standard deviation. By default the file's, or else 1.
         outputs: The name of the logits or probabilities and, optionally, the name of the features. By default
             they are the file's float outputs, and one with a name like "logits" is taken as the scores.
 
@@ -109,11 +116,25 @@ def load_onnx(
         "layout": layout,
         "bgr": bool(bgr),
         "scale": None if scale is None else checked_numbers("scale", [scale], positive=True)[0],
-        "mean": checked_numbers("mean", mean, positive=False),
-        "std": checked_numbers("std", std, positive=True),
+        "mean": mean,
+        "std": std,
         "outputs": None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs),
     }
     return OnnxModel(Path(path), options)
+
+
+def _normalisation(path: Path, given: dict[str, Any], own: Configuration, kind: np.dtype) -> dict[str, Any]:
+    """Fills in the options that the user left to the file. A `scale` or an input of bytes overrides it."""
+    known = None if given["scale"] or kind.kind == "u" else own.normalisation
+    assumed = Normalisation([0], [1]) if given["scale"] or not own.obstacle else None
+    mean, std, bgr = overridden(known or assumed, given["mean"], given["std"], own.obstacle)
+    if known is None and given["scale"] is None and given["mean"] is None and given["std"] is None:
+        report_guess(
+            f"{path} does not say how its input is normalised, so it gets {'BGR' if given['bgr'] else 'RGB'} "
+            f"pixels from 0 to {255 if kind.kind == 'u' else 1}. To override that, give `mean`, `std`, "
+            "`scale` and `bgr`, or the options of those names."
+        )
+    return {"mean": mean, "std": std, "bgr": bgr or given["bgr"]}
 
 
 def _as_array(output: Any) -> np.ndarray:

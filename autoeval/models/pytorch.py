@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from autoeval.core.errors import InputError, listed, report_guess
-from autoeval.data.pillow_preprocessing import PillowPreprocessing
-from autoeval.models.hubs import absolute_name, is_hub_name, open_module
+from autoeval.core.errors import InputError, listed
+from autoeval.models.hubs import is_hub_name, open_module
 from autoeval.models.model import Answer
-from autoeval.models.normalisation import Normalisation, checked_numbers
+from autoeval.models.normalisation import Normalisation, overridden
 from autoeval.models.published import Configuration, configuration_of, configuration_reader
 from autoeval.models.tensors import as_tensor, has_torch, is_tensor
 
@@ -27,14 +26,12 @@ class TorchModel:
     """A module with what its configuration or the user says of it. Call it on N x H x W x C images.
 
     Attributes:
-        preprocessing: How the module's own library resizes images, if it states that.
         name: The `hf:` or `timm:` name by which it can be opened again, if it has one.
     """
 
     module: Any
     normalisation: Normalisation
-    preprocessing: PillowPreprocessing | None = None
-    classes: tuple[str, ...] | None = None
+    configuration: Configuration
     name: str | None = None
     _heads: list[Any] | None = field(default=None, init=False, repr=False)
 
@@ -85,20 +82,15 @@ def torch_model(
     With the `stored` normalisation of an evaluator, the configuration is not read at all.
     """
     if isinstance(given, TorchModel):
-        return replace(given, normalisation=_overridden(stored or given.normalisation, mean, std))
-    module, name = (
-        (open_module(given), absolute_name(given)) if is_hub_name(given) else (_unwrapped(given), None)
+        return replace(given, normalisation=overridden(stored or given.normalisation, mean, std))
+    module, name, revision = open_module(given) if is_hub_name(given) else (_unwrapped(given), None, None)
+    configuration = Configuration(stored) if stored else configuration_of(module, revision)
+    return TorchModel(
+        module,
+        overridden(configuration.normalisation, mean, std, configuration.obstacle),
+        configuration,
+        name,
     )
-    normalisation, preprocessing, classes = Configuration(stored) if stored else configuration_of(module)
-    model = TorchModel(module, _overridden(normalisation, mean, std), preprocessing, classes, name)
-    if normalisation and preprocessing:
-        height, width, _ = preprocessing.input_shape
-        report_guess(
-            f"The model's configuration gives images of {height} x {width}, the mean "
-            f"{normalisation.mean} and the standard deviation {normalisation.std}. If it was "
-            "fine-tuned with others, give `size`, `aspect`, `mean` and `std`, or the options of those names."
-        )
-    return model
 
 
 def is_bare(model: Any) -> bool:
@@ -110,21 +102,6 @@ def sharing_normalisation(models: Sequence[Any]) -> list[bool]:
     """Says which of several models one `mean` and `std` are for: the bare modules, or else all."""
     bare = list(map(is_bare, models))
     return bare if any(bare) else [True] * len(models)
-
-
-def _overridden(known: Normalisation | None, mean: Any, std: Any) -> Normalisation:
-    if known is None and (mean is None or std is None):
-        raise InputError(
-            "This PyTorch module does not say how its input is normalised. Give the `mean` and `std` (or "
-            "--mean and --std) that it was trained with. ImageNet's are 0.485,0.456,0.406 and "
-            "0.229,0.224,0.225. If it takes pixels from 0 to 1, give 0 and 1."
-        )
-    known = known or Normalisation([], [])
-    return Normalisation(
-        known.mean if mean is None else checked_numbers("mean", mean, positive=False),
-        known.std if std is None else checked_numbers("std", std, positive=True),
-        known.bgr,
-    )
 
 
 def _unwrapped(module: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 _STATEFUL_LIBRARIES = {"keras": "Keras", "tf_keras": "Keras", "tensorflow": "TensorFlow", "torch": "PyTorch"}
 # These libraries are not searched: their functions are pure, but their caches change with every call.
-_PURE_LIBRARIES = ("jax", "jaxlib", "numpy", "logging")
+_PURE_LIBRARIES = ("jax", "jaxlib", "numpy", "logging", "typing")
 _MOST_OBJECTS = 100_000
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 

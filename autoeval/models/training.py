@@ -18,6 +18,7 @@ from autoeval.data.images import to_float
 from autoeval.data.labels import Labels, class_indices, class_names
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import sample_order
+from autoeval.io.class_lists import parse_classes
 from autoeval.io.labelled import open_labelled
 from autoeval.io.photographs import Backgrounds
 from autoeval.io.readers import read_into_memory
@@ -52,6 +53,7 @@ def train(
     rules: Mapping[str, Any] | None = None,
     backgrounds: Backgrounds = None,
     bit_depth: int | None = None,
+    classes: Any = None,
 ) -> Network:
     """Trains LeNet-5 from scratch, or a pretrained ResNet on your classes.
 
@@ -76,6 +78,7 @@ def train(
             mirrors and turns that the rules allow.
         backgrounds: Photographs for the recipe's ops, as in `fit`.
         bit_depth: How many bits of 16-bit image files are in use, as in `fit`. The model records it.
+        classes: The class names, if the labels alone leave them unclear, as with a label "unknown".
 
     Returns:
         The trained model, with its class names and its preprocessing.
@@ -88,7 +91,7 @@ def train(
         if fine_tune:
             raise InputError("Fine-tuning needs pretrained weights, such as resnet18.")
         convert = _lenet_preprocessing(size, 3 if channels is None else channels, aspect, bit_depth)
-        data = read_into_memory(images, *open_labelled(images, labels), convert)
+        data = read_into_memory(images, *open_labelled(images, labels, parse_classes(classes)), convert)
         logged(*data.notices)
         convert = _lenet_preprocessing(size, channels or data.images.shape[-1], aspect, bit_depth)
         classes, numbers = _classes_of(np.asarray(data.labels))
@@ -105,7 +108,7 @@ def train(
         raise InputError(
             f"A ResNet takes 3 channels, and grey images are converted to those; got {channels!r}."
         )
-    source, indices, labels = open_labelled(images, labels)
+    source, indices, labels = open_labelled(images, labels, parse_classes(classes))
     named = class_names(labels)
     if len(named) < 2:
         _classes_of(labels)  # raises now, before the slow feature extraction

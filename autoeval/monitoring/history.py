@@ -1,8 +1,7 @@
 """The history file: every day's estimate, and all else that alerts and the report need."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,9 +13,10 @@ from autoeval.core.errors import InputError, one_line
 from autoeval.core.storage import check_writable, write_text
 from autoeval.evaluator.drops import Baseline, baselines_by_day
 from autoeval.evaluator.outcome import Outcome, Truth
-from autoeval.evaluator.result import Estimate
 from autoeval.evaluator.result_json import from_json
 from autoeval.metrics.base import Metric
+from autoeval.monitoring.contents import Contents
+from autoeval.monitoring.order import in_day_order
 from autoeval.tasks.choice import stored_task
 
 _FORMAT, _FORMAT_VERSION = "autoeval history", 1
@@ -30,13 +30,24 @@ class Day:
         signature: A hash of its files' names, sizes and times, and of the settings.
         estimate: The label-free estimate, as `estimate --json` prints it.
         truth: The fields of `Truth`, if labels have come.
-        is_announced: Whether a run has ended since the estimate was made. If not, an alert is still news.
+        announced: The kinds of concern that a run has printed. Any other is still news.
+        contents: The fields of `Contents`, for the images that the estimate is about.
+        unreadable: How many of those could not be read.
+        earlier: The records of other images that the folder had before.
     """
 
     signature: str
     estimate: dict[str, Any]
     truth: dict[str, Any] | None
-    is_announced: bool = False
+    announced: list[str] = field(default_factory=list)
+    contents: dict[str, Any] | None = None
+    unreadable: int = 0
+    earlier: list["Day"] = field(default_factory=list)
+
+    @property
+    def files(self) -> Contents:
+        """A day from an earlier release has only its number of images."""
+        return Contents(**self.contents) if self.contents else Contents(self.estimate["images"], "", 0, 0)
 
 
 @dataclass
@@ -52,25 +63,33 @@ class History:
     def metric(self) -> Metric:
         return stored_task({"task": self.task}, None).metric
 
+    def records(self) -> dict[str, Day]:
+        """Returns every record, with the newest day last."""
+        records: dict[str, Day] = {}
+        for name in in_day_order({name: day.files.newest for name, day in self.days.items()}):
+            records |= {f"{name} (earlier {at})": each for at, each in enumerate(self.days[name].earlier, 1)}
+            records[name] = self.days[name]
+        return records
+
     def outcomes(self, fail_under: float | None) -> list[Outcome]:
-        """Judges every day, in order."""
-        names = sorted(self.days, key=day_order)
-        results: list[Estimate] = [from_json(self.days[name].estimate, self.metric) for name in names]
-        truths = [Truth(**truth) if (truth := self.days[name].truth) else None for name in names]
-        baselines = baselines_by_day(self.baseline, results)
-        return [Outcome(*each, fail_under) for each in zip(names, results, baselines, truths, strict=True)]
-
-
-def day_order(name: str) -> tuple[list[str | int], str]:
-    """Sorts by name, with numbers by their value, so that "day 10" comes after "day 9"."""
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+        """Judges every record, in order."""
+        records = self.records()
+        results = [from_json(day.estimate, self.metric) for day in records.values()]
+        return [
+            Outcome(
+                name, result, baseline, Truth(**day.truth) if day.truth else None, fail_under, day.unreadable
+            )
+            for (name, day), result, baseline in zip(
+                records.items(), results, baselines_by_day(self.baseline, results), strict=True
+            )
+        ]
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """A second run waits for the first. The system frees the lock of a run that is killed."""
-    with FileLock(check_writable(path).with_name(f".{path.name}.lock")):
+    real = check_writable(path)
+    with FileLock(real.with_name(f".{real.name}.lock")):
         yield
 
 
@@ -84,7 +103,7 @@ def read_history(path: Path, evaluator: str) -> History | None:
             raise ValueError(f"Its format is {stored['format']}.")
         if stored["version"] > _FORMAT_VERSION:
             raise InputError(f"{path} was written by a later release. Upgrade autoeval.")
-        days = {name: Day(**each) for name, each in stored["days"].items()}
+        days = {name: _stored_day(**each) for name, each in stored["days"].items()}
         history = History(stored["evaluator"], stored["task"], Baseline(**stored["baseline"]), days)
         history.outcomes(None)
     except InputError:
@@ -97,6 +116,12 @@ def read_history(path: Path, evaluator: str) -> History | None:
     if history.evaluator != evaluator:
         raise InputError(f"{path} is the history of another evaluator. Give this one a --history of its own.")
     return history
+
+
+def _stored_day(is_announced: bool = False, earlier: Sequence[dict[str, Any]] = (), **stored: Any) -> Day:
+    """An earlier release noted only whether a run had ended since the estimate."""
+    announced: dict[str, Any] = {"announced": ["alert", "class_collapse"]} if is_announced else {}
+    return Day(**announced | stored, earlier=[Day(**each) for each in earlier])
 
 
 def write_history(path: Path, history: History) -> None:

@@ -114,6 +114,8 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
         yield Text(_describe_appearance(shifts))
         title = f"Validation images: {measured(state.record.seed_accuracy)}"
         pictures.append(Picture(gallery.strips[0], title, "No shift"))
+        if not gallery.strips[0]:
+            yield Text("The evaluator keeps no pictures. To compare by eye, fit with --pictures.", "note")
         nearest = gallery.nearest(details.appearance.means)
         for place in [each for each in nearest if set(shifts or ()) & set(gallery.shifts[each])][
             :_SIMILAR_SETS
@@ -121,7 +123,7 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
             number = gallery.numbers[place]
             title = f"Sample set {number}: {measured(mean_over_labels(state.metaset)[number])}"
             pictures.append(Picture(gallery.strips[place], title, f"Ops: {', '.join(gallery.ops[place])}."))
-    yield Pictures(pictures, wide=True)
+    yield Pictures([each for each in pictures if each.jpeg], wide=True)
 
 
 def _describe_appearance(shifts: list[str] | None) -> str:

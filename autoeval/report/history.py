@@ -13,6 +13,7 @@ def history_blocks(outcomes: Sequence[Outcome], errors: Sequence[str], command: 
     latest, metric = outcomes[-1], outcomes[-1].result._metric
     alerts = [each for each in outcomes if each.is_alert]
     yield Heading(f"Estimated {metric.title} over time", 1)
+    yield from (Text(f"Not up to date: {each}", "warning") for each in errors)
     yield verdict_on(latest, f"{latest.name}: ")
     yield headline(latest)
     description = (
@@ -23,7 +24,6 @@ def history_blocks(outcomes: Sequence[Outcome], errors: Sequence[str], command: 
     last = f" The last was on {alerts[-1].name}." if alerts else ""
     yield Text(f"{len(alerts):,} of {len(outcomes):,} folders raised an alert.{last}")
     yield from (Text(f"{latest.name}: {each.message}", "warning") for each in latest.result.warnings)
-    yield from (Text(f"Not up to date: {each}", "warning") for each in errors)
     yield from about_classes(latest, 2)
 
     yield Heading("Every folder", 2)

@@ -12,19 +12,21 @@ from PIL import Image
 
 from autoeval.core.errors import InputError
 from autoeval.core.progress import track
-from autoeval.core.storage import PathLike, check_writable, write_text
+from autoeval.core.storage import PathLike, check_writable
+from autoeval.core.written_tables import check_replaceable, write_table
 from autoeval.data.images import checked_images, to_float
 from autoeval.data.mask_pictures import COLOURS, correctness_picture
 from autoeval.io.array_files import open_array
 from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 from autoeval.io.masks.pairs import Pairs
+from autoeval.io.output_files import is_number
 from autoeval.io.pictures import open_rgb
-from autoeval.io.tables import as_csv
 from autoeval.metrics.mask_scores import AREAS, MEANS, SCORES, MaskScore, mean_rows, means_over_images, shown
-from autoeval.report.blocks import Block, Grid, Heading, Key, Picture, Pictures, Text, encodable
+from autoeval.report.blocks import Block, Grid, Heading, Key, Picture, Pictures, Text
 from autoeval.report.documents import write_document
 
 _MOST_ROWS = 100_000
+_COLUMNS, _NAMES = [each.name for each in fields(MaskScore)], ("image", "roi", "label")
 _HEADER = [
     *map(str.capitalize, SCORES),
     "Predicted",
@@ -40,12 +42,14 @@ def check_mask_report(path: PathLike) -> None:
     if Path(path).suffix.lower() not in (".html", ".htm", ".pdf", ".csv"):
         raise InputError(f"A report's file name must end in .html, .pdf or .csv; got {path}.")
     check_writable(path)
+    if Path(path).suffix.lower() == ".csv":
+        check_replaceable(path, _COLUMNS, _has_scores_alone)
 
 
 def save_mask_report(path: PathLike, rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> None:
     check_mask_report(path)
     if Path(path).suffix.lower() == ".csv":
-        write_text(path, _as_csv(rows))
+        write_table(path, _COLUMNS, (map(_cell, astuple(row)) for row in rows), _has_scores_alone, True)
         return
     if len(rows) > _MOST_ROWS:
         raise InputError(
@@ -54,12 +58,13 @@ def save_mask_report(path: PathLike, rows: Sequence[MaskScore], pairs: Pairs, im
     write_document(path, list(_blocks(rows, pairs, images)), wide=True)
 
 
-def _as_csv(rows: Sequence[MaskScore]) -> str:
-    def cell(value: Any) -> Any:
-        return "-" if isinstance(value, float) and math.isnan(value) else value
+def _cell(value: Any) -> Any:
+    return "-" if isinstance(value, float) and math.isnan(value) else value
 
-    header = [each.name for each in fields(MaskScore)]
-    return encodable(as_csv([header, *(map(cell, astuple(row)) for row in rows)]))
+
+def _has_scores_alone(row: list[str]) -> bool:
+    numbers = (cell for name, cell in zip(_COLUMNS, row, strict=True) if name not in _NAMES)
+    return all(cell == "-" or is_number(cell) for cell in numbers)
 
 
 def _blocks(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> Iterator[Block]:

@@ -8,10 +8,12 @@ from autoeval.evaluator.result import counted
 from autoeval.report.blocks import Block, Figures, Text
 from autoeval.report.classes import short_name, suffering_classes
 
+_NO_INTERVAL = "its interval is the whole range, so fit again with more sets or images"
 _COLLAPSE = "some class is hardly predicted any more"
 
 # With these warnings, a good estimate is no reason to relax.
 _DOUBTFUL = {
+    "blank_images": "nearly all images are blank or identical",
     "class_collapse": _COLLAPSE,
     "outside_metaset": "these images are unlike any that the estimate was learned from",
     "unknown_classes": "some images seem to belong to no known class",
@@ -23,7 +25,9 @@ def verdict_on(outcome: Outcome, opening: str = "") -> Text:
     """Says whether the model has got worse, and whether it is good enough."""
     result, level, metric = outcome.result, outcome.baseline.validation, outcome.result._metric
     value, validation = metric.rounded(result.value), metric.rounded(level)
-    if outcome.has_dropped:
+    if _says_nothing(outcome):
+        words = f"The estimate is {value}, against {validation} in validation. But {_NO_INTERVAL}."
+    elif outcome.has_dropped:
         before = metric.rounded(outcome.level_before)
         words = f"{metric.title.capitalize()} has fallen from {before} to about {value}."
         words += f" Also, {_COLLAPSE}." * (_COLLAPSE in _doubts(outcome))
@@ -107,7 +111,14 @@ def next_steps(outcome: Outcome, name: str = "") -> Iterator[Block]:
 
 def _doubts(outcome: Outcome) -> list[str]:
     codes = {each.code for each in outcome.result.warnings}
-    return [words for code, words in _DOUBTFUL.items() if code in codes]
+    incomplete = [f"{outcome.unreadable:,} of the files cannot be read"] * outcome.is_incomplete
+    warned = [words for code, words in _DOUBTFUL.items() if code in codes]
+    return incomplete + warned + [_NO_INTERVAL] * _says_nothing(outcome)
+
+
+def _says_nothing(outcome: Outcome) -> bool:
+    """An earlier release let a fit have too few sets for an interval."""
+    return tuple(outcome.result.interval or ()) == (0, 1)
 
 
 def _requirement(outcome: Outcome) -> str:

@@ -52,14 +52,14 @@ def save_report(
     if not isinstance(estimates, Mapping) or not all(isinstance(e, Estimate) for e in estimates.values()):
         raise InputError("The estimates must be a dict from the targets' names to results of `estimate`.")
     check_report(path, len(estimates))
+    baseline, outcomes = baseline_of(evaluator._state), []
     for name, result in estimates.items():
         if result._details is None or result._details.evaluator != evaluator._state.identity:
             raise InputError(f"The estimate for {name} was not made by this evaluator.")
+        outcomes.append(Outcome(str(name), result, baseline, None, fail_under, result._details.unreadable))
     from autoeval.report.content import report_blocks  # these are slow to import
     from autoeval.report.documents import write_document
 
-    baseline = baseline_of(evaluator._state)
-    outcomes = [Outcome(str(name), each, baseline, None, fail_under) for name, each in estimates.items()]
     write_document(path, list(report_blocks(evaluator._state, outcomes, command)))
 
 

@@ -42,9 +42,12 @@ def fit_probe(encoded: Encoded, classes: int) -> Arrays:
     bias[present], means[present] = 0, [rows[encoded.labels == each].mean(axis=0) for each in present]
     # Held-out subjects may all be of one class.
     if len(present) > 1:
-        regression = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=200)
+        regression = LogisticRegression(class_weight="balanced", max_iter=200)
+        # Weighing the data equals scaling the penalty, whose argument differs between scikit-learn's
+        # versions.
+        weights = np.full(len(rows), float(_INVERSE_PENALTY))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            regression.fit((rows - centre) / spread, encoded.labels)
+            regression.fit((rows - centre) / spread, encoded.labels, weights)
         # With two classes, scikit-learn has weights only for the second.
         fitted = present[-len(regression.coef_) :]
         kernel[:, fitted] = regression.coef_.T / spread

@@ -192,9 +192,9 @@ class Task(ABC):
     def check_seed_set(self, seed_set: SeedSet, clean: Clean) -> Iterable[Notice]:
         return ()
 
-    def check_label_rules(self, sampler: Sampler, model: Model, images: int) -> Iterable[Notice]:
-        """Warns of ops that seem to change labels. It may run the model on about `images` images."""
-        return ()
+    def label_swaps(self, sampler: Sampler, model: Model, images: int) -> dict[str, str]:
+        """Finds ops that seem to change labels, and describes each. It may try about `images` images."""
+        return {}
 
     def check_target(self, target: Target) -> Iterable[Notice]:
         return target.distance_warnings

@@ -81,7 +81,9 @@ def run_trials(fit: Fit, draws: int, seed: int) -> Record:
 def _class_errors(result: Estimate, target: Labelled, cbpe: Callable[[Any], Any] | None) -> Record:
     """Compares with scikit-learn's scores, over the classes that the target has."""
     present = np.unique(target.labels)
-    found = precision_recall_fscore_support(target.labels, target.predicted, labels=present, zero_division=0)
+    found = precision_recall_fscore_support(
+        target.labels, target.predicted, labels=present, average=None, zero_division=0
+    )
     truth = dict(zip(("precision", "recall", "f1"), found, strict=False))
     names = [result.classes[k] for k in present]
     record: Record = {"images": len(target.labels), "true_macro_f1": truth["f1"].mean(), "intervals": {}}

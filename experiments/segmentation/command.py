@@ -15,7 +15,7 @@ from experiments.segmentation.runs import Sizes, run_from
 from experiments.workspace import Workspace
 
 SIZES = {
-    Preset.QUICK: Sizes(steps=260, sets=40, set_size=4, seeds=(0,), images=12, side=64),
+    Preset.QUICK: Sizes(steps=260, sets=64, set_size=4, seeds=(0,), images=12, side=64),
     Preset.CPU: Sizes(steps=1500, sets=SEGMENTER_SETS, set_size=SEGMENTER_SET_SIZE, seeds=(0, 1, 2)),
     Preset.PAPER: Sizes(steps=6000, sets=2000, set_size=16, seeds=(0, 1, 2)),
 }

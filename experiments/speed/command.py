@@ -33,7 +33,7 @@ _CPU = Sizes(
     natural=(1600, DEFAULT_SET_SIZE),
 )
 SIZES = {
-    Preset.QUICK: Sizes({28: (20, 512)}, (12, 2048), 6, (16, 256), 512, (200,), (8, 100), 1000, (16, 100)),
+    Preset.QUICK: Sizes({28: (20, 512)}, (12, 2048), 6, (16, 256), 512, (200,), (8, 100), 1000, (60, 100)),
     Preset.CPU: _CPU,
     Preset.PAPER: replace(_CPU, rows=(4000, 10_000), files=20_000, resnet=(224, 100, 1024)),
 }

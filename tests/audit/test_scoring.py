@@ -58,7 +58,7 @@ def test_against_scikit_learn_and_scipy():
     logits = rng.normal(size=(600, 4)) + rng.uniform(0, 6, 80)[groups, None] * np.eye(4)[labels]
     chances, predicted = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True), logits.argmax(axis=1)
     result = autoeval.score(chances, labels, groups=groups)
-    precision, recall, *_ = metrics.precision_recall_fscore_support(labels, predicted)
+    precision, recall, *_ = metrics.precision_recall_fscore_support(labels, predicted, average=None)
     assert result.confusion == metrics.confusion_matrix(labels, predicted).tolist()
     assert (result.precision, result.recall) == pytest.approx((precision.mean(), recall.mean()))
     assert result.by_class["2"]["recall"] == autoeval.score(predicted, labels, positive=2).recall == recall[2]
@@ -116,7 +116,6 @@ def test_probabilities_in_a_table(scored, text):
         ("label,prediction,probability\na,b,0.9\nc,c,0.6\n", "no_cross_entropy"),
         ("label,prediction,p0,p1\n0,0,0.9,0.9\n1,0,0.6,0.4\n", "no_cross_entropy"),
         ("label,prediction,p0,p1\n0,0,1,0\n1,0,1,0\n", "zero_probability"),
-        ("label,prediction\ncat,cat\ncat.,cat\n", "similar_classes"),
     ],
 )
 def test_suspect_probabilities_are_warned_about(scored, text, code):

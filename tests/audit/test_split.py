@@ -120,7 +120,9 @@ def test_data_sets_of_one_name_stay_apart_and_saved_copies_share_a_subject(tmp_p
 
 def test_a_class_named_like_a_missing_value_reads_back(folder):
     (folder / "cat").rename(folder / "-")
-    assert set(open_labelled(autoeval.split(folder).save(folder.parent / "out")[0])[2]) == {"-", "=dog"}
+    assert set(
+        open_labelled(autoeval.split(folder, classes=["-", "=dog"]).save(folder.parent / "out")[0])[2]
+    ) == {"-", "=dog"}
 
 
 @pytest.fixture

@@ -197,3 +197,25 @@ def test_the_demo_runs_the_default_recipe_as_users_compile_it(folder):
     )
     assert "companion_agreement" in evaluator.validation_rmse
     assert evaluator.validation_rmse["ensemble"] < evaluator.metaset.accuracy.std() / 3
+
+
+def test_names_that_the_outputs_code_page_lacks_are_escaped(tmp_path):
+    (tmp_path / "a.csv").write_text("label,prediction\n猫,猫\n狗,猫\n", "utf-8")
+    line, environment = [sys.executable, "-m", "autoeval", "score", "a.csv"], {"PYTHONIOENCODING": "cp1252"}
+    result = subprocess.run(line, cwd=tmp_path, env=os.environ | environment, capture_output=True)
+    assert result.returncode == 0 and rb"\u732b" in result.stdout
+
+
+def test_where_chooses_a_split_for_each_command(command, folder, held_out):
+    rows = [
+        f"all classes/{label}/{index}.png,{label},{'test' if index < 100 else 'train'}"
+        for index, label in enumerate(held_out[1])
+    ]
+    (folder / "splits.csv").write_text("\n".join(["file,label,split", *rows]))
+    for line in (
+        "score splits.csv --model model",
+        "estimate evaluator splits.csv",
+        "compare evaluator splits.csv",
+    ):
+        assert "--where split=test" in command(line)
+        assert '"images": 100' in command(f"{line} --where split=test --json")

@@ -3,7 +3,10 @@
 import csv
 import json
 import logging
+import re
 import shutil
+import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,8 +15,13 @@ import pytest
 from PIL import Image
 
 import autoeval
+from autoeval.cli import main
 from autoeval.cli.monitoring import run_monitor
+from autoeval.io.sources import FileImages
+from autoeval.monitoring import updating
 from autoeval.monitoring.history import locked
+from autoeval.monitoring.order import in_day_order
+from autoeval.monitoring.truth import _has_class_folders
 from tests.fixtures import cases
 
 MONITOR = "monitor evaluator days --history history.json"
@@ -51,13 +59,38 @@ def folder(tmp_path, evaluator, held_out, moved, monkeypatch):
 
 
 @pytest.fixture
+def monitor(folder, monkeypatch, capsys):
+    """Runs `monitor` as cron does. Returns its status, and all that cron would mail."""
+    monkeypatch.chdir(folder)
+
+    def run(*options):
+        monkeypatch.setattr(sys, "argv", ["autoeval", *MONITOR.split(), "--report", "r.html", *options])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        code, printed = ended.value.code or 0, "".join(capsys.readouterr())
+        return (1, printed + code) if isinstance(code, str) else (code, printed)
+
+    return run
+
+
+def days_in(folder):
+    return json.loads((folder / "history.json").read_text())["days"]
+
+
+def leading_day(folder):
+    return re.search(
+        r">([^<>]+): (No clear|Accuracy has|The estimate)", (folder / "r.html").read_text("utf-8")
+    )[1]
+
+
+@pytest.fixture
 def estimated(monkeypatch):
     """The names of the folders that have been estimated."""
     names, estimate = [], autoeval.Evaluator.estimate
     monkeypatch.setattr(
         autoeval.Evaluator,
         "estimate",
-        lambda self, path, **kw: names.append(path.name) or estimate(self, path, **kw),
+        lambda self, path, **kw: names.append(Path(path).name) or estimate(self, path, **kw),
     )
     return names
 
@@ -80,9 +113,9 @@ def test_only_new_and_changed_days_are_estimated(command, folder, estimated, hel
         ("days/day 10", True),
         ("days/day 11", False),
     ]
-    truth = autoeval.score(moved, held_out[1], model=lenet).accuracy
+    accuracy = autoeval.score(moved, held_out[1], model=lenet).accuracy
     assert days[1]["truth"] == {
-        "value": pytest.approx(truth),
+        "value": pytest.approx(accuracy),
         "interval": None,
         "labels": 297,
         "origin": "labels.csv",
@@ -103,35 +136,202 @@ def test_monitor_has_the_keys_of_estimate_and_keeps_days_that_are_gone(command, 
     assert day["truth"]["value"] > 0.9 and "day 9" in (folder / "r.html").read_text("utf-8")
 
 
-def test_labels_overrule_the_verdict_and_other_subfolders_are_none(command, folder, held_out):
-    for hour in (7, 8):
-        save(folder / "days" / "day 8" / f"{hour:02}", held_out[0][hour % 2 :: 2])
+def test_labels_that_contradict_the_estimate_raise_an_alert(monitor, folder, held_out):
+    save(folder / "days" / "day 10", held_out[0])
+    assert monitor() == (0, "")
     write_labels(folder / "days" / "day 9.csv", (held_out[1] + 1) % 10)
-    for _ in range(2):
-        by_hour, wrong = json.loads(command(f"{MONITOR} --json --report days/reports/r.html"))
-    assert (by_hour["truth"], wrong["alert"]) == (None, False)
+    status, printed = monitor()
+    assert status == 3 and re.fullmatch(r"day 9: .*with labels \d\.\d%.*contradict the estimate\n", printed)
+    assert monitor() == (0, "")
+    shutil.rmtree(folder / "days" / "day 10")
+    write_labels(folder / "days" / "day 11.csv", (held_out[1] + 1) % 10)
+    save(folder / "days" / "day 11", held_out[0])
+    assert monitor("--report", "days/reports/r.html")[0] == monitor("--report", "days/reports/r.html")[0] == 3
     page = (folder / "days" / "reports" / "r.html").read_text("utf-8")
-    assert "misleads here" in page and "The labels from day 9.csv show" in page and "Do not rely" in page
+    assert "misleads here" in page and "The labels from day 11.csv show" in page and "Do not rely" in page
 
 
-def test_a_collapsed_class_is_printed_once(command, folder, held_out, monkeypatch):
+@pytest.mark.parametrize("names", [["1", "2"], ["07", "08"], ["7"], [f"0{n}" for n in range(10)]])
+def test_cameras_and_hours_are_labels_only_if_asked_for(monitor, folder, held_out, names):
+    shutil.rmtree(folder / "days" / "day 9")
+    for place, name in enumerate(names):
+        save(folder / "days" / "day 9" / name, held_out[0][place :: len(names)])
+    assert monitor() == (0, "") and days_in(folder)["day 9"]["truth"] is None
+    assert monitor("--assume", "outer-classes")[0] == 3 and days_in(folder)["day 9"]["truth"]["value"] < 0.3
+
+
+@pytest.mark.parametrize(
+    ("names", "is_plain"), [(["seven"], False), (["seven", "left", "right"], False), (["one", "Seven"], True)]
+)
+def test_named_folders_are_labels_if_several_are_classes(names, is_plain):
+    released = Path(cases.__file__).parent / "0b495f1"
+    evaluator = autoeval.load(released / "custom.autoeval", **cases.load_arguments("custom", released))
+    source = FileImages(Path("day"), [f"{name}/0.png" for name in names])
+    assert _has_class_folders(source, evaluator) == is_plain
+
+
+@pytest.mark.parametrize("left", [0, 3, 200])
+def test_a_thinned_day_keeps_its_record_and_its_alert_is_not_repeated(monitor, folder, moved, held_out, left):
+    save(day := folder / "days" / "day 1", moved)
+    write_labels(day / "labels.csv", held_out[1])
+    assert monitor()[0] == 3
+    before = days_in(folder)["day 1"]
+    for number in range(left, len(moved)):
+        (day / f"{number}.png").unlink()
+    assert monitor() == monitor() == (0, "")
+    assert days_in(folder)["day 1"] | {"signature": ""} == before | {"signature": ""}
+
+
+@pytest.mark.parametrize("rows", [None, 40])
+def test_a_truth_outlasts_its_labels(monitor, folder, held_out, rows):
+    write_labels(table := folder / "days" / "day 9.csv", held_out[1])
+    monitor()
+    before = days_in(folder)["day 9"]["truth"]
+    write_labels(table, held_out[1][:rows]) if rows else table.unlink()
+    assert monitor() == (0, "") and days_in(folder)["day 9"]["truth"] == before
+
+
+def test_labels_for_what_is_left_of_a_day_are_a_sample_of_it(monitor, folder, held_out):
+    monitor()
+    for number in range(20, 297):
+        (folder / "days" / "day 9" / f"{number}.png").unlink()
+    write_labels(folder / "days" / "day 9.csv", held_out[1][:20])
+    assert monitor() == (0, "")
+    day = days_in(folder)["day 9"]
+    assert (day["estimate"]["images"], day["truth"]["labels"]) == (297, 20)
+    assert day["truth"]["interval"][0] < day["truth"]["value"] - 0.1
+
+
+def test_a_folder_that_is_filled_anew_keeps_its_earlier_record(monitor, folder, moved):
+    monitor()
+    before = days_in(folder)["day 9"]["estimate"]
+    save(folder / "days" / "day 9", moved)
+    assert monitor()[0] == 3 and leading_day(folder) == "day 9"
+    assert [each["estimate"] for each in days_in(folder)["day 9"]["earlier"]] == [before]
+    assert "day 9 (earlier 1)" in (folder / "r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("is_refilled", [False, True])
+def test_a_renamed_day_counts_once_and_the_newest_leads(monitor, folder, moved, digits, is_refilled):
+    days = folder / "days"
+    (days / "day 9").rename(days / "incoming")
+    assert monitor() == (0, "")
+    (days / "incoming").rename(days / "2027-03-08")
+    save(days / "2027-03-09", moved)
+    if is_refilled:
+        save(days / "incoming", digits[0][:297])
+    assert monitor()[0] == monitor()[0] == 3 and leading_day(folder) == "2027-03-09"
+    assert set(days_in(folder)) == {"2027-03-08", "2027-03-09", *["incoming"] * is_refilled}
+    assert not any(each["earlier"] for each in days_in(folder).values())
+
+
+def test_an_archived_day_keeps_its_name_and_the_archive_does_not_lead(monitor, folder, moved):
+    save(folder / "days" / "day 10", moved)
+    monitor()
+    (folder / "days" / "archive").mkdir()
+    (folder / "days" / "day 9").rename(folder / "days" / "archive" / "day 9")
+    assert monitor()[0] == 3 and leading_day(folder) == "day 10" and "day 9" in days_in(folder)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["zzz archive", "2026-12-31", "2027-1-2", "2027_01_10", "20270111", "2027-01-12T08", "2027-01-12T20"],
+        ["archive 2026", "28.02.2027", "01.03.2027", "13.03.2027"],
+        ["12-31-2026", "01-02-2027", "02-01-2027"],
+        ["28 February 2027", "1st Mar 2027", "2 April 2027"],
+        ["old", "week 9", "Week_10"],
+        ["archive", "1"],
+    ],
+)
+def test_days_are_ordered_by_their_names_whatever_their_times(names):
+    assert in_day_order({name: -place for place, name in enumerate(names)}) == names
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["backup2", "thursday", "friday", "monday"], ["02-03-2027", "01-04-2027"], ["03-04-2027", "04-03-2027"]],
+)
+def test_times_order_what_names_cannot(names):
+    assert in_day_order({name: place for place, name in enumerate(names)}) == names
+
+
+def test_unreadable_blank_and_loose_images_each_get_a_line_and_a_status(monitor, folder, held_out):
+    for number in range(400):
+        (folder / "days" / "day 9" / f"cut {number}.png").write_bytes(b"cut")
+    status, printed = monitor()
+    assert status == 1 and "400 of 697 images cannot be read" in printed
+    assert "400 of the files cannot be read" in (folder / "r.html").read_text("utf-8")
+    save(folder / "days" / "day 8", 0 * held_out[0])
+    save(folder / "days" / "day 10", held_out[0])
+    status, printed = monitor()
+    assert status and "blank" in printed and "day 9" not in printed and monitor() == (0, "")
+    save(folder / "days", held_out[0][:5])
+    status, printed = monitor()
+    assert status == 1 and "5 images lie loose" in printed
+
+
+@pytest.mark.parametrize("when", ["_scan", "_update_day"])
+def test_a_folder_that_vanishes_holds_nothing_back(monitor, folder, moved, monkeypatch, when):
+    for name in ("day 1", "day 2"):
+        save(folder / "days" / name, moved)
+    step = getattr(updating, when)
+    monkeypatch.setattr(
+        updating,
+        when,
+        lambda *given: shutil.rmtree(folder / "days" / "day 2", ignore_errors=True) or step(*given),
+    )
+    status, printed = monitor()
+    assert status == 3 and printed.startswith("day 1: ") and list(days_in(folder)) == ["day 1", "day 9"]
+
+
+def test_a_report_that_fails_holds_back_no_alert(monitor, folder, moved, monkeypatch):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    save(folder / "days" / "day 10", moved)
+    monkeypatch.setattr("autoeval.cli.monitoring.save_history_report", fail)
+    status, printed = monitor()
+    assert status == 3 and "ALERT" in printed and "No space left" in printed
+
+
+def test_a_linked_private_history_stays_so(monitor, folder):
+    (real := folder / "private.json").touch(0o600)
+    (folder / "history.json").symlink_to(real)
+    assert monitor() == (0, "") and (folder / "history.json").is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o600 and list(days_in(folder)) == ["day 9"]
+
+
+def test_labels_in_a_column_of_another_name_are_not_passed_over(monitor, folder):
+    (folder / "days" / "day 9" / "few.csv").write_text("image,label,stands_for,mine\n0.png,,297,4\n")
+    status, printed = monitor()
+    assert status == 1 and "If they are in the column mine" in printed
+
+
+def test_a_collapsed_class_is_raised_once(monitor, folder, held_out, monkeypatch):
     save(folder / "days" / "day 10", held_out[0][held_out[1] != 7])
     save(folder / "days" / "day 11", held_out[0])
-    monkeypatch.setattr(
-        "autoeval.evaluator.drops._STANDARD_ERRORS", 100
-    )  # It is printed without an alert too.
-    assert "A class has collapsed: 7" in command(MONITOR) and command(MONITOR) == ""
+    monkeypatch.setattr("autoeval.evaluator.drops._STANDARD_ERRORS", 100)  # There is no drop then.
+    status, printed = monitor()
+    assert status == 3 and "A class has collapsed: 7" in printed and monitor() == (0, "")
 
 
 def test_a_segmenter_is_monitored_and_scored_by_later_masks(tmp_path, capsys):
     path = Path(cases.__file__).parent / "17a4833" / "dice.autoeval"
-    evaluator = autoeval.load(path, **cases.load_arguments("dice", None))
+    evaluator = autoeval.load(path, **cases.load_arguments("dice", path.parent))
     images, masks = cases.IMAGES[1500:1512], cases.MASKS[1500:1512]
     save(tmp_path / "days" / "1" / "images", images[..., None])
     save(tmp_path / "days" / "1" / "masks", np.uint8(masks)[..., None])
     settings = {"bit_depth": None}
     run_monitor(
-        path, tmp_path / "days", tmp_path / "h", lambda: evaluator, settings, tmp_path / "r.pdf", None, True
+        path,
+        autoeval.Files(tmp_path / "days"),
+        tmp_path / "h",
+        lambda: evaluator,
+        settings,
+        tmp_path / "r.pdf",
+        None,
+        True,
     )
     (day,) = json.loads(capsys.readouterr().out)
     truth = autoeval.compare(evaluator, {"day": (images, masks)}).truth["day"]
@@ -159,6 +359,7 @@ def test_an_interrupted_run_resumes_and_still_raises_its_alert(
 
 def test_a_second_run_waits_for_the_first(folder, evaluator, estimated):
     paths, settings = [folder / name for name in ("evaluator", "days", "history.json")], {"bit_depth": None}
+    paths[1] = autoeval.Files(paths[1])
     with ThreadPoolExecutor(2) as pool:
         with locked(paths[2]):
             runs = [
@@ -216,3 +417,80 @@ def test_chosen_images_are_labelled_and_come_back(command, folder, held_out, mov
     assert "line 2: stands_for must stay" in estimate(["0.png;1;", *filled[:3]])
     assert "would be lost" in command("choose evaluator moved --out chosen.csv")
     assert "from 1 to 297" in command("choose evaluator moved --count 298 --out more.csv")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace("label", "species").replace(",,", ",7,", 1),
+        lambda text: text.replace("stands_for\n", "stands_for,mine\n").replace("\n", ",7\n", 2),
+        lambda text: text + "ask Ada about these\n",
+        lambda text: "Started on Monday\n" + text,
+        lambda text: text.replace(",", ";").replace(";;", ";7;", 1),
+    ],
+)
+def test_choose_replaces_only_a_table_that_nobody_has_touched(command, folder, change):
+    line, path = "choose evaluator moved --count 5 --out few.csv", folder / "few.csv"
+    assert command(line) == command(f"{line} --seed 1") == ""
+    path.write_text(typed := change(path.read_text()))
+    assert "would be lost" in command(line) and path.read_text() == typed
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace("chance\n", "chance,label\n", 1),
+        lambda text: re.sub(r"png,\d", "png,corrected", text, count=1),
+        lambda text: "image,label,stands_for\n0.png,7,1\n",
+    ],
+)
+def test_predictions_replace_only_a_table_that_nobody_has_touched(command, folder, change):
+    line, path = "estimate evaluator moved --predictions p.csv", folder / "p.csv"
+    assert "estimated" in command(line.replace("moved", "'days/day 9'")) and "estimated" in command(line)
+    path.write_text(typed := change(path.read_text()))
+    assert "would be lost" in command(line) and path.read_text() == typed
+
+
+def test_no_other_output_replaces_a_record(command, folder, held_out):
+    command(MONITOR)
+    np.savez(folder / "set.npz", images=held_out[0], labels=held_out[1])
+    np.save(folder / "mask.npy", np.eye(4, dtype=np.uint8))
+    for line, name in {
+        "train set.npz --out history.json": "history.json",
+        "train set.npz --out evaluator": "evaluator",
+        "compare evaluator set.npz --latex table.tex": "table.tex",
+        "segmentation score mask.npy mask.npy --report scores.csv": "scores.csv",
+    }.items():
+        if not (path := folder / name).exists():
+            assert command(line) == command(line) and path.exists()
+            path.write_bytes(path.read_bytes() + b"A note\n")
+        before = path.read_bytes()
+        assert "would be lost" in command(line) and path.read_bytes() == before
+
+
+def test_labels_that_are_not_random_are_refused(command, folder, held_out):
+    command("estimate evaluator moved --predictions p.csv")
+    command("choose evaluator moved --count 50 --out chosen.csv")
+    rows, chosen = (
+        list(csv.DictReader((folder / each).read_text().splitlines())) for each in ("p.csv", "chosen.csv")
+    )
+
+    def estimate(labelled, columns=("target", "image", "prediction", "chance"), every=rows):
+        lines = [",".join([*columns, "label"])]
+        for row in every:
+            label = str(held_out[1][int(row["image"][:-4])]) if row in labelled else ""
+            lines.append(",".join([*map(row.get, columns), label]))
+        (folder / "typed.csv").write_text("\n".join(lines))
+        return command("estimate evaluator moved --labels typed.csv")
+
+    by_chance = sorted(rows, key=lambda row: float(row["chance"]))
+    commonest = Counter(row["prediction"] for row in rows).most_common(1)[0][0]
+    for picked in (
+        by_chance[:50],
+        by_chance[:5],
+        by_chance[-50:],
+        [r for r in rows if r["prediction"] == commonest],
+    ):
+        assert "not a random sample" in estimate(picked) and "not a random" in estimate(picked, ["image"])
+    assert "50 of them labelled" in estimate(rows[::6]) and "297 of them labelled" in estimate(rows)
+    assert "lost its column stands_for" in estimate(chosen[:20], ["image"], chosen)

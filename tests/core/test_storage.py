@@ -1,8 +1,14 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+import autoeval
 from autoeval import InputError
-from autoeval.core.storage import atomic_path, read_container, write_container
+from autoeval.core.storage import atomic_path, read_container, write_container, write_text
 
 
 @pytest.fixture
@@ -48,3 +54,75 @@ def test_an_interrupted_write_keeps_the_old_file(stored):
         raise KeyboardInterrupt
     assert stored.read_bytes() == before
     assert list(stored.parent.iterdir()) == [stored]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_a_write_follows_a_link_and_keeps_the_mode(stored, mode):
+    (link := stored.parent / "links" / "link").parent.mkdir()
+    link.symlink_to("../file")
+    stored.chmod(mode)
+    with atomic_path(link) as scratch:
+        assert scratch.stat().st_mode & 0o077 == 0
+        scratch.write_text("new")
+    assert link.is_symlink() and stored.read_text() == "new" and stored.stat().st_mode & 0o777 == mode
+
+
+def test_a_new_file_has_the_usual_mode_even_behind_a_dangling_link(tmp_path):
+    (tmp_path / "link").symlink_to("later/file")
+    write_text(tmp_path / "link", "new")
+    (tmp_path / "usual").touch()
+    assert (tmp_path / "later" / "file").stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_the_next_write_clears_what_a_killed_one_left(tmp_path):
+    program = (
+        "import os; from autoeval.core.storage import atomic_path\n"
+        "with atomic_path('a[1].json') as scratch: scratch.write_text('half'); os.kill(os.getpid(), 9)"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path)
+    (left,) = tmp_path.iterdir()
+    write_text(tmp_path / "other.json", "whole")
+    assert left.exists()  # It might have been another file's write in progress.
+    write_text(tmp_path / "a[1].json", "whole")
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["a[1].json", "other.json"]
+
+
+def test_two_writes_to_one_file_may_overlap(stored):
+    with atomic_path(stored) as scratch:
+        scratch.write_text("first")
+        write_text(stored, "second")
+    assert stored.read_text() == "second" and list(stored.parent.iterdir()) == [stored]
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+@pytest.mark.parametrize(
+    "name", ["memory://b/e", "s3://b/e", "file:///b/e", "simplecache::gs://b/e", "https://b/e", "~/e"]
+)
+def test_what_is_no_local_path_is_refused(name, kind, tmp_path, monkeypatch, lenet, seed_set):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="Cannot write"):
+        autoeval.save_model(lenet, kind(name))
+    with pytest.raises(InputError, match="Cannot write"):
+        autoeval.fit(lenet, *seed_set, metaset=kind(name))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_pipe_or_a_loop_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "loop").symlink_to("loop")
+    for name in ("pipe", "loop"):
+        with pytest.raises(InputError, match="a pipe or a loop"):
+            write_text(tmp_path / name, "new")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("labels.csv", "file,label"), ("history", '{"format": "autoeval history"}'), ("file", None)],
+)
+def test_a_container_replaces_no_record_of_another_kind(stored, name, text):
+    path = stored.with_name(name)
+    before = text.encode() if text else path.read_bytes()
+    path.write_bytes(before)
+    with pytest.raises(InputError, match="would be lost"):
+        write_container(path, "evaluator", 1, {}, {})
+    assert path.read_bytes() == before

@@ -6,7 +6,8 @@ from sklearn.datasets import load_sample_images
 
 import autoeval
 from autoeval.data import duplicates
-from autoeval.data.duplicates import duplicate_sets, nearest_duplicates
+from autoeval.data.duplicates import duplicate_sets
+from autoeval.data.hashes import find_copies, hashes_of
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.signatures import signatures_of
 from autoeval.io.labelled import read_images
@@ -34,6 +35,8 @@ def crops():
 def test_resized_and_recompressed_copies_join_their_originals_alone(crops, how):
     sets = duplicate_sets(signed([*crops, *(copy_of(each, *how) for each in crops)])).reshape(2, -1)
     assert np.array_equal(*sets) and len(set(sets[0])) == len(crops)
+    found = find_copies(signed([copy_of(each, *how) for each in crops]), hashes_of(signed(crops[:9])))[:, 1]
+    assert found[:9].mean() > 0.5 and not found[9:].any()
 
 
 def test_another_colour_or_brightness_is_no_duplicate():
@@ -84,4 +87,4 @@ def test_real_duplicates_and_subjects_keep_one_role(real_data, name):
 def test_mnist_has_hardly_a_false_match(real_data):
     (path,) = (real_data / "digits" / "mnist").glob("t10k-images*")
     signatures = signatures_of(read_images(path, Preprocessing(28, 28, 1)).images)
-    assert np.isfinite(nearest_duplicates(signatures[:5000], signatures[5000:])).sum() <= 5
+    assert find_copies(signatures[:5000], hashes_of(signatures[5000:])).sum() <= 5

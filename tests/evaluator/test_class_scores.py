@@ -72,7 +72,9 @@ def test_with_every_label_the_scores_are_scikit_learns(evaluator, held_out, lene
     images, labels = np.roll(held_out[0], 1, axis=2), held_out[1]
     result, predicted = evaluator.estimate(images, labels=labels), predictions_of(lenet, images)
     np.testing.assert_allclose(result.confusion, confusion_matrix(labels, predicted), atol=1e-6)
-    expected = np.array(precision_recall_fscore_support(labels, predicted, zero_division=0)[:3]).T
+    expected = np.array(
+        precision_recall_fscore_support(labels, predicted, average=None, zero_division=0)[:3]
+    ).T
     np.testing.assert_allclose(
         [list(each.values()) for each in result.by_class.values()], expected, atol=1e-6
     )

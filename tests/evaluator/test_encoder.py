@@ -157,11 +157,11 @@ def test_the_default_sizes_follow_their_rule(side, classes, given, expected):
 def photographs(seed_set, own_model, monkeypatch):
     """A model with large enough images for "auto", which finds no network."""
 
-    def refuse(*_):
+    def refuse(*_, **__):
         raise ConnectionError("no route")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setitem(built_in.BUILT_IN, "photo", BRIEF)
     images = seed_set[0][:120].repeat(4, axis=1).repeat(4, axis=2)
     return lambda x: own_model(x[:, ::4, ::4]), images, seed_set[1][:120]
@@ -266,8 +266,6 @@ def test_with_a_bank_only_the_ops_that_can_swap_classes_are_checked(shifts, expe
     model = as_model(lambda x: (x.mean(axis=(1, 2)) - 0.5) * jnp.array([-20, 20]), Preprocessing(12, 12, 1))
     tried, trial = set(), label_rules._trial
     monkeypatch.setattr(label_rules, "_trial", lambda *given: tried.add(given[2]) or trial(*given))
-    (notice,) = label_rules.check_for_swaps(
-        make_sampler(recipe, SeedImages(images, is_light), None, 0), model, 100
-    )
-    assert "invert at 1 turns 0 into 1" in notice.message
+    swaps = label_rules.find_swaps(make_sampler(recipe, SeedImages(images, is_light), None, 0), model, 100)
+    assert list(swaps) == ["invert"] and "invert at 1 turns 1 into 0" in swaps["invert"]
     assert {recipe.steps[step].op for step in tried - {-1}} == expected

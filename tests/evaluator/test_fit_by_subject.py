@@ -9,7 +9,6 @@ from autoeval import Recipe, Step
 from autoeval.estimators import few_labels
 from autoeval.estimators.intervals import interval, spread_at
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.learning import learn
 from autoeval.shifts.built_in import PAPER, WIDE
 from autoeval.shifts.sampler import SeedImages, make_sampler
 from tests.helpers import PAPER_TASK, generate
@@ -56,9 +55,7 @@ def test_subjects_overlap_only_within_a_collection(fitted, held_out):
     assert found(lambda n: ("field", n)) == found(lambda n: n) == []
 
 
-def test_fit_holds_out_and_compares_subjects_and_keeps_no_signatures_without_pictures(
-    own_model, digits, seed_set
-):
+def test_fit_holds_out_and_compares_subjects(own_model, digits, seed_set):
     groups = [f"P{n // 5}" if n < 250 else n // 5 for n in range(500)]
     given = {
         "train": digits[0][:4],
@@ -74,7 +71,6 @@ def test_fit_holds_out_and_compares_subjects_and_keeps_no_signatures_without_pic
     shared, numbered = generated.notices
     assert shared.code == "overlaps_training_set" and "2 of their subjects" in shared.message
     assert numbered.code == "same_subject_numbers"
-    assert [len(each.signatures) for each in learn(generated, pictures=False).overlap_keys.values()] == [0, 0]
 
 
 @pytest.mark.parametrize("balanced", [False, True])

@@ -1,3 +1,6 @@
+import re
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -5,6 +8,9 @@ from sklearn.preprocessing import normalize
 
 import autoeval
 from autoeval import InputError
+from autoeval.metrics.base import Metric
+from autoeval.metrics.builtin import accuracy
+from autoeval.tasks.classification.task import CLASSIFICATION
 
 
 def test_the_metaset_is_varied_and_the_network_learns_it(evaluator):
@@ -99,3 +105,44 @@ def test_bad_input_names_the_cause(own_model, changes, message):
 def test_an_empty_background_folder_is_refused(own_model, seed_set, tmp_path):
     with pytest.raises(InputError, match="no images in the folder"):
         autoeval.fit(own_model, *seed_set, backgrounds=tmp_path)
+
+
+def test_too_few_sets_for_an_interval_are_refused_before_the_work(
+    own_model, seed_set, held_out, few_ops, monkeypatch
+):
+    with monkeypatch.context() as patch, pytest.raises(autoeval.InputError, match="0 to 100%") as refusal:
+        patch.delattr("autoeval.tasks.base.Task.run_clean")
+        autoeval.fit(own_model, *seed_set, sets=24, set_size=50)
+    least = int(re.search(r"--sets (\d+) or more", str(refusal.value))[1])
+    with pytest.raises(autoeval.InputError, match=f"--sets {least} or more"):
+        autoeval.fit(own_model, *seed_set, sets=least - 1, set_size=50)
+    evaluator = autoeval.fit(own_model, *seed_set, sets=least, set_size=50)
+    assert evaluator._state.learned[None].error_quantiles["ensemble"] < 10
+
+
+def test_an_op_that_swaps_the_classes_is_left_out_unless_a_rule_names_it(few_ops_to_calibrate):
+    is_light = np.arange(200) % 2
+    images = 0.1 + 0.7 * is_light[:, None, None] + 0.1 * np.random.default_rng(0).random((200, 12, 12))
+    steps = [autoeval.Step("noise", 0.01, 0.02), autoeval.Step("invert", 1, 1, probability=0.5)]
+    given = {"recipe": autoeval.Recipe("mine", steps), "sets": 12, "set_size": 50}
+
+    def model(batch):
+        return (batch.mean(axis=(1, 2)) - 0.5) * np.float32([-20, 20])
+
+    safe, ruled = (
+        autoeval.fit(model, images, is_light, **given, rules=each) for each in (None, {"invert": "keep"})
+    )
+    assert safe.metaset.accuracy.min() == 1 and "left out" in safe.warnings[-1].message
+    assert ruled.metaset.accuracy.min() == 0 and "against the rules" in ruled.warnings[-1].message
+    assert "invert" not in {
+        op for n in range(12) for op in autoeval.draw_set(images, is_light, n, **safe.settings).ops
+    }
+
+
+def test_a_task_with_another_metric_estimates_that_one(own_model, seed_set, held_out, few_ops):
+    """Every estimate of accuracy would be far from the error rate."""
+    task = replace(CLASSIFICATION, metric=Metric("error", "error rate", lambda counts: 1 - accuracy(counts)))
+    evaluator = autoeval.fit(own_model, *seed_set, sets=60, set_size=50, task=task)
+    result = evaluator.estimate(held_out[0])
+    truth = 1 - autoeval.score(*held_out, model=own_model).accuracy
+    assert result.value == pytest.approx(truth, abs=0.1) and "cot" not in result.by_method

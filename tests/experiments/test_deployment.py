@@ -11,7 +11,7 @@ from experiments.deployment import cbpe, command
 @pytest.mark.slow
 def test_the_digits_part_fills_every_table(small_data, light_recipe, tmp_path, monkeypatch):
     monkeypatch.setitem(
-        command.SIZES, Preset.QUICK, replace(command.SIZES[Preset.QUICK], epochs=6, sets=40, draws=5)
+        command.SIZES, Preset.QUICK, replace(command.SIZES[Preset.QUICK], epochs=6, sets=48, draws=5)
     )
     command.main(small_data, tmp_path)
     (run,) = json.loads((tmp_path / "results.json").read_text())["runs"]

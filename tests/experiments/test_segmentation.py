@@ -49,7 +49,7 @@ def test_a_run_on_two_domains(data, tmp_path, monkeypatch):
     steps = [Step("brightness", 0, 1, probability=0.1, family=str(index)) for index in range(12)]
     monkeypatch.setattr(runs, "RECIPE", Recipe("light", steps, choose=2, validation_images=0.25))
     monkeypatch.setattr("experiments.segmentation.unet._WIDTHS", (4, 4, 4))
-    monkeypatch.setitem(command.SIZES, "quick", runs.Sizes(150, 16, 2, (0,), 8, 48))
+    monkeypatch.setitem(command.SIZES, "quick", runs.Sizes(150, 48, 2, (0,), 8, 48))
     command.main(data, tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
     cases = [case for run in results["runs"] for case in run["targets"]]

@@ -12,7 +12,7 @@ from experiments.speed.peers import with_pillow
 
 pytestmark = pytest.mark.slow
 
-TINY = Sizes({28: (6, 32)}, (6, 32), 6, (4, 32), 40, (20, 60), (2, 10), 20, (4, 10), (200, 8, 4))
+TINY = Sizes({28: (6, 32)}, (6, 32), 6, (4, 32), 40, (20, 60), (2, 10), 20, (60, 10), (200, 8, 4))
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +47,7 @@ def test_pillow_draws_our_images_and_scipy_gives_our_distance(small_data, tmp_pa
 def test_growth_does_ten_times_the_work(small_data, tmp_path, light_recipe):
     command.main(small_data, tmp_path, part=[Part.GROWTH])
     sizes = json.loads((tmp_path / "results.json").read_text())["parts"]["growth"]["sizes"]
-    assert [each["items"] for each in sizes.values()] == [20, 200, 200, 20, 200, 40]
+    assert [each["items"] for each in sizes.values()] == [20, 200, 200, 20, 200, 600]
     assert "All of `fit` at 40 features" in (tmp_path / "results.md").read_text("utf-8")
 
 

@@ -211,8 +211,8 @@ def test_objects_with_the_id_0_are_named(tmp_path, caplog):
     predicted = {"0": TRIANGLE, "1": 2 * TRIANGLE}
     totals = autoeval.score_masks(predicted, path, labels=["cat", "dog"]).totals
     assert [row.dice for row in totals.values()] == [1, 1] and not caplog.text
-    autoeval.score_masks({"0": TRIANGLE, "1": TRIANGLE}, path)
-    assert "The category cat has the id 0" in caplog.text
+    with pytest.raises(autoeval.InputError, match=r"The category cat has the id 0.*--labels"):
+        autoeval.score_masks({"0": TRIANGLE, "1": TRIANGLE}, path)
 
 
 def test_a_list_of_results_is_scored_against_the_annotations_ids(tmp_path, caplog):
@@ -225,7 +225,9 @@ def test_a_list_of_results_is_scored_against_the_annotations_ids(tmp_path, caplo
     (tmp_path / "results.json").write_text(json.dumps(results))
     total = autoeval.score_masks(tmp_path / "results.json", path, min_score=0.5).totals["vélo"]
     assert (total.precision, total.recall, caplog.text) == (1, 0.5, "")
-    total = autoeval.score_masks(tmp_path / "results.json", path).totals["vélo"]
-    assert total.predicted_area == HEIGHT * WIDTH and "--min-score" in caplog.text
+    total = autoeval.score_masks(tmp_path / "results.json", path, min_score=0).totals["vélo"]
+    assert total.predicted_area == HEIGHT * WIDTH
+    with pytest.raises(autoeval.InputError, match="--min-score"):
+        autoeval.score_masks(tmp_path / "results.json", path)
     with pytest.raises(autoeval.InputError, match="against the annotation file whose ids it uses"):
         autoeval.score_masks(tmp_path / "results.json", tmp_path / "images")

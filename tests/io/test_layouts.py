@@ -111,6 +111,12 @@ LAYOUTS = {
     "JSON records": as_json(lambda labels: [{"image": k, "labels": [v]} for k, v in labels.items()]),
 }
 
+WITH_SPLITS = {name for name in LAYOUTS if "split" in name} | {
+    "unpacked archive",
+    "a column for each class",
+    "JSON lines",
+}
+
 CLASSES = ["cat", "great dane", "猫", "Café", "person", "y", "7", "train", "tench, Tinca"]
 LABELS = st.lists(st.sampled_from(CLASSES), min_size=6, max_size=12).filter(lambda each: len(set(each)) > 1)
 
@@ -120,15 +126,12 @@ LABELS = st.lists(st.sampled_from(CLASSES), min_size=6, max_size=12).filter(lamb
 def test_a_set_is_read_back(layout, labels):
     with TemporaryDirectory() as root:
         images, *labels_file = LAYOUTS[layout](Path(root), labels)
+        images = autoeval.Files(images, where={"split": "*"}) if layout in WITH_SPLITS else images
         found = open_data_set(images, next(iter(labels_file), None), None)
         pixels = found.source.read(found.indices, Preprocessing(20, 20, 3)).images
     numbers = np.rint(255 * pixels[:, 0, 0, 0]).tolist()
     assert dict(zip(numbers, found.labels.tolist(), strict=True)) == dict(enumerate(labels))
-    assert found.subjects is None and {each.code for each in found.source.notices} <= {"joined_folders"}
-
-
-def warnings_of(source):
-    return {each.code: each.message for each in source.notices}
+    assert found.subjects is None and not found.source.notices
 
 
 def test_split_folders_are_named(tmp_path, capsys):
@@ -151,18 +154,46 @@ def test_split_folders_alone_are_no_labels(tmp_path):
     assert open_labelled(tmp_path, classes=["val", "train"])[2].tolist() == ["train", "val"]
 
 
-def test_either_level_may_hold_the_classes(tmp_path):
-    save(tmp_path, *(f"{day}/{label}/0.png" for day in ("monday", "tuesday") for label in ("cat", "dog")))
-    assert "subfolders cat, dog" in warnings_of(open_labelled(tmp_path)[0])["unclear_labels"]
-    assert open_labelled(tmp_path, classes=["cat", "dog", "fox"])[2].tolist() == ["cat", "dog"] * 2
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        (["monday/cat", "monday/dog", "tuesday/cat", "tuesday/dog"], None),
+        (["monday/cat", "monday/dog", "tuesday/cat"], None),
+        (["cat/s1", "cat/s2"], None),
+        (["7/1", "7/2"], list(range(10))),
+        ([f"{a}/{b}" for a in (0, 7) for b in (1, 2, 3)], None),
+        ([f"{a}/{b}" for a in (0, 7) for b in (1, 2, 3)], list(range(10))),
+    ],
+)
+def test_either_level_may_hold_the_classes(tmp_path, folders, classes):
+    save(tmp_path, *(f"{each}/0.png" for each in folders))
+    with pytest.raises(InputError, match="--assume outer-classes or inner-classes"):
+        open_labelled(tmp_path, classes=classes)
+    for level, word in enumerate(["outer-classes", "inner-classes"]):
+        found = open_labelled(autoeval.Files(tmp_path, assume=word), classes=classes)[2]
+        assert found.tolist() == [each.split("/")[level] for each in folders]
 
 
-def test_a_table_that_contradicts_the_folders_is_named(tmp_path):
+@pytest.mark.parametrize(
+    ("folders", "labels"),
+    [(["cat/s1", "cat/s2"], ["cat", "cat"]), (["monday/cat", "monday/dog"], ["cat", "dog"])],
+)
+def test_known_classes_settle_the_level(tmp_path, folders, labels):
+    save(tmp_path, *(f"{each}/0.png" for each in folders))
+    assert open_labelled(tmp_path, classes=["cat, Felis catus", "dog", "fox"])[2].tolist() == labels
+
+
+@pytest.mark.parametrize("labels", [("cat", "dog"), ("second", "first"), ("first", "first"), (0, 0)])
+def test_a_table_that_contradicts_the_folders_is_refused(tmp_path, labels):
     save(tmp_path, "first/0.png", "second/1.png")
-    table(tmp_path / "labels.csv", [("0.png", "first"), ("1.png", "second")])
-    assert not open_labelled(tmp_path)[0].notices
-    table(tmp_path / "labels.csv", [("0.png", "cat"), ("1.png", "dog")])
-    assert "labels.csv" in warnings_of(open_labelled(tmp_path)[0])["unclear_labels"]
+    for agreeing in [("First", "second"), (0, 1)]:
+        table(tmp_path / "labels.csv", zip(["0.png", "1.png"], agreeing, strict=True))
+        assert open_labelled(tmp_path)[2].tolist() == ["first", "second"]
+    path = table(tmp_path / "labels.csv", zip(["0.png", "1.png"], labels, strict=True))
+    with pytest.raises(InputError, match=r"labels\.csv has the label.*--labels.*--assume outer-classes"):
+        open_labelled(tmp_path)
+    assert open_labelled(tmp_path, path)[2].tolist() == list(map(str, labels))
+    assert open_labelled(autoeval.Files(tmp_path, assume="outer-classes"))[2].tolist() == ["first", "second"]
 
 
 @pytest.mark.parametrize(
@@ -172,14 +203,16 @@ def test_a_table_that_contradicts_the_folders_is_named(tmp_path):
         (["photo/0", "picture/1"], None, ["photo", "picture"]),
         (["train_v2/cat/0", "val_v2/dog/1"], None, ["cat", "dog"]),
         (["car/a/0", "model train/b/1", "steam train/c/2"], None, ["car", "model train", "steam train"]),
-        (["2024/cat/0", "2024/dog/1"], None, ["cat", "dog"]),
+        (["2024/images/cat/0", "2024/images/dog/1"], None, ["cat", "dog"]),
         (["train/cat/0", "train/dog/1"], ["cat", "dog", "train"], ["cat", "dog"]),
         (["test/cat/0", "test/dog/1", "train/train/cat/2"], None, ["cat", "dog", "cat"]),
     ],
 )
 def test_classes_may_be_named_like_other_folders(tmp_path, files, classes, labels):
     save(tmp_path, *(f"{name}.png" for name in files))
-    assert open_labelled(tmp_path, classes=classes)[2].tolist() == labels
+    assert (
+        open_labelled(autoeval.Files(tmp_path, where={"split": "*"}), classes=classes)[2].tolist() == labels
+    )
 
 
 @pytest.mark.parametrize("folder", ["", "cat/"])
@@ -236,7 +269,7 @@ def test_an_array_takes_a_bare_list_of_labels(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("listed", "warned"),
+    ("listed", "is_refused"),
     [
         ("monday/a.png", True),
         ("monday/a.jpg", True),
@@ -246,10 +279,13 @@ def test_an_array_takes_a_bare_list_of_labels(tmp_path):
         ("./a.png", False),
     ],
 )
-def test_a_table_for_another_folder_is_named(tmp_path, listed, warned):
+def test_a_table_for_another_folder_is_refused(tmp_path, listed, is_refused):
     labels = table(save(tmp_path, "tuesday/a.png") / "mine.csv", [("file", "label"), (listed, "cat")])
-    message = warnings_of(open_labelled(tmp_path / "tuesday", labels)[0]).get("other_folder", "")
-    assert (listed in message and "tuesday" in message) == warned
+    if is_refused:
+        with pytest.raises(InputError, match=r"another folder.*tuesday.*--assume same-images"):
+            open_labelled(tmp_path / "tuesday", labels)
+    given = autoeval.Files(tmp_path / "tuesday", assume=["same-images"] * is_refused)
+    assert open_labelled(given, labels)[2].tolist() == ["cat"]
 
 
 def test_linked_folders_count_once(tmp_path):

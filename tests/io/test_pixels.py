@@ -1,16 +1,19 @@
 """A file's pixels mean what a viewer shows, and a mask's values stay as they are stored."""
 
 import json
+import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import autoeval
+from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.labelled import read_images
 from autoeval.io.masks.annotated import open_annotated
 from autoeval.io.masks.files import read_mask
+from autoeval.io.pictures import open_rgb
 from tests.io.raw_files import pgm, png, tiff
 
 RANDOM = np.random.default_rng(0)
@@ -18,8 +21,11 @@ COLOUR = RANDOM.integers(0, 256, (6, 10, 3))
 GREY, MASK = COLOUR[..., 0], np.pad(RANDOM.integers(0, 3, (5, 8)), [(1, 0), (1, 1)])
 
 
-def read(folder, bit_depth=None):
-    found = read_images(folder, Preprocessing(6, 10, 3, bit_depth=bit_depth))
+def read(folder, bit_depth=None, assume=()):
+    found = read_images(
+        autoeval.Files(folder, assume=assume) if assume else folder,
+        Preprocessing(6, 10, 3, bit_depth=bit_depth),
+    )
     return np.rint(255 * found.images), {each.code: each.message for each in found.notices}
 
 
@@ -63,17 +69,28 @@ def test_a_file_that_states_its_depth_has_its_full_range(tmp_path, name, content
 @pytest.mark.parametrize("values", [GREY, COLOUR], ids=["grey", "colour"])
 def test_an_unstated_depth_is_asked_for(tmp_path, values, bits):
     (tmp_path / "a.png").write_bytes(png(deep(values, bits), 16))
-    assert f"--bit-depth {bits}" in read(tmp_path)[1]["bit_depth"]
+    with pytest.raises(InputError, match=f"--bit-depth {bits}"):
+        read(tmp_path)
     images, warnings = read(tmp_path, bits)
     assert np.array_equal(images[0], in_rgb(values)) and not warnings
-    assert "bit_depth" not in read(tmp_path, 16)[1]
+    assert read(tmp_path, 16)[0].max() <= 2 ** (bits - 8)
+
+
+def test_a_hot_pixel_does_not_hide_the_depth(tmp_path):
+    values = deep(GREY, 12).repeat(10, 0).repeat(10, 1)
+    values[3, 4] = 65535
+    (tmp_path / "a.png").write_bytes(png(values, 16))
+    with pytest.raises(InputError, match="--bit-depth 12"):
+        read(tmp_path)
+    assert read(tmp_path, 12)[0].mean() == pytest.approx(GREY.mean(), abs=2)
 
 
 def test_one_dark_file_says_nothing_of_the_depth(tmp_path):
     (tmp_path / "dark.png").write_bytes(png(GREY, 16))
     (tmp_path / "light.png").write_bytes(png(deep(GREY, 16), 16))
     assert not read(tmp_path)[1]
-    assert "light.png has values outside 0..1023" in read(tmp_path, 10)[1]["unreadable_images"]
+    with pytest.raises(InputError, match=r"light\.png has values outside 0\.\.1023.*--bit-depth"):
+        read(tmp_path, 10)
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA"])
@@ -101,17 +118,23 @@ def test_a_palettes_transparency_counts(tmp_path):
     assert np.array_equal(read(tmp_path)[0][0], in_rgb(255 * (MASK == 0)))
 
 
-def test_a_dark_outline_that_black_would_hide_is_named(tmp_path):
+def test_a_dark_outline_that_black_would_hide_needs_a_background(tmp_path):
     Image.fromarray(np.uint8(np.dstack([255 * (MASK == 1), 255 * (MASK > 0)]))).save(tmp_path / "a.png")
-    assert "a.png" in read(tmp_path)[1]["transparent_images"]
+    with pytest.raises(InputError, match=r"a\.png is partly transparent.*--assume on-black or on-white"):
+        read(tmp_path)
+    assert np.array_equal(read(tmp_path, assume="on-black")[0][0], in_rgb(255 * (MASK == 1)))
+    assert np.array_equal(read(tmp_path, assume="on-white")[0][0], in_rgb(255 * (MASK != 2)))
 
 
 @pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp"])
-def test_further_pages_are_named(tmp_path, suffix):
+def test_an_animation_is_its_first_frame_and_a_stack_is_refused(tmp_path, suffix):
     first, second = (Image.fromarray(np.uint8(each)) for each in (GREY, 255 - GREY))
     first.save(tmp_path / f"stack.{suffix}", save_all=True, append_images=[second], lossless=True)
-    images, warnings = read(tmp_path)
-    assert np.array_equal(images[0], in_rgb(GREY)) and f"stack.{suffix}" in warnings["several_pages"]
+    if suffix == "tif":
+        with pytest.raises(InputError, match=r"stack\.tif has 2 pages.*--assume first-page"):
+            read(tmp_path)
+    images, warnings = read(tmp_path, assume=["first-page"] * (suffix == "tif"))
+    assert np.array_equal(images[0], in_rgb(GREY)) and not warnings
 
 
 def test_a_phones_preview_is_no_page(tmp_path):
@@ -146,10 +169,10 @@ def test_a_masks_values_are_never_rescaled(tmp_path, name, content, values, capl
     assert np.array_equal(read_mask(tmp_path / name, name).values, values) and not caplog.text
 
 
-def test_a_binary_mask_that_may_be_inverted_is_named(tmp_path, caplog):
+def test_a_binary_mask_that_may_be_inverted_is_refused(tmp_path):
     (tmp_path / "a.tif").write_bytes(tiff(np.pad(np.ones((8, 8), int), 1), 1, white_is_zero=True))
-    read_mask(tmp_path / "a.tif", "a.tif")
-    assert "WhiteIsZero" in caplog.text
+    with pytest.raises(InputError, match="WhiteIsZero"):
+        read_mask(tmp_path / "a.tif", "a.tif")
 
 
 def save_turned(path, stored, orientation):
@@ -173,8 +196,8 @@ def test_a_mask_fits_its_turned_photograph(tmp_path, orientation, drawn_upright)
     assert np.array_equal(np.asarray(annotated.source.decode(0).picture)[..., 0], 100 * upright)
 
 
-@pytest.mark.parametrize(("orientation", "drawn_upright"), [(5, 0), (6, 0), (8, 0), (6, 1), (3, 1)])
-def test_a_coco_box_fits_the_frame_that_the_file_describes(tmp_path, orientation, drawn_upright, caplog):
+@pytest.mark.parametrize(("orientation", "drawn_upright"), [(5, 0), (6, 0), (8, 0), (6, 1), (3, 1), (3, 0)])
+def test_a_coco_box_fits_the_frame_that_the_file_describes(tmp_path, orientation, drawn_upright):
     stored = np.zeros((40, 60))
     stored[4:14, 6:16] = 255
     save_turned(tmp_path / "a.png", stored, orientation)
@@ -184,8 +207,32 @@ def test_a_coco_box_fits_the_frame_that_the_file_describes(tmp_path, orientation
     box = {"image_id": 1, "category_id": 1, "bbox": [left, top, 10, 10]}
     content = {"images": [photograph], "annotations": [box], "categories": [{"id": 1, "name": "square"}]}
     (tmp_path / "a.json").write_text(json.dumps(content))
-    assert autoeval.read_coco(tmp_path / "a.json", size=14).images[0, 2:12, 2:12].min() == 255
-    assert ("EXIF orientation" in caplog.text) == (orientation == 3)
+    if orientation == 3:
+        with pytest.raises(InputError, match="--assume upright or unturned"):
+            autoeval.read_coco(tmp_path / "a.json")
+    given = autoeval.Files(
+        tmp_path / "a.json", assume=[["unturned", "upright"][drawn_upright]] * (orientation == 3)
+    )
+    assert autoeval.read_coco(given, size=14).images[0, 2:12, 2:12].min() == 255
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_picture_is_turned_as_pillow_turns_it(tmp_path, suffix, orientation):
+    save_turned(path := tmp_path / f"a.{suffix}", COLOUR, orientation)
+    with Image.open(path) as opened:
+        assert np.array_equal(open_rgb(path), ImageOps.exif_transpose(opened))
+
+
+@pytest.mark.parametrize(("tags", "turns"), [("odd", -1), ("cut", 0)])
+def test_a_sound_photograph_is_read_whatever_its_other_tags(tmp_path, tags, turns):
+    entries = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0" + (b"II*\0\x08\0\0\0\x02\0" + entries + bytes(4) if tags == "odd" else b"nonsense")
+    for name, extra in {"plain.jpg": {}, "tagged.jpg": {"exif": exif}}.items():
+        Image.fromarray(np.uint8(COLOUR)).save(tmp_path / name, **extra)
+    assert np.array_equal(
+        open_rgb(tmp_path / "tagged.jpg"), np.rot90(open_rgb(tmp_path / "plain.jpg"), turns)
+    )
 
 
 @pytest.mark.parametrize(

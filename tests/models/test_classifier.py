@@ -31,7 +31,7 @@ def test_one_hot_probabilities_give_finite_logits(own_model, held_out):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ("model.file", "must be callable"),
+        (3, "must be callable"),
         (lambda x: x[:, 0, :3, 0] * jnp.nan, "NaN or infinite logits"),
         (lambda x: (x[:, 0, :3, 0], 1 / x[:, 0, :3, 0]), "NaN or infinite logits or features"),
         (lambda x: x[..., 0], "N x K logits"),

@@ -9,30 +9,35 @@ from autoeval.models.encoder import encoder_model
 SIDE = 140
 
 
-def assert_equal_to_transformers(folder, tolerance):
+def assert_equal_to_transformers(folder, tolerance, side=SIDE, mean=(0.485, 0.456, 0.406)):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    photographs = [Image.fromarray(each).resize((SIDE, SIDE)) for each in load_sample_images().images]
+    photographs = [Image.fromarray(each).resize((side, side)) for each in load_sample_images().images]
     images = np.stack(photographs) / np.float32(255)
-    normalised = (images - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
+    normalised = (images - np.float32(mean)) / np.float32([0.229, 0.224, 0.225])
     with torch.no_grad():
         published = transformers.Dinov2Model.from_pretrained(folder).eval()
         expected = published(torch.from_numpy(normalised).permute(0, 3, 1, 2)).pooler_output.numpy()
-    found = encoder_model(folder, Preprocessing(SIDE, SIDE, 3)).outputs(images, "").logits
+    found = encoder_model(folder, Preprocessing(side, side, 3)).outputs(images, "").logits
     assert np.abs(expected[0] - expected[1]).max() > 100 * tolerance
     np.testing.assert_allclose(found, expected, atol=tolerance)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stored_side", [56, 518])
-def test_random_weights_give_the_features_of_transformers(stored_side, tmp_path):
+@pytest.mark.parametrize(
+    ("stored_side", "changes"),
+    [(56, {}), (518, {}), (64, {"patch_size": 16, "num_attention_heads": 4, "layer_norm_eps": 0.1})],
+)
+def test_random_weights_give_the_features_of_transformers(stored_side, changes, tmp_path):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    layout = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2}
+    layout = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2} | changes
     network = transformers.Dinov2Model(transformers.Dinov2Config(image_size=stored_side, **layout))
     torch.manual_seed(0)
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.1 if weight.ndim in (2, 4) else 0.7)
     network.save_pretrained(tmp_path)
-    assert_equal_to_transformers(tmp_path, 1e-4)
+    if changes:
+        (tmp_path / "preprocessor_config.json").write_text('{"image_mean": [0.1, 0.2, 0.3]}')
+    assert_equal_to_transformers(tmp_path, 1e-4, *([144, (0.1, 0.2, 0.3)] if changes else []))
 
 
 @pytest.mark.slow

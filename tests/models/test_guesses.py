@@ -187,6 +187,7 @@ def with_a_bug_on_the_host(images):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:__array_wrap__")  # The faulty model mixes tensors with arrays.
 def test_a_bug_is_reported_as_that_bug(model, message, capsys):
     with pytest.raises(InputError, match=message) as raised:
         checked_model(model, IMAGES)

@@ -184,7 +184,7 @@ def test_a_retrained_model_with_hard_outputs_is_refused(digits, seed_set):
             lambda images: nearest.predict_proba(images.reshape(len(images), -1)), seed_set[0]
         )
 
-    fingerprint = take_fingerprint({MAIN: trained_on(1000)}, *seed_set, 32)
+    fingerprint = take_fingerprint({MAIN: trained_on(1000)}, 32)
     check_fingerprint({MAIN: trained_on(1000)}, fingerprint)
     for count in (300, 500, 900):
         with pytest.raises(InputError, match="another model"):

@@ -2,12 +2,10 @@
 
 import copy
 import json
-import logging
 
 import numpy as np
 import pytest
 from PIL import Image
-from sklearn.datasets import load_sample_images
 
 import autoeval
 from autoeval import InputError
@@ -20,21 +18,6 @@ nn = torch.nn
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 NAMES = ["tench, Tinca tinca", "crane", "golden retriever", "crane", "airliner"]
-
-
-@pytest.fixture(scope="module")
-def photos(tmp_path_factory):
-    """Files of odd shapes, and one that has the models' size already, in three of the five classes."""
-    folder, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
-    for index in range(24):
-        width, height = (32, 32) if index == 0 else rng.integers(21, 200, 2)
-        left, top = rng.integers(0, 200, 2)
-        path = folder / ["tench", "golden_retriever", "Airliner"][index % 3] / f"{index}.jpg"
-        path.parent.mkdir(exist_ok=True)
-        Image.fromarray(load_sample_images().images[index % 2][top : top + height, left : left + width]).save(
-            path
-        )
-    return folder
 
 
 def pictures_in(folder):
@@ -84,7 +67,7 @@ def pipeline_logits(transformers, name, pictures):
 
 
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
-def test_a_transformers_model_scores_as_in_its_own_pipeline(kind, photos, tmp_path, caplog):
+def test_a_transformers_model_scores_as_in_its_own_pipeline(kind, photos, tmp_path):
     pictures, names = pictures_in(photos)
     net, logits = pipeline_logits(saved_transformer(kind, tmp_path), tmp_path, pictures)
     ours = our_outputs(net, photos)
@@ -94,16 +77,15 @@ def test_a_transformers_model_scores_as_in_its_own_pipeline(kind, photos, tmp_pa
     assert result.accuracy == np.mean(logits.argmax(axis=1) == true_classes(names))
     losses = nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(true_classes(names)))
     assert result.cross_entropy == pytest.approx(losses.item(), abs=1e-4)
-    assert "cannot be copied" not in caplog.text
 
 
-def test_a_pipeline_that_cannot_be_copied_gets_a_warning(photos, tmp_path, caplog):
+def test_a_pipeline_that_cannot_be_copied_needs_the_nearest_one(photos, tmp_path):
     saved_transformer(
         "resnet", tmp_path, image_processor_type="LevitImageProcessor", crop_size=32, crop_pct=None
     )
-    with caplog.at_level(logging.WARNING):
+    with pytest.raises(InputError, match=r"cannot be copied.*--aspect"):
         autoeval.score(photos, model=f"hf:{tmp_path}")
-    assert "cannot be copied exactly" in caplog.text
+    assert autoeval.score(photos, model=f"hf:{tmp_path}", aspect="crop").images == 24
 
 
 def test_a_timm_model_scores_as_in_its_own_pipeline(photos):
@@ -186,14 +168,19 @@ class Wrapped(Bare):
         return self.wrap(super().forward(images))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:`torch.jit")
 @pytest.mark.parametrize(
     "make",
     [
         lambda: Wrapped(lambda logits: (logits, None, -logits)),
         lambda: Wrapped(lambda logits: {"pred": logits}),
         lambda: nn.DataParallel(Bare()),
-        lambda: torch.jit.freeze(torch.jit.script(Bare().eval())),
+        pytest.param(
+            lambda: torch.jit.freeze(torch.jit.script(Bare().eval())),
+            marks=pytest.mark.skipif(
+                not hasattr(torch.jit, "freeze"), reason="this PyTorch has no TorchScript"
+            ),
+        ),
     ],
 )
 def test_other_kinds_of_module_score_alike(make, seed_set):

@@ -89,11 +89,11 @@ def test_another_architecture_is_refused(change, message, tmp_path):
 
 
 def test_weights_that_cannot_be_opened_name_the_cause(tmp_path, monkeypatch):
-    def refuse(repository, name):
+    def refuse(*_, **__):
         raise ConnectionError("no route")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     (tmp_path / "net.pth").write_bytes(b"PK\x03\x04 a pickle")
     faulty = published_weights() | {"bn1.running_var": -np.ones(4)}
     for weights, message in {

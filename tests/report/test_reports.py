@@ -89,7 +89,7 @@ def test_the_page_in_a_browser(default_evaluator, estimates, tmp_path, width):
 
 
 def test_a_stored_evaluator_gives_the_same_page(default_evaluator, estimates, tmp_path):
-    default_evaluator.save(tmp_path / "e")
+    default_evaluator.save(tmp_path / "e")  # It was fitted with `pictures`.
     for name, evaluator in {"a.html": default_evaluator, "b.html": autoeval.load(tmp_path / "e")}.items():
         autoeval.write_report(tmp_path / name, evaluator, {"bad \udcff name": estimates[HOSTILE]})
     assert (tmp_path / "a.html").read_bytes() == (tmp_path / "b.html").read_bytes()

@@ -1,7 +1,7 @@
 """Reads images' annotated masks, and converts them to a segmenter's classes and size."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
 from autoeval.io.masks.pairs import read_numbered
 from autoeval.io.masks_beside import separate_masks
 from autoeval.io.readers import is_path, open_images
+from autoeval.io.selection import as_files
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.io.stored_image import turned
 
@@ -38,7 +39,7 @@ def images_in(given: Any, quiet: bool = False) -> Any:
             f"The images are read from {folders[0]}, since {folders[1].name} is taken to hold masks. "
             "To override that, name the folders themselves."
         )
-    return folders[0] if folders else given
+    return replace(as_files(given), path=folders[0]) if folders else given
 
 
 def masks_for(images: Any, labels: Any, masks: Any) -> Any:
@@ -112,9 +113,10 @@ class Annotated:
         if isinstance(self.source, FileImages):
             decoded = self.source.decode(index)
             width, height = decoded.picture.size
-            for remark in decoded.remarks_for(shape[::-1]):
-                self.source.remark(index, remark)
-            if decoded.fits_only_as_stored(shape[::-1]):
+            as_stored, doubt = decoded.annotated_as_stored(shape[::-1], self.source.files.assume)
+            if doubt:
+                raise InputError(f"The image {self.source.name(index)} {doubt}")
+            if as_stored:
                 numbers = np.asarray(turned(Image.fromarray(numbers.astype(np.int32)), decoded.orientation))
         else:
             assert isinstance(self.source, ArrayImages)

@@ -1,7 +1,5 @@
 """One mask as it is stored: numbers, palette indices or colours."""
 
-import logging
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,16 +79,8 @@ def _stored_values(stored: StoredImage, path: Path) -> np.ndarray:
 
     chosen = max(values, largest - values, key=likelihood)
     if np.mean(chosen == largest) > 0.5:
-        _warn_of_white_is_zero(path.parent)
+        raise InputError(f"The mask {path} is marked WhiteIsZero, and may be inverted. Save it as PNG.")
     return chosen
-
-
-@cache
-def _warn_of_white_is_zero(folder: Path) -> None:
-    logging.getLogger("autoeval").warning(
-        f"Masks in {folder} are marked WhiteIsZero, and may be inverted. The value along a mask's edge "
-        "is read as its background. If that is wrong, save the masks as PNG."
-    )
 
 
 def _from_array(array: np.ndarray, name: str) -> Int[np.ndarray, "h w"]:

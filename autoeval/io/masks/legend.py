@@ -1,6 +1,5 @@
 """Decides which label each stored value stands for, by looking at all predicted and annotated masks."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -91,9 +90,9 @@ def find_legend(
     else:
         _require_clear(used, codes, names or categories, f"`{option}` or --{option}")
         if not names and 0 in codes[0] | codes[1] and not is_background(categories.get(0, "background")):
-            logging.getLogger("autoeval").warning(
-                f"The category {categories[0]} has the id 0, so the masks' value 0 is read as that label. If "
-                f"it is their background, name the other values with `{option}` or --{option}."
+            raise InputError(
+                f"The category {categories[0]} has the id 0, so the masks' value 0 may be that label or "
+                f"their background. Name the values with `{option}` or --{option}."
             )
         names = names or categories or {code: code_name(code) for code in sorted(codes[0] | codes[1]) if code}
         kept = (name for code, name in names.items() if code not in ignore)
@@ -231,13 +230,10 @@ def _require_clear(
             )
     if not names and all(each - {0} for each in codes) and not codes[0] & codes[1] - {0}:
         predicted, annotated = (listed(list(map(code_name, sorted(each - {0}))), 6) for each in codes)
-        message = (
+        raise InputError(
             f"The predicted masks have {predicted}, and the annotated ones {annotated}. If they write the "
             "same labels in two ways, name both with `labels` or --labels."
         )
-        if (max(codes[0]) >= COLOUR) != (max(codes[1]) >= COLOUR):
-            raise InputError(message)
-        logging.getLogger("autoeval").warning(message)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

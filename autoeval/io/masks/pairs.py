@@ -1,6 +1,5 @@
 """Predicted and annotated masks side by side, read one pair at a time."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -112,11 +111,9 @@ def _confident(predicted: MaskSource, min_score: float | None) -> MaskSource:
         confident = [each for each in photograph.annotations if each.score is None or each.score >= lowest]
         doubtful += len(photograph.annotations) - len(confident)
         kept[name] = replace(photograph, annotations=confident)
-    if min_score is not None:
-        return replace(predicted, items=kept)
-    if doubtful:
-        logging.getLogger("autoeval").warning(
-            f"Every predicted mask counts, though {doubtful:,} have a score under {_USUAL_SCORE}. To leave "
-            "those out, give `min_score` or --min-score."
+    if min_score is None and doubtful:
+        raise InputError(
+            f"{doubtful:,} predicted masks have a score under {_USUAL_SCORE}. Give the lowest score that "
+            "counts as `min_score` or --min-score. With 0, all count."
         )
-    return predicted
+    return replace(predicted, items=kept)

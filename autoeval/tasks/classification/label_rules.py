@@ -1,12 +1,11 @@
 """Finds ops under which confident predictions move from one class to another, against the op's rule."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Int
 
-from autoeval.core.errors import Notice, listed
 from autoeval.core.progress import track
 from autoeval.models.model import Model
 from autoeval.shifts.ops import Op
@@ -55,22 +54,16 @@ class Move:
         )
 
 
-def check_for_swaps(sampler: Sampler, model: Model, budget: int) -> Iterator[Notice]:
-    """Warns of ops under which classes swap, using about `budget` images in all.
+def find_swaps(sampler: Sampler, model: Model, budget: int) -> dict[str, str]:
+    """Describes the ops under which classes swap, using about `budget` images in all.
 
-    One-way moves give no warning, since a recipe is meant to make the model fail.
+    One-way moves do not count, since a recipe is meant to make the model fail.
     """
     # Under a recipe with a bank, trying every op would take half as long again as the bank itself.
     wanted = _may_swap if sampler.recipe.shifts else _is_used
     trials = sum(len(_magnitudes(step)) for step in sampler.recipe.steps if wanted(step))
     tried = int(np.clip(budget // max(trials, 1), 2 * SMALL_DRAW, FEWEST_TRIED))
-    if moves := [each for each in find_moves(sampler, model, tried, wanted) or () if each.mutual]:
-        yield Notice(
-            "label_rule",
-            f"Confident predictions change class against the rules: {listed(list(map(str, moves)), 4)}. If "
-            "the op changes the label, the sample sets' accuracies are wrong: map or forbid it with `rules` "
-            "or --rule.",
-        )
+    return {each.op: str(each) for each in find_moves(sampler, model, tried, wanted) or () if each.mutual}
 
 
 def _is_used(step: Step) -> bool:

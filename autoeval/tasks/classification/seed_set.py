@@ -43,10 +43,14 @@ def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
 
 
 def with_class_names(model: Model, labels: Labels) -> tuple[Model, bool]:
-    """Gives a model without class names the labels' sorted names, if they fit. Also says if it did."""
+    """Gives a model without class names the labels' sorted names, if they fit.
+
+    Also says whether the order of its outputs is a guess. It is one too for folders that are named by
+    numbers, which torchvision sorts as text.
+    """
     assumed = None if model.class_names else assumed_names(labels, model.classes)
     if not assumed:
-        return model, False
+        return model, not model.class_names and labels.dtype.kind == "U"
     report_guess(
         f"The model's outputs are taken to be in sorted order: {listed(assumed)}. "
         "To override that, give `classes` or --classes."
@@ -62,7 +66,7 @@ def read_without_model(given: GivenModel, data: GivenData) -> tuple[SeedImages, 
     read, convert, subjects = _read(_open(given, data), given, data)
     present, labels = np.unique(np.asarray(read.labels), return_inverse=True)
     classes = parse_classes(data.classes)
-    names = getattr(given.model, "classes", None) if classes is None else checked_names(classes, len(classes))
+    names = given.known_classes(None) if classes is None else checked_names(classes, len(classes))
 
     def indices_of(named: Labels) -> Int[np.ndarray, " n"]:
         known = present.astype(str)
@@ -96,7 +100,7 @@ def _read(
     opened: OpenedDataSet, given: GivenModel, data: GivenData
 ) -> tuple[ImageSet, Preprocessing, Subjects | None]:
     """Reads the images, their preprocessing and their subjects. Masks are converted to the model's size."""
-    source, indices, labels, subjects, _ = opened
+    source, indices, labels, subjects, *_ = opened
     convert = given.preprocessing_for(source)
     hold = hold_images if data.masks is None else read_into_memory
     read = hold(data.images, source, indices, labels, convert, with_masks=data.masks is None)

@@ -14,6 +14,7 @@ _LEAST_LEAD = 0.4
 # With fewer images, another order of the classes can fit better by chance.
 _FEWEST_IMAGES_FOR_A_CLASS = 5
 _LEAST_GAIN = 0.1
+_MOST_LISTED = 100
 
 
 def check_seed_outputs(clean: Clean, names: Sequence[str] | None, names_assumed: bool) -> Iterator[Notice]:
@@ -39,13 +40,18 @@ def check_predictions(
     right = float(np.mean(predicted == labels))
     opening = f"The model is right on only {right:.1%} of the labelled images"
     order, accuracy = _best_order(predicted, labels, classes)
-    enough = len(labels) >= _FEWEST_IMAGES_FOR_A_CLASS * classes
+    enough = len(labels) >= _FEWEST_IMAGES_FOR_A_CLASS * len(np.union1d(labels, predicted))
     expected = 1 / classes + _LEAST_LEAD * (1 - 1 / classes)
     if enough and accuracy > max(right + _LEAST_GAIN, expected):
-        better = listed([names[index] if names else str(index) for index in order], 100)
+        named = names or list(map(str, range(classes)))
+        better = f"stand for: {listed([named[index] for index in order], 100)}"
+        if classes > _MOST_LISTED:
+            moved = np.flatnonzero(order != np.arange(classes)).tolist()
+            better = f"are named otherwise: {listed([f'{named[at]} as {named[order[at]]}' for at in moved])}"
+        by = "with the classes in sorted order" if names_assumed else "by the names of its outputs"
         message = (
-            f"{opening}{' with the classes in sorted order' if names_assumed else ''}, but on {accuracy:.1%} "
-            f"if its outputs stand for: {better}. Give the order of the classes as `classes` or --classes."
+            f"{opening} {by}, but on {accuracy:.1%} if its outputs {better}. Give the order of the classes "
+            "as `classes` or --classes."
         )
         if names_assumed:
             raise InputError(message)

@@ -23,7 +23,7 @@ from autoeval.representations.class_prior import estimate_class_prior
 from autoeval.representations.encoder_signals import unknown_share
 from autoeval.shifts.sampler import Sampler, SeedImages
 from autoeval.tasks.base import Task, plain_pictures
-from autoeval.tasks.classification.label_rules import check_for_swaps
+from autoeval.tasks.classification.label_rules import find_swaps
 from autoeval.tasks.classification.methods import (
     DEFAULT_METHODS,
     EXTRA_SCORES,
@@ -76,13 +76,13 @@ class Classification(Task):
         return Scorer(self.metric, count_classes, is_right)
 
     def methods_for(self, models: Collection[str], versions: Mapping[str, int]) -> Methods:
-        return with_other_models(self.methods, models, versions)
+        return with_other_models(self.methods, models, versions, self.metric)
 
     def defaults_joined_by(
         self, representations: Sequence[Representation], models: Collection[str], versions: Mapping[str, int]
     ) -> Methods:
         estimators = (
-            replace(default_for(models, versions, each), name=f"{DEFAULT.name}+{each.name}")
+            replace(default_for(models, versions, self.metric, each), name=f"{DEFAULT.name}+{each.name}")
             for each in representations
             if each.joins_default and DEFAULT in self.methods.estimators
         )
@@ -100,8 +100,8 @@ class Classification(Task):
     def check_seed_set(self, seed_set: SeedSet, clean: Clean) -> Iterable[Notice]:
         return check_seed_outputs(clean, seed_set.model.class_names, seed_set.names_assumed)
 
-    def check_label_rules(self, sampler: Sampler, model: Model, images: int) -> Iterable[Notice]:
-        return check_for_swaps(sampler, model, images)
+    def label_swaps(self, sampler: Sampler, model: Model, images: int) -> dict[str, str]:
+        return find_swaps(sampler, model, images)
 
     def check_target(self, target: Target) -> Iterable[Notice]:
         yield from check_target_size(target.images, target.prior)

@@ -82,9 +82,10 @@ def read_annotated(
     model = None
     if given.model is not None:
         model = given.checked_on(read.images, convert, ClassMaps(layout=given.output_layout))
-    masks_of, names = annotated.reader(
-        convert, model.classes if model else None, _named_classes(data), data.ignore
-    )
+    # Without a background among them, a model's names do not say what the masks' value 0 is.
+    recorded = model.class_names if model and any(map(is_background, model.class_names or ())) else None
+    classes = given_or(_named_classes(data), recorded)
+    masks_of, names = annotated.reader(convert, model.classes if model else None, classes, data.ignore)
     masks = np.concatenate(
         [masks_of(index) for index in track(read.indices[:, None], "Converting the masks")]
     )
