@@ -1,4 +1,7 @@
-"""Runs each command once, so that every dependency does some real work. It needs no development tools."""
+"""Runs each command once, so that every dependency does some real work. It needs no development tools.
+
+Its arguments are further modules to import.
+"""
 
 import json
 import os
@@ -22,7 +25,8 @@ def command(line: str) -> str:
     ).stdout
 
 
-for extra in ("huggingface_hub", "onnxruntime", "pycocotools.mask"):
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+for extra in ("huggingface_hub", "onnxruntime", "pycocotools.mask", *sys.argv[1:]):
     import_module(extra)
 
 released = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / "17a4833"
@@ -40,7 +44,8 @@ with tempfile.TemporaryDirectory() as folder:
 
     command("split digits --out parts --shares 50,35,15")
     command("train parts/training.csv --out model --size 12 --channels 1")
-    sizes = "--sets 60 --set-size 100"
+    Path("pixels.py").write_text("def encode(images):\n    return images.reshape(len(images), -1)\n")
+    sizes = "--sets 60 --set-size 100 --encoder pixels.py:encode"
     command(f"fit --model model --labelled parts/validation.csv --out fitted --recipe recipe.json {sizes}")
     truth = json.loads(command("score parts/test.csv --model model --json"))["accuracy"]
     (estimate,) = json.loads(command("estimate fitted parts/test.csv --report report.pdf --json"))
@@ -51,4 +56,4 @@ with tempfile.TemporaryDirectory() as folder:
     autoeval.write_report("report.html", stored, {"test": result})
     assert f"{result.value:.1%}" in Path("report.html").read_text("utf-8")
     assert Path("report.pdf").read_bytes().startswith(b"%PDF")
-print(f"Estimated {estimate['value']:.1%}, and measured {truth:.1%}.")
+print(f"Python {sys.version.split()[0]}: estimated {estimate['value']:.1%}, and measured {truth:.1%}.")
