@@ -45,10 +45,11 @@ with tempfile.TemporaryDirectory() as folder:
     command("split digits --out parts --shares 50,35,15")
     command("train parts/training.csv --out model --size 12 --channels 1")
     Path("pixels.py").write_text("def encode(images):\n    return images.reshape(len(images), -1)\n")
-    sizes = "--sets 60 --set-size 100 --encoder pixels.py:encode"
+    encoder = "--encoder pixels.py:encode"
+    sizes = f"--sets 60 --set-size 100 {encoder}"
     command(f"fit --model model --labelled parts/validation.csv --out fitted --recipe recipe.json {sizes}")
     truth = json.loads(command("score parts/test.csv --model model --json"))["accuracy"]
-    (estimate,) = json.loads(command("estimate fitted parts/test.csv --report report.pdf --json"))
+    (estimate,) = json.loads(command(f"estimate fitted parts/test.csv {encoder} --report report.pdf --json"))
     assert truth > 0.9 and abs(estimate["value"] - truth) < 0.1, (truth, estimate)
 
     stored = autoeval.load(released / "paper.autoeval")

@@ -14,85 +14,85 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Names are imported when first used, so that `autoeval --help` does not wait for JAX.
 _MODULES = {
-    "Background": "shifts.background",
-    "Comparison": "audit.comparison",
-    "Estimate": "evaluator.result",
-    "Estimator": "estimators.base",
+    "Background": "shifts.ops.scene",
+    "Comparison": "analysis.compare",
+    "Estimate": "evaluator.results",
+    "Estimator": "methods.estimator",
     "Evaluator": "evaluator.evaluator",
-    "Files": "io.selection",
+    "Files": "io.files",
     "InputError": "core.errors",
-    "MaskScores": "audit.score_masks",
+    "MaskScores": "analysis.score_masks",
     "MetaSet": "evaluator.stored_metaset",
-    "Op": "shifts.ops",
-    "RankedModel": "evaluator.ranking",
+    "Op": "shifts.ops.base",
+    "RankedModel": "analysis.rank",
     "Recipe": "shifts.recipe",
-    "Representation": "representations.base",
-    "Score": "audit.score_result",
-    "Split": "audit.split",
-    "Step": "shifts.step",
-    "check_recipe": "audit.check_recipe",
-    "compare": "audit.compare",
-    "draw_set": "evaluator.drawing",
-    "estimate_from_outputs": "evaluator.saved_outputs",
-    "fit": "evaluator.fitting",
-    "frechet_distance": "representations.frechet",
+    "Representation": "metaset.representation",
+    "Score": "analysis.score",
+    "Split": "analysis.split",
+    "Step": "shifts.steps",
+    "check_recipe": "analysis.recipes",
+    "compare": "analysis.compare",
+    "draw_set": "analysis.recipes",
+    "estimate_from_outputs": "analysis.saved_outputs",
+    "fit": "evaluator.fit",
+    "frechet_distance": "methods.frechet",
     "load": "evaluator.evaluator",
     "load_metaset": "evaluator.stored_metaset",
-    "load_model": "models.files",
+    "load_model": "models.networks.files",
     "load_onnx": "models.onnx",
-    "load_resnet": "models.pretrained",
-    "make_bank": "audit.make_bank",
-    "rank": "evaluator.ranking",
-    "read_coco": "io.coco_choice",
-    "save_model": "models.files",
-    "score": "audit.score",
-    "score_masks": "audit.score_masks",
-    "split": "audit.split",
-    "train": "models.training",
-    "try_methods": "audit.try_methods",
+    "load_resnet": "models.networks.resnet",
+    "make_bank": "analysis.bank",
+    "rank": "analysis.rank",
+    "read_coco": "io.coco",
+    "save_model": "models.networks.files",
+    "score": "analysis.score",
+    "score_masks": "analysis.score_masks",
+    "split": "analysis.split",
+    "train": "models.networks.training",
+    "try_methods": "analysis.bank",
     "write_report": "report.writing",
 }
 
 __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
-    from autoeval.audit.check_recipe import check_recipe as check_recipe
-    from autoeval.audit.compare import compare as compare
-    from autoeval.audit.comparison import Comparison as Comparison
-    from autoeval.audit.make_bank import make_bank as make_bank
-    from autoeval.audit.score import score as score
-    from autoeval.audit.score_masks import MaskScores as MaskScores
-    from autoeval.audit.score_masks import score_masks as score_masks
-    from autoeval.audit.score_result import Score as Score
-    from autoeval.audit.split import Split as Split
-    from autoeval.audit.split import split as split
-    from autoeval.audit.try_methods import try_methods as try_methods
+    from autoeval.analysis.bank import make_bank as make_bank
+    from autoeval.analysis.bank import try_methods as try_methods
+    from autoeval.analysis.compare import Comparison as Comparison
+    from autoeval.analysis.compare import compare as compare
+    from autoeval.analysis.rank import RankedModel as RankedModel
+    from autoeval.analysis.rank import rank as rank
+    from autoeval.analysis.recipes import check_recipe as check_recipe
+    from autoeval.analysis.recipes import draw_set as draw_set
+    from autoeval.analysis.saved_outputs import estimate_from_outputs as estimate_from_outputs
+    from autoeval.analysis.score import Score as Score
+    from autoeval.analysis.score import score as score
+    from autoeval.analysis.score_masks import MaskScores as MaskScores
+    from autoeval.analysis.score_masks import score_masks as score_masks
+    from autoeval.analysis.split import Split as Split
+    from autoeval.analysis.split import split as split
     from autoeval.core.errors import InputError as InputError
-    from autoeval.estimators.base import Estimator as Estimator
-    from autoeval.evaluator.drawing import draw_set as draw_set
     from autoeval.evaluator.evaluator import Evaluator as Evaluator
     from autoeval.evaluator.evaluator import load as load
-    from autoeval.evaluator.fitting import fit as fit
-    from autoeval.evaluator.ranking import RankedModel as RankedModel
-    from autoeval.evaluator.ranking import rank as rank
-    from autoeval.evaluator.result import Estimate as Estimate
-    from autoeval.evaluator.saved_outputs import estimate_from_outputs as estimate_from_outputs
+    from autoeval.evaluator.fit import fit as fit
+    from autoeval.evaluator.results import Estimate as Estimate
     from autoeval.evaluator.stored_metaset import MetaSet as MetaSet
     from autoeval.evaluator.stored_metaset import load_metaset as load_metaset
-    from autoeval.io.coco_choice import read_coco as read_coco
-    from autoeval.io.selection import Files as Files
-    from autoeval.models.files import load_model as load_model
-    from autoeval.models.files import save_model as save_model
+    from autoeval.io.coco import read_coco as read_coco
+    from autoeval.io.files import Files as Files
+    from autoeval.metaset.representation import Representation as Representation
+    from autoeval.methods.estimator import Estimator as Estimator
+    from autoeval.methods.frechet import frechet_distance as frechet_distance
+    from autoeval.models.networks.files import load_model as load_model
+    from autoeval.models.networks.files import save_model as save_model
+    from autoeval.models.networks.resnet import load_resnet as load_resnet
+    from autoeval.models.networks.training import train as train
     from autoeval.models.onnx import load_onnx as load_onnx
-    from autoeval.models.pretrained import load_resnet as load_resnet
-    from autoeval.models.training import train as train
     from autoeval.report.writing import write_report as write_report
-    from autoeval.representations.base import Representation as Representation
-    from autoeval.representations.frechet import frechet_distance as frechet_distance
-    from autoeval.shifts.background import Background as Background
-    from autoeval.shifts.ops import Op as Op
+    from autoeval.shifts.ops.base import Op as Op
+    from autoeval.shifts.ops.scene import Background as Background
     from autoeval.shifts.recipe import Recipe as Recipe
-    from autoeval.shifts.step import Step as Step
+    from autoeval.shifts.steps import Step as Step
 else:
 
     def __getattr__(name: str) -> object:

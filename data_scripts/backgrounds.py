@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from autoeval.core.progress import track
+from autoeval.core.loops import track
 from autoeval.core.storage import atomic_path
-from autoeval.io.image_files import find_images
-from autoeval.io.pictures import open_rgb
+from autoeval.io.decoding import open_rgb
+from autoeval.io.files import find_images
 from data_scripts.coco_photographs import BACKGROUNDS, OBJECTS, names_in, open_photographs
 from data_scripts.sources import Sources
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image, ImageOps
 
 from autoeval.core.errors import InputError, listed
-from autoeval.core.progress import track
+from autoeval.core.loops import track
 from autoeval.core.storage import atomic_path
 from data_scripts.conversion import atomic_folder
 from experiments.natural_data import CLASSES

@@ -10,10 +10,10 @@ from typing import Any
 from PIL import Image
 
 from autoeval.core.errors import InputError
-from autoeval.core.progress import track
+from autoeval.core.loops import track
 from autoeval.core.storage import atomic_path, write_text
-from autoeval.io.coco_file import LARGE
-from autoeval.io.pictures import open_rgb
+from autoeval.io.coco import LARGE
+from autoeval.io.decoding import open_rgb
 from data_scripts.coco_photographs import BACKGROUNDS, COCO_SITE, OBJECTS, names_in, open_photographs
 from data_scripts.conversion import random_subset
 from data_scripts.sources import Published, Sources

@@ -11,7 +11,7 @@ import remotezip
 import urllib3
 
 from autoeval.core.errors import InputError
-from autoeval.io.image_files import find_images
+from autoeval.io.files import find_images
 from data_scripts.sources import TIMEOUT_SECONDS, Sources, download_failed
 
 COCO_SITE = "http://images.cocodataset.org"

@@ -9,8 +9,8 @@ from typing import TypeVar
 from scipy.io import loadmat
 
 from autoeval.core.errors import InputError
-from autoeval.io.image_files import find_images
-from autoeval.io.pictures import open_rgb
+from autoeval.io.decoding import open_rgb
+from autoeval.io.files import find_images
 from data_scripts.class_folders import Labelled, write_domain
 from data_scripts.conversion import random_subset
 from data_scripts.sources import ManualDownload, Published, Sources, verified

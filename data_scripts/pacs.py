@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 from PIL import Image
 
-from autoeval.core.progress import track
+from autoeval.core.loops import track
 from data_scripts.conversion import atomic_folder, decode, random_subset
 from data_scripts.repositories import Repository, read_repository
 from data_scripts.sources import Sources

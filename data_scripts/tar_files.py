@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 from autoeval.core.errors import InputError
-from autoeval.io.pictures import open_rgb
+from autoeval.io.decoding import open_rgb
 
 
 def read_members(

@@ -12,13 +12,13 @@ from matplotlib.ticker import LogLocator
 
 from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
-from autoeval.core.text_tables import Rows, points
-from autoeval.estimators.builtin import DEFAULT
-from autoeval.evaluator.generating import Generated
-from autoeval.evaluator.settings import set_numbers
+from autoeval.core.tables import Rows, points
+from autoeval.evaluator.config import set_numbers
+from autoeval.evaluator.fit import Generated
 from autoeval.metaset.table import select_rows
-from autoeval.metrics.method_errors import with_spread
-from autoeval.report.figures import STYLES, save_figure
+from autoeval.methods.builtin import DEFAULT
+from autoeval.metrics.errors import with_spread
+from autoeval.report.charts import STYLES, save_figure
 from experiments import common, settings
 from experiments.common import Preset
 from experiments.estimates import estimates_from, rmse_over, truth_of

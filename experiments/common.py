@@ -14,7 +14,7 @@ from typer import Option
 
 import autoeval
 from autoeval.core.cluster import wait_for_all
-from autoeval.core.environment import hardware
+from autoeval.core.devices import hardware
 from autoeval.core.errors import checked_seed
 from autoeval.core.storage import check_writable, write_text
 from experiments.pages import Page, write_page

@@ -11,13 +11,11 @@ from jaxtyping import Array, Float
 from autoeval import Background, Evaluator, Recipe
 from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
-from autoeval.core.text_tables import points
-from autoeval.estimators.linear import linear
-from autoeval.estimators.network import network
-from autoeval.metrics.error import spearman
-from autoeval.models.lenet import LeNet5
+from autoeval.core.tables import points
+from autoeval.methods.paper import Features, feature_statistics, linear, network, unit_length
+from autoeval.metrics.errors import spearman
+from autoeval.models.networks.lenet import LeNet5
 from autoeval.models.outputs import Outputs
-from autoeval.representations.features import Features, feature_statistics, unit_length
 from experiments import common
 from experiments.common import PAPER_RECIPE, Preset
 from experiments.digit_data import INPUT, read_source

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from autoeval.core.errors import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.image_files import find_images
-from autoeval.io.labelled import read_images
+from autoeval.io.datasets import read_images
+from autoeval.io.files import find_images
 from autoeval.io.readers import ImageSet
 
 # The model takes colour, since the sample sets and SVHN have it.

@@ -11,13 +11,13 @@ import numpy as np
 from typer import Option
 
 import autoeval
-from autoeval.audit.comparison import Comparison
+from autoeval.analysis.compare import Comparison
 from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
 from autoeval.core.errors import checked_seed
-from autoeval.evaluator.generating import Generated
-from autoeval.metrics.error import spearman
-from autoeval.report.sheet import save_sheet
+from autoeval.evaluator.fit import Generated
+from autoeval.metrics.errors import spearman
+from autoeval.report.charts import save_sheet
 from experiments import common
 from experiments.common import PAPER_RECIPE, Preset
 from experiments.digit_data import DigitSource, read_source, read_targets

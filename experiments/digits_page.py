@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autoeval.core.text_tables import Rows, points
+from autoeval.core.tables import Rows, points
 from experiments.pages import Page, Table, lacking
 
 Run = dict[str, Any]

@@ -10,15 +10,13 @@ from PIL import Image
 
 import autoeval
 from autoeval.cli.running import new_app, run
-from autoeval.core.text_tables import points
-from autoeval.data.duplicates import duplicate_sets
-from autoeval.data.hashes import find_copies, hashes_of
+from autoeval.core.tables import points
+from autoeval.data.duplicates import Signatures, duplicate_sets, find_copies, hashes_of, signatures_of
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.signatures import Signatures, signatures_of
-from autoeval.io.image_files import find_images
-from autoeval.io.labelled import read_images
-from autoeval.io.pictures import open_rgb
+from autoeval.io.datasets import read_images
+from autoeval.io.decoding import open_rgb
+from autoeval.io.files import find_images
 from autoeval.io.readers import open_images
 from experiments import common
 from experiments.common import Preset

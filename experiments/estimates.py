@@ -8,14 +8,13 @@ import numpy as np
 
 from autoeval import Estimator
 from autoeval.data.images import Images
-from autoeval.estimators.base import predict
-from autoeval.estimators.selection import fit_estimators
-from autoeval.evaluator.generating import Generated
-from autoeval.metaset.real import RealRows
+from autoeval.evaluator.fit import Generated
+from autoeval.metaset.summarise import RealRows
 from autoeval.metaset.table import Table
-from autoeval.metrics.counting import measure
-from autoeval.metrics.error import rmse
-from autoeval.tasks.inputs import GivenData
+from autoeval.methods.estimator import fit_estimators, predict
+from autoeval.metrics.errors import rmse
+from autoeval.metrics.metric import measure
+from autoeval.tasks.task import GivenData
 
 # By method, and then by target.
 Estimates = dict[str, dict[str, float]]

@@ -12,10 +12,10 @@ from scipy.stats import binomtest
 
 from autoeval.cli.running import new_app, run
 from autoeval.core.defaults import DEFAULT_SET_SIZE, DEFAULT_SETS
-from autoeval.core.text_tables import points
-from autoeval.estimators.few_labels import ValueWithInterval, combine
-from autoeval.estimators.intervals import COVERAGE
+from autoeval.core.tables import points
 from autoeval.evaluator.estimating import estimate_images
+from autoeval.methods.few_labels import ValueWithInterval, combine
+from autoeval.methods.intervals import COVERAGE
 from experiments import common
 from experiments.benchmark.domains import read_domains
 from experiments.common import Preset

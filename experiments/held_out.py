@@ -11,9 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 import autoeval
 from autoeval import Op, Recipe, Step
 from autoeval.io.readers import ImageSet
-from autoeval.models.companion_training import companion_recipe
-from autoeval.shifts.ops import Image
-from autoeval.shifts.scene import coordinates
+from autoeval.opinions.companion import companion_recipe
+from autoeval.shifts.ops.base import Image, coordinates
 
 _LEVELS = 256
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.metrics import confusion_matrix
 
 from autoeval.cli.running import new_app, run
-from autoeval.metrics.pixel_counts import count_pixels
+from autoeval.metrics.masks import count_pixels
 from experiments import common
 from experiments.common import Preset
 from experiments.pages import Table

@@ -11,11 +11,9 @@ from typer import Option
 from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
 from autoeval.core.errors import InputError, whole_number
-from autoeval.evaluator.generating import Generated
-from autoeval.metrics.error import spearman
-from autoeval.report.figures import save_figure
-from autoeval.report.scatter import plot_scatter
-from autoeval.report.sheet import save_sheet
+from autoeval.evaluator.fit import Generated
+from autoeval.metrics.errors import spearman
+from autoeval.report.charts import plot_scatter, save_figure, save_sheet
 from experiments import common, natural_data, settings
 from experiments.common import Preset
 from experiments.estimates import truth_of

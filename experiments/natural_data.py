@@ -9,9 +9,8 @@ import numpy as np
 
 from autoeval.core.errors import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.coco import CocoImages
-from autoeval.io.coco_choice import choose_objects
-from autoeval.io.labelled import read_images
+from autoeval.io.coco import CocoImages, choose_objects
+from autoeval.io.datasets import read_images
 from autoeval.io.readers import ImageSet
 
 # From COCO's names to the paper's.

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.core.text_tables import Rows, points
-from autoeval.estimators.builtin import DEFAULT
-from autoeval.metrics.method_errors import with_spread
+from autoeval.core.tables import Rows, points
+from autoeval.methods.builtin import DEFAULT
+from autoeval.metrics.errors import with_spread
 from experiments.estimates import best_first, errors_by_seed
 from experiments.natural_data import KEPT_BACK
 from experiments.pages import Page, Table, lacking

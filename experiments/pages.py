@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autoeval.core.storage import write_text
-from autoeval.core.text_tables import Rows, latex_table, markdown_table
-from autoeval.core.written_tables import as_csv
+from autoeval.core.tables import Rows, as_csv, latex_table, markdown_table
 
 PAIRED = (
     "Each figure is over the targets, with its standard deviation if there are several seeds. The last "

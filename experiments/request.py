@@ -6,20 +6,15 @@ from typing import Any
 
 from autoeval import Estimator, Evaluator, Recipe, Representation
 from autoeval.core.storage import PathLike
-from autoeval.estimators.builtin import PAPER_ESTIMATORS
-from autoeval.evaluator.encoder_choice import choose_encoder
-from autoeval.evaluator.generating import Generated, generate_metaset
-from autoeval.evaluator.learning import learn
-from autoeval.evaluator.method_choice import choose_methods
-from autoeval.evaluator.reading import gather_models, read_sources
-from autoeval.evaluator.settings import GivenSettings
-from autoeval.io.photographs import Backgrounds
+from autoeval.evaluator.config import GivenSettings, choose_methods
+from autoeval.evaluator.fit import Generated, gather_models, generate_metaset, learn, read_sources
+from autoeval.evaluator.opinions import choose_encoder
+from autoeval.io.sources import Backgrounds
+from autoeval.methods.builtin import PAPER_ESTIMATORS
+from autoeval.methods.paper import PAPER_REPRESENTATIONS
 from autoeval.models.inspection import GivenModel
-from autoeval.representations.features import PAPER_REPRESENTATIONS
-from autoeval.tasks.base import Task
-from autoeval.tasks.classification.task import CLASSIFICATION
-from autoeval.tasks.inputs import GivenData
-from autoeval.tasks.methods import Methods
+from autoeval.tasks.classification import CLASSIFICATION
+from autoeval.tasks.task import GivenData, Methods, Task
 
 # Only the paper's methods. Validation picks one of them, and there is no interval.
 PAPER_METHODS = Methods(PAPER_REPRESENTATIONS, PAPER_ESTIMATORS)

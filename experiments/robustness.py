@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 
 from autoeval.cli.running import new_app, run
 from autoeval.core.cluster import join_cluster
-from autoeval.core.text_tables import Rows, points
-from autoeval.metrics.method_errors import with_spread
-from autoeval.report.figures import save_figure
+from autoeval.core.tables import Rows, points
+from autoeval.metrics.errors import with_spread
+from autoeval.report.charts import save_figure
 from experiments import common, held_out, settings
 from experiments.common import Preset
 from experiments.estimates import Estimates, best_first, errors_by_seed, estimates_from, truth_of

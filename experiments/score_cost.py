@@ -8,12 +8,12 @@ from jaxtyping import Array, Float
 
 from autoeval.cli.running import new_app, run
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.metaset.real import RealRows
+from autoeval.metaset.reducer import fit_reducer
+from autoeval.metaset.representation import Clean
+from autoeval.metaset.summarise import RealRows
+from autoeval.methods.builtin import REPRESENTATIONS
 from autoeval.models.adapters import as_model
-from autoeval.models.named import MAIN
-from autoeval.representations.base import Clean
-from autoeval.representations.builtin import REPRESENTATIONS
-from autoeval.representations.streaming import fit_reducer
+from autoeval.models.model import MAIN
 from experiments import common
 from experiments.common import Preset
 from experiments.speed.timing import peak_gigabytes

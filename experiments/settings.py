@@ -20,14 +20,12 @@ from autoeval.core.storage import digest
 from autoeval.data.images import Images
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import sample_order
-from autoeval.evaluator.generating import Generated
-from autoeval.io.coco import CocoImages
-from autoeval.io.coco_choice import read_objects
+from autoeval.evaluator.fit import Generated
+from autoeval.io.coco import CocoImages, read_objects
 from autoeval.io.readers import ImageSet
-from autoeval.metaset.real import RealRows
+from autoeval.metaset.summarise import RealRows
 from autoeval.metaset.table import Table
-from autoeval.models.model import Model
-from autoeval.models.named import join_outputs
+from autoeval.models.model import Model, join_outputs
 from autoeval.models.outputs import Outputs
 from experiments import digit_data, natural_data
 from experiments.common import PAPER_RECIPE, Preset, chosen_seeds

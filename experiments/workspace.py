@@ -15,16 +15,16 @@ import numpy as np
 from flax import nnx
 
 import autoeval
-from autoeval.cli.user_code import Parts, read_parts
+from autoeval.cli.models import Parts, read_parts
 from autoeval.core.cluster import from_first
 from autoeval.core.storage import Arrays, Content, digest, read_container, write_container
-from autoeval.evaluator.generating import Generated
+from autoeval.evaluator.fit import Generated
 from autoeval.io.readers import ImageSet
 from autoeval.metaset.store import ScratchFolder
-from autoeval.models.files import pack_model, unpack_model
-from autoeval.models.network import Module, Network
-from autoeval.tasks.classification.task import CLASSIFICATION
-from autoeval.tasks.methods import own_methods
+from autoeval.models.networks.files import pack_model, unpack_model
+from autoeval.models.networks.network import Module, Network
+from autoeval.tasks.classification import CLASSIFICATION
+from autoeval.tasks.task import own_methods
 from experiments.digit_data import INPUT
 from experiments.request import Request
 

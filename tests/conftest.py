@@ -15,11 +15,11 @@ from jax.experimental.compilation_cache import compilation_cache
 from sklearn.datasets import load_digits
 
 import autoeval
-from autoeval.core.compilation import use_cache
-from autoeval.estimators import network
-from autoeval.models.encoder import DEFAULT_ENCODER
-from autoeval.models.weight_files import locate_weights
-from autoeval.shifts import built_in
+from autoeval.core.devices import use_cache
+from autoeval.methods import paper as network
+from autoeval.models.hubs import locate_weights
+from autoeval.opinions.encoder import DEFAULT_ENCODER
+from autoeval.shifts import recipe as built_in
 from tests.helpers import PAPER_TASK
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -153,9 +153,9 @@ def default_evaluator(lenet, seed_set, default_metaset, shared):
 @pytest.fixture
 def brief_fits(monkeypatch):
     """The interval and the paper's network get less work, for tests about something else."""
-    monkeypatch.setattr("autoeval.estimators.intervals.FOLDS", 1)
-    monkeypatch.setattr("autoeval.evaluator.calibration._FOLDS_IF_SLOW", 0)
-    monkeypatch.setattr("autoeval.estimators.network._CHECKPOINTS", 2)
+    monkeypatch.setattr("autoeval.methods.intervals.FOLDS", 1)
+    monkeypatch.setattr("autoeval.evaluator.fit._FOLDS_IF_SLOW", 0)
+    monkeypatch.setattr("autoeval.methods.paper._CHECKPOINTS", 2)
     monkeypatch.setattr(network, "_train", BRIEF_TRAINING)
 
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import autoeval
-from autoeval.estimators.builtin import PAPER_ESTIMATORS
-from autoeval.evaluator import fitting
+from autoeval.evaluator import fit as fitting
 from autoeval.io.sources import ArrayImages
+from autoeval.methods.builtin import PAPER_ESTIMATORS
+from autoeval.methods.paper import PAPER_REPRESENTATIONS
 from autoeval.models.inspection import GivenModel
-from autoeval.models.logits import ClassScores
-from autoeval.representations.features import PAPER_REPRESENTATIONS
-from autoeval.tasks.classification.task import CLASSIFICATION
-from autoeval.tasks.methods import Methods
+from autoeval.models.outputs import ClassScores
+from autoeval.tasks.classification import CLASSIFICATION
+from autoeval.tasks.task import Methods
 
 # The paper's methods alone, which compile in a fraction of the time.
 PAPER_TASK = replace(CLASSIFICATION, methods=Methods(PAPER_REPRESENTATIONS, PAPER_ESTIMATORS), method=None)

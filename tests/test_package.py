@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from autoeval.representations import frechet
+from autoeval.methods import frechet
 
 ROOT = Path(__file__).parents[1]
 

@@ -1,5 +1,7 @@
-"""Declares the commands and their options. Each imports its code only when it runs, so --help is fast."""
+"""Declares the commands and their options. Each imports its code only when it runs, so --help is quick."""
 
+import logging
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,17 +9,13 @@ import typer
 from typer import Argument, Option
 
 import autoeval
-from autoeval.cli import audit_commands, deployment_commands, research_commands, segmentation
 from autoeval.cli import options as o
-from autoeval.cli.running import new_app, start
+from autoeval.cli import segmentation
+from autoeval.cli.running import check_output, new_app, start
 from autoeval.core import defaults as d
-from autoeval.core.defaults import Aspect, Layout
-from autoeval.io.class_lists import parse_classes
+from autoeval.core.defaults import AUTO, DEFAULT_RECIPE, DEFAULT_SHARES, Aspect, Layout
 
 app = new_app()
-app.add_typer(deployment_commands.app)
-app.add_typer(audit_commands.app)
-app.add_typer(research_commands.app)
 app.add_typer(segmentation.app, name="segmentation")
 
 
@@ -172,8 +170,7 @@ def fit(
 ) -> None:
     """Learn to estimate a classifier's accuracy or a segmenter's Dice. Run it again to resume."""
     from autoeval.cli.fitting import run_fit
-    from autoeval.cli.models import ModelChoice
-    from autoeval.cli.user_code import own_parts_in
+    from autoeval.cli.models import ModelChoice, own_parts_in
 
     start()
     settings: dict[str, object] = {"aspect": aspect, "balanced": balanced, "bit_depth": bit_depth}
@@ -262,7 +259,7 @@ def estimate_outputs(
 
     start()
     floor = o.parse_accuracy(fail_under)
-    given = {"labels": labels, "classes": parse_classes(classes), "class_prior": o.parse_prior(class_prior)}
+    given = {"labels": labels, "classes": classes, "class_prior": o.parse_prior(class_prior)}
     seed = o.files(labelled, labelled_where, None)
     show(
         [
@@ -273,3 +270,282 @@ def estimate_outputs(
         floor,
         methods,
     )
+
+
+@app.command()
+def monitor(
+    evaluator: o.EvaluatorFile,
+    folder: Annotated[
+        Path, Argument(metavar="FOLDER", help="A folder with a subfolder of images for each day.")
+    ],
+    history: Annotated[Path, Option(help="The JSON file that keeps the results between runs.")],
+    model: o.StoredModel = None,
+    encoder: o.StoredEncoder = None,
+    parts: o.Parts = None,
+    class_prior: o.ClassPrior = None,
+    bit_depth: o.BitDepth = None,
+    batch_size: o.BatchSize = None,
+    report: o.Report = None,
+    fail_under: Annotated[
+        str | None,
+        Option(metavar="ACCURACY", help="Also raise an alert if an estimate is lower: 0.9 or 90%."),
+    ] = None,
+    as_json: o.AsJson = False,
+    assume: o.Assume = None,
+) -> None:
+    """Estimate each new or changed subfolder. If there is an alert, exit with status 3."""
+    from autoeval.cli.estimating import open_evaluator, run_monitor
+
+    start()
+    settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
+    opening = partial(open_evaluator, evaluator, model, parts, encoder, batch_size)
+    run_monitor(
+        evaluator,
+        o.files(folder, None, assume),
+        history,
+        opening,
+        settings,
+        report,
+        o.parse_accuracy(fail_under),
+        as_json,
+    )
+
+
+@app.command()
+def choose(
+    evaluator: o.EvaluatorFile,
+    target: Annotated[Path, Argument(metavar="TARGET", help=f"Unlabelled images: {o.IMAGES}")],
+    out: Annotated[
+        Path, Option(help="The CSV table to write. Fill it in, and give it to `estimate --labels`.")
+    ],
+    count: Annotated[int, Option(help="How many images to pick.")] = 50,
+    seed: o.Seed = 0,
+    model: o.StoredModel = None,
+    encoder: o.StoredEncoder = None,
+    parts: o.Parts = None,
+    class_prior: o.ClassPrior = None,
+    bit_depth: o.BitDepth = None,
+    batch_size: o.BatchSize = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
+) -> None:
+    """Pick the images whose labels say most about the accuracy."""
+    from autoeval.cli.estimating import open_evaluator, require_paths
+    from autoeval.evaluator.known_labels import check_no_labels_lost
+
+    start()
+    require_paths([target])
+    check_output("--out", out, evaluator, target)
+    check_no_labels_lost(out)
+    prior, opened = o.parse_prior(class_prior), open_evaluator(evaluator, model, parts, encoder, batch_size)
+    opened.choose(
+        o.files(target, where, assume), count, out, seed=seed, class_prior=prior, bit_depth=bit_depth
+    )
+    logging.getLogger("autoeval").info(
+        f"Saved {out}. Fill in its column `label` from the top, and give it to `estimate` as --labels."
+    )
+
+
+@app.command()
+def score(
+    data: Annotated[
+        Path,
+        Argument(
+            metavar="DATA",
+            help="A CSV table of label, prediction and optionally subject. With --model, labelled images.",
+        ),
+    ],
+    model: Annotated[str, Option(help="The model, as in `fit`.", show_default=False)] = "",
+    labels: o.Labels = None,
+    groups: o.Groups = None,
+    positive: Annotated[str | None, Option(help="The class whose precision and recall are given.")] = None,
+    seed: o.Seed = 0,
+    classes: o.Classes = None,
+    size: o.Size = None,
+    channels: o.Channels = None,
+    aspect: o.AspectRule = None,
+    bit_depth: o.BitDepth = None,
+    batch_size: o.BatchSize = None,
+    layout: o.OnnxLayout = None,
+    bgr: o.Bgr = False,
+    scale: o.Scale = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    outputs: o.Outputs = None,
+    on_host: o.OnHost = None,
+    returns: o.ModelReturns = None,
+    as_json: o.AsJson = False,
+    predictions: Annotated[
+        str | None, Option(help="The table's column of predicted classes, or probability for the likeliest.")
+    ] = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
+) -> None:
+    """Measure accuracy, precision and recall with labels. Intervals take subjects into account."""
+    from autoeval.cli.models import ModelChoice
+    from autoeval.cli.scoring import run_score
+
+    start()
+    settings: dict[str, object] = {"groups": groups, "positive": positive, "seed": seed, "aspect": aspect}
+    settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
+    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth, "batch_size": batch_size}
+    settings |= {"predictions": predictions}
+    run_score(
+        o.files(data, where, assume),
+        labels,
+        ModelChoice(model, layout, bgr, scale, mean, std, outputs),
+        settings,
+        as_json,
+    )
+
+
+@app.command()
+def split(
+    data: Annotated[list[Path], Argument(metavar="DATA...", help=f"Each is {o.IMAGES}")],
+    out: Annotated[Path, Option(help="The folder for the training, validation and test sets.")],
+    labels: o.Labels = None,
+    groups: o.Groups = None,
+    shares: Annotated[str, Option(help="The weights of training, validation and test.")] = ",".join(
+        f"{100 * share:g}" for share in DEFAULT_SHARES
+    ),
+    seed: o.Seed = 0,
+    duplicates: Annotated[bool, Option(help="Keep exact and near-duplicates together.")] = True,
+    bit_depth: o.BitDepth = None,
+    classes: o.OptionalClasses = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
+) -> None:
+    """Split images by subject, with balanced classes."""
+    from autoeval.cli.scoring import run_split
+
+    settings = {"shares": o.parse_shares(shares), "seed": seed, "duplicates": duplicates}
+    run_split(
+        [o.files(each, where, assume) for each in data], labels, groups, bit_depth, classes, out, settings
+    )
+
+
+@app.command()
+def check(
+    data: o.Data,
+    model: o.Model,
+    recipe: Annotated[str, Option(help=o.RECIPE)] = DEFAULT_RECIPE,
+    parts: o.Parts = None,
+    rule: o.Rules = None,
+    backgrounds: o.Backgrounds = None,
+    seed: o.Seed = 0,
+    labels: o.Labels = None,
+    classes: o.Classes = None,
+    size: o.Size = None,
+    channels: o.Channels = None,
+    aspect: o.AspectRule = None,
+    bit_depth: o.BitDepth = None,
+    layout: o.OnnxLayout = None,
+    bgr: o.Bgr = False,
+    scale: o.Scale = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    outputs: o.Outputs = None,
+    on_host: o.OnHost = None,
+    returns: o.ModelReturns = None,
+    as_json: o.AsJson = False,
+    batch_size: o.BatchSize = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
+) -> None:
+    """Find a recipe's ops that move predictions to another class. If any does, exit with status 3."""
+    from autoeval.cli.models import ModelChoice, read_parts
+    from autoeval.cli.scoring import run_check
+
+    start()
+    settings: dict[str, object] = {"recipe": read_parts(parts).recipe(recipe), "rules": o.parse_rules(rule)}
+    settings |= {"backgrounds": backgrounds}
+    settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
+    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth, "batch_size": batch_size}
+    choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
+    run_check(
+        o.files(data, where, assume), labels, choice, {**settings, "seed": seed, "aspect": aspect}, as_json
+    )
+
+
+@app.command()
+def compare(
+    evaluator: o.EvaluatorFile,
+    labelled: Annotated[list[str], Argument(metavar="LABELLED...", help=o.LABELLED)],
+    also: Annotated[list[Path] | None, Option(help="The evaluator of another seed. May be repeated.")] = None,
+    model: Annotated[
+        list[str] | None,
+        Option(help="The model as in `estimate`. Give it once, or once for each evaluator."),
+    ] = None,
+    method: Annotated[list[str] | None, Option(help="Show this estimator alone. May be repeated.")] = None,
+    parts: o.Parts = None,
+    encoder: o.StoredEncoder = None,
+    classes: Annotated[str | None, Option(help="The classes in a segmenter's masks, as in `fit`.")] = None,
+    ignore: o.Ignore = None,
+    batch_size: o.BatchSize = None,
+    latex: Annotated[Path | None, Option(help="A file to write the table to, for LaTeX's booktabs.")] = None,
+    plot: Annotated[Path | None, Option(help="A .png, .pdf or .svg file to write.")] = None,
+    as_json: o.AsJson = False,
+    where: o.Where = None,
+    assume: o.Assume = None,
+) -> None:
+    """Measure each estimator's error, on targets whose labels you have."""
+    from autoeval.cli.comparing import run_compare, show_comparison
+
+    start()
+    settings = {"methods": method, "classes": classes, "ignore": ignore}
+    evaluators, files = [evaluator, *(also or ())], {"--latex": latex, "--plot": plot}
+    loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
+    targets = [o.files(each, where, assume) for each in labelled]
+    show_comparison(run_compare(evaluators, targets, model or [], loading, settings, files), as_json)
+
+
+@app.command()
+def rank(
+    target: Annotated[Path, Argument(metavar="TARGET", help=f"Unlabelled images: {o.IMAGES}")],
+    model: Annotated[list[str], Option(help="A model, as in `fit`. Give it once for each.")],
+    labelled: Annotated[Path, Option(help=f"{o.LABELLED} No model may have been trained on them.")],
+    labels: o.Labels = None,
+    groups: o.Groups = None,
+    classes: o.Classes = None,
+    size: o.Size = None,
+    channels: o.Channels = None,
+    aspect: o.AspectRule = None,
+    bit_depth: o.BitDepth = None,
+    batch_size: o.BatchSize = None,
+    layout: o.OnnxLayout = None,
+    bgr: o.Bgr = False,
+    scale: o.Scale = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    outputs: o.Outputs = None,
+    class_prior: o.ClassPrior = None,
+    method: o.Method = None,
+    parts: o.Parts = None,
+    recipe: Annotated[str | None, Option(help=f"{o.RECIPE} By default, as in `fit`.")] = None,
+    rule: o.Rules = None,
+    sets: Annotated[int | None, Option(help="How many sample sets to make, as in `fit`.")] = None,
+    set_size: Annotated[int | None, Option(help="Images in a sample set, as in `fit`.")] = None,
+    seed: o.Seed = 0,
+    encoder: o.Encoder = AUTO,
+    companion: o.Companion = True,
+    as_json: o.AsJson = False,
+    on_host: o.OnHost = None,
+    returns: o.ModelReturns = None,
+    where: o.Where = None,
+    assume: o.Assume = None,
+    target_where: Annotated[list[str] | None, Option(help="The same as --where, for the target.")] = None,
+) -> None:
+    """Order several models by their estimated accuracy on unlabelled images."""
+    from autoeval.cli.comparing import run_rank, show_ranking
+    from autoeval.cli.models import ModelChoice, own_parts_in
+
+    start()
+    settings: dict[str, object] = {"groups": groups, "classes": classes, "size": o.parse_size(size)}
+    settings |= {"channels": channels, "aspect": aspect, "bit_depth": bit_depth, "batch_size": batch_size}
+    settings |= {"class_prior": o.parse_prior(class_prior), "method": method, "rules": o.parse_rules(rule)}
+    settings |= {"sets": sets, "set_size": set_size, "seed": seed, "companion": companion}
+    settings |= own_parts_in(parts, recipe, encoder)
+    choices = [ModelChoice(name, layout, bgr, scale, mean, std, outputs) for name in model]
+    settings |= {"on_host": on_host, "returns": returns}
+    seed_set, images = o.files(labelled, where, assume), o.files(target, target_where, assume)
+    show_ranking(run_rank(choices, seed_set, labels, images, settings), as_json)

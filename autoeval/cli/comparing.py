@@ -1,21 +1,24 @@
-"""Runs the command `compare`, and prints its result."""
+"""Runs the commands `compare` and `rank`, and prints their results."""
 
 import json
 import logging
+from collections import Counter
 from dataclasses import asdict
 from itertools import cycle, repeat
 from pathlib import Path
 from typing import Any
 
 import autoeval
-from autoeval.audit.comparison import Comparison
+from autoeval.analysis.compare import Comparison
+from autoeval.analysis.rank import RankedModel
 from autoeval.cli.estimating import open_evaluator, require_paths
+from autoeval.cli.models import ModelChoice, open_together
 from autoeval.cli.running import check_output, stdout_to_stderr
 from autoeval.core.errors import InputError
 from autoeval.core.storage import would_be_lost, write_text
-from autoeval.core.text_tables import defined, is_bare_table
-from autoeval.io.selection import Files
-from autoeval.report.figures import figure_format
+from autoeval.core.tables import defined, is_bare_table, print_table
+from autoeval.io.files import Files
+from autoeval.report.charts import figure_format
 
 _log = logging.getLogger("autoeval")
 
@@ -87,3 +90,40 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
         "targets": cases,
         "provenance": comparison.provenance,
     }
+
+
+def run_rank(
+    choices: list[ModelChoice], labelled: Path, labels: Path | None, target: Path, settings: dict[str, Any]
+) -> list[RankedModel]:
+    """`settings` are further arguments of `rank`."""
+    require_paths([labelled, target])
+    name, count = Counter(each.name for each in choices).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"--model {name} is given {count} times.")
+    with stdout_to_stderr():
+        return autoeval.rank(open_together(choices), labelled, labels, target, **settings)
+
+
+def show_ranking(rows: list[RankedModel], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(list(map(_ranked_as_json, rows)), indent=2))
+        return
+    metric = rows[0].estimate._metric
+    cells = [
+        [
+            row.name,
+            metric.shown(row.value),
+            metric.shown_range(row.interval),
+            metric.shown(row.seed_accuracy),
+        ]
+        for row in rows
+    ]
+    print_table([["Model", f"Estimated {metric.title}", "90% interval", "On the labelled images"], *cells])
+    for row in rows:
+        for warning in row.estimate.warnings:
+            print(f"Warning: {row.name}: {warning.message}")
+
+
+def _ranked_as_json(row: RankedModel) -> dict[str, Any]:
+    figures = {name: getattr(row, name) for name in ("name", "value", "interval", "seed_accuracy")}
+    return figures | {"warnings": list(map(asdict, row.estimate.warnings))}

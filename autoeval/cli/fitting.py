@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 import autoeval
-from autoeval.cli.models import ModelChoice
+from autoeval.cli.models import ModelChoice, read_parts
 from autoeval.cli.running import check_output, typed_command
-from autoeval.cli.user_code import read_parts
 from autoeval.core.cluster import from_first, join_cluster
 from autoeval.core.errors import InputError
 from autoeval.core.storage import check_container
-from autoeval.core.text_tables import print_table
-from autoeval.evaluator.files import write_state
-from autoeval.evaluator.result import with_interval
+from autoeval.core.tables import print_table
+from autoeval.evaluator.results import with_interval
 from autoeval.evaluator.state import EvaluatorState
+from autoeval.evaluator.storage import write_state
 from autoeval.metaset.store import ScratchFolder
 
 

@@ -25,7 +25,7 @@ def new_app() -> typer.Typer:
 
 
 def start() -> None:
-    from autoeval.core.compilation import use_cache  # loads JAX, which --help does not need
+    from autoeval.core.devices import use_cache  # loads JAX, which --help does not need
 
     use_cache()
 

@@ -12,7 +12,6 @@ import autoeval
 from autoeval.cli import options as o
 from autoeval.cli.running import check_output, new_app, start
 from autoeval.core.errors import InputError
-from autoeval.io.class_lists import parse_label_names
 
 app = new_app()
 
@@ -44,12 +43,14 @@ def score(
     as_json: o.AsJson = False,
 ) -> None:
     """Measure Dice, precision, recall and specificity, for each label, image and region."""
-    from autoeval.audit.score_masks import total_rows
-    from autoeval.core.text_tables import defined, print_table
-    from autoeval.metrics.mask_scores import MEANS, mean_rows
+    from autoeval.analysis.score_masks import total_rows
+    from autoeval.core.tables import defined, print_table
+    from autoeval.metrics.masks import MEANS, mean_rows
     from autoeval.report.masks import check_mask_report
 
     start()
+    from autoeval.io.class_names import parse_label_names
+
     names = parse_label_names("--labels", labels)
     for path in report or ():
         check_mask_report(path)

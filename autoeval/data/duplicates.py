@@ -1,10 +1,83 @@
-"""Finds exact and near-duplicates. A k-d tree proposes a few neighbours, and only those are compared."""
+"""Finds exact and near-duplicate images, by thumbnails in memory or by perceptual hashes in a file.
+
+A signature has a pattern, which is the image's lowest cosine coefficients, and tones, which are its mean
+colour and contrast. It is a small picture, so no file holds one. Evaluators store hashes of them, so
+their definition must never change.
+"""
+
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int8, UInt64
 
-from autoeval.data.images import Indices
-from autoeval.data.signatures import BROAD, FREQUENCIES, Signatures, patterns, tones, unit_length
+from autoeval.data.images import Images, Indices, to_float
+from autoeval.data.preprocessing import LUMA, Preprocessing
+
+Signatures = Int8[np.ndarray, "n bytes"]
+
+THUMBNAIL = Preprocessing(32, 32, 3)
+
+# How many cosines are kept along each side: for brightness, and for colour.
+_FINE, _COARSE = 12, 3
+_COSINES = np.cos(np.pi * np.arange(_FINE)[:, None] * (np.arange(32) + 0.5) / 32).astype(np.float32)
+_COSINES /= np.linalg.norm(_COSINES, axis=1, keepdims=True) * 32**0.5
+
+# The squared frequency of each value of a pattern.
+FREQUENCIES = np.concatenate(
+    [np.add.outer(*[np.arange(side) ** 2] * 2).ravel()[1:] for side in (_FINE, _COARSE, _COARSE)]
+)
+BROAD = FREQUENCIES <= 20
+
+# JPEG keeps colour less exactly.
+_COLOUR_WEIGHT = 0.3
+
+# With less contrast than a quarter of a grey level, a pattern is rounding noise.
+_FLAT = 1e-3
+
+_SIGNED_AT_ONCE = 1024
+
+
+def signatures_of(images: Images) -> Signatures:
+    """Returns each image's pattern, its mean colour from 0 to 127, and its contrast in 12ths of an octave."""
+    parts = [
+        _signatures(images[start : start + _SIGNED_AT_ONCE])
+        for start in range(0, len(images), _SIGNED_AT_ONCE)
+    ]
+    return np.concatenate([np.zeros((0, len(FREQUENCIES) + 4), np.int8), *parts])
+
+
+def patterns(signatures: Signatures) -> Float[np.ndarray, "n values"]:
+    return unit_length(signatures[:, :-4].astype(np.float32))
+
+
+def tones(signatures: Signatures) -> Float[np.ndarray, "n 4"]:
+    return signatures[:, -4:].astype(np.float32)
+
+
+def unit_length(rows: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), np.float32(1e-12))
+
+
+def _signatures(images: Images) -> Signatures:
+    # A large dense product would wake BLAS's threads, which then spin and slow the model that runs next.
+    small = to_float(Preprocessing(*THUMBNAIL.shape[:2], images.shape[3]).sparse()(images))
+    cosines = np.moveaxis(_COSINES @ np.moveaxis(small, 3, 1) @ _COSINES.T, 1, 3)
+    cosines = np.broadcast_to(cosines, (*cosines.shape[:3], 3))
+    light = cosines @ LUMA
+    colours = _COLOUR_WEIGHT * (cosines[..., ::2] - light[..., None])[:, :_COARSE, :_COARSE]
+    pattern = np.hstack(
+        [each.reshape(len(images), -1)[:, 1:] for each in (light, colours[..., 0], colours[..., 1])]
+    )
+    largest = np.abs(pattern).max(axis=1, keepdims=True)
+    contrast = np.linalg.norm(pattern[:, BROAD], axis=1, keepdims=True)
+    parts = [
+        127 * pattern / np.maximum(largest, _FLAT) * (largest > _FLAT),
+        127 * cosines[:, 0, 0],
+        12 * np.log2(contrast + 10 * _FLAT),
+    ]
+    return np.rint(np.hstack(parts)).clip(-127, 127).astype(np.int8)
+
 
 # The largest distances between unit-length patterns: for a near-duplicate, and for a candidate to compare.
 NEAR = 0.07
@@ -19,7 +92,7 @@ _TONE_TOLERANCE = np.array([4, 4, 4, 3], np.float32)
 _SHARE_OF_MEDIAN = 0.2
 _FEWEST_FOR_MEDIAN = 50
 
-_BLOCK = 4096
+_SEARCHED_AT_ONCE = 4096
 
 
 def duplicate_sets(signatures: Signatures) -> Indices:
@@ -66,8 +139,8 @@ def _near_pairs(
     from scipy.spatial import KDTree  # slow to import
 
     tree, parts = KDTree(_search_vectors(those), 32, balanced_tree=False), []
-    for start in range(0, len(these), _BLOCK):
-        block = these[start : start + _BLOCK]
+    for start in range(0, len(these), _SEARCHED_AT_ONCE):
+        block = these[start : start + _SEARCHED_AT_ONCE]
         # `eps` lets the search skip cells that can hold only a slightly nearer neighbour.
         _, neighbours = tree.query(_search_vectors(block), _NEIGHBOURS, 1, 2, _CANDIDATE_DISTANCE, workers=-1)
         rows, others = np.nonzero(neighbours < len(those))[0], neighbours[neighbours < len(those)]
@@ -96,3 +169,87 @@ def _distances(these: Signatures, those: Signatures) -> Float[np.ndarray, " n"]:
     blur = FREQUENCIES.astype(np.float32) * middle
     blur = unit_length(blur - middle * np.sum(blur * middle, axis=1, keepdims=True))
     return np.linalg.norm(a - b - blur * np.sum(blur * (a - b), axis=1, keepdims=True), axis=1)
+
+
+# Short hashes by which an evaluator recognises copies of its images, and from which no picture follows.
+# An image's signature is cut by some hundreds of fixed random planes, and the sides that it lies on are
+# scrambled into 48 bits. Unlike a perceptual hash, similar images get unrelated bits, so a hash can only be
+# tested for equality. A copy lies on the other side of a few planes at most, and only of those that pass
+# close by. So a search tries both sides of the closest ones, as in multi-probe locality-sensitive hashing (Lv
+# and others, 2007).
+# Evaluator files store hashes, so their definition must never change.
+
+_PLANES, _MOST_PLANES = 224, 2048
+# Each image has a second hash, from this many times as many planes, which only the very same picture matches.
+_STRICTER = 6
+_PLANES_TRIED = 7
+_BITS, _LOW_BITS = 48, 2**22 - 1
+_HASHED_AT_ONCE = 2048
+
+# Resizing blurs a small image, which damps each cosine by its squared frequency. A search undoes that too.
+_BLURS = (0, 0.001, 0.002, 0.004, -0.001)
+_MIDDLE_TONES, _TONE_WEIGHT = np.array([64, 64, 64, -36], np.float32), 0.004
+
+
+class ImageHashes(NamedTuple):
+    """A set's hashes, sorted. Images that look alike, as scans of one form do, need more `planes`."""
+
+    values: UInt64[np.ndarray, " distinct"]
+    planes: int
+
+
+def hashes_of(signatures: Signatures) -> ImageHashes:
+    planes = int(_PLANES * NEAR / max(max_distance(signatures), NEAR * _PLANES / _MOST_PLANES))
+    values = [
+        _tried(signatures[start : start + _HASHED_AT_ONCE], count, 0)
+        for start in range(0, len(signatures), _HASHED_AT_ONCE)
+        for count in (planes, _STRICTER * planes)
+    ]
+    return ImageHashes(np.unique(np.concatenate([np.zeros((0, 1), np.uint64), *values])), planes)
+
+
+def find_copies(signatures: Signatures, among: ImageHashes) -> Bool[np.ndarray, "n 2"]:
+    """Tells for each image whether `among` has the very same picture, and whether it has any copy."""
+    found = np.zeros((len(signatures), 2), bool)
+    # Most hashes are turned away by their low bits, which is faster than a search.
+    is_taken = np.zeros(_LOW_BITS + 1, bool)
+    is_taken[among.values & _LOW_BITS] = True
+
+    def has_any(tried: UInt64[np.ndarray, "n tries"]) -> Bool[np.ndarray, " n"]:
+        matches = is_taken[tried & _LOW_BITS]
+        places = np.searchsorted(among.values, left := tried[matches])
+        matches[matches] = among.values.take(places, mode="clip") == left
+        return matches.any(axis=1)
+
+    for start in range(0, len(signatures), _HASHED_AT_ONCE):
+        block = signatures[start : start + _HASHED_AT_ONCE]
+        same = has_any(_tried(block, _STRICTER * among.planes, _PLANES_TRIED))
+        copied = has_any(np.hstack([_tried(block, among.planes, _PLANES_TRIED, blur) for blur in _BLURS]))
+        found[start : start + _HASHED_AT_ONCE] = np.stack([same, same | copied], axis=1)
+    return found
+
+
+def _tried(
+    signatures: Signatures, planes: int, closest: int, blur: float = 0
+) -> UInt64[np.ndarray, "n tries"]:
+    """Returns each image's own hash, followed by those for the other sides of its `closest` planes."""
+    normals, keys = _planes(planes)
+    shades = _TONE_WEIGHT * (tones(signatures) - _MIDDLE_TONES)
+    margins = (
+        np.hstack([unit_length(patterns(signatures) * np.exp(blur * FREQUENCIES, dtype=np.float32)), shades])
+        @ normals
+    )
+    codes = np.bitwise_xor.reduce(keys * (margins > 0), axis=1, keepdims=True)
+    for plane in np.argpartition(np.abs(margins), closest, axis=1)[:, :closest].T:
+        codes = np.hstack([codes, codes ^ keys[plane, None]])
+    for multiplier, shift in ((0xBF58476D1CE4E5B9, 30), (0x94D049BB133111EB, 27)):  # SplitMix64's mixing
+        codes = (codes ^ (codes >> np.uint64(shift))) * np.uint64(multiplier)
+    return codes >> np.uint64(64 - _BITS)
+
+
+@cache
+def _planes(count: int) -> tuple[Float[np.ndarray, "values planes"], UInt64[np.ndarray, " planes"]]:
+    """NumPy never changes `RandomState`'s stream."""
+    rng = np.random.RandomState(count)
+    normals = rng.standard_normal((len(FREQUENCIES) + 4, count)).astype(np.float32)
+    return normals, rng.randint(2**64, size=count, dtype=np.uint64)

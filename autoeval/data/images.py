@@ -1,12 +1,17 @@
 """Checked image arrays: N x H x W x C with 1 or 3 channels, as uint8 or as float32 in [0, 1]."""
 
-from collections.abc import Iterable, Sequence
+import math
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 
-from autoeval.core.errors import InputError
+from autoeval.core.errors import InputError, Notice
+from autoeval.core.storage import naming_errors
 
 Images = Shaped[np.ndarray, "n h w c"]
 Indices = Int[np.ndarray, " n"]
@@ -82,3 +87,88 @@ def checked_pixels(array: np.ndarray, what: str, numbers: Int[np.ndarray, " n"])
         raise InputError(f"The {what} hold floats from {low:.4g} to {high:.4g}; expected 0..1. {hint}")
     array = array.astype(np.float32, copy=False)
     return array.clip(0, 1) if low < 0 or high > 1 else array
+
+
+MOST_BYTES_IN_MEMORY = 2**30
+
+# Without room on the disk, an array of up to this many values stays in memory all the same.
+_MOST_VALUES_IN_MEMORY = 2**31
+
+
+def joined(blocks: Iterable[np.ndarray], shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Concatenates blocks that have `shape` together, or fewer rows."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size > MOST_BYTES_IN_MEMORY:
+        folder = tempfile.gettempdir()
+        if size <= (free := shutil.disk_usage(folder).free):
+            return _on_disk(blocks, shape[1:], dtype, folder)
+        if math.prod(shape) > _MOST_VALUES_IN_MEMORY:
+            raise InputError(
+                f"The images need {size / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free. "
+                "Set TMPDIR to a folder on a larger disk, or use a random part of them."
+            )
+    array, count = np.empty(shape, dtype), 0
+    for block in blocks:
+        array[count : count + len(block)] = block
+        count += len(block)
+    return array[:count]
+
+
+def _on_disk(blocks: Iterable[np.ndarray], row_shape: tuple[int, ...], dtype: Any, folder: str) -> np.ndarray:
+    # The file has no name, so it goes with the array, even if the process is killed.
+    with tempfile.TemporaryFile() as file:
+        count = 0
+        for block in blocks:
+            with naming_errors(f"{folder}, where the images are held"):
+                file.write(np.ascontiguousarray(block, dtype).data)
+                file.flush()
+            count += len(block)
+        if not count:
+            return np.empty((0, *row_shape), dtype)
+        return np.asarray(np.memmap(file, dtype, "r+", shape=(count, *row_shape)))
+
+
+_LOOKED_AT, _FEWEST = 100, 5
+_NEARLY_ALL = 0.9
+
+# A blank image varies by less than this, which is five grey levels. A saturated one has this mean or more.
+_BLANK, _SATURATED = 0.02, 0.995
+
+
+class PixelCheck:
+    """Looks at some evenly spaced images of a set of `count`, as they are read."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._step = count, max(1, count // _LOOKED_AT)
+        # For each image, a word for its fault, or else a hash of its pixels.
+        self._found: dict[int, str | int] = {}
+
+    @property
+    def sample(self) -> Indices:
+        return np.arange(0, self._count, self._step)
+
+    def add(self, indices: Indices, images: Float[np.ndarray, "n h w c"]) -> None:
+        for place in np.flatnonzero(indices % self._step == 0):
+            if (index := int(indices[place])) not in self._found:
+                self._found[index] = _fault_of(images[place]) or hash(images[place].tobytes())
+
+    def notices(self) -> Iterator[Notice]:
+        if not self._found or len(self._found) < min(self._count, _FEWEST):
+            return
+        counts = Counter(self._found.values())
+        faults = {kind: count for kind, count in counts.items() if isinstance(kind, str)}
+        copies = max((count for kind, count in counts.items() if not isinstance(kind, str)), default=0)
+        faults |= {"identical": copies} if copies >= _FEWEST else {}
+        if sum(faults.values()) >= _NEARLY_ALL * len(self._found):
+            yield Notice(
+                "blank_images",
+                f"Nearly all of the images are {' or '.join(sorted(faults))} after conversion "
+                f"({sum(faults.values())} of {len(self._found)} checked), so a result says little. Check "
+                "their range of values, bit depth and transparency.",
+            )
+
+
+def _fault_of(image: Float[np.ndarray, "h w c"]) -> str | None:
+    if image.mean() >= _SATURATED and image.min() > 0.5:  # A thin line on white is a drawing.
+        return "saturated"
+    return "blank" if np.ptp(image - image[0, 0]) < _BLANK else None

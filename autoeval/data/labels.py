@@ -1,17 +1,18 @@
-"""Checks users' labels, and converts them to the indices of a model's logits."""
+"""Classes as users give them: labels, class priors and probabilities, by the indices of a model's logits."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
+from autoeval.core.defaults import ESTIMATE
 from autoeval.core.errors import InputError, listed
 from autoeval.data.images import as_array
 
@@ -236,3 +237,54 @@ def background_of(names: tuple[str, ...]) -> int:
     Padding, and the pixels that an op uncovers, get this label.
     """
     return next((at for at, name in enumerate(names) if is_background(name)), len(names))
+
+
+def asks_to_estimate(prior: Any) -> bool:
+    return isinstance(prior, str) and prior == ESTIMATE
+
+
+def given_prior(
+    prior: Any, seed_mix: Float[np.ndarray, " k"], names: Sequence[str] | None
+) -> Float[np.ndarray, " k"]:
+    """Returns the user's class shares if `prior` holds any, and otherwise the seed set's."""
+    if prior is None or asks_to_estimate(prior):
+        return seed_mix
+    return checked_prior(prior, len(seed_mix), names)
+
+
+def named_shares(shares: Float[np.ndarray, " k"], names: Sequence[str] | None) -> dict[str, float]:
+    return dict(zip(names or map(str, range(len(shares))), shares.tolist(), strict=True))
+
+
+def checked_prior(prior: Any, classes: int, names: Sequence[str] | None) -> Float[np.ndarray, " k"]:
+    """Returns class shares that sum to 1.
+
+    `prior` is a weight for each logit, or a dict from classes to weights. A class that the dict lacks gets 0.
+    """
+    try:
+        weights = np.array(list(prior.values()) if isinstance(prior, Mapping) else prior, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f'The class prior must be "{ESTIMATE}", a list of numbers, or a dict from classes to numbers.'
+        ) from error
+    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise InputError("The class prior's weights must be finite, not negative, and not all zero.")
+    if isinstance(prior, Mapping) and weights.ndim == 1:
+        indices = class_indices(checked_labels(list(prior), len(prior)), classes, names)
+        weights = np.bincount(indices, weights, classes).astype(np.float64)
+    if weights.shape != (classes,):
+        raise InputError(
+            f"The class prior must have a weight for each of {classes} classes; got {weights.size}."
+        )
+    return (weights / weights.sum()).astype(np.float32)
+
+
+def are_probabilities(scores: Any) -> bool:
+    return bool(rows_of_probabilities(scores).all())
+
+
+def rows_of_probabilities(scores: Any) -> Bool[np.ndarray, " n"]:
+    """Tells which rows are probabilities. The tolerance allows for rounding and half precision."""
+    values = np.asarray(scores, np.float64).reshape(len(scores), -1)
+    sums_to_one = (values.shape[1] == 1) | (np.abs(values.sum(axis=1) - 1) <= 0.05)
+    return sums_to_one & ((values >= 0) & (values <= 1 + 1e-6)).all(axis=1)

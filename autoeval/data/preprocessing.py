@@ -1,16 +1,16 @@
-"""Converts images to a model's size and channels, in the same way for training, seed and target images."""
+"""Converts images and masks to a model's format, in the same way for training, seed and target images."""
 
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any, get_args
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int, UInt8
+from PIL import Image
 
 from autoeval.core.defaults import Aspect
 from autoeval.core.errors import InputError, whole_number
-from autoeval.data.images import Images, Indices, Pixels, to_float
-from autoeval.data.large_arrays import joined
+from autoeval.data.images import Images, Indices, Pixels, as_array, joined, to_float
 
 # ITU-R 601-2, as in Pillow.
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -124,3 +124,116 @@ def _sparse_weights(source: int, target: int, scale: float) -> Any:
     from scipy.sparse import csr_array  # slow to import
 
     return csr_array(_weights(source, target, scale))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PillowPreprocessing(Preprocessing):
+    """Resizes to `height` x `width`, of which the model sees only the centre.
+
+    The margin is cut off in `model_input`, at the last moment. Converting an image a second time therefore
+    changes nothing, as with any `Preprocessing`.
+
+    Attributes:
+        interpolation: The name of one of Pillow's filters, such as "bicubic".
+        rounds_to_even: How the crop divides an odd margin. torchvision rounds, and Transformers floors.
+    """
+
+    interpolation: str
+    crop_height: int
+    crop_width: int
+    rounds_to_even: bool
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self.crop_height, self.crop_width, self.channels
+
+    def model_input(self, images: Pixels) -> Pixels:
+        top, left = self._margins(self.height, self.width)
+        return images[:, top : top + self.crop_height, left : left + self.crop_width]
+
+    def sparse(self) -> Preprocessing:
+        return self
+
+    def _convert(self, images: Images) -> Float[np.ndarray, "n height width c"]:
+        pixels = images if images.dtype == np.uint8 else np.rint(255 * images).astype(np.uint8)
+        # Only Pillow gives Pillow's pixels, and it takes one image at a time.
+        return to_float(np.stack(list(map(self._resized, pixels))))
+
+    def _resized(self, pixels: UInt8[np.ndarray, "h w c"]) -> UInt8[np.ndarray, "height width c"]:
+        picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        picture = picture.convert("L") if self.channels == 1 else picture
+        height, width = self.height, self.width
+        if self.aspect == "crop":
+            height = max(height, self.width * picture.height // picture.width)
+            width = max(width, self.height * picture.width // picture.height)
+        picture = picture.resize((width, height), Image.Resampling[self.interpolation.upper()])
+        top, left = np.subtract(self._margins(height, width), self._margins(self.height, self.width))
+        return np.atleast_3d(np.asarray(picture))[top : top + self.height, left : left + self.width]
+
+    def _margins(self, height: int, width: int) -> tuple[int, int]:
+        """The rows above the crop, and the columns to its left, in an image of this size."""
+        whole = round if self.rounds_to_even else int
+        return whole((height - self.crop_height) / 2), whole((width - self.crop_width) / 2)
+
+
+def stored_preprocessing(stored: dict[str, Any]) -> Preprocessing:
+    """The inverse of `Preprocessing.to_dict`."""
+    return (PillowPreprocessing if "interpolation" in stored else Preprocessing)(**stored)
+
+
+Masks = Bool[np.ndarray, "n h w 1"]
+# A class index for each pixel.
+Annotations = Int[np.ndarray, "n h w"]
+
+MOST_LABELS = 1000
+
+# Backgrounds are plain if this share of all border pixels lies this close to their image's background colour.
+_PLAIN_SHARE = 0.7
+_PLAIN_TOLERANCE = 0.1
+
+
+def checked_masks(masks: Any, images: Images, preprocessing: Preprocessing) -> Masks:
+    """Checks masks, and resizes them like their `images`. Values above 0.5 are foreground."""
+    array = as_array(masks, "The masks")
+    if array.shape not in (images.shape[:3], (*images.shape[:3], 1)):
+        raise InputError(f"The masks must have shape {images.shape[:3]}, like the images; got {array.shape}.")
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise InputError("The masks must hold booleans or numbers, without NaN.")
+    foreground = (array > 0.5).reshape(*images.shape[:3], 1)
+    if not foreground.any():
+        raise InputError("The masks are empty: no pixel is marked as foreground.")
+    return preprocessing(foreground.astype(np.float32))[..., :1] > 0.5
+
+
+def derive_masks(images: Images, plain: bool = False) -> Masks | None:
+    """Returns masks of what stands out from a plain background of any colour.
+
+    Returns None if the backgrounds are not plain, as in photographs. `plain=True` skips that check.
+    """
+    step = max(1, _BLOCK_VALUES // images[0].size)
+    blocks = [images[start : start + step] for start in range(0, len(images), step)]
+    if not plain and sum(map(_plain_borders, blocks)) / len(images) < _PLAIN_SHARE:
+        return None
+    return joined(map(_foreground, blocks), (*images.shape[:3], 1), bool)
+
+
+def _border_and_background(images: Images) -> tuple[Float[np.ndarray, "n p c"], Float[np.ndarray, "n 1 c"]]:
+    border = to_float(np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1))
+    return border, np.median(border, axis=1, keepdims=True)
+
+
+def _plain_borders(images: Images) -> float:
+    """Sums each image's share of border pixels that have its background colour."""
+    return len(images) * float(np.mean(_distance(*_border_and_background(images)) < _PLAIN_TOLERANCE))
+
+
+def _foreground(images: Images) -> Masks:
+    contrast = _distance(to_float(images), _border_and_background(images)[1][:, None])
+    return contrast > contrast.max(axis=(1, 2), keepdims=True) / 2
+
+
+def _distance(
+    pixels: Float[np.ndarray, "*shape c"], background: Float[np.ndarray, "*#shape c"]
+) -> Float[np.ndarray, "*shape 1"]:
+    difference = pixels - background
+    return np.abs(difference, out=difference).max(axis=-1, keepdims=True)

@@ -1,5 +1,1 @@
-"""`fit`, the `Evaluator` that it returns, and saving and loading one.
-
-Start with `fitting.py`, which calls `reading.py`, `generating.py` and `learning.py` in turn. `evaluator.py`
-has `estimate`.
-"""
+"""`fit`, in `fit.py`, and the `Evaluator` that it returns, in `evaluator.py`."""

@@ -12,32 +12,26 @@ from jaxtyping import Float
 from autoeval.core.defaults import given_or
 from autoeval.core.errors import InputError, Notice, checked_seed, logged, whole_number
 from autoeval.core.storage import PathLike
-from autoeval.data.priors import asks_to_estimate, given_prior
+from autoeval.data.labels import asks_to_estimate, given_prior
 from autoeval.data.sampling import sample_order
-from autoeval.estimators.base import Estimator
-from autoeval.estimators.strata import choose_by_strata
-from autoeval.evaluator.breakdown import with_class_scores
-from autoeval.evaluator.details import gather_details
-from autoeval.evaluator.estimating import check_distance, ranked
-from autoeval.evaluator.files import read_state, write_state
-from autoeval.evaluator.known_labels import read_known, with_labels
-from autoeval.evaluator.overlap import check_overlap
-from autoeval.evaluator.result import Estimate
+from autoeval.evaluator.checks import check_overlap
+from autoeval.evaluator.estimating import TargetRun, check_distance, judge, ranked, with_class_scores
+from autoeval.evaluator.known_labels import check_no_labels_lost, read_known, with_labels, write_chosen
+from autoeval.evaluator.results import Estimate, gather_details
 from autoeval.evaluator.state import EvaluatorState
-from autoeval.evaluator.target_run import TargetRun, judge
-from autoeval.io.chosen_images import check_no_labels_lost, write_chosen
+from autoeval.evaluator.storage import read_state, write_state
+from autoeval.io.datasets import read_subjects, subjects_beside
 from autoeval.io.sources import ImageSource, with_bit_depth
-from autoeval.io.subject_files import read_subjects, subjects_beside
-from autoeval.metaset.real import RealRows, RealSet
+from autoeval.metaset.reducer import Reducer
+from autoeval.metaset.representation import Representation
+from autoeval.metaset.summarise import RealRows, RealSet
 from autoeval.metaset.table import Table
-from autoeval.representations.base import Representation
-from autoeval.representations.signals import SIGNALS
-from autoeval.representations.streaming import Reducer
-from autoeval.shifts.ops import Op
+from autoeval.methods.estimator import Estimator
+from autoeval.methods.few_labels import choose_by_strata
+from autoeval.methods.signals import SIGNALS
+from autoeval.shifts.ops.base import Op
 from autoeval.shifts.recipe import DescriptionWithOps
-from autoeval.tasks.base import Task
-from autoeval.tasks.inputs import Target
-from autoeval.tasks.methods import own_methods
+from autoeval.tasks.task import Target, Task, own_methods
 
 _CHECKED_FOR_OVERLAP = 10_000
 

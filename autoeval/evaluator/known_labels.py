@@ -1,6 +1,6 @@
 """Improves a target's estimate with the labels of a few images, which are random or come from `choose`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,20 +9,68 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from autoeval.core.errors import InputError, Notice, report_guess
+from autoeval.core.storage import PathLike
+from autoeval.core.tables import check_replaceable, write_table
 from autoeval.data.images import Indices
-from autoeval.data.labels import Labels, has_label
+from autoeval.data.labels import Labels, has_label, plain_label
 from autoeval.data.subjects import effective_count
-from autoeval.estimators.few_labels import ValueWithInterval, combine, combine_chosen
-from autoeval.estimators.strata import strata_of
-from autoeval.evaluator.target_run import Judged
-from autoeval.io.chosen_images import read_stands_for
-from autoeval.io.image_tables import matched_table
-from autoeval.io.label_tables import is_label_table
-from autoeval.io.labelled import labels_for
-from autoeval.io.sources import ImageSource
+from autoeval.evaluator.estimating import Judged
+from autoeval.io.datasets import labels_for
+from autoeval.io.label_tables import is_label_table, read_label_table
+from autoeval.io.layouts import MatchedTable, matched_table
+from autoeval.io.sources import FileImages, ImageSource
+from autoeval.io.tables import header_key
+from autoeval.methods.few_labels import ValueWithInterval, combine, combine_chosen, strata_of
+from autoeval.methods.signals import SIGNALS
 from autoeval.models.model import Model
-from autoeval.representations.signals import SIGNALS
-from autoeval.tasks.inputs import ImageEstimates
+from autoeval.tasks.task import ImageEstimates
+
+# How many of the target's images a chosen one represents. This column marks a table as one from `choose`.
+_STANDS_FOR = "stands_for"
+_HEADER = ("image", "label", _STANDS_FOR)
+
+
+def check_no_labels_lost(path: PathLike) -> None:
+    check_replaceable(path, _HEADER, _is_unlabelled)
+
+
+def _is_unlabelled(row: list[str]) -> bool:
+    return not row[1] and row[2].isdecimal()
+
+
+def write_chosen(
+    path: PathLike, source: ImageSource, indices: Indices, stands_for: Sequence[int], classes: Sequence[str]
+) -> None:
+    """The predictions are left out, since they would sway whoever labels."""
+    names = (source.name(index) if isinstance(source, FileImages) else index for index in indices.tolist())
+    rows = ([name, "", size] for name, size in zip(names, stands_for, strict=True))
+    # Excel keeps a marked file in UTF-8, which the labels that are yet to be typed may need.
+    write_table(path, _HEADER, rows, _is_unlabelled, marked=not "".join(classes).isascii())
+
+
+def is_from_choose(path: Path) -> bool:
+    try:
+        return read_label_table(path).table.column([header_key(_STANDS_FOR)]) is not None
+    except InputError:
+        return False
+
+
+def read_stands_for(matched: MatchedTable, indices: Indices) -> Float[np.ndarray, " n"] | None:
+    """Returns how many images each of those at `indices` stands for, or None if the table does not say."""
+    table, images = matched[0].table, matched[1]
+    if (cells := table.cells(table.column([header_key(_STANDS_FOR)]))) is None:
+        return None
+    sizes, wanted = {}, set(indices.tolist())
+    for row, image, cell in zip(table.rows, images, map(plain_label, cells), strict=True):
+        if image in wanted:
+            if not (cell.isdecimal() and int(cell)):
+                raise table.error(
+                    row,
+                    f"{_STANDS_FOR} must stay as `choose` wrote it, so add no rows; got {cell!r}.",
+                )
+            sizes[image] = int(cell)
+    return np.array([sizes[index] for index in indices.tolist()], float)
+
 
 METHOD = "with_labels"
 

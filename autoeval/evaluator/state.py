@@ -6,16 +6,14 @@ from typing import Any, NamedTuple
 
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays, digest
-from autoeval.estimators.base import Estimator, predict
-from autoeval.estimators.intervals import error_scales, interval
-from autoeval.evaluator.overlap import OverlapKeys
+from autoeval.evaluator.checks import OverlapKeys
 from autoeval.metaset.gallery import Gallery
 from autoeval.metaset.table import Table
-from autoeval.models.model import Model
-from autoeval.models.named import MAIN, Models
-from autoeval.shifts.ops import Op
-from autoeval.tasks.base import Task
-from autoeval.tasks.methods import Methods
+from autoeval.methods.estimator import Estimator, predict
+from autoeval.methods.intervals import error_scales, interval
+from autoeval.models.model import MAIN, Model, Models
+from autoeval.shifts.ops.base import Op
+from autoeval.tasks.task import Methods, Task
 
 Interval = tuple[float, float] | None
 

@@ -10,12 +10,11 @@ import numpy as np
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike
-from autoeval.estimators.base import Estimator
-from autoeval.estimators.selection import fit_estimators, overall_errors, tables_to_learn
 from autoeval.metaset.store import read_store
 from autoeval.metaset.table import Table, merged, select_rows
+from autoeval.methods.estimator import Estimator, fit_estimators, overall_errors, tables_to_learn
 from autoeval.shifts.plan import is_validation
-from autoeval.tasks.methods import check_names, own_methods
+from autoeval.tasks.task import check_names, own_methods
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,17 +10,25 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
+from PIL import Image, ImageOps
 
 from autoeval.core.errors import InputError, Notice, listed
-from autoeval.core.prefetch import prefetched
-from autoeval.data.images import Indices, checked_pixels, shape_with_channels, to_float
-from autoeval.data.large_arrays import joined
-from autoeval.data.pixel_check import PixelCheck
+from autoeval.core.loops import prefetched, track
+from autoeval.core.storage import PathLike
+from autoeval.data.images import (
+    Indices,
+    PixelCheck,
+    checked_images,
+    checked_pixels,
+    joined,
+    shape_with_channels,
+    to_float,
+)
 from autoeval.data.preprocessing import Preprocessing, checked_bit_depth
-from autoeval.io.array_files import StoredArray
-from autoeval.io.pictures import Decoded, decode
-from autoeval.io.selection import as_files
+from autoeval.io.arrays import StoredArray
+from autoeval.io.decoding import Decoded, decode, open_rgb
+from autoeval.io.files import as_files, find_images
 
 _BLOCK_VALUES = 2**20
 _FILES_IN_A_BLOCK = 16
@@ -198,3 +206,49 @@ def with_bit_depth(source: ImageSource, bit_depth: int | None) -> ImageSource:
     if checked_bit_depth(bit_depth) and isinstance(source, FileImages):
         source.bit_depth = bit_depth
     return source
+
+
+Backgrounds = PathLike | Sequence[np.ndarray] | np.ndarray | None
+
+# All photographs stay on the device, so only this many are taken from a larger collection, evenly spaced.
+MAX_PHOTOGRAPHS = 2000
+
+
+def load_photographs(
+    backgrounds: Backgrounds, height: int, width: int, channels: int
+) -> UInt8[np.ndarray, "photographs height width channels"]:
+    """Loads centre crops of the photographs at one size. Without `backgrounds`, uses the bundled ones."""
+    sources: Sequence[Path] | Sequence[np.ndarray] | np.ndarray
+    if backgrounds is None:
+        sources = _bundled_tiles()
+    elif isinstance(backgrounds, str | os.PathLike):
+        sources = find_images(Path(backgrounds))
+    else:
+        sources = backgrounds
+    if len(sources) == 0:
+        raise InputError("There are no images among the backgrounds.")
+    chosen = np.linspace(0, len(sources) - 1, min(len(sources), MAX_PHOTOGRAPHS)).round().astype(int)
+    photographs = np.empty((len(chosen), height, width, channels), np.uint8)
+    for slot, index in enumerate(track(chosen, "Reading backgrounds")):
+        picture = ImageOps.fit(_as_picture(sources[index]), (width, height), Image.Resampling.BILINEAR)
+        photographs[slot] = np.atleast_3d(np.asarray(picture.convert("L" if channels == 1 else "RGB")))
+    return photographs
+
+
+def _as_picture(source: Path | str | np.ndarray) -> Image.Image:
+    if isinstance(source, str | Path):
+        return open_rgb(Path(source))
+    pixels = np.rint(to_float(checked_images([source], "backgrounds"))[0] * 255).astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
+def _bundled_tiles() -> list[np.ndarray]:
+    """Cuts scikit-learn's two photographs into 48 tiles, since two would give the sets too little variety."""
+    from sklearn.datasets import load_sample_images  # slow to import, and rarely needed
+
+    return [
+        tile
+        for photograph in load_sample_images().images
+        for band in np.array_split(photograph, 4, axis=0)
+        for tile in np.array_split(band, 6, axis=1)
+    ]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from bs4 import UnicodeDammit
 
 from autoeval.core.errors import InputError
-from autoeval.core.written_tables import FORMULA
+from autoeval.core.tables import FORMULA
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _SUFFIXES = (".csv", ".tsv", ".txt", *_JSON_LINES)

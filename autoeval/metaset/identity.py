@@ -1,4 +1,4 @@
-"""A meta-set's identity: everything that its rows depend on, in a form that can be stored and compared."""
+"""Recognises models and meta-sets, by their settings and by their outputs on a few probe images."""
 
 import json
 from collections.abc import Sequence
@@ -9,18 +9,84 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from autoeval.core.errors import InputError
 from autoeval.core.storage import Arrays, Content, digest
 from autoeval.data.images import Images, to_float
-from autoeval.metaset.real import RealRows
-from autoeval.models.companion import companion_model, initial_weights
-from autoeval.models.encoder import weights_record
-from autoeval.models.fingerprint import TOLERANCE, responses
-from autoeval.models.named import ENCODER, MAIN, Models
-from autoeval.models.tensors import without_autocast
-from autoeval.representations.base import Representation
-from autoeval.representations.streaming import Reducer
-from autoeval.shifts.ops import Op
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.metaset.reducer import Reducer
+from autoeval.metaset.representation import Representation
+from autoeval.metaset.summarise import RealRows
+from autoeval.models.host import without_autocast
+from autoeval.models.model import ENCODER, MAIN, SECOND, Model, Models
+from autoeval.models.outputs import Outputs
+from autoeval.opinions.companion import companion_model, initial_weights
+from autoeval.opinions.encoder import weights_record
+from autoeval.shifts.ops.base import Op
 from autoeval.shifts.recipe import Recipe
+
+_PIXELS_A_SIDE = 16
+# Relative to the largest output. It is above TF32's rounding, and below retraining's effect.
+TOLERANCE = 5e-3
+
+
+def take_fingerprint(models: Models, count: int) -> Arrays:
+    """Returns `count` probe images with the models' outputs on them."""
+    probes = probe_images(count, models[MAIN].preprocessing)
+    return {"probes": probes, **responses(models, probes)}
+
+
+def probe_images(count: int, convert: Preprocessing) -> Images:
+    """Makes random clouds and blots of every scale and brightness. They owe nothing to the user's images."""
+    rng, probes = np.random.RandomState(0), []
+    for number in range(count):
+        cells = 2 ** (2 + number % 4)
+        coarse = rng.random_sample((1, cells, cells, convert.channels if number % 3 else 1))
+        cloud = Preprocessing(*convert.shape)(coarse.astype(np.float32))[0]
+        level, sharpness = rng.uniform(0.4, 0.7), rng.choice([1, 2, 8])
+        probes.append(0.5 + sharpness * (cloud - level) + rng.normal(0, 0.02, cloud.shape))
+    return np.rint(255 * np.clip(probes, 0, 1)).astype(np.uint8)
+
+
+def check_fingerprint(models: Models, fingerprint: Arrays) -> None:
+    differing = without_autocast(lambda: _differing(models, fingerprint))
+    # Older evaluators took their fingerprint under the caller's autocast.
+    if differing and _differing(models, fingerprint):
+        raise InputError(
+            f"This evaluator was fitted for another model: the {differing[0]} for its probe images differ."
+        )
+
+
+def _differing(models: Models, fingerprint: Arrays) -> list[str]:
+    return [
+        name
+        for name, current in _responses(models, fingerprint["probes"]).items()
+        if current.shape != fingerprint[name].shape
+        or np.abs(current - fingerprint[name]).max() > TOLERANCE * np.abs(fingerprint[name]).max()
+    ]
+
+
+def responses(models: Models, probes: Images) -> Arrays:
+    """Runs the user's models on the probes. The result's keys are stored in files, and appear in messages."""
+    return without_autocast(lambda: _responses(models, probes))
+
+
+def _responses(models: Models, probes: Images) -> Arrays:
+    outputs = _exact_outputs(models[MAIN], probes)
+    by_name = {"logits": np.asarray(outputs.logits), "features": np.asarray(outputs.features)}
+    if outputs.pixels is not None:
+        rows, columns = (np.linspace(0, n - 1, _PIXELS_A_SIDE, dtype=int) for n in outputs.pixels.shape[1:3])
+        by_name["pixels' probabilities"] = np.exp(np.asarray(outputs.pixels)[:, rows[:, None], columns])
+    if SECOND in models:
+        by_name["second model's logits"] = np.asarray(_exact_outputs(models[SECOND], probes).logits)
+    if ENCODER in models and not weights_record(models[ENCODER]):
+        by_name["encoder's features"] = np.asarray(_exact_outputs(models[ENCODER], probes).logits)
+    return by_name
+
+
+def _exact_outputs(model: Model, probes: Images) -> Outputs:
+    with jax.default_matmul_precision("highest"):
+        return model.in_float32.outputs(probes, "the probe images")
+
 
 # Code cannot be compared, so models and representations are identified by their outputs on this many images.
 PROBES = 64

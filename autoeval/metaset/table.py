@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from autoeval.core.storage import Arrays, Content, prefixed
-from autoeval.core.text_tables import latex_table
-from autoeval.metrics.builtin import mean_of_defined
-from autoeval.metrics.error import spearman
-from autoeval.representations.base import Representation
+from autoeval.core.tables import latex_table
+from autoeval.metaset.representation import Representation
+from autoeval.metrics.errors import spearman
+from autoeval.metrics.metric import mean_of_defined
 from autoeval.shifts.plan import is_validation
 
 # The most numbers that a column may have for a set, to be shown or to be read by default.

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.data.images import Indices
-from autoeval.metrics.builtin import accuracy, precision, recall
+from autoeval.metrics.metric import accuracy, precision, recall
 
 LEVEL = 0.95
 

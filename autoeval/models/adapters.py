@@ -13,14 +13,12 @@ from jaxtyping import Array, Float
 
 from autoeval.core.errors import InputError, one_line, report_guess
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.models.host import HostFunction, as_numpy, model_error
+from autoeval.models.host import HostFunction, as_numpy, as_tensor, has_torch, model_error
 from autoeval.models.model import TRIAL_IMAGES, Answer, Model, grey_images, is_pair
-from autoeval.models.network import Network, network_model
+from autoeval.models.networks.network import Network, network_model
 from autoeval.models.onnx import OnnxModel
 from autoeval.models.pytorch import TorchModel
-from autoeval.models.state import replaces_arrays, stateful_library
-from autoeval.models.tensors import as_tensor, has_torch
-from autoeval.models.tracing import with_weights_as_arguments
+from autoeval.models.tracing import replaces_arrays, stateful_library, with_weights_as_arguments
 
 NEEDS_A_FUNCTION = (
     "As a second model or an encoder, a PyTorch module must be inside a function that normalises its images. "

@@ -14,16 +14,14 @@ from autoeval.core.defaults import Aspect, Layout, Returns, given_or
 from autoeval.core.errors import InputError, check_choice, listed, report_guess, whole_number
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
-from autoeval.data.pillow_preprocessing import PillowPreprocessing
-from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.preprocessing import PillowPreprocessing, Preprocessing
 from autoeval.io.readers import is_path
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.models.adapters import as_model
-from autoeval.models.batching import Batching
-from autoeval.models.files import open_model_file
 from autoeval.models.hubs import is_hub_name
-from autoeval.models.model import TRIAL_IMAGES, Model, grey_images, is_pair, split_answer
-from autoeval.models.network import Network
+from autoeval.models.model import TRIAL_IMAGES, Batching, Model, grey_images, is_pair, split_answer
+from autoeval.models.networks.files import open_model_file
+from autoeval.models.networks.network import Network
 from autoeval.models.onnx import OnnxModel
 from autoeval.models.outputs import OutputFormat
 from autoeval.models.published import Configuration

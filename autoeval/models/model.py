@@ -1,28 +1,77 @@
-"""The `Model` type, which wraps the user's model, the companion and every other model alike."""
+"""The `Model` type, and the running of several models together, in batches that fit in memory."""
 
+import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from autoeval.core.compilation import tuned_jit
-from autoeval.core.devices import on_cpu
-from autoeval.core.errors import InputError
-from autoeval.core.progress import track
+from autoeval.core.devices import accelerator_memory, is_out_of_memory, on_cpu, tuned_jit
+from autoeval.core.errors import InputError, one_line, whole_number
+from autoeval.core.loops import track
 from autoeval.data.images import Images, Indices
 from autoeval.data.labels import Labels, class_indices
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.readers import open_images
 from autoeval.io.sources import Block, ImageSource
-from autoeval.models.batching import Batching, batch_size_for
-from autoeval.models.logits import ClassScores
-from autoeval.models.outputs import OutputFormat, Outputs, is_finite, require_finite
+from autoeval.models.outputs import ClassScores, OutputFormat, Outputs, as_logits, is_finite, require_finite
 from autoeval.models.tracing import in_bfloat16
+
+LARGEST_BATCH = 2**16
+
+# A CPU is fastest on a batch that fits its cache.
+_PIXELS_IN_A_CACHE = 2**15
+
+# A ResNet-50 needs about 256 bytes for each pixel of its input. It may have a quarter of the memory.
+_MEMORY_FOR_A_PIXEL = 4 * 256
+_LARGEST_DEFAULT = 2**13
+
+
+@dataclass(eq=False)
+class Batching:
+    """The state of a batch size. The models that run together share one, so that a halving holds for all.
+
+    Attributes:
+        asked: The user's `batch_size`.
+        limit: Half of the last size at which memory ran out.
+    """
+
+    asked: int | None = None
+    limit: int = LARGEST_BATCH
+
+    def __post_init__(self) -> None:
+        if self.asked is not None:
+            self.asked = whole_number("batch_size", self.asked, 1, LARGEST_BATCH)
+
+    def size(self, default: int) -> int:
+        return min(self.asked or default, self.limit)
+
+    def halve_after(self, error: Exception, size: int) -> None:
+        """Lowers the limit if `error` says that a batch of this size did not fit, and raises it otherwise."""
+        if not is_out_of_memory(error):
+            raise error
+        if size == 1:
+            raise InputError(f"Memory runs out even on one image at a time: {one_line(error)}") from error
+        self.limit = size // 2
+        logging.getLogger("autoeval").warning(
+            f"Memory ran out on {size:,} images at a time, so {self.limit:,} are tried. "
+            "To start with fewer, give `batch_size` or --batch-size."
+        )
+
+
+def batch_size_for(height: int, width: int) -> int:
+    """Picks the power of two that suits the device."""
+    memory = accelerator_memory()
+    pixels = _PIXELS_IN_A_CACHE if memory is None else memory // _MEMORY_FOR_A_PIXEL
+    size = 1 << max(0, (pixels // (height * width)).bit_length() - 1)
+    return max(4, min(size, _LARGEST_DEFAULT))
+
 
 Answer = Any  # What a model returns for a batch: its scores, or a pair of scores and features.
 Result = TypeVar("Result")
@@ -195,3 +244,102 @@ def _checked(output: Any, name: str, count: int) -> Any:
     if output.shape[:1] != (count,) or output.size == 0:
         raise InputError(f"The model returned {name} of shape {output.shape} for {count} images.")
     return output
+
+
+# The models of one evaluator, by name. All take the same images.
+Models = Mapping[str, Model]
+
+MAIN, COMPANION, ENCODER, SECOND, VIEWS = "model", "companion", "encoder", "second_model", "views"
+
+
+def forward_all(models: Models, weights: dict[str, Any], images: Float[Array, "b h w c"]) -> Outputs:
+    """Runs JAX models under `jit`. Returns the main one's outputs, with the rest in `Outputs.others`."""
+    return join_outputs({name: model.forward(weights[name], images) for name, model in models.items()})
+
+
+def run_all(models: Models, weights: dict[str, Any], images: Any) -> Outputs:
+    """Does the same outside `jit`, so models on the host can run too. The outputs stay on the device."""
+    on_device = images if all(model.on_host for model in models.values()) else jax.device_put(images)
+    return join_outputs(
+        {
+            name: model.compiled(model.argument_for(images), images)
+            if model.on_host
+            else model.compiled(weights[name], on_device)
+            for name, model in models.items()
+        }
+    )
+
+
+def outputs_of(models: Models, images: Images, what: str) -> Outputs:
+    """Runs each model in turn on all the images. `what` names the images in errors."""
+    return join_outputs({name: model.outputs(images, what) for name, model in models.items()})
+
+
+def weights_on(device: Any, models: Models) -> dict[str, Any]:
+    """Puts the models' weights on a device. None is the default device."""
+    return jax.device_put({name: model.params for name, model in models.items()}, device)
+
+
+def output_shapes(models: Models) -> Outputs:
+    """The shapes of what `forward_all` returns for one batch."""
+    size = batching_model(models).batch_size
+    shapes = join_outputs({name: model.output_shapes for name, model in models.items()})
+    return jax.tree.map(lambda each: jax.ShapeDtypeStruct((size, *each.shape[1:]), each.dtype), shapes)
+
+
+def batched_together(models: Models, batching: Batching) -> Models:
+    return {
+        name: model if model.batching is batching else replace(model, batching=batching)
+        for name, model in models.items()
+    }
+
+
+def batching_model(models: Models) -> Model:
+    """Returns the model that sets the batch size: one on the host if there is any, and else the main one."""
+    return next((model for model in models.values() if model.on_host), models[MAIN])
+
+
+def join_outputs(outputs: dict[str, Outputs]) -> Outputs:
+    others: dict[str, Array] = {}
+    for name in sorted(outputs.keys() - {MAIN}):
+        others |= {name: outputs[name].logits, f"{name}_features": outputs[name].features}
+    return replace(outputs[MAIN], others=others)
+
+
+# How far two of the views move the image, and how much the third cuts from each edge.
+_SHARE_OF_THE_SIDE = 1 / 14
+
+
+def on_views(model: Model) -> Model:
+    """Returns a model whose N x 4 x K logits are the logits of `model` on each of the four views."""
+
+    def scores_of(params: Any, view: Any) -> Any:
+        return split_answer(model.apply(params, view), len(view))[0]
+
+    def on_device(params: Any, images: Float[Array, "n h w c"]) -> Array:
+        return jax.lax.map(partial(scores_of, params), views_of(images)).swapaxes(0, 1)
+
+    def on_host(params: Any, images: Float[Array, "n h w c"]) -> Array:
+        return jnp.stack([scores_of(params, view) for view in jax.jit(views_of)(images)], axis=1)
+
+    apply = on_host if model.on_host else on_device
+    return replace(model, apply=apply, output=_ScoresByView(model.output.probabilities))
+
+
+@dataclass(frozen=True)
+class _ScoresByView(ClassScores):
+    def read(self, scores: Any, features: Any | None, preprocessing: Preprocessing) -> Outputs:
+        """Reads the logits only. The features of four views would be large, and nothing uses them."""
+        logits = as_logits(scores.reshape(-1, *scores.shape[2:]), self.probabilities)
+        return Outputs(logits.reshape(*scores.shape[:2], -1), jnp.zeros((len(scores), 0), jnp.float32))
+
+
+def views_of(images: Float[Array, "n h w c"]) -> Float[Array, "4 n h w c"]:
+    """Returns four views: moved up and left, moved down and right, enlarged, and at full contrast."""
+    _, height, width, _ = images.shape
+    down, across = (max(1, round(side * _SHARE_OF_THE_SIDE)) for side in (height, width))
+    padded = jnp.pad(images, ((0, 0), (down, down), (across, across), (0, 0)), mode="edge")
+    enlarged = jax.image.resize(images[:, down:-down, across:-across], images.shape, "linear")
+    low, high = images.min(axis=(1, 2, 3), keepdims=True), images.max(axis=(1, 2, 3), keepdims=True)
+    stretched = jnp.where(high > low, (images - low) / jnp.maximum(high - low, 1e-12), images)
+    return jnp.stack([padded[:, 2 * down :, 2 * across :], padded[:, :height, :width], enlarged, stretched])

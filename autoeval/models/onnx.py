@@ -13,8 +13,13 @@ from autoeval.core.defaults import Layout
 from autoeval.core.errors import InputError, check_choice, listed, one_line, report_guess
 from autoeval.core.storage import PathLike
 from autoeval.models.host import HostFunction
-from autoeval.models.normalisation import Normalisation, checked_numbers, overridden
-from autoeval.models.published import Configuration, onnx_configuration
+from autoeval.models.published import (
+    Configuration,
+    Normalisation,
+    checked_numbers,
+    onnx_configuration,
+    overridden,
+)
 
 _INPUT_TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"}
 # scikit-learn's converter gives each image's probabilities as a dict from classes.

@@ -11,11 +11,16 @@ from itertools import chain
 from typing import Any
 
 from autoeval.core.errors import InputError, listed
+from autoeval.models.host import as_tensor, has_torch, is_tensor
 from autoeval.models.hubs import is_hub_name, open_module
 from autoeval.models.model import Answer
-from autoeval.models.normalisation import Normalisation, overridden
-from autoeval.models.published import Configuration, configuration_of, configuration_reader
-from autoeval.models.tensors import as_tensor, has_torch, is_tensor
+from autoeval.models.published import (
+    Configuration,
+    Normalisation,
+    configuration_of,
+    configuration_reader,
+    overridden,
+)
 
 # What Transformers and torchvision call the scores in a dict of outputs.
 _SCORE_KEYS = ("logits", "out")

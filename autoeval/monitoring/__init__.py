@@ -1,4 +1,1 @@
-"""Estimates a folder for each day, keeps the results in a history, and raises alerts.
-
-Start with `updating.py`.
-"""
+"""Estimates a folder for each day, keeps the results in a history, and raises alerts."""

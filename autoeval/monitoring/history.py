@@ -1,23 +1,118 @@
-"""The history file: every day's estimate, and all else that alerts and the report need."""
+"""The history file: every day's estimate, in order, with the images by which a day is recognised."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from datetime import date
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from filelock import FileLock
 
 from autoeval.core.errors import InputError, one_line
 from autoeval.core.storage import check_writable, write_text
-from autoeval.evaluator.drops import Baseline, baselines_by_day
-from autoeval.evaluator.outcome import Outcome, Truth
-from autoeval.evaluator.result_json import from_json
-from autoeval.metrics.base import Metric
-from autoeval.monitoring.contents import Contents
-from autoeval.monitoring.order import in_day_order
+from autoeval.evaluator.alerts import Baseline, Outcome, Truth, baselines_by_day
+from autoeval.evaluator.results import from_json
+from autoeval.io.files import is_image_name
+from autoeval.metrics.metric import Metric
 from autoeval.tasks.choice import stored_task
+
+_MOST_CHECKSUMS = 1000
+
+
+class Contents(NamedTuple):
+    """A folder's image files. The names are part of the history's format.
+
+    Attributes:
+        checksums: The lowest of the files' CRC-32 values, in hexadecimal. They are a random sample, and
+            the same one in any folder that has these files.
+        oldest: The time at which the first file was last changed.
+        newest: That of the last file.
+    """
+
+    files: int
+    checksums: str
+    oldest: float
+    newest: float
+
+    def is_same_day(self, other: "Contents") -> bool:
+        """Whether most images of either are in the other too. Without evidence, they are taken to be."""
+        ours, theirs = (np.frombuffer(bytes.fromhex(each.checksums), ">u4") for each in (self, other))
+        limit = min(each[-1] if len(each) == _MOST_CHECKSUMS else 2**32 - 1 for each in (ours, theirs))
+        ours, theirs = ours[ours <= limit], theirs[theirs <= limit]
+        return 2 * len(np.intersect1d(ours, theirs)) >= min(len(ours), len(theirs))
+
+    def was_moved_from(self, earlier: "Contents") -> bool:
+        """Moving a file keeps its time."""
+        return bool(self.files) and self.oldest <= earlier.newest and self.is_same_day(earlier)
+
+
+def contents_of(files: Sequence[Path]) -> Contents:
+    checksums, times = [], []
+    for path in (each for each in files if is_image_name(each.name)):
+        with suppress(OSError):  # The estimate names a file that cannot be read.
+            checksums.append(zlib.crc32(path.read_bytes()))
+            times.append(path.stat().st_mtime)
+    lowest = np.unique(np.array(checksums, np.uint32))[:_MOST_CHECKSUMS].astype(">u4")
+    return Contents(len(checksums), lowest.tobytes().hex(), min(times, default=0), max(times, default=0))
+
+
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:end]: number for number, name in enumerate(_NAMES.split(), 1) for end in (3, 4, None)}
+
+_YEAR = r"(?P<year>(19|20)\d\d)"
+# A number of one digit must stand alone.
+_MONTH, _DAY = (rf"(?P<{part}>\d\d|(?<!\d)\d(?!\d))(?:st|nd|rd|th)?" for part in ("month", "day"))
+_DATES = [
+    re.compile(r"(?<!\d)" + "-?".join(parts))
+    for parts in ((_YEAR, _MONTH, _DAY), (_DAY, _MONTH, _YEAR), (_MONTH, _DAY, _YEAR))
+]
+
+
+def in_day_order(times: Mapping[str, float]) -> list[str]:
+    """Sorts folders, given their newest files' times. One that is no part of the series never comes last."""
+    series = series_of(times)
+    return [*sorted(times.keys() - set(series), key=lambda name: (times[name], _by_numbers(name))), *series]
+
+
+def series_of(times: Mapping[str, float]) -> list[str]:
+    """Returns, in order, the names that are dates or else that count up, as "week 9" and "week 10" do."""
+    names = sorted(times, key=_by_numbers)
+    readings = [{name: day for name in names if (day := _date_in(name, each))} for each in _DATES]
+    # In 03-04-2027 the day may come first or second. The reading that fits more names, or the times, wins.
+    dated = max(
+        (sorted(each, key=each.__getitem__) for each in readings),
+        key=lambda order: (len(order), sum(times[a] <= times[b] for a, b in pairwise(order))),
+    )
+    stems = {
+        name: found[1].strip(" _-") for name in names if (found := re.match(r"(\D*)\d", name.casefold()))
+    }
+    stem, count = next(iter(Counter(stems.values()).most_common()), ("", 0))
+    # A lone "backup2" is no series beside "monday" and "tuesday", but "day 1" is one beside "archive".
+    counted = [name for name in stems if stems[name] == stem and (count > 1 or len(names) <= 2)]
+    return dated or sorted(counted, key=lambda name: _by_numbers(name)[0][1:])
+
+
+def _date_in(name: str, pattern: re.Pattern[str]) -> date | None:
+    text = re.sub(
+        "[a-z]+", lambda word: f"-{_MONTHS[word[0]]}-" if word[0] in _MONTHS else word[0], name.casefold()
+    )
+    if found := pattern.search(re.sub(r"[\s_.,-]+", "-", text)):
+        with suppress(ValueError):
+            return date(**{part: int(number) for part, number in found.groupdict().items()})
+    return None
+
+
+def _by_numbers(name: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
 
 _FORMAT, _FORMAT_VERSION = "autoeval history", 1
 

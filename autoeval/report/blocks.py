@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from autoeval.core.text_tables import Rows
+from autoeval.core.tables import Rows
 
 
 class Heading(NamedTuple):

@@ -1,24 +1,85 @@
-"""What a report says."""
+"""What a report says: on some targets, or on a monitor's history."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from autoeval.core.version import __version__
-from autoeval.evaluator.details import Details
-from autoeval.evaluator.outcome import Outcome
-from autoeval.evaluator.result import Estimate, summary
+from autoeval.evaluator.alerts import Outcome
+from autoeval.evaluator.results import Details, Estimate, summary
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.table import mean_over_labels
-from autoeval.models.encoder import weights_record
-from autoeval.models.named import COMPANION, ENCODER
-from autoeval.report.blocks import Bars, Block, Chart, Grid, Heading, Picture, Pictures, Text
-from autoeval.report.classes import about_classes
-from autoeval.report.findings import about_labels, about_predictions, interval_bar
-from autoeval.report.position import position_chart
-from autoeval.report.timeline import timeline_chart
-from autoeval.report.verdict import headline, next_steps, verdict_on, verdict_on_several, worst_of
-from autoeval.shifts.built_in import PHOTO
+from autoeval.metrics.metric import Metric
+from autoeval.models.model import COMPANION, ENCODER
+from autoeval.opinions.encoder import weights_record
+from autoeval.report.blocks import Bar, Bars, Block, Chart, Grid, Heading, Key, Picture, Pictures, Text
+from autoeval.report.charts import position_chart, timeline_chart
+from autoeval.report.verdict import (
+    about_classes,
+    headline,
+    next_steps,
+    verdict_on,
+    verdict_on_several,
+    worst_of,
+)
+from autoeval.shifts.recipe import PHOTO
+from autoeval.tasks.task import ClassShares
+
+_MOST_CLASSES = 20
+
+
+def interval_bar(
+    title: str, value: float, bounds: tuple[float, float] | None, clean: float, metric: Metric
+) -> Bar:
+    low, high = bounds or (0, 1)
+    return Bar(title, f"{metric.shown(value)} ({metric.shown_range((low, high))})", low, high, clean, value)
+
+
+def about_labels(state: EvaluatorState, result: Estimate, level: int) -> Iterator[Block]:
+    names, metric = list(result.by_label), state.task.metric
+    if len(names) > 1:
+        yield Heading("Each label", level)
+        yield Text(
+            f"Each label's {metric.title} is a total over all images. The estimate above is their mean.",
+            "note",
+        )
+        clean = {names[label]: each.seed_value for label, each in state.learned.items() if label is not None}
+        bars = [
+            interval_bar(name, result.by_label[name], result.interval_by_label[name], value, metric)
+            for name, value in clean.items()
+        ]
+        yield Bars(bars)
+
+
+def about_predictions(details: Details, images: int, level: int) -> Iterator[Block]:
+    if (findings := details.findings) is None:
+        return
+    if findings.class_shares is not None:
+        yield from _class_shares(findings.class_shares, level)
+    yield Heading("Most likely to be wrong", level)
+    note = findings.note + (
+        f" They are from a random {details.examined:,}." if details.examined < images else ""
+    )
+    yield Key(list(findings.colours), note) if findings.colours else Text(note, "note")
+    pictures = [Picture(each.jpeg, each.name, each.caption) for each in findings.likely_errors]
+    yield Pictures(pictures, wide=False, large=bool(findings.colours))
+
+
+def _class_shares(shares: ClassShares, level: int) -> Iterator[Block]:
+    names, predicted, assumed = shares
+    shown = np.sort(np.argsort(-np.abs(predicted - assumed), kind="stable")[:_MOST_CLASSES])
+    widest = 1.05 * max(predicted[shown].max(), assumed[shown].max())
+    part = f" These {len(shown)} of {len(names):,} classes differ most." if len(shown) < len(names) else ""
+    yield Heading("Predicted classes", level)
+    yield Text(f"Bars are shares of the predictions, and black lines the assumed shares.{part}", "note")
+    rows = zip(shown, predicted[shown].tolist(), assumed[shown].tolist(), strict=True)
+    yield Bars(
+        [
+            Bar(names[k], f"{share:.1%} ({prior:.1%})", 0, share / widest, prior / widest)
+            for k, share, prior in rows
+        ]
+    )
+
 
 _SIMILAR_SETS = 2
 _MOST_BARS = 4
@@ -194,3 +255,52 @@ def _reproduction(state: EvaluatorState, command: str | None) -> Iterator[Block]
     yield Text(f"{record.command or fit}\n{command or estimate}", "code")
     if not (record.command and command):
         yield Text("Add any other arguments that the calls in Python had.", "note")
+
+
+def history_blocks(outcomes: Sequence[Outcome], errors: Sequence[str], command: str) -> Iterator[Block]:
+    latest, metric = outcomes[-1], outcomes[-1].result._metric
+    alerts = [each for each in outcomes if each.is_alert]
+    yield Heading(f"Estimated {metric.title} over time", 1)
+    yield from (Text(f"Not up to date: {each}", "warning") for each in errors)
+    yield verdict_on(latest, f"{latest.name}: ")
+    yield headline(latest)
+    description = (
+        f"The estimated {metric.title} of each folder, with its interval, the validation level and alerts"
+    )
+    yield Chart(timeline_chart(outcomes), description)
+    yield from next_steps(latest, latest.name)
+    last = f" The last was on {alerts[-1].name}." if alerts else ""
+    yield Text(f"{len(alerts):,} of {len(outcomes):,} folders raised an alert.{last}")
+    yield from (Text(f"{latest.name}: {each.message}", "warning") for each in latest.result.warnings)
+    yield from about_classes(latest, 2)
+
+    yield Heading("Every folder", 2)
+    header = ["Folder", "Alert", "Estimate", "90% interval", "With labels", "Images", "Warned"]
+    yield Grid([header, *reversed([_row(number, each) for number, each in enumerate(outcomes, start=1)])])
+
+    yield Heading("Method", 2)
+    required = (
+        f", or below the required {metric.rounded(latest.fail_under, True)}" if latest.fail_under else ""
+    )
+    threshold = metric.shown(max(0, latest.baseline.threshold(latest.result)))
+    yield Text(
+        f"Estimates are made without labels, by {latest.result.method}. An alert means that one is further "
+        f"below the usual level than chance explains{required}. For {latest.name}, a drop begins at "
+        f"{threshold}. The usual level comes from the validation images and from the first folders without "
+        "a drop. The intervals also allow for changes in the images that mislead the estimate."
+    )
+    yield Text(command, "code")
+
+
+def _row(number: int, outcome: Outcome) -> list[str]:
+    result, truth, metric = outcome.result, outcome.truth, outcome.result._metric
+    bounds = f" ({metric.shown_range(truth.interval)})" if truth and truth.interval else ""
+    return [
+        f"{number}. {outcome.name}",
+        "drop" if outcome.has_dropped else "too low" if outcome.is_too_low else "-",
+        metric.shown(result.value),
+        metric.shown_range(result.interval),
+        metric.shown(truth.value) + bounds if truth else "-",
+        f"{result.images:,}",
+        "yes" if result.warnings else "-",
+    ]

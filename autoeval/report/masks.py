@@ -11,17 +11,17 @@ import numpy as np
 from PIL import Image
 
 from autoeval.core.errors import InputError
-from autoeval.core.progress import track
+from autoeval.core.loops import track
 from autoeval.core.storage import PathLike, check_writable
-from autoeval.core.written_tables import check_replaceable, write_table
+from autoeval.core.tables import check_replaceable, write_table
 from autoeval.data.images import checked_images, to_float
-from autoeval.data.mask_pictures import COLOURS, correctness_picture
-from autoeval.io.array_files import open_array
-from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
+from autoeval.data.thumbnails import COLOURS, correctness_picture
+from autoeval.io.arrays import open_array
+from autoeval.io.decoding import open_rgb
+from autoeval.io.masks.files import MaskSource, open_mask_source, partners
 from autoeval.io.masks.pairs import Pairs
-from autoeval.io.output_files import is_number
-from autoeval.io.pictures import open_rgb
-from autoeval.metrics.mask_scores import AREAS, MEANS, SCORES, MaskScore, mean_rows, means_over_images, shown
+from autoeval.io.predictions import is_number
+from autoeval.metrics.masks import AREAS, MEANS, SCORES, MaskScore, mean_rows, means_over_images, shown
 from autoeval.report.blocks import Block, Grid, Heading, Key, Picture, Pictures, Text
 from autoeval.report.documents import write_document
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike, check_writable
-from autoeval.evaluator.drops import baseline_of
+from autoeval.evaluator.alerts import Outcome, baseline_of
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.outcome import Outcome
-from autoeval.evaluator.result import Estimate
+from autoeval.evaluator.results import Estimate
 
 _MOST_TARGETS = 200
 
@@ -66,7 +65,7 @@ def save_report(
 def save_history_report(
     path: PathLike, outcomes: Sequence[Outcome], errors: Sequence[str], command: str
 ) -> None:
+    from autoeval.report.content import history_blocks
     from autoeval.report.documents import write_document  # these are slow to import
-    from autoeval.report.history import history_blocks
 
     write_document(path, list(history_blocks(outcomes, errors, command)))

@@ -1,21 +1,22 @@
 """Draws sample sets. An image is a pure function of the seed, its set's number and its position."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
 from autoeval.core.errors import InputError
 from autoeval.data.images import to_float
-from autoeval.shifts.background import crop_photograph, replace_background
-from autoeval.shifts.ops import Image, Op
-from autoeval.shifts.pixel_formats import FLOATS, PixelFormat
+from autoeval.shifts.ops.base import DRAWS, Context, Image, Op, Scene, SceneOp
+from autoeval.shifts.ops.geometry import LONGEST_PERIOD, times
+from autoeval.shifts.ops.packed import FLOATS, PixelFormat
+from autoeval.shifts.ops.scene import crop_photograph, replace_background
 from autoeval.shifts.plan import FAR, Plan, Source, uniform
 from autoeval.shifts.recipe import Recipe
-from autoeval.shifts.scene import DRAWS, Context, Scene, SceneOp
-from autoeval.shifts.turns import times
 
 
 class Batch(NamedTuple):
@@ -263,3 +264,82 @@ def _with_moved_masks(op: Op, scene: Scene, magnitude: Float[Array, ""], key: PR
         return scene
     move = jax.vmap(lambda layer: op.apply(layer[..., None], magnitude, key)[..., 0], 2, 2)
     return Scene(scene.image, *jax.tree.map(move, scene[1:]))
+
+
+# Draws a batch on an accelerator, with one small program for each op.
+# The engine's loop and switch would make an accelerator wait for the host at every slot. Here the host knows
+# a set's steps, and queues their programs without waiting. An op is compiled when a set first uses it.
+
+
+def draw_in_steps(
+    recipe: Recipe,
+    source: Source,
+    plan: Plan,
+    steps: Sequence[int],
+    positions: Int[np.ndarray, " b"],
+    with_masks: bool = False,
+) -> Batch:
+    """Gives what `draw_batch` gives. `steps` are the plan's, read on the host."""
+    scenes, choices = _start(recipe, source, plan, positions, with_masks)
+    for slot, step in enumerate(steps):
+        if step >= 0:
+            draws = _slot_draws(source, plan, choices, np.int32(slot))
+            scenes = _apply_alone(
+                recipe.steps[step].operation, recipe._pixels, source, plan, choices, draws, scenes
+            )
+    return _finish(recipe, source, plan, choices, scenes, with_masks)
+
+
+_start = jax.jit(start_batch, static_argnums=(0, 4))
+_slot_draws = jax.jit(slot_draws)
+_finish = jax.jit(finish_batch, static_argnums=(0, 5))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _apply_alone(
+    op: Op | SceneOp,
+    pixels: PixelFormat,
+    source: Source,
+    plan: Plan,
+    choices: Choices,
+    draws: SlotDraws,
+    scenes: Scene,
+) -> Scene:
+    return choose_by_part(
+        plan, choices, draws.slot, apply_op(op, pixels, source, plan, draws, scenes), scenes
+    )
+
+
+IndicesOf = Callable[[np.ndarray], Int[np.ndarray, " n"]]
+
+
+def label_maps(
+    recipe: Recipe, labels: Int[np.ndarray, " n"], indices_of: IndicesOf | None
+) -> Int[np.ndarray, "steps times k"] | None:
+    """Returns a table of new labels, indexed by step, by how often the op acts, and by old label.
+
+    Returns None if every step keeps its labels.
+    """
+    moves = {}
+    for index, step in enumerate(recipe.steps):
+        if step.probability and isinstance(rule := recipe._rule_for(step), tuple):
+            if indices_of is None:
+                raise InputError(
+                    f"The rule for {step.operation.name} maps labels, which this task cannot do."
+                )
+            try:
+                moves[index] = indices_of(np.array(rule).ravel()).reshape(-1, 2).T
+            except InputError as error:
+                raise InputError(f"In the rule for {step.operation.name}: {error}") from error
+    if not moves:
+        return None
+    count = 1 + max(labels.max(), *(each.max() for each in moves.values()))
+    maps = np.tile(np.arange(count, dtype=np.int32), (len(recipe.steps), LONGEST_PERIOD, 1))
+    for index, (old, new) in moves.items():
+        if recipe.steps[index]._is_turn:
+            maps[index, 1, old] = new
+            for turns in range(2, LONGEST_PERIOD):
+                maps[index, turns] = maps[index, 1, maps[index, turns - 1]]
+        else:
+            maps[index][:, old] = new
+    return maps

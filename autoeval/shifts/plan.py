@@ -1,14 +1,50 @@
-"""The choices that a whole sample set shares: a pure function of the seed and the set's number."""
+"""Plans a sample set: its pool of seed images and its ops, as a pure function of the seed and its number."""
 
-from typing import NamedTuple
+import weakref
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped, UInt8
 
-from autoeval.shifts.host_arrays import HostArray
+from autoeval.core.devices import accelerator_memory
+from autoeval.data import images as large_arrays
+from autoeval.data.images import Indices
+from autoeval.data.sampling import class_by_class
+from autoeval.data.subjects import assign_roles
 from autoeval.shifts.recipe import Recipe
+
+# The models need the rest.
+_SHARE_OF_THE_DEVICE = 1 / 4
+
+
+@jax.tree_util.register_static
+class HostArray:
+    """Stands in for an array on the device. Indexing it fetches those rows from the host.
+
+    The caller must keep the array alive. JAX's caches outlive a fit, and would otherwise hold on to it.
+    """
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.shape, self.dtype, self._array = array.shape, array.dtype, weakref.ref(array)
+
+    def __getitem__(self, index: Int[Array, "*b"]) -> Array:
+        rows = jax.ShapeDtypeStruct((*index.shape, *self.shape[1:]), self.dtype)
+        return jax.pure_callback(self._fetch, rows, index, vmap_method="expand_dims")
+
+    def _fetch(self, index: Any) -> np.ndarray:
+        array = self._array()
+        assert array is not None
+        return array[np.asarray(index)]
+
+
+def placed(array: np.ndarray | None) -> np.ndarray | HostArray | None:
+    """Wraps an array that must stay on the host, so that `jax.device_put` leaves it there."""
+    memory = accelerator_memory()
+    most = large_arrays.MOST_BYTES_IN_MEMORY if memory is None else memory * _SHARE_OF_THE_DEVICE
+    return array if array is None or array.nbytes <= most else HostArray(array)
+
 
 VALIDATION_EVERY = 4
 
@@ -165,3 +201,64 @@ def _uneven_chances(source: Source, pool: Int[Array, "2"], key: PRNGKeyArray) ->
     place = jnp.arange(count) - pool[0]
     cumulative = jnp.cumsum(jnp.where((place >= 0) & (place < pool[1]), weights, 0))
     return cumulative / cumulative[-1]
+
+
+def renumbered(labels: Int[np.ndarray, " n ..."]) -> Indices:
+    """Replaces the labels with numbers from 0, in the order of their first appearance."""
+    _, first, position = np.unique(labels, return_index=True, return_inverse=True, axis=0)
+    return first.argsort().argsort().astype(np.int32)[position.ravel()]
+
+
+def split_pools(
+    recipe: Recipe, shuffled: Indices, classes: Indices, subject_ids: Indices | None = None
+) -> tuple[Indices, Int[np.ndarray, "2 2"], Int[np.ndarray, " reserved"]]:
+    """Returns `Source.order`, `Source.pools` and the companion's images.
+
+    Each of the three parts has the class mix of the whole seed set. With `subject_ids`, all images of a
+    subject go to one part.
+    """
+    if subject_ids is None:
+        parts = _by_image(recipe, classes[shuffled])
+    else:
+        parts = _by_subject(recipe, subject_ids[shuffled], classes[shuffled])
+    *for_sets, for_companion = (shuffled[parts == part].astype(np.int32) for part in range(3))
+    if recipe.balanced:
+        for_sets = [class_by_class(pool, classes) if len(pool) else pool for pool in for_sets]
+    training, held_out = map(len, for_sets)
+    pools = [[0, training], [training, held_out] if held_out else [0, training]]
+    return np.concatenate([*for_sets, for_companion]), np.array(pools, np.int32), for_companion
+
+
+def parts_needed(recipe: Recipe) -> int:
+    return 1 + bool(recipe.companion_images) + bool(recipe.validation_images)
+
+
+def _by_image(recipe: Recipe, classes: Indices) -> Indices:
+    count = len(classes)
+    reserved = int(recipe.companion_images * count)
+    held_out = int(recipe.validation_images * (count - reserved))
+    parts = np.empty(count, np.int32)
+    parts[_evenly_mixed(classes)] = np.repeat([0, 1, 2], [count - reserved - held_out, held_out, reserved])
+    return parts
+
+
+def _by_subject(recipe: Recipe, subject_ids: Indices, classes: Indices) -> Indices:
+    """Assigns whole subjects to the parts.
+
+    The companion's subjects are chosen first, so that they do not depend on the recipe's validation share.
+    """
+    parts = 2 * assign_roles(subject_ids, classes, [1 - recipe.companion_images, recipe.companion_images])
+    if recipe.validation_images and len(np.unique(subject_ids[parts == 0])) == 1:
+        parts[subject_ids == subject_ids[parts == 2][0]] = 0
+    rest = parts == 0
+    parts[rest] = assign_roles(
+        subject_ids[rest], classes[rest], [1 - recipe.validation_images, recipe.validation_images]
+    )
+    return parts
+
+
+def _evenly_mixed(classes: Indices) -> Indices:
+    """Returns an order in which every run of images has about the same class mix."""
+    by_class, counts = classes.argsort(kind="stable"), np.bincount(classes)
+    rank = np.arange(len(classes)) - np.repeat(counts.cumsum() - counts, counts)
+    return by_class[((rank + 0.5) / counts[classes[by_class]]).argsort(kind="stable")]

@@ -1,4 +1,1 @@
-"""Tasks, which hold everything that differs between classification and segmentation.
-
-Start with `base.py` for the `Task` type. Each subfolder has one task, in its `task.py`.
-"""
+"""Tasks, which hold everything that differs between classification and segmentation. See `task.py`."""

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from autoeval.core.errors import InputError, check_choice, report_guess
-from autoeval.io.masks.annotated import masks_for
+from autoeval.io.masks.pairs import masks_for
 from autoeval.models.inspection import GivenModel
-from autoeval.tasks.base import Task
-from autoeval.tasks.classification.task import CLASSIFICATION
-from autoeval.tasks.inputs import GivenData
-from autoeval.tasks.segmentation.seed_set import returns_maps
-from autoeval.tasks.segmentation.task import SEGMENTATION
+from autoeval.tasks.classification import CLASSIFICATION
+from autoeval.tasks.segmentation import SEGMENTATION, returns_maps
+from autoeval.tasks.task import GivenData, Task
 
 TASKS = {task.name: task for task in (CLASSIFICATION, SEGMENTATION)}
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from autoeval.core.text_tables import Rows, points
-from autoeval.report.figures import save_figure
+from autoeval.core.tables import Rows, points
+from autoeval.report.charts import save_figure
 from experiments.bars.candidates import EPOCHS, STEP
 from experiments.bars.data import VIEWS, draw_bars
 from experiments.bars.study import RULES, SEED_SUBJECTS, SUBJECTS, TARGET_SUBJECTS, Record

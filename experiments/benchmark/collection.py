@@ -15,12 +15,12 @@ from autoeval.core.defaults import AUTO, PHOTOGRAPH_RECIPE
 from autoeval.core.errors import InputError, listed
 from autoeval.data.images import to_float
 from autoeval.data.labels import Labels
-from autoeval.evaluator.generating import Generated
-from autoeval.io.labelled import read_images
+from autoeval.evaluator.fit import Generated
+from autoeval.io.datasets import read_images
 from autoeval.io.readers import ImageSet
-from autoeval.models.named import ENCODER, join_outputs
+from autoeval.methods.distances import ATC_DIST
+from autoeval.models.model import ENCODER, join_outputs
 from autoeval.models.outputs import Outputs
-from autoeval.representations.neighbours import ATC_DIST
 from experiments import common
 from experiments.benchmark.collection_cases import CaseEstimator, class_mixes, with_unknown_images
 from experiments.benchmark.photo_models import INPUT, Classifier, train_classifier

@@ -9,14 +9,13 @@ import numpy as np
 
 from autoeval.data.images import Indices
 from autoeval.data.sampling import sample_order
-from autoeval.estimators.base import fit_state, predict
 from autoeval.evaluator.estimating import estimate_from_row
-from autoeval.evaluator.generating import Generated
-from autoeval.evaluator.learning import learn
-from autoeval.metaset.real import RealRows
+from autoeval.evaluator.fit import Generated, learn
+from autoeval.metaset.summarise import RealRows
 from autoeval.metaset.table import select_rows
+from autoeval.methods.estimator import fit_state, predict
+from autoeval.methods.probe import unknown_share
 from autoeval.models.outputs import Outputs
-from autoeval.representations.encoder_signals import unknown_share
 from autoeval.shifts.plan import is_validation
 from autoeval.shifts.rules import STYLES
 

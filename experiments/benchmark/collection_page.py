@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from autoeval.core.text_tables import Rows, points
-from autoeval.estimators.builtin import DEFAULT
-from autoeval.metrics.error import rmse
-from autoeval.metrics.method_errors import MethodErrors
-from autoeval.report.figures import STYLES, save_figure
+from autoeval.core.tables import Rows, points
+from autoeval.methods.builtin import DEFAULT
+from autoeval.metrics.errors import MethodErrors, rmse
+from autoeval.report.charts import STYLES, save_figure
 from experiments.benchmark.collection import (
     FEWEST_CLASSES_TO_LACK_SOME,
     FEWEST_FOR_A_SOURCE,

@@ -6,8 +6,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from autoeval.io.readers import ImageSet
-from autoeval.models.lenet import convolve_and_pool
-from autoeval.models.optimisation import train_network
+from autoeval.models.networks.lenet import convolve_and_pool
+from autoeval.models.networks.training import train_network
 from experiments.digit_data import INPUT
 
 

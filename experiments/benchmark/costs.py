@@ -14,10 +14,10 @@ import numpy as np
 
 from autoeval import Evaluator
 from autoeval.data.images import Images
-from autoeval.evaluator.generating import Generated
-from autoeval.metaset.real import RealRows
-from autoeval.models.named import MAIN
-from autoeval.representations.streaming import Reducer
+from autoeval.evaluator.fit import Generated
+from autoeval.metaset.reducer import Reducer
+from autoeval.metaset.summarise import RealRows
+from autoeval.models.model import MAIN
 
 
 def seconds(work: Callable[[], Any]) -> float:

@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from autoeval import Estimator
 from autoeval.core.storage import Arrays
-from autoeval.estimators.ensemble import ensemble, set_scores
-from autoeval.estimators.linear import linear
 from autoeval.metaset.table import Table
-from autoeval.models.weights import initial_layers
-from autoeval.representations.signals import SIGNALS
+from autoeval.methods.ensemble import ensemble, set_scores
+from autoeval.methods.paper import linear
+from autoeval.methods.signals import SIGNALS
+from autoeval.models.networks.network import initial_layers
 
 _WIDTH = 32
 _STEPS = 1000

@@ -8,7 +8,7 @@ import numpy as np
 
 from autoeval.core.errors import InputError
 from autoeval.data.images import Images, to_float
-from autoeval.io.labelled import read_images
+from autoeval.io.datasets import read_images
 from autoeval.io.readers import ImageSet
 from experiments.digit_data import INPUT
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from autoeval.core.text_tables import Rows, points
-from autoeval.estimators.builtin import DEFAULT
+from autoeval.core.tables import Rows, points
+from autoeval.methods.builtin import DEFAULT
 from experiments.benchmark.designs import WITHOUT_COMPANION
 from experiments.benchmark.summary import Run, errors_of, over_the_seeds
 from experiments.pages import PAIRED, Page, Table, lacking

@@ -9,10 +9,10 @@ from jaxtyping import Array, Float
 import autoeval
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.readers import ImageSet
-from autoeval.models.encoder import DEFAULT_ENCODER, encoder_model
-from autoeval.representations.base import Encoded
-from autoeval.representations.features import unit_length
-from autoeval.representations.probe import fit_probe, probe_logits
+from autoeval.metaset.representation import Encoded
+from autoeval.methods.paper import unit_length
+from autoeval.methods.probe import fit_probe, probe_logits
+from autoeval.opinions.encoder import DEFAULT_ENCODER, encoder_model
 from experiments.workspace import Workspace
 
 INPUT = Preprocessing(96, 96, 3)

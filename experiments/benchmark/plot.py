@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from autoeval.estimators.builtin import DEFAULT
-from autoeval.report.figures import STYLES, save_figure
+from autoeval.methods.builtin import DEFAULT
+from autoeval.report.charts import STYLES, save_figure
 from experiments.benchmark.summary import Run
 
 _PEERS = {"cot": ("#E69F00", "^"), "atc_mc": ("#999999", "x")}

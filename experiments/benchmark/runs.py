@@ -10,8 +10,8 @@ import numpy as np
 from flax import nnx
 
 from autoeval.io.readers import ImageSet
-from autoeval.tasks.classification.methods import DEFAULT_METHODS
-from autoeval.tasks.methods import Methods
+from autoeval.tasks.classification import DEFAULT_METHODS
+from autoeval.tasks.task import Methods
 from experiments.benchmark.convnet import ConvNet, train_convnet
 from experiments.benchmark.costs import command_seconds, method_seconds
 from experiments.benchmark.designs import DESIGNS, WITHOUT_COMPANION

@@ -7,10 +7,10 @@ import jax
 
 from autoeval import Estimator, Evaluator
 from autoeval.core.defaults import ESTIMATE
-from autoeval.estimators.intervals import calibrate, hold_out_families, interval, spread_at
-from autoeval.evaluator.generating import Generated
+from autoeval.evaluator.fit import Generated
 from autoeval.metaset.table import Table, one_row
-from autoeval.metrics.error import rmse
+from autoeval.methods.intervals import calibrate, hold_out_families, interval, spread_at
+from autoeval.metrics.errors import rmse
 from experiments import common
 from experiments.benchmark.domains import Domain
 from experiments.estimates import estimates_from, rows_of, truth_of

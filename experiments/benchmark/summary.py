@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.metrics.error import rmse
-from autoeval.metrics.method_errors import MethodErrors
+from autoeval.metrics.errors import MethodErrors, rmse
 
 LENET, CONVNET, SVHN = "LeNet-5 from MNIST", "32-64-128 network from MNIST", "LeNet-5 from SVHN"
 

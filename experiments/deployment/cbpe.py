@@ -12,7 +12,7 @@ from jaxtyping import Float
 from scipy.special import softmax
 
 from autoeval.data.images import Indices
-from autoeval.metrics.class_scores import Confusion
+from autoeval.methods.confusion import Confusion
 
 Logits = Float[np.ndarray, "n k"]
 

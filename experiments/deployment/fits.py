@@ -13,9 +13,9 @@ from autoeval import Recipe
 from autoeval.core.defaults import AUTO, PHOTOGRAPH_RECIPE
 from autoeval.data.images import Images, Indices
 from autoeval.data.sampling import sample_order
-from autoeval.evaluator.generating import Generated
+from autoeval.evaluator.fit import Generated
 from autoeval.io.readers import ImageSet
-from autoeval.models.named import outputs_of
+from autoeval.models.model import outputs_of
 from autoeval.models.outputs import Outputs
 from experiments.benchmark.collection import FEWEST_FOR_A_SOURCE, Collection, split_source
 from experiments.benchmark.domains import Domain

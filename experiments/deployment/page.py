@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.core.text_tables import Rows, points
+from autoeval.core.tables import Rows, points
 from experiments.deployment import trials
 from experiments.deployment.fits import DIGITS
 from experiments.deployment.trials import Record

@@ -11,17 +11,14 @@ from scipy.ndimage import gaussian_filter
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from autoeval.data.images import Images, to_float
-from autoeval.estimators.few_labels import ValueWithInterval, combine, combine_chosen
-from autoeval.estimators.strata import choose_by_strata
-from autoeval.evaluator.breakdown import with_class_scores
-from autoeval.evaluator.drops import baseline_of, baselines_by_day
-from autoeval.evaluator.estimating import estimate_from_row
-from autoeval.evaluator.learning import learn
-from autoeval.evaluator.result import Estimate
-from autoeval.evaluator.target_run import Judged, judge
-from autoeval.metaset.real import RealRows
-from autoeval.metrics.class_scores import class_scores
-from autoeval.models.named import outputs_of
+from autoeval.evaluator.alerts import baseline_of, baselines_by_day
+from autoeval.evaluator.estimating import Judged, estimate_from_row, judge, with_class_scores
+from autoeval.evaluator.fit import learn
+from autoeval.evaluator.results import Estimate
+from autoeval.metaset.summarise import RealRows
+from autoeval.methods.confusion import class_scores
+from autoeval.methods.few_labels import ValueWithInterval, choose_by_strata, combine, combine_chosen
+from autoeval.models.model import outputs_of
 from experiments.deployment.cbpe import fit_cbpe, installed_version
 from experiments.deployment.fits import Fit, Labelled
 

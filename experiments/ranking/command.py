@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from autoeval.cli.models import read_parts
 from autoeval.cli.running import new_app
-from autoeval.cli.user_code import read_parts
 from autoeval.core.errors import InputError
-from autoeval.evaluator.shared_work import SharedWork
+from autoeval.evaluator.opinions import SharedWork
 from experiments import common
 from experiments.benchmark.collection import FEWEST_FOR_A_SOURCE, Collection, CollectionSizes
 from experiments.common import Preset

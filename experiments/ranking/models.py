@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from autoeval.evaluator.shared_work import RememberedRows
+from autoeval.evaluator.opinions import RememberedRows
 from autoeval.io.readers import ImageSet
 from experiments.benchmark.photo_models import INPUT
 

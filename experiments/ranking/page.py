@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.core.text_tables import Rows, points
-from autoeval.metrics.error import spearman
+from autoeval.core.tables import Rows, points
+from autoeval.metrics.errors import spearman
 from experiments.pages import Page, Table
 from experiments.ranking.runs import RANK
 

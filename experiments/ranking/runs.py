@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import softmax
 
 from autoeval import Recipe
+from autoeval.analysis.rank import fit_all, requests_for
 from autoeval.core.defaults import PHOTOGRAPH_RECIPE
-from autoeval.evaluator.ranking import fit_all, requests_for
-from autoeval.evaluator.shared_work import SharedWork
-from autoeval.representations.calibration import fit_temperature
+from autoeval.evaluator.opinions import SharedWork
+from autoeval.metaset.representation import fit_temperature
 from experiments.benchmark.collection import Collection, split_source
 from experiments.ranking.models import in_batches, with_head
 

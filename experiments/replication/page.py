@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autoeval.core.text_tables import Rows, points
-from autoeval.metrics.method_errors import with_spread
+from autoeval.core.tables import Rows, points
+from autoeval.metrics.errors import with_spread
 from experiments.estimates import errors_by_seed
 from experiments.pages import Page, Table
 

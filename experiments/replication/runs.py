@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from autoeval.estimators.authors_network import authors_network
-from autoeval.estimators.linear import linear
-from autoeval.estimators.network import network
-from autoeval.evaluator.generating import Generated
-from autoeval.metrics.error import spearman
-from autoeval.representations.features import PAPER_REPRESENTATIONS, UNSCALED, UNSCALED_STATISTICS
-from autoeval.tasks.methods import Methods
+from autoeval.evaluator.fit import Generated
+from autoeval.methods.paper import (
+    PAPER_REPRESENTATIONS,
+    UNSCALED,
+    UNSCALED_STATISTICS,
+    authors_network,
+    linear,
+    network,
+)
+from autoeval.metrics.errors import spearman
+from autoeval.tasks.task import Methods
 from experiments import common, digit_data, settings
 from experiments.benchmark.convnet import ConvNet, train_convnet
 from experiments.estimates import estimates_from, rows_of, truth_of

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from autoeval import Op, Recipe, Step
 from autoeval.core.defaults import SEGMENTER_RECIPE
 from autoeval.data.images import to_float
-from autoeval.shifts.ops import Image, direction
+from autoeval.shifts.ops.base import Image, direction
 from experiments.held_out import cutout, equalise, shear
 from experiments.segmentation.data import Domain
 

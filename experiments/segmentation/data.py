@@ -10,8 +10,8 @@ import numpy as np
 import autoeval
 from autoeval.core.errors import InputError
 from autoeval.data.images import Indices
-from autoeval.io.labelled import read_images
-from autoeval.io.masks.annotated import open_annotated
+from autoeval.io.datasets import read_images
+from autoeval.io.masks.pairs import open_annotated
 from autoeval.models.inspection import GivenModel
 
 DOMAINS = {"DRIVE": "drive", "STARE": "stare", "CHASE_DB1": "chase_db1"}

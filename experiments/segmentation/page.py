@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from autoeval.estimators.expected_counts import DEFAULT_FOR_DICE
-from autoeval.report.figures import save_figure
+from autoeval.methods.dice import DEFAULT_FOR_DICE
+from autoeval.report.charts import save_figure
 from experiments.common import COLOURS
 from experiments.pages import Page, Table, lacking
 from experiments.segmentation.corruptions import AS_IT_IS

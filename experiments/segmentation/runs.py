@@ -8,12 +8,11 @@ import numpy as np
 from autoeval import Evaluator
 from autoeval.data.sampling import sample_order
 from autoeval.io.readers import ImageSet
-from autoeval.metrics.builtin import DICE
-from autoeval.metrics.counting import counts_by_batch, labelled_arrays
-from autoeval.metrics.error import spearman
+from autoeval.methods.dice import MASK_SIGNALS, soft_dice
+from autoeval.metrics.errors import spearman
+from autoeval.metrics.metric import DICE, counts_by_batch, labelled_arrays
 from autoeval.models.model import Model
-from autoeval.representations.masks import MASK_SIGNALS, soft_dice
-from autoeval.tasks.segmentation.task import SEGMENTATION
+from autoeval.tasks.segmentation import SEGMENTATION
 from experiments.request import Request, fit_on
 from experiments.segmentation.corruptions import RECIPE
 from experiments.segmentation.data import Domain, halves

@@ -9,11 +9,11 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from autoeval.core.compilation import tuned_jit
-from autoeval.core.progress import track
+from autoeval.core.devices import tuned_jit
+from autoeval.core.loops import track
 from autoeval.data.images import to_float
 from autoeval.io.readers import ImageSet
-from autoeval.models.optimisation import schedule
+from autoeval.models.networks.training import schedule
 
 _WIDTHS = (8, 16, 32)
 _PATCH, _BATCH_SIZE = 48, 8

@@ -18,18 +18,16 @@ from autoeval import Recipe
 from autoeval.core import devices
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.metaset.generate import generate_table, row_maker
-from autoeval.metaset.queued_rows import QueuedRowMaker
-from autoeval.metaset.rows import RowMaker
+from autoeval.metaset.reducer import fit_reducer
+from autoeval.metaset.representation import Clean
+from autoeval.metaset.summarise import QueuedRowMaker, RowMaker
 from autoeval.models.inspection import GivenModel
-from autoeval.models.logits import ClassScores
-from autoeval.models.model import Model
-from autoeval.models.named import MAIN
-from autoeval.models.network import network_model
-from autoeval.models.resnet import Layout, ResNet
-from autoeval.representations.base import Clean
-from autoeval.representations.streaming import fit_reducer
+from autoeval.models.model import MAIN, Model
+from autoeval.models.networks.network import network_model
+from autoeval.models.networks.resnet import Layout, ResNet
+from autoeval.models.outputs import ClassScores
 from autoeval.shifts.sampler import Sampler
-from autoeval.tasks.classification.task import CLASSIFICATION
+from autoeval.tasks.classification import CLASSIFICATION
 from experiments.common import PAPER_RECIPE
 from experiments.digit_data import INPUT
 from experiments.speed import ours

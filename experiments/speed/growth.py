@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 import autoeval
-from autoeval.metaset.real import RealRows
-from autoeval.models.named import MAIN
-from autoeval.representations.builtin import REPRESENTATIONS
-from autoeval.representations.streaming import fit_reducer
+from autoeval.metaset.reducer import fit_reducer
+from autoeval.metaset.summarise import RealRows
+from autoeval.methods.builtin import REPRESENTATIONS
+from autoeval.models.model import MAIN
 from experiments.common import PAPER_RECIPE
 from experiments.speed import ours
 from experiments.speed.inputs import read_sampler

@@ -11,10 +11,10 @@ import autoeval
 from autoeval import Recipe
 from autoeval.data.images import to_float
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.image_files import find_images
-from autoeval.shifts.background import crop_corner
+from autoeval.io.files import find_images
 from autoeval.shifts.engine import choose_for_images, op_key, photograph_index
-from autoeval.shifts.ops import direction
+from autoeval.shifts.ops.base import direction
+from autoeval.shifts.ops.scene import crop_corner
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.sampler import Sampler, SeedImages, make_sampler
 from experiments.digit_data import INPUT, read_source

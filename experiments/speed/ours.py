@@ -17,22 +17,20 @@ from jaxtyping import Array, Float, Int, UInt8
 
 import autoeval
 from autoeval import Recipe
-from autoeval.core.compilation import tuned_jit
+from autoeval.core.devices import tuned_jit
 from autoeval.data.images import Images, to_float
 from autoeval.metaset.generate import generate_table, row_maker
-from autoeval.metaset.rows import RowMaker
-from autoeval.models.batching import batch_size_for
-from autoeval.models.model import Model
-from autoeval.models.named import MAIN
-from autoeval.models.network import network_model
+from autoeval.metaset.reducer import Reduced, fit_reducer
+from autoeval.metaset.representation import Clean
+from autoeval.metaset.summarise import RowMaker
+from autoeval.methods.paper import PAPER_REPRESENTATIONS, feature_statistics
+from autoeval.models.model import MAIN, Model, batch_size_for
+from autoeval.models.networks.network import network_model
 from autoeval.models.outputs import Outputs
-from autoeval.representations.base import Clean
-from autoeval.representations.features import PAPER_REPRESENTATIONS, feature_statistics
-from autoeval.representations.streaming import Reduced, fit_reducer
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.sampler import Sampler
-from autoeval.tasks.classification.task import CLASSIFICATION
+from autoeval.tasks.classification import CLASSIFICATION
 from experiments.digit_data import INPUT
 from experiments.speed.inputs import PAPER, read_sampler
 from experiments.speed.peers.with_scipy import distance_work

@@ -9,15 +9,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from autoeval import Recipe
-from autoeval.core.compilation import tuned_jit
+from autoeval.core.devices import tuned_jit
 from autoeval.metaset.generate import row_maker
-from autoeval.models.companion import companion_model, initial_weights
-from autoeval.models.named import COMPANION, MAIN
-from autoeval.representations.features import PAPER_REPRESENTATIONS
-from autoeval.representations.streaming import fit_reducer
+from autoeval.metaset.reducer import fit_reducer
+from autoeval.methods.paper import PAPER_REPRESENTATIONS
+from autoeval.models.model import COMPANION, MAIN
+from autoeval.opinions.companion import companion_model, initial_weights
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
-from autoeval.tasks.classification.task import CLASSIFICATION
+from autoeval.tasks.classification import CLASSIFICATION
 from experiments.speed import ours
 from experiments.speed.inputs import read_sampler
 from experiments.speed.timing import Work, time_work

@@ -16,12 +16,11 @@ from PIL import Image
 
 import autoeval
 from autoeval.cli import main
-from autoeval.cli.monitoring import run_monitor
+from autoeval.cli.estimating import run_monitor
 from autoeval.io.sources import FileImages
-from autoeval.monitoring import updating
-from autoeval.monitoring.history import locked
-from autoeval.monitoring.order import in_day_order
-from autoeval.monitoring.truth import _has_class_folders
+from autoeval.monitoring import monitor as updating
+from autoeval.monitoring.history import in_day_order, locked
+from autoeval.monitoring.monitor import _has_class_folders
 from tests.fixtures import cases
 
 MONITOR = "monitor evaluator days --history history.json"
@@ -290,7 +289,7 @@ def test_a_report_that_fails_holds_back_no_alert(monitor, folder, moved, monkeyp
         raise OSError(28, "No space left on device")
 
     save(folder / "days" / "day 10", moved)
-    monkeypatch.setattr("autoeval.cli.monitoring.save_history_report", fail)
+    monkeypatch.setattr("autoeval.cli.estimating.save_history_report", fail)
     status, printed = monitor()
     assert status == 3 and "ALERT" in printed and "No space left" in printed
 
@@ -311,7 +310,7 @@ def test_labels_in_a_column_of_another_name_are_not_passed_over(monitor, folder)
 def test_a_collapsed_class_is_raised_once(monitor, folder, held_out, monkeypatch):
     save(folder / "days" / "day 10", held_out[0][held_out[1] != 7])
     save(folder / "days" / "day 11", held_out[0])
-    monkeypatch.setattr("autoeval.evaluator.drops._STANDARD_ERRORS", 100)  # There is no drop then.
+    monkeypatch.setattr("autoeval.evaluator.alerts._STANDARD_ERRORS", 100)  # There is no drop then.
     status, printed = monitor()
     assert status == 3 and "A class has collapsed: 7" in printed and monitor() == (0, "")
 
@@ -352,7 +351,7 @@ def test_an_interrupted_run_resumes_and_still_raises_its_alert(
 ):
     save(folder / "days" / "day 1", moved)
     with monkeypatch.context() as patch:
-        patch.setattr("autoeval.cli.monitoring._print_lines", lambda _: exit(137))
+        patch.setattr("autoeval.cli.estimating._print_lines", lambda _: exit(137))
         assert command(MONITOR) == 137
     assert command(MONITOR) == 3 and command(MONITOR) == "" and estimated == ["day 1", "day 9"]
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from autoeval.core import compilation
+from autoeval.core import devices as compilation
 
 
 def fusions_in(jit):
@@ -33,7 +33,7 @@ def test_an_option_that_jax_lacks_is_left_out_and_the_others_still_hold(plain_ji
 
 
 def test_commands_keep_programs_in_the_users_cache_and_run_without_one(tmp_path):
-    script = "import jax, autoeval.core.compilation as c; c.use_cache(); print(jax.jit(lambda x: x + 1)(1))"
+    script = "import jax, autoeval.core.devices as c; c.use_cache(); print(jax.jit(lambda x: x + 1)(1))"
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     (tmp_path / "file").touch()
     for home in (tmp_path / "folder", tmp_path / "file"):

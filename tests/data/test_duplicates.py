@@ -6,11 +6,9 @@ from sklearn.datasets import load_sample_images
 
 import autoeval
 from autoeval.data import duplicates
-from autoeval.data.duplicates import duplicate_sets
-from autoeval.data.hashes import find_copies, hashes_of
+from autoeval.data.duplicates import duplicate_sets, find_copies, hashes_of, signatures_of
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.signatures import signatures_of
-from autoeval.io.labelled import read_images
+from autoeval.io.datasets import read_images
 from experiments.duplicates import COPIES, copy_of
 
 

@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from autoeval.data.masks import derive_masks
-from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.preprocessing import Preprocessing, derive_masks
 
 SIDES = st.integers(1, 40)
 

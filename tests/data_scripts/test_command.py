@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from autoeval.io.labelled import read_images
+from autoeval.io.datasets import read_images
 from data_scripts import digits
 from data_scripts.command import DEFAULT
 from experiments.digit_data import INPUT

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.coco_choice import read_objects
+from autoeval.io.coco import read_objects
 from data_scripts import caltech, coco, imagenet, pascal
 from experiments.natural_data import DOMAINS, open_source, read_targets
 from tests.data_scripts import small_natural as small

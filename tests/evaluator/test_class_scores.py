@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision_recall_fscore_support
 
 import autoeval
-from autoeval.estimators.true_classes import true_class_probabilities
+from autoeval.methods.confusion import true_class_probabilities
 
 
 def predictions_of(model, images):

@@ -8,9 +8,9 @@ import pytest
 
 import autoeval
 from autoeval import InputError, Recipe, Step
-from autoeval.evaluator import shared_work
-from autoeval.models.companion import initial_weights
-from autoeval.tasks.methods import Methods
+from autoeval.evaluator import opinions as shared_work
+from autoeval.opinions.companion import initial_weights
+from autoeval.tasks.task import Methods
 from tests.helpers import PAPER_TASK
 
 LIGHT = Recipe("light", [Step("rotation", -60, 60, spread=0.1)], companion_images=0.5)

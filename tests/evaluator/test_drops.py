@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from autoeval import Estimate
-from autoeval.evaluator.drops import Baseline, baselines_by_day
+from autoeval.evaluator.alerts import Baseline, baselines_by_day
 
 
 def day(value, images=200):

@@ -14,17 +14,18 @@ import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.evaluator import generating, shared_work
-from autoeval.evaluator.settings import GivenSettings
-from autoeval.metaset import companion_choice
+from autoeval.evaluator import fit as generating
+from autoeval.evaluator import opinions as companion_choice
+from autoeval.evaluator import opinions as shared_work
+from autoeval.evaluator.config import GivenSettings
+from autoeval.metaset.representation import Encoded
+from autoeval.methods.probe import fit_probe, probe_logits
 from autoeval.models.adapters import as_model
-from autoeval.models.network import network_model
-from autoeval.representations.base import Encoded
-from autoeval.representations.probe import fit_probe, probe_logits
-from autoeval.shifts import built_in
+from autoeval.models.networks.network import network_model
+from autoeval.shifts import recipe as built_in
 from autoeval.shifts.sampler import SeedImages, make_sampler
-from autoeval.tasks.classification import label_rules
-from autoeval.tasks.classification.task import CLASSIFICATION
+from autoeval.tasks import class_checks as label_rules
+from autoeval.tasks.classification import CLASSIFICATION
 from tests.helpers import PAPER_TASK, generate
 
 STEPS = [("rotation", -60, 60), ("invert", 0, 2), ("noise", 0.05, 0.6)] * 4

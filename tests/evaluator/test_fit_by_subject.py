@@ -6,10 +6,10 @@ from scipy.stats import beta
 
 import autoeval
 from autoeval import Recipe, Step
-from autoeval.estimators import few_labels
-from autoeval.estimators.intervals import interval, spread_at
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.shifts.built_in import PAPER, WIDE
+from autoeval.methods import few_labels
+from autoeval.methods.intervals import interval, spread_at
+from autoeval.shifts.recipe import PAPER, WIDE
 from autoeval.shifts.sampler import SeedImages, make_sampler
 from tests.helpers import PAPER_TASK, generate
 

@@ -8,9 +8,8 @@ from sklearn.preprocessing import normalize
 
 import autoeval
 from autoeval import InputError
-from autoeval.metrics.base import Metric
-from autoeval.metrics.builtin import accuracy
-from autoeval.tasks.classification.task import CLASSIFICATION
+from autoeval.metrics.metric import Metric, accuracy
+from autoeval.tasks.classification import CLASSIFICATION
 
 
 def test_the_metaset_is_varied_and_the_network_learns_it(evaluator):
@@ -111,7 +110,7 @@ def test_too_few_sets_for_an_interval_are_refused_before_the_work(
     own_model, seed_set, held_out, few_ops, monkeypatch
 ):
     with monkeypatch.context() as patch, pytest.raises(autoeval.InputError, match="0 to 100%") as refusal:
-        patch.delattr("autoeval.tasks.base.Task.run_clean")
+        patch.delattr("autoeval.tasks.task.Task.run_clean")
         autoeval.fit(own_model, *seed_set, sets=24, set_size=50)
     least = int(re.search(r"--sets (\d+) or more", str(refusal.value))[1])
     with pytest.raises(autoeval.InputError, match=f"--sets {least} or more"):

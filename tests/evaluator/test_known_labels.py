@@ -6,8 +6,8 @@ from PIL import Image
 
 from autoeval import InputError
 from autoeval.evaluator import known_labels
-from autoeval.evaluator.target_run import Judged
-from autoeval.tasks.inputs import ImageEstimates
+from autoeval.evaluator.estimating import Judged
+from autoeval.tasks.task import ImageEstimates
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,9 @@ import safetensors.numpy
 from scipy.stats import binom
 
 import autoeval
-from autoeval.data.hashes import find_copies, hashes_of
+from autoeval.data.duplicates import find_copies, hashes_of, signatures_of
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.signatures import signatures_of
-from autoeval.models.fingerprint import probe_images
+from autoeval.metaset.identity import probe_images
 from tests.data.test_duplicates import clouds
 from tests.fixtures import cases
 

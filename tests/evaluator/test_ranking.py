@@ -7,10 +7,10 @@ import pytest
 
 import autoeval
 from autoeval import InputError, Step
-from autoeval.evaluator import ranking, shared_work
-from autoeval.evaluator.fitting import request_for
-from autoeval.evaluator.request import FitRequest
-from autoeval.shifts.built_in import PHOTO
+from autoeval.analysis import rank as ranking
+from autoeval.evaluator import opinions as shared_work
+from autoeval.evaluator.fit import FitRequest, request_for
+from autoeval.shifts.recipe import PHOTO
 from tests.helpers import PAPER_TASK
 
 STEPS = [Step("rotation", -60, 60, probability=0.15, spread=0.3, family=str(index)) for index in range(12)]
@@ -90,7 +90,7 @@ def test_a_companion_is_trained_once_for_the_same_labels(monkeypatch, own_model,
     ],
 )
 def test_bad_input_is_refused_before_any_fit(own_model, seed_set, change, message, monkeypatch):
-    monkeypatch.delattr("autoeval.evaluator.ranking.fit_all")
+    monkeypatch.delattr("autoeval.analysis.rank.fit_all")
     usual = {
         "models": {"own": own_model},
         "images": seed_set[0],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from autoeval import Step
-from autoeval.shifts import built_in
+from autoeval.shifts import recipe as built_in
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ from PIL import Image
 import autoeval
 from autoeval import InputError, Step
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.shifts import built_in
+from autoeval.shifts import recipe as built_in
 from experiments.benchmark import collection, collection_cases, command
 
 

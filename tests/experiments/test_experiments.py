@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import autoeval
-from autoeval.metaset.fused_rows import FusedRowMaker
+from autoeval.metaset.summarise import FusedRowMaker
 from experiments import digit_choices, digits, few_labels, score_cost
 from experiments.common import PAPER_RECIPE, Preset
 

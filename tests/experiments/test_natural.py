@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import autoeval
-from autoeval.evaluator.settings import set_numbers
+from autoeval.evaluator.config import set_numbers
 from experiments import ablations, natural, natural_data, robustness, settings
 from experiments.common import Preset
 from experiments.settings import Name, Sets, Sizes

@@ -1,6 +1,6 @@
 import csv
 
-from autoeval.metrics.method_errors import with_spread
+from autoeval.metrics.errors import with_spread
 from experiments.pages import Table, write_page
 
 

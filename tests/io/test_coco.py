@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import autoeval
-from autoeval.io.labelled import open_labelled
+from autoeval.io.datasets import open_labelled
 from autoeval.io.readers import open_images
 
 coco = pytest.importorskip("pycocotools.mask")

@@ -11,8 +11,8 @@ from PIL import Image
 
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io import stored_image
-from autoeval.io.labelled import open_labelled, read_images
+from autoeval.io import decoding as stored_image
+from autoeval.io.datasets import open_labelled, read_images
 from autoeval.io.readers import open_images
 
 COLOUR = Preprocessing(8, 6, 3)

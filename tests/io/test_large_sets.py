@@ -8,12 +8,11 @@ import pytest
 from PIL import Image
 
 from autoeval import InputError
-from autoeval.data import large_arrays
-from autoeval.data.large_arrays import joined
+from autoeval.data import images as large_arrays
+from autoeval.data.images import joined
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io import large_sets
-from autoeval.io.large_sets import hold_images
-from autoeval.io.readers import open_images
+from autoeval.io import readers as large_sets
+from autoeval.io.readers import hold_images, open_images
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), np.uint8)
 LABELS = np.arange(40) % 4

@@ -16,12 +16,11 @@ import autoeval
 from autoeval import InputError
 from autoeval.data.labels import class_indices
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.class_lists import parse_classes
-from autoeval.io.data_sets import open_data_set
-from autoeval.io.image_files import image_names
-from autoeval.io.labelled import open_labelled
-from autoeval.io.masks.annotated import masks_for, open_annotated
-from autoeval.io.masks.label_names import read_names
+from autoeval.io.class_names import parse_classes
+from autoeval.io.datasets import open_data_set, open_labelled
+from autoeval.io.files import image_names
+from autoeval.io.masks.legend import read_names
+from autoeval.io.masks.pairs import masks_for, open_annotated
 from autoeval.io.readers import open_images
 
 IN_PAIRS = [n // 2 for n in range(12)]

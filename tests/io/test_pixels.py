@@ -10,10 +10,10 @@ from PIL import Image, ImageOps
 import autoeval
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.labelled import read_images
-from autoeval.io.masks.annotated import open_annotated
+from autoeval.io.datasets import read_images
+from autoeval.io.decoding import open_rgb
 from autoeval.io.masks.files import read_mask
-from autoeval.io.pictures import open_rgb
+from autoeval.io.masks.pairs import open_annotated
 from tests.io.raw_files import pgm, png, tiff
 
 RANDOM = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.labelled import open_labelled, read_images
+from autoeval.io.datasets import open_labelled, read_images
 
 GREY = Preprocessing(6, 4, 1)
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 6, 4), np.uint8)

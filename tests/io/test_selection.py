@@ -6,7 +6,7 @@ from sklearn.metrics import recall_score
 
 import autoeval
 from autoeval import Files, InputError
-from autoeval.io.labelled import open_labelled
+from autoeval.io.datasets import open_labelled
 from autoeval.io.readers import open_images
 from tests.io.test_layouts import save, table
 

@@ -9,9 +9,8 @@ from PIL import Image
 
 from autoeval.core.errors import InputError
 from autoeval.io.label_tables import read_label_table
-from autoeval.io.masks.label_names import read_names
-from autoeval.io.output_files import read_outputs
-from autoeval.io.prediction_tables import read_predictions
+from autoeval.io.masks.legend import read_names
+from autoeval.io.predictions import read_outputs, read_predictions
 from autoeval.io.tables import read_text
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16"]

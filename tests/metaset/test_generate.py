@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 
 import autoeval
-from autoeval.metaset.fused_rows import FusedRowMaker
 from autoeval.metaset.generate import generate_table
-from autoeval.models.named import MAIN
-from autoeval.representations.base import Clean
-from autoeval.representations.features import PAPER_REPRESENTATIONS
-from autoeval.representations.streaming import fit_reducer
+from autoeval.metaset.reducer import fit_reducer
+from autoeval.metaset.representation import Clean
+from autoeval.metaset.summarise import FusedRowMaker
+from autoeval.methods.paper import PAPER_REPRESENTATIONS
+from autoeval.models.model import MAIN
 from autoeval.shifts.sampler import SeedImages, make_sampler
 from tests.helpers import PAPER_TASK, checked_model
 

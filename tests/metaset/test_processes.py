@@ -27,7 +27,7 @@ import autoeval.cli
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def stop(generated, pictures):
     exit(print(len(generated.table), "rows"))
-with patch("autoeval.evaluator.fitting.learn", stop):
+with patch("autoeval.evaluator.fit.learn", stop):
     autoeval.cli.main()
 """
 

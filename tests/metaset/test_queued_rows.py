@@ -9,12 +9,12 @@ import pytest
 import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.core import devices
-from autoeval.data import large_arrays
+from autoeval.data import images as large_arrays
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.metaset.queued_rows import pack
+from autoeval.metaset.summarise import pack
 from autoeval.metaset.table import merged, select_rows
 from autoeval.models.adapters import as_model
-from autoeval.models.batching import batch_size_for
+from autoeval.models.model import batch_size_for
 from autoeval.shifts.sampler import SeedImages, make_sampler
 from tests.helpers import PAPER_TASK, generate
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from autoeval.metaset.similar_shifts import explaining_shifts
+from autoeval.metaset.gallery import explaining_shifts
 
 NAMES = np.array(list("abcdef"))
 

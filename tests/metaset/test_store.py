@@ -8,10 +8,10 @@ import pytest
 import autoeval
 from autoeval import InputError, Op, Recipe, Representation, Step
 from autoeval.core.storage import write_container
-from autoeval.estimators.linear import linear
-from autoeval.evaluator import shared_work
-from autoeval.metaset.fused_rows import FusedRowMaker
+from autoeval.evaluator import opinions as shared_work
 from autoeval.metaset.store import ScratchFolder
+from autoeval.metaset.summarise import FusedRowMaker
+from autoeval.methods.paper import linear
 from tests.helpers import PAPER_TASK, generate
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from autoeval import InputError, Recipe, Step
-from autoeval.models.tensors import as_tensor, from_tensor
+from autoeval.models.host import as_tensor, from_tensor
 from tests.helpers import PAPER_TASK, generate
 
 torch = pytest.importorskip("torch")

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import autoeval
-from autoeval.metrics import builtin
-from autoeval.metrics.base import Metric
+from autoeval.metrics import metric as builtin
+from autoeval.metrics.metric import Metric
 from tests.helpers import PAPER_TASK, generate
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 
-from autoeval.metrics.method_errors import MethodErrors
+from autoeval.metrics.errors import MethodErrors
 
 
 def errors_of(truth, **estimates):

@@ -13,8 +13,8 @@ import autoeval
 from autoeval import InputError
 from autoeval.data.labels import checked_names, class_indices
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.models.encoder import EncoderWeights, encoder_model, stored_encoder, weights_record
 from autoeval.models.inspection import GivenModel
+from autoeval.opinions.encoder import EncoderWeights, encoder_model, stored_encoder, weights_record
 from tests.evaluator.test_encoder import save_small_dinov2
 from tests.fixtures import cases
 from tests.fixtures.interface import public_interface

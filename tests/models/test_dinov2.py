@@ -4,7 +4,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.models.encoder import encoder_model
+from autoeval.opinions.encoder import encoder_model
 
 SIDE = 140
 

@@ -14,9 +14,9 @@ from scipy.special import softmax
 import autoeval
 from autoeval import InputError
 from autoeval.models.inspection import GivenModel
-from autoeval.models.maps import ClassMaps
+from autoeval.models.outputs import ClassMaps
 from autoeval.tasks.choice import choose_task
-from autoeval.tasks.inputs import GivenData
+from autoeval.tasks.task import GivenData
 from tests.helpers import checked_model
 
 IMAGES = np.random.default_rng(0).random((20, 6, 6, 1), np.float32)

@@ -5,8 +5,8 @@ from flax import nnx
 
 import autoeval
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.labelled import read_images
-from autoeval.models.lenet import LeNet5
+from autoeval.io.datasets import read_images
+from autoeval.models.networks.lenet import LeNet5
 from experiments.digit_data import INPUT
 
 

@@ -14,8 +14,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import autoeval
 from autoeval import InputError
-from autoeval.models.fingerprint import check_fingerprint, take_fingerprint
-from autoeval.models.named import MAIN
+from autoeval.metaset.identity import check_fingerprint, take_fingerprint
+from autoeval.models.model import MAIN
 from tests.helpers import checked_model
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])

@@ -5,7 +5,8 @@ import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.t2CharStringPen import T2CharStringPen
 
-from autoeval.report import fonts, system_fonts
+from autoeval.report import fonts
+from autoeval.report import fonts as system_fonts
 from autoeval.report.blocks import Heading, Text
 from autoeval.report.documents import write_document
 

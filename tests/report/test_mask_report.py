@@ -11,7 +11,7 @@ from PIL import Image, ImageColor
 from pypdf import PdfReader
 
 from autoeval.cli import main
-from autoeval.data.mask_pictures import COLOURS
+from autoeval.data.thumbnails import COLOURS
 
 NAMES = ["=1+1 <b>&", "Сетчатка 網膜 망막", "x" * 200]
 

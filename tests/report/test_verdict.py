@@ -2,8 +2,7 @@ import pytest
 
 from autoeval import Estimate
 from autoeval.core.errors import Notice
-from autoeval.evaluator.drops import Baseline
-from autoeval.evaluator.outcome import Outcome
+from autoeval.evaluator.alerts import Baseline, Outcome
 from autoeval.report.verdict import next_steps, verdict_on, verdict_on_several
 
 

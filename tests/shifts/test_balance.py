@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoeval
-from autoeval.data.balance import class_by_class
-from autoeval.models.companion_training import _RECIPE, companion_recipe
-from autoeval.shifts.pools import split_pools
+from autoeval.data.sampling import class_by_class
+from autoeval.opinions.companion import _RECIPE, companion_recipe
+from autoeval.shifts.plan import split_pools
 
 WIDE = autoeval.Recipe.named("wide")
 

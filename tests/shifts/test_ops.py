@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageOps
 from sklearn.datasets import load_sample_image
 
-from autoeval.shifts import ops
+from autoeval.shifts.ops import base as ops
 
 # In grey levels of 255. Pillow rounds to whole levels at each step, and we do not.
 TOLERANCE = 1.5

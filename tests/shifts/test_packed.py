@@ -9,7 +9,8 @@ from PIL import Image
 
 import autoeval
 from autoeval import Background, Op, Recipe, Step
-from autoeval.shifts import ops, packed
+from autoeval.shifts.ops import base as ops
+from autoeval.shifts.ops import packed
 from tests.shifts.test_ops import PICTURES, REFERENCES, TOLERANCE
 
 PAPER = Recipe.named("paper")

@@ -9,10 +9,10 @@ import pytest
 import autoeval
 from autoeval import InputError, Op, Recipe, Step
 from autoeval.cli.options import parse_rules
-from autoeval.models import companion_training
-from autoeval.shifts.built_in import PAPER, WIDE
+from autoeval.opinions import companion as companion_training
+from autoeval.shifts.ops.geometry import TURNS
+from autoeval.shifts.recipe import PAPER, WIDE
 from autoeval.shifts.sampler import SeedImages, make_sampler
-from autoeval.shifts.turns import TURNS
 from experiments.bars.data import SWAP, draw_bars
 
 BARS = draw_bars("rules", 60, 0)

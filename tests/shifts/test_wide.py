@@ -7,9 +7,9 @@ import pytest
 from scipy import fft, ndimage
 
 from autoeval import Recipe, Step
+from autoeval.shifts.ops.base import DRAWS, Context, Scene
 from autoeval.shifts.sampler import SeedImages, make_sampler
-from autoeval.shifts.scene import DRAWS, Context, Scene
-from autoeval.shifts.wide import WIDE_OPS
+from autoeval.shifts.steps import WIDE_OPS
 
 WIDE = Recipe.named("wide")
 UNSHIFTED = replace(WIDE, steps=[Step("brightness", 1, 1)], choose=None, fewest=None)

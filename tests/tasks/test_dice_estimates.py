@@ -15,11 +15,11 @@ from sklearn.metrics import f1_score
 import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
-from autoeval.metrics.counting import labelled_arrays, measure
+from autoeval.metrics.metric import labelled_arrays, measure
 from autoeval.models.inspection import GivenModel
-from autoeval.models.maps import ClassMaps
-from autoeval.tasks.inputs import GivenData
-from autoeval.tasks.segmentation.task import SEGMENTATION
+from autoeval.models.outputs import ClassMaps
+from autoeval.tasks.segmentation import SEGMENTATION
+from autoeval.tasks.task import GivenData
 from tests.helpers import checked_model
 
 NAMES = ["disc", "box"]

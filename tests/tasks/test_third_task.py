@@ -11,15 +11,11 @@ from sklearn.metrics import f1_score
 import autoeval
 from autoeval import InputError, Recipe, Representation, Step
 from autoeval.data.images import checked_images
-from autoeval.estimators.linear import linear
 from autoeval.io.readers import ImageSet, open_images
-from autoeval.metrics.base import Metric, Scorer
-from autoeval.metrics.builtin import f1
-from autoeval.metrics.counting import count_matches, labelled_arrays
+from autoeval.methods.paper import linear
+from autoeval.metrics.metric import Metric, Scorer, count_matches, f1, labelled_arrays
 from autoeval.shifts.sampler import SeedImages
-from autoeval.tasks.base import Task
-from autoeval.tasks.inputs import SeedSet
-from autoeval.tasks.methods import Methods
+from autoeval.tasks.task import Methods, SeedSet, Task
 
 
 class MultiLabel(Task):

@@ -1,6 +1,6 @@
-"""Predicted and annotated masks side by side, read one pair at a time."""
+"""Reads annotated masks in pairs: with a model's predicted masks, or with their images."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -8,13 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
+from PIL import Image
 
-from autoeval.core.errors import InputError
-from autoeval.data.labels import label_key
-from autoeval.io.masks.files import read_mask
-from autoeval.io.masks.label_names import read_ignored, read_names
-from autoeval.io.masks.legend import Legend, ValueNumbering, find_legend
-from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
+from autoeval.core.errors import InputError, listed, report_guess
+from autoeval.data.images import Indices
+from autoeval.data.labels import background_of, label_key
+from autoeval.data.preprocessing import Annotations, Preprocessing
+from autoeval.io.arrays import array_names, is_array_file, open_array
+from autoeval.io.coco import is_coco
+from autoeval.io.decoding import turned
+from autoeval.io.files import as_files, image_names
+from autoeval.io.masks.files import MaskSource, open_mask_source, partners, read_mask
+from autoeval.io.masks.legend import (
+    Legend,
+    ValueNumbering,
+    find_legend,
+    output_classes,
+    read_ignored,
+    read_names,
+)
+from autoeval.io.readers import is_path, open_images, separate_masks
+from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 
 _USUAL_SCORE = 0.5
 
@@ -117,3 +131,143 @@ def _confident(predicted: MaskSource, min_score: float | None) -> MaskSource:
             "counts as `min_score` or --min-score. With 0, all count."
         )
     return replace(predicted, items=kept)
+
+
+_MASK_FOLDERS = ("masks", "labels", "annotations")
+
+
+def images_in(given: Any, quiet: bool = False) -> Any:
+    """Returns the subfolder `images` if `given` also has a subfolder of masks, and otherwise `given`."""
+    folders = _images_and_masks(given)
+    if folders and not quiet:
+        report_guess(
+            f"The images are read from {folders[0]}, since {folders[1].name} is taken to hold masks. "
+            "To override that, name the folders themselves."
+        )
+    return replace(as_files(given), path=folders[0]) if folders else given
+
+
+def masks_for(images: Any, labels: Any, masks: Any) -> Any:
+    """Returns the argument or path that may hold a segmenter's masks, or None."""
+    if masks is not None or labels is not None:
+        return labels if _are_masks(labels) else masks
+    if folders := _images_and_masks(images):
+        return folders[1]
+    if is_path(images) and Path(images).is_dir():
+        return images if separate_masks(Path(images), image_names(Path(images), quiet=True))[1] else None
+    return (
+        images if is_path(images) and Path(images).suffix.lower() == ".npz" and _are_masks(images) else None
+    )
+
+
+def _images_and_masks(given: Any) -> tuple[Path, Path] | None:
+    inside = Path(given).iterdir() if is_path(given) and Path(given).is_dir() else ()
+    subfolders = {each.name.lower(): each for each in inside if each.is_dir()}
+    masks = [subfolders[name] for name in _MASK_FOLDERS if name in subfolders]
+    return (subfolders["images"], masks[0]) if masks and "images" in subfolders else None
+
+
+def _are_masks(labels: Any) -> bool:
+    if is_path(labels):
+        path = Path(labels)
+        if not path.is_file() or not is_array_file(path):
+            return path.is_dir() or (path.is_file() and is_coco(path))
+        names = array_names(path)
+        return "masks" in names or (
+            ("labels" in names or not names) and len(open_array(path, "labels").shape) > 2
+        )
+    if isinstance(labels, Mapping | list | tuple):
+        first = next(iter(labels.values() if isinstance(labels, Mapping) else labels), None)
+        return isinstance(first, Path) or np.ndim(np.asarray(first, object)) > 1
+    return len(getattr(labels, "shape", ())) > 2
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """Images with their masks. `names` has the name of each image's mask in the mask source, `side`."""
+
+    source: ImageSource
+    side: MaskSource
+    names: list[str]
+
+    def reader(
+        self, convert: Preprocessing, outputs: int | None, classes: Any, ignore: Any
+    ) -> tuple[Callable[[Indices], Annotations], tuple[str, ...]]:
+        """Returns a function that reads the masks of some images, and the model's class names.
+
+        Each pixel of a mask holds the index of one of the model's `outputs`. An ignored pixel holds the
+        number of outputs.
+        """
+        legend, names, places = output_classes(self.side, outputs, classes, read_ignored(ignore))
+        table = np.array([background_of(names), *places, len(names)], np.min_scalar_type(len(names)))
+
+        def read_one(index: int) -> Int[np.ndarray, "h w"]:
+            numbers = self._numbers(index, legend)
+            if table[0] == len(names) and not numbers.all():
+                raise InputError(
+                    f"The masks have a background, but the model's outputs are {listed(names)}. If each is "
+                    "one label's own logit, put a map of zeros in front of them, for the background."
+                )
+            return table[_resized(numbers, convert)]
+
+        return lambda indices: np.stack([read_one(index) for index in indices.tolist()]), names
+
+    def _numbers(self, index: int, legend: Legend) -> Int[np.ndarray, "h w"]:
+        mask, shape = read_numbered(self.side, self.names[index], legend.annotated, legend.labels)
+        numbers = _flattened(mask, shape) if isinstance(mask, dict) else mask
+        if isinstance(self.source, FileImages):
+            decoded = self.source.decode(index)
+            width, height = decoded.picture.size
+            as_stored, doubt = decoded.annotated_as_stored(shape[::-1], self.source.files.assume)
+            if doubt:
+                raise InputError(f"The image {self.source.name(index)} {doubt}")
+            if as_stored:
+                numbers = np.asarray(turned(Image.fromarray(numbers.astype(np.int32)), decoded.orientation))
+        else:
+            assert isinstance(self.source, ArrayImages)
+            height, width = self.source.shape[1:3]
+        if numbers.shape != (height, width):
+            raise InputError(
+                f"The sizes differ: {self.source.name(index)} is {width} x {height}, and its mask "
+                f"{self.side.where(self.names[index])} is {shape[1]} x {shape[0]}."
+            )
+        return numbers
+
+
+def _flattened(layers: dict[int, np.ndarray], shape: tuple[int, ...]) -> Int[np.ndarray, "h w"]:
+    """Where COCO's objects overlap, the smaller label is usually in front."""
+    numbers = np.zeros(shape, int)
+    for number, pixels in sorted(layers.items(), key=lambda each: -each[1].sum()):
+        numbers[pixels] = number
+    return numbers
+
+
+def open_annotated(images: Any, masks: Any) -> Annotated:
+    """Pairs images with masks. Files are paired by name, and an array of masks by position."""
+    if masks is None:
+        raise InputError("A segmenter's labels must be masks: an N x H x W array, a folder or a COCO file.")
+    source = open_images(images_in(images))
+    if is_path(masks) and Path(masks).is_file() and is_array_file(Path(masks)):
+        masks = open_array(Path(masks), "masks", "labels").whole()
+    mask_source = open_mask_source(masks, "masks")
+    if not is_path(masks) and not isinstance(masks, Mapping):
+        if len(mask_source.items) != len(source):
+            raise InputError(f"There are {len(source):,} images but {len(mask_source.items):,} masks.")
+        return Annotated(source, mask_source, list(mask_source.items))
+    by_name: dict[str, Any] = dict.fromkeys(map(str, range(len(source))))
+    if isinstance(source, FileImages):
+        by_name = {name: source.folder / name for name in source.names}
+    partner = partners(mask_source, MaskSource("images", by_name), spare=True)
+    return Annotated(source, mask_source, [partner[name] for name in by_name])
+
+
+def _resized(numbers: Int[np.ndarray, "h w"], convert: Preprocessing) -> Int[np.ndarray, "height width"]:
+    """Resizes a mask like its image. A pixel takes the label that covers most of it, and padding takes 0."""
+    if numbers.shape == convert.shape[:2]:
+        return numbers
+    grey = Preprocessing(convert.height, convert.width, 1, convert.aspect)
+    present = np.union1d(numbers, [0])
+    cover = np.stack(
+        [grey((numbers == each)[None, ..., None].astype(np.float32))[0, ..., 0] for each in present]
+    )
+    return present[cover.argmax(axis=0)]

@@ -9,11 +9,10 @@ import numpy as np
 from jaxtyping import Bool
 
 from autoeval.core.errors import InputError
-from autoeval.io.coco_file import PhotographAnnotations, is_coco
+from autoeval.io.coco import PhotographAnnotations, is_coco
 from autoeval.io.label_tables import IMAGE_HEADERS
-from autoeval.io.masks.files import code_name, read_mask
-from autoeval.io.masks.pairing import MaskSource, open_mask_source, partners
-from autoeval.io.output_files import is_number, number_in
+from autoeval.io.masks.files import MaskSource, code_name, open_mask_source, partners, read_mask
+from autoeval.io.predictions import is_number, number_in
 from autoeval.io.readers import is_path
 from autoeval.io.tables import header_key, is_table, read_json, read_table
 

@@ -1,0 +1,457 @@
+"""`score`: measures a classifier with labels, from saved predictions or from the model and images."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from autoeval.core.defaults import Aspect, Returns
+from autoeval.core.errors import InputError, Notice, checked_seed, listed, report_guess
+from autoeval.data.images import as_array
+from autoeval.data.labels import (
+    Labels,
+    are_probabilities,
+    assumed_names,
+    checked_labels,
+    checked_names,
+    class_indices,
+    class_names,
+    has_label,
+    label_key,
+)
+from autoeval.data.subjects import checked_subjects
+from autoeval.io.class_names import parse_classes
+from autoeval.io.datasets import names_a_column, open_data_set, summary
+from autoeval.io.predictions import TRUTH_VALUES, Predictions, read_predictions, speller
+from autoeval.io.readers import is_path
+from autoeval.io.tables import is_table
+from autoeval.metrics.by_subject import (
+    LEVEL,
+    Outcomes,
+    Rates,
+    counts_by_subject,
+    error_upper_bound,
+    rates_of,
+    resampled_rates,
+)
+from autoeval.metrics.metric import mean_of_defined, run_on_labelled
+from autoeval.models.inspection import GivenModel, Size
+from autoeval.models.outputs import ClassScores, Outputs
+from autoeval.tasks.class_checks import check_predictions
+from autoeval.tasks.classification import CLASSIFICATION, with_class_indices, with_class_names
+
+_MOST_CLASSES_IN_A_MATRIX = 2000
+_FEWEST_FOR_A_BOOTSTRAP = 20
+_FEWEST_WITH_ERRORS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """The result of `score`. Rates run from 0 to 1, and an undefined value is None.
+
+    Attributes:
+        images: How many images were scored.
+        subjects: How many subjects they show. Without recorded subjects, each image counts as one.
+        accuracy: The share of images that are predicted correctly.
+        precision: The precision of the class `positive`. Without one, the mean over the classes for which it
+            is defined.
+        recall: The recall of the class `positive`, or likewise the mean over the classes.
+        cross_entropy: The mean cross-entropy in nats, if there are probabilities or logits.
+        positive: The name of the positive class, if there is one.
+        classes: The class names, in the order of `confusion`.
+        confusion: The confusion matrix, with a row for each true class and a column for each predicted class.
+            It is None if there are more than 2,000 classes.
+        by_class: For each class, a dict with its `images`, `precision` and `recall`.
+        intervals: 95% bootstrap intervals for "accuracy", "precision", "recall" and "cross_entropy". They
+            come from 2,000 resamples of whole subjects, or fewer beyond 50,000 subjects. An interval is None
+            if all resamples agree, as they do when there are no errors.
+        subjects_with_errors: How many subjects have at least one wrong prediction.
+        error_upper_bound: The exact one-sided 95% Clopper-Pearson bound on the chance that a subject has any
+            error.
+        warnings: Reasons to be careful with these scores. Each has a stable `code` and a `message`.
+    """
+
+    images: int
+    subjects: int
+    accuracy: float
+    precision: float | None
+    recall: float | None
+    cross_entropy: float | None
+    positive: str | None
+    classes: list[str]
+    confusion: list[list[int]] | None
+    by_class: dict[str, dict[str, Any]]
+    intervals: dict[str, tuple[float, float] | None]
+    subjects_with_errors: int
+    error_upper_bound: float
+    warnings: list[Notice]
+
+    def __str__(self) -> str:
+        return "\n".join([*summary_lines(self), *(f"Warning: {each.message}" for each in self.warnings)])
+
+
+def score_outcomes(
+    outcomes: Outcomes, names: Sequence[str], positive: Any, seed: int, notices: Sequence[Notice]
+) -> Score:
+    """Computes a `Score` from each image's label, prediction, subject and loss.
+
+    A class that occurs in neither the labels nor the predictions is left out, unless there are only two.
+    """
+    labelled, predicted, subject_ids, _ = outcomes
+    chosen, count = positive_class(names, positive), len(names)
+
+    def headline(rates: Rates) -> dict[str, np.ndarray]:
+        precision, recall = (
+            mean_of_defined(each) if chosen is None else each[..., chosen]
+            for each in (rates.precision, rates.recall)
+        )
+        return rates._replace(precision=precision, recall=recall)._asdict()
+
+    counts = counts_by_subject(outcomes, count)
+    rates, sizes = rates_of(counts), np.bincount(labelled, minlength=count)
+    blocks = [headline(each) for each in resampled_rates(counts, seed)]
+    shown = list(range(count)) if count <= 2 else np.union1d(labelled, predicted).tolist()
+    confusion = None
+    if len(shown) <= _MOST_CLASSES_IN_A_MATRIX:
+        cells = np.searchsorted(shown, labelled) * len(shown) + np.searchsorted(shown, predicted)
+        confusion = np.bincount(cells, minlength=len(shown) ** 2).reshape(len(shown), -1).tolist()
+    subjects, with_errors = int(subject_ids.max()) + 1, len(np.unique(subject_ids[labelled != predicted]))
+    values = {name: _defined(value) for name, value in headline(rates).items()}
+    return Score(
+        images=len(subject_ids),
+        subjects=subjects,
+        accuracy=float(rates.accuracy),
+        precision=values["precision"],
+        recall=values["recall"],
+        cross_entropy=values["cross_entropy"],
+        positive=None if chosen is None else names[chosen],
+        classes=[names[k] for k in shown],
+        confusion=confusion,
+        by_class={
+            names[k]: {
+                "images": int(sizes[k]),
+                "precision": _defined(rates.precision[k]),
+                "recall": _defined(rates.recall[k]),
+            }
+            for k in shown
+        },
+        intervals={name: _interval(np.concatenate([each[name] for each in blocks])) for name in values},
+        subjects_with_errors=with_errors,
+        error_upper_bound=error_upper_bound(with_errors, subjects),
+        warnings=[*notices, *_check_bootstrap(with_errors, subjects)],
+    )
+
+
+def summary_lines(score: Score) -> list[str]:
+    def line(title: str, name: str, form: str) -> str:
+        value, interval = getattr(score, name), score.intervals[name]
+        bounds = f", 95% interval {interval[0]:{form}} to {interval[1]:{form}}" if interval else ""
+        return f"{title}: {'undefined' if value is None else format(value, form)}{bounds}"
+
+    of = ", mean over the classes" if score.positive is None else f" of class {score.positive}"
+    single = ", one for each image," * (score.subjects == score.images)
+    return [
+        line("Accuracy", "accuracy", ".2%"),
+        line(f"Precision{of}", "precision", ".2%"),
+        line(f"Recall{of}", "recall", ".2%"),
+        *([] if score.cross_entropy is None else [line("Cross-entropy", "cross_entropy", ".4f")]),
+        f"Of {score.subjects:,} subjects{single or ','} {score.subjects_with_errors:,} had an error. "
+        f"The chance that a subject has any is at most {score.error_upper_bound:.1%}, with 95% confidence.",
+    ]
+
+
+def positive_class(names: Sequence[str], positive: Any) -> int | None:
+    keys = list(map(label_key, names))
+    if positive is None:
+        pairs = [("0", "1"), ("-1", "1"), ("false", "true")]
+        return next((keys.index(yes) for no, yes in pairs if sorted(keys) == [no, yes]), None)
+    key = label_key(str(positive))
+    if (key := key if key in keys else TRUTH_VALUES.get(key, key)) not in keys:
+        raise InputError(f"The positive class {positive} is not among the classes: {listed(names)}.")
+    return names.index(positive) if positive in names else keys.index(key)
+
+
+def _defined(value: Any) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def _interval(resampled: np.ndarray) -> tuple[float, float] | None:
+    """Returns the percentile interval, or None if all resamples agree: a width of zero would mislead."""
+    defined = resampled[~np.isnan(resampled)]
+    low, high = np.quantile(defined, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist() if len(defined) else (0, 0)
+    return (low, high) if high - low > 1e-12 else None
+
+
+def _check_bootstrap(with_errors: int, subjects: int) -> list[Notice]:
+    if not with_errors:
+        message = "With no errors the bootstrap shows nothing, since no resample has any. Go by the bound."
+        return [Notice("no_errors", message)]
+    if subjects < _FEWEST_FOR_A_BOOTSTRAP or with_errors < _FEWEST_WITH_ERRORS:
+        message = (
+            "With so few subjects or errors, the bootstrap's intervals are too narrow. The bound is exact."
+        )
+        return [Notice("few_subjects", message)]
+    return []
+
+
+_IMAGES_TO_TRY = 128
+
+# Replaces a probability of zero, as in scikit-learn.
+_LEAST_PROBABILITY = np.finfo(float).eps
+
+Measured = tuple[Outcomes, Sequence[str], list[Notice]]
+
+
+def score(
+    data: Any,
+    labels: Any = None,
+    *,
+    model: Any = None,
+    groups: Any = None,
+    predictions: str | None = None,
+    positive: Any = None,
+    classes: Sequence[Any] | None = None,
+    size: Size = None,
+    channels: int | None = None,
+    aspect: Aspect | None = None,
+    seed: int = 0,
+    on_host: bool | None = None,
+    returns: Returns | None = None,
+    bit_depth: int | None = None,
+    batch_size: int | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+) -> Score:
+    """Measures accuracy, precision, recall, cross-entropy and the confusion matrix, using labels.
+
+    The intervals treat subjects, and not images, as independent.
+
+    Args:
+        data: Without `model`, the predictions: N predicted classes, N x K probabilities or logits, or a CSV
+            table with the columns `label`, `prediction` and optionally `subject`. With `model`, the images,
+            as in `fit`.
+        labels: The true labels. Leave them out if `data` is a path that holds them. For a table of
+            predictions, the name of their column if that is unclear.
+        model: A classifier to run on the images, as in `fit`. Images are converted as they are for estimates.
+        groups: Each image's subject, or the name of their column. Without subjects, each image counts as one.
+        predictions: The name of a table's column of predicted classes, if that is unclear. "probability"
+            takes the likeliest class.
+        positive: The class whose precision and recall are given. By default it is 1 if the classes are 0 and
+            1 or -1 and 1, and true if they are false and true. Otherwise, means over the classes are given.
+        classes: The class names, in the order of the model's outputs or of the columns of scores.
+        size: The side, or the (height, width), of the model's input, as in `fit`.
+        channels: The 1 or 3 channels that the model takes, as in `fit`.
+        aspect: How images of another aspect ratio are converted, as in `fit`.
+        seed: The random seed of the bootstrap.
+        on_host: True never traces the model, and False compiles it even if it has state, as in `fit`.
+        returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred.
+            Like `size`, `channels`, `aspect` and `on_host`, it is refused without `model`.
+        bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
+        batch_size: How many images the model gets at once, as in `fit`.
+        mean: The mean that a PyTorch module's input is normalised by, as in `fit`.
+        std: The standard deviation that goes with it.
+
+    Returns:
+        The scores, with their intervals and any warnings.
+    """
+    seed, classes = checked_seed(seed), parse_classes(classes)
+    if predictions is not None and (model is not None or not is_table(data)):
+        raise InputError("`predictions` or --predictions names a column of a table of predictions.")
+    if model is not None:
+        given_model = GivenModel(
+            model,
+            size,
+            channels,
+            aspect,
+            on_host,
+            returns,
+            bit_depth=bit_depth,
+            batch_size=batch_size,
+            mean=mean,
+            std=std,
+        )
+        outcomes, names, notices = _of_model(given_model, data, labels, groups, classes)
+        return score_outcomes(outcomes, names, positive, seed, notices)
+    if any(
+        each is not None
+        for each in (size, channels, aspect, on_host, returns, bit_depth, batch_size, mean, std)
+    ):
+        raise InputError(
+            "size, channels, aspect, mean, std, bit_depth, batch_size, on_host and returns describe a model, "
+            "and none is given."
+        )
+    known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
+    if not is_path(data):
+        found = _from_arrays(data, labels, groups, known, positive)
+    elif not is_table(data):
+        raise InputError(
+            f"{data} is not a CSV table of predictions. To score a model on images, give --model."
+        )
+    elif not all(each is None or names_a_column(each) for each in (labels, groups)):
+        raise InputError(
+            "A table of predictions holds its own labels and subjects, in columns of those names."
+        )
+    else:
+        found = read_predictions(
+            data, known, positive, groups and str(groups), labels and str(labels), predictions
+        )
+    found = _labelled_rows(found, known)
+    outcomes, names, notices = _of_predictions(found, known)
+    report_guess(
+        summary(data, len(found.labels), names, found.origin, found.subjects, found.possible_subjects)
+    )
+    return score_outcomes(outcomes, names, positive, seed, notices)
+
+
+def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes: Any) -> Measured:
+    source, indices, true_labels, subjects, understood, _ = open_data_set(
+        images, labels, groups, given.known_classes(classes)
+    )
+    assert true_labels is not None
+    report_guess(understood)
+    convert = given.preprocessing_for(source)
+    tried = source.read(indices[:: max(1, len(indices) // _IMAGES_TO_TRY)], convert).images
+    if not len(tried):
+        raise InputError(source.notices[0].message)
+    model, is_order_assumed = with_class_names(
+        given.checked_on(tried, convert, ClassScores(), classes), true_labels
+    )
+    batches = run_on_labelled(model, with_class_indices(model, source, indices, true_labels), "the images")
+    parts = [
+        (read, batch_labels, outputs.logits.argmax(axis=1), _losses(outputs, batch_labels))
+        for read, outputs, batch_labels in batches
+    ]
+    read, labelled, predicted, losses = map(np.concatenate, zip(*parts, strict=True))
+    subject_ids = np.arange(len(read)) if subjects is None else subjects[read].subject_ids
+    notices = [
+        *source.notices,
+        *check_predictions(predicted, labelled, model.classes, model.class_names, is_order_assumed),
+    ]
+    return Outcomes(labelled, predicted, subject_ids, losses), CLASSIFICATION.label_names(model), notices
+
+
+def _losses(outputs: Outputs, labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Each image's cross-entropy."""
+    logits = np.asarray(outputs.logits, float)
+    return np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels]
+
+
+def _from_arrays(data: Any, labels: Any, groups: Any, known: tuple[str, ...], positive: Any) -> Predictions:
+    values = as_array(data, "The predictions")
+    if values.ndim not in (1, 2) or not values.size:
+        raise InputError(
+            f"Without a model, the data must be N classes or N x K scores; got shape {values.shape}."
+        )
+    labels = checked_labels(labels, len(values))
+    subjects = None if groups is None else checked_subjects(groups, len(values))
+    values = values.reshape(len(values), -1)
+    if values.shape[1] == 1 and (values.dtype.kind != "f" or np.array_equal(values, np.rint(values))):
+        return Predictions(labels, checked_labels(values, len(values)), None, (), subjects)
+    if values.dtype.kind not in "biuf" or not np.all(values < np.inf):
+        raise InputError("The probabilities or logits must be numbers, without NaN.")
+    probabilities, values = are_probabilities(values), values.astype(float)
+    if single := values.shape[1] == 1:
+        values = np.hstack([1 - values if probabilities else 0 * values, values])
+    if not probabilities:
+        values = np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
+    count, kept = values.shape[1], _labelled(labels, known or None)
+    labels, values, subjects = labels[kept], values[kept], subjects and subjects[kept]
+    names = checked_names(known, count) if known else assumed_names(labels, count)
+    if single and positive is not None and len(two := names or class_names(labels)) == 2:
+        names = two
+        values = values[:, ::-1] if positive_class(two, positive) == 0 else values
+    columns = names or tuple(map(str, range(count)))
+    return Predictions(
+        np.array(columns)[class_indices(labels, count, names)], None, values, columns, subjects
+    )
+
+
+def _labelled(labels: Labels, classes: Any, literal: Collection[str] = ()) -> Bool[np.ndarray, " n"]:
+    if not (kept := has_label(labels, classes, literal)).any():
+        raise InputError("No prediction has a label.")
+    if not kept.all():
+        logging.getLogger("autoeval").warning(
+            f"{np.sum(~kept):,} of {len(kept):,} rows have no label and are left out."
+        )
+    return kept
+
+
+def _labelled_rows(found: Predictions, known: tuple[str, ...]) -> Predictions:
+    """Leaves out the rows without a label. A value such as "none" is a class if the model can predict it."""
+    predicted = () if found.predicted is None else np.unique(found.predicted).astype(str)
+    kept = _labelled(found.labels, known or None, set(map(label_key, [*predicted, *found.columns])))
+    columns = {name: getattr(found, name) for name in ("labels", "predicted", "probabilities", "subjects")}
+    return found._replace(**{name: each[kept] for name, each in columns.items() if each is not None})
+
+
+def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measured:
+    predicted, count = predictions.predicted, len(predictions.labels)
+    if predicted is None:
+        assert predictions.probabilities is not None
+        predicted = np.array(predictions.columns)[predictions.probabilities.argmax(axis=1)]
+    spellings, places = np.unique(
+        np.concatenate(
+            [predictions.labels.astype(str), predicted.astype(str), np.array(predictions.columns, str)]
+        ),
+        return_inverse=True,
+    )
+    names, numbers = _classes(spellings, np.bincount(places), known)
+    labelled, predicted, columns = np.split(numbers[places], [count, 2 * count])
+    _require_shared_names(labelled, predicted, names)
+    if not known:
+        _require_distinct_spellings(names)
+    losses, notices = None, list(predictions.notices)
+    if predictions.probabilities is not None:
+        column_of = np.zeros(len(names), int)
+        column_of[columns] = np.arange(len(columns))
+        chances = predictions.probabilities[np.arange(count), column_of[labelled]]
+        losses = -np.log(np.maximum(chances, _LEAST_PROBABILITY))
+        if zeros := np.sum(chances == 0):
+            message = (
+                f"The true class has a probability of 0 for {zeros:,} images, perhaps by rounding. Each "
+                f"counts as a loss of {losses.max():.0f}, though its cross-entropy is infinite."
+            )
+            notices.append(Notice("zero_probability", message))
+    subject_ids = np.arange(count) if predictions.subjects is None else predictions.subjects.subject_ids
+    return Outcomes(labelled, predicted, subject_ids, losses), names, notices
+
+
+def _classes(
+    spellings: np.ndarray, uses: np.ndarray, known: tuple[str, ...]
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """Returns the class names, and the class index of each spelling.
+
+    "Cat" and "cat" are one class, which is named by its commonest spelling.
+    """
+    spelled = list(map(speller(spellings, known), spellings.tolist()))
+    if not known:
+        commonest = {label_key(spelled[place]): spelled[place] for place in uses.argsort(kind="stable")}
+        spelled = [commonest[label_key(each)] for each in spelled]
+        known = ("0", "1") if set(commonest) <= {"0", "1"} else class_names(np.array(spelled))
+    return known, class_indices(np.array(spelled), len(known), known)
+
+
+def _require_distinct_spellings(names: Sequence[str]) -> None:
+    """Refuses classes that differ only in a final punctuation mark, which is probably a typo."""
+    letters = Counter(label_key(name).rstrip(".,;:") for name in names)
+    if alike := [name for name in names if letters[label_key(name).rstrip(".,;:")] > 1]:
+        raise InputError(
+            f"These would count as different classes: {listed(list(map(repr, alike)))}. Correct them or, if "
+            "they are, list the classes as `classes` or --classes."
+        )
+
+
+def _require_shared_names(labelled: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> None:
+    """Refuses labels and predictions that name classes differently, which would silently score 0."""
+    sides = [[names[k] for k in np.unique(each)] for each in (labelled, predicted)]
+    kinds = {name.lstrip("-").isdecimal() for side in sides for name in side}
+    if not set(sides[0]) & set(sides[1]) and (len(kinds) > 1 or min(map(len, sides)) > 1):
+        raise InputError(
+            f"The labels ({listed(sides[0])}) and the predictions ({listed(sides[1])}) have no class in "
+            "common. Write both in one way. If numbers count the classes from 0, name those in `classes` or "
+            "--classes."
+        )

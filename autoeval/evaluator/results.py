@@ -1,0 +1,313 @@
+"""The `Estimate` type: what it keeps of its target, and how it is printed and written as JSON."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields
+from html import escape
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.core.errors import InputError, Notice
+from autoeval.core.storage import Arrays
+from autoeval.core.tables import Rows, defined
+from autoeval.data.images import Indices
+from autoeval.data.thumbnails import IMAGES_IN_A_STRIP, Appearance, appearance_of, strip_of
+from autoeval.evaluator.state import EvaluatorState
+from autoeval.metrics.metric import ACCURACY, Metric
+from autoeval.tasks.task import Findings, ImageEstimates, Target
+
+_IMAGES_LOOKED_AT = 64
+_MOST_PIXELS = 2**24
+_LIKELY_ERRORS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Details:
+    """What a report needs to know about one estimate's target.
+
+    Attributes:
+        evaluator: The identity of the evaluator that made the estimate.
+        appearance: Measures of the target's appearance, such as brightness and sharpness.
+        strip: A picture of a few of the target's images, side by side.
+        findings: The likeliest errors. It is None if no estimator gives per-image estimates.
+        examined: How many images the likeliest errors were picked from.
+        unreadable: How many of the target's files could not be read.
+    """
+
+    evaluator: str
+    appearance: Appearance
+    strip: bytes
+    findings: Findings | None
+    examined: int
+    unreadable: int
+
+
+def gather_details(
+    state: EvaluatorState, target: Target, indices: Indices, by_image: ImageEstimates | None
+) -> Details:
+    """Collects the details for a report. `indices` are the target's readable images, in random order."""
+    convert, findings = state.model.preprocessing, None
+    count = np.clip(_MOST_PIXELS // (convert.height * convert.width), IMAGES_IN_A_STRIP, _IMAGES_LOOKED_AT)
+    sample = target.source.read(indices[:count], convert.sparse()).images
+    if by_image is not None:
+        worst = np.argsort(by_image.values, kind="stable")[:_LIKELY_ERRORS]
+        findings = state.task.findings(target, ImageEstimates(*(each[worst] for each in by_image)))
+    examined = len(by_image.indices) if by_image else 0
+    return Details(
+        state.identity,
+        appearance_of(sample),
+        strip_of(sample[:IMAGES_IN_A_STRIP]),
+        findings,
+        examined,
+        len(target.source) - len(indices),
+    )
+
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class RankedImage(NamedTuple):
+    """One image in a segmenter's `Estimate.ranking`.
+
+    Attributes:
+        image: The image's name.
+        number: The image's index in the target.
+        dice: The estimated Dice of the image's worst label. An image with nothing to find counts as right.
+    """
+
+    image: str
+    number: int
+    dice: float
+
+
+class ImageTable(NamedTuple):
+    """The columns of `Estimate.to_pandas`."""
+
+    image: list[str]
+    prediction: list[str]
+    chance: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """The estimated accuracy or Dice on one target. Both run from 0 to 1.
+
+    Attributes:
+        value: The estimate, which equals `by_method[method]`. For a segmenter, it is the mean over the
+            labels, as are the intervals and `by_method`.
+        metric: What is estimated: "accuracy" or "dice".
+        method: The estimator behind `value`. It is the evaluator's `method`, or "with_labels" if a few labels
+            were given.
+        interval: The 90% interval of `value`, as (low, high). It is None from `estimate_from_outputs`.
+        warnings: Reasons to be careful with this estimate. Each has a stable `code` and a `message`.
+        by_method: Every estimator's value, by name.
+        interval_by_method: Every estimator's 90% interval, by name. It is None for one that has none, such as
+            any but `method` in an evaluator from an earlier release.
+        images: How many images were read.
+        labels: How many of the target's labels went into `value` and `interval`.
+        subjects: How many subjects the images show, if the target records them or `groups` gives them.
+        class_mix: For a classifier, the share of each class that the estimate assumed or estimated.
+        unknown_share: The share of the images that seem to belong to none of the classes. They count as
+            wrong. It is None without an encoder. Under a strong shift, most such images go unnoticed.
+        metrics: `value` under the name of its `metric`. A classifier also has "macro_f1" and
+            "balanced_accuracy", which are the means of the F1 scores and of the recalls in `by_class`.
+        interval_by_metric: The 90% interval of each of the `metrics`.
+        by_class: For each class that the target is taken to have, its "precision", "recall" and "f1". They
+            follow from `confusion`. A class that is never predicted has a precision of 0.
+        interval_by_class: The 90% interval of each score in `by_class`, if `value` has an interval.
+        classes: The classes in `by_class` and any others that are predicted, in the order of `confusion`.
+        confusion: The expected numbers of images, with a row for each true class and a column for each
+            predicted class. Its diagonal sums to `value` x `images`. An image of no known class counts as a
+            mistake on the class that it most resembles. It is None for a segmenter.
+        interval_by_cell: The 90% interval of each cell of `confusion`, along a last axis of size 2.
+        by_label: For a segmenter, each label's total Dice. It is NaN for a label that too few annotated
+            images have.
+        interval_by_label: For a segmenter, each label's 90% interval. It is None where `by_label` is NaN.
+        ranking: For a segmenter, every image, with the likeliest to be wrong first.
+        representations: The target's label-free summaries, as an array for each representation.
+    """
+
+    value: float
+    metric: str
+    method: str
+    interval: tuple[float, float] | None
+    warnings: list[Notice]
+    by_method: dict[str, float]
+    images: int
+    labels: int = 0
+    subjects: int | None = None
+    class_mix: dict[str, float] = field(default_factory=dict, repr=False)
+    unknown_share: float | None = None
+    interval_by_method: dict[str, tuple[float, float] | None] = field(default_factory=dict, repr=False)
+    metrics: dict[str, float] = field(default_factory=dict, repr=False)
+    interval_by_metric: dict[str, tuple[float, float] | None] = field(default_factory=dict, repr=False)
+    by_class: dict[str, dict[str, float]] = field(default_factory=dict, repr=False)
+    interval_by_class: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict, repr=False)
+    classes: list[str] = field(default_factory=list, repr=False)
+    confusion: Float[np.ndarray, "k k"] | None = field(default=None, repr=False, compare=False)
+    interval_by_cell: Float[np.ndarray, "k k 2"] | None = field(default=None, repr=False, compare=False)
+    by_label: dict[str, float] = field(default_factory=dict)
+    interval_by_label: dict[str, tuple[float, float] | None] = field(default_factory=dict)
+    ranking: list[RankedImage] = field(default_factory=list, repr=False)
+    representations: Arrays = field(repr=False, compare=False)
+    _metric: Metric = field(default=ACCURACY, repr=False, compare=False)
+    _details: Details | None = field(default=None, repr=False, compare=False)
+    _images: Callable[[], ImageTable] | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        known = {self.method: self.interval} | self.interval_by_method
+        object.__setattr__(self, "interval_by_method", {name: known.get(name) for name in self.by_method})
+        metrics = {self.metric: self.value} | {k: v for k, v in self.metrics.items() if k != self.metric}
+        known = self.interval_by_metric | {self.metric: self.interval}
+        object.__setattr__(self, "metrics", metrics)
+        object.__setattr__(self, "interval_by_metric", {name: known.get(name) for name in metrics})
+
+    @property
+    def accuracy(self) -> float:
+        """The same as `value` for a classifier, and NaN for a segmenter."""
+        return self.value if self.metric == "accuracy" else math.nan
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Returns a classifier's prediction for each image, and the chance that it is right.
+
+        An estimate keeps these for up to 10,000 images. On a larger target, the models run again on the rest.
+
+        Returns:
+            A table with the columns `image`, `prediction` and `chance`, in the target's order.
+        """
+        import pandas  # slow to import
+
+        if self._images is None:
+            raise InputError("Only a classifier's `Evaluator.estimate` has each image's prediction.")
+        return pandas.DataFrame(self._images()._asdict())
+
+    def __str__(self) -> str:
+        warnings = (f"Warning: {each.message}" for each in self.warnings)
+        headline = f"Estimated {self._metric.title} {summary(self)}"
+        return "\n".join([headline, *(f"  {line}" for line in _label_lines(self)), *warnings])
+
+    def _repr_html_(self) -> str:
+        lines = [*_label_lines(self), *(f"Warning: {each.message}" for each in self.warnings)]
+        rows = "".join(
+            f"<tr><td>{escape(name)}</td><td>{self._metric.shown(value)}</td></tr>"
+            for name, value in self.by_method.items()
+        )
+        return (
+            f"<p><b>Estimated {self._metric.title}</b> {summary(self)}</p>"
+            + "".join(f"<p>{escape(line)}</p>" for line in lines)
+            + f"<details><summary>Every method</summary><table>{rows}</table></details>"
+        )
+
+
+def summary(result: Estimate) -> str:
+    labels = f", {result.labels:,} of them labelled" if result.labels else ""
+    return f"{with_interval(result)} ({counted(result.images, result.subjects)}{labels})"
+
+
+def counted(images: int, subjects: int | None) -> str:
+    of_subjects = f" of {subjects:,} subject{'s' * (subjects > 1)}" if subjects else ""
+    return f"{images:,} image{'s' * (images != 1)}{of_subjects}"
+
+
+def with_interval(result: Estimate) -> str:
+    bounds = f", 90% interval {result._metric.shown_range(result.interval)}" if result.interval else ""
+    return f"{result._metric.shown(result.value)}{bounds}"
+
+
+def label_rows(result: Estimate) -> Rows:
+    rows = (
+        [label, result._metric.shown(value), result._metric.shown_range(result.interval_by_label[label])]
+        for label, value in result.by_label.items()
+    )
+    return [["Label", result._metric.title.capitalize(), "90% interval"], *rows]
+
+
+def metric_lines(result: Estimate) -> list[str]:
+    """Describes the `metrics` other than `value`."""
+    lines = []
+    for name, title in {"macro_f1": "Macro F1", "balanced_accuracy": "Balanced accuracy"}.items():
+        if name in result.metrics:
+            bounds = result.interval_by_metric[name]
+            lines.append(
+                f"{title} {ACCURACY.shown(result.metrics[name])}"
+                + (f" ({ACCURACY.shown_range(bounds)})" if bounds else "")
+            )
+    return lines
+
+
+def class_rows(result: Estimate, most: int) -> Rows:
+    """Tabulates the scores by class. Of more than `most` classes, it has those with the lowest F1."""
+
+    def cell(name: str, score: str) -> str:
+        bounds = result.interval_by_class.get(name, {}).get(score)
+        shown = f" ({100 * bounds[0]:.0f} to {100 * bounds[1]:.0f})" if bounds else ""
+        return f"{100 * result.by_class[name][score]:.0f}{shown}"
+
+    names, title = list(result.by_class), "Class"
+    if len(names) > most:
+        names = sorted(names, key=lambda name: result.by_class[name]["f1"])[:most]
+        title = f"Worst {most} classes"
+    rows = ([name, *(cell(name, score) for score in ("recall", "precision", "f1"))] for name in names)
+    return [[title, "Recall, %", "Precision, %", "F1, %"], *rows]
+
+
+def _label_lines(result: Estimate) -> list[str]:
+    return [f"{label}: {value} ({bounds})" for label, value, bounds in label_rows(result)[1:]]
+
+
+# With more classes, the confusion matrix would make up nearly all of the text.
+_MOST_CLASSES_IN_A_MATRIX = 100
+
+
+def as_json(result: Estimate) -> dict[str, Any]:
+    by_label = {
+        "by_label": {label: defined(dice) for label, dice in result.by_label.items()},
+        "interval_by_label": result.interval_by_label,
+        "ranking": [each._asdict() for each in result.ranking],
+    }
+
+    def matrix(values: np.ndarray | None) -> Any:
+        return None if values is None or len(values) > _MOST_CLASSES_IN_A_MATRIX else values.tolist()
+
+    return {
+        "images": result.images,
+        "subjects": result.subjects,
+        "labels": result.labels,
+        "metric": result.metric,
+        "method": result.method,
+        "value": result.value,
+        "accuracy": defined(result.accuracy),
+        "interval": result.interval,
+        "warnings": [asdict(warning) for warning in result.warnings],
+        "by_method": result.by_method,
+        "interval_by_method": result.interval_by_method,
+        "class_mix": result.class_mix,
+        "unknown_share": result.unknown_share,
+        "metrics": result.metrics,
+        "interval_by_metric": result.interval_by_metric,
+        "by_class": result.by_class,
+        "interval_by_class": result.interval_by_class,
+        "classes": result.classes,
+        "confusion": matrix(result.confusion),
+        "interval_by_cell": matrix(result.interval_by_cell),
+        **(by_label if result.by_label else {}),
+    }
+
+
+def from_json(stored: dict[str, Any], metric: Metric) -> Estimate:
+    """Rebuilds as much of an estimate as a report over time reads. Intervals stay lists."""
+    plain = {each.name: stored[each.name] for each in fields(Estimate) if each.name in stored}
+    rebuilt: dict[str, Any] = {
+        "warnings": [Notice(**each) for each in stored["warnings"]],
+        "confusion": stored["confusion"] and np.array(stored["confusion"]),
+    }
+    left_out: dict[str, Any] = {
+        "interval_by_cell": None,
+        "by_label": {},
+        "ranking": [],
+        "representations": {},
+    }
+    return Estimate(**plain | rebuilt | left_out, _metric=metric)

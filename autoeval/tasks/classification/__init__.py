@@ -1,1 +1,0 @@
-"""Classification: one class for each image, measured by accuracy. Start with `task.py`."""

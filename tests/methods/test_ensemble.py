@@ -1,0 +1,144 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.ensemble import ExtraTreesRegressor
+
+from autoeval import Estimator, InputError
+from autoeval.metaset.table import Table
+from autoeval.methods.builtin import DEFAULT, default_with_companion
+from autoeval.methods.ensemble import (
+    _SET_COLUMNS,
+    chances_of_being_right,
+    fit_correctness,
+    fit_trees,
+    predict_trees,
+)
+from autoeval.methods.estimator import fit_state, predict
+from autoeval.methods.intervals import (
+    Trials,
+    calibrate,
+    fit_novelty,
+    hold_out_families,
+    interval,
+    novelty,
+    trials_on,
+)
+from autoeval.shifts.sampler import SetContents
+
+
+def test_stored_trees_predict_as_scikit_learns():
+    inputs, unseen = np.random.default_rng(0).random((2, 200, 5), np.float32)
+    accuracy = inputs[:, 0] * inputs[:, 1]
+    forest = ExtraTreesRegressor(
+        100, min_samples_leaf=2, max_features=0.5, max_leaf_nodes=400, random_state=3
+    )
+    expected = forest.fit(inputs, accuracy).predict(unseen)
+    np.testing.assert_allclose(predict_trees(fit_trees(inputs, accuracy, 3), unseen), expected, atol=1e-5)
+
+
+def test_the_correctness_model_uses_the_image_and_its_set():
+    rng = np.random.default_rng(0)
+    signals = np.float32(rng.normal(size=(400, 1, 2)) + rng.normal(size=(400, 200, 2)))
+    chances = expit(np.abs(2 * signals[..., 0]) - 2 + signals[..., 1].mean(axis=1, keepdims=True))
+    state = fit_correctness(signals[:300], rng.random((300, 200)) < chances[:300], 0)
+    assert (
+        np.std(chances_of_being_right(state, signals[300:]).mean(axis=1) - chances[300:].mean(axis=1)) < 0.02
+    )
+
+
+def test_a_target_that_is_easier_than_every_set_is_estimated_above_them():
+    rng = np.random.default_rng(0)
+    chances = rng.beta(*(rng.uniform([[0.2], [0.6]], [[1], [1.5]], (2, 100))[..., None]), (100, 200))
+    hits, scores = rng.random(chances.shape) < chances, dict.fromkeys(_SET_COLUMNS, np.zeros((100, 1)))
+    table = Table(
+        np.arange(100), hits.mean(axis=1), {"signals": np.float32(chances[..., None]), **scores}, hits
+    )
+    state = DEFAULT.fit(table, table, jax.random.key(0))
+    easy = {
+        "signals": np.float32(rng.beta(3, 0.4, (1, 500, 1))),
+        **{name: np.zeros((1, 1)) for name in _SET_COLUMNS},
+    }
+    assert table.accuracy.max() < 0.7
+    assert DEFAULT.predict(easy, state).item() == pytest.approx(easy["signals"].mean(), abs=0.05)
+
+
+@pytest.mark.parametrize("wrong_verdicts", [0.03, 0.2])
+def test_small_sets_calibrate_the_interval_of_a_large_target(wrong_verdicts):
+    """The estimator judges each image, and a shift makes it lean one way by 3 points times the scale."""
+    rng = np.random.default_rng(0)
+    scales, hits = rng.choice([0.5, 1.5], 100_000), rng.random((100_000, 96)) < 0.5
+    lean = 0.03 * scales * rng.normal(size=len(scales))
+    columns = {
+        "scale": scales,
+        "verdicts": (hits ^ (rng.random(hits.shape) < wrong_verdicts)) + lean[:, None],
+    }
+    judge = Estimator(
+        "judge",
+        lambda columns, state: columns["verdicts"].mean(axis=1),
+        by_image=lambda columns, state: columns["verdicts"],
+        error_scale=lambda columns, state: columns["scale"],
+    )
+    table = Table(np.arange(len(hits)), hits.mean(axis=1), columns, hits)
+    error_quantile = calibrate(trials_on(judge, table, {}, np.full(len(hits), 96)))
+    for scale in (0.5, 1.5):
+        low, high = interval(0.5, error_quantile * scale, 10**9)
+        assert np.mean(np.abs(lean[scales == scale]) <= (high - low) / 2) == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.parametrize("scales", [[1, 0], [1, np.nan], [1]])
+def test_an_error_scale_must_be_positive_for_each_set(scales):
+    estimator = Estimator("mine", lambda *_: np.zeros(2), error_scale=lambda *_: scales)
+    with pytest.raises(InputError, match="mine must give one positive error scale"):
+        trials_on(estimator, Table(np.arange(2), np.zeros(2), {}), {})
+
+
+def test_without_error_from_the_shift_the_interval_is_the_binomial_one():
+    assert interval(0.5, 0, 100) == pytest.approx((0.5 - 1.645 * 0.05, 0.5 + 1.645 * 0.05))
+
+
+def test_too_few_trials_give_the_whole_range():
+    assert interval(0.99, calibrate(Trials(*np.full((4, 8), 0.5))) * 0.01, 1000) == (0, 1)
+
+
+def test_a_held_out_family_never_reaches_the_fit_that_estimates_it():
+    has = np.random.default_rng(0).random((12, 200)) < 0.2
+
+    def seen(training, validation, key):
+        return {"seen": np.concatenate([training.columns["has"], validation.columns["has"]]).any(axis=0)}
+
+    novel = Estimator("novel", lambda columns, state: (columns["has"] & ~state["seen"]).any(axis=1), fit=seen)
+    table = Table(np.arange(200), np.arange(200) / 200, {"has": has.T})
+    contents = SetContents(dict(zip("abcdefghijkl", has, strict=True)), np.arange(200) < 40)
+    trials = hold_out_families([novel], table, contents, jax.random.key(0))["novel"]
+    assert trials.estimates.all()
+    assert set(np.rint(trials.accuracy * 200)) == {n for n in range(43, 200, 4) if has[:, n].any()}
+    few = SetContents(contents.families, np.arange(200) >= 32)
+    assert not len(hold_out_families([novel], table, few, jax.random.key(0))["novel"].estimates)
+
+
+def test_a_target_between_two_clusters_is_remote_although_within_every_range():
+    points = np.random.default_rng(0).normal(0, 0.01, (100, 9)) + np.arange(100)[:, None] % 2
+    state = fit_novelty(points)
+    assert novelty(state, np.full(9, 0.5)) > 1 > novelty(state, np.ones(9))
+
+
+def test_the_model_is_not_blamed_for_a_shift_that_hurts_the_companion():
+    rng = np.random.default_rng(0)
+
+    def sets(accuracy, of_the_companion):
+        """The model's confidence is calibrated. The companion confirms a right prediction if it is right."""
+        accuracy = np.reshape(accuracy, (-1, 1))
+        confidence = rng.beta(4 * accuracy, 4 * (1 - accuracy), (len(accuracy), 200))
+        hits, is_right = (rng.random(confidence.shape) < each for each in (confidence, of_the_companion))
+        signals = np.stack([confidence, hits & is_right, np.full(hits.shape, of_the_companion)], axis=2)
+        columns = {"signals": np.float32(signals), **dict.fromkeys(_SET_COLUMNS, np.float32(accuracy))}
+        entries = {"signals": ["confidence", "companion", "balanced companion top"], "transport": ["cot"]}
+        return Table(np.arange(len(hits)), hits.mean(axis=1), columns, hits, entries=entries)
+
+    wary, training = default_with_companion(["confidence"]), sets(rng.uniform(0.1, 0.95, 100), 0.98)
+    state = fit_state(wary, training, training, jax.random.key(0))
+    hurt, sound = sets(0.7, 0.2), sets(0.7, 0.98)
+    assert predict(DEFAULT, hurt, state) < 0.55
+    assert predict(wary, hurt, state) == pytest.approx(hurt.accuracy, abs=0.06)
+    assert predict(wary, sound, state) == predict(DEFAULT, sound, state)
