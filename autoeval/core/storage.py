@@ -7,7 +7,7 @@ import re
 import stat
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -195,14 +195,20 @@ def _damaged(path: Path, kind: str) -> DamagedError:
     return DamagedError(f"{path} is damaged, or is not an autoeval {kind} file.")
 
 
-def read_container(path: PathLike, kind: str, newest_version: int) -> Content:
+def read_container(
+    path: PathLike, kind: str, newest_version: int, upgrades: Sequence[Callable[[Content], Content]] = ()
+) -> Content:
+    """`upgrades` lead from version 1 to the newest, one version each."""
     with _opened(path := Path(path), kind) as file:
         metadata = file.metadata() or {}
         _check_format(path, metadata, kind, newest_version)
         arrays = {name: file.get_tensor(name) for name in list(file.keys())}
     if metadata.get("sha256") != digest(metadata.get("description", ""), arrays):
         raise DamagedError(f"{path} is damaged: its content does not match its checksum.")
-    return Content(json.loads(metadata["description"]), arrays)
+    content = Content(json.loads(metadata["description"]), arrays)
+    for upgrade in upgrades[int(metadata["version"]) - 1 :]:
+        content = upgrade(content)
+    return content
 
 
 def stored_checksum(path: PathLike, kind: str) -> str:
