@@ -25,6 +25,8 @@ _LEAST_LEAD = 0.4
 _FEWEST_IMAGES_FOR_A_CLASS = 5
 _LEAST_GAIN = 0.1
 _MOST_LISTED = 100
+# Classes have changed places if another order gets this many times as many right, and chance rarely does so.
+_LEAST_FACTOR, _RARELY = 3, 0.02
 
 
 def check_seed_outputs(clean: Clean, names: Sequence[str] | None, names_assumed: bool) -> Iterator[Notice]:
@@ -52,7 +54,8 @@ def check_predictions(
     order, accuracy = _best_order(predicted, labels, classes)
     enough = len(labels) >= _FEWEST_IMAGES_FOR_A_CLASS * len(np.union1d(labels, predicted))
     expected = 1 / classes + _LEAST_LEAD * (1 - 1 / classes)
-    if enough and accuracy > max(right + _LEAST_GAIN, expected):
+    is_better = enough and accuracy > max(right + _LEAST_GAIN, expected)
+    if is_better or _have_changed_places(predicted, labels, order):
         named = names or list(map(str, range(classes)))
         better = f"stand for: {listed([named[index] for index in order], 100)}"
         if classes > _MOST_LISTED:
@@ -72,6 +75,35 @@ def check_predictions(
             f"{opening}, and chance is {1 / classes:.1%}. Check the order of the classes and the "
             "preprocessing. A function gets RGB or grey images in 0..1, with channels last.",
         )
+
+
+def _have_changed_places(
+    predicted: Int[np.ndarray, " n"], labels: Int[np.ndarray, " n"], order: Int[np.ndarray, " k"]
+) -> bool:
+    """Whether the classes in some cycle of `order` are plainly taken for each other, however few they are."""
+    from scipy.special import bdtr  # slow to import
+
+    images, before, after = (
+        np.bincount(labels[rows], minlength=len(order))
+        for rows in (slice(None), predicted == labels, order[predicted] == labels)
+    )
+    moved = set(np.flatnonzero(order != np.arange(len(order))))
+    while moved:
+        cycle = [min(moved)]
+        while order[cycle[-1]] != cycle[0]:
+            cycle.append(order[cycle[-1]])
+        moved -= set(cycle)
+        # The order was chosen to fit, so each class's first image is no evidence.
+        lost, gained = before[cycle].sum(), (after[cycle] - 1).clip(0).sum()
+        # Most of the classes must gain, since a model that merely fails sends images one way.
+        recall = np.quantile(after[cycle] / images[cycle].clip(1), 0.5, method="lower")
+        if (
+            recall > _LEAST_LEAD
+            and gained >= _LEAST_FACTOR * lost
+            and bdtr(lost, lost + gained, 0.5) < _RARELY
+        ):
+            return True
+    return False
 
 
 def _best_order(
