@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
@@ -170,13 +170,17 @@ def how_to_open(file: str) -> str:
 
 def _from_transformers(transformers: Any, source: str) -> tuple[Any, str | None]:
     path = Path(source)
-    if path.is_file() and path.name != FILE:
-        raise InputError(
-            f"Transformers reads a folder's {FILE}. Give {source} that name in a folder of its own."
-        )
     snapshot = None if path.exists() else fetch(source, CONFIGURATION).parent
+    folder = snapshot or (path.parent if path.is_file() else path)
+    chosen = read_configuration(folder, folder / FILE).get("transformers_weights") or FILE
+    if not chosen.endswith((".safetensors", ".safetensors.index.json")):
+        raise InputError(f"The config.json of {source} names {chosen}, which is no safetensors file.")
+    if path.is_file() and path.name != chosen:
+        raise InputError(
+            f"Transformers reads this folder's {chosen}. Give {source} that name in a folder of its own."
+        )
     revision = snapshot.name if snapshot else None
-    location = source.partition("@")[0] if snapshot else str(path.parent if path.is_file() else path)
+    location = source.partition("@")[0] if snapshot else str(folder)
     with _silenced(transformers.logging):
         module, loading = transformers.AutoModelForImageClassification.from_pretrained(
             location,
@@ -187,12 +191,16 @@ def _from_transformers(transformers: Any, source: str) -> tuple[Any, str | None]
         )
     for each in snapshot.glob("*.safetensors") if snapshot else ():
         require_intact(each)
-    if missing := sorted(name for name in loading["missing_keys"] if "num_batches_tracked" not in name):
+    _require_trained(source, loading["missing_keys"])
+    return module, revision
+
+
+def _require_trained(source: str, unloaded: Iterable[str]) -> None:
+    if missing := sorted(name for name in unloaded if "num_batches_tracked" not in name):
         raise InputError(
             f"{source} is no trained classifier: it has no weights for {listed(missing, 3)}, which would be "
             "random."
         )
-    return module, revision
 
 
 @contextmanager
@@ -219,10 +227,17 @@ def _from_timm(timm: Any, source: str) -> tuple[Any, str | None]:
             timm.get_pretrained_cfg(architecture).hf_hub_id or f"timm/{architecture}", asked
         )
     weights = locate_weights(source, "a name such as timm:resnet18.a1_in1k")
+    exact = {"source": "", "file": str(weights), "custom_load": False}
     if not is_registered:
-        if "architecture" not in read_configuration(source, weights):
+        if "architecture" not in (settings := read_configuration(source, weights)):
             raise InputError(f"{source} has no config.json in timm's format.")
         architecture = f"local-dir:{weights.parent}"
-    exact = {"source": "", "file": str(weights), "custom_load": False}
+        # timm discards the file's head if the two counts of classes differ.
+        if (classes := (settings.get("model_args") or {}).get("num_classes")) is not None:
+            exact["num_classes"] = classes
     module = timm.create_model(architecture, pretrained=True, pretrained_cfg_overlay=exact)
+    # Some architectures allow missing weights. A file with other names is one that timm has converted.
+    with safetensors.safe_open(weights, "pt") as file:
+        if (stored := set(file.keys())) <= module.state_dict().keys():
+            _require_trained(source, dict(module.named_parameters()).keys() - stored)
     return module, revision_of(source, weights)
