@@ -19,7 +19,7 @@ from autoeval.metaset.representation import Representation
 from autoeval.methods.estimator import Estimator
 from autoeval.models.hubs import is_hub_name
 from autoeval.models.networks.files import open_model_file
-from autoeval.models.onnx import load_onnx
+from autoeval.models.onnx import lacks_normalisation, load_onnx
 from autoeval.models.pytorch import is_bare, is_torch_model, torch_model
 from autoeval.shifts.ops.base import Op
 from autoeval.shifts.recipe import Recipe, read_description
@@ -167,8 +167,14 @@ class ModelChoice:
 
 def open_together(choices: list[ModelChoice]) -> dict[str, Any]:
     """Opens models that were given one set of options. Those are for the models that need them, if any do."""
-    needy = [each.is_onnx or is_bare(each._given) for each in choices]
-    return {
-        each.name: each.open() if needs_options or not any(needy) else each._given
-        for each, needs_options in zip(choices, needy, strict=True)
-    }
+    needy = [lacks_normalisation(each.name) if each.is_onnx else is_bare(each._given) for each in choices]
+    needy = needy if any(needy) else [each.is_onnx for each in choices]
+
+    def opened(choice: ModelChoice, needs_options: bool) -> Any:
+        if needs_options or not any(needy):
+            return choice.open()
+        if choice.is_onnx:  # No file records these two.
+            return ModelChoice(choice.name, choice.layout, outputs=choice.outputs).open()
+        return choice._given
+
+    return {each.name: opened(each, needs) for each, needs in zip(choices, needy, strict=True)}

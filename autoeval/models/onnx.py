@@ -51,7 +51,9 @@ class OnnxModel(HostFunction):
         )
         if not is_stored:
             metadata = self._session.get_modelmeta().custom_metadata_map
-            self.configuration = onnx_configuration(path, metadata, self._input)
+            self.configuration = onnx_configuration(path, metadata, self._input, inputs[0].shape)
+            if metadata.get("Image.BitmapPixelFormat", "").lower().startswith("bgr"):
+                options = options | {"bgr": True}
             self.options = options | _normalisation(path, options, self.configuration, self._type)
         self._outputs = _chosen_outputs(path, self._session, options["outputs"])
         self._channels_first = len(self._sides) == 3 and _has_channels_first(
@@ -107,7 +109,8 @@ def load_onnx(
         path: The ONNX file. It must have one input, a batch of images.
         layout: Whether the input is "nchw" or "nhwc". By default, this is inferred from its shape.
         bgr: Whether the model takes the blue channel first.
-        scale: By default 1, or 255 if the input is of bytes.
+        scale: By default 1. It is 255 if the input is of bytes, or if the file describes pixels from 0 to 255
+            and you give a `mean` or `std` above 1.
         mean: One number, or one for each channel, in the model's order. By default the file's, or else 0.
         std: Likewise, the standard deviation. By default the file's, or else 1.
         outputs: The name of the logits or probabilities and, optionally, the name of the features. By default
@@ -128,18 +131,47 @@ def load_onnx(
     return OnnxModel(Path(path), options)
 
 
+def lacks_normalisation(model: Any) -> bool:
+    """Whether this is the path of an ONNX file that does not say how its input is normalised."""
+    if not isinstance(model, str | Path) or (path := Path(model)).suffix.lower() != ".onnx":
+        return False
+    session = _open_session(path)
+    metadata = session.get_modelmeta().custom_metadata_map
+    return not any(
+        onnx_configuration(path, metadata, each.name, each.shape).normalisation
+        for each in session.get_inputs()[:1]
+    )
+
+
 def _normalisation(path: Path, given: dict[str, Any], own: Configuration, kind: np.dtype) -> dict[str, Any]:
-    """Fills in the options that the user left to the file. A `scale` or an input of bytes overrides it."""
-    known = None if given["scale"] or kind.kind == "u" else own.normalisation
-    assumed = Normalisation([0], [1]) if given["scale"] or not own.obstacle else None
-    mean, std, bgr = overridden(known or assumed, given["mean"], given["std"], own.obstacle)
+    """Fills in the options that the user left to the file."""
+    known, scale, why = own.normalisation, given["scale"], own.unread or own.obstacle
+    stated = [checked_numbers(key, given[key], False) for key in ("mean", "std") if given[key] is not None]
+    if scale is None and own.scale > 1 and any(max(each) > 1 for each in stated):
+        scale = own.scale
+    plain = Normalisation([0], [1], bool(known and known.bgr))
+    if kind.kind == "u":  # Bytes cannot hold normalised values, so the network normalises them itself.
+        known, why = known and plain, None
+    elif known and scale:
+        mean, std = (np.multiply(each, own.scale).round(9).tolist() for each in known[:2])
+        if scale == own.scale:
+            known = Normalisation(mean, std, known.bgr)
+        elif len(stated) == 2 or (set(mean), set(std)) == ({0}, {1}):
+            known = plain
+        else:
+            raise InputError(
+                f"The mean and std of {path} are for a `scale` of {own.scale}. With another, give `mean` and "
+                "`std` too, or --mean and --std."
+            )
+    assumed = plain if not why or (scale and not own.unread) else None
+    mean, std, bgr = overridden(known or assumed, given["mean"], given["std"], why)
     if known is None and given["scale"] is None and given["mean"] is None and given["std"] is None:
         report_guess(
             f"{path} does not say how its input is normalised, so it gets {'BGR' if given['bgr'] else 'RGB'} "
             f"pixels from 0 to {255 if kind.kind == 'u' else 1}. To override that, give `mean`, `std`, "
             "`scale` and `bgr`, or the options of those names."
         )
-    return {"mean": mean, "std": std, "bgr": bgr or given["bgr"]}
+    return {"scale": scale, "mean": mean, "std": std, "bgr": bgr or given["bgr"]}
 
 
 def _as_array(output: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import yaml
 from PIL import Image
 
 from autoeval.core.defaults import Aspect
-from autoeval.core.errors import InputError, listed, one_line
+from autoeval.core.errors import InputError, one_line, report_guess
 from autoeval.data.labels import distinct_names
 from autoeval.data.preprocessing import PillowPreprocessing
 from autoeval.io.tables import read_json
@@ -60,8 +60,13 @@ _STRETCHED_FROM = 384
 # On a smooth picture, two libraries' resizing agrees within this share of the pixels' range.
 _ROUNDING = 0.02
 
-# The mean and the standard deviation that give each of the ranges in ONNX's standard for images.
-_PIXEL_RANGES = {"nominalrange_0_255": (0, 1 / 255), "normalized_0_1": (0, 1), "normalized_1_1": (0.5, 0.5)}
+# The scale, the mean and the standard deviation that give each of the ranges in ONNX's standard for images.
+_PIXEL_RANGES = {
+    "nominalrange_0_255": (255, 0, 1),
+    "normalized_0_1": (1, 0, 1),
+    "normalized_1_1": (1, 0.5, 0.5),
+}
+_NAME_KEYS = ("names", "id2label", "class_names", "classes", "labels", "class_to_idx", "label2id")
 
 
 class Configuration(NamedTuple):
@@ -70,6 +75,8 @@ class Configuration(NamedTuple):
     Attributes:
         for_tests: The preprocessing of its published accuracy, if that is not the one of its training.
         obstacle: Why `preprocessing` is not exactly the model's own.
+        scale: The value of white in the terms in which an ONNX file states its mean and std.
+        unread: Why `normalisation` is None although an ONNX file states one.
     """
 
     normalisation: Normalisation | None = None
@@ -77,6 +84,8 @@ class Configuration(NamedTuple):
     classes: tuple[str, ...] | None = None
     for_tests: PillowPreprocessing | None = None
     obstacle: str | None = None
+    scale: float = 1
+    unread: str | None = None
 
 
 def configuration_of(module: Any, revision: str | None = None) -> Configuration:
@@ -101,40 +110,66 @@ def _of_timm(module: Any, _: str | None) -> Configuration:
     if not names and (subset := infer_imagenet_subset(module)):
         imagenet = ImageNetInfo(subset)
         names = [f"{each} {imagenet.label_name_to_description(each)}" for each in imagenet.label_names()]
-    usual, for_tests = (
-        _from_data_config(resolve_model_data_config(module, use_test_size=each)) for each in (False, True)
-    )
+    settings = [resolve_model_data_config(module, use_test_size=each) for each in (False, True)]
+    if (built := _timm_input_size(module, *settings[0]["input_size"])) != tuple(settings[0]["input_size"]):
+        settings = [settings[0] | {"input_size": built}] * 2
+    usual, for_tests = map(_from_data_config, settings)
     is_other = for_tests.preprocessing != usual.preprocessing
     return usual._replace(
-        classes=distinct_names(_in_order(names)) if names else None,
+        classes=_first_names([names]) if names else None,
         for_tests=for_tests.preprocessing if is_other else None,
     )
 
 
+def _timm_input_size(module: Any, channels: int, *size: int) -> tuple[int, ...]:
+    """Corrects the published input size, which `in_chans` and `img_size` leave as it was."""
+    first = next((each.in_channels for each in module.modules() if hasattr(each, "in_channels")), None)
+    channels = next(each for each in (first, getattr(module, "in_chans", 0), channels, 3) if each in (1, 3))
+    if module.pretrained_cfg.get("fixed_input_size"):
+        size = next((each.img_size for each in module.modules() if getattr(each, "img_size", None)), size)
+    return channels, *np.resize(size, 2).tolist()
+
+
 def _require_head(module: Any) -> None:
-    is_headless = hasattr(module, "feature_info") and not hasattr(module, "get_classifier")
+    """Refuses a timm or Transformers model whose classification head has no weights."""
+    head = getattr(module, "classifier", getattr(module, "head", None))
     with suppress(AttributeError):  # A head of the user's own may lack the layer that timm looks for.
-        is_headless |= isinstance(module.get_classifier(), sys.modules["torch"].nn.Identity)
-    if is_headless:
+        head = module.get_classifier()
+    head = head[0] if isinstance(head, tuple) else head  # A distilled model has two.
+    is_backbone = hasattr(module, "feature_info") and not hasattr(module, "get_classifier")
+    if is_backbone or (hasattr(head, "state_dict") and not head.state_dict()):  # type: ignore[union-attr]
         raise InputError(
-            "This timm model has no classification head, as with num_classes=0 or features_only, and returns "
+            "This model has no classification head, as with num_classes=0 or features_only, and returns "
             "features. Give one that was trained on your classes."
         )
 
 
+def _first_names(records: Iterable[Any]) -> tuple[str, ...] | None:
+    """Returns the class names in the first record that can be read. If none can, it says so."""
+    for record in records:
+        if len(names := _in_order(record)) > 1:
+            return distinct_names(names)
+    report_guess(
+        "The model's class names are not used, since they do not name one output after another. Give them "
+        "as `classes` or --classes."
+    )
+    return None
+
+
 def _in_order(names: Any) -> list[str]:
-    """The keys of a dict of names may be text, as they are in JSON and in Transformers' fine-tuning guide."""
+    """Lists names by their numbers, which may be text and may count from 1. With a gap, it lists none."""
     if not isinstance(names, Mapping):
         return list(map(str, names))
     by_index = {str(key).strip(): str(name) for key, name in names.items()}
-    if set(by_index) != set(map(str, range(len(names)))):
-        raise InputError(f"The model's classes must be numbered from 0; it has {listed(list(by_index))}.")
-    return [by_index[str(index)] for index in range(len(names))]
+    indices = [str(index + ("0" not in by_index)) for index in range(len(names))]
+    return [by_index[index] for index in indices] if set(indices) == set(by_index) else []
 
 
 def _from_data_config(settings: dict[str, Any]) -> Configuration:
-    normalisation = Normalisation(list(settings["mean"]), list(settings["std"]))
     channels, height, width = settings["input_size"]
+    mean, std = (list(set(settings[key]) if channels == 1 else settings[key]) for key in ("mean", "std"))
+    # The means of three colours do not say how a grey model was trained.
+    normalisation = Normalisation(mean, std) if max(len(mean), len(std)) <= channels else None
     pads = settings["crop_mode"] == "border" or settings["crop_pct"] > 1
     share = min(settings["crop_pct"], 1)
     preprocessing = PillowPreprocessing(
@@ -151,21 +186,28 @@ def _from_data_config(settings: dict[str, Any]) -> Configuration:
 
 
 def _of_transformers(module: Any, revision: str | None) -> Configuration:
-    if hasattr(module, "timm_model"):
-        _require_head(module.timm_model)
+    _require_head(getattr(module, "timm_model", module))
     settings = {name: getattr(module.config, name, None) for name in ("problem_type", "id2label", "label2id")}
+    settings["architectures"] = [each.__name__ for each in type(module).__mro__]
     revision = revision or getattr(module.config, "_commit_hash", None)
     return _of_pretrained(settings, module.name_or_path, revision)
 
 
 def _of_pretrained(settings: dict[str, Any], location: str, revision: str | None) -> Configuration:
     """Reads the `settings` of Transformers' config.json, and the image processor at `location`."""
-    _require_classifier(settings.get("problem_type"), "single_label_classification")
-    by_index = settings.get("id2label") or {}
-    if all(re.fullmatch(r"LABEL_\d+", str(name)) for name in by_index.values()):
-        by_index = {index: name for name, index in (settings.get("label2id") or {}).items()}
-    names = _in_order(by_index)
-    classes = None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else distinct_names(names)
+    problem, by_index = settings.get("problem_type"), settings.get("id2label") or {}
+    has_one_score = len(by_index) == 1 and "Segmentation" not in str(settings.get("architectures"))
+    if has_one_score and problem is None:
+        raise InputError(
+            "The model has one label and no problem_type, so Transformers takes its problem to be "
+            "regression. If its output is the logit of the second of two classes, set problem_type to "
+            '"multi_label_classification" in its configuration, or pass a function that returns that logit.'
+        )
+    if not (has_one_score and problem == "multi_label_classification"):
+        _require_classifier(problem, "single_label_classification")
+    records = by_index, {index: name for name, index in (settings.get("label2id") or {}).items()}
+    named = [each for each in records if not all(re.fullmatch(r"LABEL_\d+", str(n)) for n in each.values())]
+    classes = _first_names(named) if named and len(by_index) != 1 else None
     if not location:
         return Configuration(classes=classes)
     try:
@@ -180,8 +222,10 @@ def _of_pretrained(settings: dict[str, Any], location: str, revision: str | None
     if hasattr(processor, "data_config"):  # It wraps a timm model.
         return _from_data_config(processor.data_config)._replace(classes=classes)
     normalisation, preprocessing = _measured_normalisation(processor), _resizing_of(processor)
-    is_copied = not preprocessing or _agrees_with(processor, normalisation, preprocessing)
-    unusual = None if is_copied else "it resizes images in an unusual way"
+    is_copied = (
+        _agrees_with(processor, normalisation, preprocessing) if preprocessing else _keeps_size(processor)
+    )
+    unusual = None if is_copied else "it resizes or crops images in an unusual way"
     return Configuration(normalisation, preprocessing, classes, obstacle=unusual)
 
 
@@ -193,57 +237,87 @@ def _require_classifier(problem: Any, usual: str) -> None:
         )
 
 
-def onnx_configuration(path: Path, metadata: Mapping[str, str], input_name: str) -> Configuration:
+def onnx_configuration(
+    path: Path, metadata: Mapping[str, str], input_name: str, shape: Sequence[Any]
+) -> Configuration:
     """Reads an ONNX file's metadata or, for an export of Transformers, the files that were saved with it."""
     folders = [path.parent, *[path.absolute().parent.parent] * (path.absolute().parent.name == "onnx")]
     for folder in (
         each for each in folders if input_name == "pixel_values" and (each / CONFIGURATION).is_file()
     ):
         return _of_pretrained(read_json(folder / CONFIGURATION), str(folder), None)
-
-    def value_of(*keys: str) -> Any:
-        """Values are text: JSON, Python's notation or a list with commas. YAML reads the first two."""
-        if (text := next(filter(None, map(metadata.get, keys)), None)) is None:
-            return None
-        try:
-            return yaml.load(text if text.lstrip()[:1] in "[{" else f"[{text}]", yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            raise InputError(
-                f"The metadata of {path} has a value that cannot be read: {text[:80]}."
-            ) from error
-
-    names = value_of("names", "id2label", "class_names", "classes", "labels")
-    classes = distinct_names(_in_order(names)) if names and len(names) > 1 else None
     _require_classifier(metadata.get("problem_type"), "single_label_classification")
+    records = [_parsed_names(key, metadata[key].strip()) for key in _NAME_KEYS if metadata.get(key)]
     if metadata.get("author") == "Ultralytics" or {"task", "imgsz"} <= metadata.keys():
-        _require_classifier(metadata.get("task"), "classify")
-        (height, width), channels = (
-            map(int, np.resize(value_of("imgsz"), 2)),
-            int(metadata.get("channels", 3)),
+        own = _of_ultralytics(metadata, shape)
+    else:
+        own = _stated_normalisation(metadata)
+    return own._replace(classes=_first_names(records) if records else None)
+
+
+def _parsed_names(key: str, text: str) -> Any:
+    """Reads JSON, Python's notation, or a list with commas or line breaks. Anything else is an empty list."""
+    text = re.sub(r"(?s)^\((.*)\)$", r"[\1]", text)
+    is_enclosed = text.startswith(("[", "{"))
+    if "\n" in text and not is_enclosed:
+        return [name for line in text.splitlines() if (name := line.strip(" \t,"))]
+    try:
+        names = yaml.load(text if is_enclosed else f"[{text}]", yaml.BaseLoader)
+    except yaml.YAMLError:
+        return []
+    if not isinstance(names, dict) or key == "id2label":
+        return names
+    # In a dict from names to indices, as torchvision's, names that are numbers have quotes and indices none.
+    is_by_name = not _in_order(names) or re.search(r"""["']\s*:\s*0\s*[,}]""", text)
+    return {str(index): name for name, index in names.items()} if is_by_name else names
+
+
+def _of_ultralytics(metadata: Mapping[str, str], shape: Sequence[Any]) -> Configuration:
+    _require_classifier(metadata.get("task"), "classify")
+    size = list(map(int, re.findall(r"[1-9]\d*", metadata.get("imgsz", "")))) or shape[2:]
+    if not size or not all(isinstance(side, int) for side in size):
+        return Configuration(Normalisation([0], [1]), obstacle="the file does not record its image size")
+    height, width, channels = size[0], size[-1], 1 if metadata.get("channels") == "1" else 3
+    aspect: Aspect = "crop" if height == width else "stretch"
+    sizes = {"crop_height": height, "crop_width": width, "rounds_to_even": True}
+    convert = PillowPreprocessing(height, width, channels, aspect, interpolation="bilinear", **sizes)  # type: ignore[arg-type]
+    return Configuration(Normalisation([0], [1]), convert)
+
+
+def _stated_normalisation(metadata: Mapping[str, str]) -> Configuration:
+    """Reads an ONNX file's mean and std, of which one may be missing, or else its range of pixels."""
+    texts = [metadata.get(key) or metadata.get(f"image_{key}") for key in ("mean", "std")]
+    pixel_range = _PIXEL_RANGES.get(metadata.get("Image.NominalPixelRange", "").lower())
+    if not (pixel_range or any(texts)):
+        return Configuration()
+    try:
+        mean, std = (
+            checked_numbers("", re.findall(r"""[^\s,;()[\]"']+""", text or default), default == "1")
+            for text, default in zip(texts, "01", strict=True)
         )
-        aspect: Aspect = "crop" if height == width else "stretch"
-        sizes = {"crop_height": height, "crop_width": width, "rounds_to_even": True}
-        convert = PillowPreprocessing(height, width, channels, aspect, interpolation="bilinear", **sizes)  # type: ignore[arg-type]
-        return Configuration(Normalisation([0], [1]), convert, classes)
-    mean, std = value_of("mean", "image_mean"), value_of("std", "image_std")
-    if not (mean and std):
-        mean, std = _PIXEL_RANGES.get(metadata.get("Image.NominalPixelRange", "").lower(), (None, None))
-    if mean is None:
-        return Configuration(classes=classes)
-    mean, std = checked_numbers("The file's mean", mean, False), checked_numbers("The file's std", std, True)
-    if max(mean) > 1:  # They are for pixels from 0 to 255.
-        mean, std = ([each / 255 for each in values] for values in (mean, std))
-    bgr = metadata.get("Image.BitmapPixelFormat", "").lower().startswith("bgr")
-    return Configuration(Normalisation(mean, std, bgr), None, classes)
+    except InputError:
+        return Configuration(unread=f"its mean ({texts[0]}) and std ({texts[1]}) cannot be read")
+    scale = 255 if max(mean) > 1 or (not any(mean) and max(std) > 1) else 1
+    if pixel_range and set(mean) == {0} and set(std) == {1}:
+        scale, mean, std = pixel_range[0], [pixel_range[1]], [pixel_range[2]]
+    mean, std = ([each / scale for each in values] for values in (mean, std))
+    return Configuration(Normalisation(mean, std), scale=scale)
 
 
 def _measured_normalisation(processor: Any) -> Normalisation:
     """Processors scale pixels in many ways, so this looks at what one does to plain colours."""
     pictures = (Image.new("RGB", (64, 64), colour) for colour in ("black", "white", "red"))
-    black, white, red = (_processed(processor, each).mean(axis=(0, 1), dtype=float) for each in pictures)
+    pixels = np.array([_processed(processor, each) for each in pictures], float)
+    pixels = pixels.reshape(3, -1, pixels.shape[-1])
+    black, white, red = pixels[:, np.argmax((pixels[1] - pixels[0]).sum(axis=1))]  # It is no padding.
     std = 1 / (white - black)
     bgr = bool(np.argmax((red - black) * std) == 2)
     return Normalisation((-black * std).round(6).tolist(), std.round(6).tolist(), bgr)
+
+
+def _keeps_size(processor: Any) -> bool:
+    pictures = (Image.new("RGB", size) for size in ((61, 47), (907, 1201)))
+    return all(_processed(processor, each).shape[1::-1] == each.size for each in pictures)
 
 
 def _resizing_of(processor: Any) -> PillowPreprocessing | None:

@@ -14,6 +14,7 @@ from autoeval.core.errors import InputError, listed
 from autoeval.models.host import as_tensor, has_torch, is_tensor
 from autoeval.models.hubs import is_hub_name, open_module
 from autoeval.models.model import Answer
+from autoeval.models.onnx import lacks_normalisation
 from autoeval.models.published import (
     Configuration,
     Normalisation,
@@ -104,9 +105,14 @@ def is_bare(model: Any) -> bool:
 
 
 def sharing_normalisation(models: Sequence[Any]) -> list[bool]:
-    """Says which of several models one `mean` and `std` are for: the bare modules, or else all."""
-    bare = list(map(is_bare, models))
-    return bare if any(bare) else [True] * len(models)
+    """Says which of several models one `mean` and `std` are for.
+
+    That is the bare modules, or else the ONNX files that record no normalisation, or else all.
+    """
+    for is_needy in (is_bare, lacks_normalisation):
+        if any(needy := list(map(is_needy, models))):
+            return needy
+    return [True] * len(models)
 
 
 def _unwrapped(module: Any) -> Any:
