@@ -11,10 +11,14 @@ import pytest
 
 import autoeval
 from autoeval import InputError
+from autoeval.cli.models import ModelChoice, open_together
 from autoeval.data.labels import checked_names, class_indices
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.io.readers import open_images
 from autoeval.models.inspection import GivenModel
+from autoeval.models.pytorch import sharing_normalisation
 from autoeval.opinions.encoder import EncoderWeights, encoder_model, stored_encoder, weights_record
+from autoeval.tasks.class_checks import check_predictions
 from tests.evaluator.test_encoder import save_small_dinov2
 from tests.fixtures import cases
 from tests.fixtures.interface import public_interface
@@ -81,6 +85,24 @@ def test_class_names_go_by_their_numbers_even_if_those_are_text(tmp_path, record
     assert result.accuracy == 1 and len(result.classes) > 2
 
 
+def test_classes_may_be_numbered_from_one(tmp_path):
+    (net := loaded_transformer(tmp_path)).config.id2label = {index: f"LABEL_{index}" for index in range(5)}
+    net.config.label2id = {"a": 5, "b": 4, "c": 3, "d": 2, "e": 1}
+    assert GivenModel(net).known_classes(None) == tuple("edcba")
+
+
+def test_one_label_is_regression_unless_it_is_declared_or_a_segmenters(tmp_path):
+    net, images = loaded_transformer(tmp_path), np.random.default_rng(0).random((24, 32, 32, 3), np.float32)
+    net.classifier, net.config.num_labels = torch.nn.Linear(16, 1), 1
+    with pytest.raises(InputError, match=r"regression.*multi_label_classification"):
+        GivenModel(net)
+    GivenModel(type("OwnForSemanticSegmentation", (type(net),), {})(net.config))
+    net.config.problem_type = "multi_label_classification"
+    with torch.no_grad():
+        positive = net(torch.tensor(2 * images - 1).permute(0, 3, 1, 2)).logits[:, 0] > 0
+    assert autoeval.score(images, positive.long().numpy(), model=net).accuracy == 1
+
+
 @pytest.mark.parametrize("problem", ["multi_label_classification", "regression"])
 def test_another_kind_of_problem_is_refused_by_name(tmp_path, problem):
     (net := loaded_transformer(tmp_path)).config.problem_type = problem
@@ -94,6 +116,45 @@ def test_another_kind_of_problem_is_refused_by_name(tmp_path, problem):
 def test_a_timm_model_without_a_head_is_refused(timm, settings):
     with pytest.raises(InputError, match="num_classes=0"):
         GivenModel(timm.create_model("test_resnet", **settings))
+
+
+def test_a_head_without_weights_is_no_head(timm, tmp_path):
+    distilled = timm.create_model("deit_tiny_distilled_patch16_224", num_classes=0, depth=1)
+    resnet, convnext = timm.create_model("test_resnet"), timm.create_model("test_convnext")
+    vit = loaded_transformer(tmp_path)
+    resnet.fc = convnext.head = vit.classifier = torch.nn.Sequential()
+    for net in (distilled, resnet, convnext, vit):
+        with pytest.raises(InputError, match="no classification head"):
+            GivenModel(net)
+
+
+def test_a_timm_model_gets_the_input_that_it_was_built_for(timm, photos):
+    def shape_for(net, **settings):
+        assert our_outputs(net, photos, **settings).logits.shape == (24, 3)
+        return GivenModel(net, **settings).preprocessing_for(open_images(photos)).input_shape
+
+    vit = timm.create_model("vit_tiny_patch16_224", num_classes=3, depth=1, img_size=(32, 48), in_chans=1)
+    assert shape_for(vit) == (32, 48, 1)
+    grey = timm.create_model("test_resnet", num_classes=3, in_chans=1)
+    grey.pretrained_cfg["mean"] = (0.485, 0.456, 0.406)
+    with pytest.raises(InputError, match="Give the `mean` and `std`"):
+        GivenModel(grey)
+    assert shape_for(grey, mean=0.4, std=0.2) == (160, 160, 1)
+
+
+@pytest.mark.parametrize("architecture", ["test_resnet", "dla46_c"])
+def test_timm_never_leaves_a_head_random(timm, tmp_path, architecture):
+    from safetensors.torch import save_file
+
+    net = timm.create_model(architecture, num_classes=5)
+    settings = {"model_args": {"num_classes": 5}, "pretrained_cfg": net.pretrained_cfg}
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": architecture} | settings))
+    save_file(weights := net.state_dict(), tmp_path / "model.safetensors")
+    assert has_weights_of(f"timm:{tmp_path}", net)
+    del weights["fc.weight"]
+    save_file(weights, tmp_path / "headless.safetensors")
+    with pytest.raises(InputError, match=r"fc\.weight"):
+        GivenModel(f"timm:{tmp_path}/headless.safetensors")
 
 
 def save_timm(timm, folder, seed=0, name="model.safetensors"):
@@ -134,6 +195,14 @@ def test_transformers_does_not_load_another_file_than_the_one_that_is_named(tmp_
     assert GivenModel(f"hf:{tmp_path}/model.safetensors").known_classes(None)[0] == NAMES[0]
     with pytest.raises(InputError, match="a folder of its own"):
         GivenModel(f"hf:{tmp_path}/best.safetensors")
+    settings = json.loads((path := tmp_path / "config.json").read_text())
+    path.write_text(json.dumps(settings | {"transformers_weights": "best.safetensors"}))
+    assert GivenModel(f"hf:{tmp_path}/best.safetensors").known_classes(None)[0] == NAMES[0]
+    with pytest.raises(InputError, match=r"reads this folder's best\.safetensors"):
+        GivenModel(f"hf:{tmp_path}/model.safetensors")
+    path.write_text(json.dumps(settings | {"transformers_weights": "adapter_model.bin"}))
+    with pytest.raises(InputError, match="no safetensors file"):
+        GivenModel(f"hf:{tmp_path}")
 
 
 def test_a_timm_name_opens_offline_from_timms_own_cache(timm, tmp_path, publish):
@@ -193,8 +262,8 @@ WEIGHTS = np.random.default_rng(0).normal(0, 0.1, (3 * 32 * 32, 3)).astype(np.fl
 FOLDERS = ["tench", "golden_retriever", "Airliner"]
 
 
-def with_metadata(folder, metadata):
-    network = onnx.load(path := save_onnx(folder / "net.onnx", ["n", 3, 32, 32], WEIGHTS))
+def with_metadata(folder, metadata, name="net.onnx", kind=onnx.TensorProto.FLOAT, side=32):
+    network = onnx.load(path := save_onnx(folder / name, ["n", 3, side, side], WEIGHTS, kind))
     onnx.helper.set_model_props(network, metadata)
     onnx.save(network, path)
     return path
@@ -247,6 +316,83 @@ def test_an_onnx_files_normalisation_is_used_and_each_assumption_stated(tmp_path
     assert "stretched to 32 x 32" in said and ("pixels from 0 to 1" in said) == (not metadata)
 
 
+BGR, TO_255 = {"Image.BitmapPixelFormat": "Bgr8"}, {"Image.NominalPixelRange": "NominalRange_0_255"}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "options", "prepare"),
+    [
+        (BGR, {}, lambda x: x[..., ::-1] / 255),
+        (BGR | TO_255, {"scale": 255}, lambda x: x[..., ::-1]),
+        (BGR | TO_255, {"kind": onnx.TensorProto.UINT8}, lambda x: x[..., ::-1]),
+        (TO_255 | {"mean": "[124, 117, 104]"}, {}, lambda x: x - [124, 117, 104]),
+        (TO_255 | {"mean": "0", "std": "1"}, {}, lambda x: x),
+        (TO_255, {"mean": [124, 117, 104]}, lambda x: x - [124, 117, 104]),
+        (TO_255, {"scale": 1}, lambda x: x / 255),
+        ({"Image.NominalPixelRange": "Normalized_1_1"}, {}, lambda x: x / 127.5 - 1),
+        ({"mean": "[0, 0, 0]", "std": "[255, 255, 255]"}, {}, lambda x: x / 255),
+        ({"mean": "0", "std": "255"}, {"scale": 255}, lambda x: x / 255),
+        ({"mean": "127.5", "std": "127.5"}, {"scale": 255}, lambda x: x / 127.5 - 1),
+        ({"mean": "127.5", "std": "127.5"}, {"mean": 0, "std": 0.5}, lambda x: x / 127.5),
+        (
+            {"mean": "(0.5, 0.4, 0.3)", "std": "[0.2 0.2 0.2]"},
+            {},
+            lambda x: (x / 255 - [0.5, 0.4, 0.3]) / 0.2,
+        ),
+        ({"mean": "imagenet"}, {"mean": 0.5, "std": 0.5}, lambda x: x / 127.5 - 1),
+        (ULTRALYTICS, {"scale": 255}, lambda x: x),
+    ],
+)
+def test_every_part_of_an_onnx_files_normalisation_counts(tmp_path, metadata, options, prepare):
+    pixels, options = np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3)), dict(options)
+    path = with_metadata(tmp_path, metadata, kind=options.pop("kind", onnx.TensorProto.FLOAT))
+    expected = prepare(pixels).transpose(0, 3, 1, 2).reshape(4, -1) @ WEIGHTS
+    found = autoeval.load_onnx(path, **options)(np.float32(pixels / 255))
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("mean", "scale"), [("imagenet", None), ("imagenet", 255), ("0.5", 255)])
+def test_a_mean_that_cannot_be_used_must_be_given(tmp_path, mean, scale):
+    with pytest.raises(InputError, match="--mean and --std"):
+        autoeval.load_onnx(with_metadata(tmp_path, {"mean": mean, "std": "0.5"}), scale=scale)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("('cat', 'dog', 'ant')", ("cat", "dog", "ant")),
+        ('{"ant":2,"cat":0,"dog":1}', ("cat", "dog", "ant")),
+        ("{1: 'cat', 2: 'dog', 3: 'ant'}", ("cat", "dog", "ant")),
+        ("cat\r\ndog, hound\r\nant\r\n", ("cat", "dog, hound", "ant")),
+        ('{"1": 0, "2": 1, "0": 2}', ("1", "2", "0")),
+        ('{"1": "0", "2": "1", "0": "2"}', ("2", "0", "1")),
+        ("{0: 'cat', 2: 'dog', 5: 'ant'}", None),
+        ("['cat' 'dog'", None),
+    ],
+)
+def test_an_onnx_files_names_are_read_in_any_usual_form_or_can_be_given(tmp_path, text, names, capsys):
+    model = autoeval.load_onnx(with_metadata(tmp_path, {"labels": text}))
+    assert GivenModel(model).known_classes(None) == names
+    assert ("class names are not used" in capsys.readouterr().err) == (names is None)
+
+
+def test_an_ultralytics_export_without_a_size_has_that_of_its_input(photos, tmp_path):
+    expected = our_outputs(with_metadata(tmp_path, ULTRALYTICS), photos).logits
+    metadata = {"author": "Ultralytics", "task": "classify"}
+    np.testing.assert_array_equal(our_outputs(with_metadata(tmp_path, metadata), photos).logits, expected)
+    with pytest.raises(InputError, match=r"does not record its image size.*--size"):
+        our_outputs(with_metadata(tmp_path, metadata, side="side"), photos)
+
+
+def test_a_shared_normalisation_is_for_the_onnx_files_that_record_none(tmp_path):
+    paths = [str(with_metadata(tmp_path, ULTRALYTICS, "own.onnx")), str(with_metadata(tmp_path, {}))]
+    choices = [ModelChoice(path, mean="0.5", std="0.25", outputs="logits") for path in paths]
+    own, plain = (each.options for each in open_together(choices).values())
+    assert (own["mean"], own["outputs"], plain["mean"]) == ([0], ["logits"], [0.5])
+    assert open_together(choices[:1])[paths[0]].options["mean"] == [0.5]
+    assert sharing_normalisation(paths) == [False, True]
+
+
 @pytest.mark.filterwarnings("ignore")  # The exporter's own.
 def test_an_export_of_transformers_is_read_with_the_files_beside_it(photos, tmp_path):
     net, logits = pipeline_logits(saved_transformer("resnet", tmp_path), tmp_path, pictures_in(photos)[0])
@@ -287,6 +433,34 @@ def test_names_that_contradict_the_labels_are_reported_and_a_guessed_order_is_re
     for order in ("bca", "120"):
         with pytest.raises(InputError, match=f"stand for: {', '.join(order)}.*--classes"):
             autoeval.score(images, np.array(list(order))[predicted], model=with_metadata(tmp_path, scaling))
+
+
+@pytest.mark.parametrize(
+    ("names", "outputs", "images"),
+    [
+        ([f"c{index:02}" for index in range(24)], [1, 0, *range(2, 24)], 50),
+        (list(map(str, range(12))), [sorted(map(str, range(12))).index(str(k)) for k in range(12)], 4),
+    ],
+    ids=["two of many", "numbers sorted as text"],
+)
+def test_a_guessed_order_is_refused_however_few_classes_or_images_show_it(names, outputs, images):
+    pictures = np.eye(25, dtype=np.float32)[np.repeat(outputs, images)].reshape(-1, 5, 5, 1)
+    given = {"labels": np.repeat(names, images), "model": lambda x: 9 * x.reshape(-1, 25)[:, : len(names)]}
+    with pytest.raises(InputError, match=r"stand for.*--classes"):
+        autoeval.score(pictures, **given)
+    assert autoeval.score(pictures, **given, classes=np.array(names)[np.argsort(outputs)]).accuracy == 1
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[[0, 50, 0], [0, 0, 50]], [[20, 30, 0], [30, 20, 0]], [[0, 2, 0], [2, 0, 0]]],
+    ids=["one way", "hard to tell apart", "too few images"],
+)
+def test_a_models_own_mistakes_are_not_taken_for_another_order(rows):
+    counts = 50 * np.eye(24, dtype=int)
+    counts[:2, :3] = rows
+    labels, predicted = np.indices(counts.shape).reshape(2, -1).repeat(counts.ravel(), axis=1)
+    assert not list(check_predictions(predicted, labels, 24, None, names_assumed=True))
 
 
 def test_every_function_and_command_takes_the_same_model_options(seed_set):

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -86,6 +87,23 @@ def test_a_pipeline_that_cannot_be_copied_needs_the_nearest_one(photos, tmp_path
     with pytest.raises(InputError, match=r"cannot be copied.*--aspect"):
         autoeval.score(photos, model=f"hf:{tmp_path}")
     assert autoeval.score(photos, model=f"hf:{tmp_path}", aspect="crop").images == 24
+
+
+@pytest.mark.parametrize(
+    "processing",
+    [
+        {"do_resize": False, "do_center_crop": True, "crop_size": {"height": 16, "width": 16}},
+        {"do_resize": False, "do_center_crop": True, "crop_size": {"height": 96, "width": 96}},
+        {"do_center_crop": False, "size": {"max_height": 32, "max_width": 32}},
+        {"do_center_crop": False, "do_resize": False},
+    ],
+)
+def test_a_processor_that_changes_the_shape_is_never_ignored(photos, tmp_path, processing):
+    saved_transformer("resnet", tmp_path, image_processor_type="BitImageProcessor", **processing)
+    given = GivenModel(f"hf:{tmp_path}", size=32)
+    np.testing.assert_allclose(given.model.normalisation[:2], [MEAN, STD], atol=1e-5)
+    with pytest.raises(InputError, match="cannot be copied") if any(processing.values()) else nullcontext():
+        given.preprocessing_for(open_images(photos))
 
 
 def test_a_timm_model_scores_as_in_its_own_pipeline(photos):
