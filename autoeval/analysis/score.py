@@ -404,6 +404,7 @@ def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measure
     _require_shared_names(labelled, predicted, names)
     if not known:
         _require_distinct_spellings(names)
+        _require_one_negative(labelled, predicted, names)
     losses, notices = None, list(predictions.notices)
     if predictions.probabilities is not None:
         column_of = np.zeros(len(names), int)
@@ -442,6 +443,16 @@ def _require_distinct_spellings(names: Sequence[str]) -> None:
         raise InputError(
             f"These would count as different classes: {listed(list(map(repr, alike)))}. Correct them or, if "
             "they are, list the classes as `classes` or --classes."
+        )
+
+
+def _require_one_negative(labelled: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> None:
+    """Refuses -1 and 1 on one side with 0 and 1 on the other, where -1 and 0 are probably one class."""
+    negatives = [{names[k] for k in np.unique(each)} - {"1"} for each in (labelled, predicted)]
+    if negatives in ([{"-1"}, {"0"}], [{"0"}, {"-1"}]):
+        raise InputError(
+            f"Beside 1, the labels have {min(negatives[0])} and the predictions {min(negatives[1])}. If "
+            "those are one class, write both in one way. If not, list the classes as `classes` or --classes."
         )
 
 

@@ -23,11 +23,13 @@ MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
 
 # What data sets write for "no label". Each may be a class too, so only a list of the classes can tell.
 _NO_LABEL = re.compile(
-    r"[-?_*. ]*|-\d+|[<#(\[_]*(n[/. ]?a|nan|nat|null|nil|none|missing|undefined|unspecified|unassigned"
-    r"|unknown|unk|(un|not[ _-]?)(label+ed|annotated|classified|sorted)|no[ _-]?label|tbd|todo|unsure"
-    r"|skip(ped)?|ignored?|void)[>)\]_.]*"
+    r"[-\u2010-\u2015\u2212?_*. ]*|-\d+|\\n|#[\w/]+[!?]|#n/a n/a|-?1\.#\w+|[<(\[](blank|empty)[>)\]]"
+    r"|[<#(\[_]*(n[/. ]?a|n[/.] ?d|nan|nat|null|nil|none|undefined|unspecified|unassigned|unavailable"
+    r"|unknown|unk|(missing|(un|not[ _-]?)(label+ed|annotated|classified|sorted))([ _-]?(value|label|data))?"
+    r"|not[ _-]?(available|applicable|set|known|given|specified|assigned|recorded|reported|determined)"
+    r"|no[ _-]?(label|data|value|class)|tbd|todo|unsure|skip(ped)?|ignored?|void)[>)\]_.]*"
 )
-_LARGE_NO_LABEL = (255, 999, 9999, 65535)
+_LARGE_NO_LABEL = (99, 255, 999, 9999, 65535)
 
 # A number or a WordNet id in front of a class's name.
 _NUMBERING = re.compile(r"^(\d+|n\d{8})[ ._:-]+(?=[^\W\d])")
@@ -69,9 +71,10 @@ def has_label(labels: Labels, classes: Any, literal: Collection[str] = ()) -> Bo
     keys = [label_key(str(each)) for each in distinct]
     numbers = sorted(map(int, keys)) if _all_numbers(keys) else []
     count = 0 if classes is None else len(classes := list(map(str, np.ravel(classes))))
-    doubtful = {key for key in keys if _NO_LABEL.fullmatch(key)}.difference(literal)
+    doubtful = {key for key in keys if _NO_LABEL.fullmatch(key)}
     if len(numbers) > 1 and numbers[-1] in _LARGE_NO_LABEL and numbers[-1] >= max(2 * numbers[-2], count):
         doubtful.add(str(numbers[-1]))
+    doubtful.difference_update(literal)
     if classes is not None:
         doubtful -= set(map(label_key, classes))
     elif doubtful and numbers != [-1, 1]:

@@ -16,7 +16,15 @@ from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.subjects import Subjects, checked_subjects
 from autoeval.io.arrays import array_names, is_array_file, is_idx, open_array
 from autoeval.io.coco import CocoImages
-from autoeval.io.files import SPLIT, Files, as_files, require_one_split, to_assume
+from autoeval.io.files import (
+    Files,
+    as_files,
+    pooled,
+    require_one_split,
+    split_folders,
+    states_its_split,
+    to_assume,
+)
 from autoeval.io.label_tables import (
     NO_SUBJECTS,
     LabelTable,
@@ -84,6 +92,10 @@ def find_labels(given: Any, labels: Any, classes: Any, required: bool = True) ->
         found = _from_folder(cast(FileImages, open_whole(given)), classes, required)
     else:
         found = _from_values(given, open_images(given), labels, classes, required)
+    if labels is not None and is_path(given) and Path(given).is_dir():
+        folders = split_folders([found.source.name(at) for at in found.indices])
+        if not any(states_its_split(table.table) for table, _ in found.tables):
+            found = found._replace(splits=pooled(found.source.files, folders))
     return _only_those_meant(found, classes, required, selects=labels is None or is_label_table(labels))
 
 
@@ -125,11 +137,11 @@ def _from_tables(
 
 
 def _from_folder(source: FileImages, classes: Any, required: bool) -> FoundLabels:
-    folders, split_folders = class_folders(source, classes)
+    folders, of_splits = class_folders(source, classes)
     tables = list(tables_in(source, must_fit=not all(folders)))
     meant, with_labels = selected(source, tables), [each for each in tables if each[0].labels]
-    pooled = sorted({part for at in meant for part in source.names[at].split("/")[:-1]} & set(split_folders))
-    splits = (SPLIT, pooled) if len(pooled) > 1 and SPLIT not in source.files.where else None
+    used = sorted({part for at in meant for part in source.names[at].split("/")[:-1]} & set(of_splits))
+    splits = pooled(source.files, used) if len(used) > 1 else None
     named = [folders[index] for index in meant]
     # One folder for all images is no class, if a table has labels for them.
     if all(named) and not (with_labels and len(set(folders)) == 1):

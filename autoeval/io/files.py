@@ -8,11 +8,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-from autoeval.core.defaults import ASSUMPTIONS
+from autoeval.core.defaults import ASSUMPTIONS, ROLES
 from autoeval.core.errors import InputError, listed
 from autoeval.data.labels import label_key
 from autoeval.io.tables import TextTable, header_key
@@ -102,7 +103,15 @@ SPLIT, _EVERY = "split", "*"
 
 SPLIT_WORD = r"(train(ing)?|val|valid|validation|trainval|test(ing)?|dev|eval|holdout|unlabell?ed|fold|split)"
 MAYBE_A_SPLIT = re.compile(rf"\b{SPLIT_WORD}(\b|\d)")
-_SPLIT_HEADER = re.compile(rf"(\w+ )?(split|partition)( \w+)?|k?fold|(is|for) ?{SPLIT_WORD}\b.*")
+_SPLIT_HEADER = re.compile(rf"(\w+ )?(splits?|partition)( \w+)?|k?fold|(is|for) ?{SPLIT_WORD}\b.*")
+# Such a column has splits if it holds numbers or truth values. A class "train" has its probabilities there.
+_FLAG_HEADER = re.compile(rf"(\w+ )?k?folds?( \w+)?|subset|(in )?{SPLIT_WORD}( ?set)?")
+_FLAG = re.compile(r"-?\d*|true|false|yes|no")
+# In such a column, one value that is named like a split is enough.
+_SET_HEADER = re.compile(r"(sub|data ?)?set|usage|phase|stage|role")
+_SPLIT_NAME = re.compile(
+    rf"\b(?:public|private)?({SPLIT_WORD}|query|gallery|ood|held ?out)(?:set|data)?(?: ?(\d+)|\b)"
+)
 _MOST_SPLITS = 10
 
 
@@ -145,11 +154,40 @@ def admits(files: Files, column: str, cell: str) -> bool:
     return any(each == _EVERY or label_key(each) == label_key(cell) for each in values)
 
 
+def _cells_of(table: TextTable, column: str) -> list[str] | None:
+    """Returns a column's cells. A table that does not state its splits has those of its files' folders."""
+    if (place := table.column([column])) is not None or column != SPLIT or states_its_split(table):
+        return table.cells(place)
+    paths = [at for row in table.rows[:1] for at, cell in enumerate(row.cells) if is_image_name(cell)]
+    return split_folders(table.cells(paths[0]) or []) if paths else None
+
+
+def states_its_split(table: TextTable) -> bool:
+    """Whether the table has a column of splits, or is one from `split`, which may mix the earlier ones."""
+    is_ours = table.path.stem in ROLES and all(row.cells[0].startswith(("./", "../")) for row in table.rows)
+    return is_ours or table.column([SPLIT]) is not None
+
+
+def split_folders(paths: Sequence[str]) -> list[str] | None:
+    """Returns each file's folder, at the first level whose folders are several splits."""
+    for level in zip_longest(*(re.split(r"[/\\]", each)[:-1] for each in paths), fillvalue=""):
+        # Among many folders, "test tube" and "bullet train" are classes, and so are two kinds of train.
+        found = [each.group(1, each.re.groups) for each in _split_names(set(level))]
+        if len(set(found)) > 1 and 2 * len(found) >= len(set(level)):
+            return list(level)
+    return None
+
+
+def _split_names(values: Collection[str]) -> list[re.Match[str]]:
+    spaced = (header_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", each)) for each in values)
+    return list(filter(None, map(_SPLIT_NAME.search, spaced)))
+
+
 def rows_of(files: Files, table: TextTable) -> list[int]:
     """Returns the places of the rows that are meant, going by the columns that the table has."""
     places = range(len(table.rows))
     for column in files.where:
-        if cells := table.cells(table.column([column])):
+        if cells := _cells_of(table, column):
             admitted = {cell for cell in set(cells) if admits(files, column, cell)}
             places = [at for at in places if cells[at] in admitted]  # type: ignore[assignment]
     return list(places)
@@ -158,7 +196,7 @@ def rows_of(files: Files, table: TextTable) -> list[int]:
 def part_of(files: Files, table: TextTable) -> TextTable:
     """Returns the rows that are meant, of a table that must have every column of `where`."""
     for column in files.where:
-        if (cells := table.cells(table.column([column]))) is None:
+        if (cells := _cells_of(table, column)) is None:
             raise InputError(f"{table.path} has no column {column}. It has: {listed(table.header)}.")
         if not any(admits(files, column, cell) for cell in set(cells)):
             raise InputError(f"The column {column} of {table.path} has only {listed(sorted(set(cells)))}.")
@@ -171,16 +209,38 @@ def splits_in(files: Files, table: TextTable, *of_classes: int | None) -> tuple[
     """Returns the name and values of a column of several splits, unless `where` chooses among them."""
     for place, name in enumerate(map(header_key, table.header)):
         if name and name not in files.where and place not in of_classes:
-            values = sorted(set(table.cells(place) or ()))
-            if len(values) > 1 and (_SPLIT_HEADER.fullmatch(name) or _are_splits(values)):
+            values = sorted({label_key(each): each for each in set(table.cells(place) or ())}.values())
+            if len(values) > 1 and (_SPLIT_HEADER.fullmatch(name) or _are_splits(name, values)):
                 return table.header[place], values
-    return None
+    if table.column([SPLIT]) is not None or (folders := _cells_of(table, SPLIT)) in map(
+        table.cells, of_classes
+    ):
+        return None
+    return pooled(files, folders)
+
+
+def pooled(files: Files, folders: list[str] | None) -> tuple[str, list[str]] | None:
+    """Returns the files' `split_folders` in the form of `splits_in`, unless `where` chooses among splits."""
+    is_chosen = any(_SPLIT_HEADER.fullmatch(name) or _FLAG_HEADER.fullmatch(name) for name in files.where)
+    if not folders or is_chosen or _split_names(list(map(str, files.where.values()))):
+        return None
+    return SPLIT, sorted(set(folders))
 
 
 def require_one_split(files: Files, splits: tuple[str, list[str]] | None) -> None:
     if splits is not None:
         column, values = splits
-        example = max(values, key=lambda each: ("val" in each.casefold(), "test" in each.casefold()))
+
+        def is_held_out(value: str) -> tuple[bool, ...]:
+            is_flagged = (label_key(value) in ("1", "true", "yes")) != ("train" in column.casefold())
+            return (
+                "val" in value.casefold(),
+                "test" in value.casefold(),
+                "train" not in value.casefold(),
+                is_flagged,
+            )
+
+        example = max(values, key=is_held_out)
         raise InputError(
             f"{files} has several splits: {listed(values)}. Images that a model was trained on would be "
             f"pooled with the others. Choose with --where {shlex.quote(f'{column}={example}')}, or "
@@ -188,11 +248,13 @@ def require_one_split(files: Files, splits: tuple[str, list[str]] | None) -> Non
         )
 
 
-def _are_splits(values: list[str]) -> bool:
+def _are_splits(name: str, values: list[str]) -> bool:
     if len(values) > _MOST_SPLITS or any(map(is_image_name, values)):
         return False
-    named = sum(bool(MAYBE_A_SPLIT.search(header_key(each))) for each in values)
-    return named > 1 or (named == 1 and len(values) == 2 and "" in values)
+    if _FLAG_HEADER.fullmatch(name) and all(_FLAG.fullmatch(label_key(each)) for each in values):
+        return True
+    is_one_enough = _SET_HEADER.fullmatch(name) or (len(values) == 2 and "" in values)
+    return len(_split_names(values)) > (0 if is_one_enough else 1)
 
 
 def as_files(given: Any) -> Files:

@@ -123,6 +123,7 @@ IMAGE_HEADERS = (
 
 # Label Studio calls the label a choice.
 _LABELS = (*LABEL_HEADERS, "choice", "ground truth", "label name", "category name")
+_TRUTH = re.compile(r"(true|actual|correct|corrected|gold|gt) (label|class)|(ground )?truth|y true|actual|gt")
 _EXPECTED = "columns named file and label"
 _WITHOUT_HEADER = {1: ["label"], 2: ["file", "value"]}
 
@@ -157,6 +158,7 @@ class LabelTable:
             raise InputError(
                 f"{self.table.path} has no column named label or class. Name the columns in its first row."
             )
+        self._require_one_truth(self.labels)
         by_image: dict[int, str] = {}
         spellings: dict[str, str] = {}
         known = set() if classes is None else {plain_label(str(name)) for name in np.ravel(classes)}
@@ -173,6 +175,24 @@ class LabelTable:
             if by_image.setdefault(image, label) != label:
                 raise self.table.error(row, f"this image has two labels, {by_image[image]} and {label}.")
         return by_image
+
+    def _require_one_truth(self, labels: list[str]) -> None:
+        """Refuses a second column of labels that differs. One with coarser classes does not count."""
+        classes = set(map(label_key, set(labels)))
+        for place, name in enumerate(map(header_key, self.table.header)):
+            if (name in _LABELS or _TRUTH.fullmatch(name)) and (cells := self.table.cells(place)) != labels:
+                filled = [
+                    (a, b) for a, b in zip(labels, cells or (), strict=True) if b and not is_image_name(b)
+                ]
+                is_rival = 2 * sum(label_key(b) in classes for _, b in filled) > len(filled) or (
+                    _TRUTH.fullmatch(name) and not any(_FRACTION.fullmatch(b) for _, b in filled)
+                )
+                if filled and is_rival and columns_differ(*zip(*filled, strict=True)):
+                    raise InputError(
+                        f"In {self.table.path}, the true classes may also be in the column "
+                        f"{self.table.header[place]}, which differs from the labels. Name the right column "
+                        "`label`, and the other one `ignored`."
+                    )
 
     def only(self, places: Sequence[int]) -> "LabelTable":
         """Returns the table with some of its rows."""
@@ -198,6 +218,14 @@ class LabelTable:
             except InputError as error:
                 raise self.table.error(row, str(error)) from error
         return results
+
+
+def columns_differ(one: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether two columns differ, other than by one numbering the classes that the other names."""
+    pairs = {(label_key(a), label_key(b)) for a, b in set(zip(one, other, strict=True))}
+    are_numbered = all(a.isdecimal() != b.isdecimal() for a, b in pairs)
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len({b for _, b in pairs})
+    return any(a != b for a, b in pairs) and not (are_numbered and is_one_to_one)
 
 
 def is_label_table(given: Any) -> bool:

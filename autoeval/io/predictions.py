@@ -31,6 +31,7 @@ from autoeval.io.label_tables import (
     IMAGE_HEADERS,
     SUBJECT_HEADERS,
     LabelTable,
+    columns_differ,
     image_column,
     repeating_columns,
     subjects_in,
@@ -240,8 +241,10 @@ class UnclearError(Exception):
     """The probabilities cannot be matched to the classes."""
 
 
-def is_of_probabilities(header: str) -> bool:
-    return header in _SINGLE or bool(_OF_A_CLASS.fullmatch(header))
+def is_of_probabilities(header: str, classes: set[str]) -> bool:
+    """Whether a column's name says that it has probabilities. That of `p_label` does not."""
+    named = (found[1] or found[2]) if (found := _OF_A_CLASS.fullmatch(header)) else header
+    return header in _SINGLE or named in classes or named.isdecimal()
 
 
 def find_probabilities(
@@ -342,6 +345,13 @@ def _of_one_class(
 
 TRUTH_VALUES = {"false": "0", "true": "1"}
 
+# These only show that a column may hold two classes. Scoring it takes `classes`, which says which is which.
+_ANSWERS = {
+    **dict.fromkeys(("false", "f", "no", "n", "negative", "neg", "-1"), "0"),
+    **dict.fromkeys(("true", "t", "yes", "y", "positive", "pos"), "1"),
+}
+_OF_A_RUN = re.compile(r"\b(k?fold|run|seed|epoch|step|model|version|trial|repeat|rank|weight)")
+
 # Names that clearly mean the truth come first. Beside one, `label` or `class` may hold the predictions.
 _LABELS = ("true label", "y true", "true class", "ground truth", "truth", "actual", *LABEL_HEADERS)
 _PREDICTIONS = (
@@ -436,16 +446,18 @@ def read_predictions(
         return found._replace(
             notices=(Notice("no_cross_entropy", f"There is no cross-entropy, since {cause}."),)
         )
-    likeliest = probabilities and [label_key(probabilities[1][at]) for at in probabilities[0].argmax(axis=1)]
-    if rivals := [
-        at for at in unnamed if [label_key(spelled(each)) for each in table.cells(at) or ()] != likeliest
-    ]:
+    likeliest = probabilities and _answers(probabilities[1][at] for at in probabilities[0].argmax(axis=1))
+    if rivals := [at for at in unnamed if _answers(map(spelled, table.cells(at) or ())) != likeliest]:
         raise _which_column(table, rivals)
     if found.predicted is None and probabilities is None:
         raise InputError(f"{path} has no column named prediction. To score a model on images, give --model.")
     return (
         found._replace(probabilities=probabilities[0], columns=probabilities[1]) if probabilities else found
     )
+
+
+def _answers(cells: Iterable[str]) -> list[str]:
+    return [_ANSWERS.get(key, key) for key in map(label_key, cells)]
 
 
 def _header_with(names: Sequence[str], cells: list[str]) -> list[str] | None:
@@ -461,28 +473,30 @@ def _prediction_column(
     """
     headers = list(map(header_key, table.header))
     columns = [list(map(label_key, table.cells(place) or ())) for place in range(len(headers))]
-    labels = {TRUTH_VALUES.get(each, each) for each in columns[truth]}
+    labels = {*columns[truth], *_answers(columns[truth])}
 
     def share_of_classes(place: int) -> float:
-        return float(np.mean([TRUTH_VALUES.get(each, each) in labels for each in columns[place]]))
+        return float(np.mean([each in labels for each in _answers(columns[place])]))
 
     def differ(one: int, other: int) -> bool:
-        """Two columns are one if they are equal, or if one numbers the classes that the other names."""
-        pairs = set(zip(columns[one], columns[other], strict=True))
-        are_numbered = all(a.isdecimal() != b.isdecimal() for a, b in pairs)
-        is_one_to_one = len(pairs) == len(dict(pairs)) == len({b for _, b in pairs})
-        return any(a != b for a, b in pairs) and not (are_numbered and is_one_to_one)
+        return columns_differ(columns[one], columns[other])
 
     others = [
         place
         for place, name in enumerate(headers)
         if place != truth
-        and name not in (*files.where, *_NO_CLASSES, *labels)
-        and not is_of_probabilities(name)
+        and name not in (*files.where, *_NO_CLASSES)
+        and not is_of_probabilities(name, labels)
         if name in _PREDICTIONS or not any(map(is_fraction, set(columns[place])))
     ]
     named = sorted((at for at in others if PREDICTION_HEADER.search(headers[at])), key=share_of_classes)[::-1]
-    of_classes = [at for at in others if len(set(columns[at])) > 1 and share_of_classes(at) > 0.5]
+    # A model may predict one class for every image. A column such as `seed` has one value too.
+    of_classes = [
+        at
+        for at in others
+        if share_of_classes(at) > 0.5
+        and (len(set(columns[at])) > 1 or not (named or _OF_A_RUN.search(headers[at])))
+    ]
     if wanted is None:
         if not named:
             return None, of_classes

@@ -336,7 +336,7 @@ def test_a_column_of_subjects_is_found(with_column, name):
     ],
 )
 def test_other_ids_are_no_subjects(with_column, name, cells, labels):
-    assert open_data_set(with_column(name, cells, labels), None, None).subjects is None
+    assert open_data_set(with_column(name, cells, labels), None, None, needs_labels=False).subjects is None
 
 
 def test_any_column_can_be_named_as_the_subjects(with_column):

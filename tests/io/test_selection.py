@@ -90,7 +90,7 @@ def test_predictions_or_splits_beside_the_files_are_no_labels(tmp_path, header):
 
 
 @pytest.mark.parametrize(
-    "value", ["-1", "-100", "?", "None", "<NA>", "unknown", "Unlabeled", "not labelled", "TBD"]
+    "value", ["-1", "-100", "?", "None", "<NA>", "unknown", "Unlabeled", "not labelled", "TBD", "#REF!"]
 )
 @pytest.mark.parametrize("given_as", ["table", "folders", "list"])
 def test_a_value_for_no_label_is_left_out_or_named_as_ambiguous(tmp_path, value, given_as, caplog):
@@ -220,3 +220,149 @@ def test_an_input_that_cannot_be_used_names_the_true_cause(own_model, seed_set, 
     ]:
         with pytest.raises(InputError, match=message):
             autoeval.fit(*given)
+
+
+@pytest.mark.parametrize("pattern", ["{}", "images/seg_{}"])
+@pytest.mark.parametrize("given_as", ["table", "both", "bare names"])
+def test_folders_of_splits_need_a_choice_when_a_table_has_the_labels(tmp_path, pattern, given_as):
+    names = [f"{pattern.format(split)}/{n}.png" for n, split in enumerate(["train", "train", "test"])]
+    listed = [each.rpartition("/")[2] for each in names] if given_as == "bare names" else names
+    path = table(save(tmp_path, *names) / "all.csv", [("file", "label"), *zip(listed, "aba", strict=True)])
+    images, labels = (path, None) if given_as == "table" else (tmp_path, path)
+    with pytest.raises(InputError, match=r"several splits.*--where split=\w*test"):
+        open_labelled(images, labels)
+    source, indices, _ = open_labelled(Files(images, where={"split": names[2].split("/")[-2]}), labels)
+    assert [source.name(each) for each in indices] == names[2:]
+    assert len(open_labelled(Files(images, where={"split": "*"}), labels)[1]) == 3
+
+
+def test_a_table_with_a_split_of_its_own_may_mix_the_folders(tmp_path):
+    names = [f"{split}/{label}/{n}.png" for split in ("train", "test") for label in "ab" for n in range(5)]
+    training = autoeval.split(root := save(tmp_path / "d", *names)).save(tmp_path / "parts")[0]
+    assert "/train/" in training.read_text("utf-8") and "/test/" in training.read_text("utf-8")
+    assert len(open_labelled(training)[1]) == len(open_images(training)) == 12
+    for column in ("split", "usage"):
+        rows = [(name, "a", "val" if n % 2 else "train") for n, name in enumerate(names)]
+        path = table(root / "mine.csv", [("file", "label", column), *rows])
+        for images, labels in [(path, None), (root, path)]:
+            assert len(open_labelled(Files(images, where={column: "val"}), labels)[1]) == 10
+
+
+@pytest.mark.parametrize(
+    "folders", [["freight train", "steam train"], ["test tube", "bullet train", "cat", "dog", "fox"]]
+)
+def test_class_folders_in_a_table_are_no_splits(tmp_path, folders):
+    rows = [(f"{each}/0.png", n) for n, each in enumerate(folders)]
+    path = table(save(tmp_path, *dict(rows)) / "a.csv", [("file", "label"), *rows])
+    assert len(open_labelled(path)[1]) == len(open_labelled(tmp_path, path)[1]) == len(folders)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "example"),
+    [
+        ("Usage", ["Training", "PublicTest", "PrivateTest"], "PrivateTest"),
+        ("part", ["trainset", "testset"], "testset"),
+        ("part", ["TrainData", "TestData"], "TestData"),
+        ("part", ["train", "query", "gallery"], "gallery"),
+        ("part", ["train", "ood"], "ood"),
+        ("set", ["train", "unseen"], "unseen"),
+        ("test", [True, False], "True"),
+        *((name, [0, 1], "0") for name in ("train", "in_train")),
+        *((name, [0, 1, 2], "1") for name in ("fold_id", "cv_fold", "splits", "subset")),
+    ],
+)
+def test_splits_are_known_by_their_names_or_values(tmp_path, name, values, example):
+    path = columns(tmp_path, label=TRUTH, prediction=CUT, **{name: np.resize(values, 200)})
+    with pytest.raises(InputError, match=f"several splits.*--where {name}={example},"):
+        autoeval.score(path)
+    assert autoeval.score(Files(path, where={name: example})).images <= 100
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("split", ["VAL", "val"]), ("train", [0.1, 0.9]), ("subset", ["in", "out"]), ("by", ["car", "train"])],
+)
+def test_other_columns_are_no_splits(tmp_path, name, values):
+    path = columns(tmp_path, label=TRUTH, prediction=CUT, **{name: np.resize(values, 200)})
+    assert autoeval.score(path).images == 200
+
+
+def test_predictions_for_the_files_of_several_splits_need_a_choice(tmp_path):
+    files = [f"{'train' if n < 100 else 'test'}/{n}.png" for n in range(200)]
+    path = columns(tmp_path, file=files, label=TRUTH, prediction=CUT)
+    with pytest.raises(InputError, match="--where split=test"):
+        autoeval.score(path)
+    assert autoeval.score(Files(path, where={"split": "test"})).accuracy == np.mean((TRUTH == CUT)[100:])
+
+
+@pytest.mark.parametrize(
+    ("header", "second", "is_refused"),
+    [
+        (("label", "true_label"), "abb", True),
+        (("class", "ground_truth"), "abb", True),
+        (("label", "corrected_label"), ["", "", "c"], True),
+        (("label", "category"), "abb", True),
+        (("label", "true_label"), "ABA", False),
+        (("label", "true_label"), ["", "", ""], False),
+        (("label", "class_id"), "010", False),
+        (("label", "category"), "xxx", False),
+        (("label", "ignored"), "abb", False),
+    ],
+)
+def test_a_second_column_of_labels_must_agree(tmp_path, header, second, is_refused):
+    names = ["0.png", "1.png", "2.png"]
+    path = table(
+        save(tmp_path, *names) / "a.csv", [("file", *header), *zip(names, "aba", second, strict=True)]
+    )
+    if is_refused:
+        with pytest.raises(InputError, match=f"column {header[1]}.*Name the right column `label`"):
+            open_labelled(tmp_path, path)
+    else:
+        assert open_labelled(tmp_path, path)[2].tolist() == list("aba")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("p_label", [0, 1]),
+        ("p_class", [0, 1]),
+        ("decision", ["no", "yes"]),
+        ("decision", ["negative", "positive"]),
+        ("decision", [0, 0]),
+    ],
+)
+def test_predictions_in_any_spelling_are_not_passed_over(tmp_path, name, words):
+    path = columns(tmp_path, target=TRUTH, **{name: np.array(words)[CUT]}, probability=CHANCES)
+    with pytest.raises(InputError, match=f"may be in the column {name}"):
+        autoeval.score(path)
+    found = autoeval.score(path, predictions=name, classes=words if isinstance(words[0], str) else None)
+    assert found.accuracy == np.mean(CUT * (words[0] != words[1]) == TRUTH)
+
+
+def test_a_setting_or_the_likeliest_class_in_words_is_no_rival(tmp_path):
+    words = np.where(CHANCES > 0.5, "yes", "no")
+    path = columns(tmp_path, target=TRUTH, decision=words, seed=0 * TRUTH, probability=CHANCES)
+    assert autoeval.score(path).accuracy == np.mean((CHANCES > 0.5) == TRUTH)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("\N{EM DASH}", "\N{EN DASH}", "\\N", "#N/A N/A", "(blank)", "not available", "not applicable"),
+        *("not set", "no data", "n.d.", "missing_value", "99"),
+    ],
+)
+def test_a_value_for_no_label_is_no_class_unless_it_is_predicted(tmp_path, value):
+    path = columns(tmp_path, label=[0, 1, value], prediction=[0, 1, 1])
+    with pytest.raises(InputError, match="no label"):
+        autoeval.score(path)
+    assert autoeval.score(path, classes=[0, 1]).accuracy == 1
+    assert autoeval.score(columns(tmp_path, label=[0, 1, value], prediction=[0, 1, value])).images == 3
+
+
+def test_two_ways_to_write_the_negative_class_are_not_three_classes():
+    for given in [(CUT, 2 * TRUTH - 1), (2 * CUT - 1, TRUTH)]:
+        with pytest.raises(InputError, match=r"Beside 1.*--classes"):
+            autoeval.score(*given)
+        assert autoeval.score(*given, classes=[-1, 0, 1]).classes == ["-1", "0", "1"]
+    assert autoeval.score(2 * CUT - 1, 2 * TRUTH - 1).accuracy == np.mean(TRUTH == CUT)
