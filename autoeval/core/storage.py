@@ -25,21 +25,16 @@ PathLike = str | os.PathLike[str]
 # As in s3://bucket, of which `Path` drops one slash. A single letter is a drive.
 _ADDRESS = re.compile(r"[A-Za-z][\w+.:-]+:[/\\]")
 
-# Files in which people keep labels, notes, images and models.
-_RECORDS = (
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".md",
-    ".xlsx",
-    ".json",
-    ".jsonl",
-    ".npz",
-    ".npy",
-    ".onnx",
-    ".pt",
-    ".pth",
-    ".py",
+# safetensors allows no longer header.
+_LONGEST_HEADER = 100_000_000
+
+# How every release's reports look. A PDF that a reader has saved with notes has a second end.
+_REPORT = re.compile(
+    rb"(<!doctype html>.{0,300}img-src data:; style-src 'unsafe-inline'\">\s*<title>TITLE.*</html>"
+    rb"|%PDF(?!.*%%EOF.*%%EOF).{0,30}ReportLab.*/Title \((\\376\\377)?TITLE.*%%EOF)?\s*".replace(
+        b"TITLE", b"(Estimated |Segmentation scores)"
+    ),
+    re.DOTALL,
 )
 
 
@@ -150,18 +145,21 @@ def would_be_lost(path: PathLike, what: str) -> InputError:
 
 
 def check_container(path: PathLike, kind: str) -> None:
-    """Checks that a container can be written to `path`, without replacing a record of another kind."""
-    if not (real := check_writable(path)).exists():
-        return
-    try:
-        with _opened(real, kind) as file:
-            is_record = (file.metadata() or {}).get("format") != f"autoeval {kind}"
-    except DamagedError:
+    """Checks that `path` is free or empty, or holds a container of this kind, which may be damaged."""
+    if (real := check_writable(path)).exists() and real.stat().st_size:
         with real.open("rb") as file:
-            start = file.read(32)
-        is_record = start.startswith(b'{"format": "autoeval') or (start and real.suffix.lower() in _RECORDS)
-    if is_record:
-        raise would_be_lost(path, f"something other than an autoeval {kind}")
+            header = file.read(min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER))
+        if not (header.startswith(b'{"') and f'"format":"autoeval {kind}"'.encode() in header):
+            raise would_be_lost(path, f"something other than an autoeval {kind}")
+
+
+def check_document(path: PathLike) -> None:
+    """Checks that `path` is free or empty, or holds one of our reports."""
+    # A PDF spells a title with unusual letters in UTF-16.
+    if (real := check_writable(path)).exists() and not _REPORT.fullmatch(
+        real.read_bytes().replace(rb"\000", b"")
+    ):
+        raise would_be_lost(path, "something other than an autoeval report")
 
 
 def write_container(

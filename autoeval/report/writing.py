@@ -5,7 +5,7 @@ from numbers import Real
 from pathlib import Path
 
 from autoeval.core.errors import InputError
-from autoeval.core.storage import PathLike, check_writable
+from autoeval.core.storage import PathLike, check_document
 from autoeval.evaluator.alerts import Outcome, baseline_of
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.results import Estimate
@@ -38,7 +38,7 @@ def check_report(path: PathLike, targets: int) -> None:
         raise InputError(f"A report's file name must end in .html or .pdf; got {path}.")
     if not 1 <= targets <= _MOST_TARGETS:
         raise InputError(f"A report shows from 1 to {_MOST_TARGETS} targets; got {targets:,}.")
-    check_writable(path)
+    check_document(path)
 
 
 def save_report(

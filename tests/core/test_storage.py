@@ -117,7 +117,12 @@ def test_a_pipe_or_a_loop_is_not_replaced(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("labels.csv", "file,label"), ("history", '{"format": "autoeval history"}'), ("file", None)],
+    [
+        ("labels.csv", "file,label"),
+        ("history", '{"format": "autoeval history"}'),
+        ("file", None),
+        *((name, "precious") for name in ("a.png", "a.h5", "net.keras", "notes", "a.autoeval")),
+    ],
 )
 def test_a_container_replaces_no_record_of_another_kind(stored, name, text):
     path = stored.with_name(name)
@@ -126,3 +131,11 @@ def test_a_container_replaces_no_record_of_another_kind(stored, name, text):
     with pytest.raises(InputError, match="would be lost"):
         write_container(path, "evaluator", 1, {}, {})
     assert path.read_bytes() == before
+
+
+def test_a_container_replaces_an_empty_file_and_one_of_its_kind_even_if_cut(stored):
+    released = sorted((Path(__file__).parents[1] / "fixtures").glob("*/*model"))
+    for content in [b"", stored.read_bytes()[:-20], *map(Path.read_bytes, released)]:
+        stored.write_bytes(content)
+        write_container(stored, "model", 1, {"new": 1}, {})
+        assert released and read_container(stored, "model", 1).description == {"new": 1}

@@ -8,6 +8,9 @@ from scipy.ndimage import gaussian_filter
 
 import autoeval
 from autoeval import InputError
+from autoeval.report.blocks import Heading
+from autoeval.report.documents import write_document
+from autoeval.report.writing import check_report
 
 HOSTILE = "<img src=x onerror=alert(1)> & {{ 7 * 7 }} $x^2$ Žluť"
 
@@ -107,3 +110,18 @@ def test_an_estimate_displays_readably(estimates):
     result = estimates[HOSTILE]
     assert str(result).startswith(f"Estimated accuracy {result.value:.1%}, 90% interval")
     assert "&lt;i&gt;cut.png" in result._repr_html_() and f"{result.value:.1%}" in result._repr_html_()
+
+
+@pytest.mark.parametrize("title", ["Estimated accuracy over time", "Segmentation scores", "Estimated 精度"])
+@pytest.mark.parametrize("name", ["r.html", "r.pdf"])
+def test_a_report_replaces_only_a_report(tmp_path, name, title):
+    write_document(path := tmp_path / name, [Heading(title, 1)])
+    ours = path.read_bytes()
+    write_document(path, [Heading("My notes", 1)])
+    for content in (path.read_bytes(), b"<p>my notes</p>", ours + b"A note\n%%EOF\n"):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="would be lost"):
+            check_report(path, 1)
+    for content in (ours, ours.replace(b"\n", b"\r\n"), b""):
+        path.write_bytes(content)
+        check_report(path, 1)
