@@ -1,5 +1,6 @@
 """Runs the commands `estimate` and `monitor`, and prints estimates."""
 
+import hashlib
 import json
 import logging
 import sys
@@ -16,7 +17,7 @@ import autoeval
 from autoeval.cli.models import ModelChoice, open_encoder, read_parts
 from autoeval.cli.running import check_output, stdout_to_stderr, typed_command
 from autoeval.core.errors import InputError
-from autoeval.core.storage import PathLike
+from autoeval.core.storage import PathLike, check_writable, write_text
 from autoeval.core.tables import check_replaceable, escape_formula, print_table, write_table
 from autoeval.evaluator import results as result_json
 from autoeval.evaluator.alerts import Outcome
@@ -25,7 +26,7 @@ from autoeval.evaluator.results import Estimate, class_rows, label_rows, metric_
 from autoeval.io.files import Files
 from autoeval.io.predictions import is_number
 from autoeval.monitoring.history import Day, locked, write_history
-from autoeval.monitoring.monitor import concerns_of, update_history
+from autoeval.monitoring.monitor import Concern, concerns_of, update_history
 from autoeval.report.writing import check_report, save_history_report, save_report
 
 Results = list[tuple[str, Estimate]]
@@ -145,13 +146,16 @@ def _write_predictions(path: Path, results: Results) -> None:
         for target, result in results
         for image, prediction, chance in result.to_pandas().itertuples(index=False)
     ]
-    predicted = {(*map(escape_formula, row[:2]), row[3]): escape_formula(row[2]) for row in rows}
+    real, again = check_writable(path), {tuple(str(escape_formula(cell)) for cell in row) for row in rows}
+    seal = real.with_name(f".{real.name}.sha256")
 
-    def is_untouched(row: list[str]) -> bool:
-        """The same image with the same chance has the same prediction, unless someone has corrected it."""
-        return is_number(row[3]) and predicted.get((*row[:2], row[3]), row[2]) == row[2]
+    def checksum() -> str:
+        return hashlib.sha256(real.read_bytes()).hexdigest()
 
-    write_table(path, _PREDICTIONS, rows, is_untouched)
+    # A typed correction looks like any prediction. Only the checksum shows that the table has none.
+    is_as_written = real.exists() and seal.exists() and seal.read_bytes() == checksum().encode()
+    write_table(path, _PREDICTIONS, rows, lambda row: is_as_written or tuple(row) in again)
+    write_text(seal, checksum())
 
 
 def run_monitor(
@@ -180,7 +184,7 @@ def run_monitor(
                 history_file, folder, evaluator, open_evaluator, settings, report
             )
         outcomes, records = history.outcomes(fail_under), history.records()
-        concerns = {each.name: concerns_of(each) for each in outcomes}
+        concerns = {each.name: concerns_of(each, records[each.name]) for each in outcomes}
         # A concern is raised only once, and the newest day's for as long as it is the newest.
         news = {
             name: [
@@ -197,7 +201,7 @@ def run_monitor(
             days = [_as_json(folder, records[each.name], each) for each in shown]
             print(json.dumps(days, indent=2), flush=True)
         with stdout_to_stderr() if as_json else nullcontext():
-            _print_lines([each for each in shown if news[each.name] or not as_json])
+            _print_lines([each for each in shown if news[each.name] or not as_json], concerns)
         if any(news.values()):
             for name, found in news.items():
                 records[name].announced = sorted({*records[name].announced, *(each.kind for each in found)})
@@ -226,9 +230,9 @@ def _as_json(folder: Files, day: Day, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _print_lines(outcomes: Sequence[Outcome]) -> None:
+def _print_lines(outcomes: Sequence[Outcome], concerns: dict[str, list[Concern]]) -> None:
     for each in outcomes:
         metric = each.result._metric
         line = f"{each.name}: estimated {metric.title} {summary(each.result)}"
         line += f"; with labels {metric.shown(each.truth.value)}" if each.truth else ""
-        print(". ".join([line, *(concern.text for concern in concerns_of(each))]), flush=True)
+        print(". ".join([line, *(concern.text for concern in concerns[each.name])]), flush=True)

@@ -3,8 +3,8 @@
 import json
 import re
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import date
@@ -41,12 +41,25 @@ class Contents(NamedTuple):
     oldest: float
     newest: float
 
+    def _samples(self, other: "Contents") -> tuple[set[int], set[int]]:
+        """Returns the checksums of both, as far up as both were recorded."""
+        both = [np.frombuffer(bytes.fromhex(each.checksums), ">u4") for each in (self, other)]
+        limit = min(each[-1] if len(each) == _MOST_CHECKSUMS else 2**32 - 1 for each in both)
+        ours, theirs = (set(each[each <= limit].tolist()) for each in both)
+        return ours, theirs
+
     def is_same_day(self, other: "Contents") -> bool:
         """Whether most images of either are in the other too. Without evidence, they are taken to be."""
-        ours, theirs = (np.frombuffer(bytes.fromhex(each.checksums), ">u4") for each in (self, other))
-        limit = min(each[-1] if len(each) == _MOST_CHECKSUMS else 2**32 - 1 for each in (ours, theirs))
-        ours, theirs = ours[ours <= limit], theirs[theirs <= limit]
-        return 2 * len(np.intersect1d(ours, theirs)) >= min(len(ours), len(theirs))
+        ours, theirs = self._samples(other)
+        return 2 * len(ours & theirs) >= min(len(ours), len(theirs))
+
+    def changes_since(self, earlier: "Contents") -> tuple[int, bool]:
+        """Returns how many images are lost at the least, and whether any are new."""
+        ours, theirs = self._samples(earlier)
+        # A large day's sample may miss a few new images, but their times show.
+        is_later = earlier.files > _MOST_CHECKSUMS and self.newest > earlier.newest
+        has_gained = bool(earlier.checksums and (ours - theirs or is_later))
+        return max(len(theirs - ours), earlier.files - self.files), has_gained
 
     def was_moved_from(self, earlier: "Contents") -> bool:
         """Moving a file keeps its time."""
@@ -65,6 +78,11 @@ def contents_of(files: Sequence[Path]) -> Contents:
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:end]: number for number, name in enumerate(_NAMES.split(), 1) for end in (3, 4, None)}
+_WEEKDAY = re.compile(r"(?<![a-z])(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?(?![a-z])")
+_NO_DAY = re.compile(r"(?<![a-z])(archive[ds]?|backups?|bak|old|copy|trash|incoming)(?![a-z])", re.IGNORECASE)
+
+# After the last month, day of a month, week or day of a year, a count may start again.
+_LAST_NUMBERS = {12, *range(28, 32), *range(50, 54), *range(360, 367)}
 
 _YEAR = r"(?P<year>(19|20)\d\d)"
 # A number of one digit must stand alone.
@@ -78,32 +96,69 @@ _DATES = [
 def in_day_order(times: Mapping[str, float]) -> list[str]:
     """Sorts folders, given their newest files' times. One that is no part of the series never comes last."""
     series = series_of(times)
-    return [*sorted(times.keys() - set(series), key=lambda name: (times[name], _by_numbers(name))), *series]
+    others = times.keys() - set(series)
+    return [
+        *sorted(others, key=lambda name: (not _NO_DAY.search(name), times[name], _by_numbers(name))),
+        *series,
+    ]
 
 
 def series_of(times: Mapping[str, float]) -> list[str]:
-    """Returns, in order, the names that are dates or else that count up, as "week 9" and "week 10" do."""
-    names = sorted(times, key=_by_numbers)
+    """Returns, in order, the names that are the days: dates, or names that start alike, as "week 9" does.
+
+    Of several series, the one with the newest file wins. A lone name never wins over a longer series.
+    """
+    names = sorted([name for name in times if not _NO_DAY.search(name)] or times, key=_by_numbers)
     readings = [{name: day for name in names if (day := _date_in(name, each))} for each in _DATES]
     # In 03-04-2027 the day may come first or second. The reading that fits more names, or the times, wins.
     dated = max(
         (sorted(each, key=each.__getitem__) for each in readings),
         key=lambda order: (len(order), sum(times[a] <= times[b] for a, b in pairwise(order))),
     )
-    stems = {
-        name: found[1].strip(" _-") for name in names if (found := re.match(r"(\D*)\d", name.casefold()))
-    }
-    stem, count = next(iter(Counter(stems.values()).most_common()), ("", 0))
-    # A lone "backup2" is no series beside "monday" and "tuesday", but "day 1" is one beside "archive".
-    counted = [name for name in stems if stems[name] == stem and (count > 1 or len(names) <= 2)]
-    return dated or sorted(counted, key=lambda name: _by_numbers(name)[0][1:])
+    by_stem: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for name in (name for name in names if name not in dated):
+        stem, *parts = re.split(r"(\d+)", _WEEKDAY.sub("0-0", _in_numbers(name)))
+        if parts:
+            by_stem[stem.strip("-")][name] = parts[::2]
+    # A lone "scan2" is no series beside "north" and "south", but "day 1" is one beside "misc".
+    counted = [_counted(each, times) for each in by_stem.values() if len(each) > 1 or len(names) <= 2]
+    return max(
+        [dated, *counted], key=lambda each: (min(len(each), 2), max(map(times.__getitem__, each), default=0))
+    )
 
 
-def _date_in(name: str, pattern: re.Pattern[str]) -> date | None:
+def _counted(numbers: dict[str, list[str]], times: Mapping[str, float]) -> list[str]:
+    """Sorts names by their numbers if those only ever count up, and otherwise by their times."""
+    names = sorted(numbers, key=lambda name: list(map(int, numbers[name])))
+    start_with_years = all(re.fullmatch(rf"{_YEAR}(\d\d)?", each[0]) for each in numbers.values())
+    # Four or six digits may be a date, as in 1231 or 311227.
+    are_counts = all(len(each) == 1 and len(each[0]) not in (4, 6) for each in numbers.values())
+    if start_with_years or (are_counts and int(numbers[names[-1]][0]) not in _LAST_NUMBERS):
+        return names
+    return sorted(names, key=times.__getitem__)
+
+
+def holds_days(name: str, subfolders: Collection[str]) -> bool:
+    """Whether a folder's subfolders are days, as in 2027-03/08. An archive's or a week's are pooled."""
+
+    def is_date(*readings: str) -> bool:
+        return any(_date_in(text, each) for text in readings for each in _DATES)
+
+    if is_date(name) or _NO_DAY.search(name) or "week" in name.casefold():
+        return False
+    return bool(subfolders) and all(is_date(f"{name}/{each}", f"{each}/{name}") for each in subfolders)
+
+
+def _in_numbers(name: str) -> str:
+    """Writes months as numbers, and all separators as a hyphen."""
     text = re.sub(
         "[a-z]+", lambda word: f"-{_MONTHS[word[0]]}-" if word[0] in _MONTHS else word[0], name.casefold()
     )
-    if found := pattern.search(re.sub(r"[\s_.,-]+", "-", text)):
+    return re.sub(r"[\s_.,/-]+", "-", text)
+
+
+def _date_in(name: str, pattern: re.Pattern[str]) -> date | None:
+    if found := pattern.search(_in_numbers(name)):
         with suppress(ValueError):
             return date(**{part: int(number) for part, number in found.groupdict().items()})
     return None
@@ -129,6 +184,7 @@ class Day:
         contents: The fields of `Contents`, for the images that the estimate is about.
         unreadable: How many of those could not be read.
         earlier: The records of other images that the folder had before.
+        faults: A line on its "files" or its "labels", if some were not used.
     """
 
     signature: str
@@ -138,6 +194,7 @@ class Day:
     contents: dict[str, Any] | None = None
     unreadable: int = 0
     earlier: list["Day"] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)
 
     @property
     def files(self) -> Contents:

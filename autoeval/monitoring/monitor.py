@@ -2,8 +2,10 @@
 
 import logging
 import math
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
@@ -22,9 +24,10 @@ from autoeval.evaluator.known_labels import is_from_choose, known_labels_of
 from autoeval.evaluator.results import as_json
 from autoeval.io.datasets import open_labelled
 from autoeval.io.files import Files, files_below, is_image_name, subfolders_of
-from autoeval.io.label_tables import read_label_table, require_labels_in_their_column
-from autoeval.io.layouts import label_tables_in
+from autoeval.io.label_tables import is_label_table, read_label_table, require_labels_in_their_column
+from autoeval.io.layouts import finder_for, label_tables_in
 from autoeval.io.masks.pairs import masks_for
+from autoeval.io.readers import without_mask_words
 from autoeval.io.sources import FileImages, with_bit_depth
 from autoeval.methods.intervals import COVERAGE
 from autoeval.methods.signals import SIGNALS
@@ -34,6 +37,7 @@ from autoeval.monitoring.history import (
     Day,
     History,
     contents_of,
+    holds_days,
     in_day_order,
     read_history,
     series_of,
@@ -45,11 +49,25 @@ from autoeval.tasks.task import GivenData
 _FEWEST_NUMBERS = 5
 
 
-def table_beside(folder: Path) -> Path:
-    return folder.with_name(f"{folder.name}.csv")
+_TABLES, _SPREADSHEETS = (".csv", ".tsv", ".jsonl"), (".xlsx", ".xls", ".ods")
+_NOTES = (*_TABLES, *_SPREADSHEETS, ".json", ".txt", ".xml", ".yaml", ".yml", ".log", ".md", ".html", ".pdf")
 
 
-def truth_of(evaluator: Evaluator, folder: Files, settings: dict[str, Any]) -> Truth | None:
+class Scan(NamedTuple):
+    """A folder as it is now, with the `tables` beside it that have its name.
+
+    `signature` hashes their files' names, sizes and times, and the settings.
+    """
+
+    signature: str
+    contents: Contents
+    files: list[Path]
+    tables: list[Path]
+
+
+def truth_of(
+    evaluator: Evaluator, folder: Files, scan: Scan, settings: dict[str, Any], is_thinned: bool
+) -> Truth | None:
     """Returns None if there are no labels, and raises `InputError` if there are some that cannot be used.
 
     With labels for only some images, the truth is an estimate with an interval. `settings` are for that.
@@ -60,15 +78,18 @@ def truth_of(evaluator: Evaluator, folder: Files, settings: dict[str, Any]) -> T
     if "labels" not in task.options:
         has_masks = masks_for(folder, None, None) is not None
         return _measured(evaluator, GivenData(folder), "its masks", bit_depth) if has_masks else None
-    if table := _label_table(source):
-        (indices, labels), origin = known_labels_of(source, table, model), table.name
+    given: Path | dict[str, str] | None
+    if table := (given := _label_table(source, scan.tables)):
+        if is_thinned and not is_from_choose(table):  # What is left of those is no random sample.
+            given = _labels_of_those_left(table, source, model.class_names)
+        (indices, labels), origin = known_labels_of(source, given, model), table.name
     elif _has_class_folders(source, evaluator):
         (_, indices, labels), origin = open_labelled(source, None, task.label_names(model)), "its subfolders"
     else:
         return None
     by_name = dict(zip(map(source.name, indices.tolist()), labels.tolist(), strict=True))
     if len(indices) < len(source) and len(indices) <= SIGNALS.cap:
-        result = evaluator.estimate(folder, labels=table or by_name, **settings)
+        result = evaluator.estimate(folder, labels=given or by_name, **settings)
         return Truth(result.value, result.interval, result.labels, origin)
     return _measured(evaluator, GivenData(source, by_name), origin, bit_depth)
 
@@ -81,17 +102,42 @@ def for_a_whole_day(truth: Truth) -> Truth:
     return truth._replace(interval=truth.interval or (float(low), float(high)))
 
 
-def _label_table(source: FileImages) -> Path | None:
+def _labels_of_those_left(path: Path, source: FileImages, classes: Any) -> dict[str, str]:
+    table, find, images = read_label_table(path), finder_for(source), {}
+    for row, name in enumerate(table.names or ()):
+        with suppress(InputError):
+            images[row] = find(name)
+    if not images:
+        raise InputError(f"{path.name} names none of the images that are left.")
+    labels = table.only(list(images)).labelled(list(images.values()), classes, partly=True)
+    return {source.name(image): label for image, label in labels.items()}
+
+
+def _has_labels(path: Path) -> bool:
+    try:
+        table = read_label_table(path)
+    except InputError:
+        return False
+    return bool(table.names and any(table.labels or ()))
+
+
+def _may_have_labels(path: Path) -> bool:
+    return path.suffix.lower() in _SPREADSHEETS or (is_label_table(path) and _has_labels(path))
+
+
+def _label_table(source: FileImages, beside: list[Path]) -> Path | None:
     """A table that is not filled in yet does not count."""
     chosen = filter(is_from_choose, sorted(source.folder.glob("*.csv")))
-    found = dict.fromkeys([table_beside(source.folder), *label_tables_in(source), *chosen])
+    found = dict.fromkeys([*beside, *label_tables_in(source), *chosen])
     tables = {each: read_label_table(each) for each in found if each.is_file()}
     for path, table in tables.items():
         require_labels_in_their_column(
-            table, is_for_labels=path.stem.casefold() in ("labels", source.folder.name)
+            table, is_for_labels=path in beside or path.stem.casefold() == "labels"
         )
     if len(filled := [path for path, table in tables.items() if any(table.labels or ())]) > 1:
         raise InputError(f"There are labels in {listed(list(map(str, filled)))}. Keep them in one table.")
+    if not filled and (others := list(filter(_may_have_labels, source.folder.glob("*[lL]abel*")))):
+        raise InputError(f"{others[0]} is not read. If it has the day's labels, save it as labels.csv.")
     return filled[0] if filled else None
 
 
@@ -144,7 +190,7 @@ class Concern(NamedTuple):
     is_alert: bool = True
 
 
-def concerns_of(outcome: Outcome) -> list[Concern]:
+def concerns_of(outcome: Outcome, day: Day) -> list[Concern]:
     result, shown = outcome.result, outcome.result._metric.shown
     warnings, concerns = {each.code: each.message.removesuffix(".") for each in result.warnings}, []
     if outcome.has_dropped:
@@ -161,7 +207,7 @@ def concerns_of(outcome: Outcome) -> list[Concern]:
         concerns.append(Concern("unreadable_images", text, is_alert=False))
     if "blank_images" in warnings:
         concerns.append(Concern("blank_images", warnings["blank_images"], is_alert=False))
-    return concerns
+    return concerns + [Concern(text, text, is_alert=False) for text in day.faults.values()]
 
 
 def _is_contradicted(outcome: Outcome) -> bool:
@@ -178,6 +224,9 @@ _SAME = 0.02
 # those.
 _CORRECTED = 0.9
 
+# The share of a day's files that may be of other kinds.
+_MOST_OTHERS = 0.1
+
 _log = logging.getLogger("autoeval")
 
 
@@ -187,13 +236,6 @@ class Update(NamedTuple):
     history: History
     present: list[str]
     errors: list[str]
-
-
-class Scan(NamedTuple):
-    """A folder as it is now. `signature` hashes its files' names, sizes and times, and the settings."""
-
-    signature: str
-    contents: Contents
 
 
 def update_history(
@@ -215,20 +257,25 @@ def update_history(
         Path(folder),
     )
     our_own = {parent for each in (path, report) if each for parent in each.resolve().parents}
-    names = [name for name in subfolders_of(root) if (root / name).resolve() not in our_own]
-    if not names:
+    if not (names := _day_folders(root, our_own)):
         raise InputError(f"{root} has no subfolders. Put each day's images in one of their own.")
     history = read_history(path, checksum)
     if history is None:
         history = History(checksum, evaluator()._state.task.name, baseline_of(evaluator()._state))
-    errors, scans = list(_check_loose_images(root)), dict[str, Scan]()
+    tables = _tables_by_day(root, {*names, *history.days})
+    errors, scans = list(_check_strays(root, tables[None], history)), dict[str, Scan]()
     signed = settings | ({"assume": folder.assume} if folder.assume else {})
     for name in names:
         with _noting_failure(root / name, errors):
             # This comes first, so that files which arrive meanwhile are noticed next time.
-            if scan := _scan(root / name, signed, history.days.get(name)):
+            if scan := _scan(root / name, tables[name], signed, history.days.get(name)):
                 scans[name] = scan
     _follow_renames(history, scans)
+    for name, record in history.days.items():
+        if not (name in scans and scans[name].contents.files):
+            record.faults.pop("labels", None)
+            if not record.truth and any(map(_has_labels, tables[name])):
+                record.faults["labels"] = "Its labels are not used, since its images are gone"
     for name in in_day_order({name: scan.contents.newest for name, scan in scans.items()}):
         day, scan = history.days.get(name), scans[name]
         if day and day.signature == scan.signature:
@@ -257,17 +304,45 @@ def _noting_failure(folder: Path, errors: list[str]) -> Iterator[None]:
             errors.append(f"{folder.name}: {error if isinstance(error, InputError) else one_line(error)}")
 
 
-def _check_loose_images(root: Path) -> Iterator[str]:
-    if loose := sorted(
-        each.name for each in root.glob("[!.]*") if is_image_name(each.name) and each.is_file()
-    ):
+def _day_folders(root: Path, our_own: set[Path]) -> list[str]:
+    """Lists the subfolders. One with a link such as `latest` counts once, under its name as a day."""
+    names = subfolders_of(root)
+    series, by_place = set(series_of(dict.fromkeys(names, 0))), dict[Path, str]()
+    for name in sorted(names, key=lambda name: (name not in series, (root / name).is_symlink(), name)):
+        by_place.setdefault((root / name).resolve(), name)
+    return [name for place, name in by_place.items() if place not in our_own]
+
+
+def _tables_by_day(root: Path, days: set[str]) -> dict[str | None, list[Path]]:
+    """Sorts the tables beside the folders by the day that each is named for. The others are under None."""
+    tables: dict[str | None, list[Path]] = defaultdict(list)
+    for path in sorted(root.glob("[!.~]*")):
+        if path.suffix.lower() in (*_TABLES, *_SPREADSHEETS) and path.is_file():
+            stems = path.stem, re.sub(r"(?i)[\W_]labels?$|^labels?[\W_]", "", path.stem)
+            day = next((each for each in stems if each in days and path.suffix.lower() in _TABLES), None)
+            tables[day].append(path)
+    return tables
+
+
+def _check_strays(root: Path, tables: list[Path], history: History) -> Iterator[str]:
+    """Names what lies in `root` and is not used: images, `tables` of no day, and links that lead nowhere."""
+    entries = sorted(root.glob("[!.]*"))
+    if loose := [each.name for each in entries if is_image_name(each.name) and each.is_file()]:
         yield (
             f"{len(loose):,} images lie loose in {root}, and are not estimated: {listed(loose, 3)}. Put them "
             "in a day's subfolder."
         )
+    if unused := [each.name for each in tables if _may_have_labels(each)]:
+        yield (
+            f"Tables lie loose in {root}, and are not used: {listed(unused, 3)}. Save a day's labels under "
+            "its folder's name with .csv, and move other tables away."
+        )
+    for link in (each for each in entries if each.is_symlink() and not each.exists()):
+        if not {link.name, link.readlink().name} & history.days.keys():
+            yield f"{link} is not estimated: it links to {link.readlink()}, which is not there."
 
 
-def _scan(folder: Path, settings: dict[str, Any], day: Day | None) -> Scan | None:
+def _scan(folder: Path, tables: list[Path], settings: dict[str, Any], day: Day | None) -> Scan | None:
     """Returns None for a folder without files. Images are read only if something has changed."""
 
     def described(path: Path) -> tuple[str, int, int] | None:
@@ -279,10 +354,18 @@ def _scan(folder: Path, settings: dict[str, Any], day: Day | None) -> Scan | Non
     if not (files := sorted(files_below(folder))):
         _log.info(f"{folder} is empty.")
         return None
-    signature = digest(ascii([*map(described, [*files, table_beside(folder)]), sorted(settings.items())]), {})
-    return Scan(
-        signature, day.files if day and day.contents and day.signature == signature else contents_of(files)
-    )
+    inside = {each.parent.relative_to(folder).as_posix() for each in files if is_image_name(each.name)}
+    if not set(settings.get("assume", ())).intersection(OF_FOLDERS) and holds_days(folder.name, inside):
+        raise InputError(
+            f"Its subfolders {listed(sorted(inside), 3)} look like days, and would be pooled. Put each day's "
+            f"folder directly in {folder.parent}. If they are no days, give --assume no-classes or "
+            "outer-classes."
+        )
+    # None stands for a missing table, as in the signatures that histories already hold.
+    state = [*map(described, files), *(list(map(described, tables)) or [None])]
+    signature = digest(ascii([*state, sorted(settings.items())]), {})
+    is_known = day and day.contents and day.signature == signature
+    return Scan(signature, day.files if day and is_known else contents_of(files), files, tables)
 
 
 def _follow_renames(history: History, scans: dict[str, Scan]) -> None:
@@ -313,27 +396,68 @@ def _update_day(
     history: History, name: str, scan: Scan, evaluator: Evaluator, folder: Files, settings: dict[str, Any]
 ) -> None:
     """Never replaces a record with less. A failure keeps what was done, and the next run tries again."""
-    before = history.days.get(name)
-    day = before if before and scan.contents.is_same_day(before.files) else None
-    is_thinned = day is not None and scan.contents.files < day.files.files
-    if not is_thinned:
+    day = history.days.get(name)
+    lost, has_gained = scan.contents.changes_since(day.files) if day else (0, True)
+    if not (is_thinned := bool(lost) and not has_gained):
         _log.info(f"Estimating {folder}.")
         result = evaluator.estimate(folder, **settings)
         assert result._details is not None
         found = Day("", as_json(result), None, [], scan.contents._asdict(), result._details.unreadable)
-        if day is None:
-            day = replace(found, earlier=_set_aside(before))
+        found.faults = _check_other_files(scan)
+        if day is None or not _takes_in(found, day, lost):
+            day = replace(found, earlier=_set_aside(day))
         elif not (is_thinned := result.images < day.estimate["images"]):
             # New labels are no reason to repeat an alert.
             announced = day.announced * math.isclose(day.estimate["value"], result.value, abs_tol=_SAME)
             day = replace(found, truth=day.truth, announced=announced, earlier=day.earlier)
     assert day is not None
-    history.days[name], known = day, day.truth["labels"] if day.truth else 0
+    history.days[name] = day
     if is_thinned:
         _log.info(f"{folder} has fewer images than it had, so its record stays.")
-    # Labels for images that are gone cannot be used again, and need not be.
-    with suppress(InputError) if is_thinned and (known or not scan.contents.files) else nullcontext():
-        truth = truth_of(evaluator, folder, settings)
-        if truth and truth.labels >= (known + 1 if is_thinned else _CORRECTED * known):
-            day.truth = (for_a_whole_day(truth) if is_thinned else truth)._asdict()
+    try:
+        if scan.contents.files:
+            day.faults.pop("labels", None)
+            if truth := truth_of(evaluator, folder, scan, settings, is_thinned):
+                _record_truth(day, truth, is_thinned, history)
+    except InputError as error:
+        if not is_thinned:
+            raise
+        if not day.truth:  # Trying again would not bring the images back.
+            day.faults["labels"] = f"It has lost images, and its labels are not used: {error}".rstrip(".")
     day.signature = scan.signature
+
+
+def _takes_in(new: Day, old: Day, lost: int) -> bool:
+    """Whether an estimate covers the images of an earlier one, although `lost` files have changed or gone.
+
+    It does if they were unreadable and are now whole, or if only masks or metadata have changed.
+    """
+    is_same = all(new.estimate[key] == old.estimate[key] for key in ("images", "value"))
+    return not lost or is_same or lost <= min(old.unreadable, new.estimate["images"] - old.estimate["images"])
+
+
+def _check_other_files(scan: Scan) -> dict[str, str]:
+    """Notes files that may be images in a format that is not read. One named after an image goes with it."""
+    images = [each for each in scan.files if is_image_name(each.name)]
+    taken = {without_mask_words(name.casefold()) for each in images for name in (each.stem, each.name)}
+    others = [
+        each.name
+        for each in scan.files
+        if each.suffix.lower() not in _NOTES and without_mask_words(each.stem.casefold()) not in taken
+    ]
+    if len(others) <= _MOST_OTHERS * (count := len(others) + len(images)):
+        return {}
+    return {"files": f"{len(others):,} of {count:,} files are in no format that is read, such as {others[0]}"}
+
+
+def _record_truth(day: Day, truth: Truth, is_thinned: bool, history: History) -> None:
+    """Keeps the true value that has more labels. A thinned day's fewer are news only if they differ."""
+    kept, truth = day.truth and Truth(**day.truth), for_a_whole_day(truth) if is_thinned else truth
+    low, high = truth.interval or (truth.value, truth.value)
+    if not kept or truth.labels >= (kept.labels + 1 if is_thinned else _CORRECTED * kept.labels):
+        day.truth = truth._asdict()
+    elif not is_thinned or max(low - kept.value, kept.value - high) > _CONTRADICTION:
+        day.faults["labels"] = (
+            f"The {truth.labels:,} labels from {truth.origin} show {history.metric.shown(truth.value)}, but "
+            f"do not replace the {kept.labels:,} earlier ones"
+        )

@@ -19,7 +19,7 @@ from autoeval.cli import main
 from autoeval.cli.estimating import run_monitor
 from autoeval.io.sources import FileImages
 from autoeval.monitoring import monitor as updating
-from autoeval.monitoring.history import in_day_order, locked
+from autoeval.monitoring.history import Contents, holds_days, in_day_order, locked
 from autoeval.monitoring.monitor import _has_class_folders
 from tests.fixtures import cases
 
@@ -187,14 +187,21 @@ def test_a_truth_outlasts_its_labels(monitor, folder, held_out, rows):
     monitor()
     before = days_in(folder)["day 9"]["truth"]
     write_labels(table, held_out[1][:rows]) if rows else table.unlink()
-    assert monitor() == (0, "") and days_in(folder)["day 9"]["truth"] == before
+    status, printed = monitor()
+    assert (
+        (status, "do not replace the 297" in printed) == (1, True) if rows else (status, printed) == (0, "")
+    )
+    assert days_in(folder)["day 9"]["truth"] == before
+    write_labels(table, held_out[1])
+    assert monitor() == (0, "")
 
 
-def test_labels_for_what_is_left_of_a_day_are_a_sample_of_it(monitor, folder, held_out):
+@pytest.mark.parametrize("rows", [20, 297])
+def test_labels_for_what_is_left_of_a_day_are_a_sample_of_it(monitor, folder, held_out, rows):
     monitor()
     for number in range(20, 297):
         (folder / "days" / "day 9" / f"{number}.png").unlink()
-    write_labels(folder / "days" / "day 9.csv", held_out[1][:20])
+    write_labels(folder / "days" / "day 9.csv", held_out[1][:rows])
     assert monitor() == (0, "")
     day = days_in(folder)["day 9"]
     assert (day["estimate"]["images"], day["truth"]["labels"]) == (297, 20)
@@ -241,6 +248,11 @@ def test_an_archived_day_keeps_its_name_and_the_archive_does_not_lead(monitor, f
         ["28 February 2027", "1st Mar 2027", "2 April 2027"],
         ["old", "week 9", "Week_10"],
         ["archive", "1"],
+        ["backup-2026-12-31", "week 9", "week 10"],
+        ["2026-12-31 export", "week 9", "week 10"],
+        ["archive_20270201", "2027-03"],
+        ["backup-2027-12-31", "2027-03-08", "2027-03-09"],
+        ["2026-12", "2027-01"],
     ],
 )
 def test_days_are_ordered_by_their_names_whatever_their_times(names):
@@ -249,10 +261,110 @@ def test_days_are_ordered_by_their_names_whatever_their_times(names):
 
 @pytest.mark.parametrize(
     "names",
-    [["backup2", "thursday", "friday", "monday"], ["02-03-2027", "01-04-2027"], ["03-04-2027", "04-03-2027"]],
+    [
+        ["backup2", "thursday", "friday", "monday"],
+        ["2027-03-01", "friday", "monday"],
+        ["02-03-2027", "01-04-2027"],
+        ["03-04-2027", "04-03-2027"],
+        ["30.03.27", "31.03.27", "01.04.27"],
+        ["310327", "010427"],
+        ["Mar 30", "Mar 31", "Apr 01"],
+        ["Dec 31", "Jan 1"],
+        ["Sun 31", "Mon 1"],
+        ["31-Mar-27", "1-Apr-27"],
+        ["12-30", "12-31", "01-01"],
+        ["week 51", "week 52", "week 1"],
+        ["11-2026", "12-2026", "01-2027"],
+        ["week 1", "week 2", "week 3", "2027-03-08", "2027-03-09"],
+    ],
 )
 def test_times_order_what_names_cannot(names):
     assert in_day_order({name: place for place, name in enumerate(names)}) == names
+
+
+@pytest.mark.parametrize("added", [90, 150])
+def test_a_day_that_loses_and_gains_images_is_estimated_anew(monitor, folder, held_out, moved, added):
+    write_labels(table := folder / "days" / "day 9.csv", held_out[1])
+    monitor()
+    before, day = days_in(folder)["day 9"], folder / "days" / "day 9"
+    for path in [table, *(day / f"{number}.png" for number in range(147, 297))]:
+        path.unlink()
+    save(day / "later", moved[:added])
+    assert monitor()[0] == 3
+    after = days_in(folder)["day 9"]
+    assert (after["estimate"]["images"], after["truth"], after["earlier"]) == (147 + added, None, [before])
+
+
+def test_new_images_in_a_large_day_are_noticed_outside_its_sample():
+    large = Contents(100_000, np.arange(1000, dtype=">u4").tobytes().hex(), 0, 5)
+    assert Contents(1, "ffff0000", 5, 5).changes_since(large) == (99_999, False)
+    assert Contents(1, "ffff0000", 6, 6).changes_since(large) == (99_999, True)
+
+
+def test_a_file_that_is_completed_or_saved_again_starts_no_new_record(monitor, folder):
+    whole = (path := folder / "days" / "day 9" / "0.png").read_bytes()
+    for content in (whole[:20], whole, whole + b"tag"):
+        path.write_bytes(content)
+        assert monitor() == (0, "") and not days_in(folder)["day 9"]["earlier"]
+    assert days_in(folder)["day 9"]["estimate"]["images"] == 297
+
+
+@pytest.mark.parametrize("left", ["3 images", "none", "no folder"])
+def test_late_labels_that_cannot_be_used_are_named_once(monitor, folder, held_out, left):
+    save(day := folder / "days" / "day 1", held_out[0][:100])
+    monitor()
+    shutil.rmtree(day)
+    if left != "no folder":
+        save(day, held_out[0][: 3 * (left == "3 images")])
+    (folder / "days" / "day 1.csv").write_text("file,label\n50.png,1\n")
+    status, printed = monitor()
+    assert status == 1 and "labels are not used" in printed and monitor() == (0, "")
+
+
+def test_a_table_is_used_or_named(monitor, folder, held_out):
+    for name in ("day 9.CSV", "day 9.tsv", "day 9_labels.csv"):
+        write_labels(path := folder / "days" / name, held_out[1])
+        assert monitor() == (0, "") and days_in(folder)["day 9"]["truth"]["origin"] == name
+        path.unlink()
+    (folder / "days" / "cameras.csv").write_text("camera,place,since\n1,door,2020\n")
+    for name in ("labels.csv", "day 9.xlsx", "day 9/my labels.txt"):
+        write_labels(path := folder / "days" / name, held_out[1])
+        status, printed = monitor()
+        assert status == 1 and path.name in printed and "cameras" not in printed
+        path.unlink()
+
+
+def test_nested_days_are_refused(monitor, folder, held_out):
+    for name in ("08", "09"):
+        save(folder / "days" / "2027-03" / name, held_out[0])
+    status, printed = monitor()
+    assert status == 1 and "08, 09 look like days" in printed and list(days_in(folder)) == ["day 9"]
+    assert monitor("--assume", "no-classes") == (0, "") and "2027-03" in days_in(folder)
+    assert (
+        holds_days("2027", ["03/08"]) and holds_days("cam1", ["2027-03-08"]) and holds_days("Mar 2027", ["8"])
+    )
+    assert not holds_days("2027-03-08", ["08"]) and not holds_days("archive", ["2027-03-08"])
+    assert not holds_days("2027-03", list("0123456789")) and not holds_days("2027-03", ["."])
+
+
+def test_files_of_another_format_get_a_line_unless_they_go_with_an_image(monitor, folder):
+    day = folder / "days" / "day 9"
+    for number in range(297):
+        (day / f"{number}.raw").touch()
+        (day / f"note {number}.json").touch()
+    assert monitor() == (0, "")
+    for number in range(900):
+        (day / f"scan {number}.dcm").touch()
+    status, printed = monitor()
+    assert status == 1 and "900 of 1,197 files are in no format that is read" in printed
+
+
+def test_a_link_to_a_day_is_no_second_day_and_a_dangling_one_is_named(monitor, folder):
+    (folder / "days" / "latest").symlink_to("day 9")
+    assert monitor() == (0, "") and list(days_in(folder)) == ["day 9"]
+    (folder / "days" / "day 10").symlink_to(folder / "unmounted")
+    status, printed = monitor()
+    assert status == 1 and "day 10 is not estimated" in printed
 
 
 def test_unreadable_blank_and_loose_images_each_get_a_line_and_a_status(monitor, folder, held_out):
@@ -351,7 +463,7 @@ def test_an_interrupted_run_resumes_and_still_raises_its_alert(
 ):
     save(folder / "days" / "day 1", moved)
     with monkeypatch.context() as patch:
-        patch.setattr("autoeval.cli.estimating._print_lines", lambda _: exit(137))
+        patch.setattr("autoeval.cli.estimating._print_lines", lambda *_: exit(137))
         assert command(MONITOR) == 137
     assert command(MONITOR) == 3 and command(MONITOR) == "" and estimated == ["day 1", "day 9"]
 
@@ -448,6 +560,17 @@ def test_predictions_replace_only_a_table_that_nobody_has_touched(command, folde
     assert "estimated" in command(line.replace("moved", "'days/day 9'")) and "estimated" in command(line)
     path.write_text(typed := change(path.read_text()))
     assert "would be lost" in command(line) and path.read_text() == typed
+
+
+def test_a_corrected_prediction_stays_whatever_is_estimated_next(command, folder):
+    line, path = "estimate evaluator moved --predictions p.csv", folder / "p.csv"
+    command(line)
+    (folder / ".p.csv.sha256").unlink()
+    assert "estimated" in command(line)  # The same rows need no checksum.
+    typed = re.sub(r"png,(\d)", lambda found: f"png,{(int(found[1]) + 1) % 10}", path.read_text(), count=1)
+    path.write_text(typed)
+    for target in ("moved", str(folder / "moved"), "'days/day 9'"):
+        assert "would be lost" in command(line.replace("moved", target)) and path.read_text() == typed
 
 
 def test_no_other_output_replaces_a_record(command, folder, held_out):
