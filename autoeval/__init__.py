@@ -1,6 +1,6 @@
 """Estimates a classifier's accuracy, or a segmenter's Dice, on data that has no labels.
 
-Start with `fit`, in `evaluator/fitting.py`. Only the names in `__all__` are public; submodules are not.
+Start with `fit`, in `evaluator/fit.py`. Only the names in `__all__` are public; submodules are not.
 """
 
 import os
@@ -22,7 +22,7 @@ _MODULES = {
     "Files": "io.files",
     "InputError": "core.errors",
     "MaskScores": "analysis.score_masks",
-    "MetaSet": "evaluator.stored_metaset",
+    "MetaSet": "evaluator.metaset",
     "Op": "shifts.ops.base",
     "RankedModel": "analysis.rank",
     "Recipe": "shifts.recipe",
@@ -35,13 +35,16 @@ _MODULES = {
     "draw_set": "analysis.recipes",
     "estimate_from_outputs": "analysis.saved_outputs",
     "fit": "evaluator.fit",
+    "fit_estimators": "evaluator.fit",
     "frechet_distance": "methods.frechet",
     "load": "evaluator.evaluator",
-    "load_metaset": "evaluator.stored_metaset",
+    "load_encoder": "opinions.encoder",
+    "load_metaset": "evaluator.metaset",
     "load_model": "models.networks.files",
     "load_onnx": "models.onnx",
     "load_resnet": "models.networks.resnet",
     "make_bank": "analysis.bank",
+    "make_metaset": "evaluator.fit",
     "rank": "analysis.rank",
     "read_coco": "io.coco",
     "save_model": "models.networks.files",
@@ -75,9 +78,11 @@ if TYPE_CHECKING:
     from autoeval.evaluator.evaluator import Evaluator as Evaluator
     from autoeval.evaluator.evaluator import load as load
     from autoeval.evaluator.fit import fit as fit
+    from autoeval.evaluator.fit import fit_estimators as fit_estimators
+    from autoeval.evaluator.fit import make_metaset as make_metaset
+    from autoeval.evaluator.metaset import MetaSet as MetaSet
+    from autoeval.evaluator.metaset import load_metaset as load_metaset
     from autoeval.evaluator.results import Estimate as Estimate
-    from autoeval.evaluator.stored_metaset import MetaSet as MetaSet
-    from autoeval.evaluator.stored_metaset import load_metaset as load_metaset
     from autoeval.io.coco import read_coco as read_coco
     from autoeval.io.files import Files as Files
     from autoeval.metaset.representation import Representation as Representation
@@ -88,6 +93,7 @@ if TYPE_CHECKING:
     from autoeval.models.networks.resnet import load_resnet as load_resnet
     from autoeval.models.networks.training import train as train
     from autoeval.models.onnx import load_onnx as load_onnx
+    from autoeval.opinions.encoder import load_encoder as load_encoder
     from autoeval.report.writing import write_report as write_report
     from autoeval.shifts.ops.base import Op as Op
     from autoeval.shifts.ops.scene import Background as Background

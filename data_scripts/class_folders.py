@@ -9,7 +9,7 @@ from autoeval.core.errors import InputError, listed
 from autoeval.core.loops import track
 from autoeval.core.storage import atomic_path
 from data_scripts.conversion import atomic_folder
-from experiments.natural_data import CLASSES
+from experiments.datasets import CLASSES
 
 # The class, the file's name without a suffix, and the picture.
 Labelled = tuple[str, str, Image.Image]

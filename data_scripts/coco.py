@@ -17,7 +17,7 @@ from autoeval.io.decoding import open_rgb
 from data_scripts.coco_photographs import BACKGROUNDS, COCO_SITE, OBJECTS, names_in, open_photographs
 from data_scripts.conversion import random_subset
 from data_scripts.sources import Published, Sources
-from experiments.natural_data import CLASSES, WITH_BOXES, WITH_MASKS
+from experiments.datasets import CLASSES, WITH_BOXES, WITH_MASKS
 
 Record = dict[str, Any]
 

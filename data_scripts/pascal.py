@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from data_scripts.class_folders import write_domain
 from data_scripts.sources import Published, Sources
 from data_scripts.tar_files import read_members, read_pictures
-from experiments.natural_data import CLASSES
+from experiments.datasets import CLASSES
 
 VOC = Published(
     "http://host.robots.ox.ac.uk/pascal/VOC/voc2007",

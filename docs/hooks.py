@@ -19,7 +19,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     """Copies the recorded results into the site, under the paths that they have in the repository."""
     for page in sorted(ROOT.glob("experiments/results/*/results.md")):
         pictures = re.findall(r"!\[.*?\]\((.+?)\)", page.read_text("utf-8"))
-        for path in [page, *(page.parent / name for name in pictures)]:
+        for path in [page, page.with_suffix(".csv"), *(page.parent / name for name in pictures)]:
             files.append(File.generated(config, path.relative_to(ROOT).as_posix(), abs_src_path=str(path)))
     return files
 
@@ -38,8 +38,8 @@ def _sections(context: Any) -> Iterator[str]:
     """Yields a section for the context's command or, if that is a group, for each command in it."""
     command = context.command
     if hasattr(command, "commands"):
-        for name, each in command.commands.items():
-            yield from _sections(each.context_class(each, info_name=name, parent=context))
+        for name, member in command.commands.items():
+            yield from _sections(member.context_class(member, info_name=name, parent=context))
         return
     usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
     records = (parameter.get_help_record(context) for parameter in command.params)

@@ -1,1 +1,1 @@
-"""One script for each table or figure of the docs."""
+"""The studies behind the manual's results. Each has a `main` that measures, and a `page` that shows."""

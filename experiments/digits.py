@@ -2,157 +2,119 @@
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Annotated, Any
 
-import numpy as np
-from typer import Option
+from pandas import DataFrame
 
 import autoeval
-from autoeval.analysis.compare import Comparison
-from autoeval.cli.running import new_app, run
-from autoeval.core.cluster import join_cluster
-from autoeval.core.errors import checked_seed
-from autoeval.evaluator.fit import Generated
-from autoeval.metrics.errors import spearman
-from autoeval.report.charts import save_sheet
-from experiments import common
-from experiments.common import PAPER_RECIPE, Preset
-from experiments.digit_data import DigitSource, read_source, read_targets
-from experiments.digits_page import digits_page, summarise
-from experiments.request import PAPER_TASK, Request, fit_on
-from experiments.workspace import Workspace
+from experiments import common, datasets, settings
+from experiments.common import PAPER_METHODS, Preset, Workspace, compare, estimate_rows, fit_row
+from experiments.render import Page, Record, Results, Table, by_seed, groups, number, points, spread, where
 
-
-@dataclass(frozen=True)
-class Sizes:
-    epochs: int
-    sets: int
-    set_size: int
-    seeds: tuple[int, ...]
-
-
+TITLE = "Digits"
 SIZES = {
-    Preset.QUICK: Sizes(epochs=2, sets=600, set_size=500, seeds=(0,)),
-    Preset.CPU: Sizes(epochs=6, sets=4000, set_size=1000, seeds=(0, 1, 2)),
-    Preset.PAPER: Sizes(epochs=6, sets=4000, set_size=10_000, seeds=(0,)),
+    Preset.QUICK: settings.Sizes((0,), {"epochs": 2}, {"sets": 600, "set_size": 500}),
+    Preset.CPU: settings.Sizes((0, 1, 2), {"epochs": 6}, {"sets": 4000, "set_size": 1000}),
+    Preset.PAPER: settings.Sizes((0,), {"epochs": 6}, {"sets": 4000, "set_size": 10_000}),
+}
+# Deng and Zheng's SVHN, USPS and RMSE, in points. Recalled, and not checked against the paper.
+_PUBLISHED = {
+    "true": (25.46, 64.08, math.nan),
+    "threshold_0.7": (10.09, 43.60, 18.11),
+    "threshold_0.8": (7.97, 37.22, 22.66),
+    "threshold_0.9": (7.03, 32.94, 25.59),
+    "linear": (26.28, 50.14, 9.87),
+    "mlp": (27.52, 64.11, 1.46),
 }
 
 
-def run_digits(
-    data: str | Path,
-    out: str | Path,
-    preset: str = "quick",
-    *,
-    seeds: Sequence[int] = (),
-    representations: Sequence[autoeval.Representation] = (),
-    estimators: Sequence[autoeval.Estimator] = (),
-    parts: Path | None = None,
-) -> None:
-    """A seed sets the classifier, the meta-set and the regressor. The figures show the first seed."""
-    data, out, sizes = Path(data), Path(out), SIZES[Preset(preset)]
-    seeds = [checked_seed(seed) for seed in dict.fromkeys(seeds or sizes.seeds)]
-    source = read_source(data)
-    targets, missing = read_targets(data)
-    backgrounds = source.describe_backgrounds()
-    common.check_out(out)
-
-    workspace, comparisons, runs = Workspace(out, parts), [], []
-    for seed in seeds:
-        print(f"Seed {seed}: training, then {sizes.sets:,} sets of {sizes.set_size:,} images.", flush=True)
-        start = time.perf_counter()
-        generated = _prepare(workspace, source, sizes, seed, representations, estimators)
-        labelled = {name: (each.images, each.labels) for name, each in targets.items()}
-        comparisons.append(autoeval.compare(fit_on(generated), labelled))
-        seconds = math.nan if generated.resumed else time.perf_counter() - start
-        runs.append({"seed": seed, "seconds": seconds, **_measurements(comparisons[-1])})
-
-    comparisons[0].plot_metaset(out / "fd_accuracy.png")
-    first = comparisons[0].evaluator
-    assert first is not None
-    save_sheet(
-        first,
-        source.seed.images,
-        np.asarray(source.seed.labels),
-        source.backgrounds,
-        out / "sample_sets.png",
-    )
-    results = {
-        "preset": str(preset),
-        "sizes": {**asdict(sizes), "seeds": seeds},
-        "recipe": first.settings["recipe"],
-        "backgrounds": backgrounds,
-        "images": {name: len(target.images) for name, target in targets.items()},
-        "missing": missing,
-        **summarise(runs),
-        "runs": runs,
-    }
-    common.write_results(out, results, digits_page(results))
-
-
-def _prepare(
-    workspace: Workspace,
-    source: DigitSource,
-    sizes: Sizes,
-    seed: int,
-    representations: Sequence[autoeval.Representation],
-    estimators: Sequence[autoeval.Estimator],
-) -> Generated:
-    request = Request(
-        workspace.lenet(source.train, sizes.epochs, seed),
-        source.seed.images,
-        source.seed.labels,
-        train=source.train.images,
-        backgrounds=source.backgrounds,
-        recipe=PAPER_RECIPE,
-        sets=sizes.sets,
-        set_size=sizes.set_size,
-        seed=seed,
-        representations=representations,
-        estimators=estimators,
-        task=PAPER_TASK,
-    )
-    return workspace.generate(f"seed {seed}", workspace.with_parts(request))
-
-
-def _measurements(comparison: Comparison) -> dict[str, Any]:
-    evaluator = comparison.evaluator
-    assert evaluator is not None
-    metaset = evaluator.metaset
-    return {
-        "mnist_accuracy": evaluator.seed_accuracy,
-        "rho": spearman(metaset.columns["fd"][:, 0], metaset.accuracy),
-        "metaset_accuracy": common.accuracy_spread(metaset.accuracy),
-        "truth": comparison.truth,
-        "methods": {
-            method: {
-                "estimates": {name: each.by_method[method] for name, each in comparison.estimates.items()},
-                "rmse": comparison.rmse[method],
-                "validation_rmse": validation,
-            }
-            for method, validation in evaluator.validation_rmse.items()
-        },
-    }
-
-
-app = new_app()
-
-
-@app.command(help=__doc__)
 def main(
     data: common.DataOption,
     out: common.OutOption,
     preset: common.PresetOption = Preset.QUICK,
-    seed: Annotated[
-        list[int] | None, Option(help="Run this seed, not the preset's. May be repeated.")
-    ] = None,
+    seed: common.SeedsOption = None,
     parts: common.PartsOption = None,
 ) -> None:
-    join_cluster()
-    run_digits(data, out, preset, seeds=seed or (), parts=parts)
+    workspace, sizes = Workspace(out, preset, parts), SIZES[preset]
+    setting, rows = settings.digits(data, workspace, sizes), list[Record]()
+    for index, run_seed in enumerate(common.chosen_seeds(seed, sizes.seeds)):
+        start = time.perf_counter()
+        evaluator = autoeval.fit_estimators(setting.paper(run_seed, **workspace.parts_without_default))
+        comparison = compare(evaluator, setting.targets, [*PAPER_METHODS, *workspace.own_methods])
+        rows.append(
+            fit_row(evaluator, seconds=math.nan if workspace.resumed else time.perf_counter() - start)
+        )
+        for method in comparison.rmse:
+            error = evaluator.validation_rmse[method]
+            rows.append({"kind": "validation", "seed": run_seed, "method": method, "rmse": error})
+        rows += estimate_rows(comparison)
+        if index == 0:
+            comparison.plot_metaset(out / "fd_accuracy.png")
+            setting.save_sheet(evaluator, out / "sample_sets.png")
+    backgrounds = datasets.describe_backgrounds(data)
+    workspace.finish(
+        "digits",
+        rows,
+        **sizes.training,
+        **sizes.paper,
+        seeds=common.chosen_seeds(seed, sizes.seeds),
+        recipe=evaluator.settings["recipe"],
+        backgrounds=backgrounds,
+        missing=setting.missing,
+    )
+
+
+def page(results: Results) -> Page:
+    sizes, fits, validation = results.settings, results.of("fit"), results.of("validation")
+    rows = results.of("estimate").reindex(columns=["seed", "target", "method", "truth", "estimate", "images"])
+    counts = " and ".join(f"{own.images.max():,} {target} images" for target, own in groups(rows, "target"))
+    yield (
+        f"{sizes['sets']:,} sample sets of {sizes['set_size']:,} images, a quarter of them for validation, "
+        f"with backgrounds from {sizes['backgrounds']}. Targets: {counts or 'none'}. With several seeds, "
+        "cells are their mean ± standard deviation."
+    )
+    table = _accuracy_table("digits", rows, validation)
+    published = {name: [number(value, ".2f") for value in values] for name, values in _PUBLISHED.items()}
+    header = [*table.header, "Paper: SVHN", "Paper: USPS", "Paper: RMSE"]
+    yield Table("digits", header, [[*row, *published.get(row[0], "---")] for row in table.rows])
+    yield (
+        "The paper's figures are recalled and were not checked against it. It uses all 26,032 images of "
+        "SVHN's test set."
+    )
+    yield "## The meta-set"
+    columns = {
+        "lowest": "Lowest set, %",
+        "p05": "5th percentile",
+        "p50": "Median",
+        "p95": "95th percentile",
+        "highest": "Highest",
+        "deviation": "Std. deviation",
+    }
+    cells = [
+        [
+            fit["seed"],
+            points(fit["seed_accuracy"]),
+            f"{fit['rho']:.3f}",
+            *(points(fit[name]) for name in columns),
+            number(fit["seconds"] / 60, ".1f"),
+        ]
+        for fit in fits.to_dict("records")
+    ]
+    yield Table("metaset", ["Seed", "MNIST test, %", "Spearman's rho", *columns.values(), "Minutes"], cells)
+    yield "![Accuracy against Fréchet distance](fd_accuracy.png)"
+    yield "The run also writes `sample_sets.png`, a sheet of sets from the easiest to the hardest."
+    for seed in fits.seed if len(fits) > 1 else ():
+        yield f"## Seed {seed}"
+        yield _accuracy_table(f"seed {seed}", where(rows, seed=seed), where(validation, seed=seed))
+
+
+def _accuracy_table(name: str, rows: DataFrame, validation: DataFrame) -> Table:
+    targets = dict(groups(rows, "target"))
+    cells = [["true", *(spread(where(own, method="linear").truth) for own in targets.values()), "-", "-"]]
+    for method, validated in groups(validation, "method"):
+        estimates = (spread(where(own, method=method).estimate) for own in targets.values())
+        cells.append([method, *estimates, spread(by_seed(rows, method=method)), spread(validated.rmse)])
+    return Table(name, ["Accuracy, %", *targets, "RMSE", "Validation RMSE"], cells)
 
 
 if __name__ == "__main__":
-    run(app, "python -m experiments.digits")
+    common.run(main)

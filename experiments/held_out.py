@@ -1,6 +1,5 @@
-"""The robustness study's transformations of real test sets, which no sample set may have."""
+"""Transformations of real test sets, which no sample set may have."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
@@ -10,17 +9,17 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 import autoeval
 from autoeval import Op, Recipe, Step
-from autoeval.io.readers import ImageSet
-from autoeval.opinions.companion import companion_recipe
-from autoeval.shifts.ops.base import Image, coordinates
+from experiments.datasets import Labelled
 
-_LEVELS = 256
+Image = Float[Array, "h w c"]
+_LEVELS, _TAPS = 256, 7
 
 
 def cutout(image: Image, side: Float[Array, ""], key: PRNGKeyArray) -> Image:
     """A grey square, with this share of the image's side, anywhere inside it."""
-    (y, x), centre = coordinates(image), (jax.random.uniform(key, (2,)) - 0.5) * (1 - side)
-    covered = (jnp.abs(y - centre[0]) < side / 2) & (jnp.abs(x - centre[1]) < side / 2)
+    y, x = ((jnp.arange(length) + 0.5) / length - 0.5 for length in image.shape[:2])
+    centre = (jax.random.uniform(key, (2,)) - 0.5) * (1 - side)
+    covered = (jnp.abs(y[:, None] - centre[0]) < side / 2) & (jnp.abs(x - centre[1]) < side / 2)
     return jnp.where(covered[..., None], 0.5, image)
 
 
@@ -49,6 +48,24 @@ def colour_temperature(image: Image, kelvin: Float[Array, ""], key: PRNGKeyArray
     return image * jnp.array([255, green, blue]).clip(0, 255) / 255
 
 
+def posterise(image: Image, levels: Float[Array, ""], key: PRNGKeyArray) -> Image:
+    return jnp.round(image * levels) / levels
+
+
+def shake(image: Image, length: Float[Array, ""], key: PRNGKeyArray) -> Image:
+    """The camera moves along a line, by this share of the image's height."""
+    y, x, channel = jnp.indices(image.shape, jnp.float32)
+    angle = jax.random.uniform(key, maxval=2 * jnp.pi)
+    offsets = (
+        jnp.linspace(-0.5, 0.5, _TAPS)[:, None]
+        * length
+        * len(image)
+        * jnp.stack([jnp.cos(angle), jnp.sin(angle)])
+    )
+    moved = jax.vmap(lambda by: map_coordinates(image, [y + by[0], x + by[1], channel], 1, "nearest"))
+    return moved(offsets).mean(axis=0)
+
+
 # The ranges of the shear and of the temperature are AutoAugment's and CAME's. The paper's are not known.
 GROUPS = (
     Recipe("A", [Step(Op("cutout", cutout), 0.1, 0.4), Step(Op("shear", shear), -0.3, 0.3)]),
@@ -67,7 +84,7 @@ HELD_OUT = frozenset(
 )
 
 
-def with_transformed(targets: dict[str, ImageSet]) -> dict[str, ImageSet]:
+def with_transformed(targets: dict[str, Labelled]) -> dict[str, Labelled]:
     """Each target, and after it its versions NAME-A and NAME-B. They are the same for every seed."""
     versions = {}
     for name, target in targets.items():
@@ -76,32 +93,19 @@ def with_transformed(targets: dict[str, ImageSet]) -> dict[str, ImageSet]:
             drawn = autoeval.draw_set(
                 target.images, target.labels, 0, set_size=len(target.images), recipe=group
             )
-            versions[f"{name}-{group.name}"] = ImageSet(drawn.images, drawn.labels)
+            versions[f"{name}-{group.name}"] = Labelled(drawn.images, drawn.labels)
     return versions
 
 
 def without_held_out(recipe: Recipe) -> Recipe:
-    # The companion has ops of its own, and leaves out only those that the recipe lists as switched off.
-    listed = {each.operation.name for each in recipe.steps}
-    unlisted = [each for each in _companion_steps(recipe) if each.operation.name in HELD_OUT - listed]
-    steps = [
-        replace(each, probability=0) if each.operation.name in HELD_OUT else each
-        for each in (*recipe.steps, *unlisted)
-    ]
+    """Switches the held-out ops off, in the sample sets and in the companion's training."""
+    steps = list(recipe.steps)
+    # The companion has a shear of its own, and leaves it out only if the recipe lists it as switched off.
+    if recipe.companion_images and all(step.op != "shear" for step in steps):
+        steps.append(Step("shear", -0.45, 0.45))
+    steps = [replace(step, probability=0) if step.operation.name in HELD_OUT else step for step in steps]
     return (
         recipe
         if tuple(steps) == recipe.steps
         else replace(recipe, name=f"{recipe.name} held out", steps=steps)
     )
-
-
-def require_unseen(recipe: Recipe) -> list[str]:
-    """Checks that the recipe and its companion use no held-out op, and returns the ops that they use."""
-    used = {each.operation.name for each in (*recipe.steps, *_companion_steps(recipe)) if each.probability}
-    if seen := used & HELD_OUT:
-        raise autoeval.InputError(f"The recipe {recipe.name} has held-out ops: {', '.join(sorted(seen))}.")
-    return sorted(used)
-
-
-def _companion_steps(recipe: Recipe) -> Sequence[Step]:
-    return companion_recipe(recipe).steps if recipe.companion_images else ()

@@ -1,127 +1,192 @@
 """The paper's natural-image experiment: train on COCO, and estimate on PASCAL, Caltech and ImageNet."""
 
+import math
 import time
-from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+from pandas import DataFrame
 from typer import Option
 
-from autoeval.cli.running import new_app, run
-from autoeval.core.cluster import join_cluster
-from autoeval.core.errors import InputError, whole_number
-from autoeval.evaluator.fit import Generated
-from autoeval.metrics.errors import spearman
-from autoeval.report.charts import plot_scatter, save_figure, save_sheet
-from experiments import common, natural_data, settings
-from experiments.common import Preset
-from experiments.estimates import truth_of
-from experiments.natural_page import natural_page
-from experiments.request import fit_on
-from experiments.settings import Name, Sets, Setting
-from experiments.workspace import Workspace
+import autoeval
+from autoeval import InputError
+from experiments import common, datasets, held_out, settings
+from experiments.common import PAPER_METHODS, Preset, Workspace, compare, estimate_rows, fit_row
+from experiments.render import (
+    DEFAULT,
+    Page,
+    Record,
+    Results,
+    Table,
+    best_first,
+    by_seed,
+    groups,
+    number,
+    points,
+    seed_titles,
+    spread,
+    warning_codes,
+    where,
+    with_interval,
+)
+from experiments.settings import Name
 
-app = new_app()
+TITLE = "Natural images"
+# Deng and Zheng's PASCAL, Caltech, ImageNet and RMSE, in points. Recalled, and not checked against the paper.
+_PUBLISHED = {
+    "true": (86.13, 93.40, 88.83, math.nan),
+    "threshold_0.7": (88.34, 93.28, 90.17, 1.49),
+    "threshold_0.8": (84.32, 90.78, 86.50, 2.28),
+    "threshold_0.9": (78.61, 87.71, 81.33, 6.96),
+    "linear": (83.87, 79.77, 83.19, 8.62),
+    "mlp": (87.76, 89.39, 91.82, 3.04),
+}
 
 
-@app.command(help=__doc__)
+# `fit` refuses to calibrate intervals on very few sets.
+_FEWEST_FOR_INTERVALS = 100
+
+
 def main(
     data: common.DataOption,
     out: common.OutOption,
     preset: common.PresetOption = Preset.QUICK,
     seed: common.SeedsOption = None,
     work: common.WorkOption = None,
-    sets: Annotated[int | None, Option(help="This many sets of each recipe, to try a preset.")] = None,
-    set_size: Annotated[int | None, Option(help="Images in a set, to try a preset.")] = None,
+    sets: Annotated[int | None, Option(min=4, help="This many sets of each recipe, to try a preset.")] = None,
+    set_size: Annotated[int | None, Option(min=2, help="Images in a set, to try a preset.")] = None,
     domain: Annotated[
         list[str] | None, Option(help="Estimate on this domain alone. May be repeated.")
     ] = None,
     parts: common.PartsOption = None,
 ) -> None:
-    join_cluster()
-    if unknown := set(domain or ()) - set(natural_data.DOMAINS):
-        raise InputError(f"There is no domain {min(unknown)}; there are {', '.join(natural_data.DOMAINS)}.")
-    sizes = settings.sizes_for(Name.NATURAL, preset, seed)
-    sizes = replace(sizes, paper=_resized(sizes.paper, sets, set_size))
-    given = {name: value for name, value in {"sets": sets, "set_size": set_size}.items() if value}
-    common.check_out(out)
-    start = time.perf_counter()
-    plain = settings.natural(
-        data, Workspace(work or out, parts), sizes, domain or settings.natural_domains(preset)
-    )
-    setting = plain.transformed()
-    runs = [
-        _run(
-            setting,
-            setting.default(each, **given),
-            list(plain.targets),
-            out if each == sizes.seeds[0] else None,
+    if unknown := set(domain or ()) - set(datasets.NATURAL_DOMAINS):
+        raise InputError(
+            f"There is no domain {min(unknown)}; there are {', '.join(datasets.NATURAL_DOMAINS)}."
         )
-        for each in sizes.seeds
-    ]
-    results = {
-        "preset": preset,
-        "sizes": asdict(sizes),
-        "sets": {"paper": str(sizes.paper), "default": runs[0]["metasets"]["default"]["sets"]},
-        "classifier": setting.classifier,
-        "domains": list(plain.targets),
-        "images": {name: len(images) for name, images in setting.images.items()},
-        "missing": setting.missing,
-        "seconds": None if setting.reused else time.perf_counter() - start,
-        "runs": runs,
-    }
-    common.write_results(out, results, natural_page(results))
-
-
-def _resized(given: Sets, count: int | None, size: int | None) -> Sets:
-    given = given if count is None else Sets(whole_number("--sets", count, 4, 100_000), given.size)
-    return given if size is None else replace(given, size=whole_number("--set-size", size, 2, 1_000_000))
-
-
-def _run(setting: Setting, default: Generated, domains: list[str], figures: Path | None) -> dict[str, Any]:
-    """The paper's methods learn from the paper's recipe, and the others from the default one."""
-    seed = default.settings.seed
-    paper, request = setting.paper(seed), setting.request(seed)
-    truth, of_paper, of_default = truth_of(paper, setting.targets), fit_on(paper), fit_on(default)
-    by_paper, by_default = (
-        {name: evaluator.estimate(images) for name, images in setting.images.items()}
-        for evaluator in (of_paper, of_default)
+    workspace, sizes, start = (
+        Workspace(out, preset, parts, work),
+        settings.SIZES[Name.NATURAL][preset],
+        time.perf_counter(),
     )
-    if figures:
-        for evaluator, found, suffix in ((of_paper, by_paper, ""), (of_default, by_default, "_default")):
-            targets = {name: (found[name].representations, truth[name]) for name in domains}
-            save_figure(plot_scatter(evaluator.metaset, targets), figures / f"fd_accuracy{suffix}.png")
-        seed_set = request.images, request.labels
-        save_sheet(of_paper, *seed_set, request.backgrounds, figures / "sample_sets.png", request.masks)
-    return {
-        "seed": seed,
-        "seed_objects": dict(
-            zip(*(each.tolist() for each in np.unique(request.labels, return_counts=True)), strict=True)
-        ),
-        "seed_accuracy": of_default.seed_accuracy,
-        "metasets": {"paper": _described(paper), "default": _described(default)},
-        "fit_warnings": [each.code for each in of_default.warnings],
-        "truth": truth,
-        "methods": {
-            method: {name: result.by_method[method] for name, result in results.items()}
-            for evaluator, results in ((of_default, by_default), (of_paper, by_paper))
-            for method in evaluator.validation_rmse
-        },
-        "intervals": {name: result.interval for name, result in by_default.items()},
-        "warnings": {name: [each.code for each in result.warnings] for name, result in by_default.items()},
-    }
+    setting, rows = settings.natural(data, workspace, sizes, domain), list[Record]()
+    targets = held_out.with_transformed(setting.targets)
+    given: dict[str, Any] = {"set_size": set_size} if set_size else {}
+    if sets:
+        given |= {"sets": sets, "validation_sets": None}
+    for index, run_seed in enumerate(common.chosen_seeds(seed, sizes.seeds)):
+        metasets = setting.paper(run_seed, **given), setting.default(run_seed, **given)
+        paper = autoeval.fit_estimators(metasets[0])
+        default = autoeval.fit_estimators(metasets[1], intervals=not sets or sets >= _FEWEST_FOR_INTERVALS)
+        others = [method for method in default.validation_rmse if method not in PAPER_METHODS]
+        rows += estimate_rows(compare(default, targets, others)) + estimate_rows(
+            compare(paper, targets, PAPER_METHODS)
+        )
+        rows += [fit_row(paper), fit_row(default)]
+        if index == 0:
+            rows.append(setting.row(*metasets))
+            objects = np.unique(setting.source(run_seed)[1].labels, return_counts=True)[1].tolist()
+            compare(paper, setting.targets).plot_metaset(out / "fd_accuracy.png")
+            compare(default, setting.targets).plot_metaset(out / "fd_accuracy_default.png")
+            setting.save_sheet(paper, out / "sample_sets.png")
+    seconds = None if workspace.resumed else time.perf_counter() - start
+    workspace.finish(
+        "natural",
+        rows,
+        training=sizes.training,
+        seed_objects=objects,
+        domains=list(setting.targets),
+        seconds=seconds,
+        missing=setting.missing,
+    )
 
 
-def _described(generated: Generated) -> dict[str, Any]:
-    table, shifted = generated.table, generated.table.numbers >= 0
-    return {
-        "recipe": generated.sampler.recipe.to_dict(),
-        "sets": str(Sets.of(generated)),
-        "rho": spearman(table.columns["fd"][shifted, 0], table.accuracy[shifted]),
-        "accuracy": common.accuracy_spread(table.accuracy[shifted]),
-    }
+def page(results: Results) -> Page:
+    objects, seconds = results.settings["seed_objects"], results.settings["seconds"]
+    yield settings.describe(results) + (f" The run took {seconds / 60:.0f} minutes." if seconds else "")
+    yield (
+        f"The paper's methods are the thresholds, `linear` and `mlp`. The seed set has {sum(objects):,} COCO "
+        f"objects, {min(objects):,} to {max(objects):,} of a class. Sets are drawn class by class, and "
+        f"estimates assume that the {len(objects)} classes have equal shares of a target."
+    )
+    if domains := results.settings["domains"]:
+        yield from _estimates(results.of("estimate"), domains)
+    yield "## The meta-sets"
+    cells = [
+        [
+            recipe,
+            fit.seed,
+            points(fit.seed_accuracy),
+            f"{fit.rho:.3f}",
+            *map(points, (fit.lowest, fit.p50, fit.highest)),
+        ]
+        for recipe, fits in groups(results.of("fit"), "recipe")
+        for fit in fits.itertuples()
+    ]
+    yield Table(
+        "metasets",
+        ["Recipe", "Seed", "Seed set, %", "Spearman's rho", "Lowest set, %", "Median", "Highest"],
+        cells,
+    )
+    yield (
+        "Accuracy against Fréchet distance for the first seed, by the paper's recipe and by the default one:"
+    )
+    yield "![The paper's recipe](fd_accuracy.png)\n![The default recipe](fd_accuracy_default.png)"
+    yield "## The paper's table"
+    yield "These figures are recalled and were not checked against it. Its classifier and test sets differ."
+    published = [[name, *(number(value, ".2f") for value in values)] for name, values in _PUBLISHED.items()]
+    yield Table("published", ["Accuracy, %", "PASCAL", "Caltech", "ImageNet", "RMSE"], published)
+
+
+def _estimates(rows: DataFrame, domains: list[str]) -> Page:
+    yield (
+        "Cells are in points: the mean over the seeds, ± their standard deviation. The sampling error is "
+        "the standard error of a true accuracy, as a sample of its domain. **With -A and -B** is the "
+        "RMSE over the domains and their transformed versions. **Kept back** is that on "
+        f"{' and '.join(datasets.NATURAL_KEPT_BACK)}, which played no part in the design."
+    )
+    default, methods = dict(groups(where(rows, method=DEFAULT), "target")), best_first(rows)
+    plain, blank = [default[name] for name in domains], ["", "", ""]
+    parts = [
+        domains,
+        list(default),
+        [name for name in default if name.startswith(datasets.NATURAL_KEPT_BACK)],
+    ]
+    cells = [
+        ["images", *(own.images.max() for own in plain), *blank],
+        ["true", *(spread(own.truth) for own in plain), *blank],
+        [
+            "sampling error",
+            *(points(_sampling_error(own.truth.mean(), own.images.max())) for own in plain),
+            *blank,
+        ],
+    ]
+    for method in methods:
+        estimates = (spread(where(rows, method=method, target=name).estimate) for name in domains)
+        cells.append(
+            [method, *estimates, *(spread(by_seed(rows, method=method, target=part)) for part in parts)]
+        )
+    yield Table("natural", ["Accuracy, %", *domains, "RMSE", "With -A and -B", "Kept back"], cells)
+
+    def case(row: Any) -> str:
+        error = _sampling_error(row.truth, row.images)
+        return f"{100 * row.truth:.1f} ± {100 * error:.1f}; {with_interval(row)}"
+
+    yield "## The default on every target"
+    yield "True accuracy ± its sampling error, then the estimate and its 90% interval:"
+    cells = [[name, *map(case, own.itertuples()), warning_codes(own)] for name, own in default.items()]
+    yield Table("default", ["Target", *seed_titles(rows), "Warnings"], cells)
+    yield "## Every seed's RMSE with -A and -B"
+    yield Table(
+        "seeds",
+        ["Method", *seed_titles(rows)],
+        [[name, *map(points, by_seed(rows, method=name))] for name in methods],
+    )
+
+
+def _sampling_error(accuracy: float, count: int) -> float:
+    return math.sqrt(accuracy * (1 - accuracy) / count)
 
 
 if __name__ == "__main__":
-    run(app, "python -m experiments.natural")
+    common.run(main)

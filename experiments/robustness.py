@@ -1,29 +1,38 @@
 """Errors on the real test sets under two groups of transformations that no sample set has."""
 
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
+from pandas import DataFrame
 
-from autoeval.cli.running import new_app, run
-from autoeval.core.cluster import join_cluster
-from autoeval.core.tables import Rows, points
-from autoeval.metrics.errors import with_spread
-from autoeval.report.charts import save_figure
+import autoeval
 from experiments import common, held_out, settings
-from experiments.common import Preset
-from experiments.estimates import Estimates, best_first, errors_by_seed, estimates_from, truth_of
-from experiments.pages import Page, Table
-from experiments.settings import Sets, Setting
-from experiments.workspace import Workspace
+from experiments.common import PAPER_METHODS, Preset, Workspace, compare, estimate_rows
+from experiments.render import (
+    COLOURS,
+    DEFAULT,
+    Page,
+    Plot,
+    Record,
+    Results,
+    Table,
+    best_first,
+    by_seed,
+    errors,
+    groups,
+    panels,
+    points,
+    seed_titles,
+    spread,
+    where,
+)
+from experiments.settings import Setting
 
-Study = dict[str, Any]
-
-app = new_app()
+TITLE = "Robustness"
 
 
-@app.command(help=__doc__)
 def main(
     data: common.DataOption,
     out: common.OutOption,
@@ -33,115 +42,69 @@ def main(
     work: common.WorkOption = None,
     parts: common.PartsOption = None,
 ) -> None:
-    join_cluster()
-    common.check_out(out)
-    studies, left_out = settings.study_each(
-        _study, setting, data, Workspace(work or out, parts), preset, seed
-    )
-    for name, study in studies.items():
-        _plot(study, out / f"{name}_errors.png")
-    results = {
-        "preset": preset,
-        "held_out": sorted(held_out.HELD_OUT),
-        "left_out": left_out,
-        "settings": studies,
-    }
-    common.write_results(out, results, _page(results))
+    workspace = Workspace(out, preset, parts, work)
+    rows, missing = settings.study_each(_study, setting, data, workspace, seed)
+    workspace.finish("robustness", rows, held_out=sorted(held_out.HELD_OUT), missing=missing)
 
 
-def _study(plain: Setting) -> Study:
-    setting, runs = plain.transformed(), []
-    reduced = held_out.without_held_out(setting.default_recipe)
+def _study(setting: Setting) -> Iterator[Record]:
+    targets = held_out.with_transformed(setting.targets)
+    recipe = held_out.without_held_out(settings.default_recipe(setting))
     for seed in setting.sizes.seeds:
-        methods: Estimates = {}
-        ops = {}
-        # The paper's methods come last, and so keep the estimates from their own recipe.
-        default = setting.default(seed, recipe=reduced)
-        for generated in (default, setting.paper(seed)):
-            ops[generated.sampler.recipe.name] = held_out.require_unseen(generated.sampler.recipe)
-            rows = setting.rows(generated)
-            methods |= estimates_from(generated.table, generated.methods.estimators, rows, seed)
-        runs.append(
-            {"seed": seed, "ops": ops, "truth": truth_of(generated, setting.targets), "methods": methods}
-        )
-    groups = {"plain": list(plain.targets)}
-    groups |= {
-        f"group {each.name}": [f"{name}-{each.name}" for name in plain.targets] for each in held_out.GROUPS
-    }
-    sets = {"paper": str(setting.sizes.paper), "default": str(Sets.of(default))}
-    return {"groups": groups, "runs": runs, "sets": sets}
+        paper, default = setting.paper(seed), setting.default(seed, recipe=recipe)
+        evaluator = autoeval.fit_estimators(default, intervals=False)
+        others = [method for method in evaluator.validation_rmse if method not in PAPER_METHODS]
+        yield from estimate_rows(compare(evaluator, targets, others))
+        yield from estimate_rows(compare(autoeval.fit_estimators(paper), targets, PAPER_METHODS))
+    yield setting.row(paper, default)
 
 
-def _transformed(study: Study) -> list[str]:
-    return [name for group, names in study["groups"].items() if group != "plain" for name in names]
-
-
-def _plot(study: Study, path: Path) -> None:
-    methods, domains = best_first(study["runs"], _transformed(study)), study["groups"]["plain"]
-    figure = Figure(figsize=(2.4 + 3 * len(domains), 1.2 + 0.36 * len(methods)), layout="constrained")
-    panels = figure.subplots(1, len(domains), sharex=True, sharey=True, squeeze=False)[0]
-    for index, axes in enumerate(panels):
-        for place, (group, targets) in enumerate(study["groups"].items()):
-            errors = 100 * np.array(
-                [errors_by_seed(study["runs"], method, [targets[index]]) for method in methods]
-            )
-            heights = np.arange(len(methods)) + 0.27 * (place - 1)
-            axes.barh(heights, errors.mean(axis=1), 0.27, color=common.COLOURS[place], label=group)
-            axes.plot(errors, heights, "k.", markersize=2.5)
-        axes.set(title=domains[index], xlabel="Absolute error, points", ylim=(len(methods) - 0.4, -0.6))
-        axes.set_yticks(range(len(methods)), methods)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False)
-    save_figure(figure, path)
-
-
-def _page(results: dict[str, Any]) -> Page:
-    parts: list[str | Table] = [
-        f"# Robustness, preset `{results['preset']}`",
-        "-A is cutout with shear, and -B is equalising with a change of colour temperature. The run checks "
-        f"that neither a sample set nor the companion has any of: {', '.join(results['held_out'])}. Errors "
-        "are in points: the mean over the seeds, ± their standard deviation. In the plots, dots are seeds.",
-        *results["left_out"],
-    ]
-    for name, study in results["settings"].items():
-        parts += [
-            f"## {name.capitalize()}",
-            settings.described(study),
-            Table(f"{name} rmse", _rmse_rows(study)),
-            f"![Each method's absolute error]({name}_errors.png)",
-            "True accuracy, and each method's absolute error:",
-            Table(f"{name} errors", _error_rows(study)),
-        ]
-    return parts
-
-
-def _rmse_rows(study: Study) -> Rows:
-    both, seeds = _transformed(study), [f"Seed {run['seed']}" for run in study["runs"]]
-    rows = [["RMSE", *study["groups"], "Both groups", *seeds]]
-    for method in best_first(study["runs"], _transformed(study)):
-        means = (
-            with_spread(errors_by_seed(study["runs"], method, names))
-            for names in [*study["groups"].values(), both]
-        )
-        rows.append([method, *means, *map(points, errors_by_seed(study["runs"], method, both))])
-    return rows
-
-
-def _error_rows(study: Study) -> Rows:
-    targets = list(study["runs"][0]["truth"])
-    rows = [["Method", *targets]]
-    rows.append(
-        ["true", *(points(np.mean([run["truth"][name] for run in study["runs"]])) for name in targets)]
+def page(results: Results) -> Page:
+    yield (
+        "-A is cutout with shear, and -B is equalising with a change of colour temperature. Neither a "
+        f"sample set nor the companion has any of: {', '.join(results.settings['held_out'])}. Errors are in "
+        "points: the mean over the seeds, ± their standard deviation. In the plots, dots are seeds."
     )
-    for method in best_first(study["runs"], _transformed(study)):
-        rows.append(
+    for name, rows in groups(results.of("estimate"), "setting"):
+        rows = rows.assign(group=("group " + rows.target.str.extract(r"-([AB])$")[0]).fillna("plain"))
+        transformed, by_group = rows[rows.group != "plain"], dict(groups(rows, "group"))
+        methods, targets = best_first(transformed), dict(groups(rows, "target"))
+        yield f"## {name.capitalize()}"
+        yield settings.describe(results, setting=name)
+        cells = [
             [
                 method,
-                *(points(np.mean(errors_by_seed(study["runs"], method, [name])).item()) for name in targets),
+                *(spread(by_seed(part, method=method)) for part in (*by_group.values(), transformed)),
+                *map(points, by_seed(transformed, method=method)),
             ]
-        )
-    return rows
+            for method in methods
+        ]
+        yield Table(f"{name} rmse", ["RMSE", *by_group, "Both groups", *seed_titles(rows)], cells)
+        yield Plot(f"{name}_errors.png", "Each method's absolute error", partial(_plot, by_group, methods))
+        yield "True accuracy, and each method's absolute error:"
+        cells = [["true", *(points(where(own, method=DEFAULT).truth.mean()) for own in targets.values())]]
+        cells += [
+            [method, *(points(errors(where(own, method=method)).mean()) for own in targets.values())]
+            for method in methods
+        ]
+        yield Table(f"{name} errors", ["Method", *targets], cells)
+
+
+def _plot(by_group: dict[str, DataFrame], methods: list[str]) -> Figure:
+    domains = by_group["plain"].target.unique()
+    figure, row_of_axes = panels(len(domains), (3.8, 1.2 + 0.36 * len(methods)), sharex=True, sharey=True)
+    for place, (group, rows) in enumerate(by_group.items()):
+        heights = np.arange(len(methods)) + 0.27 * (place - 1)
+        for axes, (_, cases) in zip(row_of_axes, groups(rows, "target"), strict=True):
+            by_method = 100 * np.array([by_seed(cases, method=method) for method in methods])
+            axes.barh(heights, by_method.mean(axis=1), 0.27, color=COLOURS[place], label=group)
+            axes.plot(by_method, heights, "k.", markersize=2.5)
+    for axes, domain in zip(row_of_axes, domains, strict=True):
+        axes.set(title=domain, xlabel="Absolute error, points", ylim=(len(methods) - 0.4, -0.6))
+        axes.set_yticks(range(len(methods)), methods)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False)
+    return figure
 
 
 if __name__ == "__main__":
-    run(app, "python -m experiments.robustness")
+    common.run(main)

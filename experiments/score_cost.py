@@ -6,29 +6,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from autoeval.cli.running import new_app, run
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean
-from autoeval.metaset.summarise import RealRows
 from autoeval.methods.builtin import REPRESENTATIONS
 from autoeval.models.adapters import as_model
-from autoeval.models.model import MAIN
+from autoeval.models.model import MAIN, outputs_of
 from experiments import common
-from experiments.common import Preset
+from experiments.common import Preset, Workspace
+from experiments.render import Page, Results
+from experiments.speed.ours import summariser_of
 from experiments.speed.timing import peak_gigabytes
 
+TITLE = "Cost of the scores"
 # Images, classes and features.
 SIZES = {Preset.QUICK: (1000, 100, 256), Preset.CPU: (10_000, 1000, 2048), Preset.PAPER: (50_000, 1000, 2048)}
 
 _INPUT = Preprocessing(8, 8, 1)
 
-app = new_app()
 
-
-@app.command(help=__doc__)
 def main(out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> None:
-    common.check_out(out)
+    workspace = Workspace(out, preset)
     (count, classes, width), rng = SIZES[preset], np.random.default_rng(0)
     pixels = _INPUT.height * _INPUT.width
     hidden, head = (rng.standard_normal(shape, np.float32) for shape in [(pixels, width), (pixels, classes)])
@@ -40,26 +38,31 @@ def main(out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> N
 
     seed_images, target = rng.random((2, count, *_INPUT.shape), np.float32)
     classifier = as_model(model, _INPUT)
-    outputs = classifier.outputs(seed_images, "the seed images")
+    outputs = outputs_of({MAIN: classifier}, seed_images, "the seed images")
     labels = np.argmax(outputs.logits + rng.gumbel(size=outputs.logits.shape), axis=1)
 
     start = time.perf_counter()
     reducer = fit_reducer(REPRESENTATIONS, Clean.of_classes(outputs, labels, outputs))
     fitted = time.perf_counter()
-    RealRows({MAIN: classifier}, reducer)(target, "the target")
-    results = {
-        "fit": fitted - start,
+    summariser_of(classifier, reducer)(target)
+    costs = {
+        "fit_seconds": fitted - start,
         "seconds": time.perf_counter() - fitted,
-        "peak": peak_gigabytes(),
+        "peak_gigabytes": peak_gigabytes(),
     }
-    page = (
-        f"# Cost of the scores, preset `{preset}`\n\n"
-        f"The default scores on {count:,} outputs with {classes:,} classes and {width:,} features took "
-        f"{results['seconds']:.1f} s, compilation included. Fitting them to as many seed images "
-        f"took {results['fit']:.1f} s. The process's peak memory was {results['peak']:.2f} GB."
+    workspace.finish(
+        "score_cost", [{"kind": "cost", "images": count, "classes": classes, "features": width, **costs}]
     )
-    common.write_results(out, {"preset": preset, **results}, [page])
+
+
+def page(results: Results) -> Page:
+    (cost,) = results.of("cost").itertuples()
+    yield (
+        f"The default scores on {cost.images:,} outputs with {cost.classes:,} classes and {cost.features:,} "
+        f"features took {cost.seconds:.1f} s, compilation included. Fitting them to as many seed images took "
+        f"{cost.fit_seconds:.1f} s. The process's peak memory was {cost.peak_gigabytes:.2f} GB."
+    )
 
 
 if __name__ == "__main__":
-    run(app, "python -m experiments.score_cost", cache=False)
+    common.run(main, cache=False)

@@ -16,11 +16,10 @@ from sklearn.datasets import load_digits
 
 import autoeval
 from autoeval.core.devices import use_cache
-from autoeval.methods import paper as network
 from autoeval.models.hubs import locate_weights
 from autoeval.opinions.encoder import DEFAULT_ENCODER
 from autoeval.shifts import recipe as built_in
-from tests.helpers import PAPER_TASK
+from tests.helpers import BRIEF_TUNING, DIMMING, FEW_OPS, LIGHT_WIDE
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -34,9 +33,9 @@ QUICK_COMPILATION = (
     "--xla_cpu_parallel_codegen_split_count=1"
 )
 BEFORE_JAX_0_11 = "--xla_cpu_use_fusion_emitters=false"
+UNOPTIMISED = "jax_disable_most_optimizations"
 
-# Traced apart, so that no other test gets the program that `brief_fits` shortens.
-BRIEF_TRAINING = jax.jit(partial(network._train.__wrapped__))
+FIRST_FILES = ("test_defaults.py", "test_fitting.py")
 
 
 def pytest_addoption(parser):
@@ -48,6 +47,21 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if item.get_closest_marker("slow"):
                 item.add_marker(pytest.mark.skip(reason="slow; add --slow to run it"))
+    # Two files start the shared fits side by side. Other files that need those come last, and never wait.
+    waiting = {item.path for item in items if {"evaluator", "default_evaluator"} & set(item.fixturenames)}
+    items.sort(key=lambda item: (item.path.name not in FIRST_FILES, item.path in waiting))
+
+
+def optimise(wanted):
+    """Returns the former setting. Unoptimised, programs compile three times as fast, and most run briefly."""
+    if (is_off := jax.config.values.get(UNOPTIMISED)) is not None:
+        jax.config.update(UNOPTIMISED, not wanted)
+    return not is_off
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    optimise(any(map(item.get_closest_marker, ["slow", "optimised"])))
 
 
 def pytest_configure():
@@ -75,7 +89,9 @@ def made_once(path, make, save, load):
     with FileLock(f"{path}.lock"):
         if path.exists():
             return load(path)
+        was_optimised = optimise(True)
         save(made := make(), path)
+        optimise(was_optimised)
     return made
 
 
@@ -151,44 +167,20 @@ def default_evaluator(lenet, seed_set, default_metaset, shared):
 
 
 @pytest.fixture
-def brief_fits(monkeypatch):
-    """The interval and the paper's network get less work, for tests about something else."""
-    monkeypatch.setattr("autoeval.methods.intervals.FOLDS", 1)
-    monkeypatch.setattr("autoeval.evaluator.fit._FOLDS_IF_SLOW", 0)
-    monkeypatch.setattr("autoeval.methods.paper._CHECKPOINTS", 2)
-    monkeypatch.setattr(network, "_train", BRIEF_TRAINING)
-
-
-@pytest.fixture
-def few_ops(monkeypatch, brief_fits):
-    """Puts a recipe that compiles quickly in the place of each default, for tests about something else."""
-    ranges = [("rotation", -60, 60), ("brightness", 0, 1), ("translation", 0, 0.3)] * 4
-    steps = [
-        autoeval.Step(*each, probability=0.15, spread=0.3, family=str(n)) for n, each in enumerate(ranges)
-    ]
-    light = replace(built_in.WIDE, steps=steps, companion_images=0)
-    monkeypatch.setitem(built_in.BUILT_IN, "wide", light)
-    monkeypatch.setitem(built_in.BUILT_IN, "photo", replace(built_in.PHOTO, steps=steps, companion_images=0))
-    monkeypatch.setitem(built_in.BUILT_IN, "imaging", replace(built_in.IMAGING, steps=steps))
-
-
-@pytest.fixture
-def few_ops_to_calibrate(monkeypatch, brief_fits):
-    """A narrow recipe's interval is then calibrated on sets that compile quickly."""
-    light = replace(built_in.WIDE, steps=[autoeval.Step("rotation", -60, 60)], choose=1)
-    monkeypatch.setitem(built_in.BUILT_IN, "wide", light)
+def few_ops(monkeypatch):
+    """Gives the default recipes few ops, for the manual's pages and other code that cannot name a recipe."""
+    monkeypatch.setitem(built_in.BUILT_IN, "wide", LIGHT_WIDE)
+    monkeypatch.setitem(
+        built_in.BUILT_IN, "photo", replace(built_in.PHOTO, steps=FEW_OPS, companion_images=0)
+    )
+    monkeypatch.setitem(built_in.BUILT_IN, "imaging", replace(built_in.IMAGING, steps=FEW_OPS))
 
 
 @pytest.fixture(scope="session")
 def quick_fit():
-    """`fit` with the paper's recipe and methods alone, which compiles in a fraction of the time."""
-    small = {
-        "sets": 40,
-        "set_size": 100,
-        "recipe": autoeval.Recipe.named("paper", version=1),
-        "task": PAPER_TASK,
-    }
-    return lambda *data, **settings: autoeval.fit(*data, **small | settings)
+    """`fit` with one op, a linear regression and no interval, for tests about something else."""
+    small = {"sets": 40, "set_size": 100, "recipe": DIMMING, "only": ["linear"], "intervals": False}
+    return partial(autoeval.fit, **small, tuning=BRIEF_TUNING)
 
 
 @pytest.fixture(scope="session")

@@ -126,11 +126,8 @@ def test_the_built_site_is_complete_and_loads_nothing_from_the_network(tmp_path)
 
 
 @pytest.fixture
-def run(few_ops, tmp_path, monkeypatch, capsys):
-    """Runs pages' Python examples in order. Returns what they printed, and the names that they made.
-
-    The default recipes have only a few ops here, so that they compile quickly.
-    """
+def run(tmp_path, monkeypatch, capsys):
+    """Runs pages' Python examples in order. Returns what they printed, and the names that they made."""
     monkeypatch.chdir(tmp_path)
 
     def run_pages(pages, **names):
@@ -193,11 +190,11 @@ def net(digits, tmp_path, monkeypatch):
 def test_a_first_estimate(run):
     printed, names = run(START)
     truth = autoeval.score(names["blurred"], names["labels"][1500:], model=names["model"]).accuracy
-    assert float(re.search(ESTIMATE, printed)[1]) == pytest.approx(100 * truth, abs=25)
+    assert float(re.search(ESTIMATE, printed)[1]) == pytest.approx(100 * truth, abs=10)
 
 
 @pytest.mark.slow
-def test_a_pytorch_model_with_photographs(run, net, monkeypatch, capsys):
+def test_a_pytorch_model_with_photographs(run, few_ops, net, monkeypatch, capsys):
     printed, names = run(OWN_MODEL, net=net)
     assert re.search(r"[Aa]ccuracy\D*(9\d|100)\.\d+%", printed)
     assert len(re.findall(ESTIMATE, printed)) == 3 and "50 of them labelled" in printed
@@ -217,7 +214,7 @@ def test_a_pytorch_model_with_photographs(run, net, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_a_segmenter(run):
+def test_a_segmenter(run, few_ops):
     printed, names = run(SEGMENTATION)
     assert re.search(r"cell: \d\.\d+ \(\d\.\d+ to \d\.\d+\)", printed) and "RankedImage(" in printed
     low, high = names["result"].interval
@@ -225,14 +222,14 @@ def test_a_segmenter(run):
 
 
 @pytest.mark.slow
-def test_a_sound_evaluation(run):
+def test_a_sound_evaluation(run, few_ops):
     printed, _ = run(SOUND_EVALUATION)
     assert "13.9%" in printed and "20 subjects" in printed
     assert re.search(r"^keep \[.*quarter_turn", printed, re.M) and "{0: 1, 1: 0} []" in printed
 
 
 @pytest.mark.slow
-def test_a_readers_own_methods(run):
+def test_a_readers_own_methods(run, few_ops):
     printed, names = run(EXTEND)
     evaluator = names["evaluator"]
     assert evaluator.method == "nearest" and re.search(ESTIMATE, printed)

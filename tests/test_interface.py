@@ -9,6 +9,10 @@ from tests.fixtures.interface import public_interface
 
 RELEASED = json.loads((Path(__file__).parent / "fixtures" / "0b495f1" / "interface.json").read_text())
 
+# These took the keywords of `fit` as `**options`, and now name them.
+CATCH_ALLS = ("make_bank()", "rank()")
+RELEASED |= {name: [each for each in RELEASED[name] if each != "options"] for name in CATCH_ALLS}
+
 # What has been added since. Each line is a promise for every later release.
 ADDED = json.loads((Path(__file__).parent / "fixtures" / "added.json").read_text())
 
@@ -32,3 +36,8 @@ def test_released_calls_keep_their_meaning(current):
         assert by_position(current[name])[: len(by_position(items))] == by_position(items), name
         required = [each for each in ADDED.get(name, ()) if not each.endswith("=") and each[0] != "."]
         assert not required, name
+
+
+@pytest.mark.parametrize("name", CATCH_ALLS)
+def test_the_released_keywords_of_fit_are_still_passed_on(current, name):
+    assert {each for each in RELEASED["fit()"] if each.startswith("*")} <= set(current[name])

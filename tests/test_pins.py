@@ -1,8 +1,10 @@
 """Fresh fits give the figures that the latest release's fits gave. Only a change of method may move them."""
 
 import json
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import autoeval
@@ -16,12 +18,20 @@ ONE_IMAGE = 1.1 / len(cases.TARGET)
 TRAINED, AFTER_TRAINING = ("ensemble", "mlp", "companion_agreement"), 0.03
 
 
-@pytest.mark.parametrize("name", ["wide", "encoder", "dice", pytest.param("dinov2", marks=pytest.mark.slow)])
+@cache
+def fresh_fit(name):
+    data, settings = cases.fit_arguments(name, RELEASE)
+    return autoeval.fit(*data, **settings)
+
+
+@pytest.mark.parametrize(
+    "name", ["encoder", *(pytest.param(name, marks=pytest.mark.slow) for name in ("wide", "dice", "dinov2"))]
+)
+@pytest.mark.optimised
 def test_a_fresh_fit_gives_the_released_figures(name, request):
     if name == "dinov2":
         request.getfixturevalue("published_encoder")
-    data, settings = cases.fit_arguments(name, RELEASE)
-    found, pinned = cases.evaluator_figures(name, autoeval.fit(*data, **settings)), FIGURES[name]
+    found, pinned = cases.evaluator_figures(name, fresh_fit(name)), FIGURES[name]
     assert found["settings"] == pinned["settings"] and found["warnings"] == pinned["warnings"]
     assert found["table"]["accuracy"] == [
         pytest.approx(each, nan_ok=True) for each in pinned["table"]["accuracy"]
@@ -33,3 +43,13 @@ def test_a_fresh_fit_gives_the_released_figures(name, request):
         method: pytest.approx(value, abs=AFTER_TRAINING if method in TRAINED else ONE_IMAGE)
         for method, value in expected["by_method"].items()
     }
+
+
+def test_the_default_estimator_with_an_encoder_is_close_to_the_truth():
+    images, labels = cases.IMAGES[1500:], cases.TARGET_LABELS
+    half_negative = np.concatenate([images[:150], 255 - images[150:]])
+    found = autoeval.compare(
+        fresh_fit("encoder"), {"clean": (images, labels), "half": (half_negative, labels)}
+    )
+    assert found.truth["clean"] - found.truth["half"] > 0.3
+    assert found.estimates["half"].method == "ensemble" and found.rmse["ensemble"] < 0.1

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int
 
+from autoeval import migrations
 from autoeval.analysis.compare import (
     Comparison,
     Run,
@@ -18,40 +18,44 @@ from autoeval.analysis.compare import (
     provenance_of,
 )
 from autoeval.core.errors import InputError
+from autoeval.core.options import ModelOptions, with_keywords
 from autoeval.core.storage import (
     Arrays,
     Content,
     PathLike,
     check_container,
     prefixed,
-    read_container,
     under,
-    write_container,
 )
 from autoeval.data.sampling import sample_order
 from autoeval.data.subjects import effective_count
+from autoeval.evaluator.calibration import Calibration
 from autoeval.evaluator.checks import blaming
-from autoeval.evaluator.config import check_models
+from autoeval.evaluator.config import Options, check_models, with_joined_defaults
 from autoeval.evaluator.estimating import estimate_from_row
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.fit import families_to_hold_out, fit_with_intervals, learn, request_for
+from autoeval.evaluator.fit import fit_estimators, make_metaset, open_arguments
+from autoeval.evaluator.metaset import ingredients_of
 from autoeval.evaluator.results import Estimate
 from autoeval.evaluator.state import Learned
-from autoeval.io.datasets import read_subjects
+from autoeval.io.class_names import parse_classes
+from autoeval.io.label_tables import NO_SUBJECTS
+from autoeval.io.labelled import open_dataset, read_subjects
 from autoeval.io.readers import is_path
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Encoded, Representation
-from autoeval.metaset.summarise import RealRows
+from autoeval.metaset.summarise import Bank, Summariser
 from autoeval.metaset.table import Table, described_by, one_row, pack_table, select_rows, unpack_table
+from autoeval.methods.builtin import Methods, check_names, own_methods
 from autoeval.methods.estimator import Estimator
-from autoeval.metrics.metric import LabelledImages, summed_counts
-from autoeval.models.model import batching_model, run_all, weights_on
-from autoeval.models.outputs import Outputs, is_finite, pack_outputs, require_finite, unpack_outputs
+from autoeval.methods.intervals import has_many_families
+from autoeval.methods.tuning import Tuning
+from autoeval.metrics.metric import summed_counts
+from autoeval.models.model import run
+from autoeval.models.outputs import Outputs, pack_outputs, unpack_outputs
 from autoeval.shifts.sampler import SetContents
-from autoeval.tasks.choice import TASKS
-from autoeval.tasks.task import Methods, check_names, joined, own_methods
-
-_FORMAT_VERSION = 1
+from autoeval.tasks.classification import CLASSIFICATION
+from autoeval.tasks.task import GivenData
 
 
 class StoredTarget(NamedTuple):
@@ -66,36 +70,34 @@ class StoredTarget(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class OutputBank:
+class BankFile:
     """All that a new representation or estimator needs of a fit.
 
     Attributes:
         facts: The fit's `method`, `validation_rmse`, `provenance`, the names of its `models`, and its
-            representations' `versions`.
-        outputs: The outputs on the images of the sample sets.
-        places: Where each set's images are in `outputs`.
+            `tuning`.
+        sets: The outputs on the images of the sample sets.
         contents: The sets' families of shifts. It is None for a narrow recipe.
     """
 
     facts: dict[str, Any]
     clean: Clean
     table: Table
-    outputs: Outputs
-    places: Int[np.ndarray, "sets n"]
+    sets: Bank
     contents: SetContents | None
     targets: dict[str, StoredTarget]
 
 
-def write_bank(bank: OutputBank, path: PathLike) -> None:
+def write_bank(bank: BankFile, path: PathLike) -> None:
     table, contents = pack_table(bank.table), bank.contents
     description = {
         "facts": bank.facts,
         "table": table.description,
         "families": contents and list(contents.families),
-        "targets": {name: each.results for name, each in bank.targets.items()},
+        "targets": {name: target.results for name, target in bank.targets.items()},
     }
     arrays = prefixed("clean", _pack_clean(bank.clean)) | prefixed("table", table.arrays)
-    arrays |= prefixed("sets", pack_outputs(bank.outputs)) | {"places": bank.places}
+    arrays |= prefixed("sets", pack_outputs(bank.sets.outputs)) | {"places": bank.sets.places}
     if contents:
         arrays |= {"families": np.stack(list(contents.families.values())), "small": contents.small}
         arrays |= {} if contents.bank_images is None else {"bank_images": contents.bank_images}
@@ -103,11 +105,11 @@ def write_bank(bank: OutputBank, path: PathLike) -> None:
         arrays |= prefixed(f"target/{index}", pack_outputs(target.outputs)) | prefixed(
             f"row/{index}", target.row
         )
-    write_container(path, "bank", _FORMAT_VERSION, description, arrays)
+    migrations.write(path, "bank", Content(description, arrays))
 
 
-def read_bank(path: PathLike) -> OutputBank:
-    description, arrays = read_container(path, "bank", _FORMAT_VERSION)
+def read_bank(path: PathLike) -> BankFile:
+    description, arrays = migrations.read(path, "bank")
     contents = None
     if description["families"]:
         families = dict(zip(description["families"], arrays["families"], strict=True))
@@ -118,12 +120,11 @@ def read_bank(path: PathLike) -> OutputBank:
         )
         for index, (name, results) in enumerate(description["targets"].items())
     }
-    return OutputBank(
+    return BankFile(
         description["facts"],
         _unpack_clean(under("clean", arrays)),
         unpack_table(Content(description["table"], under("table", arrays))),
-        unpack_outputs(under("sets", arrays)),
-        arrays["places"],
+        Bank(unpack_outputs(under("sets", arrays)), arrays["places"]),
         contents,
         targets,
     )
@@ -143,6 +144,7 @@ def _unpack_clean(arrays: Arrays) -> Clean:
     )
 
 
+@with_keywords(Options, GivenData, ModelOptions)
 def make_bank(
     path: PathLike, model: Any, images: Any, labels: Any = None, *, targets: Mapping[str, Any], **options: Any
 ) -> Evaluator:
@@ -158,48 +160,50 @@ def make_bank(
         images: The seed set, as in `fit`.
         labels: Its labels, as in `fit`.
         targets: The labelled targets, as in `compare`. Of their labels, only the true accuracy is kept.
-        **options: Any other arguments of `fit`.
+        **options: Any other keywords of `fit`.
 
     Returns:
         The evaluator that `fit` would return.
     """
     given = labelled_targets(targets)
     check_container(path, "bank")
-    request = request_for(model, images, labels, **options)
-    task = request.choice.task
-    if task.metric.by_class:
-        raise InputError(f"A bank is for classifiers, since a {task.noun}'s outputs are too large to keep.")
-    sources = request.read()
-    labelled = {name: task.open_labelled(sources.seed_set.model, each) for name, each in given.items()}
+    task, opened, data, _ = open_arguments(model, images, labels, options)
+    task.require("make_bank")
+    for target in given.values():  # Labels that cannot be read fail before the long work.
+        open_dataset(
+            target.images, target.labels, NO_SUBJECTS, opened.known_classes(parse_classes(data.classes))
+        )
 
-    generated = request.generate(sources)
-    evaluator = Evaluator(state := learn(generated, options.get("pictures")))
+    metaset = make_metaset(opened, images, labels, **{"intervals": True} | options | {"task": task})
+    evaluator, made = fit_estimators(metaset), ingredients_of(metaset)
+    state, sampler, numbers = evaluator._state, made.row_maker.sampler, metaset.table.numbers
     facts = {
         "method": state.record.method,
         "validation_rmse": state.record.validation_rmse,
         "provenance": provenance_of(state),
         "models": list(state.models),
-        "versions": {each.name: each.version for each in state.methods.representations},
+        "tuning": evaluator.tuning,
     }
-    sets = generated.row_maker.outputs_of_sets(generated.table.numbers.tolist())
-    stored = {
-        str(name): _stored_target(evaluator, name, given[name].images, each)
-        for name, each in labelled.items()
-    }
+    contents = sampler.contents(numbers, made.config.set_size) if has_many_families(sampler.recipe) else None
+    stored = {str(name): _stored_target(evaluator, name, target) for name, target in given.items()}
     write_bank(
-        OutputBank(facts, generated.clean, generated.table, *sets, families_to_hold_out(generated), stored),
+        BankFile(facts, made.clean, metaset.table, made.row_maker.bank(numbers.tolist()), contents, stored),
         path,
     )
     return evaluator
 
 
-def _stored_target(evaluator: Evaluator, name: str, images: Any, target: LabelledImages) -> StoredTarget:
+def _stored_target(evaluator: Evaluator, name: str, given: GivenData) -> StoredTarget:
     state = evaluator._state
-    read, outputs = _outputs_on(evaluator, target)
-    failed = read[~is_finite(outputs)].tolist()
-    require_finite(len(failed), f"the images of {name}", list(map(target.source.name, failed)))
-    real = evaluator._rows.of_outputs(outputs, name, np.array(state.record.seed_class_mix, np.float32))
-    subjects = read_subjects(images, target.source, None)
+    target = state.task.open_labelled(state.model, given)
+    order = target.indices[sample_order(len(target.indices))]
+    batches = [
+        (batch.indices, batch.on_host())
+        for batch in run(state.models, target.source, order, f"the images of {name}")
+    ]
+    read, outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays), *batches)
+    real = evaluator._summariser.of_outputs(outputs, name, np.array(state.record.seed_class_mix, np.float32))
+    subjects = read_subjects(given.images, target.source, None)
     subject_ids = subjects[read].subject_ids if subjects else None
     estimate, scorer = estimate_from_row(state, real, subject_ids), state.task.scorer(state.model)
     truth = float(scorer.metric.of_counts(summed_counts(scorer, outputs, target.labels_of(read))))
@@ -210,20 +214,6 @@ def _stored_target(evaluator: Evaluator, name: str, images: Any, target: Labelle
         "interval_by_method": estimate.interval_by_method,
     }
     return StoredTarget(outputs, real.row, results)
-
-
-def _outputs_on(evaluator: Evaluator, target: LabelledImages) -> tuple[np.ndarray, Outputs]:
-    """Returns the readable images' indices and their outputs, in the order in which `estimate` takes them."""
-    models, order = evaluator._state.models, target.indices[sample_order(len(target.indices))]
-    weights = weights_on(None, models)
-    parts = [
-        (read, jax.tree.map(itemgetter(slice(len(read))), jax.device_get(run_all(models, weights, batch))))
-        for read, batch in batching_model(models).batches(target.source, order)
-    ]
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-
-
-_TASK = TASKS["classification"]
 
 
 def try_methods(
@@ -257,47 +247,49 @@ def try_methods(
     return comparison_of(runs, chosen_methods(methods, [list(run.validation_rmse) for run in runs]), None)
 
 
-def _run(bank: OutputBank, own: Methods) -> Run:
+def _run(bank: BankFile, own: Methods) -> Run:
     facts = bank.facts
-    added = joined([own, _TASK.defaults_joined_by(own.representations, facts["models"], facts["versions"])])
+    tuning = Tuning().changed(facts["tuning"])
+    added = with_joined_defaults(own, CLASSIFICATION, facts["models"], tuning)
     check_names(added, bank.table.columns, facts["validation_rmse"])
     check_models(own.representations, facts["models"])
 
-    table, rows = bank.table, {name: dict(each.row) for name, each in bank.targets.items()}
+    table, rows = bank.table, {name: dict(target.row) for name, target in bank.targets.items()}
     for representation in own.representations:
         with blaming(f"The representation {representation.name}"):
             table = _with_column(table, representation, bank, rows)
-    own_names = [each.name for each in own.estimators]
+    own_names, seed = [estimator.name for estimator in own.estimators], facts["provenance"]["seed"]
+    calibration = Calibration(own_names, None, seed, tuning, bank.contents)
     learned, errors = Learned({}, {}, bank.clean.accuracy, {}), dict(facts["validation_rmse"])
     for estimator in added.estimators:
         with blaming(f"The estimator {estimator.name}"):
-            fitted = fit_with_intervals(
-                [estimator], own_names, None, table, bank.contents, facts["provenance"]["seed"]
-            )
+            fitted = calibration.fit([estimator], table, table)
         learned.states.update(fitted.states)
         learned.error_quantiles.update(fitted.error_quantiles)
         errors |= fitted.errors
 
     estimates = {name: _estimate(bank, name, table, rows[name], added.estimators, learned) for name in rows}
-    truth = {name: each.results["truth"] for name, each in bank.targets.items()}
-    versions = facts["provenance"]["estimators"] | {each.name: each.version for each in added.estimators}
+    truth = {name: target.results["truth"] for name, target in bank.targets.items()}
+    versions = facts["provenance"]["estimators"] | {
+        estimator.name: estimator.version for estimator in added.estimators
+    }
     shifted = select_rows(table, table.numbers >= 0)
     provenance = facts["provenance"] | {"estimators": versions}
-    return Run(_TASK.metric, facts["method"], truth, estimates, errors, shifted, provenance)
+    return Run(CLASSIFICATION.metric, facts["method"], truth, estimates, errors, shifted, provenance)
 
 
 def _with_column(
-    table: Table, representation: Representation, bank: OutputBank, rows: dict[str, Arrays]
+    table: Table, representation: Representation, bank: BankFile, rows: dict[str, Arrays]
 ) -> Table:
     """Computes a representation for every set, and adds its values for the targets to their `rows`."""
-    reduce, name = RealRows({}, fit_reducer([representation], bank.clean)).of_outputs, representation.name
+    reduce, name = Summariser(fit_reducer([representation], bank.clean)).of_outputs, representation.name
     for target, stored in bank.targets.items():
         rows[target] |= reduce(stored.outputs, target, bank.clean.class_mix).row
     assert table.hits is not None
     kept = slice(table.hits.shape[1] if representation.by_image else None)
     column = [
-        reduce(jax.tree.map(itemgetter(places), bank.outputs), f"sample set {number}", None).row[name][kept]
-        for number, places in zip(table.numbers, bank.places, strict=True)
+        reduce(jax.tree.map(itemgetter(places), bank.sets.outputs), f"sample set {number}").row[name][kept]
+        for number, places in zip(table.numbers, bank.sets.places, strict=True)
     ]
     described = described_by(table, [representation])
     return replace(
@@ -309,21 +301,23 @@ def _with_column(
 
 
 def _estimate(
-    bank: OutputBank, target: str, table: Table, row: Arrays, added: Sequence[Estimator], learned: Learned
+    bank: BankFile, target: str, table: Table, row: Arrays, added: Sequence[Estimator], learned: Learned
 ) -> Estimate:
     """Adds the new estimators' values to the stored ones."""
     stored, method = bank.targets[target], bank.facts["method"]
     values, count = dict(stored.results["by_method"]), len(stored.outputs.logits)
-    intervals = {name: each and tuple(each) for name, each in stored.results["interval_by_method"].items()}
+    intervals = {
+        name: bounds and tuple(bounds) for name, bounds in stored.results["interval_by_method"].items()
+    }
     as_table = replace(one_row(row, ()), entries=table.entries, by_image=table.by_image)
-    for each in added:
-        with blaming(f"The estimator {each.name}"):
-            values[each.name], intervals[each.name] = learned.estimate(
-                each, as_table, stored.results["subjects"]
+    for estimator in added:
+        with blaming(f"The estimator {estimator.name}"):
+            values[estimator.name], intervals[estimator.name] = learned.estimate(
+                estimator, as_table, stored.results["subjects"]
             )
     return Estimate(
         value=values[method],
-        metric=_TASK.metric.name,
+        metric=CLASSIFICATION.metric.name,
         method=method,
         interval=intervals[method],
         warnings=[],

@@ -185,7 +185,7 @@ class Comparison:
         header, *figures = errors.rows(self._reference, shown)
 
         def by_target(values: np.ndarray) -> list[str]:
-            return [with_spread(each, shown) for each in values.T[: len(self.truth)]] if targets else []
+            return [with_spread(column, shown) for column in values.T[: len(self.truth)]] if targets else []
 
         rows = [
             [
@@ -205,13 +205,13 @@ class Comparison:
 def comparison_of(runs: Sequence[Run], methods: Sequence[str], evaluator: Evaluator | None) -> Comparison:
     errors, fits = _errors_of(runs, methods), [run.provenance for run in runs]
     rmse = {name: float(errors.by_seed(name)["rmse"].mean()) for name in methods}
-    provenance = {**environment(), "seeds": [each["seed"] for each in fits], "fits": fits}
+    provenance = {**environment(), "seeds": [fit["seed"] for fit in fits], "fits": fits}
     return Comparison(runs[0].truth, runs[0].estimates, rmse, evaluator, provenance, runs)
 
 
 def chosen_methods(wanted: Sequence[str] | None, by_seed: Sequence[Sequence[str]]) -> list[str]:
     """Checks the user's choice. By default, it is the methods that every seed has."""
-    shared = [name for name in by_seed[0] if all(name in each for each in by_seed)]
+    shared = [name for name in by_seed[0] if all(name in of_seed for of_seed in by_seed)]
     if wanted is None:
         return shared
     if isinstance(wanted, str) or not len(wanted):
@@ -259,13 +259,13 @@ def compare(
         The estimates, the true values and each estimator's errors.
     """
     evaluators: list[Any] = list(evaluator) if isinstance(evaluator, list | tuple) else [evaluator]
-    if not evaluators or not all(isinstance(each, Evaluator) for each in evaluators):
+    if not evaluators or not all(isinstance(evaluator, Evaluator) for evaluator in evaluators):
         raise InputError("compare takes an evaluator from fit or load, or a list of them.")
-    if len(metrics := {each.metric for each in evaluators}) > 1:
+    if len(metrics := {evaluator.metric for evaluator in evaluators}) > 1:
         raise InputError(f"The evaluators must share a metric; they have {listed(sorted(metrics))}.")
-    names = chosen_methods(methods, [list(each.validation_rmse) for each in evaluators])
+    names = chosen_methods(methods, [list(evaluator.validation_rmse) for evaluator in evaluators])
     given = labelled_targets(targets, classes, ignore)
-    return comparison_of([_run(each, given) for each in evaluators], names, evaluators[0])
+    return comparison_of([_run(evaluator, given) for evaluator in evaluators], names, evaluators[0])
 
 
 def labelled_targets(targets: Any, classes: Any = None, ignore: Any = None) -> dict[str, GivenData]:
@@ -274,7 +274,7 @@ def labelled_targets(targets: Any, classes: Any = None, ignore: Any = None) -> d
 
     if not isinstance(targets, Mapping) or not all(map(is_labelled, targets.values())):
         raise InputError("The targets must be a dict from names to (images, labels) pairs, or to paths.")
-    pairs = {name: (each, None) if is_path(each) else each for name, each in targets.items()}
+    pairs = {name: (target, None) if is_path(target) else target for name, target in targets.items()}
     return {
         name: GivenData(images, labels, classes=classes, ignore=ignore)
         for name, (images, labels) in pairs.items()
@@ -282,24 +282,24 @@ def labelled_targets(targets: Any, classes: Any = None, ignore: Any = None) -> d
 
 
 def provenance_of(state: EvaluatorState) -> dict[str, Any]:
-    """Describes a fit. An evaluator from an earlier release does not know its versions and hardware."""
+    """Describes a fit."""
     record = state.record
     return {
         "seed": record.seed,
         "recipe": {name: record.recipe[name] for name in ("name", "version")},
         "sets": len(state.metaset),
         "set_size": record.set_size,
-        "estimators": {each.name: each.version for each in state.methods.estimators},
-        **(record.environment or {}),
+        "estimators": {estimator.name: estimator.version for estimator in state.methods.estimators},
+        **record.environment,
     }
 
 
 def _run(evaluator: Evaluator, targets: dict[str, GivenData]) -> Run:
     task, model, truth, estimates = evaluator._state.task, evaluator._state.model, {}, {}
     # A target whose labels are wrong fails before any is estimated.
-    labelled = {name: task.open_labelled(model, each) for name, each in targets.items()}
-    for name, each in targets.items():
-        estimates[name] = evaluator.estimate(each.images)
+    labelled = {name: task.open_labelled(model, target) for name, target in targets.items()}
+    for name, target in targets.items():
+        estimates[name] = evaluator.estimate(target.images)
         truth[name] = _as_estimated(measure(model, task.scorer(model), labelled[name]), estimates[name])
     about_the_fit = evaluator.validation_rmse, evaluator.metaset, provenance_of(evaluator._state)
     return Run(task.metric, evaluator.method, truth, estimates, *about_the_fit)

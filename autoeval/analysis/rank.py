@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from autoeval.core.errors import InputError, report_guess
+from autoeval.core.options import ModelOptions, of_group, with_keywords
+from autoeval.evaluator.config import Options
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.fit import FitRequest, learn, request_for
-from autoeval.evaluator.opinions import SharedWork, probe_suffices
+from autoeval.evaluator.fit import fit_estimators, make_metaset, open_arguments
+from autoeval.evaluator.metaset import ingredients_of
 from autoeval.evaluator.results import Estimate
-from autoeval.methods.probe import ENCODER_AGREEMENT
-from autoeval.models.pytorch import sharing_normalisation
+from autoeval.models.inspection import GivenModel, options_for_each
+from autoeval.models.onnx import lacks_normalisation
+from autoeval.models.pytorch import is_bare
+from autoeval.opinions.probe import ENCODER_AGREEMENT
+from autoeval.tasks.task import GivenData, Task
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class RankedModel:
     estimate: Estimate = field(repr=False)
 
 
+@with_keywords(Options, GivenData, ModelOptions)
 def rank(
     models: Mapping[str, Any],
     images: Any,
@@ -53,76 +59,77 @@ def rank(
     by the same labels, and so orders them better than an estimator that is trained for each. Otherwise it is
     the default of `fit`. Give `method` to choose. Each value is what `fit` would give with that method.
 
+    The keywords of `fit` hold for every model. But if some are bare PyTorch modules, `mean` and `std` are for
+    those alone, and otherwise for any ONNX files that record none.
+
     Args:
         models: A dict from names to models, each as in `fit`. None may have been trained on the seed set.
         images: The seed set, as in `fit`.
         labels: Its labels, or None if the path in `images` holds them.
         target: The unlabelled images, as in `Evaluator.estimate`.
         class_prior: The target's class mix, as in `Evaluator.estimate`.
-        **options: Any other arguments of `fit` except `metaset`. They hold for every model. If some models
-            are bare PyTorch modules, `mean` and `std` are for those alone.
+        **options: Any other keywords of `fit`, except `metaset`.
 
     Returns:
         A row for each model, with the best first.
     """
-    requests = requests_for(models, images, labels, **options)
-    next(iter(requests.values())).choice.task.open_images(target)  # A wrong path fails before any fit.
+    task, opened = _open_all(models, images, labels, options)
+    task.open_images(target)  # A wrong path fails before any fit.
+    method, own = options.get("method"), Options(**of_group(Options, options)).own
+    # A user's estimator may read columns that it does not name.
+    only = None if method in [estimator.name for estimator in own.estimators] else [method or task.method]
+    by_agreement = method is None and ENCODER_AGREEMENT in [
+        estimator.name for estimator in task.every_method().estimators
+    ]
+    settings: dict[str, Any] = {
+        "only": only and [*only, *[ENCODER_AGREEMENT] * by_agreement],
+        "intervals": True,
+        "cache": {},
+    }
+    settings |= options | {"task": task}
+
+    def fitted(name: str, may_agree: bool) -> Evaluator:
+        report_guess(f"Model {list(opened).index(name) + 1} of {len(opened)}: {name}.")
+        with _naming(name):
+            metaset = make_metaset(opened[name], images, labels, **settings)
+            if may_agree and ingredients_of(metaset).has_good_opinion:
+                return fit_estimators(metaset, method=ENCODER_AGREEMENT, only=[ENCODER_AGREEMENT])
+            return fit_estimators(metaset)
+
+    # All models get the same estimator, so a probe that is too weak for one model judges none.
+    evaluators = {}
+    for name in opened:
+        evaluators[name] = fitted(name, by_agreement)
+        by_agreement &= evaluators[name].method == ENCODER_AGREEMENT
     rows = []
-    for name, evaluator in fit_all(requests, SharedWork()).items():
+    for name, evaluator in evaluators.items():
+        if evaluator.method == ENCODER_AGREEMENT and method is None and not by_agreement:
+            evaluator = fitted(name, False)
         with _naming(name):
             result = evaluator.estimate(target, class_prior=class_prior)
         rows.append(RankedModel(name, result.value, result.interval, evaluator.seed_accuracy, result))
     return sorted(rows, key=lambda row: -row.value)
 
 
-def requests_for(
-    models: Mapping[str, Any], images: Any, labels: Any, **options: Any
-) -> dict[str, FitRequest]:
+def _open_all(
+    models: Mapping[str, Any], images: Any, labels: Any, options: Mapping[str, Any]
+) -> tuple[Task, dict[str, GivenModel]]:
     """Checks the arguments, and tries every model on a few images."""
     if not isinstance(models, Mapping) or not models or not all(isinstance(name, str) for name in models):
         raise InputError("The models must be a dict from names to models.")
     if options.get("metaset") is not None:
         raise InputError("rank stores no meta-sets. To resume or reuse a model's, call fit with `metaset`.")
-    requests, preferred = {}, None if options.get("method") else ENCODER_AGREEMENT.name
-    for (name, model), is_normalised in zip(
-        models.items(), sharing_normalisation(list(models.values())), strict=True
-    ):
+    tasks, opened = set(), {}
+    shared = options_for_each(list(models.values()), options, [is_bare, lacks_normalisation])
+    for (name, model), own in zip(models.items(), shared, strict=True):
         with _naming(name):
-            own = options if is_normalised else options | {"mean": None, "std": None}
-            request = request_for(model, images, labels, **own)
-            _try_model(request)
-        choice = replace(request.choice, headline_alone=True, method_with_encoder=preferred)
-        requests[name] = replace(request, choice=choice)
-    if len({each.choice.task.metric.name for each in requests.values()}) > 1:
+            task, given, _, _ = open_arguments(model, images, labels, own)
+            given.adapted(given.preprocessing_for(task.open_images(images, "labelled images")))
+        tasks.add(task)
+        opened[name] = given
+    if len(tasks) > 1:
         raise InputError("The models must all be classifiers, or all be segmenters.")
-    return requests
-
-
-def fit_all(requests: dict[str, FitRequest], shared: SharedWork) -> dict[str, Evaluator]:
-    """Fits an evaluator for each model. All get the same estimator."""
-    evaluators, is_probe_good = dict[str, Evaluator](), True
-
-    def fit(name: str, request: FitRequest, by_agreement: bool) -> bool:
-        """Returns whether the encoder's probe is good enough to judge this model."""
-        report_guess(f"Model {list(requests).index(name) + 1} of {len(requests)}: {name}.")
-        if not by_agreement:
-            request = replace(request, choice=replace(request.choice, method_with_encoder=None))
-        with _naming(name):
-            generated = request.generate(request.read(), shared)
-            evaluators[name] = Evaluator(learn(generated))
-        return probe_suffices(generated.clean)
-
-    for name, request in requests.items():
-        is_probe_good &= fit(name, request, is_probe_good)
-    for name, request in requests.items():
-        if not is_probe_good and evaluators[name].method != request.choice.method:
-            fit(name, request, False)
-    return evaluators
-
-
-def _try_model(request: FitRequest) -> None:
-    source = request.choice.task.open_images(request.labelled.images, "labelled images")
-    request.model.adapted(request.model.preprocessing_for(source))
+    return task, opened
 
 
 @contextmanager

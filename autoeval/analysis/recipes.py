@@ -1,17 +1,18 @@
 """Shows what a recipe does: `draw_set` draws a set, and `check_recipe` finds ops that change labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from autoeval.core.defaults import DEFAULT_RECIPE, Aspect, Layout, Returns
-from autoeval.core.errors import InputError, checked_seed, logged, whole_number
+from autoeval.core.defaults import DEFAULT_RECIPE
+from autoeval.core.errors import InputError, check_int, checked_seed, logged
+from autoeval.core.options import ModelOptions, with_keywords
 from autoeval.core.storage import PathLike
-from autoeval.evaluator.config import LARGEST_SET, GivenSettings
+from autoeval.evaluator.config import LARGEST_SET, Options
 from autoeval.io.sources import Backgrounds
-from autoeval.models.inspection import GivenModel, Size
+from autoeval.models.inspection import GivenModel
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import SampleSet, make_sampler
 from autoeval.tasks.choice import choose_task
@@ -27,6 +28,7 @@ from autoeval.tasks.classification import read_class_seed_set
 from autoeval.tasks.task import GivenData, Task
 
 
+@with_keywords(ModelOptions)
 def check_recipe(
     model: Any,
     images: Any,
@@ -38,15 +40,7 @@ def check_recipe(
     backgrounds: Backgrounds = None,
     masks: Any = None,
     classes: Any = None,
-    size: Size = None,
-    channels: int | None = None,
-    aspect: Aspect | None = None,
-    on_host: bool | None = None,
-    returns: Returns | None = None,
-    bit_depth: int | None = None,
-    batch_size: int | None = None,
-    mean: float | Sequence[float] | None = None,
-    std: float | Sequence[float] | None = None,
+    **options: Any,
 ) -> list[Move]:
     """Finds the ops of a recipe that may change a classifier's labels.
 
@@ -68,34 +62,15 @@ def check_recipe(
         backgrounds: A folder or a list of photographs, as in `fit`.
         masks: N x H x W foreground masks, as in `fit`.
         classes: The class names in the order of the model's outputs, as in `fit`.
-        size: The side, or the (height, width), of the model's input, as in `fit`.
-        channels: The 1 or 3 channels that the model takes, as in `fit`.
-        aspect: How images of another aspect ratio are converted, as in `fit`.
-        on_host: True never traces the model, and False compiles it even if it has state, as in `fit`.
-        returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred.
-        bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
-        batch_size: How many images the model gets at once, as in `fit`.
-        mean: The mean that the model's input is normalised by, as in `fit`.
-        std: The standard deviation that goes with it.
+        **options: The keywords that describe the model, as in `fit`.
 
     Returns:
         The strongest move for each op and pair of classes. The list is empty if nothing is flagged.
     """
     recipe = replace(as_recipe(recipe, rules), balanced=False)
-    given = GivenModel(
-        model,
-        size,
-        channels,
-        aspect,
-        on_host,
-        returns,
-        bit_depth=bit_depth,
-        batch_size=batch_size,
-        mean=mean,
-        std=std,
-    )
+    given = GivenModel.of(model, options)
     seed_set = read_class_seed_set(given, GivenData(images, labels, masks, classes=classes))
-    logged(*seed_set.as_read.notices)
+    logged(*seed_set.as_read.source.notices)
     sampler = make_sampler(
         recipe, seed_set.images._replace(subject_ids=None), backgrounds, checked_seed(seed)
     )
@@ -107,6 +82,7 @@ def check_recipe(
     return moves
 
 
+@with_keywords(ModelOptions)
 def draw_set(
     images: Any,
     labels: Any,
@@ -118,20 +94,11 @@ def draw_set(
     backgrounds: Backgrounds = None,
     masks: Any = None,
     model: Any = None,
-    size: Size = None,
-    channels: int | None = None,
-    aspect: Aspect | None = None,
     groups: Any = None,
     classes: Any = None,
     ignore: Any = None,
     task: str | Task | None = None,
-    bit_depth: int | None = None,
-    on_host: bool | None = None,
-    returns: Returns | None = None,
-    output_layout: Layout | None = None,
-    batch_size: int | None = None,
-    mean: float | Sequence[float] | None = None,
-    std: float | Sequence[float] | None = None,
+    **options: Any,
 ) -> SampleSet:
     """Draws one sample set again, exactly as `fit` made it.
 
@@ -149,48 +116,24 @@ def draw_set(
         backgrounds: A folder or a list of photographs.
         masks: N x H x W foreground masks.
         model: The model. It is needed only if `fit` converted the images to the model's format.
-        size: The size that `fit` converted the images to.
-        channels: The number of channels that `fit` converted the images to.
-        aspect: How `fit` converted images of another aspect ratio.
         groups: Each image's subject. Subjects decide which seed images a set draws from.
         classes: The class names. A classifier needs them only if label rules name the classes differently
             from the labels.
         ignore: Values or colours in a segmenter's masks whose pixels are not counted.
         task: "classification" or "segmentation". By default it is inferred.
-        bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
-        on_host: Whether the model is never traced, as in `fit`.
-        returns: Whether the model's scores are "logits" or "probabilities", as in `fit`.
-        output_layout: Where a segmenter's maps have their channels, as in `fit`.
-        batch_size: How many images the model gets at once, as in `fit`.
-        mean: The mean that the model's input is normalised by, as in `fit`.
-        std: The standard deviation that goes with it.
+        **options: The keywords that describe the model, as in `fit`.
 
     Returns:
         The set's `images`, `labels` and foreground `masks`, and the names of its `ops` in the order applied.
             A segmenter's `labels` are masks of the model's classes.
     """
-    number = whole_number("number", number, 0, 2**31 - 1)
-    given, labelled = (
-        GivenModel(
-            model,
-            size,
-            channels,
-            aspect,
-            on_host,
-            returns,
-            output_layout,
-            bit_depth=bit_depth,
-            batch_size=batch_size,
-            mean=mean,
-            std=std,
-        ),
-        GivenData(images, labels, masks, groups, classes, ignore),
-    )
+    number = check_int("number", number, 0, 2**31 - 1)
+    given, labelled = GivenModel.of(model, options), GivenData(images, labels, masks, groups, classes, ignore)
     task = choose_task(task, given, labelled, quiet=True)
-    count = None if set_size is None else whole_number("set_size", set_size, 1, LARGEST_SET)
-    asked = GivenSettings(None, count and max(count, 2), recipe, seed)
+    count = None if set_size is None else check_int("set_size", set_size, 1, LARGEST_SET)
+    asked = Options(set_size=count and max(count, 2), recipe=recipe, seed=seed)
     seed_images, label_values = task.read_for_drawing(given, labelled)
-    settings = asked.with_defaults(task, seed_images, {})
+    settings = asked.with_defaults(task, seed_images)
     sampler = make_sampler(settings.recipe, seed_images, backgrounds, settings.seed)
     drawn = sampler.draw(number, count or settings.set_size)
     return drawn if label_values is None else replace(drawn, labels=label_values[drawn.labels])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from autoeval.core.defaults import given_or
+from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, listed, report_guess
 from autoeval.data.labels import (
     Labels,
@@ -23,23 +23,24 @@ from autoeval.data.labels import (
     named_shares,
 )
 from autoeval.data.sampling import sample_order
-from autoeval.evaluator.estimating import break_down, with_class_scores
+from autoeval.evaluator.estimating import with_class_scores
 from autoeval.evaluator.results import Estimate
 from autoeval.io.class_names import parse_classes
-from autoeval.io.datasets import read_label_array
 from autoeval.io.files import FileFinder
 from autoeval.io.label_tables import LabelTable, is_label_table, read_label_table
+from autoeval.io.labelled import read_label_array
 from autoeval.io.predictions import SavedOutputs, read_outputs
 from autoeval.io.readers import is_path
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean
-from autoeval.metaset.summarise import RealRows
-from autoeval.methods.builtin import ESTIMATORS, REPRESENTATIONS
+from autoeval.metaset.summarise import Summariser
+from autoeval.methods.builtin import REPRESENTATIONS, baselines
 from autoeval.methods.estimator import predict
-from autoeval.methods.label_shift import estimate_class_prior
-from autoeval.metrics.metric import ACCURACY, Scorer, count_classes, recall_by_class
+from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs, as_logits
+from autoeval.opinions.opinion import estimate_class_prior
 from autoeval.tasks.class_checks import check_class_mix, check_collapse, check_seed_outputs, check_target_size
+from autoeval.tasks.classification import CLASSIFICATION
 
 _METHOD = "cot"
 _SCORES = ("confident", "class_mix", "average_confidence", "doc", "atc", "transport")
@@ -74,7 +75,7 @@ def estimate_from_outputs(
     seed = read_outputs(labelled, "labelled outputs", classes, labelled=labels is None)
     scores = _in_order_of(seed, read_outputs(target, "target's outputs", labelled=False))
     labels = _read_labels(seed.labels if labels is None else labels, seed, classes)
-    kept = has_label(labels, given_or(classes, seed.columns if len(seed.columns or ()) > 1 else None))
+    kept = has_label(labels, with_default(classes, seed.columns if len(seed.columns or ()) > 1 else None))
     if not kept.all():
         report_guess(f"{np.sum(~kept):,} of {len(kept):,} labelled outputs have no label and are left out.")
     labels, seed_logits, logits = (
@@ -92,14 +93,20 @@ def estimate_from_outputs(
     notices = list(check_seed_outputs(clean, names, assumed is not None))
     prior = given_prior(class_prior, clean.class_mix, names)
 
-    reducer = fit_reducer([each for each in REPRESENTATIONS if each.name in _SCORES], clean)
+    reducer = fit_reducer(
+        [representation for representation in REPRESENTATIONS if representation.name in _SCORES], clean
+    )
     shuffled = logits[sample_order(len(logits))]
-    estimator = partial(estimate_class_prior, reducer.states) if asks_to_estimate(class_prior) else None
-    real = RealRows({}, reducer).of_outputs(Outputs(shuffled, shuffled), "the target", prior, estimator)  # type: ignore[arg-type]
-    row, table, prior = real.row, real.table, given_or(real.class_prior, prior)
-    by_method = {each.name: predict(each, table, {}).item() for each in ESTIMATORS if not each.fit}
+    states, tuning, is_estimated = reducer.states, Tuning(), asks_to_estimate(class_prior)
+    mix = partial(estimate_class_prior, (), states, tuning) if is_estimated else prior
+    real = Summariser(reducer).of_outputs(Outputs(shuffled, shuffled), "the target", mix)  # type: ignore[arg-type]
+    row, table, prior = real.row, real.table, with_default(real.class_prior, prior)
+    by_method = {
+        estimator.name: predict(estimator, table, {}).item()
+        for estimator in baselines(tuning)
+        if not estimator.fit
+    }
     names = names or tuple(map(str, range(count)))
-    seed_recall = recall_by_class(Scorer(ACCURACY, count_classes), outputs, clean.labels)
     result = Estimate(
         value=by_method[_METHOD],
         metric="accuracy",
@@ -109,17 +116,17 @@ def estimate_from_outputs(
             _WEAKER,
             *notices,
             *check_target_size(len(logits), prior),
-            *check_collapse(row, len(logits), prior, seed_recall, names),
-            *check_class_mix(row, len(logits), prior, clean.class_mix, estimator is not None),
+            *check_collapse(row, len(logits), prior, clean.recall or (), names),
+            *check_class_mix(row, len(logits), prior, clean.class_mix, is_estimated),
         ],
         by_method=by_method,
         images=len(logits),
         class_mix=named_shares(prior, names),
         representations=row,
     )
-    breakdown = break_down(reducer.states, real, None, result.value, prior)
+    breakdown = CLASSIFICATION.breakdown(states, tuning, real, None, result.value)
     assert breakdown is not None
-    return with_class_scores(result, breakdown, names, _METHOD)
+    return with_class_scores(result, breakdown, names, _METHOD, tuning)
 
 
 def _logits(
@@ -130,7 +137,7 @@ def _logits(
     Rows that sum to 1 show their kind. A single column does not, so there the `labelled` scores decide.
     """
     sample = labelled if scores.shape[1] == 1 else scores
-    total = next((each for each in (1, 100) if are_probabilities(sample / each)), None)
+    total = next((scale for scale in (1, 100) if are_probabilities(sample / scale)), None)
     if total and not are_probabilities(scores / total):
         raise InputError(
             f"The labelled outputs lie from 0 to {total}, as probabilities do, and the target's do not. Save "

@@ -3,14 +3,15 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from autoeval.core.defaults import Aspect, Returns
+from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, checked_seed, listed, report_guess
+from autoeval.core.options import ModelOptions, with_keywords
 from autoeval.data.images import as_array
 from autoeval.data.labels import (
     Labels,
@@ -25,7 +26,7 @@ from autoeval.data.labels import (
 )
 from autoeval.data.subjects import checked_subjects
 from autoeval.io.class_names import parse_classes
-from autoeval.io.datasets import names_a_column, open_data_set, summary
+from autoeval.io.labelled import names_a_column, open_dataset, summary
 from autoeval.io.predictions import TRUTH_VALUES, Predictions, read_predictions, speller
 from autoeval.io.readers import is_path
 from autoeval.io.tables import is_table
@@ -39,10 +40,10 @@ from autoeval.metrics.by_subject import (
     resampled_rates,
 )
 from autoeval.metrics.metric import mean_of_defined, run_on_labelled
-from autoeval.models.inspection import GivenModel, Size
+from autoeval.models.inspection import GivenModel
 from autoeval.models.outputs import ClassScores, Outputs
 from autoeval.tasks.class_checks import check_predictions
-from autoeval.tasks.classification import CLASSIFICATION, with_class_indices, with_class_names
+from autoeval.tasks.classification import CLASSIFICATION, with_class_names
 
 _MOST_CLASSES_IN_A_MATRIX = 2000
 _FEWEST_FOR_A_BOOTSTRAP = 20
@@ -91,7 +92,9 @@ class Score:
     warnings: list[Notice]
 
     def __str__(self) -> str:
-        return "\n".join([*summary_lines(self), *(f"Warning: {each.message}" for each in self.warnings)])
+        return "\n".join(
+            [*summary_lines(self), *(f"Warning: {warning.message}" for warning in self.warnings)]
+        )
 
 
 def score_outcomes(
@@ -106,14 +109,14 @@ def score_outcomes(
 
     def headline(rates: Rates) -> dict[str, np.ndarray]:
         precision, recall = (
-            mean_of_defined(each) if chosen is None else each[..., chosen]
-            for each in (rates.precision, rates.recall)
+            mean_of_defined(by_class) if chosen is None else by_class[..., chosen]
+            for by_class in (rates.precision, rates.recall)
         )
         return rates._replace(precision=precision, recall=recall)._asdict()
 
     counts = counts_by_subject(outcomes, count)
     rates, sizes = rates_of(counts), np.bincount(labelled, minlength=count)
-    blocks = [headline(each) for each in resampled_rates(counts, seed)]
+    blocks = [headline(block) for block in resampled_rates(counts, seed)]
     shown = list(range(count)) if count <= 2 else np.union1d(labelled, predicted).tolist()
     confusion = None
     if len(shown) <= _MOST_CLASSES_IN_A_MATRIX:
@@ -139,7 +142,7 @@ def score_outcomes(
             }
             for k in shown
         },
-        intervals={name: _interval(np.concatenate([each[name] for each in blocks])) for name in values},
+        intervals={name: _interval(np.concatenate([block[name] for block in blocks])) for name in values},
         subjects_with_errors=with_errors,
         error_upper_bound=error_upper_bound(with_errors, subjects),
         warnings=[*notices, *_check_bootstrap(with_errors, subjects)],
@@ -206,6 +209,7 @@ _LEAST_PROBABILITY = np.finfo(float).eps
 Measured = tuple[Outcomes, Sequence[str], list[Notice]]
 
 
+@with_keywords(ModelOptions)
 def score(
     data: Any,
     labels: Any = None,
@@ -215,16 +219,8 @@ def score(
     predictions: str | None = None,
     positive: Any = None,
     classes: Sequence[Any] | None = None,
-    size: Size = None,
-    channels: int | None = None,
-    aspect: Aspect | None = None,
     seed: int = 0,
-    on_host: bool | None = None,
-    returns: Returns | None = None,
-    bit_depth: int | None = None,
-    batch_size: int | None = None,
-    mean: float | Sequence[float] | None = None,
-    std: float | Sequence[float] | None = None,
+    **options: Any,
 ) -> Score:
     """Measures accuracy, precision, recall, cross-entropy and the confusion matrix, using labels.
 
@@ -243,17 +239,8 @@ def score(
         positive: The class whose precision and recall are given. By default it is 1 if the classes are 0 and
             1 or -1 and 1, and true if they are false and true. Otherwise, means over the classes are given.
         classes: The class names, in the order of the model's outputs or of the columns of scores.
-        size: The side, or the (height, width), of the model's input, as in `fit`.
-        channels: The 1 or 3 channels that the model takes, as in `fit`.
-        aspect: How images of another aspect ratio are converted, as in `fit`.
         seed: The random seed of the bootstrap.
-        on_host: True never traces the model, and False compiles it even if it has state, as in `fit`.
-        returns: Whether the model's scores are "logits" or "probabilities". By default, this is inferred.
-            Like `size`, `channels`, `aspect` and `on_host`, it is refused without `model`.
-        bit_depth: How many bits of 16-bit image files are in use, as in `fit`.
-        batch_size: How many images the model gets at once, as in `fit`.
-        mean: The mean that a PyTorch module's input is normalised by, as in `fit`.
-        std: The standard deviation that goes with it.
+        **options: The keywords that describe the model, as in `fit`.
 
     Returns:
         The scores, with their intervals and any warnings.
@@ -262,27 +249,11 @@ def score(
     if predictions is not None and (model is not None or not is_table(data)):
         raise InputError("`predictions` or --predictions names a column of a table of predictions.")
     if model is not None:
-        given_model = GivenModel(
-            model,
-            size,
-            channels,
-            aspect,
-            on_host,
-            returns,
-            bit_depth=bit_depth,
-            batch_size=batch_size,
-            mean=mean,
-            std=std,
-        )
-        outcomes, names, notices = _of_model(given_model, data, labels, groups, classes)
+        outcomes, names, notices = _of_model(GivenModel.of(model, options), data, labels, groups, classes)
         return score_outcomes(outcomes, names, positive, seed, notices)
-    if any(
-        each is not None
-        for each in (size, channels, aspect, on_host, returns, bit_depth, batch_size, mean, std)
-    ):
+    if described := [name for name, value in options.items() if value is not getattr(ModelOptions, name)]:
         raise InputError(
-            "size, channels, aspect, mean, std, bit_depth, batch_size, on_host and returns describe a model, "
-            "and none is given."
+            f"These describe a model, and none is given as `model` or --model: {listed(described)}."
         )
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):
@@ -291,7 +262,7 @@ def score(
         raise InputError(
             f"{data} is not a CSV table of predictions. To score a model on images, give --model."
         )
-    elif not all(each is None or names_a_column(each) for each in (labels, groups)):
+    elif not all(given is None or names_a_column(given) for given in (labels, groups)):
         raise InputError(
             "A table of predictions holds its own labels and subjects, in columns of those names."
         )
@@ -308,25 +279,23 @@ def score(
 
 
 def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes: Any) -> Measured:
-    source, indices, true_labels, subjects, understood, _ = open_data_set(
-        images, labels, groups, given.known_classes(classes)
-    )
-    assert true_labels is not None
-    report_guess(understood)
+    data = open_dataset(images, labels, groups, given.known_classes(classes))
+    source, indices = data.source, data.indices
+    report_guess(data.summary)
     convert = given.preprocessing_for(source)
     tried = source.read(indices[:: max(1, len(indices) // _IMAGES_TO_TRY)], convert).images
     if not len(tried):
         raise InputError(source.notices[0].message)
     model, is_order_assumed = with_class_names(
-        given.checked_on(tried, convert, ClassScores(), classes), true_labels
+        given.checked_on(tried, convert, ClassScores(), classes), data.labels
     )
-    batches = run_on_labelled(model, with_class_indices(model, source, indices, true_labels), "the images")
+    batches = run_on_labelled(model, replace(data, labels=model.class_indices(data.labels)))
     parts = [
         (read, batch_labels, outputs.logits.argmax(axis=1), _losses(outputs, batch_labels))
         for read, outputs, batch_labels in batches
     ]
     read, labelled, predicted, losses = map(np.concatenate, zip(*parts, strict=True))
-    subject_ids = np.arange(len(read)) if subjects is None else subjects[read].subject_ids
+    subject_ids = with_default(data.only(np.isin(indices, read)).subject_ids, np.arange(len(read)))
     notices = [
         *source.notices,
         *check_predictions(predicted, labelled, model.classes, model.class_names, is_order_assumed),
@@ -385,7 +354,7 @@ def _labelled_rows(found: Predictions, known: tuple[str, ...]) -> Predictions:
     predicted = () if found.predicted is None else np.unique(found.predicted).astype(str)
     kept = _labelled(found.labels, known or None, set(map(label_key, [*predicted, *found.columns])))
     columns = {name: getattr(found, name) for name in ("labels", "predicted", "probabilities", "subjects")}
-    return found._replace(**{name: each[kept] for name, each in columns.items() if each is not None})
+    return found._replace(**{name: column[kept] for name, column in columns.items() if column is not None})
 
 
 def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measured:
@@ -409,9 +378,9 @@ def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measure
     if predictions.probabilities is not None:
         column_of = np.zeros(len(names), int)
         column_of[columns] = np.arange(len(columns))
-        chances = predictions.probabilities[np.arange(count), column_of[labelled]]
-        losses = -np.log(np.maximum(chances, _LEAST_PROBABILITY))
-        if zeros := np.sum(chances == 0):
+        p_true = predictions.probabilities[np.arange(count), column_of[labelled]]
+        losses = -np.log(np.maximum(p_true, _LEAST_PROBABILITY))
+        if zeros := np.sum(p_true == 0):
             message = (
                 f"The true class has a probability of 0 for {zeros:,} images, perhaps by rounding. Each "
                 f"counts as a loss of {losses.max():.0f}, though its cross-entropy is infinite."
@@ -431,7 +400,7 @@ def _classes(
     spelled = list(map(speller(spellings, known), spellings.tolist()))
     if not known:
         commonest = {label_key(spelled[place]): spelled[place] for place in uses.argsort(kind="stable")}
-        spelled = [commonest[label_key(each)] for each in spelled]
+        spelled = [commonest[label_key(spelling)] for spelling in spelled]
         known = ("0", "1") if set(commonest) <= {"0", "1"} else class_names(np.array(spelled))
     return known, class_indices(np.array(spelled), len(known), known)
 
@@ -448,7 +417,7 @@ def _require_distinct_spellings(names: Sequence[str]) -> None:
 
 def _require_one_negative(labelled: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> None:
     """Refuses -1 and 1 on one side with 0 and 1 on the other, where -1 and 0 are probably one class."""
-    negatives = [{names[k] for k in np.unique(each)} - {"1"} for each in (labelled, predicted)]
+    negatives = [{names[k] for k in np.unique(indices)} - {"1"} for indices in (labelled, predicted)]
     if negatives in ([{"-1"}, {"0"}], [{"0"}, {"-1"}]):
         raise InputError(
             f"Beside 1, the labels have {min(negatives[0])} and the predictions {min(negatives[1])}. If "
@@ -458,7 +427,7 @@ def _require_one_negative(labelled: np.ndarray, predicted: np.ndarray, names: Se
 
 def _require_shared_names(labelled: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> None:
     """Refuses labels and predictions that name classes differently, which would silently score 0."""
-    sides = [[names[k] for k in np.unique(each)] for each in (labelled, predicted)]
+    sides = [[names[k] for k in np.unique(indices)] for indices in (labelled, predicted)]
     kinds = {name.lstrip("-").isdecimal() for side in sides for name in side}
     if not set(sides[0]) & set(sides[1]) and (len(kinds) > 1 or min(map(len, sides)) > 1):
         raise InputError(

@@ -4,9 +4,9 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -16,40 +16,30 @@ from autoeval.core.errors import InputError, Notice, checked_seed, listed, logge
 from autoeval.core.loops import track
 from autoeval.core.storage import PathLike, atomic_path, check_writable, digest
 from autoeval.core.tables import Rows, as_csv, markdown_table
-from autoeval.data.duplicates import THUMBNAIL, Signatures, connected, duplicate_sets, signatures_of
+from autoeval.data.duplicates import THUMBNAIL, PerceptualHashes, connected, duplicate_sets, perceptual_hashes
 from autoeval.data.images import Indices
-from autoeval.data.labels import MISSING, Labels
+from autoeval.data.labels import MISSING
 from autoeval.data.subjects import Subjects, assign_roles
 from autoeval.io.arrays import array_names, check_size, open_array
 from autoeval.io.class_names import parse_classes
 from autoeval.io.coco import CocoImages
-from autoeval.io.datasets import open_data_set
+from autoeval.io.dataset import Dataset
+from autoeval.io.labelled import open_dataset
 from autoeval.io.masks.pairs import images_in
 from autoeval.io.readers import is_path
-from autoeval.io.sources import ArrayImages, FileImages, ImageSource, with_bit_depth
+from autoeval.io.sources import ArrayImages, FileImages, with_bit_depth
 
 
-class DataSet(NamedTuple):
-    """One of the data sets that are being split.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Part(Dataset):
+    """One of the data sets that are being split. `collection` is for subjects that have only a number."""
 
-    `labels` and `subjects` belong to the images at `indices`. `collection` is the collection for subjects
-    that have only a number. `splits` are any that it had before.
-    """
-
-    collection: str
     given: Any
-    source: ImageSource
-    indices: Indices
-    labels: Labels | None
-    subjects: Subjects
-    splits: Sequence[str]
-
-    def only(self, rows: Any) -> "DataSet":
-        labels = None if self.labels is None else self.labels[rows]
-        return self._replace(indices=self.indices[rows], labels=labels, subjects=self.subjects[rows])
+    collection: str
+    subjects: Subjects = field()
 
 
-def destinations(folder: Path, data_sets: Sequence[DataSet], roles: Sequence[str]) -> dict[str, Path]:
+def destinations(folder: Path, data_sets: Sequence[Part], roles: Sequence[str]) -> dict[str, Path]:
     """Returns each role's path, and refuses to overwrite a file.
 
     A second split on top of a first could move test subjects into the training set.
@@ -61,21 +51,21 @@ def destinations(folder: Path, data_sets: Sequence[DataSet], roles: Sequence[str
     return paths
 
 
-def write_split(folder: Path, data_sets: Sequence[DataSet], roles: Mapping[str, Indices]) -> list[Path]:
+def write_split(folder: Path, data_sets: Sequence[Part], roles: Mapping[str, Indices]) -> list[Path]:
     paths, write = destinations(folder, data_sets, list(roles)), _format_for(data_sets)[1]
     starts = np.cumsum([0, *(len(data_set.source) for data_set in data_sets[:-1])])
     with ExitStack() as stack:
         for role, numbers in roles.items():
             if len(numbers):
                 chosen = [
-                    each.only(np.isin(start + each.indices, numbers))
-                    for start, each in zip(starts, data_sets, strict=True)
+                    part.only(np.isin(start + part.indices, numbers))
+                    for start, part in zip(starts, data_sets, strict=True)
                 ]
                 write(stack.enter_context(atomic_path(paths[role])), chosen)
     return [paths[role] for role, numbers in roles.items() if len(numbers)]
 
 
-def _format_for(data_sets: Sequence[DataSet]) -> tuple[str, Callable[[Path, Sequence[DataSet]], None]]:
+def _format_for(data_sets: Sequence[Part]) -> tuple[str, Callable[[Path, Sequence[Part]], None]]:
     sources = [data_set.source for data_set in data_sets]
     if all(type(source) is FileImages for source in sources):
         return ".csv", _write_table
@@ -91,7 +81,7 @@ def _format_for(data_sets: Sequence[DataSet]) -> tuple[str, Callable[[Path, Sequ
     return ".npz", _write_arrays
 
 
-def _columns(data_sets: Sequence[DataSet]) -> dict[str, np.ndarray]:
+def _columns(data_sets: Sequence[Part]) -> dict[str, np.ndarray]:
     """Joins the data sets' labels, subjects and collections, if they have any, under their .npz names."""
     columns = {
         "labels": [data_set.labels for data_set in data_sets if data_set.labels is not None],
@@ -104,7 +94,7 @@ def _columns(data_sets: Sequence[DataSet]) -> dict[str, np.ndarray]:
     }
 
 
-def _write_arrays(path: Path, data_sets: Sequence[DataSet]) -> None:
+def _write_arrays(path: Path, data_sets: Sequence[Part]) -> None:
     sources = [
         (data_set.source, data_set.indices)
         for data_set in data_sets
@@ -118,7 +108,7 @@ def _write_arrays(path: Path, data_sets: Sequence[DataSet]) -> None:
         is_path(data_set.given) and "masks" in array_names(Path(data_set.given)) for data_set in data_sets
     ):
         arrays["masks"] = np.concatenate(
-            [open_array(Path(each.given), "masks")[each.indices] for each in data_sets]
+            [open_array(Path(part.given), "masks")[part.indices] for part in data_sets]
         )
     groups = arrays.get("groups")
     if groups is not None and np.char.isdecimal(groups).all() and np.char.str_len(groups).max() < 19:
@@ -126,7 +116,7 @@ def _write_arrays(path: Path, data_sets: Sequence[DataSet]) -> None:
     np.savez_compressed(path, **arrays)  # type: ignore[arg-type]
 
 
-def _write_table(path: Path, data_sets: Sequence[DataSet]) -> None:
+def _write_table(path: Path, data_sets: Sequence[Part]) -> None:
     files = [
         _relative(data_set.source.folder, data_set.source.names[index], path)
         for data_set in data_sets
@@ -142,7 +132,7 @@ def _write_table(path: Path, data_sets: Sequence[DataSet]) -> None:
         columns["labels"] = np.where(
             np.isin(np.char.lower(labels), list(MISSING)), np.char.add("'", labels), labels
         )
-    rows = zip(files, *(each.astype(str) for each in columns.values()), strict=True)
+    rows = zip(files, *(column.astype(str) for column in columns.values()), strict=True)
     try:
         path.write_text(as_csv([["file", *map(headers.get, columns)], *rows]), encoding="utf-8")
     except UnicodeEncodeError as error:
@@ -150,16 +140,20 @@ def _write_table(path: Path, data_sets: Sequence[DataSet]) -> None:
         raise InputError(f"A table cannot list a file whose name is not UTF-8: {near!a}.") from error
 
 
-def _write_coco(path: Path, data_sets: Sequence[DataSet]) -> None:
+def _write_coco(path: Path, data_sets: Sequence[Part]) -> None:
     """Writes the objects' whole photographs, with all their annotations."""
     source, content = data_sets[0].source, json.loads(Path(data_sets[0].given).read_bytes())
     assert isinstance(source, CocoImages)
     photographs = [source.objects[index].photograph for index in data_sets[0].indices]
-    files = {str(each.number): _relative(source.folder, each.name, path) for each in photographs}
+    files = {
+        str(photograph.number): _relative(source.folder, photograph.name, path) for photograph in photographs
+    }
     content["images"] = [
-        each | {"file_name": files[str(each["id"])]} for each in content["images"] if str(each["id"]) in files
+        entry | {"file_name": files[str(entry["id"])]}
+        for entry in content["images"]
+        if str(entry["id"]) in files
     ]
-    content["annotations"] = [each for each in content["annotations"] if str(each["image_id"]) in files]
+    content["annotations"] = [entry for entry in content["annotations"] if str(entry["image_id"]) in files]
     path.write_text(json.dumps(content), encoding="utf-8")
 
 
@@ -201,7 +195,7 @@ class Split:
     duplicates: int
     warnings: list[Notice]
     _rows: Rows = field(repr=False)
-    _parts: Sequence[DataSet] = field(repr=False)
+    _parts: Sequence[Part] = field(repr=False)
 
     def save(self, folder: PathLike) -> list[Path]:
         """Writes a file for each of the three sets that has images.
@@ -250,18 +244,18 @@ def split(
     Returns:
         The numbers of the images in each set. Call its `save` to write the sets to files.
     """
-    return split_parts(read_parts(images, labels, groups, bit_depth, classes), shares, seed, duplicates)
+    return split_parts(open_parts(images, labels, groups, bit_depth, classes), shares, seed, duplicates)
 
 
-def read_parts(images: Any, labels: Any, groups: Any, bit_depth: int | None, classes: Any) -> list[DataSet]:
+def open_parts(images: Any, labels: Any, groups: Any, bit_depth: int | None, classes: Any) -> list[Part]:
     given = list(images) if isinstance(images, list | tuple) and images and is_path(images[0]) else [images]
     if len(given) > 1 and (labels is not None or groups is not None):
         raise InputError("Several data sets must each hold their own labels and subjects.")
     if len(given) > 1 and not all(map(is_path, given)):
         raise InputError("Several data sets must all be given as paths.")
-    if len(given) > 1 and len({Path(each).resolve() for each in given}) < len(given):
+    if len(given) > 1 and len({Path(given_path).resolve() for given_path in given}) < len(given):
         raise InputError("A data set is given twice.")
-    parts = [_read_part(images_in(each), labels, groups, bit_depth, classes) for each in given]
+    parts = [_read_part(images_in(given_path), labels, groups, bit_depth, classes) for given_path in given]
     if len({part.labels is None for part in parts}) > 1:
         raise InputError("Some of the data sets have labels and others have none. Split them apart.")
     if (count := sum(len(part.source) for part in parts)) > _MOST_IMAGES:
@@ -269,9 +263,9 @@ def read_parts(images: Any, labels: Any, groups: Any, bit_depth: int | None, cla
     return parts
 
 
-def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, duplicates: bool) -> Split:
+def split_parts(parts: Sequence[Part], shares: Sequence[float], seed: int, duplicates: bool) -> Split:
     weights, seed = _checked_shares(shares), checked_seed(seed)
-    kept, signatures = zip(*(_readable(part, duplicates) for part in parts), strict=True)
+    kept, phashes = zip(*(_readable(part, duplicates) for part in parts), strict=True)
     parts = [part.only(rows) for part, rows in zip(parts, kept, strict=True)]
     starts = np.cumsum([0, *(len(part.source) for part in parts)])
     numbers = np.concatenate([start + part.indices for start, part in zip(starts, parts, strict=False)])
@@ -281,7 +275,7 @@ def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, du
     )
     subject_ids, copies = subjects.subject_ids, 0
     if duplicates and len(numbers):
-        sets = duplicate_sets(np.concatenate(signatures))
+        sets = duplicate_sets(np.concatenate(phashes))
         first = np.unique(sets, return_index=True)[1]
         subject_ids, copies = (
             connected(len(subject_ids), subject_ids, subject_ids[first[sets]])[subject_ids],
@@ -304,11 +298,11 @@ def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, du
     group_of_image = np.full(starts[-1], -1)
     group_of_image[numbers] = subject_ids
     notices = [
-        *(each for part in parts for each in part.source.notices),
+        *(notice for part in parts for notice in part.source.notices),
         *(
             Notice(
                 "joined_folders",
-                f"The splits {listed(part.splits)} of {part.given} are pooled, and split anew.",
+                f"The splits {listed(part.splits[1])} of {part.given} are pooled, and split anew.",
             )
             for part in parts
             if part.splits
@@ -327,24 +321,21 @@ def split_parts(parts: Sequence[DataSet], shares: Sequence[float], seed: int, du
     )
 
 
-def _read_part(given: Any, labels: Any, groups: Any, bit_depth: int | None, classes: Any) -> DataSet:
-    found = open_data_set(given, labels, groups, parse_classes(classes), needs_labels=False)
+def _read_part(given: Any, labels: Any, groups: Any, bit_depth: int | None, classes: Any) -> Part:
+    found = open_dataset(given, labels, groups, parse_classes(classes), needs_labels=False)
     report_guess(found.summary)
-    source, indices, image_labels = with_bit_depth(found.source, bit_depth), found.indices, found.labels
-    blank = np.full(len(source), "")
-    subjects = (found.subjects or Subjects(blank, blank))[indices]
+    source, indices = with_bit_depth(found.source, bit_depth), found.indices
+    blank = np.full(len(indices), "")
+    subjects = found.subjects or Subjects(blank, blank)
     # Unrelated data sets often share a file name, so the collection's name includes a hash of some images.
-    first = signatures_of(source.read(indices[:_IMAGES_IN_A_NAME], THUMBNAIL).images)
+    first = perceptual_hashes(source.read(indices[:_IMAGES_IN_A_NAME], THUMBNAIL).images)
     name = f"{Path(given).absolute().stem if is_path(given) else 'images'} {digest('', {'': first})[:6]}"
     collections = np.where(subjects.is_local, name, subjects.collections)
-    return DataSet(
-        name, given, source, indices, image_labels, Subjects(collections, subjects.names), found.splits
-    )
+    named = replace(found, subjects=Subjects(collections, subjects.names))
+    return Part(**vars(named), given=given, collection=name)
 
 
-def _with_copies_named(
-    parts: Sequence[DataSet], subjects: Subjects, subject_ids: Indices
-) -> Sequence[DataSet]:
+def _with_copies_named(parts: Sequence[Part], subjects: Subjects, subject_ids: Indices) -> Sequence[Part]:
     """Gives duplicates without a subject a common one, so that the saved files keep them together too."""
     if np.all(subjects.recorded | (np.bincount(subject_ids)[subject_ids] == 1)):
         return parts
@@ -361,7 +352,7 @@ def _with_copies_named(
         np.where(subjects.recorded, subjects.names, new_names),
     )[np.where(subjects.recorded, places, leaders)]
     rows = np.split(places, np.cumsum(sizes)[:-1])
-    return [part._replace(subjects=named[each]) for part, each in zip(parts, rows, strict=True)]
+    return [replace(part, subjects=named[part_rows]) for part, part_rows in zip(parts, rows, strict=True)]
 
 
 def _checked_shares(shares: Any) -> np.ndarray:
@@ -376,16 +367,16 @@ def _checked_shares(shares: Any) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _readable(part: DataSet, with_signatures: bool) -> tuple[np.ndarray, Signatures | None]:
-    """Returns which of the data set's images can be read, and their signatures."""
-    if not with_signatures:
+def _readable(part: Part, with_hashes: bool) -> tuple[np.ndarray, PerceptualHashes | None]:
+    """Returns which of the data set's images can be read, and their perceptual hashes."""
+    if not with_hashes:
         return np.ones(len(part.indices), bool), None
     batches = part.source.batches(part.indices, THUMBNAIL, _BATCH_SIZE)
-    read, signatures = [part.indices[:0]], [signatures_of(np.zeros((0, *THUMBNAIL.shape)))]
+    read, phashes = [part.indices[:0]], [perceptual_hashes(np.zeros((0, *THUMBNAIL.shape)))]
     for indices, images in track(batches, "Looking for duplicates", -(-len(part.indices) // _BATCH_SIZE)):
         read.append(indices)
-        signatures.append(signatures_of(images[: len(indices)]))
-    return np.isin(part.indices, np.concatenate(read)), np.concatenate(signatures)
+        phashes.append(perceptual_hashes(images[: len(indices)]))
+    return np.isin(part.indices, np.concatenate(read)), np.concatenate(phashes)
 
 
 def _check_shares(

@@ -3,7 +3,7 @@
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -13,7 +13,8 @@ from autoeval.cli import options as o
 from autoeval.cli import segmentation
 from autoeval.cli.running import check_output, new_app, start
 from autoeval.core import defaults as d
-from autoeval.core.defaults import AUTO, DEFAULT_RECIPE, DEFAULT_SHARES, Aspect, Layout
+from autoeval.core.defaults import AUTO, DEFAULT_RECIPE, DEFAULT_SHARES, Aspect
+from autoeval.core.options import with_keywords
 
 app = new_app()
 app.add_typer(segmentation.app, name="segmentation")
@@ -103,6 +104,7 @@ def train(
 
 
 @app.command()
+@with_keywords(o.ModelFlags)
 def fit(
     model: o.Model,
     labelled: Annotated[Path, Option(help=f"{o.LABELLED} The model must not have been trained on them.")],
@@ -113,22 +115,6 @@ def fit(
     ] = None,
     ignore: o.Ignore = None,
     classes: o.Classes = None,
-    size: o.Size = None,
-    channels: o.Channels = None,
-    aspect: o.AspectRule = None,
-    bit_depth: o.BitDepth = None,
-    batch_size: o.BatchSize = None,
-    layout: o.OnnxLayout = None,
-    bgr: o.Bgr = False,
-    scale: o.Scale = None,
-    mean: o.Mean = None,
-    std: o.Std = None,
-    outputs: o.Outputs = None,
-    on_host: o.OnHost = None,
-    returns: o.ModelReturns = None,
-    output_layout: Annotated[
-        Layout | None, Option(help="Where a segmenter's maps have their channels. By default, inferred.")
-    ] = None,
     task: Annotated[str | None, Option(help="classification or segmentation. By default, inferred.")] = None,
     method: o.Method = None,
     train: Annotated[Path | None, Option(help="The model's training images.")] = None,
@@ -160,34 +146,26 @@ def fit(
     metaset: Annotated[
         Path | None, Option(help="The folder that the sets are stored in. By default, OUT.metaset.")
     ] = None,
-    bfloat16: Annotated[bool, Option("--bfloat16", help="Multiply in bfloat16 inside the model.")] = False,
     balanced: Annotated[
         bool, Option("--balanced", help="Draw sets class by class, and assume equal classes in targets.")
     ] = False,
     where: o.Where = None,
     assume: o.Assume = None,
     train_where: Annotated[list[str] | None, Option(help="The same as --where, for --train.")] = None,
+    **flags: Any,
 ) -> None:
     """Learn to estimate a classifier's accuracy or a segmenter's Dice. Run it again to resume."""
     from autoeval.cli.fitting import run_fit
-    from autoeval.cli.models import ModelChoice, own_parts_in
+    from autoeval.cli.models import own_parts_in
 
     start()
-    settings: dict[str, object] = {"aspect": aspect, "balanced": balanced, "bit_depth": bit_depth}
-    settings |= {"groups": groups, "train_groups": train_groups, "rules": o.parse_rules(rule)}
-    settings |= {
-        "train": o.files(train, train_where, assume),
-        "backgrounds": backgrounds,
-        "sets": sets,
-        "seed": seed,
-    }
-    settings |= {"set_size": set_size, "companion": companion, "pictures": pictures, "bfloat16": bfloat16}
-    settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
-    settings |= {"masks": masks, "ignore": ignore, "task": task, "method": method}
-    settings |= {"on_host": on_host, "returns": returns, "output_layout": output_layout}
-    settings |= {"batch_size": batch_size, **own_parts_in(parts, recipe, encoder)}
-    choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
-    run_fit(choice, o.files(labelled, where, assume), labels, out, metaset, settings, [parts, recipe])
+    settings = o.ModelFlags(**flags).parsed() | own_parts_in(parts, recipe, encoder)
+    settings |= {"classes": classes, "masks": masks, "ignore": ignore, "groups": groups, "task": task}
+    settings |= {"train": o.files(train, train_where, assume), "train_groups": train_groups}
+    settings |= {"sets": sets, "set_size": set_size, "seed": seed, "backgrounds": backgrounds}
+    settings |= {"rules": o.parse_rules(rule), "balanced": balanced, "companion": companion}
+    settings |= {"method": method, "pictures": pictures}
+    run_fit(model, o.files(labelled, where, assume), labels, out, metaset, settings, [parts, recipe])
 
 
 @app.command()
@@ -228,7 +206,7 @@ def estimate(
     loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
     results = run_estimate(
         evaluator,
-        [o.files(each, where, assume) for each in targets],
+        [o.files(target, where, assume) for target in targets],
         model,
         loading,
         labels or [],
@@ -263,8 +241,8 @@ def estimate_outputs(
     seed = o.files(labelled, labelled_where, None)
     show(
         [
-            (each, autoeval.estimate_from_outputs(seed, o.files(each, where, None), **given))
-            for each in targets
+            (target, autoeval.estimate_from_outputs(seed, o.files(target, where, None), **given))
+            for target in targets
         ],
         as_json,
         floor,
@@ -347,6 +325,7 @@ def choose(
 
 
 @app.command()
+@with_keywords(o.ModelFlags)
 def score(
     data: Annotated[
         Path,
@@ -361,42 +340,26 @@ def score(
     positive: Annotated[str | None, Option(help="The class whose precision and recall are given.")] = None,
     seed: o.Seed = 0,
     classes: o.Classes = None,
-    size: o.Size = None,
-    channels: o.Channels = None,
-    aspect: o.AspectRule = None,
-    bit_depth: o.BitDepth = None,
-    batch_size: o.BatchSize = None,
-    layout: o.OnnxLayout = None,
-    bgr: o.Bgr = False,
-    scale: o.Scale = None,
-    mean: o.Mean = None,
-    std: o.Std = None,
-    outputs: o.Outputs = None,
-    on_host: o.OnHost = None,
-    returns: o.ModelReturns = None,
     as_json: o.AsJson = False,
     predictions: Annotated[
         str | None, Option(help="The table's column of predicted classes, or probability for the likeliest.")
     ] = None,
     where: o.Where = None,
     assume: o.Assume = None,
+    **flags: Any,
 ) -> None:
     """Measure accuracy, precision and recall with labels. Intervals take subjects into account."""
-    from autoeval.cli.models import ModelChoice
     from autoeval.cli.scoring import run_score
 
     start()
-    settings: dict[str, object] = {"groups": groups, "positive": positive, "seed": seed, "aspect": aspect}
-    settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
-    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth, "batch_size": batch_size}
-    settings |= {"predictions": predictions}
-    run_score(
-        o.files(data, where, assume),
-        labels,
-        ModelChoice(model, layout, bgr, scale, mean, std, outputs),
-        settings,
-        as_json,
-    )
+    settings = {
+        "groups": groups,
+        "positive": positive,
+        "seed": seed,
+        "classes": classes,
+        "predictions": predictions,
+    }
+    run_score(o.files(data, where, assume), labels, model, o.ModelFlags(**flags).parsed() | settings, as_json)
 
 
 @app.command()
@@ -420,11 +383,18 @@ def split(
 
     settings = {"shares": o.parse_shares(shares), "seed": seed, "duplicates": duplicates}
     run_split(
-        [o.files(each, where, assume) for each in data], labels, groups, bit_depth, classes, out, settings
+        [o.files(one_set, where, assume) for one_set in data],
+        labels,
+        groups,
+        bit_depth,
+        classes,
+        out,
+        settings,
     )
 
 
 @app.command()
+@with_keywords(o.ModelFlags)
 def check(
     data: o.Data,
     model: o.Model,
@@ -435,36 +405,23 @@ def check(
     seed: o.Seed = 0,
     labels: o.Labels = None,
     classes: o.Classes = None,
-    size: o.Size = None,
-    channels: o.Channels = None,
-    aspect: o.AspectRule = None,
-    bit_depth: o.BitDepth = None,
-    layout: o.OnnxLayout = None,
-    bgr: o.Bgr = False,
-    scale: o.Scale = None,
-    mean: o.Mean = None,
-    std: o.Std = None,
-    outputs: o.Outputs = None,
-    on_host: o.OnHost = None,
-    returns: o.ModelReturns = None,
     as_json: o.AsJson = False,
-    batch_size: o.BatchSize = None,
     where: o.Where = None,
     assume: o.Assume = None,
+    **flags: Any,
 ) -> None:
     """Find a recipe's ops that move predictions to another class. If any does, exit with status 3."""
-    from autoeval.cli.models import ModelChoice, read_parts
+    from autoeval.cli.models import read_parts
     from autoeval.cli.scoring import run_check
 
     start()
-    settings: dict[str, object] = {"recipe": read_parts(parts).recipe(recipe), "rules": o.parse_rules(rule)}
-    settings |= {"backgrounds": backgrounds}
-    settings |= {"classes": classes, "size": o.parse_size(size), "channels": channels}
-    settings |= {"on_host": on_host, "returns": returns, "bit_depth": bit_depth, "batch_size": batch_size}
-    choice = ModelChoice(model, layout, bgr, scale, mean, std, outputs)
-    run_check(
-        o.files(data, where, assume), labels, choice, {**settings, "seed": seed, "aspect": aspect}, as_json
-    )
+    settings: dict[str, Any] = {
+        "recipe": read_parts(parts).recipe(recipe),
+        "rules": o.parse_rules(rule),
+        "seed": seed,
+    }
+    settings |= {"backgrounds": backgrounds, "classes": classes, **o.ModelFlags(**flags).parsed()}
+    run_check(o.files(data, where, assume), labels, model, settings, as_json)
 
 
 @app.command()
@@ -495,11 +452,12 @@ def compare(
     settings = {"methods": method, "classes": classes, "ignore": ignore}
     evaluators, files = [evaluator, *(also or ())], {"--latex": latex, "--plot": plot}
     loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
-    targets = [o.files(each, where, assume) for each in labelled]
+    targets = [o.files(target, where, assume) for target in labelled]
     show_comparison(run_compare(evaluators, targets, model or [], loading, settings, files), as_json)
 
 
 @app.command()
+@with_keywords(o.ModelFlags)
 def rank(
     target: Annotated[Path, Argument(metavar="TARGET", help=f"Unlabelled images: {o.IMAGES}")],
     model: Annotated[list[str], Option(help="A model, as in `fit`. Give it once for each.")],
@@ -507,17 +465,6 @@ def rank(
     labels: o.Labels = None,
     groups: o.Groups = None,
     classes: o.Classes = None,
-    size: o.Size = None,
-    channels: o.Channels = None,
-    aspect: o.AspectRule = None,
-    bit_depth: o.BitDepth = None,
-    batch_size: o.BatchSize = None,
-    layout: o.OnnxLayout = None,
-    bgr: o.Bgr = False,
-    scale: o.Scale = None,
-    mean: o.Mean = None,
-    std: o.Std = None,
-    outputs: o.Outputs = None,
     class_prior: o.ClassPrior = None,
     method: o.Method = None,
     parts: o.Parts = None,
@@ -529,23 +476,18 @@ def rank(
     encoder: o.Encoder = AUTO,
     companion: o.Companion = True,
     as_json: o.AsJson = False,
-    on_host: o.OnHost = None,
-    returns: o.ModelReturns = None,
     where: o.Where = None,
     assume: o.Assume = None,
     target_where: Annotated[list[str] | None, Option(help="The same as --where, for the target.")] = None,
+    **flags: Any,
 ) -> None:
     """Order several models by their estimated accuracy on unlabelled images."""
     from autoeval.cli.comparing import run_rank, show_ranking
-    from autoeval.cli.models import ModelChoice, own_parts_in
+    from autoeval.cli.models import own_parts_in
 
     start()
-    settings: dict[str, object] = {"groups": groups, "classes": classes, "size": o.parse_size(size)}
-    settings |= {"channels": channels, "aspect": aspect, "bit_depth": bit_depth, "batch_size": batch_size}
-    settings |= {"class_prior": o.parse_prior(class_prior), "method": method, "rules": o.parse_rules(rule)}
+    settings = own_parts_in(parts, recipe, encoder) | {"groups": groups, "classes": classes, "method": method}
+    settings |= {"class_prior": o.parse_prior(class_prior), "rules": o.parse_rules(rule)}
     settings |= {"sets": sets, "set_size": set_size, "seed": seed, "companion": companion}
-    settings |= own_parts_in(parts, recipe, encoder)
-    choices = [ModelChoice(name, layout, bgr, scale, mean, std, outputs) for name in model]
-    settings |= {"on_host": on_host, "returns": returns}
     seed_set, images = o.files(labelled, where, assume), o.files(target, target_where, assume)
-    show_ranking(run_rank(choices, seed_set, labels, images, settings), as_json)
+    show_ranking(run_rank(model, o.ModelFlags(**flags).parsed(), seed_set, labels, images, settings), as_json)

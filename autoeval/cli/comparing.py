@@ -12,7 +12,7 @@ import autoeval
 from autoeval.analysis.compare import Comparison
 from autoeval.analysis.rank import RankedModel
 from autoeval.cli.estimating import open_evaluator, require_paths
-from autoeval.cli.models import ModelChoice, open_together
+from autoeval.cli.models import open_together
 from autoeval.cli.running import check_output, stdout_to_stderr
 from autoeval.core.errors import InputError
 from autoeval.core.storage import would_be_lost, write_text
@@ -46,7 +46,7 @@ def run_compare(
     with stdout_to_stderr():
         names = zip(evaluators, cycle(models)) if models else zip(evaluators, repeat(None))
         opened = [open_evaluator(path, name, **loading) for path, name in names]
-        comparison = autoeval.compare(opened, {str(each): each for each in targets}, **settings)
+        comparison = autoeval.compare(opened, {str(target): target for target in targets}, **settings)
     if latex is not None:
         write_text(latex, comparison.to_latex())
         _log.info(f"Saved {latex}.")
@@ -93,15 +93,20 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def run_rank(
-    choices: list[ModelChoice], labelled: Path, labels: Path | None, target: Path, settings: dict[str, Any]
+    names: list[str],
+    options: dict[str, Any],
+    labelled: Path,
+    labels: Path | None,
+    target: Path,
+    settings: dict[str, Any],
 ) -> list[RankedModel]:
-    """`settings` are further arguments of `rank`."""
+    """`options` describe the models, and `settings` are further arguments of `rank`."""
     require_paths([labelled, target])
-    name, count = Counter(each.name for each in choices).most_common(1)[0]
+    name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise InputError(f"--model {name} is given {count} times.")
     with stdout_to_stderr():
-        return autoeval.rank(open_together(choices), labelled, labels, target, **settings)
+        return autoeval.rank(open_together(names, options), labelled, labels, target, **settings)
 
 
 def show_ranking(rows: list[RankedModel], as_json: bool) -> None:

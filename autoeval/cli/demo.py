@@ -44,7 +44,7 @@ def handwriting(key: PRNGKeyArray) -> tuple[Digits, Digits, Digits]:
 def unseen_targets(held_out: Digits) -> dict[str, Digits]:
     """Makes targets with shifts that no built-in recipe has. They are of one size, so they compile once."""
     fonts = _font_digits()
-    images, labels = (each[: len(fonts[1])] for each in held_out)
+    images, labels = (array[: len(fonts[1])] for array in held_out)
     rows = np.arange(images.shape[1])[:, None, None]
     return {
         "fonts": fonts,

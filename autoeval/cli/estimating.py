@@ -14,7 +14,7 @@ from typing import Any
 import typer
 
 import autoeval
-from autoeval.cli.models import ModelChoice, open_encoder, read_parts
+from autoeval.cli.models import named_model, open_encoder, read_parts
 from autoeval.cli.running import check_output, stdout_to_stderr, typed_command
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike, check_writable, write_text
@@ -54,7 +54,7 @@ def run_estimate(
     fail_under: float | None,
 ) -> Results:
     """Estimates, and writes any files. `loading` is for `open_evaluator`, and `settings` for `estimate`."""
-    require_paths([*targets, *labels, *(each for each in groups if each.suffix)])
+    require_paths([*targets, *labels, *(group for group in groups if group.suffix)])
     for option, files in {"--labels": labels, "--groups": groups}.items():
         if len(files) not in (0, len(targets)):
             raise InputError(
@@ -68,8 +68,7 @@ def run_estimate(
         check_replaceable(predictions, _PREDICTIONS, lambda row: is_number(row[3]))
     with stdout_to_stderr():
         loaded = open_evaluator(evaluator, model, **loading)
-        if predictions is not None and loaded.metric != "accuracy":
-            raise InputError("--predictions is for classifiers. A segmenter's --json ranks every image.")
+        loaded._state.task.require(**{"--predictions": predictions is not None})
         results = [
             (str(target), loaded.estimate(target, labels=known, groups=subjects, **settings))
             for target, known, subjects in zip_longest(targets, labels, groups)
@@ -92,8 +91,7 @@ def require_paths(paths: Sequence[PathLike]) -> None:
 def open_evaluator(
     path: Path, model: str | None, parts: Path | None, encoder: str | None, batch_size: int | None
 ) -> autoeval.Evaluator:
-    """An ONNX file is left to `load`, which knows the options that it had in `fit`."""
-    opened = None if model is None else model if ModelChoice(model).is_onnx else ModelChoice(model).open()
+    opened = None if model is None else named_model(model)
     own = read_parts(parts).methods
     return autoeval.load(path, model=opened, encoder=open_encoder(encoder), batch_size=batch_size, **own)
 
@@ -101,7 +99,11 @@ def open_evaluator(
 def show(results: Results, as_json: bool, fail_under: float | None, methods: bool = False) -> None:
     """One target is shown in full. Of several, each gets one line, and its warnings go to standard error."""
     if as_json:
-        print(json.dumps([{"target": name, **result_json.as_json(each)} for name, each in results], indent=2))
+        print(
+            json.dumps(
+                [{"target": name, **result_json.as_json(result)} for name, result in results], indent=2
+            )
+        )
     else:
         for target, result in results:
             print(f"{target}: estimated {result._metric.title} {summary(result)}", flush=True)
@@ -114,7 +116,7 @@ def show(results: Results, as_json: bool, fail_under: float | None, methods: boo
                 _show_methods(result)
     shown = partial(results[0][1]._metric.shown, extra_digits=1)
     if fail_under and (
-        low := [f"{name} ({shown(each.value)})" for name, each in results if each.value < fail_under]
+        low := [f"{name} ({shown(result.value)})" for name, result in results if result.value < fail_under]
     ):
         _log.info(f"Estimated under {shown(fail_under)}: {', '.join(low)}.")
         raise typer.Exit(TOO_LOW)
@@ -130,7 +132,7 @@ def _show_details(result: Estimate) -> None:
     if result.by_label:
         print_table(label_rows(result))
     if result.ranking:
-        worst = ([each.image, metric.shown(each.dice)] for each in result.ranking[:_WORST_IMAGES])
+        worst = ([ranked.image, metric.shown(ranked.dice)] for ranked in result.ranking[:_WORST_IMAGES])
         print_table([["Most likely to be wrong", metric.title.capitalize()], *worst])
 
 
@@ -184,27 +186,31 @@ def run_monitor(
                 history_file, folder, evaluator, open_evaluator, settings, report
             )
         outcomes, records = history.outcomes(fail_under), history.records()
-        concerns = {each.name: concerns_of(each, records[each.name]) for each in outcomes}
+        concerns = {outcome.name: concerns_of(outcome, records[outcome.name]) for outcome in outcomes}
         # A concern is raised only once, and the newest day's for as long as it is the newest.
         news = {
             name: [
-                each
-                for each in found
-                if each.kind not in records[name].announced or name == outcomes[-1].name
+                concern
+                for concern in found
+                if concern.kind not in records[name].announced or name == outcomes[-1].name
             ]
             for name, found in concerns.items()
         }
         shown = [
-            each for each in outcomes if news[each.name] or (each.name in present and (is_watched or as_json))
+            outcome
+            for outcome in outcomes
+            if news[outcome.name] or (outcome.name in present and (is_watched or as_json))
         ]
         if as_json:
-            days = [_as_json(folder, records[each.name], each) for each in shown]
+            days = [_as_json(folder, records[outcome.name], outcome) for outcome in shown]
             print(json.dumps(days, indent=2), flush=True)
         with stdout_to_stderr() if as_json else nullcontext():
-            _print_lines([each for each in shown if news[each.name] or not as_json], concerns)
+            _print_lines([outcome for outcome in shown if news[outcome.name] or not as_json], concerns)
         if any(news.values()):
             for name, found in news.items():
-                records[name].announced = sorted({*records[name].announced, *(each.kind for each in found)})
+                records[name].announced = sorted(
+                    {*records[name].announced, *(concern.kind for concern in found)}
+                )
             write_history(history_file, history)
         if report is not None and outcomes:
             try:
@@ -212,7 +218,7 @@ def run_monitor(
                 _log.info(f"Saved {report}.")
             except (InputError, OSError) as error:
                 errors.append(f"The report was not saved: {error}")
-    is_alert = any(each.is_alert for found in news.values() for each in found)
+    is_alert = any(concern.is_alert for found in news.values() for concern in found)
     if errors and not is_alert:
         raise InputError("\n".join(errors))
     if errors:
@@ -231,8 +237,8 @@ def _as_json(folder: Files, day: Day, outcome: Outcome) -> dict[str, Any]:
 
 
 def _print_lines(outcomes: Sequence[Outcome], concerns: dict[str, list[Concern]]) -> None:
-    for each in outcomes:
-        metric = each.result._metric
-        line = f"{each.name}: estimated {metric.title} {summary(each.result)}"
-        line += f"; with labels {metric.shown(each.truth.value)}" if each.truth else ""
-        print(". ".join([line, *(concern.text for concern in concerns[each.name])]), flush=True)
+    for outcome in outcomes:
+        metric = outcome.result._metric
+        line = f"{outcome.name}: estimated {metric.title} {summary(outcome.result)}"
+        line += f"; with labels {metric.shown(outcome.truth.value)}" if outcome.truth else ""
+        print(". ".join([line, *(concern.text for concern in concerns[outcome.name])]), flush=True)

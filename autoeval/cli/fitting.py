@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import autoeval
-from autoeval.cli.models import ModelChoice, read_parts
+from autoeval.cli.models import model_file, named_model, read_parts
 from autoeval.cli.running import check_output, typed_command
 from autoeval.core.cluster import from_first, join_cluster
 from autoeval.core.errors import InputError
@@ -45,7 +45,7 @@ def run_train(
     settings: dict[str, Any],
 ) -> None:
     """Trains and saves a model. `settings` are further arguments of `train`."""
-    named = (Path(each) for each in (pretrained, settings["recipe"]) if each)
+    named = (Path(name) for name in (pretrained, settings["recipe"]) if name)
     check_output("--out", out, data, labels, parts, *named)
     check_container(out, "model")
     settings = settings | {"recipe": read_parts(parts).recipe(settings["recipe"])}
@@ -65,7 +65,7 @@ def _rule_text(rule: str | dict[str, str]) -> str:
 
 
 def run_fit(
-    model: ModelChoice,
+    model: str,
     labelled: Path,
     labels: Path | None,
     out: Path,
@@ -76,12 +76,12 @@ def run_fit(
     """Fits and saves an evaluator. `settings` are further arguments of `fit`."""
     join_cluster()
     files = [*other_inputs, *(settings[name] for name in ("train", "groups", "train_groups", "masks"))]
-    check_output("--out", out, model.file, labelled, labels, *(Path(each) for each in files if each))
+    check_output("--out", out, model_file(model), labelled, labels, *(Path(file) for file in files if file))
     check_container(out, "evaluator")
     if metaset and out.resolve() in (metaset.resolve(), *metaset.resolve().parents):
         raise InputError("--out and --metaset need different names: one is a file, the other a folder.")
     folder = metaset or ScratchFolder(out.with_name(f"{out.name}.metaset"))
-    state = autoeval.fit(model.open(), labelled, labels, metaset=folder, **settings)._state
+    state = autoeval.fit(named_model(model), labelled, labels, metaset=folder, **settings)._state
     # The other processes wait for the file, since JAX aborts a job whose processes end far apart.
     from_first(partial(_save_and_show, state, out))
 
@@ -95,7 +95,7 @@ def _save_and_show(state: EvaluatorState, out: Path) -> None:
 def _show_fit(state: EvaluatorState) -> None:
     metric, record, sets = state.task.metric, state.record, state.metaset.accuracy
     title, lowest, highest = metric.title.capitalize(), np.fmin.reduce(sets), np.fmax.reduce(sets)
-    if metric.by_class:
+    if None not in state.learned:
         clean = {label: learned.seed_value for label, learned in state.learned.items()}
         rows = [
             [name, *map(metric.shown, (clean.get(label, np.nan), lowest[label], highest[label]))]

@@ -6,21 +6,18 @@ import pkgutil
 import re
 import sys
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from autoeval.cli.options import parse_numbers
 from autoeval.cli.running import stdout_to_stderr
-from autoeval.core.defaults import Layout
 from autoeval.core.errors import InputError, one_line
 from autoeval.metaset.representation import Representation
 from autoeval.methods.estimator import Estimator
 from autoeval.models.hubs import is_hub_name
-from autoeval.models.networks.files import open_model_file
-from autoeval.models.onnx import lacks_normalisation, load_onnx
-from autoeval.models.pytorch import is_bare, is_torch_model, torch_model
+from autoeval.models.inspection import GivenModel, is_onnx_path, options_for_each
+from autoeval.models.onnx import lacks_normalisation
+from autoeval.models.pytorch import is_bare
 from autoeval.shifts.ops.base import Op
 from autoeval.shifts.recipe import Recipe, read_description
 
@@ -43,7 +40,7 @@ class Parts:
         """Resolves --recipe, which may name one of these recipes, or a file that needs these ops."""
         if name is not None and self.ops and Path(name).is_file():
             return Recipe.from_dict(read_description(name), ops=self.ops)
-        return next((each for each in self.recipes if each.name == name), name)
+        return next((recipe for recipe in self.recipes if recipe.name == name), name)
 
 
 def read_parts(file: Path | None) -> Parts:
@@ -59,7 +56,7 @@ def read_parts(file: Path | None) -> Parts:
         raise InputError(f"{file} cannot be loaded: {one_line(error)}") from error
     values = {id(value): value for name, value in named.items() if not name.startswith("_")}.values()
     kinds = (Representation, Estimator, Op, Recipe)
-    found: list[Any] = [tuple(each for each in values if isinstance(each, kind)) for kind in kinds]
+    found: list[Any] = [tuple(value for value in values if isinstance(value, kind)) for kind in kinds]
     if not any(found):
         raise InputError(
             f"{file} has no Representation, Estimator, Op or Recipe. Name each at the top level, as in "
@@ -110,71 +107,22 @@ def _imported_file(path: Path) -> ModuleType:
     return module
 
 
-@dataclass(frozen=True)
-class ModelChoice:
-    """--model and the options that describe its input, as typed."""
-
-    name: str
-    layout: Layout | None = None
-    bgr: bool = False
-    scale: float | None = None
-    mean: str | None = None
-    std: str | None = None
-    outputs: str | None = None
-
-    @property
-    def is_onnx(self) -> bool:
-        return self.name.lower().endswith(".onnx")
-
-    @property
-    def file(self) -> Path:
-        """The path of the model's file. It need not exist, since --model can name a module."""
-        return Path(self.name.rpartition(":")[0] if ".py:" in self.name else self.name)
-
-    @cached_property
-    def _given(self) -> Any:
-        """The model without its options. A user's own hf.py or timm.py comes before the hubs."""
-        if is_hub_name(self.name) and not Path(f"{self.name.partition(':')[0]}.py").is_file():
-            return self.name
-        if names_code(self.name):
-            return from_code(self.name, "model")
-        return open_model_file(self.name)
-
-    def open(self) -> Any:
-        mean = None if self.mean is None else parse_numbers("--mean", self.mean)
-        std = None if self.std is None else parse_numbers("--std", self.std)
-        if self.is_onnx:
-            return load_onnx(
-                self.name,
-                layout=self.layout,
-                bgr=self.bgr,
-                scale=self.scale,
-                mean=mean,
-                std=std,
-                outputs=None if self.outputs is None else [name.strip() for name in self.outputs.split(",")],
-            )
-        if self != ModelChoice(self.name, mean=self.mean, std=self.std):
-            raise InputError("--layout, --bgr, --scale and --outputs are for ONNX files.")
-        if not (mean or std):
-            return self._given
-        if not is_torch_model(self._given):
-            raise InputError(
-                "--mean and --std are for ONNX files and PyTorch modules. Any other model gets RGB or grey "
-                "images in 0..1, and prepares them itself."
-            )
-        return torch_model(self._given, mean, std)
+def named_model(name: str) -> Any:
+    """Resolves --model. It imports the user's code, and leaves paths and hubs' names to the library."""
+    # A user's own hf.py or timm.py comes before the hubs.
+    is_on_a_hub = is_hub_name(name) and not Path(f"{name.partition(':')[0]}.py").is_file()
+    return from_code(name, "model") if names_code(name) and not is_on_a_hub else name
 
 
-def open_together(choices: list[ModelChoice]) -> dict[str, Any]:
-    """Opens models that were given one set of options. Those are for the models that need them, if any do."""
-    needy = [lacks_normalisation(each.name) if each.is_onnx else is_bare(each._given) for each in choices]
-    needy = needy if any(needy) else [each.is_onnx for each in choices]
+def model_file(name: str) -> Path:
+    """The path of the file behind --model. It need not exist, since that can name a module."""
+    return Path(name.rpartition(":")[0] if ".py:" in name else name)
 
-    def opened(choice: ModelChoice, needs_options: bool) -> Any:
-        if needs_options or not any(needy):
-            return choice.open()
-        if choice.is_onnx:  # No file records these two.
-            return ModelChoice(choice.name, choice.layout, outputs=choice.outputs).open()
-        return choice._given
 
-    return {each.name: opened(each, needs) for each, needs in zip(choices, needy, strict=True)}
+def open_together(names: list[str], options: dict[str, Any]) -> dict[str, GivenModel]:
+    """Opens models that were given one set of options. The normalisation is for those that need one."""
+    models = list(map(named_model, names))
+    shared = options_for_each(
+        models, options, [lambda model: is_bare(model) or lacks_normalisation(model), is_onnx_path]
+    )
+    return {name: GivenModel.of(model, own) for name, model, own in zip(names, models, shared, strict=True)}

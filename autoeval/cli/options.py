@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -100,42 +101,65 @@ Classes = Annotated[
     str | None,
     Option(help="The classes in the outputs' order: cat,dog or a file of names. By default, sorted."),
 ]
-Size = Annotated[str | None, Option(help="The model's image size: 224, or HEIGHTxWIDTH.")]
-Channels = Annotated[int | None, Option(help="The model's channels: 1 or 3.")]
 BitDepth = Annotated[
     int | None, Option(help="How many bits of 16-bit image files are in use, such as 10 or 12.")
 ]
 BatchSize = Annotated[
     int | None, Option(help="How many images the model gets at once. By default, what suits the device.")
 ]
-AspectRule = Annotated[
-    Aspect | None,
-    Option(help="How images of another shape are fitted. By default, as the model says, or else stretch."),
-]
-
-OnnxLayout = Annotated[
-    Layout | None, Option(help="ONNX: channels first or last, if the file does not show it.")
-]
-Bgr = Annotated[bool, Option("--bgr", help="ONNX: the model takes blue first.")]
-Scale = Annotated[float | None, Option(help="ONNX: the input is (pixels in 0..1 x SCALE - MEAN) / STD.")]
-Mean = Annotated[
-    str | None, Option(help="PyTorch or ONNX: one number, or one for each channel: 0.485,0.456,0.406.")
-]
-Std = Annotated[
-    str | None, Option(help="PyTorch or ONNX: one number, or one for each channel: 0.229,0.224,0.225.")
-]
-Outputs = Annotated[str | None, Option(help="ONNX: the name of the logits and, optionally, of the features.")]
 
 
-OnHost = Annotated[
-    bool | None,
-    Option(
-        "--on-host/--compiled",
-        help="Call the model on NumPy arrays only, or compile it despite its state. By default, inferred.",
-        show_default=False,
-    ),
-]
-ModelReturns = Annotated[Returns | None, Option(help="What the model's scores are. By default, inferred.")]
+@dataclass(frozen=True)
+class ModelFlags:
+    """The fields of `ModelOptions`, as they are typed."""
+
+    size: Annotated[str | None, Option(help="The model's image size: 224, or HEIGHTxWIDTH.")] = None
+    channels: Annotated[int | None, Option(help="The model's channels: 1 or 3.")] = None
+    aspect: Annotated[
+        Aspect | None,
+        Option(help="How images of another shape are fitted. By default, the model's way."),
+    ] = None
+    bit_depth: BitDepth = None
+    mean: Annotated[
+        str | None, Option(help="PyTorch or ONNX: one number, or one for each channel: 0.485,0.456,0.406.")
+    ] = None
+    std: Annotated[
+        str | None, Option(help="PyTorch or ONNX: one number, or one for each channel: 0.229,0.224,0.225.")
+    ] = None
+    layout: Annotated[
+        Layout | None, Option(help="ONNX: channels first or last, if the file does not show it.")
+    ] = None
+    bgr: Annotated[bool, Option("--bgr", help="ONNX: the model takes blue first.")] = False
+    scale: Annotated[
+        float | None, Option(help="ONNX: the input is (pixels in 0..1 x SCALE - MEAN) / STD.")
+    ] = None
+    outputs: Annotated[
+        str | None, Option(help="ONNX: the name of the logits and, optionally, of the features.")
+    ] = None
+    returns: Annotated[Returns | None, Option(help="What the model's scores are. By default, inferred.")] = (
+        None
+    )
+    output_layout: Annotated[
+        Layout | None, Option(help="Where a segmenter's maps have their channels. By default, inferred.")
+    ] = None
+    on_host: Annotated[
+        bool | None,
+        Option(
+            "--on-host/--compiled",
+            help="Call the model on NumPy arrays only, or compile it despite state. By default, inferred.",
+            show_default=False,
+        ),
+    ] = None
+    bfloat16: Annotated[bool, Option("--bfloat16", help="Multiply in bfloat16 inside the model.")] = False
+    batch_size: BatchSize = None
+
+    def parsed(self) -> dict[str, Any]:
+        return vars(self) | {
+            "size": parse_size(self.size),
+            "mean": None if self.mean is None else parse_numbers("--mean", self.mean),
+            "std": None if self.std is None else parse_numbers("--std", self.std),
+            "outputs": None if self.outputs is None else [name.strip() for name in self.outputs.split(",")],
+        }
 
 
 def files(path: Any, where: list[str] | None, assume: list[str] | None) -> Any:

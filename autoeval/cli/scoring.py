@@ -9,28 +9,21 @@ import typer
 
 import autoeval
 from autoeval.analysis.score import Score, summary_lines
-from autoeval.analysis.split import destinations, read_parts, split_parts
-from autoeval.cli.models import ModelChoice
+from autoeval.analysis.split import destinations, open_parts, split_parts
+from autoeval.cli.models import named_model
 from autoeval.cli.running import stdout_to_stderr
 from autoeval.core.defaults import ROLES
-from autoeval.core.errors import InputError, logged
+from autoeval.core.errors import logged
 from autoeval.core.tables import Rows, points, print_table
 
 # The most classes that fit in a terminal as a confusion matrix, and as a list.
 _MOST_IN_A_MATRIX, _MOST_IN_A_LIST = 12, 30
 
 
-def run_score(
-    data: Path, labels: Path | None, choice: ModelChoice, settings: dict[str, Any], as_json: bool
-) -> None:
+def run_score(data: Path, labels: Path | None, model: str, settings: dict[str, Any], as_json: bool) -> None:
     """Scores and prints. `settings` are further arguments of `score`."""
-    # Without --model, the name is empty.
-    if not choice.name and choice != ModelChoice(""):
-        raise InputError(
-            "--layout, --bgr, --scale, --mean, --std and --outputs describe a model, and need --model."
-        )
     with stdout_to_stderr():
-        result = autoeval.score(data, labels, model=choice.open() if choice.name else None, **settings)
+        result = autoeval.score(data, labels, model=named_model(model) if model else None, **settings)
     if as_json:
         logged(*result.warnings)
         print(json.dumps({"target": str(data), **asdict(result)}, indent=2))
@@ -43,7 +36,7 @@ def run_score(
 
 def _matrix(result: Score) -> Rows:
     precision, recall = (
-        [points(each[name]) for each in result.by_class.values()] for name in ("precision", "recall")
+        [points(scores[name]) for scores in result.by_class.values()] for name in ("precision", "recall")
     )
     rows = zip(result.classes, result.confusion or (), recall, strict=True)
     return [
@@ -54,8 +47,8 @@ def _matrix(result: Score) -> Rows:
 
 
 def _worst_classes(result: Score) -> Rows:
-    labelled = [each for each in result.by_class.items() if each[1]["images"]]
-    worst = sorted(labelled, key=lambda each: each[1]["recall"] or 0)
+    labelled = [entry for entry in result.by_class.items() if entry[1]["images"]]
+    worst = sorted(labelled, key=lambda entry: entry[1]["recall"] or 0)
     return [
         ["Class, from the lowest recall", "Images", "Precision, %", "Recall, %"],
         *(
@@ -79,7 +72,7 @@ def run_split(
     settings: dict[str, Any],
 ) -> None:
     """Splits, saves and prints a summary. `settings` are further arguments of `split`."""
-    parts = read_parts(data, labels, groups, bit_depth, classes)
+    parts = open_parts(data, labels, groups, bit_depth, classes)
     destinations(out, parts, ROLES)  # raises now, before the slow search for duplicates
     result = split_parts(parts, **settings)
     written = result.save(out)
@@ -89,12 +82,10 @@ def run_split(
     print(f"Saved {', '.join(path.name for path in written)} in {out}.")
 
 
-def run_check(
-    data: Path, labels: Path | None, choice: ModelChoice, settings: dict[str, Any], as_json: bool
-) -> None:
+def run_check(data: Path, labels: Path | None, model: str, settings: dict[str, Any], as_json: bool) -> None:
     """Checks a recipe and prints the moves. `settings` are further arguments of `check_recipe`."""
     with stdout_to_stderr():
-        moves = autoeval.check_recipe(choice.open(), data, labels, **settings)
+        moves = autoeval.check_recipe(named_model(model), data, labels, **settings)
     if as_json:
         print(json.dumps(list(map(asdict, moves)), indent=2))
     elif not moves:

@@ -67,7 +67,7 @@ def score(
         rows = [{k: defined(v) for k, v in asdict(row).items()} for row in scores]
         for row in (row for row in rows if row["image"] is None):
             means = scores.means[row["label"]].items()
-            row["means"] = {name: asdict(each) | {"value": defined(each.value)} for name, each in means}
+            row["means"] = {name: asdict(mean) | {"value": defined(mean.value)} for name, mean in means}
         print(json.dumps(rows, indent=2))
     else:
         print(f"Totals over {len(scores._pairs.partner):,} images. --json and --report have each image.")

@@ -70,7 +70,7 @@ def from_all(work: Callable[[], Content | None]) -> list[Content]:
     message = safetensors.numpy.save(
         {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
     )
-    return [_unpack(each) for each in _exchange(message)]
+    return [_unpack(part) for part in _exchange(message)]
 
 
 def _exchange(message: bytes) -> list[bytes]:

@@ -40,5 +40,9 @@ def is_photograph(height: int, width: int) -> bool:
     return min(height, width) >= SMALLEST_PHOTOGRAPH
 
 
-def given_or(given: Any, default: Any) -> Any:
+def with_default(given: Any, default: Any) -> Any:
     return default if given is None else given
+
+
+def is_auto(given: object) -> bool:
+    return isinstance(given, str) and given == AUTO

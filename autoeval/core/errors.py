@@ -33,7 +33,7 @@ def logged(*notices: Notice) -> tuple[Notice, ...]:
     return notices
 
 
-def whole_number(name: str, value: object, lowest: int, highest: int) -> int:
+def check_int(name: str, value: object, lowest: int, highest: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:
         raise InputError(f"{name} must be a whole number from {lowest:,} to {highest:,}; got {value!r}.")
     return int(value)
@@ -49,7 +49,7 @@ def one_line(error: BaseException, width: int = 400) -> str:
 
 
 def checked_seed(seed: object) -> int:
-    return whole_number("seed", seed, 0, 2**31 - 1)
+    return check_int("seed", seed, 0, 2**31 - 1)
 
 
 def report_guess(message: str) -> None:

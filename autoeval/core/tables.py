@@ -21,7 +21,7 @@ _WIDEST_NAME = 36
 
 _IN_LATEX = str.maketrans(
     {
-        **{each: f"\\{each}" for each in "&%$#_{}"},
+        **{character: f"\\{character}" for character in "&%$#_{}"},
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
@@ -82,7 +82,7 @@ def latex_table(rows: Rows, comment: str = "") -> str:
 
     lines = [rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", line(rows[0]), r"\midrule"]
     lines += [*map(line, rows[1:]), r"\bottomrule", r"\end{tabular}"]
-    return "".join(f"{each}\n" for each in [*(f"% {each}" for each in comment.splitlines()), *lines])
+    return "".join(f"{each}\n" for each in [*(f"% {part}" for part in comment.splitlines()), *lines])
 
 
 def is_bare_table(text: str) -> bool:

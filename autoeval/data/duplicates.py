@@ -1,9 +1,4 @@
-"""Finds exact and near-duplicate images, by thumbnails in memory or by perceptual hashes in a file.
-
-A signature has a pattern, which is the image's lowest cosine coefficients, and tones, which are its mean
-colour and contrast. It is a small picture, so no file holds one. Evaluators store hashes of them, so
-their definition must never change.
-"""
+"""Finds exact and near-duplicate images: by perceptual hashes in memory, and by short hashes in a file."""
 
 from functools import cache
 from typing import NamedTuple
@@ -14,7 +9,7 @@ from jaxtyping import Bool, Float, Int8, UInt64
 from autoeval.data.images import Images, Indices, to_float
 from autoeval.data.preprocessing import LUMA, Preprocessing
 
-Signatures = Int8[np.ndarray, "n bytes"]
+PerceptualHashes = Int8[np.ndarray, "n bytes"]
 
 THUMBNAIL = Preprocessing(32, 32, 3)
 
@@ -35,31 +30,31 @@ _COLOUR_WEIGHT = 0.3
 # With less contrast than a quarter of a grey level, a pattern is rounding noise.
 _FLAT = 1e-3
 
-_SIGNED_AT_ONCE = 1024
+_IMAGES_AT_ONCE = 1024
 
 
-def signatures_of(images: Images) -> Signatures:
+def perceptual_hashes(images: Images) -> PerceptualHashes:
     """Returns each image's pattern, its mean colour from 0 to 127, and its contrast in 12ths of an octave."""
     parts = [
-        _signatures(images[start : start + _SIGNED_AT_ONCE])
-        for start in range(0, len(images), _SIGNED_AT_ONCE)
+        _perceptual_hashes(images[start : start + _IMAGES_AT_ONCE])
+        for start in range(0, len(images), _IMAGES_AT_ONCE)
     ]
     return np.concatenate([np.zeros((0, len(FREQUENCIES) + 4), np.int8), *parts])
 
 
-def patterns(signatures: Signatures) -> Float[np.ndarray, "n values"]:
-    return unit_length(signatures[:, :-4].astype(np.float32))
+def patterns(phashes: PerceptualHashes) -> Float[np.ndarray, "n values"]:
+    return unit_length(phashes[:, :-4].astype(np.float32))
 
 
-def tones(signatures: Signatures) -> Float[np.ndarray, "n 4"]:
-    return signatures[:, -4:].astype(np.float32)
+def tones(phashes: PerceptualHashes) -> Float[np.ndarray, "n 4"]:
+    return phashes[:, -4:].astype(np.float32)
 
 
 def unit_length(rows: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), np.float32(1e-12))
 
 
-def _signatures(images: Images) -> Signatures:
+def _perceptual_hashes(images: Images) -> PerceptualHashes:
     # A large dense product would wake BLAS's threads, which then spin and slow the model that runs next.
     small = to_float(Preprocessing(*THUMBNAIL.shape[:2], images.shape[3]).sparse()(images))
     cosines = np.moveaxis(_COSINES @ np.moveaxis(small, 3, 1) @ _COSINES.T, 1, 3)
@@ -67,7 +62,7 @@ def _signatures(images: Images) -> Signatures:
     light = cosines @ LUMA
     colours = _COLOUR_WEIGHT * (cosines[..., ::2] - light[..., None])[:, :_COARSE, :_COARSE]
     pattern = np.hstack(
-        [each.reshape(len(images), -1)[:, 1:] for each in (light, colours[..., 0], colours[..., 1])]
+        [plane.reshape(len(images), -1)[:, 1:] for plane in (light, colours[..., 0], colours[..., 1])]
     )
     largest = np.abs(pattern).max(axis=1, keepdims=True)
     contrast = np.linalg.norm(pattern[:, BROAD], axis=1, keepdims=True)
@@ -84,7 +79,7 @@ NEAR = 0.07
 _CANDIDATE_DISTANCE = 0.15
 _NEIGHBOURS = 6
 
-# How far the mean colour and the contrast may differ, in the signatures' units.
+# How far the mean colour and the contrast may differ, in the perceptual hashes' units.
 _TONE_TOLERANCE = np.array([4, 4, 4, 3], np.float32)
 
 # Images may share a template, as scans of a form do. So a duplicate must also lie within this fraction of
@@ -95,10 +90,10 @@ _FEWEST_FOR_MEDIAN = 50
 _SEARCHED_AT_ONCE = 4096
 
 
-def duplicate_sets(signatures: Signatures) -> Indices:
+def duplicate_sets(phashes: PerceptualHashes) -> Indices:
     """Returns a group number for each image. Images that a chain of duplicates links are in one group."""
-    distinct, places = _distinct(signatures)
-    sets, queried, limit = np.arange(len(distinct)), np.arange(len(distinct)), max_distance(signatures)
+    distinct, places = _distinct(phashes)
+    sets, queried, limit = np.arange(len(distinct)), np.arange(len(distinct)), max_distance(phashes)
     while True:
         rows, others, _ = _near_pairs(distinct[queried], distinct[queried], limit)
         merged = connected(sets.max() + 1, sets[queried[rows]], sets[queried[others]])[sets]
@@ -119,22 +114,22 @@ def connected(count: int, these: Indices, those: Indices) -> Indices:
     return csgraph.connected_components(links, directed=False)[1]
 
 
-def _distinct(signatures: Signatures) -> tuple[Signatures, Indices]:
-    rows = np.ascontiguousarray(signatures).view(f"V{signatures.shape[1]}")[:, 0]
+def _distinct(phashes: PerceptualHashes) -> tuple[PerceptualHashes, Indices]:
+    rows = np.ascontiguousarray(phashes).view(f"V{phashes.shape[1]}")[:, 0]
     _, first, places = np.unique(rows, return_index=True, return_inverse=True)
-    return signatures[first], places
+    return phashes[first], places
 
 
-def max_distance(signatures: Signatures) -> float:
+def max_distance(phashes: PerceptualHashes) -> float:
     """Returns how far apart duplicates may be in this set."""
-    if len(distinct := _distinct(signatures)[0]) < _FEWEST_FOR_MEDIAN:
+    if len(distinct := _distinct(phashes)[0]) < _FEWEST_FOR_MEDIAN:
         return NEAR
     these, those = distinct[np.random.RandomState(0).randint(len(distinct), size=(2, 1000))]
     return min(NEAR, _SHARE_OF_MEDIAN * float(np.median(_distances(these, those))))
 
 
 def _near_pairs(
-    these: Signatures, those: Signatures, limit: float
+    these: PerceptualHashes, those: PerceptualHashes, limit: float
 ) -> tuple[Indices, Indices, Float[np.ndarray, " n"]]:
     from scipy.spatial import KDTree  # slow to import
 
@@ -153,13 +148,13 @@ def _near_pairs(
     return rows, others, distances
 
 
-def _search_vectors(signatures: Signatures) -> Float[np.ndarray, "n d"]:
+def _search_vectors(phashes: PerceptualHashes) -> Float[np.ndarray, "n d"]:
     """Returns the points for the k-d tree: the low frequencies, which blur changes least, and the tones."""
-    broad = signatures[:, np.flatnonzero(BROAD)] * np.exp(-FREQUENCIES[BROAD] / 40, dtype=np.float32)
-    return np.hstack([unit_length(broad), tones(signatures) / _TONE_TOLERANCE * _CANDIDATE_DISTANCE / 4])
+    broad = phashes[:, np.flatnonzero(BROAD)] * np.exp(-FREQUENCIES[BROAD] / 40, dtype=np.float32)
+    return np.hstack([unit_length(broad), tones(phashes) / _TONE_TOLERANCE * _CANDIDATE_DISTANCE / 4])
 
 
-def _distances(these: Signatures, those: Signatures) -> Float[np.ndarray, " n"]:
+def _distances(these: PerceptualHashes, those: PerceptualHashes) -> Float[np.ndarray, " n"]:
     """Returns the distances between pairs of patterns, leaving out any difference that blur explains.
 
     Resizing blurs an image, which damps each cosine roughly in proportion to its squared frequency.
@@ -172,7 +167,7 @@ def _distances(these: Signatures, those: Signatures) -> Float[np.ndarray, " n"]:
 
 
 # Short hashes by which an evaluator recognises copies of its images, and from which no picture follows.
-# An image's signature is cut by some hundreds of fixed random planes, and the sides that it lies on are
+# An image's perceptual hash is cut by some hundreds of fixed random planes, and the sides that it lies on are
 # scrambled into 48 bits. Unlike a perceptual hash, similar images get unrelated bits, so a hash can only be
 # tested for equality. A copy lies on the other side of a few planes at most, and only of those that pass
 # close by. So a search tries both sides of the closest ones, as in multi-probe locality-sensitive hashing (Lv
@@ -198,19 +193,19 @@ class ImageHashes(NamedTuple):
     planes: int
 
 
-def hashes_of(signatures: Signatures) -> ImageHashes:
-    planes = int(_PLANES * NEAR / max(max_distance(signatures), NEAR * _PLANES / _MOST_PLANES))
+def hashes_of(phashes: PerceptualHashes) -> ImageHashes:
+    planes = int(_PLANES * NEAR / max(max_distance(phashes), NEAR * _PLANES / _MOST_PLANES))
     values = [
-        _tried(signatures[start : start + _HASHED_AT_ONCE], count, 0)
-        for start in range(0, len(signatures), _HASHED_AT_ONCE)
+        _tried(phashes[start : start + _HASHED_AT_ONCE], count, 0)
+        for start in range(0, len(phashes), _HASHED_AT_ONCE)
         for count in (planes, _STRICTER * planes)
     ]
     return ImageHashes(np.unique(np.concatenate([np.zeros((0, 1), np.uint64), *values])), planes)
 
 
-def find_copies(signatures: Signatures, among: ImageHashes) -> Bool[np.ndarray, "n 2"]:
+def find_copies(phashes: PerceptualHashes, among: ImageHashes) -> Bool[np.ndarray, "n 2"]:
     """Tells for each image whether `among` has the very same picture, and whether it has any copy."""
-    found = np.zeros((len(signatures), 2), bool)
+    found = np.zeros((len(phashes), 2), bool)
     # Most hashes are turned away by their low bits, which is faster than a search.
     is_taken = np.zeros(_LOW_BITS + 1, bool)
     is_taken[among.values & _LOW_BITS] = True
@@ -221,8 +216,8 @@ def find_copies(signatures: Signatures, among: ImageHashes) -> Bool[np.ndarray, 
         matches[matches] = among.values.take(places, mode="clip") == left
         return matches.any(axis=1)
 
-    for start in range(0, len(signatures), _HASHED_AT_ONCE):
-        block = signatures[start : start + _HASHED_AT_ONCE]
+    for start in range(0, len(phashes), _HASHED_AT_ONCE):
+        block = phashes[start : start + _HASHED_AT_ONCE]
         same = has_any(_tried(block, _STRICTER * among.planes, _PLANES_TRIED))
         copied = has_any(np.hstack([_tried(block, among.planes, _PLANES_TRIED, blur) for blur in _BLURS]))
         found[start : start + _HASHED_AT_ONCE] = np.stack([same, same | copied], axis=1)
@@ -230,13 +225,13 @@ def find_copies(signatures: Signatures, among: ImageHashes) -> Bool[np.ndarray, 
 
 
 def _tried(
-    signatures: Signatures, planes: int, closest: int, blur: float = 0
+    phashes: PerceptualHashes, planes: int, closest: int, blur: float = 0
 ) -> UInt64[np.ndarray, "n tries"]:
     """Returns each image's own hash, followed by those for the other sides of its `closest` planes."""
     normals, keys = _planes(planes)
-    shades = _TONE_WEIGHT * (tones(signatures) - _MIDDLE_TONES)
+    shades = _TONE_WEIGHT * (tones(phashes) - _MIDDLE_TONES)
     margins = (
-        np.hstack([unit_length(patterns(signatures) * np.exp(blur * FREQUENCIES, dtype=np.float32)), shades])
+        np.hstack([unit_length(patterns(phashes) * np.exp(blur * FREQUENCIES, dtype=np.float32)), shades])
         @ normals
     )
     codes = np.bitwise_xor.reduce(keys * (margins > 0), axis=1, keepdims=True)

@@ -68,7 +68,7 @@ def has_label(labels: Labels, classes: Any, literal: Collection[str] = ()) -> Bo
     Without `classes`, such a value is refused as ambiguous. Those in `literal` are known to be classes.
     """
     distinct, position = np.unique(labels, return_inverse=True)
-    keys = [label_key(str(each)) for each in distinct]
+    keys = [label_key(str(label)) for label in distinct]
     numbers = sorted(map(int, keys)) if _all_numbers(keys) else []
     count = 0 if classes is None else len(classes := list(map(str, np.ravel(classes))))
     doubtful = {key for key in keys if _NO_LABEL.fullmatch(key)}
@@ -144,7 +144,7 @@ def class_finder(names: tuple[str, ...]) -> Callable[[str], int | None]:
         found = next(filter(None, map(tables.get, [*tried, (3, _NUMBERING.sub("", key)), (6, folded)])), [])
         if len(found) > 1:
             raise InputError(
-                f"The label {label} may be {' or '.join(repr(names[each]) for each in found)}. Write the "
+                f"The label {label} may be {' or '.join(repr(names[label]) for label in found)}. Write the "
                 "class's whole name, or use indices as labels."
             )
         return found[0] if found else _by_wordnet_id(key, names)
@@ -155,7 +155,7 @@ def class_finder(names: tuple[str, ...]) -> Callable[[str], int | None]:
 def _forms_of(name: str) -> list[set[str]]:
     """What a class may be called, closest first, if it is listed as in "n01440764 tench, Tinca tinca"."""
     bare, key = _NUMBERING.sub("", _INDEX.sub("", name)), label_key(name)
-    synonyms = [_spaced(each) for each in bare.split(",")]
+    synonyms = [_spaced(part) for part in bare.split(",")]
     whole = {label_key(_spaced(bare)), *re.findall(r"^n\d{8}\b", key)}
     as_written = [{name}, {_spaced(bare)}, {synonyms[0]}]
     return [*as_written, {key}, whole, {label_key(synonyms[0])}, set(map(label_key, synonyms))]

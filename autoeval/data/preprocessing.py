@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int, UInt8
 from PIL import Image
 
 from autoeval.core.defaults import Aspect
-from autoeval.core.errors import InputError, whole_number
+from autoeval.core.errors import InputError, check_int
 from autoeval.data.images import Images, Indices, Pixels, as_array, joined, to_float
 
 # ITU-R 601-2, as in Pillow.
@@ -38,7 +38,7 @@ class Preprocessing:
             raise InputError(f"aspect must be stretch, crop or pad; got {self.aspect!r}.")
 
     def to_dict(self) -> dict[str, Any]:
-        """The stored form. It has a bit depth only if one was given, so it equals that of older files."""
+        """The stored form. It has a bit depth only if one was given."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property
@@ -106,7 +106,7 @@ def _move_axis(images: np.ndarray, source: int, destination: int) -> np.ndarray:
 
 
 def checked_bit_depth(bit_depth: Any) -> int | None:
-    return None if bit_depth is None else whole_number("bit_depth", bit_depth, 8, 16)
+    return None if bit_depth is None else check_int("bit_depth", bit_depth, 8, 16)
 
 
 @lru_cache(maxsize=64)

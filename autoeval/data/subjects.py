@@ -52,7 +52,7 @@ class Subjects:
 
     @cached_property
     def keys(self) -> Names:
-        collections, names = (_for_each(label_key, each) for each in (self.collections, self.names))
+        collections, names = (_for_each(label_key, array) for array in (self.collections, self.names))
         return np.char.add(np.char.add(collections, _SEPARATOR), names)
 
 

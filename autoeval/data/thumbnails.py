@@ -105,7 +105,9 @@ def prediction_picture(
     image: Float[np.ndarray, "h w c"], predicted: Int[np.ndarray, "h w"], labels: Sequence[int]
 ) -> bytes:
     grey = Image.fromarray(np.rint(255 * image.mean(axis=2)).astype(np.uint8))
-    return _painted(grey, predicted.shape, zip(cycle(LABEL_COLOURS), (predicted == each for each in labels)))
+    return _painted(
+        grey, predicted.shape, zip(cycle(LABEL_COLOURS), (predicted == label for label in labels))
+    )
 
 
 def _painted(

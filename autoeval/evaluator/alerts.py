@@ -50,10 +50,9 @@ class Baseline:
 
 
 def baseline_of(state: EvaluatorState) -> Baseline:
-    """An evaluator from an earlier release has no estimates for unshifted sets, and goes by the seed set."""
     record, names = state.record, state.task.label_names(state.model)
     subjects = min(
-        record.seed_images or record.set_size, *(each.seed_subjects for each in state.learned.values())
+        record.seed_images, *(learned.seed_subjects or math.inf for learned in state.learned.values())
     )
     return Baseline(
         validation=record.seed_accuracy,
@@ -129,7 +128,7 @@ class Outcome(NamedTuple):
 
     @property
     def level_before(self) -> float:
-        """What a drop is a drop from. A monitor may have learned a usual level above the validation's."""
+        """The baseline that the alert shows: the seed set's, unless a monitor has learned a higher one."""
         return (
             self.baseline.validation if self.result.value < self.baseline.validation else self.baseline.usual
         )

@@ -11,93 +11,35 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.errors import Notice
-from autoeval.core.storage import Arrays
+from autoeval.data.duplicates import PerceptualHashes, perceptual_hashes
 from autoeval.data.images import Indices
 from autoeval.data.subjects import effective_count
-from autoeval.evaluator.results import Estimate, ImageTable, RankedImage
+from autoeval.evaluator.results import Estimate, ImageTable
 from autoeval.evaluator.state import EvaluatorState, Interval
 from autoeval.io.sources import ImageSource
-from autoeval.metaset.summarise import RealRows, RealSet
+from autoeval.metaset.summarise import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.metaset.table import select_label
 from autoeval.methods.confusion import (
+    Breakdown,
     Overall,
-    Probabilities,
     cell_intervals,
     class_intervals,
     class_scores,
     mean_interval,
-    true_class_probabilities,
-    with_known_classes,
 )
-from autoeval.methods.estimator import columns_for
+from autoeval.methods.estimator import ImageEstimates, columns_for
 from autoeval.methods.intervals import novelty
-from autoeval.methods.label_shift import best_opinion
-from autoeval.metrics.metric import ACCURACY
-from autoeval.tasks.task import ImageEstimates
+from autoeval.methods.tuning import Tuning
+from autoeval.models.model import batching_model, run
+from autoeval.models.outputs import Outputs
 
 # The scores whose means over the classes are in `Estimate.metrics`.
 _MEANS = {"macro_f1": "f1", "balanced_accuracy": "recall"}
 
-# An estimated mix gives every class something. A class counts as present from this share up.
-_PRESENT = 1e-6
 
-
-class Breakdown(NamedTuple):
-    """For a random part of a target, each image's probabilities of truly being in each of some `classes`.
-
-    Attributes:
-        classes: The classes that the target is taken to have, and any others that are predicted.
-        predicted: Each image's prediction, as a place in `classes`.
-    """
-
-    indices: Indices
-    classes: Indices
-    prior: Float[np.ndarray, " k"]
-    predicted: Indices
-    probabilities: Probabilities
-
-    @property
-    def images(self) -> ImageEstimates:
-        chances = self.probabilities[np.arange(len(self.indices)), self.predicted]
-        return ImageEstimates(self.indices, self.classes[self.predicted], chances)
-
-    def with_labels(self, indices: Indices, labels: Indices, accuracy: float) -> "Breakdown":
-        """Makes the labelled images certain, and moves the others so that the whole has this accuracy."""
-        classes = np.union1d(self.classes, labels)
-        places = np.searchsorted(classes, self.classes)
-        prior, probabilities = np.zeros(len(classes)), np.zeros((len(self.indices), len(classes)))
-        prior[places], probabilities[:, places] = self.prior, self.probabilities
-        _, rows, known = np.intersect1d(self.indices, indices, return_indices=True)
-        predicted, labelled = places[self.predicted], np.searchsorted(classes, labels[known])
-        probabilities = with_known_classes(probabilities, predicted, rows, labelled, accuracy)
-        return Breakdown(self.indices, classes, prior, predicted, probabilities)
-
-
-def break_down(
-    states: dict[str, Arrays],
-    real: RealSet,
-    by_image: ImageEstimates | None,
-    accuracy: float,
-    prior: Float[np.ndarray, " k"],
-) -> Breakdown | None:
-    """Returns None if no representation keeps a sample. Without `by_image`, the best opinion serves alone."""
-    if real.sample is None:
-        return None
-    opinion, is_adapted = best_opinion(states, real.sample)
-    count = len(by_image.values if by_image else opinion)
-    predicted, prior = real.predicted[:count], np.where(prior > _PRESENT, prior, 0)
-    chances = by_image.values if by_image else opinion[np.arange(count), predicted]
-    classes = np.union1d(np.flatnonzero(prior), predicted)
-    if len(classes) == 1:  # A wrong image needs another class to be in.
-        classes = np.union1d(classes, np.argsort(-opinion.mean(axis=0))[:2])
-    places = np.searchsorted(classes, predicted)
-    probabilities = true_class_probabilities(
-        places, chances, opinion[:count, classes], accuracy, prior[classes], follows_prior=not is_adapted
-    )
-    return Breakdown(real.indices[:count], classes, prior[classes], places, probabilities)
-
-
-def with_class_scores(result: Estimate, breakdown: Breakdown, names: Sequence[str], method: str) -> Estimate:
+def with_class_scores(
+    result: Estimate, breakdown: Breakdown, names: Sequence[str], method: str, tuning: Tuning
+) -> Estimate:
     """Adds the confusion matrix, and the scores that follow from it.
 
     `names` are those of all classes, and `method` is the estimator that needs no labels.
@@ -107,7 +49,7 @@ def with_class_scores(result: Estimate, breakdown: Breakdown, names: Sequence[st
     confusion = by_prediction.T * result.images / len(breakdown.indices)
     classes = [names[k] for k in breakdown.classes]
     present = np.flatnonzero((breakdown.prior > 0) | (confusion.sum(axis=1) >= 0.5))
-    scores = {name: each.of(present) for name, each in class_scores(confusion).items()}
+    scores = {name: of_class.of(present) for name, of_class in class_scores(confusion).items()}
     means = {metric: float(scores[name].values.mean()) for metric, name in _MEANS.items()}
     result = replace(
         result,
@@ -115,7 +57,7 @@ def with_class_scores(result: Estimate, breakdown: Breakdown, names: Sequence[st
         confusion=confusion,
         metrics=means,
         by_class={
-            classes[k]: {name: float(each.values[place]) for name, each in scores.items()}
+            classes[k]: {name: float(score.values[place]) for name, score in scores.items()}
             for place, k in enumerate(present)
         },
     )
@@ -124,13 +66,13 @@ def with_class_scores(result: Estimate, breakdown: Breakdown, names: Sequence[st
     # A few labels narrow the accuracy's interval, but say little about each class.
     known = ((result.by_method[name], result.interval_by_method[name]) for name in (result.method, method))
     half_widths = [np.abs(np.subtract(bounds, value)).max() for value, bounds in known if bounds]
-    overall = Overall(result.value, max(half_widths))
-    bounds = {name: class_intervals(each, overall).tolist() for name, each in scores.items()}
+    overall = Overall(result.value, max(half_widths), tuning.class_error_factor)
+    bounds = {name: class_intervals(score, overall).tolist() for name, score in scores.items()}
     return replace(
         result,
         interval_by_metric={metric: mean_interval(scores[name], overall) for metric, name in _MEANS.items()},
         interval_by_class={
-            classes[k]: {name: tuple(each[place]) for name, each in bounds.items()}
+            classes[k]: {name: tuple(bound[place]) for name, bound in bounds.items()}
             for place, k in enumerate(present)
         },
         interval_by_cell=cell_intervals(confusion, overall),
@@ -148,12 +90,14 @@ def estimate_from_row(state: EvaluatorState, real: RealSet, subject_ids: Indices
     intervals: dict[str, dict[int | None, Interval]] = defaultdict(dict)
     for label, learned in state.learned.items():
         row = select_label(real.table, label)
-        for each in state.methods.estimators:
-            values[each.name][label], intervals[each.name][label] = learned.estimate(each, row, subjects)
+        for estimator in state.methods.estimators:
+            values[estimator.name][label], intervals[estimator.name][label] = learned.estimate(
+                estimator, row, subjects
+            )
 
     by_method = {name: float(np.mean(list(by_label.values()))) for name, by_label in values.items()}
     interval_by_method = {name: _mean_interval(by_label.values()) for name, by_label in intervals.items()}
-    labels = list(enumerate(state.task.label_names(state.model))) if metric.by_class else []
+    labels = [] if None in state.learned else list(enumerate(state.task.label_names(state.model)))
     return Estimate(
         value=by_method[method],
         metric=metric.name,
@@ -172,7 +116,7 @@ def estimate_from_row(state: EvaluatorState, real: RealSet, subject_ids: Indices
 
 
 def _mean_interval(intervals: Iterable[Interval]) -> Interval:
-    bounds = [each for each in intervals if each is not None]
+    bounds = [interval for interval in intervals if interval is not None]
     return tuple(np.mean(bounds, axis=0).tolist()) if bounds else None
 
 
@@ -182,7 +126,7 @@ def estimate_images(state: EvaluatorState, real: RealSet) -> ImageEstimates | No
     The estimator behind `Estimate.value` is preferred. For a metric by class, an image gets the value of its
     worst label.
     """
-    estimators = sorted(state.methods.estimators, key=lambda each: each.name != state.record.method)
+    estimators = sorted(state.methods.estimators, key=lambda estimator: estimator.name != state.record.method)
     for estimator in estimators:
         if estimator.by_image is not None:
             by_label = [
@@ -194,12 +138,6 @@ def estimate_images(state: EvaluatorState, real: RealSet) -> ImageEstimates | No
             values = np.min(by_label, axis=0)[0]
             return ImageEstimates(real.indices[: len(values)], real.predicted[: len(values)], values)
     return None
-
-
-def ranked(by_image: ImageEstimates, source: ImageSource) -> list[RankedImage]:
-    order = np.lexsort((by_image.indices, by_image.values))
-    worst_first = zip(by_image.indices[order].tolist(), by_image.values[order].tolist(), strict=True)
-    return [RankedImage(source.name(index), index, value) for index, value in worst_first]
 
 
 def check_distance(state: EvaluatorState, real: RealSet) -> Iterator[Notice]:
@@ -235,15 +173,36 @@ class Judged(NamedTuple):
         return self.breakdown.images if self.breakdown else self.by_image
 
 
-def judge(
-    state: EvaluatorState, real: RealSet, prior: Float[np.ndarray, " k"], subject_ids: Indices | None = None
-) -> Judged:
+def judge(state: EvaluatorState, real: RealSet, subject_ids: Indices | None = None) -> Judged:
     result, by_image = estimate_from_row(state, real, subject_ids), estimate_images(state, real)
-    if state.task.metric is not ACCURACY:
-        return Judged(result, by_image, None)
-    return Judged(
-        result, by_image, break_down(state.representation_states, real, by_image, result.value, prior)
+    states, tuning = state.representation_states, state.record.tuning
+    return Judged(result, by_image, state.task.breakdown(states, tuning, real, by_image, result.value))
+
+
+def summarise_target(
+    state: EvaluatorState,
+    summariser: Summariser,
+    source: ImageSource,
+    order: Indices,
+    class_prior: Prior | PriorEstimator,
+    hashed: int = 0,
+) -> tuple[RealSet, PerceptualHashes]:
+    """Runs the models on a target, and makes its row. Also returns the first `hashed` images' hashes."""
+    phashes = [perceptual_hashes(np.zeros((0, 1, 1, 1)))]
+
+    def batches() -> Iterator[tuple[Indices, Outputs]]:
+        del phashes[1:]
+        left = hashed
+        for indices, images, outputs in run(state.models, source, order, "the images of the target"):
+            if left > 0:
+                phashes.append(perceptual_hashes(images[: min(left, len(indices))]))
+            left -= len(indices)
+            yield indices, outputs
+
+    real = batching_model(state.models).within_memory(
+        lambda: summariser.summarise(batches(), len(order), "the target", class_prior)
     )
+    return real, np.concatenate(phashes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,12 +210,14 @@ class TargetRun:
     """What is needed to judge further parts of a target."""
 
     state: EvaluatorState
-    rows: RealRows
+    summariser: Summariser
     source: ImageSource
     prior: Float[np.ndarray, " k"]
 
     def judge(self, order: Indices) -> Judged:
-        return judge(self.state, self.rows.in_order(self.source, order, "the target", self.prior), self.prior)
+        return judge(
+            self.state, summarise_target(self.state, self.summariser, self.source, order, self.prior)[0]
+        )
 
     def image_table(self, judged: ImageEstimates, readable: Indices) -> partial[ImageTable]:
         """Returns a function that makes the table. It holds on to the target only if it must run again."""
@@ -277,7 +238,7 @@ class TargetRun:
     def _table_of(self, images: ImageEstimates) -> ImageTable:
         indices, first = np.unique(images.indices, return_index=True)
         names = self.state.task.label_names(self.state.model)
-        predictions = [names[each] for each in images.predicted[first]]
+        predictions = [names[place] for place in images.predicted[first]]
         return ImageTable(
             list(map(self.source.name, indices.tolist())), predictions, images.values[first].tolist()
         )

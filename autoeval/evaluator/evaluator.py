@@ -1,37 +1,55 @@
 """A fitted evaluator and its estimates."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool
 
-from autoeval.core.defaults import given_or
-from autoeval.core.errors import InputError, Notice, checked_seed, logged, whole_number
+from autoeval.core.errors import InputError, Notice, check_int, checked_seed, logged
+from autoeval.core.options import ModelOptions
 from autoeval.core.storage import PathLike
+from autoeval.data.duplicates import PerceptualHashes, find_copies, perceptual_hashes
 from autoeval.data.labels import asks_to_estimate, given_prior
 from autoeval.data.sampling import sample_order
-from autoeval.evaluator.checks import check_overlap
-from autoeval.evaluator.estimating import TargetRun, check_distance, judge, ranked, with_class_scores
-from autoeval.evaluator.known_labels import check_no_labels_lost, read_known, with_labels, write_chosen
+from autoeval.evaluator.alerts import baseline_of, baselines_by_day
+from autoeval.evaluator.estimating import (
+    TargetRun,
+    check_distance,
+    judge,
+    summarise_target,
+    with_class_scores,
+)
+from autoeval.evaluator.known_labels import (
+    Labeller,
+    check_no_labels_lost,
+    name_or_number,
+    read_known,
+    with_labels,
+    write_chosen,
+)
+from autoeval.evaluator.overlap import check_overlap
 from autoeval.evaluator.results import Estimate, gather_details
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.evaluator.storage import read_state, write_state
-from autoeval.io.datasets import read_subjects, subjects_beside
+from autoeval.io.labelled import read_subjects, subjects_beside
 from autoeval.io.sources import ImageSource, with_bit_depth
 from autoeval.metaset.reducer import Reducer
 from autoeval.metaset.representation import Representation
-from autoeval.metaset.summarise import RealRows, RealSet
+from autoeval.metaset.summarise import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.metaset.table import Table
+from autoeval.methods.builtin import own_methods
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.few_labels import choose_by_strata
-from autoeval.methods.signals import SIGNALS
+from autoeval.methods.signals import MOST_JUDGED
+from autoeval.models.model import MAIN
+from autoeval.opinions.opinion import estimate_class_prior
 from autoeval.shifts.ops.base import Op
 from autoeval.shifts.recipe import DescriptionWithOps
-from autoeval.tasks.task import Target, Task, own_methods
+from autoeval.tasks.task import Target, Task
 
 _CHECKED_FOR_OVERLAP = 10_000
 
@@ -41,9 +59,7 @@ class Evaluator:
 
     def __init__(self, state: EvaluatorState) -> None:
         self._state = state
-        self._rows = RealRows(
-            state.models, Reducer(state.methods.representations, state.representation_states)
-        )
+        self._summariser = Summariser(Reducer(state.methods.representations, state.representation_states))
 
     def estimate(
         self,
@@ -73,25 +89,37 @@ class Evaluator:
             The estimate, with its interval and any warnings.
         """
         state, task, model = self._state, self._state.task, self._state.model
-        task.refuse_other_options(class_prior=class_prior is not None, labels=labels is not None)
+        task.require(class_prior=class_prior is not None, labels=labels is not None)
         source = with_bit_depth(task.open_images(images), bit_depth)
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
 
-        real, prior = self._run(source, class_prior, _CHECKED_FOR_OVERLAP)
-        judged = judge(state, real, prior, subjects[real.indices].subject_ids if subjects else None)
-        run = TargetRun(state, self._rows, source, prior)
+        real, phashes = self._run(source, class_prior, _CHECKED_FOR_OVERLAP)
+        prior = cast(np.ndarray, real.class_prior)
+        judged = judge(state, real, subjects[real.indices].subject_ids if subjects else None)
+        run = TargetRun(state, self._summariser, source, prior)
         if known is not None:
             labelled = subjects or subjects_beside(labels, source)
             judged = with_labels(judged, known, run.judge, labelled.subject_ids if labelled else None)
         result, by_image = judged.result, judged.images
         if judged.breakdown:
-            result = with_class_scores(result, judged.breakdown, task.label_names(model), self.method)
+            result = with_class_scores(
+                result, judged.breakdown, task.label_names(model), self.method, state.record.tuning
+            )
             result = replace(result, _images=run.image_table(judged.breakdown.images, real.indices))
+        if known is None and judged.breakdown and judged.by_image and by_image:
+            names = [name_or_number(source, index) for index in by_image.indices.tolist()]
+            classes, subject_ids = (
+                (model.classes, model.class_names),
+                subjects.subject_ids if subjects else None,
+            )
+            result = replace(
+                result, _labeller=Labeller(judged.by_image, by_image, names, classes, subject_ids)
+            )
 
         distance_warnings = list(check_distance(state, real))
         target = Target(
-            model,
+            state.models,
             source,
             real.row,
             result.images,
@@ -99,15 +127,16 @@ class Evaluator:
             np.array(state.record.seed_class_mix, np.float32),
             state.learned,
             distance_warnings,
+            by_image,
             asks_to_estimate(class_prior),
             state.record.seed_recall,
         )
-        overlaps = check_overlap(real.signatures, subjects, "target's images", state.overlap_keys)
+        overlaps = check_overlap(phashes, subjects, "target's images", state.overlap_keys)
+        assessment = task.assess(target)
+        warnings = [*source.notices, *overlaps, *assessment.warnings, *result.warnings]
         return replace(
             result,
-            warnings=[*source.notices, *overlaps, *task.check_target(target), *result.warnings],
-            **task.composition(target)._asdict(),
-            ranking=ranked(by_image, source) if by_image and task.metric.by_class else [],
+            **assessment._replace(warnings=warnings)._asdict(),
             _details=gather_details(state, target, real.indices, by_image),
         )
 
@@ -135,37 +164,71 @@ class Evaluator:
             bit_depth: How many bits of the target's 16-bit files are in use, as in `estimate`.
         """
         state, rng = self._state, np.random.default_rng(checked_seed(seed))
-        if "labels" not in state.task.options:
-            raise InputError(f"`choose` is for classifiers, and the model is a {state.task.noun}.")
+        state.task.require("choose")
         source = with_bit_depth(state.task.open_images(images), bit_depth)
-        count = whole_number("count", count, 1, min(len(source), SIGNALS.cap))
+        count = check_int("count", count, 1, min(len(source), MOST_JUDGED))
         check_no_labels_lost(out)
-        judged = judge(state, *self._run(source, class_prior))
+        judged = judge(state, self._run(source, class_prior)[0])
         if judged.by_image is None or (sample := judged.images) is None:
             raise InputError("`choose` needs an estimator that judges single images, and there is none.")
         logged(*source.notices)
-        places, stands_for = choose_by_strata(sample.values, min(count, len(sample.values)), rng)
+        places, sampling_weights = choose_by_strata(sample.values, min(count, len(sample.values)), rng)
         write_chosen(
-            out, source, sample.indices[places], stands_for.tolist(), state.task.label_names(state.model)
+            out,
+            source,
+            sample.indices[places],
+            sampling_weights.tolist(),
+            state.task.label_names(state.model),
         )
 
-    def _run(
-        self, source: ImageSource, class_prior: Any, signature_count: int = 0
-    ) -> tuple[RealSet, Float[np.ndarray, " k"]]:
-        """Runs the models on a whole target. Also returns its class mix, as given, assumed or estimated."""
+    def alerts(self, days: Iterable[Estimate]) -> list[bool]:
+        """Says which estimates lie further below the usual level than chance explains, as `monitor` does.
+
+        Args:
+            days: This evaluator's estimates, in order of time. The first ones without a drop refine that
+                level.
+
+        Returns:
+            Whether each has dropped.
+        """
+        days = list(days)
+        if any(day.metric != self.metric for day in days):
+            raise InputError(f"The estimates must be this evaluator's, whose metric is {self.metric}.")
+        baselines = baselines_by_day(baseline_of(self._state), days)
+        return [baseline.has_dropped(day) for baseline, day in zip(baselines, days, strict=True)]
+
+    def duplicates(self, images: Any) -> Bool[np.ndarray, " n"]:
+        """Finds the images that are copies of seed or training images, of which `estimate` only warns.
+
+        Args:
+            images: The images, as in `estimate`. An unreadable one counts as no copy.
+
+        Returns:
+            Whether each is an exact or near-duplicate, in the order of the array or of the files' names.
+        """
         state = self._state
-        seed_mix = np.array(state.record.seed_class_mix, np.float32)
-        prior = given_prior(class_prior, seed_mix, state.model.class_names)
-        estimator = partial(state.task.estimate_prior, state.representation_states)
-        real = self._rows.in_order(
-            source,
-            sample_order(len(source)),
-            "the target",
-            prior,
-            signature_count,
-            estimator if asks_to_estimate(class_prior) else None,
+        if not any(keys.images.values.size for keys in state.overlap_keys.values()):
+            raise InputError("This evaluator holds no hashes of its images. Fit again to get them.")
+        source = state.task.open_images(images)
+        found = np.zeros(len(source), bool)
+        for indices, block in source.blocks(np.arange(len(source)), state.model.preprocessing):
+            for keys in state.overlap_keys.values() if len(indices) else ():
+                found[indices] |= find_copies(perceptual_hashes(block), keys.images)[:, 1]
+        return found
+
+    def _run(
+        self, source: ImageSource, class_prior: Any, hashed: int = 0
+    ) -> tuple[RealSet, PerceptualHashes]:
+        """Runs the models on a whole target, with its class mix as given, assumed or estimated."""
+        state = self._state
+        prior: Prior | PriorEstimator = given_prior(
+            class_prior, np.array(state.record.seed_class_mix, np.float32), state.model.class_names
         )
-        return real, given_or(real.class_prior, prior)
+        if asks_to_estimate(class_prior):
+            prior = partial(
+                estimate_class_prior, state.task.opinions, state.representation_states, state.record.tuning
+            )
+        return summarise_target(state, self._summariser, source, sample_order(len(source)), prior, hashed)
 
     def save(self, path: PathLike) -> None:
         """Writes the evaluator to a file, which `load` opens.
@@ -194,6 +257,11 @@ class Evaluator:
         return dict(self._state.record.validation_rmse)
 
     @property
+    def held_out_rmse(self) -> dict[str, float]:
+        """Each estimator's RMSE on the shifts that it had not seen, from which its interval is calibrated."""
+        return dict(self._state.record.held_out_rmse)
+
+    @property
     def seed_accuracy(self) -> float:
         """The model's accuracy on the unshifted seed set. For a segmenter, the mean Dice of its labels."""
         return self._state.record.seed_accuracy
@@ -209,6 +277,11 @@ class Evaluator:
             "seed": record.seed,
             "set_size": record.set_size,
         }
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        """The tuned constants that it was fitted with, and still estimates with."""
+        return asdict(self._state.record.tuning)
 
     @property
     def metaset(self) -> Table:
@@ -265,5 +338,6 @@ def load(
         The evaluator, which gives the same estimates as before it was saved.
     """
     methods = own_methods(representations, estimators)
-    state = read_state(path, model, second_model, encoder, methods, task, batch_size, mean, std)
+    given = {MAIN: model, "second_model": second_model, "encoder": encoder}
+    state = read_state(path, given, methods, task, ModelOptions(batch_size=batch_size, mean=mean, std=std))
     return Evaluator(replace(state, own_ops=tuple(ops)))

@@ -1,29 +1,37 @@
 """Improves a target's estimate with the labels of a few images, which are random or come from `choose`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from autoeval.core.errors import InputError, Notice, report_guess
+from autoeval.core.errors import InputError, Notice, check_int, checked_seed, listed, report_guess
 from autoeval.core.storage import PathLike
 from autoeval.core.tables import check_replaceable, write_table
 from autoeval.data.images import Indices
-from autoeval.data.labels import Labels, has_label, plain_label
+from autoeval.data.labels import Labels, checked_labels, class_indices, has_label, plain_label
 from autoeval.data.subjects import effective_count
 from autoeval.evaluator.estimating import Judged
-from autoeval.io.datasets import labels_for
+from autoeval.evaluator.results import Estimate
 from autoeval.io.label_tables import is_label_table, read_label_table
+from autoeval.io.labelled import labels_for
 from autoeval.io.layouts import MatchedTable, matched_table
 from autoeval.io.sources import FileImages, ImageSource
 from autoeval.io.tables import header_key
-from autoeval.methods.few_labels import ValueWithInterval, combine, combine_chosen, strata_of
-from autoeval.methods.signals import SIGNALS
+from autoeval.methods.estimator import ImageEstimates
+from autoeval.methods.few_labels import (
+    ValueWithInterval,
+    choose_by_strata,
+    combine,
+    combine_chosen,
+    strata_of,
+)
+from autoeval.methods.signals import MOST_JUDGED
 from autoeval.models.model import Model
-from autoeval.tasks.task import ImageEstimates
 
 # How many of the target's images a chosen one represents. This column marks a table as one from `choose`.
 _STANDS_FOR = "stands_for"
@@ -39,11 +47,15 @@ def _is_unlabelled(row: list[str]) -> bool:
 
 
 def write_chosen(
-    path: PathLike, source: ImageSource, indices: Indices, stands_for: Sequence[int], classes: Sequence[str]
+    path: PathLike,
+    source: ImageSource,
+    indices: Indices,
+    sampling_weights: Sequence[int],
+    classes: Sequence[str],
 ) -> None:
     """The predictions are left out, since they would sway whoever labels."""
-    names = (source.name(index) if isinstance(source, FileImages) else index for index in indices.tolist())
-    rows = ([name, "", size] for name, size in zip(names, stands_for, strict=True))
+    names = (name_or_number(source, index) for index in indices.tolist())
+    rows = ([name, "", size] for name, size in zip(names, sampling_weights, strict=True))
     # Excel keeps a marked file in UTF-8, which the labels that are yet to be typed may need.
     write_table(path, _HEADER, rows, _is_unlabelled, marked=not "".join(classes).isascii())
 
@@ -89,22 +101,22 @@ class KnownLabels(NamedTuple):
 
     indices: Indices
     classes: Int[np.ndarray, " n"]
-    stands_for: Float[np.ndarray, " n"] | None = None
+    sampling_weights: Float[np.ndarray, " n"] | None = None
     listed: Indices | None = None
 
 
 def read_known(source: ImageSource, labels: Any, model: Model) -> KnownLabels:
     indices, known_labels = known_labels_of(source, labels, model)
-    if len(indices) > SIGNALS.cap:
+    if len(indices) > MOST_JUDGED:
         raise InputError(
-            f"There are {len(indices):,} labels, past the limit of {SIGNALS.cap:,}. "
+            f"There are {len(indices):,} labels, past the limit of {MOST_JUDGED:,}. "
             "With so many, measure the accuracy with `autoeval score` or `compare`."
         )
     known = KnownLabels(indices, model.class_indices(known_labels))
     if not is_label_table(labels):
         return known
     table = matched_table(Path(labels), source)
-    return known._replace(stands_for=read_stands_for(table, indices), listed=np.unique(table[1]))
+    return known._replace(sampling_weights=read_stands_for(table, indices), listed=np.unique(table[1]))
 
 
 def known_labels_of(source: ImageSource, labels: Any, model: Model) -> tuple[Indices, Labels]:
@@ -134,56 +146,69 @@ def with_labels(
     if len(sampled) < result.images and not np.isin(known.indices, sampled).all():
         # An image's estimate depends on its set, so the labelled images must run together with the rest.
         others = sampled[~np.isin(sampled, known.indices)]
-        judged = judge_others(np.concatenate([known.indices, others])[: SIGNALS.cap])
-    if known.stands_for is None and len(known.indices) < result.images:
-        _require_no_strata(first_run, known.listed)
-    sample = judged.by_image if known.stands_for is None else judged.images
+        judged = judge_others(np.concatenate([known.indices, others])[:MOST_JUDGED])
+    if known.sampling_weights is None and len(known.indices) < result.images:
+        if _is_stratified(first_run, known.listed):
+            raise InputError(
+                "The table of labels comes from `choose`, but has lost its column stands_for, without which "
+                "unsure images count too much. Run `choose` again as before, into another file, and copy the "
+                "column from it."
+            )
+        report_guess(
+            f"The {len(known.indices):,} labels have no column stands_for, and count as a random sample."
+        )
+    sample = judged.by_image if known.sampling_weights is None else judged.images
     assert sample is not None
+    result = _combined(result, known, sample, judged.images or sample, len(sampled), subject_ids)
+    breakdown = judged.breakdown and judged.breakdown.with_labels(known.indices, known.classes, result.value)
+    return Judged(result, judged.by_image, breakdown)
+
+
+def _combined(
+    result: Estimate,
+    known: KnownLabels,
+    sample: ImageEstimates,
+    best: ImageEstimates,
+    judged: int,
+    subject_ids: Indices | None,
+) -> Estimate:
+    """Combines the labels with a `sample`'s estimates. The `best` ones show if they are representative."""
     _, places, readable = np.intersect1d(sample.indices, known.indices, return_indices=True)
     if not len(places):
         raise InputError("None of the labelled images can be read.")
-    hits, chances = sample.predicted[places] == known.classes[readable], sample.values[places]
+    correct, p_correct = sample.predicted[places] == known.classes[readable], sample.values[places]
     label_free, warnings = ValueWithInterval(result.value, result.interval or (0, 1)), list(result.warnings)
-    weights = np.ones(len(hits)) if known.stands_for is None else known.stands_for[readable]
-    labelled = len(hits) if subject_ids is None else effective_count(subject_ids[known.indices[readable]])
-    _require_representative(judged.images or sample, places, weights, labelled / len(hits))
-    if known.stands_for is None:
-        if len(hits) < result.images:
-            report_guess(f"The {len(hits):,} labels have no column stands_for, and count as a random sample.")
-        combined = combine(label_free, hits, chances, sample.values, result.images, labelled / len(hits))
+    weights = np.ones(len(correct)) if known.sampling_weights is None else known.sampling_weights[readable]
+    labelled = len(correct) if subject_ids is None else effective_count(subject_ids[known.indices[readable]])
+    _require_representative(best, places, weights, labelled / len(correct))
+    if known.sampling_weights is None:
+        combined = combine(
+            label_free, correct, p_correct, sample.values, result.images, labelled / len(correct)
+        )
     else:
-        combined = combine_chosen(label_free, hits, chances, weights, sample.values, result.images)
-        warnings += _check_complete(weights.sum(), len(sampled))
-    result = replace(
+        combined = combine_chosen(label_free, correct, p_correct, weights, sample.values, result.images)
+        warnings += _check_complete(weights.sum(), judged)
+    return replace(
         result,
         value=combined.value,
         method=METHOD,
         interval=combined.interval,
         warnings=[*warnings, *_check_agreement(label_free, combined)],
-        by_method={METHOD: combined.value, "labels_alone": float(np.average(hits, weights=weights))}
+        by_method={METHOD: combined.value, "labels_alone": float(np.average(correct, weights=weights))}
         | result.by_method,
-        labels=len(hits),
+        labels=len(correct),
     )
-    breakdown = judged.breakdown and judged.breakdown.with_labels(
-        known.indices, known.classes, combined.value
-    )
-    return Judged(result, judged.by_image, breakdown)
 
 
-def _require_no_strata(sample: ImageEstimates | None, listed_images: Indices | None) -> None:
-    """Recognises a table from `choose` that has lost its weights: it has one image from each stratum."""
-    if sample is None or listed_images is None:
-        return
-    is_listed = np.isin(sample.indices, listed_images)
+def _is_stratified(sample: ImageEstimates | None, images: Indices | None) -> bool:
+    """Recognises images from `choose` that have lost their weights: there is one from each stratum."""
+    if sample is None or images is None:
+        return False
+    is_listed = np.isin(sample.indices, images)
     if not _FEWEST_STRATA <= (count := int(is_listed.sum())) <= len(is_listed) / 2:
-        return
+        return False
     order, starts = strata_of(sample.values, count)
-    if np.all(np.add.reduceat(is_listed[order], starts) == 1):
-        raise InputError(
-            "The table of labels comes from `choose`, but has lost its column stands_for, without which "
-            "unsure images count too much. Run `choose` again as before, into another file, and copy the "
-            "column from it."
-        )
+    return bool(np.all(np.add.reduceat(is_listed[order], starts) == 1))
 
 
 def _require_representative(
@@ -238,3 +263,62 @@ def _check_agreement(label_free: ValueWithInterval, combined: ValueWithInterval)
             "random sample or come from `choose`, trust them, and do not rely on estimates without labels "
             "for data like this.",
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Labeller:
+    """What an estimate keeps of its images, so that labels can be chosen and added without the model.
+
+    Attributes:
+        for_random: Each image's estimate by the estimator alone, which random labels are combined with.
+        for_chosen: The best estimate for each image, by which labels are chosen.
+        names: The names of those images, in the same order, or their numbers if they are in an array.
+    """
+
+    for_random: ImageEstimates
+    for_chosen: ImageEstimates
+    names: Sequence[str | int]
+    classes: tuple[int, tuple[str, ...] | None]
+    subject_ids: Indices | None
+
+    def choose(self, count: int, seed: int) -> dict[str | int, int]:
+        count, rng = check_int("count", count, 1, len(self.names)), np.random.default_rng(checked_seed(seed))
+        places, weights = choose_by_strata(self.for_chosen.values, count, rng)
+        return {
+            self.names[place]: weight for place, weight in zip(places.tolist(), weights.tolist(), strict=True)
+        }
+
+    def combined(
+        self, result: Estimate, labels: Mapping[Any, Any], weights: Mapping[Any, int] | None
+    ) -> Estimate:
+        if not isinstance(labels, Mapping) or not labels or not isinstance(weights, Mapping | None):
+            raise InputError("The labels, and any weights, must be dicts by the images' names or numbers.")
+        if unknown := [
+            str(image) for image in labels if image not in self._index_of or image not in (weights or labels)
+        ]:
+            raise InputError(
+                f"These images were not {'chosen' if weights else 'judged one by one'}: {listed(unknown)}. "
+                "Name them as `choose` does, or give the labels to `Evaluator.estimate`."
+            )
+        indices, given = (
+            np.array([self._index_of[image] for image in labels]),
+            np.array(list(labels.values())),
+        )
+        if not weights and _is_stratified(self.for_chosen, indices):
+            raise InputError("These images come from `choose`, so give its result as `weights` too.")
+        count, names = self.classes
+        if not (kept := has_label(given, names or range(count))).any():
+            raise InputError("No image has a label.")
+        sizes = weights and [check_int("A weight", weights[image], 1, MOST_JUDGED) for image in labels]
+        classes = class_indices(checked_labels(given[kept], kept.sum()), count, names)
+        known = KnownLabels(indices[kept], classes, np.array(sizes, float)[kept] if sizes else None)
+        sample = self.for_chosen if weights else self.for_random
+        return _combined(result, known, sample, self.for_chosen, len(self.names), self.subject_ids)
+
+    @cached_property
+    def _index_of(self) -> dict[str | int, int]:
+        return dict(zip(self.names, self.for_chosen.indices.tolist(), strict=True))
+
+
+def name_or_number(source: ImageSource, index: int) -> str | int:
+    return source.name(index) if isinstance(source, FileImages) else index

@@ -1,8 +1,8 @@
 """The `Estimate` type: what it keeps of its target, and how it is printed and written as JSON."""
 
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from html import escape
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,8 +15,9 @@ from autoeval.core.tables import Rows, defined
 from autoeval.data.images import Indices
 from autoeval.data.thumbnails import IMAGES_IN_A_STRIP, Appearance, appearance_of, strip_of
 from autoeval.evaluator.state import EvaluatorState
+from autoeval.methods.estimator import ImageEstimates
 from autoeval.metrics.metric import ACCURACY, Metric
-from autoeval.tasks.task import Findings, ImageEstimates, Target
+from autoeval.tasks.task import Findings, RankedImage, Target
 
 _IMAGES_LOOKED_AT = 64
 _MOST_PIXELS = 2**24
@@ -53,7 +54,7 @@ def gather_details(
     sample = target.source.read(indices[:count], convert.sparse()).images
     if by_image is not None:
         worst = np.argsort(by_image.values, kind="stable")[:_LIKELY_ERRORS]
-        findings = state.task.findings(target, ImageEstimates(*(each[worst] for each in by_image)))
+        findings = state.task.findings(target, ImageEstimates(*(array[worst] for array in by_image)))
     examined = len(by_image.indices) if by_image else 0
     return Details(
         state.identity,
@@ -68,19 +69,7 @@ def gather_details(
 if TYPE_CHECKING:
     import pandas
 
-
-class RankedImage(NamedTuple):
-    """One image in a segmenter's `Estimate.ranking`.
-
-    Attributes:
-        image: The image's name.
-        number: The image's index in the target.
-        dice: The estimated Dice of the image's worst label. An image with nothing to find counts as right.
-    """
-
-    image: str
-    number: int
-    dice: float
+    from autoeval.evaluator.known_labels import Labeller
 
 
 class ImageTable(NamedTuple):
@@ -104,8 +93,7 @@ class Estimate:
         interval: The 90% interval of `value`, as (low, high). It is None from `estimate_from_outputs`.
         warnings: Reasons to be careful with this estimate. Each has a stable `code` and a `message`.
         by_method: Every estimator's value, by name.
-        interval_by_method: Every estimator's 90% interval, by name. It is None for one that has none, such as
-            any but `method` in an evaluator from an earlier release.
+        interval_by_method: Every estimator's 90% interval, by name. It is None for one that has none.
         images: How many images were read.
         labels: How many of the target's labels went into `value` and `interval`.
         subjects: How many subjects the images show, if the target records them or `groups` gives them.
@@ -156,6 +144,7 @@ class Estimate:
     _metric: Metric = field(default=ACCURACY, repr=False, compare=False)
     _details: Details | None = field(default=None, repr=False, compare=False)
     _images: Callable[[], ImageTable] | None = field(default=None, repr=False, compare=False)
+    _labeller: "Labeller | None" = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         known = {self.method: self.interval} | self.interval_by_method
@@ -169,6 +158,51 @@ class Estimate:
     def accuracy(self) -> float:
         """The same as `value` for a classifier, and NaN for a segmenter."""
         return self.value if self.metric == "accuracy" else math.nan
+
+    def choose(self, count: int, seed: int = 0) -> dict[str | int, int]:
+        """Picks the images whose labels say most, as `Evaluator.choose` does, but without running the model.
+
+        Args:
+            count: How many images to pick.
+            seed: The random seed.
+
+        Returns:
+            A dict from each image's file name, or its number in an array, to its weight.
+        """
+        return self._for_labels.choose(count, seed)
+
+    def with_labels(self, labels: Mapping[Any, Any], weights: Mapping[Any, int] | None = None) -> "Estimate":
+        """Adds a few labels to a classifier's estimate, without running the model again.
+
+        Args:
+            labels: A dict from images, named as by `choose`, to their labels. Of a target with over 10,000
+                images, only those that `choose` can pick are known here.
+            weights: The result of `choose`, if that picked the images. Otherwise they must be random.
+
+        Returns:
+            The value and the interval that `Evaluator.estimate` gives with these labels. For scores by class
+                and for reports, give the labels to that.
+        """
+        plain: dict[str, Any] = {
+            "metrics": {},
+            "interval_by_metric": {},
+            "by_class": {},
+            "interval_by_class": {},
+            "classes": [],
+        }
+        none: dict[str, Any] = dict.fromkeys(
+            ["confusion", "interval_by_cell", "_details", "_images", "_labeller"]
+        )
+        return self._for_labels.combined(replace(self, **plain, **none), labels, weights)
+
+    @property
+    def _for_labels(self) -> "Labeller":
+        if self._labeller is None:
+            raise InputError(
+                "This needs a classifier's estimate that was made without labels, by an evaluator with an "
+                "estimator that judges single images."
+            )
+        return self._labeller
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Returns a classifier's prediction for each image, and the chance that it is right.
@@ -185,12 +219,12 @@ class Estimate:
         return pandas.DataFrame(self._images()._asdict())
 
     def __str__(self) -> str:
-        warnings = (f"Warning: {each.message}" for each in self.warnings)
+        warnings = (f"Warning: {warning.message}" for warning in self.warnings)
         headline = f"Estimated {self._metric.title} {summary(self)}"
         return "\n".join([headline, *(f"  {line}" for line in _label_lines(self)), *warnings])
 
     def _repr_html_(self) -> str:
-        lines = [*_label_lines(self), *(f"Warning: {each.message}" for each in self.warnings)]
+        lines = [*_label_lines(self), *(f"Warning: {warning.message}" for warning in self.warnings)]
         rows = "".join(
             f"<tr><td>{escape(name)}</td><td>{self._metric.shown(value)}</td></tr>"
             for name, value in self.by_method.items()
@@ -266,7 +300,7 @@ def as_json(result: Estimate) -> dict[str, Any]:
     by_label = {
         "by_label": {label: defined(dice) for label, dice in result.by_label.items()},
         "interval_by_label": result.interval_by_label,
-        "ranking": [each._asdict() for each in result.ranking],
+        "ranking": [ranked._asdict() for ranked in result.ranking],
     }
 
     def matrix(values: np.ndarray | None) -> Any:
@@ -299,9 +333,9 @@ def as_json(result: Estimate) -> dict[str, Any]:
 
 def from_json(stored: dict[str, Any], metric: Metric) -> Estimate:
     """Rebuilds as much of an estimate as a report over time reads. Intervals stay lists."""
-    plain = {each.name: stored[each.name] for each in fields(Estimate) if each.name in stored}
+    plain = {field.name: stored[field.name] for field in fields(Estimate) if field.name in stored}
     rebuilt: dict[str, Any] = {
-        "warnings": [Notice(**each) for each in stored["warnings"]],
+        "warnings": [Notice(**warning) for warning in stored["warnings"]],
         "confusion": stored["confusion"] and np.array(stored["confusion"]),
     }
     left_out: dict[str, Any] = {

@@ -6,21 +6,25 @@ from typing import Any, NamedTuple
 
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays, digest
-from autoeval.evaluator.checks import OverlapKeys
+from autoeval.evaluator.overlap import OverlapKeys
 from autoeval.metaset.gallery import Gallery
+from autoeval.metaset.identity import take_fingerprint
 from autoeval.metaset.table import Table
+from autoeval.methods.builtin import Methods
 from autoeval.methods.estimator import Estimator, predict
 from autoeval.methods.intervals import error_scales, interval
+from autoeval.methods.tuning import Tuning
 from autoeval.models.model import MAIN, Model, Models
+from autoeval.opinions.opinion import users_models
 from autoeval.shifts.ops.base import Op
-from autoeval.tasks.task import Methods, Task
+from autoeval.tasks.task import Task
 
 Interval = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
 class FitRecord:
-    """Plain JSON values about a fit. Their names are part of the file format.
+    """Facts about a fit, which are stored as JSON. Their names are part of the file format.
 
     `unshifted_bias` and `unshifted_deviation` are the mean error and the standard deviation of `method` on
     the unshifted sets. `saves_pictures` says that the user asked for pictures in the file.
@@ -29,17 +33,19 @@ class FitRecord:
     recipe: dict[str, Any]
     seed: int
     set_size: int
+    tuning: Tuning
+    seed_images: int
     seed_accuracy: float
     seed_class_mix: list[float]
+    seed_recall: list[float] | None
     validation_rmse: dict[str, float]
+    held_out_rmse: dict[str, float]
     method: str
-    seed_images: int | None = None
+    unshifted_bias: float
+    unshifted_deviation: float
+    environment: dict[str, Any]
+    saves_pictures: bool
     command: str | None = None
-    environment: dict[str, Any] | None = None
-    seed_recall: list[float] | None = None
-    unshifted_bias: float = 0.0
-    unshifted_deviation: float = 0.0
-    saves_pictures: bool = False
 
 
 class Learned(NamedTuple):
@@ -51,7 +57,7 @@ class Learned(NamedTuple):
         seed_value: The metric on the seed set.
         error_quantiles: The quantile from `calibrate`, for each estimator that has an interval.
         scatter: The standard deviation of one subject's error, as a multiple of the binomial one.
-        seed_subjects: The seed set's effective number of subjects, or infinity if the interval ignores it.
+        seed_subjects: The seed set's effective number of subjects, or None if the interval ignores it.
     """
 
     states: dict[str, Arrays]
@@ -59,7 +65,7 @@ class Learned(NamedTuple):
     seed_value: float
     error_quantiles: dict[str, float]
     scatter: float = 1.0
-    seed_subjects: float = math.inf
+    seed_subjects: float | None = None
 
     def estimate(self, estimator: Estimator, row: Table, subjects: float) -> tuple[float, Interval]:
         """Returns an estimator's value and interval for one target."""
@@ -69,7 +75,7 @@ class Learned(NamedTuple):
             return value.item(), None
         shift_error = self.error_quantiles[estimator.name] * error_scales(estimator, row, state, value).item()
         # The seed set is a finite sample too, so its sampling error adds to the target's.
-        count = subjects / (1 + subjects / self.seed_subjects)
+        count = subjects / (1 + subjects / (self.seed_subjects or math.inf))
         return value.item(), interval(value.item(), shift_error, count, self.scatter)
 
 
@@ -78,12 +84,12 @@ class EvaluatorState:
     """Everything that an evaluator needs to estimate and to report.
 
     For a metric by class, `learned` has an entry for each label that could be learned. For any other metric,
-    it has a single entry under None.
+    it has a single entry under None. A loaded evaluator has no `fingerprint`, and takes one when it is saved.
     """
 
     task: Task
     models: Models
-    fingerprint: Arrays
+    fingerprint: Arrays | None
     methods: Methods
     representation_states: dict[str, Arrays]
     learned: dict[int | None, Learned]
@@ -102,3 +108,7 @@ class EvaluatorState:
     def identity(self) -> str:
         """A hash by which a report checks that an estimate came from this evaluator."""
         return digest("", {"accuracy": self.metaset.accuracy, **self.metaset.columns})
+
+
+def fingerprint_of(task: Task, models: Models) -> Arrays:
+    return take_fingerprint(models[MAIN], users_models(task.opinions, models), task.patterns)

@@ -108,7 +108,8 @@ def entries_of(content: Any, what: str) -> list[Entry]:
         content = next(inner, content)
     if isinstance(content, list | tuple) and content and not isinstance(content[0], list | tuple):
         return [
-            _from_record(each, what) if isinstance(each, Mapping) else Entry(str(each)) for each in content
+            _from_record(entry, what) if isinstance(entry, Mapping) else Entry(str(entry))
+            for entry in content
         ]
     if not isinstance(content, Mapping) or not content:
         raise InputError(f"{what} must be a list of names, or a dict between names and numbers or colours.")
@@ -125,8 +126,8 @@ def entries_of(content: Any, what: str) -> list[Entry]:
 
 def in_order(entries: list[Entry]) -> list[str]:
     """Returns the names in the order of their numbers, if they have any."""
-    values = [plain_label(str(each.value)) for each in entries]
-    names = [each.name for each in entries]
+    values = [plain_label(str(entry.value)) for entry in entries]
+    names = [entry.name for entry in entries]
     if not all(map(str.isdecimal, values)) or (numbers := list(map(int, values))) == sorted(numbers):
         return names
     if sorted(numbers) not in (list(range(first, first + len(names))) for first in (0, 1)):
@@ -150,14 +151,14 @@ def _cells_with_tabs(line: str) -> str:
 def _parsed(lines: list[str], pattern: re.Pattern[str], path: Path) -> list[Entry] | None:
     """Returns the entries if every line fits the pattern, and their numbers are not part of the names."""
     matches = [match.groupdict() for line in lines if (match := pattern.fullmatch(line))]
-    entries = [Entry(each["name"].strip("'\""), each.get("value"), each.get("rgb")) for each in matches]
-    if not entries or not all(each.name for each in entries):
+    entries = [Entry(match["name"].strip("'\""), match.get("value"), match.get("rgb")) for match in matches]
+    if not entries or not all(entry.name for entry in entries):
         return None
-    if all(each.name.isdecimal() for each in entries) and not any(
-        re.search(r"\s", each["gap"]) for each in matches
+    if all(entry.name.isdecimal() for entry in entries) and not any(
+        re.search(r"\s", match["gap"]) for match in matches
     ):
         return None  # as in 1,5 or 16:9
-    is_clear = all(each["gap"].strip(" ") or each.get("rgb") for each in matches)
+    is_clear = all(match["gap"].strip(" ") or match.get("rgb") for match in matches)
     odd = [line for line in lines if not pattern.fullmatch(line)]
     has_title = is_clear and odd == lines[:1] and len(matches) > 1
     if odd and not has_title:
@@ -165,9 +166,9 @@ def _parsed(lines: list[str], pattern: re.Pattern[str], path: Path) -> list[Entr
             raise InputError(f"In {path}, most lines have a name with numbers, but {odd[0]!r} does not.")
         return None
     if is_clear:
-        return entries if len({each.name for each in entries}) > len(entries) / 2 else None
+        return entries if len({entry.name for entry in entries}) > len(entries) / 2 else None
     # With only a space between them, as in "1 euro" and "2 euro", it takes different names from 0 or 1 on.
-    values, names = {int(each.value) for each in entries}, {each.name for each in entries}
+    values, names = {int(entry.value) for entry in entries}, {entry.name for entry in entries}
     return (
         entries
         if len(values) == len(entries) and min(values) <= 1 and 2 * len(names) > len(entries) + 1
@@ -198,16 +199,20 @@ def _header_of(cells: list[str]) -> list[str] | None:
 def _from_table(path: Path) -> list[Entry]:
     table = read_table(path, _header_of, "a column named name, and one named value or colour")
     names, values, colours, *channels = (
-        table.cells(table.column(each))
-        for each in (_NAMES, _VALUES, _COLOURS, ("r", "red"), ("g", "green"), ("b", "blue"))
+        table.cells(table.column(names))
+        for names in (_NAMES, _VALUES, _COLOURS, ("r", "red"), ("g", "green"), ("b", "blue"))
     )
     if names is None or not all(names):
         raise table.error(table.rows[(names or [""]).index("")], "the name is missing.")
     if not (values or colours or all(channels)):
         columns = (table.cells(place) or [] for place in range(len(table.header)))
-        values = next((each for each in columns if each != names and all(map(str.isdecimal, each))), None)
+        values = next(
+            (column for column in columns if column != names and all(map(str.isdecimal, column))), None
+        )
     if all(channels):
-        colours = [" ".join(map(plain_label, each)) for each in zip(*filter(None, channels), strict=True)]
+        colours = [
+            " ".join(map(plain_label, channel)) for channel in zip(*filter(None, channels), strict=True)
+        ]
     blank = [None] * len(table.rows)
     rows = zip(names, values or blank, colours or blank, strict=True)
     return [Entry(name, value or None, colour or None) for name, value, colour in rows]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-from autoeval.core.errors import InputError, checked_seed, listed, logged, whole_number
+from autoeval.core.errors import InputError, check_int, checked_seed, listed, logged
 from autoeval.core.storage import PathLike
 from autoeval.data.images import MOST_PIXELS, Indices
 from autoeval.data.labels import Labels
@@ -80,8 +80,8 @@ class PhotographAnnotations:
 
     def pixels(self, annotations: Sequence[Annotation]) -> Bool[np.ndarray, "h w"]:
         union = np.zeros((self.photograph.height, self.photograph.width), bool)
-        for each in annotations:
-            union |= mask_of(each)
+        for annotation in annotations:
+            union |= mask_of(annotation)
         return union
 
 
@@ -100,13 +100,15 @@ def read_by_photograph(path: Path, annotated: Path | None = None) -> dict[str, P
         int(key) if key.isdecimal() else -(2**25) - at: name
         for at, (key, name) in enumerate(categories.items())
     }
-    by_name = {each.name: PhotographAnnotations(each, [], ids) for each in photographs}
+    by_name = {photograph.name: PhotographAnnotations(photograph, [], ids) for photograph in photographs}
     if len(by_name) < len(photographs):
         raise InputError(f"Two of the images in {path} have the same file name.")
-    if too_large := [each.name for each in photographs if each.width * each.height > MOST_PIXELS]:
+    if too_large := [
+        photograph.name for photograph in photographs if photograph.width * photograph.height > MOST_PIXELS
+    ]:
         raise InputError(f"{too_large[0]} in {path} is past the limit of {MOST_PIXELS:,} pixels.")
     # A predicted mask may be empty.
-    for each in (each for each in annotations if each.outline or each.score is None):
+    for each in (annotation for annotation in annotations if annotation.outline or annotation.score is None):
         if not each.outline or each.category is None:
             lacking = "category" if each.outline else "mask"
             raise InputError(
@@ -142,7 +144,7 @@ def _read(
         if isinstance(content, list) and annotated is not None:
             content = _load(annotated) | {"annotations": content}
         categories = _categories(content)
-        records, annotations = {str(each["id"]): each for each in content["images"]}, []
+        records, annotations = {str(entry["id"]): entry for entry in content["images"]}, []
         if len(records) < len(content["images"]):
             raise ValueError("two of its images have the same id")
         for place, each in enumerate(content["annotations"]):
@@ -170,8 +172,8 @@ def _categories(content: dict[str, Any]) -> dict[str, str]:
 
     Roboflow adds a parent category with the id 0 and no objects. That is no label, and 0 is the background.
     """
-    names = {str(each["id"]): str(each["name"]) for each in content.get("categories") or ()}
-    if not any(str(each.get("category_id")) == "0" for each in content.get("annotations", ())):
+    names = {str(category["id"]): str(category["name"]) for category in content.get("categories") or ()}
+    if not any(str(entry.get("category_id")) == "0" for entry in content.get("annotations", ())):
         names.pop("0", None)
     return names
 
@@ -256,17 +258,19 @@ _log = logging.getLogger("autoeval")
 
 class CocoImages(FileImages):
     def __init__(self, folder: Path, objects: Sequence[Annotation]) -> None:
-        super().__init__(folder, [f"{each.photograph.name}#{each.number}" for each in objects])
+        super().__init__(
+            folder, [f"{annotation.photograph.name}#{annotation.number}" for annotation in objects]
+        )
         self.objects = objects
 
     @property
     def labels(self) -> Labels:
         require_categories(self.objects, self.folder)
-        return np.array([each.category for each in self.objects])
+        return np.array([annotation.category for annotation in self.objects])
 
     @property
     def groups(self) -> np.ndarray:
-        return np.array([each.photograph.number for each in self.objects])
+        return np.array([annotation.photograph.number for annotation in self.objects])
 
     def decode(self, index: int, bit_depth: int | None = None) -> Decoded:
         photograph = self.objects[index].photograph
@@ -286,10 +290,12 @@ class CocoImages(FileImages):
     def masks(self, indices: Indices, convert: Preprocessing) -> Bool[np.ndarray, "n h w"] | None:
         """Returns the objects' masks, or None if none has one. An object without a mask gets its box."""
         chosen = [self.objects[index] for index in indices]
-        if not any(each.outline for each in chosen):
+        if not any(candidate.outline for candidate in chosen):
             return None
         convert = replace(convert, channels=1)
-        return np.stack([convert(_cropped_mask(each)[None, ..., None])[0, ..., 0] > 0.5 for each in chosen])
+        return np.stack(
+            [convert(_cropped_mask(candidate)[None, ..., None])[0, ..., 0] > 0.5 for candidate in chosen]
+        )
 
 
 def open_coco(path: Path) -> CocoImages:
@@ -298,8 +304,8 @@ def open_coco(path: Path) -> CocoImages:
     The choice ignores categories, since a target's labels must not affect its estimate.
     """
     annotations = read_annotations(path)
-    single = [each for each in annotations if each.single]
-    return as_images(path, [each for each in single if each.large] or single, annotations)
+    single = [annotation for annotation in annotations if annotation.single]
+    return as_images(path, [candidate for candidate in single if candidate.large] or single, annotations)
 
 
 def as_images(
@@ -307,7 +313,7 @@ def as_images(
 ) -> CocoImages:
     """Finds the folder of the objects' photographs. `among` are all objects in the file."""
     if not objects:
-        crowds = sum(each.crowd for each in among)
+        crowds = sum(candidate.crowd for candidate in among)
         why = f" {crowds:,} of its annotations are crowds, with an iscrowd of 1." if crowds else ""
         raise InputError(f"{path} has no single objects with a box.{why}")
     if len(objects) < len(among):
@@ -327,7 +333,7 @@ def as_images(
 
 
 def require_categories(objects: Sequence[Annotation], where: Path) -> None:
-    if lacking := [str(each.number) for each in objects if each.category is None]:
+    if lacking := [str(annotation.number) for annotation in objects if annotation.category is None]:
         raise InputError(f"Some annotations for {where} have no listed category: {listed(lacking)}.")
 
 
@@ -336,12 +342,14 @@ def _without_folders(objects: Sequence[Annotation]) -> list[Annotation]:
 
     Returns an empty list if two photographs would then have the same name.
     """
-    short = {each.photograph.name: each.photograph.name.rpartition("/")[2] for each in objects}
+    short = {
+        annotation.photograph.name: annotation.photograph.name.rpartition("/")[2] for annotation in objects
+    }
     if len(set(short.values())) < len(short):
         return []
     return [
-        replace(each, photograph=replace(each.photograph, name=short[each.photograph.name]))
-        for each in objects
+        replace(annotation, photograph=replace(annotation.photograph, name=short[annotation.photograph.name]))
+        for annotation in objects
     ]
 
 
@@ -416,7 +424,7 @@ def read_coco(
     Returns:
         The objects' `images`, `labels` and `masks`, and as `groups` the ids of their photographs.
     """
-    side = whole_number("size", size, 1, 4096)
+    side = check_int("size", size, 1, 4096)
     source = choose_objects(Path(annotations), images, classes, most, seed).read_as(annotations)
     return read_objects(source, Preprocessing(side, side, 3))
 
@@ -455,23 +463,25 @@ def _of_classes(
             f"classes must be a list of categories, or a dict from them to names; got {classes!r}."
         )
     names = classes if isinstance(classes, Mapping) else {name: name for name in classes}
-    present = {str(each.category) for each in annotations}
+    present = {str(annotation.category) for annotation in annotations}
     if lacking := [str(name) for name in names if name not in present]:
         raise InputError(
             f"{path} has no objects of {listed(lacking)}. It has {listed(sorted(present), 100)}."
         )
     return [
-        replace(each, category=names[str(each.category)]) for each in annotations if each.category in names
+        replace(annotation, category=names[str(annotation.category)])
+        for annotation in annotations
+        if annotation.category in names
     ]
 
 
 def _chosen(annotations: list[Annotation], most: Mapping[str, int], seed: int) -> list[Annotation]:
     by_class, by_photograph = defaultdict(list), defaultdict(list)
-    for each in annotations:
-        by_photograph[each.photograph].append(each)
-    for place, each in enumerate(annotations):
-        if each.single and _is_main(each, by_photograph[each.photograph]):
-            by_class[str(each.category)].append(place)
+    for annotation in annotations:
+        by_photograph[annotation.photograph].append(annotation)
+    for place, annotation in enumerate(annotations):
+        if annotation.single and _is_main(annotation, by_photograph[annotation.photograph]):
+            by_class[str(annotation.category)].append(place)
     if not isinstance(most, Mapping) or not set(most) <= set(by_class):
         raise InputError(
             f"most must be a dict from some of {listed(sorted(by_class), 100)} to limits; got {most!r}."
@@ -480,7 +490,7 @@ def _chosen(annotations: list[Annotation], most: Mapping[str, int], seed: int) -
     for name, places in by_class.items():
         places.sort(key=lambda place: (not annotations[place].large, -max(annotations[place].sides)))
         wanted = max(_FEWEST_FOR_A_CLASS, sum(annotations[place].large for place in places))
-        limit = whole_number(f"The limit for {name}", most[name], 1, 10**9) if name in most else wanted
+        limit = check_int(f"The limit for {name}", most[name], 1, 10**9) if name in most else wanted
         kept += rng.permutation(places[:wanted])[:limit].tolist()
     return [annotations[place] for place in sorted(kept)]
 

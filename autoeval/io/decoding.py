@@ -269,7 +269,7 @@ def _on_a_background(picture: Image.Image, assume: Collection[str]) -> tuple[Ima
     if alpha.min() == 255:
         return picture, None
     dark = np.asarray(picture)[alpha > 0, :3].max(axis=1) < _DARK
-    asked = next((each for each in ("black", "white") if f"on-{each}" in assume), None)
+    asked = next((colour for colour in ("black", "white") if f"on-{colour}" in assume), None)
     background = Image.new("RGBA", picture.size, asked or ("white" if dark.all() else "black"))
     doubt = None
     if not (asked or dark.all()) and dark.mean() > 0.1:

@@ -58,7 +58,7 @@ def image_names(folder: Path, *, quiet: bool = False, also: tuple[str, ...] = ()
 def subfolders_of(folder: Path) -> list[str]:
     if not folder.is_dir():
         raise InputError(f"There is no folder at {folder}.")
-    return [each.name for each in folder.iterdir() if each.is_dir() and _is_visible(each.name)]
+    return [entry.name for entry in folder.iterdir() if entry.is_dir() and _is_visible(entry.name)]
 
 
 def files_below(folder: Path) -> list[Path]:
@@ -77,7 +77,7 @@ def name_order(name: str) -> str:
 
 def _walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
     """Yields each visible folder with its files, once. Links come last, so a real folder keeps its name."""
-    seen = {each.resolve() for each in (*folder.absolute().parents, *folder.resolve().parents)}
+    seen = {parent.resolve() for parent in (*folder.absolute().parents, *folder.resolve().parents)}
     seen.discard(folder.resolve())
     tops = [folder]
     for top in tops:
@@ -135,11 +135,13 @@ class Files(os.PathLike[str]):
         if not isinstance(self.path, str | os.PathLike) or not isinstance(self.where, Mapping):
             raise InputError('Files takes a path and a dict, as in Files("a.csv", where={"split": "val"}).')
         words = {self.assume} if isinstance(self.assume, str) else set(self.assume)
-        if words.difference(*ASSUMPTIONS) or any(len(words.intersection(each)) > 1 for each in ASSUMPTIONS):
-            choices = "; ".join(" or ".join(each) for each in ASSUMPTIONS)
+        if words.difference(*ASSUMPTIONS) or any(
+            len(words.intersection(assumption)) > 1 for assumption in ASSUMPTIONS
+        ):
+            choices = "; ".join(" or ".join(assumption) for assumption in ASSUMPTIONS)
             raise InputError(f"assume takes these words: {choices}. Got {listed(sorted(words))}.")
         object.__setattr__(self, "assume", tuple(sorted(words)))
-        object.__setattr__(self, "where", {header_key(name): each for name, each in self.where.items()})
+        object.__setattr__(self, "where", {header_key(name): wanted for name, wanted in self.where.items()})
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -151,7 +153,7 @@ class Files(os.PathLike[str]):
 def admits(files: Files, column: str, cell: str) -> bool:
     given = files.where[column]
     values = map(str, given if isinstance(given, list | tuple | set) else [given])
-    return any(each == _EVERY or label_key(each) == label_key(cell) for each in values)
+    return any(value == _EVERY or label_key(value) == label_key(cell) for value in values)
 
 
 def _cells_of(table: TextTable, column: str) -> list[str] | None:
@@ -170,16 +172,16 @@ def states_its_split(table: TextTable) -> bool:
 
 def split_folders(paths: Sequence[str]) -> list[str] | None:
     """Returns each file's folder, at the first level whose folders are several splits."""
-    for level in zip_longest(*(re.split(r"[/\\]", each)[:-1] for each in paths), fillvalue=""):
+    for level in zip_longest(*(re.split(r"[/\\]", path)[:-1] for path in paths), fillvalue=""):
         # Among many folders, "test tube" and "bullet train" are classes, and so are two kinds of train.
-        found = [each.group(1, each.re.groups) for each in _split_names(set(level))]
+        found = [name.group(1, name.re.groups) for name in _split_names(set(level))]
         if len(set(found)) > 1 and 2 * len(found) >= len(set(level)):
             return list(level)
     return None
 
 
 def _split_names(values: Collection[str]) -> list[re.Match[str]]:
-    spaced = (header_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", each)) for each in values)
+    spaced = (header_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", value)) for value in values)
     return list(filter(None, map(_SPLIT_NAME.search, spaced)))
 
 
@@ -209,7 +211,7 @@ def splits_in(files: Files, table: TextTable, *of_classes: int | None) -> tuple[
     """Returns the name and values of a column of several splits, unless `where` chooses among them."""
     for place, name in enumerate(map(header_key, table.header)):
         if name and name not in files.where and place not in of_classes:
-            values = sorted({label_key(each): each for each in set(table.cells(place) or ())}.values())
+            values = sorted({label_key(cell): cell for cell in set(table.cells(place) or ())}.values())
             if len(values) > 1 and (_SPLIT_HEADER.fullmatch(name) or _are_splits(name, values)):
                 return table.header[place], values
     if table.column([SPLIT]) is not None or (folders := _cells_of(table, SPLIT)) in map(
@@ -251,7 +253,7 @@ def require_one_split(files: Files, splits: tuple[str, list[str]] | None) -> Non
 def _are_splits(name: str, values: list[str]) -> bool:
     if len(values) > _MOST_SPLITS or any(map(is_image_name, values)):
         return False
-    if _FLAG_HEADER.fullmatch(name) and all(_FLAG.fullmatch(label_key(each)) for each in values):
+    if _FLAG_HEADER.fullmatch(name) and all(_FLAG.fullmatch(label_key(value)) for value in values):
         return True
     is_one_enough = _SET_HEADER.fullmatch(name) or (len(values) == 2 and "" in values)
     return len(_split_names(values)) > (0 if is_one_enough else 1)
@@ -286,7 +288,9 @@ class FileFinder:
         self._names, self._exact = names, {name: index for index, name in enumerate(names)}
         self._folder = folder and folder.absolute()
         # The folder may be reached through a link, and a table may use either path.
-        self._roots = [_parts(str(each)) for each in (folder.absolute(), folder.resolve())] if folder else []
+        self._roots = (
+            [_parts(str(variant)) for variant in (folder.absolute(), folder.resolve())] if folder else []
+        )
         self._by_name: dict[str, list[int]] = defaultdict(list)
         self._by_original: dict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(names):
@@ -306,7 +310,7 @@ class FileFinder:
         # Only one side is undecorated at a time, since a serial number may look like a hash.
         *folders, last = _parts(without_query(unquote(name))) or [""]
         original = undecorated(last)
-        by_name = (self._by_name.get(each) for each in (last, original, original.rpartition(".")[0]))
+        by_name = (self._by_name.get(name) for name in (last, original, original.rpartition(".")[0]))
         found = next(filter(None, by_name), None) or self._by_original.get(last, [])
         # A server's folders say nothing about ours, unless they tell several files apart.
         index = found[0] if len(found) == 1 else self._closest(name, folders, found)
@@ -329,7 +333,7 @@ class FileFinder:
     def _check_folder(self, name: str, folders: list[str], index: int) -> None:
         above = folders[: max(0, len(folders) - len(_parts(self._names[index])) + 1)]
         # An absolute path may come from another machine, so only its last folder must be ours.
-        above = [each for each in above if each not in ("/", "..")][
+        above = [parent for parent in above if parent not in ("/", "..")][
             -1 if re.match(r"/|\\|\w:", name) else 0 :
         ]
         if above and self._roots and not any(list(root[-len(above) :]) == above for root in self._roots):

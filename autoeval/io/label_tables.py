@@ -196,7 +196,7 @@ class LabelTable:
 
     def only(self, places: Sequence[int]) -> "LabelTable":
         """Returns the table with some of its rows."""
-        names, labels = (each and [each[at] for at in places] for each in (self.names, self.labels))
+        names, labels = (cells and [cells[at] for at in places] for cells in (self.names, self.labels))
         rows = [self.table.rows[at] for at in places]
         return replace(self, table=replace(self.table, rows=rows), names=names, labels=labels)
 

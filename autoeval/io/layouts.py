@@ -70,7 +70,9 @@ def class_folders(source: FileImages, classes: Any) -> tuple[list[str | None], l
 def label_tables_in(source: FileImages) -> list[Path]:
     """Returns the files that are named as tables of labels, in the images' folders and those above them."""
     parents = {Path(name.rpartition("/")[0]) for name in source.names}
-    folders = sorted({source.folder / each for parent in parents for each in (parent, *parent.parents)})
+    folders = sorted(
+        {source.folder / ancestor for parent in parents for ancestor in (parent, *parent.parents)}
+    )
     return [
         path
         for folder in folders

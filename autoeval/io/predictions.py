@@ -335,7 +335,7 @@ def _of_one_class(
     if len(others) > 1 or (label_key(name) not in classes and others != ["0"]):
         raise UnclearError("one column of probabilities does not say whose they are: name it as in prob_cat")
     if predicted is not None:
-        chosen = np.array([[label_key(each) == label_key(name)] for each in predicted.tolist()])
+        chosen = np.array([[label_key(label) == label_key(name)] for label in predicted.tolist()])
         if shares.min() >= 0.5:
             shares = np.where(chosen, shares, 1 - shares)
         elif shares[~chosen].max(initial=0) > shares[chosen].min(initial=1):
@@ -419,7 +419,7 @@ def read_predictions(
         for at, what in zip(places, ("label", "prediction"), strict=True)
     ]
     spelled = speller({*cells[0], *cells[1]}, classes)
-    labels, predicted = (np.array(list(map(spelled, each)), str) for each in cells)
+    labels, predicted = (np.array(list(map(spelled, cell)), str) for cell in cells)
     found = Predictions(
         labels,
         predicted if len(predicted) else None,
@@ -430,7 +430,7 @@ def read_predictions(
         possible_subjects=tuple(table.header[place] for place in repeating_columns(table, cells[0])),
     )
     other_columns = {place: name for place, name in enumerate(table.header) if place not in places and name}
-    occurring = {label_key(each) for each in np.union1d(labels, predicted)}
+    occurring = {label_key(label) for label in np.union1d(labels, predicted)}
     try:
         probabilities = find_probabilities(
             table,
@@ -476,7 +476,7 @@ def _prediction_column(
     labels = {*columns[truth], *_answers(columns[truth])}
 
     def share_of_classes(place: int) -> float:
-        return float(np.mean([each in labels for each in _answers(columns[place])]))
+        return float(np.mean([answer in labels for answer in _answers(columns[place])]))
 
     def differ(one: int, other: int) -> bool:
         return columns_differ(columns[one], columns[other])
@@ -500,7 +500,7 @@ def _prediction_column(
     if wanted is None:
         if not named:
             return None, of_classes
-        if any(differ(named[0], each) for each in named):
+        if any(differ(named[0], name) for name in named):
             raise _which_column(table, named)
         chosen: int | None = named[0]
     elif (chosen := table.column([header_key(wanted)])) is None and wanted != BY_PROBABILITY:
@@ -529,7 +529,7 @@ def _which_column(table: TextTable, places: Sequence[int]) -> InputError:
 
 def _classes_in(table: TextTable, place: int | None, what: str, classes: tuple[str, ...]) -> list[str]:
     cells = [plain_label(cell.replace("\N{MINUS SIGN}", "-")) for cell in table.cells(place) or ()]
-    for cell in (each for each in dict.fromkeys(cells) if each not in classes):
+    for cell in (cell for cell in dict.fromkeys(cells) if cell not in classes):
         if cell.casefold() in MISSING or (cell.startswith("#") and cell.endswith(("!", "?"))):
             raise table.error(table.rows[cells.index(cell)], f"the {what} is missing.")
         if is_number(cell) and not cell.lstrip("-").isdecimal():

@@ -1,29 +1,19 @@
-"""Opens images from an array, an array file, a folder, a table or a COCO file, and holds them."""
+"""Opens images from an array, an array file, a folder, a CSV table or a COCO file."""
 
 import logging
-import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from autoeval.core.errors import InputError, Notice
-from autoeval.data.images import Images, Indices, as_array, checked_images
-from autoeval.data.labels import Labels
-from autoeval.data.preprocessing import Preprocessing
+from autoeval.core.errors import InputError
+from autoeval.data.images import as_array
 from autoeval.io.arrays import (
-    MOST_STORED_BYTES,
-    MOST_VALUES,
-    array_names,
-    check_size,
     is_array_file,
     open_array,
 )
-from autoeval.io.coco import CocoImages, is_coco, open_coco
+from autoeval.io.coco import is_coco, open_coco
 from autoeval.io.decoding import open_stored
 from autoeval.io.files import image_names, require_one_split
 from autoeval.io.layouts import listed_files, selected, tables_in
@@ -82,31 +72,11 @@ def _looks_like_a_mask(folder: Path, mask: str, photograph: str) -> bool:
 
 # Opens images and their labels from an array, an array file, a folder, a table of files or a COCO file.
 # To add a file format, write a module in this folder that opens it as `ArrayImages` or as a subclass of
-# `FileImages` (see `sources.py`; `coco.py` is an example), and add a branch to `open_images`. If the format
-# holds labels, add it to `_stored_labels` in `labelled.py`. A new image suffix goes in `image_files.py`, an
-# array format in `array_files.py`, and a mask format in `masks/files.py`.
+# `FileImages` (see `sources.py`; `coco.py` is an example), and add a branch to `_opened`. If the format holds
+# labels, add it to `_stored_labels` in `labelled.py`. A new image suffix goes in `files.py`, an array format
+# in `arrays.py`, and a mask format in `masks/files.py`.
 
 _log = logging.getLogger("autoeval")
-
-
-@dataclass(frozen=True)
-class ImageSet:
-    """Images in memory. `indices` are their positions in the `source` that they were read from."""
-
-    images: Images
-    labels: Labels | None = None
-    masks: np.ndarray | None = None
-    source: ImageSource | None = None
-    indices: Indices | None = None
-
-    @property
-    def notices(self) -> tuple[Notice, ...]:
-        return self.source.notices if self.source else ()
-
-    def name_of(self, place: int) -> str:
-        if self.source is None or self.indices is None:
-            return f"image {place}"
-        return self.source.name(int(self.indices[place]))
 
 
 def is_path(given: Any) -> bool:
@@ -164,71 +134,3 @@ def _open_folder(folder: Path) -> FileImages:
             f"{len(masks):,} files in {folder}, such as {masks[0]}, are taken for masks, and not images."
         )
     return FileImages(folder, photographs)
-
-
-def read_into_memory(
-    given: Any,
-    source: ImageSource,
-    indices: Indices,
-    labels: Labels | None,
-    preprocessing: Preprocessing,
-    with_masks: bool = False,
-) -> ImageSet:
-    """Reads the images at `indices`.
-
-    Arrays keep their stored size. Files may differ in size, so they are converted as they are read.
-    """
-    if isinstance(source, ArrayImages):
-        check_size(source.shape, f"The {source.what}")
-        images = checked_images(source.array[...], source.what)
-        has_masks = with_masks and is_path(given) and "masks" in array_names(Path(given))
-        masks = open_array(Path(given), "masks").whole() if has_masks else None
-        if len(indices) < len(source):
-            images, masks = images[indices], None if masks is None else masks[indices]
-        source.check_pixels(preprocessing)
-        return ImageSet(images, labels, masks, source, indices)
-    check_size((len(indices), *preprocessing.shape), str(given))
-    read = source.read(indices, preprocessing)
-    kept = None if labels is None else labels[np.isin(indices, read.indices)]
-    masks = (
-        source.masks(read.indices, preprocessing) if isinstance(source, CocoImages) and with_masks else None
-    )
-    return ImageSet(read.images, kept, masks, source, read.indices)
-
-
-def hold_images(
-    given: Any,
-    source: ImageSource,
-    indices: Indices,
-    labels: Labels | None,
-    preprocessing: Preprocessing,
-    with_masks: bool = False,
-) -> ImageSet:
-    """Does what `read_into_memory` does. Past its limit, images without masks are rounded to bytes."""
-    shape = (len(indices), *preprocessing.shape)
-    in_memory = source.shape if isinstance(source, ArrayImages) else shape
-    if math.prod(in_memory) <= MOST_VALUES or (with_masks and _has_masks(given, source)):
-        return read_into_memory(given, source, indices, labels, preprocessing, with_masks)
-    if (ready := _ready_array(source, shape)) is not None:
-        source.check_pixels(preprocessing)
-        return ImageSet(ready, labels, None, source, indices)
-    if math.prod(shape) > MOST_STORED_BYTES:
-        raise InputError(
-            f"At the model's size, the images make an array of shape {shape}, which is past the limit of "
-            "32 GiB. Use a random part of them."
-        )
-    read = source.read(indices, preprocessing.sparse(), as_bytes=True)
-    kept = None if labels is None else labels[np.isin(indices, read.indices)]
-    return ImageSet(read.images, kept, None, source, read.indices)
-
-
-def _has_masks(given: Any, source: ImageSource) -> bool:
-    in_a_file = isinstance(source, ArrayImages) and is_path(given) and "masks" in array_names(Path(given))
-    return in_a_file or isinstance(source, CocoImages)
-
-
-def _ready_array(source: ImageSource, shape: tuple[int, ...]) -> Images | None:
-    """Returns the user's own array if it needs no conversion, which spares a copy."""
-    array = source.array if isinstance(source, ArrayImages) else None
-    is_ready = isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.shape == shape
-    return np.asarray(array) if is_ready else None

@@ -182,7 +182,7 @@ class FileImages(ImageSource):
             raise InputError(f"The image {self.folder / self.names[index]} {decoded.doubt}")
         if decoded.brightest and decoded.brightest < 2 ** _CAMERA_BITS[-1]:
             brightest = max(decoded.brightest, self._brightest)
-            if bits := next((each for each in _CAMERA_BITS if brightest < 2**each), None):
+            if bits := next((bit for bit in _CAMERA_BITS if brightest < 2**bit), None):
                 raise InputError(
                     f"The 16-bit images in {self.folder} hardly exceed {brightest:,} of 65,535, and would be "
                     f"read as nearly black. If they have {bits} bits, give bit_depth={bits} or --bit-depth "

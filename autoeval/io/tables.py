@@ -143,7 +143,9 @@ def _from_records(path: Path) -> TextTable:
         if isinstance(content, dict):
             content = [{"file": name, "label": label} for name, label in content.items()]
         records = dict(enumerate(content if isinstance(content, list) else [content], 1))
-    records = {at: each if isinstance(each, dict) else {"label": each} for at, each in records.items()}
+    records = {
+        at: record if isinstance(record, dict) else {"label": record} for at, record in records.items()
+    }
     header = list(dict.fromkeys(key for record in records.values() for key in record))
     rows = [Row(at, [_as_cell(record.get(key)) for key in header]) for at, record in records.items()]
     return _table(path, header, rows)
@@ -174,7 +176,7 @@ def _table_delimiter(path: Path, text: str, header_of: HeaderRule) -> str:
     for line in _filled_lines(text[: 2**20])[:_HEADER_WITHIN]:
         delimiter = line_delimiter(line)
         # A title can look like a header, but then the rows lack its delimiter.
-        in_the_rows = delimiter and 2 * sum(delimiter in each for each in last_lines) > len(last_lines)
+        in_the_rows = delimiter and 2 * sum(delimiter in line for line in last_lines) > len(last_lines)
         if delimiter and in_the_rows and any(header_of(row.cells) for row in _split(path, line, delimiter)):
             return delimiter
     return ","

@@ -37,10 +37,10 @@ def explaining_shifts(
     """
     from scipy.optimize import nnls  # slow to import, and only reports need it
 
-    names = sorted({shift for each in shifts for shift in each})
+    names = sorted({shift for shift_names in shifts for shift in shift_names})
     if not names:
         return []
-    has_shift = np.array([[name in each for name in names] for each in shifts], float)
+    has_shift = np.array([[name in shift for name in names] for shift in shifts], float)
     effects = np.linalg.solve(
         has_shift.T @ has_shift + _EFFECT_RIDGE * np.eye(len(names)), has_shift.T @ changes
     )
@@ -61,7 +61,7 @@ def explaining_shifts(
     if share < (_CLEAR_FOR_SEVERAL if len(chosen) > 1 else _CLEAR_FOR_ONE):
         return []
     rivals = (
-        explained([other if each == replaced else each for each in chosen])
+        explained([other if shift == replaced else shift for shift in chosen])
         for replaced in chosen
         for other in range(len(names))
         if other not in chosen
@@ -132,7 +132,7 @@ def draw_gallery(sampler: Sampler, sets: int, set_size: int, pictures: bool) -> 
 
 
 def pack_gallery(gallery: Gallery, pictures: bool) -> Content:
-    strips = [each if pictures else b"" for each in gallery.strips]
+    strips = [strip if pictures else b"" for strip in gallery.strips]
     arrays = {
         "numbers": gallery.numbers,
         "looks": gallery.appearances,

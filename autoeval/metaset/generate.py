@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
-from typing import NamedTuple
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
@@ -21,25 +21,20 @@ from autoeval.core.loops import prefetched, track
 from autoeval.core.storage import Content
 from autoeval.metaset.reducer import Reducer
 from autoeval.metaset.store import Store
-from autoeval.metaset.summarise import THREADS, FusedRowMaker, QueuedRowMaker, RowMaker, SetTotals
+from autoeval.metaset.summarise import THREADS, Bank, FusedRowMaker, QueuedRowMaker, RowMaker, SetTotals
 from autoeval.metaset.table import Table, assembled, described_by, merged, pack_table, unpack_table
 from autoeval.metrics.metric import Scorer
 from autoeval.models.model import Models, output_shapes
 from autoeval.models.outputs import Outputs, pack_outputs, unpack_outputs
-from autoeval.shifts.plan import Source
-from autoeval.shifts.sampler import UNSHIFTED, Sampler, drawn_numbers, plan_remix
-
-
-class Bank(NamedTuple):
-    """The outputs and labels of the drawn sets. The first axis of each array follows `drawn_numbers`."""
-
-    outputs: Outputs
-    labels: Int[Array, "sets n *pixels"]
+from autoeval.shifts.sampler import UNSHIFTED, Sampler, drawn_numbers
 
 
 @dataclass(frozen=True, eq=False)
-class BankRowMaker(RowMaker):
-    """A `RowMaker` for a recipe with `shifts`. With a `store`, an interrupted bank resumes from it."""
+class RemixRowMaker(RowMaker):
+    """For a recipe with `shifts`: the models run on a few drawn sets, and all sets are remixed from those.
+
+    With a `store`, an interrupted run resumes from the outputs that it holds.
+    """
 
     store: Store | None = None
 
@@ -48,34 +43,36 @@ class BankRowMaker(RowMaker):
 
     def rows(self, numbers: Sequence[int]) -> Generator[Table, None, None]:
         self.prepare()
-        return prefetched(self._row, numbers, THREADS)
+        return prefetched(
+            lambda pair: self._row(*pair), zip(numbers, self._places(numbers), strict=True), THREADS
+        )
 
-    def outputs_of_sets(self, numbers: Sequence[int]) -> tuple[Outputs, Int[np.ndarray, "sets n"]]:
-        remixes = self.sampler.remixes(np.array(numbers), self.set_size)
+    def bank(self, numbers: Sequence[int]) -> Bank:
+        return Bank(jax.device_get(self._drawn[0]), self._places(numbers))
+
+    def _places(self, numbers: Sequence[int]) -> Int[np.ndarray, "sets n"]:
+        remixes = self.sampler.remixes(np.array(numbers, np.int32), self.set_size)
         parent, place = np.divmod(np.asarray(remixes.places), self.set_size)
         drawn = np.take_along_axis(np.asarray(remixes.parents), parent, axis=1) - UNSHIFTED
-        outputs = jax.tree.map(lambda each: np.asarray(each).reshape(-1, *each.shape[2:]), self._bank.outputs)
-        return outputs, drawn * self.set_size + place
+        return (drawn * self.set_size + place).astype(np.int32)
 
-    def _row(self, number: int) -> Table:
-        return self._finish(number, jax.device_get(self._program(np.int32(number))))
+    def _row(self, number: int, places: Int[np.ndarray, " n"]) -> Table:
+        return self._finish(number, jax.device_get(self._program(places)))
 
     @cached_property
-    def _program(self) -> Callable[[np.int32], SetTotals]:
-        inputs = self.sampler.source, self._bank
+    def _program(self) -> Callable[[Int[np.ndarray, " n"]], SetTotals]:
+        positions = np.arange(self.set_size, dtype=np.int32)
+
+        def remixed(drawn: tuple[Outputs, Array], places: Int[Array, " n"]) -> SetTotals:
+            outputs, labels = jax.tree.map(itemgetter(places), drawn)
+            return self._close(self._add(self._empty(), outputs, labels, jnp.asarray(positions)))
+
         output_shapes(self.models)  # These are cached. A model on the host cannot be called while tracing.
-        return partial(tuned_jit(self._run_remix).lower(*inputs, np.int32(0)).compile(), *inputs)
-
-    def _run_remix(self, source: Source, bank: Bank, number: Int[Array, ""]) -> SetTotals:
-        remix = plan_remix(self.sampler.recipe, source, self.set_size, number)
-        parent, place = jnp.divmod(remix.places, self.set_size)
-        outputs, labels = jax.tree.map(lambda each: each[remix.parents[parent] - UNSHIFTED, place], bank)
-        positions = jnp.arange(self.set_size, dtype=jnp.int32)
-        return self._close(self._add(self._empty(), outputs, labels, positions))
+        return partial(tuned_jit(remixed).lower(self._drawn, positions).compile(), self._drawn)
 
     @cached_property
-    def _bank(self) -> Bank:
-        """Runs the models on the drawn sets that are not stored yet. The processes take them in turn."""
+    def _drawn(self) -> tuple[Outputs, Int[Array, " images *pixels"]]:
+        """The outputs and labels of the drawn sets. The processes take those that are not stored in turn."""
         numbers, processes = drawn_numbers(self.sampler.recipe), jax.process_count()
         made = self.store.outputs() if self.store else {}
         missing = [number for number in numbers if number not in made]
@@ -85,8 +82,8 @@ class BankRowMaker(RowMaker):
                 made[number] = arrays
                 if self.store:
                     self.store.add_outputs(number, arrays)
-        stacked = {name: np.stack([made[n][name] for n in numbers]) for name in made[UNSHIFTED]}
-        return jax.device_put(Bank(unpack_outputs(stacked), jnp.asarray(stacked["labels"])))
+        joined = {name: np.concatenate([made[n][name] for n in numbers]) for name in made[UNSHIFTED]}
+        return jax.device_put((unpack_outputs(joined), joined["labels"]))
 
     def _run_models(self, turn: Sequence[int]) -> Content | None:
         if jax.process_index() >= len(turn):
@@ -114,7 +111,7 @@ def row_maker(
 ) -> RowMaker:
     """Chooses the way of making rows that suits the recipe, the models and the device."""
     if sampler.recipe.shifts:
-        return BankRowMaker(sampler, models, scorer, reducer, set_size, store)
+        return RemixRowMaker(sampler, models, scorer, reducer, set_size, store)
     needs_the_host = sampler.feeds_from_host or any(model.on_host for model in models.values())
     kind = FusedRowMaker if on_cpu() and not needs_the_host else QueuedRowMaker
     return kind(sampler, models, scorer, reducer, set_size)

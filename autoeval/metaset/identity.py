@@ -1,4 +1,4 @@
-"""Recognises models and meta-sets, by their settings and by their outputs on a few probe images."""
+"""Recognises models and meta-sets, by their settings and by their outputs on a few test patterns."""
 
 import json
 from collections.abc import Sequence
@@ -15,12 +15,10 @@ from autoeval.data.images import Images, to_float
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.metaset.reducer import Reducer
 from autoeval.metaset.representation import Representation
-from autoeval.metaset.summarise import RealRows
+from autoeval.metaset.summarise import Summariser
 from autoeval.models.host import without_autocast
-from autoeval.models.model import ENCODER, MAIN, SECOND, Model, Models
+from autoeval.models.model import MAIN, Model, Models, outputs_of
 from autoeval.models.outputs import Outputs
-from autoeval.opinions.companion import companion_model, initial_weights
-from autoeval.opinions.encoder import weights_record
 from autoeval.shifts.ops.base import Op
 from autoeval.shifts.recipe import Recipe
 
@@ -29,107 +27,112 @@ _PIXELS_A_SIDE = 16
 TOLERANCE = 5e-3
 
 
-def take_fingerprint(models: Models, count: int) -> Arrays:
-    """Returns `count` probe images with the models' outputs on them."""
-    probes = probe_images(count, models[MAIN].preprocessing)
-    return {"probes": probes, **responses(models, probes)}
+def take_fingerprint(model: Model, others: Models, count: int) -> Arrays:
+    """Returns `count` test patterns with the outputs on them. `others` are named as their outputs will be."""
+    patterns = pattern_images(count, model.preprocessing)
+    return {"probes": patterns, **without_autocast(lambda: _responses(model, others, patterns))}
 
 
-def probe_images(count: int, convert: Preprocessing) -> Images:
+def pattern_images(count: int, convert: Preprocessing) -> Images:
     """Makes random clouds and blots of every scale and brightness. They owe nothing to the user's images."""
-    rng, probes = np.random.RandomState(0), []
+    rng, patterns = np.random.RandomState(0), []
     for number in range(count):
         cells = 2 ** (2 + number % 4)
         coarse = rng.random_sample((1, cells, cells, convert.channels if number % 3 else 1))
         cloud = Preprocessing(*convert.shape)(coarse.astype(np.float32))[0]
         level, sharpness = rng.uniform(0.4, 0.7), rng.choice([1, 2, 8])
-        probes.append(0.5 + sharpness * (cloud - level) + rng.normal(0, 0.02, cloud.shape))
-    return np.rint(255 * np.clip(probes, 0, 1)).astype(np.uint8)
+        patterns.append(0.5 + sharpness * (cloud - level) + rng.normal(0, 0.02, cloud.shape))
+    return np.rint(255 * np.clip(patterns, 0, 1)).astype(np.uint8)
 
 
-def check_fingerprint(models: Models, fingerprint: Arrays) -> None:
-    differing = without_autocast(lambda: _differing(models, fingerprint))
-    # Older evaluators took their fingerprint under the caller's autocast.
-    if differing and _differing(models, fingerprint):
+def check_fingerprint(model: Model, others: Models, fingerprint: Arrays) -> None:
+    """The outputs may match with or without the autocast of PyTorch that the caller has switched on."""
+
+    def differing() -> list[str]:
+        return [
+            name
+            for name, current in _responses(model, others, fingerprint["probes"]).items()
+            if _differ(fingerprint[name], current, TOLERANCE)
+        ]
+
+    if (names := without_autocast(differing)) and differing():
         raise InputError(
-            f"This evaluator was fitted for another model: the {differing[0]} for its probe images differ."
+            f"This evaluator was fitted for another model: the {names[0]} for its test patterns differ."
         )
 
 
-def _differing(models: Models, fingerprint: Arrays) -> list[str]:
-    return [
-        name
-        for name, current in _responses(models, fingerprint["probes"]).items()
-        if current.shape != fingerprint[name].shape
-        or np.abs(current - fingerprint[name]).max() > TOLERANCE * np.abs(fingerprint[name]).max()
-    ]
-
-
-def responses(models: Models, probes: Images) -> Arrays:
-    """Runs the user's models on the probes. The result's keys are stored in files, and appear in messages."""
-    return without_autocast(lambda: _responses(models, probes))
-
-
-def _responses(models: Models, probes: Images) -> Arrays:
-    outputs = _exact_outputs(models[MAIN], probes)
+def _responses(model: Model, others: Models, patterns: Images) -> Arrays:
+    """The keys are stored in files, and appear in messages."""
+    outputs = _exact_outputs(model, patterns)
     by_name = {"logits": np.asarray(outputs.logits), "features": np.asarray(outputs.features)}
     if outputs.pixels is not None:
         rows, columns = (np.linspace(0, n - 1, _PIXELS_A_SIDE, dtype=int) for n in outputs.pixels.shape[1:3])
         by_name["pixels' probabilities"] = np.exp(np.asarray(outputs.pixels)[:, rows[:, None], columns])
-    if SECOND in models:
-        by_name["second model's logits"] = np.asarray(_exact_outputs(models[SECOND], probes).logits)
-    if ENCODER in models and not weights_record(models[ENCODER]):
-        by_name["encoder's features"] = np.asarray(_exact_outputs(models[ENCODER], probes).logits)
-    return by_name
+    return by_name | {
+        name: np.asarray(_exact_outputs(other, patterns).logits) for name, other in others.items()
+    }
 
 
-def _exact_outputs(model: Model, probes: Images) -> Outputs:
+def _exact_outputs(model: Model, patterns: Images) -> Outputs:
     with jax.default_matmul_precision("highest"):
-        return model.in_float32.outputs(probes, "the probe images")
+        return outputs_of({MAIN: model.in_float32}, patterns, "the test patterns")
 
+
+# Increase it when a release makes other rows from the same settings, so that no table mixes the two.
+_RELEASE = 3
 
 # Code cannot be compared, so models and representations are identified by their outputs on this many images.
-PROBES = 64
+_PATTERNS = 64
+# The name of another model's outputs starts with whose they are.
+_OF = "'s "
 
-# Relative to the largest value. JAX runs the probes at full precision, so devices agree well within it.
+# Relative to the largest value. JAX runs the patterns at full precision, so devices agree well within it.
 _TOLERANCE = 1e-4
-
-# Whose each of the `responses` is, if not the main model's.
-_OWNERS = {"second model's logits": "second model", "encoder's features": "encoder"}
 
 
 def identify(
     settings: dict[str, Any],
     data: dict[str, Any],
     models: Models,
+    others: Models,
     recipe: Recipe,
-    user_reducer: Reducer,
-    probes: Images,
+    own: Reducer,
 ) -> Content:
-    """Builds the identity: exact settings and hashes, and the responses of the code to the probe images.
+    """Builds a meta-set's identity: exact settings and hashes, and the responses of code to test patterns.
 
-    Its keys appear in messages about what differs. `user_reducer` has the user's representations.
+    Its keys appear in messages about what differs. `others` are as in `take_fingerprint`, and `own` has the
+    user's representations.
     """
-    exact = {
-        **settings,
-        "recipe": recipe.to_dict(),
-        "bfloat16": models[MAIN].bfloat16,
-        "preprocessing": models[MAIN].preprocessing.to_dict(),
-        "encoder": weights_record(models[ENCODER]).get("sha256") if ENCODER in models else None,
-        **{
-            name: None if array is None else digest("", {"": np.asarray(array)})
-            for name, array in data.items()
-        },
+    model = models[MAIN]
+    hashes = {
+        name: None if array is None else digest("", {"": np.asarray(array)}) for name, array in data.items()
     }
-    outputs = responses(models, probes)
-    behaviour = {f"{_OWNERS.get(name, 'model')}/{name}": value for name, value in outputs.items()}
+    exact = {
+        "release": _RELEASE,
+        "recipe": recipe.to_dict(),
+        "bfloat16": model.bfloat16,
+        "preprocessing": model.preprocessing.to_dict(),
+    }
+
+    outputs = take_fingerprint(model, others, _PATTERNS)
+    patterns = outputs.pop("probes")
+    behaviour = {
+        f"{name.partition(_OF)[0] if name in others else 'model'}/{name}": output
+        for name, output in outputs.items()
+    }
     with jax.default_matmul_precision("highest"):
-        behaviour |= _op_responses(recipe, to_float(probes[:4]))
-        if user_reducer.representations:
-            rows = RealRows(models_for_probes(models, user_reducer.representations), user_reducer)
-            row = without_autocast(lambda: rows(probes, "the labelled images")).row
+        behaviour |= _op_responses(recipe, to_float(patterns[:4]))
+        if own.representations:
+            read = models_read_by(own.representations, models)
+            answers = without_autocast(lambda: outputs_of(read, patterns, "the test patterns"))
+            row = Summariser(own).of_outputs(answers, "the test patterns").row
             behaviour |= {f"representation {name}": value for name, value in row.items()}
-    return Content(json.loads(json.dumps(exact)), behaviour)
+    return Content(json.loads(json.dumps(settings | exact | hashes)), behaviour)
+
+
+def models_read_by(representations: Sequence[Representation], models: Models) -> Models:
+    required = {MAIN, *(name for representation in representations for name in representation.requires)}
+    return {name: models[name].in_float32 for name in required}
 
 
 def tolerance_for(models: Models) -> float:
@@ -139,9 +142,7 @@ def tolerance_for(models: Models) -> float:
 
 def differences(a: Content, b: Content, tolerance: float) -> list[str]:
     """Names the parts in which two identities differ."""
-    exact = [
-        name for name in a.description | b.description if a.description.get(name) != b.description.get(name)
-    ]
+    exact = [name for name, value in a.description.items() if value != b.description.get(name)]
     behaviour = [
         name
         for name, values in a.arrays.items()
@@ -149,16 +150,8 @@ def differences(a: Content, b: Content, tolerance: float) -> list[str]:
     ]
     # A part that only one side has, such as a user's op that replaces a built-in one of the same name.
     behaviour += sorted(a.arrays.keys() ^ b.arrays.keys())
-    # Other data gives other probe images, so responses are reported only if everything else is equal.
+    # Other settings give other responses, so those are reported only if everything else is equal.
     return exact or list(dict.fromkeys(name.partition("/")[0] for name in behaviour))
-
-
-def models_for_probes(models: Models, representations: Sequence[Representation]) -> Models:
-    """Returns the models that the representations read, with an untrained companion as a stand-in."""
-    main = models[MAIN]
-    required = {MAIN, *(name for each in representations for name in each.requires)}
-    untrained = companion_model(initial_weights(0, main.classes), main.preprocessing)
-    return {name: models.get(name, untrained).in_float32 for name in required}
 
 
 def _differ(a: np.ndarray, b: np.ndarray, tolerance: float) -> bool:

@@ -1,6 +1,6 @@
 """Reduces a set to its representations, batch by batch. Synthetic and real sets share this code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.core.errors import InputError
-from autoeval.core.storage import Arrays
+from autoeval.core.storage import Arrays, under
 from autoeval.metaset.representation import (
     Clean,
     ManyRows,
@@ -71,7 +71,7 @@ class Reducer:
             running[representation.name] = RunningMoments(*jax.device_put((row, row.copy(), scatter)))
         sample = None
         if self._with("sample"):
-            kept = min(count, max(each.cap for each in self._with("sample")))
+            kept = min(count, max(representation.cap for representation in self._with("sample")))
             sample = jax.tree.map(lambda a: np.zeros((kept, *a.shape[1:]), a.dtype), _for_a_sample(shapes))
         return Totals(running, *jax.device_put((sample, np.int32(0))))
 
@@ -82,8 +82,10 @@ class Reducer:
         """
         real = positions < count
         running = {
-            each.name: _merge(totals.running[each.name], self._rows(each, outputs), real, positions)
-            for each in self._with("mean", "moments")
+            representation.name: _merge(
+                totals.running[representation.name], self._rows(representation, outputs), real, positions
+            )
+            for representation in self._with("mean", "moments")
         }
         sample = totals.sample
         if sample is not None:
@@ -96,9 +98,9 @@ class Reducer:
     def close(self, totals: Totals, class_prior: Float[Array, " k"] | None = None) -> Reduced:
         """Computes the representations that need the whole sample at once."""
         sampled = {}
-        for each in self._with("sample"):
-            sample = jax.tree.map(itemgetter(slice(each.cap)), totals.sample)
-            sampled[each.name] = self._compute(each, sample, class_prior)
+        for representation in self._with("sample"):
+            sample = jax.tree.map(itemgetter(slice(representation.cap)), totals.sample)
+            sampled[representation.name] = self._compute(representation, sample, class_prior)
         return Reduced({**totals.running, **sampled}, totals.not_finite)
 
     def finish(self, reduced: Reduced, count: int, what: str) -> Arrays:
@@ -122,7 +124,9 @@ class Reducer:
         return row
 
     def _with(self, *reductions: str) -> list[Representation]:
-        return [each for each in self.representations if each.reduce in reductions]
+        return [
+            representation for representation in self.representations if representation.reduce in reductions
+        ]
 
     def _compute(
         self, representation: Representation, outputs: Any, class_prior: Array | None = None
@@ -152,7 +156,10 @@ class Reducer:
 
 def fit_reducer(representations: Sequence[Representation], clean: Clean) -> Reducer:
     states = {
-        each.name: checked_state(each.fit(clean), each.name) if each.fit else {} for each in representations
+        representation.name: checked_state(representation.fit(clean), representation.name)
+        if representation.fit
+        else {}
+        for representation in representations
     }
     return Reducer(representations, states)
 
@@ -203,3 +210,8 @@ def _on_host(value: RunningMoments | KeptRows | Array, count: int) -> Moments | 
     if value.scatter is None:
         return mean
     return ManyRows(count, mean, np.asarray(value.scatter, np.float64) / max(count - 1, 1))
+
+
+def unpack_states(prefix: str, names: Iterable[str], arrays: Arrays) -> dict[str, Arrays]:
+    """The inverse of `pack_states`."""
+    return {name: under(f"{prefix}/{name}", arrays) for name in names}

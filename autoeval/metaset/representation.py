@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from autoeval.core.errors import InputError, whole_number
+from autoeval.core.errors import InputError, check_int
 from autoeval.core.storage import Arrays
 from autoeval.models.outputs import Outputs
 
@@ -81,6 +81,7 @@ class Clean:
         class_mix: Each class's share of the seed set.
         copies: For each row, how many rows show the same image. It exceeds 1 only with a balanced recipe.
         encoded: What a probe on the encoder may learn from, if the fit has an encoder.
+        recall: A classifier's recall for each class. It is 0 for one that the seed set lacks.
     """
 
     seed: Outputs
@@ -90,6 +91,7 @@ class Clean:
     class_mix: Float[np.ndarray, " k"]
     copies: Int[np.ndarray, " n"] | int = 1
     encoded: Encoded | None = None
+    recall: list[float] | None = None
 
     @staticmethod
     def of_classes(
@@ -97,8 +99,9 @@ class Clean:
     ) -> "Clean":
         """Builds a classifier's `Clean`, where labels are class indices and the metric is accuracy."""
         right = np.asarray(seed.logits).argmax(axis=1) == labels
-        class_mix = np.bincount(labels, minlength=seed.logits.shape[1]) / len(labels)
-        return Clean(seed, labels, train, right.mean(), class_mix.astype(np.float32), copies)
+        sizes, found = (np.bincount(labels, weights, seed.logits.shape[1]) for weights in (None, right))
+        class_mix, recall = (sizes / len(labels)).astype(np.float32), (found / np.maximum(sizes, 1)).tolist()
+        return Clean(seed, labels, train, right.mean(), class_mix, copies, recall=recall)
 
     @property
     def accuracy(self) -> float:
@@ -163,7 +166,7 @@ class Representation:
         check_name(self.name)
         for field_name in ("requires", "entries"):
             object.__setattr__(self, field_name, checked_name_list(field_name, getattr(self, field_name)))
-        whole_number("cap", self.cap, 1, 1_000_000)
+        check_int("cap", self.cap, 1, 1_000_000)
         if self.reduce not in ("sample", "mean", "moments"):
             raise InputError(f"reduce must be sample, mean or moments; got {self.reduce!r}.")
         if self.reduce == "moments" and self.by_image:

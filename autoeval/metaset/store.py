@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from autoeval import migrations
 from autoeval.core.cluster import from_first
 from autoeval.core.errors import InputError
 from autoeval.core.storage import (
@@ -20,15 +21,12 @@ from autoeval.core.storage import (
     PathLike,
     check_writable,
     prefixed,
-    read_container,
     remove_scratch,
     under,
-    write_container,
 )
 from autoeval.metaset.identity import differences
 from autoeval.metaset.table import Table, pack_table, unpack_table
 
-_FORMAT_VERSION = 1
 _HEADER = "groundwork.safetensors"
 _PIECES = "sets_*_to_*.safetensors"
 _OUTPUTS = "outputs_*.safetensors"
@@ -57,7 +55,6 @@ class Store:
 
     folder: Path
     token: str
-    resumed: bool
 
     def pieces(self) -> Iterator[Table]:
         return map(unpack_table, self._read(_PIECES, "meta-set piece"))
@@ -68,7 +65,7 @@ class Store:
 
     def outputs(self) -> dict[int, Arrays]:
         """Returns the stored part of the bank, by set number."""
-        return {each.description["number"]: each.arrays for each in self._read(_OUTPUTS, "bank piece")}
+        return {piece.description["number"]: piece.arrays for piece in self._read(_OUTPUTS, "bank piece")}
 
     def add_outputs(self, number: int, arrays: Arrays) -> None:
         self._write(f"outputs_{number}.safetensors", "bank piece", Content({"number": number}, arrays))
@@ -82,12 +79,12 @@ class Store:
 
     def _write(self, name: str, kind: str, content: Content) -> None:
         description, path = {**content.description, "token": self.token}, self.folder / name
-        from_first(partial(write_container, path, kind, _FORMAT_VERSION, description, content.arrays))
+        from_first(partial(migrations.write, path, kind, Content(description, content.arrays)))
 
 
 def _read_or_remove(path: Path, kind: str) -> Content | None:
     try:
-        return read_container(path, kind, _FORMAT_VERSION)
+        return migrations.read(path, kind)
     except DamagedError:
         _log.warning(f"{path} is damaged, so its sets are made again.")
         path.unlink()
@@ -102,25 +99,18 @@ def open_store(
     A stored meta-set with another identity is refused, unless the folder is a `ScratchFolder`.
     """
     description, arrays = from_first(partial(_read_or_begin, folder, identity, tolerance, make_shared))
-    store = Store(Path(folder), description["token"], description.get("resumed", False))
+    store = Store(Path(folder), description["token"])
     return store, Content(description[_SHARED], under(_SHARED, arrays))
 
 
-def stored_identity(folder: PathLike | None) -> dict[str, Any]:
-    """Returns the settings that a run must keep to resume from `folder`, or an empty dict if it need not."""
+def stored_shifts(folder: PathLike | None) -> int | None:
+    """Returns how many shifts the sets in a named folder are remixed from, which more sets must keep."""
 
     def read() -> Content | None:
         header = None if folder is None or isinstance(folder, ScratchFolder) else _intact_header(Path(folder))
-        return header and Content(header.description["identity"], {})
+        return header and Content(header.description[_SHARED]["settings"]["recipe"], {})
 
-    return from_first(read).description
-
-
-def stored_versions(folder: PathLike | None) -> dict[str, int]:
-    """Returns the versions of the representations that a run must use to resume from `folder`."""
-    return {
-        name: version for name, (version, *_) in stored_identity(folder).get("representations", {}).items()
-    }
+    return from_first(read).description.get("shifts")
 
 
 def read_store(folder: Path) -> tuple[dict[str, Any], list[Table]]:
@@ -128,14 +118,12 @@ def read_store(folder: Path) -> tuple[dict[str, Any], list[Table]]:
     if not (folder / _HEADER).is_file():
         raise InputError(f"There is no stored meta-set at {folder}.")
     try:
-        header = read_container(folder / _HEADER, "meta-set", _FORMAT_VERSION).description
-        pieces = [
-            read_container(path, "meta-set piece", _FORMAT_VERSION) for path in sorted(folder.glob(_PIECES))
-        ]
+        header = migrations.read(folder / _HEADER, "meta-set").description
+        pieces = [migrations.read(path, "meta-set piece") for path in sorted(folder.glob(_PIECES))]
     except DamagedError as error:
         raise InputError(f"{error} Run the same `fit` again, which makes it anew.") from error
     return header[_SHARED], [
-        unpack_table(each) for each in pieces if each.description["token"] == header["token"]
+        unpack_table(piece) for piece in pieces if piece.description["token"] == header["token"]
     ]
 
 
@@ -150,11 +138,9 @@ def _read_or_begin(
     check_writable(path := Path(folder, _HEADER))
     remove_scratch(path.parent)
     if header := _intact_header(path.parent):
-        # Old headers do not record the metric. Assume that it matches: other parts tell the tasks apart.
-        stored = {"metric": identity.description["metric"], **header.description["identity"]}
-        changed = differences(Content(stored, under("identity", header.arrays)), identity, tolerance)
-        if not changed:
-            return Content({**header.description, "resumed": True}, header.arrays)
+        stored = Content(header.description["identity"], under("identity", header.arrays))
+        if not (changed := differences(stored, identity, tolerance)):
+            return header
         cause = f"The meta-set in {path.parent} differs from this run in: {', '.join(changed)}"
         if not isinstance(folder, ScratchFolder):
             raise InputError(f"{cause}. Name another folder, or delete that one.")
@@ -167,7 +153,7 @@ def _read_or_begin(
     )
     for piece in [*path.parent.glob(_PIECES), *path.parent.glob(_OUTPUTS)]:
         piece.unlink()
-    write_container(path, "meta-set", _FORMAT_VERSION, *header)
+    migrations.write(path, "meta-set", header)
     return header
 
 

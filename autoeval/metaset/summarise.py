@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -16,18 +16,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 
 from autoeval.core.devices import on_cpu, tuned_jit
 from autoeval.core.errors import InputError
 from autoeval.core.loops import prefetched, track
 from autoeval.core.storage import Arrays
-from autoeval.data.duplicates import Signatures, signatures_of
 from autoeval.data.images import Indices
-from autoeval.data.sampling import sample_order
-from autoeval.io.readers import open_images
-from autoeval.io.sources import ImageSource
-from autoeval.metaset.reducer import Reduced, Reducer, Totals, cut_to
+from autoeval.metaset.reducer import Reducer, Totals, cut_to
 from autoeval.metaset.table import Table, one_row
 from autoeval.metrics.metric import Scorer
 from autoeval.models.model import (
@@ -39,7 +35,7 @@ from autoeval.models.model import (
     run_all,
     weights_on,
 )
-from autoeval.models.outputs import Outputs, is_finite, require_finite
+from autoeval.models.outputs import Outputs, concatenated
 from autoeval.shifts.engine import Batch, draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.sampler import Sampler
@@ -56,6 +52,13 @@ class SetTotals(NamedTuple):
     counts: Float[Array, "classes 3"]
     hits: Shaped[Array, " kept ..."]
     reduced: Any
+
+
+class Bank(NamedTuple):
+    """The models' outputs on many images, and the `places` of each sample set's images among them."""
+
+    outputs: Outputs
+    places: Int[np.ndarray, "sets n"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,17 +82,18 @@ class RowMaker(ABC):
     def rows(self, numbers: Sequence[int]) -> Generator[Table, None, None]:
         """Yields a one-row table for each set number, in order. It works a few sets ahead."""
 
-    def outputs_of_sets(self, numbers: Sequence[int]) -> tuple[Outputs, Int[np.ndarray, "sets n"]]:
-        """Returns the models' outputs on the images of these sets, and where each set's are among them."""
+    def bank(self, numbers: Sequence[int]) -> Bank:
+        """Returns the models' outputs on the images of these sets."""
         parts = [self._outputs_of_set(number)[0] for number in track(numbers, "Keeping the sets' outputs")]
         places = np.arange(len(numbers) * self.set_size, dtype=np.int32).reshape(len(numbers), -1)
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts), places
+        return Bank(concatenated(parts), places)
 
     def _outputs_of_set(self, number: int) -> tuple[Outputs, Int[Array, " n *pixels"]]:
         """Runs the models on a set that is no remix. Also returns its labels."""
         batch = self.sampler.own_images(number, self.set_size)
-        what = f"the images of sample set {number}"
-        return outputs_of(self.models, np.asarray(batch.images), what), batch.labels
+        return outputs_of(
+            self.models, np.asarray(batch.images), f"the images of sample set {number}"
+        ), batch.labels
 
     def _empty(self) -> SetTotals:
         shapes, labels = output_shapes(self.models), self.sampler.source.labels
@@ -127,8 +131,10 @@ class RowMaker(ABC):
     def _finish(self, number: int, totals: SetTotals) -> Table:
         name = f"sample set {number}" if number >= 0 else "the labelled set"
         row = self.reducer.finish(totals.reduced, self.set_size, name)
-        for each in self.reducer.representations:
-            row[each.name] = row[each.name][: IMAGES_KEPT if each.by_image else None].copy()
+        for representation in self.reducer.representations:
+            row[representation.name] = row[representation.name][
+                : IMAGES_KEPT if representation.by_image else None
+            ].copy()
         counts = np.array([totals.counts])
         return replace(
             one_row(row, self.reducer.representations),
@@ -148,7 +154,10 @@ _EVERYWHERE, _BY_SET = PartitionSpec(), PartitionSpec("sets")
 
 @dataclass(frozen=True, eq=False)
 class FusedRowMaker(RowMaker):
-    """A batch stays in the cache from the first op to the reducer. It is small, so sets run side by side."""
+    """Runs the shifts, the models and the reducer as one program. On a CPU, that is much faster than queuing.
+
+    A batch stays in the cache from the first op to the reducer. It is small, so sets run side by side.
+    """
 
     def prepare(self) -> None:
         _ = self._program
@@ -255,7 +264,7 @@ class QueuedRowMaker(RowMaker):
             totals = ((group, self._run(device, batches, packing)) for group, device in groups)
             # Sets that are queued but not finished take memory, so only a few are.
             threads = min(THREADS, 2 * len(self._devices))
-            for rows in prefetched(lambda each: self._finish_all(*each), totals, threads):
+            for rows in prefetched(lambda done: self._finish_all(*done), totals, threads):
                 yield from rows
 
     def _draw(self, numbers: Sequence[int], device: _Device, packing: Packing) -> Iterator[Batch]:
@@ -278,7 +287,10 @@ class QueuedRowMaker(RowMaker):
         # A model on the host has one device of its own choosing, and is the bottleneck.
         if batching_model(self.models).on_host or jax.local_device_count() == 1:
             return [_Device(self.sampler, weights_on(None, self.models))]
-        return [_Device(self.sampler.on(each), weights_on(each, self.models)) for each in jax.local_devices()]
+        return [
+            _Device(self.sampler.on(device), weights_on(device, self.models))
+            for device in jax.local_devices()
+        ]
 
     @cached_property
     def _start(self) -> Callable[[int], SetTotals]:
@@ -290,7 +302,7 @@ class QueuedRowMaker(RowMaker):
     def _add_to_each(self) -> Callable[..., SetTotals]:
         def add(totals: SetTotals, outputs: Outputs, labels: Array, positions: Int[Array, " b"]) -> SetTotals:
             shape = len(labels) // len(positions), len(positions)
-            by_set = jax.tree.map(lambda each: each.reshape(*shape, *each.shape[1:]), (outputs, labels))
+            by_set = jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), (outputs, labels))
             return _for_each_set(partial(self._add, positions=positions), totals, *by_set)
 
         return tuned_jit(add, donate_argnums=0)
@@ -331,7 +343,6 @@ class RealSet(NamedTuple):
         table: The set's row of representations, as a table.
         indices: The images that could be read, in the order in which they ran.
         predicted: Their predicted classes, or -1 for those beyond the sample that representations see.
-        signatures: The signatures of the first images, which are used to find duplicates.
         class_prior: The class mix that the representations assumed. None stands for the seed set's.
         sample: The models' outputs on the images that representations see, if any representation needs them.
     """
@@ -339,7 +350,6 @@ class RealSet(NamedTuple):
     table: Table
     indices: Indices
     predicted: Int[np.ndarray, " n"]
-    signatures: Signatures
     class_prior: Prior
     sample: Outputs | None
 
@@ -348,110 +358,63 @@ class RealSet(NamedTuple):
         return {name: column[0] for name, column in self.table.columns.items()}
 
 
-class RealRows:
-    """Runs the models on real sets. It keeps its compiled steps, so later targets need not wait for them.
+class Summariser:
+    """Summarises a real set, from batches that the models run on or that were stored.
 
-    The models' programs serve a set of any length. Only the reducer's small ones depend on it.
+    It keeps its compiled steps, so later sets need not wait for them. Only the last depends on a set's
+    length.
     """
 
-    def __init__(self, models: Models, reducer: Reducer) -> None:
-        self._models, self._reducer, self._weights = models, reducer, weights_on(None, models)
+    def __init__(self, reducer: Reducer) -> None:
+        self._reducer = reducer
         # Donated totals are updated in place, which spares a copy of the sample for each batch.
         self._add = tuned_jit(partial(_add_batch, reducer), donate_argnums=0)
-        self._add_all = tuned_jit(partial(_add_all, reducer))
         self._close = tuned_jit(reducer.close)
 
-    def __call__(self, images: Any, what: str, class_prior: Prior = None) -> RealSet:
-        source = open_images(images)
-        return self.in_order(source, sample_order(len(source)), what, class_prior)
-
-    def in_order(
+    def summarise(
         self,
-        source: ImageSource,
-        order: Indices,
+        batches: Iterable[tuple[Indices, Outputs]],
+        most: int,
         what: str,
-        class_prior: Prior,
-        signature_count: int = 0,
-        estimate_prior: PriorEstimator | None = None,
+        class_prior: Prior | PriorEstimator = None,
     ) -> RealSet:
-        """Runs the images in the given order. The first `signature_count` of them get signatures.
-
-        With `estimate_prior`, its result replaces `class_prior`.
-        """
-        run = partial(self._run, source, order, what, class_prior, signature_count, estimate_prior)
-        return batching_model(self._models).within_memory(run)
-
-    def _run(
-        self,
-        source: ImageSource,
-        order: Indices,
-        what: str,
-        class_prior: Prior,
-        signature_count: int,
-        estimate_prior: PriorEstimator | None,
-    ) -> RealSet:
-        signatures, finite = [_no_signatures()], []
-        totals, read, count = self._reducer.start(output_shapes(self._models), len(order)), order.copy(), 0
+        """Reduces the outputs on up to `most` images in random order. `what` names the set in errors."""
+        read, totals, count = [], None, 0
         with ThreadPoolExecutor(1) as pool:
-            # The last step is compiled for each size of target, while the batches run.
-            close = pool.submit(self._close.lower(totals, class_prior).compile)
-            for indices, batch in batching_model(self._models).batches(source, order):
-                start, count = count, count + len(indices)
-                read[start:count], outputs = indices, run_all(self._models, self._weights, batch)
-                totals, is_ok = self._add(totals, outputs, np.int32(start), np.int32(count))
-                finite.append(is_ok)
-                if start < signature_count:
-                    signatures.append(signatures_of(batch[: min(count, signature_count) - start]))
-            if count == 0:
-                raise InputError(f"No image of {what} can be read.")
-            closing = close.result() if count == len(order) else self._close
-        failed = read[:count][~np.concatenate(jax.device_get(finite))[:count]].tolist()
-        require_finite(len(failed), f"the images of {what}", list(map(source.name, failed)))
-        totals = totals if count == len(order) else cut_to(totals, count)
-        real = self._finish(closing, totals, count, what, class_prior, estimate_prior)
-        return real._replace(indices=read[:count], signatures=np.concatenate(signatures))
+            for indices, outputs in batches:
+                if totals is None:
+                    totals = self._reducer.start(outputs, most)
+                    prior = (
+                        np.zeros(outputs.logits.shape[1], np.float32)
+                        if callable(class_prior)
+                        else class_prior
+                    )
+                    # The last step is compiled for each size of target, while the batches run.
+                    close = pool.submit(self._close.lower(totals, prior).compile)
+                totals = self._add(totals, outputs, np.int32(count), np.int32(count + len(indices)))
+                read.append(indices)
+                count += len(indices)
+        if totals is None:
+            raise InputError(f"No image of {what} can be read.")
+        totals, closing = (totals, close.result()) if count == most else (cut_to(totals, count), self._close)
 
-    def of_outputs(
-        self, outputs: Outputs, what: str, class_prior: Prior, estimate_prior: PriorEstimator | None = None
-    ) -> RealSet:
-        """Does the same for outputs that are at hand, in random order."""
-        totals = self._add_all(outputs)
-        return self._finish(self._close, totals, len(outputs.logits), what, class_prior, estimate_prior)
-
-    def _finish(
-        self,
-        close: Callable[[Totals, Prior], Reduced],
-        totals: Totals,
-        count: int,
-        what: str,
-        class_prior: Prior,
-        estimate_prior: PriorEstimator | None,
-    ) -> RealSet:
-        predicted = np.full(count, -1)
-        if totals.sample:
-            predicted[: len(totals.sample.logits)] = np.asarray(totals.sample.logits).argmax(axis=1)
-            class_prior = estimate_prior(totals.sample) if estimate_prior else class_prior
-        row = self._reducer.finish(jax.device_get(close(totals, class_prior)), count, what)
+        predicted, sample = np.full(count, -1), totals.sample
+        if sample:
+            predicted[: len(sample.logits)] = np.asarray(sample.logits).argmax(axis=1)
+        if callable(class_prior):
+            assert sample is not None
+            class_prior = class_prior(sample)
+        row = self._reducer.finish(jax.device_get(closing(totals, class_prior)), count, what)
         table = one_row(row, self._reducer.representations)
-        return RealSet(table, np.arange(count), predicted, _no_signatures(), class_prior, totals.sample)
+        return RealSet(table, np.concatenate(read), predicted, class_prior, sample)
 
-
-def _no_signatures() -> Signatures:
-    return signatures_of(np.zeros((0, 1, 1, 1)))
-
-
-def _add_all(reducer: Reducer, outputs: Outputs) -> Totals:
-    count = len(outputs.logits)
-    return reducer.add(reducer.start(outputs, count), outputs, jnp.arange(count, dtype=jnp.int32), count)
+    def of_outputs(self, outputs: Outputs, what: str, class_prior: Prior | PriorEstimator = None) -> RealSet:
+        """Summarises outputs that are at hand, as one batch."""
+        count = len(outputs.logits)
+        return self.summarise([(np.arange(count), outputs)], count, what, class_prior)
 
 
 def _add_batch(
-    reducer: Reducer,
-    totals: Totals,
-    outputs: Outputs,
-    start: Int[Array, ""],
-    count: Int[Array, ""],
-) -> tuple[Totals, Bool[Array, " b"]]:
-    """Returns the new totals, and whether each image's outputs are finite."""
-    positions = start + jnp.arange(len(outputs.logits), dtype=jnp.int32)
-    return reducer.add(totals, outputs, positions, count), is_finite(outputs)
+    reducer: Reducer, totals: Totals, outputs: Outputs, start: Int[Array, ""], count: Int[Array, ""]
+) -> Totals:
+    return reducer.add(totals, outputs, start + jnp.arange(len(outputs.logits), dtype=jnp.int32), count)

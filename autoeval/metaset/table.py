@@ -18,10 +18,6 @@ from autoeval.shifts.plan import is_validation
 # The most numbers that a column may have for a set, to be shown or to be read by default.
 _NARROW = 64
 
-# For old files, which did not record these.
-_FIRST_BY_IMAGE = ("signals", "encoder_signals", "mask_signals")
-_FIRST_LABEL_AXES = {"soft_dice": 0, "calibrated_soft_dice": 0, "mask_signals": 1}
-
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -35,8 +31,8 @@ class Table:
             image's true positives, false positives and false negatives, as shares of the pixels. It is None
             in `Evaluator.metaset`.
         counts: Each class's true positives, false positives and false negatives in the whole set. Any metric
-            can be computed from these. It is None in `Evaluator.metaset`, and for sets that autoeval 0.1.0
-            stored.
+            can be computed from these. It is None in `Evaluator.metaset`, and if the sets were stored
+            without.
         entries: The `entries` of each representation that has them.
         label_axes: The `label_axis` of each representation that has one.
         by_image: The names of the columns that have a row for each image.
@@ -71,24 +67,26 @@ class Table:
         rows, defined = [["Column", "Lowest", "Median", "Highest", "Spearman's rho"]], ~np.isnan(truth)
         for name, values in {"accuracy": truth, **single_numbers(self)}.items():
             spread, rho = np.nanpercentile(values, [0, 50, 100]), spearman(values[defined], truth[defined])
-            rows.append([name, *(f"{each:.3g}" for each in spread), "-" if np.isnan(rho) else f"{rho:.2f}"])
+            rows.append([name, *(f"{bound:.3g}" for bound in spread), "-" if np.isnan(rho) else f"{rho:.2f}"])
         return latex_table(rows)
 
 
 def narrow_columns(table: Table) -> Arrays:
     """Returns the columns with few numbers for a set, after averaging those that are by image."""
     columns = {
-        name: each.mean(axis=1) if name in table.by_image else each for name, each in table.columns.items()
+        name: column.mean(axis=1) if name in table.by_image else column
+        for name, column in table.columns.items()
     }
-    return {name: each for name, each in columns.items() if math.prod(each.shape[1:]) <= _NARROW}
+    return {name: column for name, column in columns.items() if math.prod(column.shape[1:]) <= _NARROW}
 
 
 def single_numbers(table: Table) -> dict[str, Float[np.ndarray, " sets"]]:
     """Splits the narrow columns into their entries, which are named "NAME/ENTRY"."""
     parts = (
-        _named_parts(name, each, table.entries.get(name, ())) for name, each in narrow_columns(table).items()
+        _named_parts(name, column, table.entries.get(name, ()))
+        for name, column in narrow_columns(table).items()
     )
-    return {name: values for each in parts for name, values in each.items()}
+    return {name: values for part in parts for name, values in part.items()}
 
 
 def _named_parts(name: str, column: np.ndarray, entries: Sequence[str]) -> dict[str, np.ndarray]:
@@ -109,9 +107,26 @@ def described_by(table: Table, representations: Sequence[Representation]) -> Tab
     """Adds the representations' `entries`, `label_axes` and `by_image` to a table."""
     return replace(
         table,
-        entries={each.name: each.entries for each in representations if each.entries},
-        label_axes={each.name: each.label_axis for each in representations if each.label_axis is not None},
-        by_image=[each.name for each in representations if each.by_image],
+        entries={
+            representation.name: representation.entries
+            for representation in representations
+            if representation.entries
+        },
+        label_axes={
+            representation.name: representation.label_axis
+            for representation in representations
+            if representation.label_axis is not None
+        },
+        by_image=[representation.name for representation in representations if representation.by_image],
+    )
+
+
+def with_columns(table: Table, representations: Sequence[Representation]) -> Table:
+    return replace(
+        table,
+        columns={
+            representation.name: table.columns[representation.name] for representation in representations
+        },
     )
 
 
@@ -147,7 +162,7 @@ def mean_over_labels(table: Table) -> Float[np.ndarray, " sets"]:
 def assembled(pieces: Iterable[Table], numbers: Int[np.ndarray, " sets"]) -> Table:
     """Joins pieces into one table with the rows of the sorted `numbers`, holding one piece at a time.
 
-    An array that any piece lacks is left out. For example, older pieces lack `counts`.
+    An array that any piece lacks is left out.
     """
     description: dict[str, Any] = {}
     joined: Arrays = {}
@@ -194,7 +209,7 @@ def unpack_table(content: Content) -> Table:
         {name: arrays[f"column/{name}"] for name in description["columns"]},
         arrays.get("hits"),
         arrays.get("counts"),
-        description.get("entries", {}),
-        description.get("label_axes", _FIRST_LABEL_AXES),
-        description.get("by_image", _FIRST_BY_IMAGE),
+        description["entries"],
+        description["label_axes"],
+        description["by_image"],
     )

@@ -1,4 +1,4 @@
-"""Scores from each image's confidence, and from agreement with another model or with changed views.
+"""Scores that are built from the model's confidence on each image.
 
 - `doc`, the difference of confidences, is the seed accuracy minus the drop in mean top probability.
 - `atc`, the average thresholded confidence, is the share of images whose confidence, or negative entropy,
@@ -17,7 +17,6 @@ from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
 from autoeval.metaset.representation import Clean, Representation, passes, threshold_for
-from autoeval.models.model import COMPANION, SECOND, VIEWS
 from autoeval.models.outputs import Outputs
 
 # MaNo normalises by softmax if the mean negative log-probability exceeds this, and else by a Taylor series.
@@ -48,7 +47,7 @@ def _atc_scores(logits: Float[Array, "n k"]) -> Float[Array, "n 2"]:
 
 def fit_atc(clean: Clean) -> Arrays:
     scores = np.asarray(jax.jit(_atc_scores)(clean.seed.logits / clean.temperature))
-    thresholds = np.array([threshold_for(each, clean.accuracy) for each in scores.T])
+    thresholds = np.array([threshold_for(column, clean.accuracy) for column in scores.T])
     return {"temperature": np.asarray(clean.temperature), "thresholds": thresholds}
 
 
@@ -87,25 +86,3 @@ CONFIDENCE = (
         "mano", _mano_fourth_powers, reduce="mean", fit=_fit_mano, finish=lambda mean, state: mean**0.25
     ),
 )
-
-
-def _agreement_with(other: str, name: str) -> Representation:
-    def agrees(outputs: Outputs, state: Any) -> Float[Array, " n"]:
-        return outputs.logits.argmax(axis=1) == outputs.others[other].argmax(axis=1)
-
-    return Representation(name, agrees, reduce="mean", requires=[other])
-
-
-def _effective_invariance(outputs: Outputs, state: Any) -> Float[Array, " n"]:
-    """Scores how well each prediction survives small changes to the image, averaged over the views.
-
-    A view scores the geometric mean of the two confidences if it keeps the predicted class, and otherwise 0.
-    """
-    plain, views = jax.nn.softmax(outputs.logits)[:, None], jax.nn.softmax(outputs.others[VIEWS])
-    kept = plain.argmax(axis=2) == views.argmax(axis=2)
-    return jnp.mean(kept * jnp.sqrt(plain.max(axis=2) * views.max(axis=2)), axis=1)
-
-
-AGREEMENT = _agreement_with(SECOND, "agreement")
-COMPANION_AGREEMENT = _agreement_with(COMPANION, "companion_agreement")
-INVARIANCE = Representation("invariance", _effective_invariance, reduce="mean", requires=[VIEWS])

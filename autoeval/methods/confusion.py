@@ -9,7 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.data.images import Indices
+from autoeval.metaset.summarise import RealSet
+from autoeval.methods.estimator import ImageEstimates
 from autoeval.methods.intervals import NORMAL_QUANTILE, spread_at
+from autoeval.methods.tuning import Tuning
 from autoeval.metrics.metric import f1, precision, recall
 
 Probabilities = Float[np.ndarray, "n k"]
@@ -17,18 +20,80 @@ Probabilities = Float[np.ndarray, "n k"]
 # No probability is taken for certain, so that a small correction can still move it.
 _FLOOR = 1e-4
 
-# The classes' shares are drawn towards the prior in this many steps. A pull of 1 would meet it exactly, which
-# harms targets whose mix is a little off.
-_STEPS, _PULL = 8, 0.8
+
+class ClassProbabilities(NamedTuple):
+    """A network's answer for a set. `is_adapted` if it fits the set's own class mix, not the learned one."""
+
+    probabilities: Probabilities
+    is_adapted: bool
+
+
+# An estimated mix gives every class something. A class counts as present from this share up.
+_PRESENT = 1e-6
+
+
+class Breakdown(NamedTuple):
+    """For a random part of a target, each image's probabilities of truly being in each of some `classes`.
+
+    Attributes:
+        classes: The classes that the target is taken to have, and any others that are predicted.
+        predicted: Each image's prediction, as a place in `classes`.
+    """
+
+    indices: Indices
+    classes: Indices
+    prior: Float[np.ndarray, " k"]
+    predicted: Indices
+    probabilities: Probabilities
+
+    @property
+    def images(self) -> ImageEstimates:
+        p_correct = self.probabilities[np.arange(len(self.indices)), self.predicted]
+        return ImageEstimates(self.indices, self.classes[self.predicted], p_correct)
+
+    def with_labels(self, indices: Indices, labels: Indices, accuracy: float) -> "Breakdown":
+        """Makes the labelled images certain, and moves the others so that the whole has this accuracy."""
+        classes = np.union1d(self.classes, labels)
+        places = np.searchsorted(classes, self.classes)
+        prior, probabilities = np.zeros(len(classes)), np.zeros((len(self.indices), len(classes)))
+        prior[places], probabilities[:, places] = self.prior, self.probabilities
+        _, rows, known = np.intersect1d(self.indices, indices, return_indices=True)
+        predicted, labelled = places[self.predicted], np.searchsorted(classes, labels[known])
+        probabilities = with_known_classes(probabilities, predicted, rows, labelled, accuracy)
+        return Breakdown(self.indices, classes, prior, predicted, probabilities)
+
+
+def break_down(
+    best: ClassProbabilities,
+    real: RealSet,
+    by_image: ImageEstimates | None,
+    accuracy: float,
+    prior: Float[np.ndarray, " k"],
+    tuning: Tuning,
+) -> Breakdown:
+    """Spreads an estimate of accuracy over images and classes. Without `by_image`, `best` serves alone."""
+    opinion, is_adapted = best
+    count = len(by_image.values if by_image else opinion)
+    predicted, prior = real.predicted[:count], np.where(prior > _PRESENT, prior, 0)
+    p_correct = by_image.values if by_image else opinion[np.arange(count), predicted]
+    classes = np.union1d(np.flatnonzero(prior), predicted)
+    if len(classes) == 1:  # A wrong image needs another class to be in.
+        classes = np.union1d(classes, np.argsort(-opinion.mean(axis=0))[:2])
+    places = np.searchsorted(classes, predicted)
+    probabilities = true_class_probabilities(
+        places, p_correct, opinion[:count, classes], accuracy, prior[classes], not is_adapted, tuning
+    )
+    return Breakdown(real.indices[:count], classes, prior[classes], places, probabilities)
 
 
 def true_class_probabilities(
     predicted: Indices,
-    chances: Float[np.ndarray, " n"],
+    p_correct: Float[np.ndarray, " n"],
     opinion: Probabilities,
     accuracy: float,
     prior: Float[np.ndarray, " k"],
     follows_prior: bool,
+    tuning: Tuning,
 ) -> Probabilities:
     """Returns probabilities whose mean at the predicted classes is `accuracy`.
 
@@ -39,14 +104,15 @@ def true_class_probabilities(
         accuracy: The estimate for the whole set.
         prior: The class mix. A class with a share of 0 gets next to nothing.
         follows_prior: Whether the mix is to be drawn towards the prior.
+        tuning: How far it is drawn.
     """
     images, possible = np.arange(len(predicted)), np.where(prior > 0, 1, 1e-9)
     start = _normalised((opinion + _FLOOR / len(prior)) * possible)
-    averaged = np.clip((chances + start[images, predicted]) / 2, _FLOOR, 1 - _FLOOR) * possible[predicted]
+    averaged = np.clip((p_correct + start[images, predicted]) / 2, _FLOOR, 1 - _FLOOR) * possible[predicted]
     start = probabilities = _with_chances(start, predicted, _with_mean(averaged, accuracy))
     weights = np.ones(len(prior))
-    for _ in range(_STEPS if follows_prior else 0):
-        weights = (weights * (prior + 1e-9) / (probabilities.mean(axis=0) + 1e-9)) ** _PULL
+    for _ in range(tuning.prior_steps if follows_prior else 0):
+        weights = (weights * (prior + 1e-9) / (probabilities.mean(axis=0) + 1e-9)) ** tuning.prior_pull
         weighted = _normalised(start * weights)
         probabilities = _with_chances(weighted, predicted, _with_mean(weighted[images, predicted], accuracy))
     return probabilities
@@ -61,28 +127,28 @@ def with_known_classes(
     changed[rows, labels] = 1
     if len(rest):
         of_the_rest = (accuracy * count - np.sum(predicted[rows] == labels)) / len(rest)
-        chances = _with_mean(probabilities[rest, predicted[rest]], of_the_rest)
-        changed[rest] = _with_chances(probabilities[rest], predicted[rest], chances)
+        p_correct = _with_mean(probabilities[rest, predicted[rest]], of_the_rest)
+        changed[rest] = _with_chances(probabilities[rest], predicted[rest], p_correct)
     return changed
 
 
-def _with_mean(chances: Float[np.ndarray, " n"], mean: float) -> Float[np.ndarray, " n"]:
+def _with_mean(p_correct: Float[np.ndarray, " n"], mean: float) -> Float[np.ndarray, " n"]:
     """Multiplies all odds by the one factor that gives this mean."""
     from scipy.optimize import brentq  # slow to import
     from scipy.special import expit, logit
 
-    log_odds, wanted = logit(np.clip(chances, 1e-15, 1 - 1e-12)), np.clip(mean, 1e-12, 1 - 1e-12)
+    log_odds, wanted = logit(np.clip(p_correct, 1e-15, 1 - 1e-12)), np.clip(mean, 1e-12, 1 - 1e-12)
     return expit(log_odds + brentq(lambda shift: expit(log_odds + shift).mean() - wanted, -80, 80))
 
 
 def _with_chances(
-    probabilities: Probabilities, predicted: Indices, chances: Float[np.ndarray, " n"]
+    probabilities: Probabilities, predicted: Indices, p_correct: Float[np.ndarray, " n"]
 ) -> Probabilities:
     """Gives the predicted classes these chances, and the other classes the rest in their old proportions."""
     images, others = np.arange(len(predicted)), probabilities + 1e-100
     others[images, predicted] = 0
-    changed = _normalised(others) * (1 - chances)[:, None]
-    changed[images, predicted] = chances
+    changed = _normalised(others) * (1 - p_correct)[:, None]
+    changed[images, predicted] = p_correct
     return changed
 
 
@@ -114,21 +180,19 @@ def class_scores(confusion: Confusion) -> dict[str, Scores]:
     }
 
 
-# One class's error is larger than the accuracy's, in which the classes' errors partly cancel. The factor was
-# chosen on real domains, and `experiments.deployment` checks it on others.
-_FOR_ONE_CLASS = 1.5
-
-
 class Overall(NamedTuple):
-    """The estimated accuracy, and the half-width of its interval."""
+    """The estimated accuracy, the half-width of its interval, and how much wider one class's is."""
 
     accuracy: float
     half_width: float
+    class_factor: float
 
 
 def class_intervals(scores: Scores, overall: Overall) -> Float[np.ndarray, "*shape 2"]:
     """Adds the error from the shift, and the sampling error of the few images that a score rests on."""
-    shift_error = _FOR_ONE_CLASS * overall.half_width * spread_at(scores.values) / spread_at(overall.accuracy)
+    shift_error = (
+        overall.class_factor * overall.half_width * spread_at(scores.values) / spread_at(overall.accuracy)
+    )
     return _around(scores.values, np.hypot(shift_error, _sampling_errors(scores)))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from autoeval.methods.ensemble import fit_trees, predict_trees
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.intervals import spread_at
 from autoeval.methods.paper import linear
+from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs
 from autoeval.shifts.plan import is_validation
 
@@ -68,8 +69,8 @@ def _temperature_for_dice(
     from scipy.special import expit
 
     def miss(log_temperature: float) -> float:
-        chances = expit(odds / np.float32(np.exp(log_temperature)))
-        sums = predicted.sum(), chances[predicted].sum(dtype=float), chances.sum(dtype=float)
+        probabilities = expit(odds / np.float32(np.exp(log_temperature)))
+        sums = predicted.sum(), probabilities[predicted].sum(dtype=float), probabilities.sum(dtype=float)
         return float(soft_dice(np.array(sums)) - dice) ** 2
 
     if np.isnan(dice) or not predicted.any():
@@ -107,12 +108,12 @@ def _odds(
 def _sums(outputs: Outputs, state: Any) -> Float[Array, "b labels 3"]:
     assert outputs.pixels is not None
     odds, predicted = _odds(outputs.pixels, state["scored"])
-    chances = jax.nn.sigmoid(odds / state["temperatures"][:, None, None])
-    return _shares(predicted, chances * predicted, chances)
+    probabilities = jax.nn.sigmoid(odds / state["temperatures"][:, None, None])
+    return _shares(predicted, probabilities * predicted, probabilities)
 
 
 def _shares(*layers: Array) -> Float[Array, "b labels layers"]:
-    return jnp.stack([each.mean(axis=(2, 3), dtype=jnp.float32) for each in layers], axis=2)
+    return jnp.stack([layer.mean(axis=(2, 3), dtype=jnp.float32) for layer in layers], axis=2)
 
 
 def _signals(outputs: Outputs, state: Any) -> Float[Array, "b labels signals"]:
@@ -129,9 +130,11 @@ def _signals(outputs: Outputs, state: Any) -> Float[Array, "b labels signals"]:
         predicted & (neighbours < 9),
         ~predicted & (neighbours > 0),
     )
-    chances = jax.nn.sigmoid(odds)
-    far = chances * (neighbours == 0)
-    return _shares(predicted, chances * predicted, chances, *(odds > each for each in _LEVELS), *shape, far)
+    probabilities = jax.nn.sigmoid(odds)
+    far = probabilities * (neighbours == 0)
+    return _shares(
+        predicted, probabilities * predicted, probabilities, *(odds > level for level in _LEVELS), *shape, far
+    )
 
 
 def _calibrated(clean: Any) -> Arrays:
@@ -165,11 +168,6 @@ MASK_SIGNALS = Representation(
 
 Signals = Float[np.ndarray, "sets n signals"]
 
-_TREES = 40
-
-# Added to the numerator and denominator of an image's Dice, so that an image with nothing to find scores 1.
-# It is a share of the mean annotated area.
-_SMOOTHING = 0.05
 
 # The most images that the trees are trained on, or predict for at once.
 _MOST_IMAGES = 20_000
@@ -220,32 +218,37 @@ def expected_counts(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets 
         state, signals, "annotated", "recall", "precision", "missed"
     )
     recalled, weight = np.minimum(recall * annotated, predicted), state["sameness"]
-    hits = weight * recalled + (1 - weight) * precision * predicted
-    return np.stack([hits, predicted - hits, weight * (annotated - recalled) + (1 - weight) * missed], axis=2)
+    overlap = weight * recalled + (1 - weight) * precision * predicted
+    return np.stack(
+        [overlap, predicted - overlap, weight * (annotated - recalled) + (1 - weight) * missed], axis=2
+    )
 
 
 def _predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
-    hits, false, missed = expected_counts(state, columns[MASK_SIGNALS.name]).sum(axis=1).T
-    return 2 * hits / np.maximum(2 * hits + false + missed, 1e-30)
+    overlap, false, missed = expected_counts(state, columns[MASK_SIGNALS.name]).sum(axis=1).T
+    return 2 * overlap / np.maximum(2 * overlap + false + missed, 1e-30)
 
 
-def _fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
+def _fit(tuning: Tuning, training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
     assert training.hits is not None
     seed, signals = int(jax.random.bits(key, (), np.uint16)), training.columns[MASK_SIGNALS.name]
     kept = np.random.default_rng(seed).permutation(signals[..., 0].size)[:_MOST_IMAGES]
-    inputs, (hits, false, missed) = _inputs(signals)[kept], training.hits.reshape(-1, 3)[kept].T.astype(float)
-    annotated, predicted = hits + missed, hits + false
-    smoothing = _SMOOTHING * annotated.mean() + 1e-30
+    inputs, (overlap, false, missed) = (
+        _inputs(signals)[kept],
+        training.hits.reshape(-1, 3)[kept].T.astype(float),
+    )
+    annotated, predicted = overlap + missed, overlap + false
+    smoothing = tuning.dice_smoothing * annotated.mean() + 1e-30
     targets = {
         "annotated": (annotated, None),
-        "recall": (hits / np.maximum(annotated, 1e-30), annotated + 1e-9),
-        "precision": (hits / np.maximum(predicted, 1e-30), predicted + 1e-9),
+        "recall": (overlap / np.maximum(annotated, 1e-30), annotated + 1e-9),
+        "precision": (overlap / np.maximum(predicted, 1e-30), predicted + 1e-9),
         "missed": (missed, None),
-        "dice": ((2 * hits + smoothing) / (annotated + predicted + smoothing), None),
+        "dice": ((2 * overlap + smoothing) / (annotated + predicted + smoothing), None),
     }
     state = {"sameness": np.asarray(max(0.0, 1 - annotated.std() / (annotated.mean() + 1e-30)))}
     for name, (values, weights) in targets.items():
-        state |= prefixed(name, fit_trees(inputs, values, seed, weights, _TREES))
+        state |= prefixed(name, fit_trees(inputs, values, seed, tuning.dice_trees, weights))
     return state
 
 
@@ -264,12 +267,13 @@ def image_scatter(table: Table, state: Arrays) -> float:
     return float(np.sqrt(np.mean(errors.var(axis=1, ddof=1) / spread_at(tested.accuracy) ** 2)))
 
 
-DEFAULT_FOR_DICE = Estimator(
-    "expected_counts", _predict, fit=_fit, requires=[MASK_SIGNALS.name], by_image=_dice_by_image
-)
+EXPECTED_COUNTS = "expected_counts"
 
-DICE_ESTIMATORS = (
-    DEFAULT_FOR_DICE,
-    *(direct(each.name, each.name) for each in (SOFT_DICE, CALIBRATED_SOFT_DICE)),
-    linear("linear", "fd"),
-)
+
+def dice_estimators(tuning: Tuning) -> tuple[Estimator, ...]:
+    fit = partial(_fit, tuning)
+    return (
+        Estimator(EXPECTED_COUNTS, _predict, fit=fit, requires=[MASK_SIGNALS.name], by_image=_dice_by_image),
+        *(direct(score.name, score.name) for score in (SOFT_DICE, CALIBRATED_SOFT_DICE)),
+        linear("linear", "fd"),
+    )

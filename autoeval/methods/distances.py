@@ -9,7 +9,13 @@ from jaxtyping import Array, Float
 
 from autoeval.core.storage import Arrays
 from autoeval.data.sampling import sample_order
-from autoeval.metaset.representation import Clean, FewRows, Moments, Representation, moments_of
+from autoeval.metaset.representation import (
+    Clean,
+    FewRows,
+    Moments,
+    Representation,
+    moments_of,
+)
 from autoeval.methods.confidence import fit_atc, passes_atc
 from autoeval.methods.paper import unit_features, unit_length
 from autoeval.models.outputs import Outputs
@@ -132,7 +138,8 @@ def _nearest(
 
 def _fit_neighbours(clean: Clean) -> Arrays:
     seed, references = (
-        each.features[sample_order(len(each.features))[:_MOST_IMAGES]] for each in (clean.seed, clean.train)
+        outputs.features[sample_order(len(outputs.features))[:_MOST_IMAGES]]
+        for outputs in (clean.seed, clean.train)
     )
     # Without a training set, the seed set stands in for it, and each image is its own nearest neighbour.
     own = int(clean.train is clean.seed)

@@ -1,10 +1,9 @@
 """The default estimator: the mean of a per-image network and of trees on the whole set's scores.
 
-It reads the image's signals, and the means of those signals over the image's set.
+The network reads an image's signals, and the means of those signals over the image's set.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -19,16 +18,14 @@ from autoeval.metaset.representation import Representation
 from autoeval.metaset.table import Table
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.paper import standardisation
+from autoeval.methods.signals import SIGNALS
+from autoeval.methods.tuning import Tuning
+from autoeval.models.networks.descent import Trainer
 from autoeval.models.networks.network import initial_layers
 
 _HIDDEN = (32, 32)
-_STEPS = 1200
 _BATCH_SIZE = 512
-_LEARNING_RATE = 1e-2
-_WEIGHT_DECAY = 0.1
 
-# Noise added to the sets' means, in standard deviations. Without it, the network memorises the sets.
-_SET_MEAN_NOISE = 0.3
 
 # The number of examples is fixed, so that tables of any size share one compilation.
 _EXAMPLES = 2**17
@@ -36,22 +33,31 @@ _EXAMPLES = 2**17
 Signals = Float[np.ndarray, "sets n d"]
 
 
-def fit_correctness(signals: Signals, hits: Bool[np.ndarray, "sets n"], seed: int) -> Arrays:
+def fit_correctness(
+    signals: Signals, correct: Bool[np.ndarray, "sets n"], seed: int, tuning: Tuning
+) -> Arrays:
     rng = np.random.default_rng(seed)
-    sets, images = rng.integers(hits.shape, size=(_EXAMPLES, 2)).T
+    sets, images = rng.integers(correct.shape, size=(_EXAMPLES, 2)).T
     inputs = np.concatenate([signals[sets, images], signals.mean(axis=1)[sets]], axis=1)
-    centre, scale = (each.astype(np.float32) for each in standardisation(inputs))
+    centre, scale = (part.astype(np.float32) for part in standardisation(inputs))
     # Signals are of order 1. The floor keeps a nearly constant one from exploding on a target.
     scale = np.maximum(scale, np.float32(0.02))
     inputs, width = (inputs - centre) / scale, signals.shape[2]
-    inputs[:, width:] += _SET_MEAN_NOISE * rng.standard_normal((_EXAMPLES, width), np.float32)
+    inputs[:, width:] += tuning.set_mean_noise * rng.standard_normal((_EXAMPLES, width), np.float32)
     weights = initial_layers(seed, pairwise([inputs.shape[1], *_HIDDEN, 1]), gain=1)
-    batches = rng.integers(_EXAMPLES, size=(_STEPS, _BATCH_SIZE), dtype=np.int32)
-    weights = _train(weights, batches, inputs, hits[sets, images].astype(np.float32))
+    batches = rng.integers(_EXAMPLES, size=(tuning.network_steps, _BATCH_SIZE), dtype=np.int32)
+    weights = _train(
+        tuning.network_learning_rate,
+        tuning.network_weight_decay,
+        weights,
+        batches,
+        inputs,
+        correct[sets, images].astype(np.float32),
+    )
     return {"centre": centre, "scale": scale, **jax.device_get(weights)}
 
 
-def chances_of_being_right(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n"]:
+def p_correct_of(state: Arrays, signals: Signals) -> Float[np.ndarray, "sets n"]:
     """Runs the network. It uses NumPy, to avoid a compilation for every size of target."""
     inputs = np.concatenate([signals, np.broadcast_to(signals.mean(axis=1, keepdims=True), signals.shape)], 2)
     logits = _forward(state, (inputs - state["centre"]) / state["scale"])
@@ -67,24 +73,23 @@ def _forward(weights: Any, values: Any) -> Any:
     return values[..., 0]
 
 
-@jax.jit
+@partial(jax.jit, static_argnums=(0, 1))
 def _train(
-    weights: Any, batches: Int[Array, "steps b"], inputs: Float[Array, "n d"], hits: Float[Array, " n"]
+    rate: float,
+    weight_decay: float,
+    weights: Any,
+    batches: Int[Array, "steps b"],
+    inputs: Float[Array, "n d"],
+    correct: Float[Array, " n"],
 ) -> Any:
-    optimiser = optax.adamw(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS), weight_decay=_WEIGHT_DECAY)
+    def loss(weights: Any, chosen: Int[Array, " b"]) -> Float[Array, ""]:
+        return optax.sigmoid_binary_cross_entropy(_forward(weights, inputs[chosen]), correct[chosen]).mean()
 
-    def loss(weights: Any, chosen: Array) -> Float[Array, ""]:
-        return optax.sigmoid_binary_cross_entropy(_forward(weights, inputs[chosen]), hits[chosen]).mean()
-
-    def step(carried: tuple[Any, Any], chosen: Array) -> tuple[tuple[Any, Any], None]:
-        weights, state = carried
-        updates, state = optimiser.update(jax.grad(loss)(weights, chosen), state, weights)
-        return (optax.apply_updates(weights, updates), state), None
-
-    return jax.lax.scan(step, (weights, optimiser.init(weights)), batches)[0][0]
+    schedule = optax.cosine_decay_schedule(rate, len(batches))
+    trainer = Trainer(loss, optax.adamw(schedule, weight_decay=weight_decay))
+    return trainer.scan(trainer.start(weights), batches).weights
 
 
-_TREES = 100
 _MOST_LEAVES = 400
 
 
@@ -92,8 +97,8 @@ def fit_trees(
     inputs: Float[np.ndarray, "sets d"],
     accuracy: Float[np.ndarray, " sets"],
     seed: int,
+    count: int,
     weights: Float[np.ndarray, " sets"] | None = None,
-    count: int = _TREES,
 ) -> Arrays:
     """Fits a forest, and returns all its nodes in flat arrays. A leaf points to itself on both sides."""
     from sklearn.ensemble import ExtraTreesRegressor  # slow to import, and only `fit` needs it
@@ -101,7 +106,7 @@ def fit_trees(
     forest = ExtraTreesRegressor(
         count, min_samples_leaf=2, max_features=0.5, max_leaf_nodes=_MOST_LEAVES, random_state=seed
     )
-    trees = [each.tree_ for each in forest.fit(inputs, accuracy, weights).estimators_]
+    trees = [estimator.tree_ for estimator in forest.fit(inputs, accuracy, weights).estimators_]
     sizes = np.array([tree.node_count for tree in trees])
     roots = sizes.cumsum() - sizes
     children = np.concatenate([np.stack([tree.children_left, tree.children_right], 1) for tree in trees])
@@ -125,27 +130,16 @@ def predict_trees(state: Arrays, inputs: Float[np.ndarray, "sets d"]) -> Float[n
 
 
 # Distance and spread scores are left out: they change with the class mix, and ignore the user's prior.
-_SET_COLUMNS = ("atc", "transport", "entropy")
-_IMAGE_COLUMNS = ("signals",)
-
-# Trees cannot predict more than their best training sets' accuracy, but a target can be easier than those. So
-# the trees' weight falls to 0 as the network's estimate rises `_FADE` above the `_CEILING` quantile of the
-# sets' accuracies.
-_FADE, _CEILING = 0.05, 0.98
+SET_COLUMNS = ("atc", "transport", "entropy")
+ENSEMBLE = "ensemble"
 
 
-def ensemble(
-    name: str,
-    tree_share: float = 0.5,
-    image_columns: Sequence[str] = _IMAGE_COLUMNS,
-    set_columns: Sequence[str] = _SET_COLUMNS,
-    joined: Representation | None = None,
-) -> Estimator:
-    """Makes an ensemble in which the trees have the weight `tree_share`.
+def ensemble(image_columns: Sequence[str], tuning: Tuning, joined: Representation | None = None) -> Estimator:
+    """Makes the ensemble. Its network reads the `image_columns`, and its trees their means and set scores.
 
-    The network reads the `image_columns`. The trees read the means of those columns, and the `set_columns`.
-    A `joined` representation is added to the one or the other.
+    A `joined` representation is added to the image columns or to the set scores.
     """
+    set_columns: Sequence[str] = SET_COLUMNS
     if joined and joined.by_image:
         image_columns = [*image_columns, joined.name]
     elif joined:
@@ -153,14 +147,14 @@ def ensemble(
     scores_of = partial(set_scores, image_columns=image_columns, set_columns=set_columns)
 
     def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
-        return chances_of_being_right(under("correctness", state), _side_by_side(columns, image_columns))
+        return p_correct_of(under("correctness", state), _side_by_side(columns, image_columns))
 
     def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
         trees = predict_trees(under("trees", state), scores_of(columns))
         network = by_image(columns, state).mean(axis=1)
-        share: Any = tree_share
-        if "ceiling" in state and tree_share < 1:  # Version 1 has none.
-            share = share * np.clip(1 - (network - state["ceiling"]) / _FADE, 0, 1)
+        share: Any = tuning.tree_share
+        if share < 1:
+            share = share * np.clip(1 - (network - state["ceiling"]) / tuning.tree_fade, 0, 1)
         return share * trees + (1 - share) * network
 
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
@@ -169,19 +163,18 @@ def ensemble(
             int(jax.random.bits(key, (), np.uint16)),
             _side_by_side(training.columns, image_columns),
         )
-        return {
-            "ceiling": np.asarray(np.quantile(training.accuracy, _CEILING)),
-            **prefixed("trees", fit_trees(scores_of(training.columns), training.accuracy, seed)),
-            **prefixed("correctness", fit_correctness(signals, training.hits[:, : signals.shape[1]], seed)),
-        }
+        trees = fit_trees(scores_of(training.columns), training.accuracy, seed, tuning.trees)
+        network = fit_correctness(signals, training.hits[:, : signals.shape[1]], seed, tuning)
+        ceiling = np.asarray(np.quantile(training.accuracy, tuning.tree_ceiling))
+        return {"ceiling": ceiling, **prefixed("trees", trees), **prefixed("correctness", network)}
 
     return Estimator(
-        name, predict, fit=fit, version=2, requires=[*image_columns, *set_columns], by_image=by_image
+        ENSEMBLE, predict, fit=fit, version=3, requires=[*image_columns, *set_columns], by_image=by_image
     )
 
 
 def set_scores(
-    columns: Arrays, image_columns: Sequence[str] = _IMAGE_COLUMNS, set_columns: Sequence[str] = _SET_COLUMNS
+    columns: Arrays, image_columns: Sequence[str] = (SIGNALS,), set_columns: Sequence[str] = SET_COLUMNS
 ) -> Float[np.ndarray, "sets scores"]:
     """Returns the trees' inputs: the means of the `image_columns`, followed by the `set_columns`."""
     means = _side_by_side(columns, image_columns).mean(axis=1, dtype=np.float64).astype(np.float32)
@@ -192,44 +185,4 @@ def _side_by_side(columns: Arrays, names: Sequence[str]) -> Float[np.ndarray, "s
     """Representations with different caps have rows for different numbers of a set's first images."""
     count = min(columns[name].shape[1] for name in names)
     parts = [columns[name][:, :count] for name in names]
-    return np.concatenate([each.reshape(len(each), count, -1) for each in parts], axis=2)
-
-
-# The default estimator for a fit with a companion, which does without it where a shift has hurt it most.
-# Nearly every sample set hurts the model more than the companion. So the ensemble learns to blame the model
-# when the two disagree, and would be far too low on a target that hurts the companion instead.
-
-# Each network's confidence, after its predictions are balanced to the class prior.
-_OF_THE_MODEL, _OF_THE_COMPANION = "transport/cot", "signals/balanced companion top"
-
-# The fallback's weight goes from 0 to 1 as the companion's confidence falls this far below the model's.
-_SHORTFALLS = (0.05, 0.25)
-
-_FALLBACK = "fallback"
-
-
-def with_fallback(ensemble: Estimator, fallback: Estimator) -> Estimator:
-    """Makes an estimator that weighs `ensemble` against a `fallback`, which does not read the companion."""
-
-    def weight(columns: Arrays) -> Float[np.ndarray, " sets"]:
-        shortfall = columns[_OF_THE_MODEL][:, 0] - columns[_OF_THE_COMPANION].mean(axis=(1, 2))
-        return np.interp(shortfall, _SHORTFALLS, (0, 1))
-
-    def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
-        usual = ensemble.predict(columns, state)
-        return usual + weight(columns) * (fallback.predict(columns, under(_FALLBACK, state)) - usual)
-
-    def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
-        assert ensemble.by_image is not None and fallback.by_image is not None
-        usual = ensemble.by_image(columns, state)
-        return usual + weight(columns)[:, None] * (
-            fallback.by_image(columns, under(_FALLBACK, state)) - usual
-        )
-
-    def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
-        assert ensemble.fit is not None and fallback.fit is not None
-        of_the_fallback = prefixed(_FALLBACK, fallback.fit(training, validation, key))
-        return ensemble.fit(training, validation, key) | of_the_fallback
-
-    requires = [*ensemble.requires, *fallback.requires, _OF_THE_MODEL, _OF_THE_COMPANION]
-    return replace(ensemble, predict=predict, fit=fit, by_image=by_image, requires=requires)
+    return np.concatenate([part.reshape(len(part), count, -1) for part in parts], axis=2)

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from autoeval.core.errors import InputError, listed
 from autoeval.core.storage import Arrays, digest, prefixed, under
+from autoeval.data.images import Indices
 from autoeval.metaset.representation import check_name, checked_name_list, checked_state
 from autoeval.metaset.table import Table, narrow_columns, select_label, select_rows
 from autoeval.metrics.errors import rmse
@@ -69,11 +70,19 @@ class Estimator:
         return from_regressor(name, regressor, requires)
 
 
+class ImageEstimates(NamedTuple):
+    """Some of a target's images, each with its predicted class and the estimate for that image alone."""
+
+    indices: Indices
+    predicted: Int[np.ndarray, " n"]
+    values: Float[np.ndarray, " n"]
+
+
 def fit_state(estimator: Estimator, training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
     if estimator.fit is None:
         return {}
     training, validation = (
-        replace(each, columns=columns_for(estimator, each)) for each in (training, validation)
+        replace(part, columns=columns_for(estimator, part)) for part in (training, validation)
     )
     return checked_state(estimator.fit(training, validation, key), estimator.name)
 
@@ -102,7 +111,7 @@ def check_requirements(estimator: Estimator, entries: Mapping[str, Sequence[str]
     for name in estimator.requires:
         column, _, entry = name.partition("/")
         if column not in entries or (entry and entry not in entries[column]):
-            available = [f"{column}/{each}" for each in entries.get(column, ())] or list(entries)
+            available = [f"{column}/{entry}" for entry in entries.get(column, ())] or list(entries)
             raise InputError(
                 f"The estimator {estimator.name} requires {name}, which the meta-set lacks. "
                 f"It has {listed(available, 30)}."
@@ -149,7 +158,7 @@ def from_regressor(name: str, regressor: Any, requires: Sequence[str]) -> Estima
 
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
         names = requires or narrow_columns(training)
-        averaged = {each: np.asarray(each.partition("/")[0] in training.by_image) for each in names}
+        averaged = {name: np.asarray(name.partition("/")[0] in training.by_image) for name in names}
         state = prefixed("averaged", averaged) | {"seed": np.asarray(jax.random.bits(key, (), np.uint16))}
         state |= {"inputs": _inputs(training.columns, state), "accuracy": training.accuracy}
         return state | {"check": first_predictions(state)}
@@ -169,13 +178,13 @@ def _inputs(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets d"]:
     """Joins the columns in the order of their names, which a file keeps too."""
     chosen = sorted(under("averaged", state).items())
     parts = [columns[name].mean(axis=1) if is_averaged else columns[name] for name, is_averaged in chosen]
-    return np.concatenate([each.reshape(len(each), -1) for each in parts], axis=1, dtype=np.float64)
+    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float64)
 
 
 _FEWEST_TRAINING_SETS = 2
 
 
-def fit_estimators(
+def fit_states(
     estimators: Sequence[Estimator], table: Table, key: PRNGKeyArray
 ) -> tuple[dict[str, Arrays], dict[str, float]]:
     """Fits the estimators, and returns their states and their validation RMSEs.
@@ -211,8 +220,12 @@ def sets_with_label(table: Table, label: int | None) -> Table:
 
 
 def overall_errors(errors: Sequence[dict[str, float]]) -> dict[str, float]:
-    """Combines the per-label RMSEs into one RMSE for each estimator."""
-    return {name: float(np.sqrt(np.mean([each[name] ** 2 for each in errors]))) for name in errors[0]}
+    """Combines the per-label RMSEs into one RMSE for each estimator that has them all."""
+    return {
+        name: float(np.sqrt(np.mean([error[name] ** 2 for error in errors])))
+        for name in errors[0]
+        if all(name in of_label for of_label in errors)
+    }
 
 
 def _can_be_learned(table: Table) -> bool:

@@ -32,8 +32,8 @@ class ValueWithInterval(NamedTuple):
 
 def combine(
     label_free: ValueWithInterval,
-    hits: Bool[np.ndarray, " labels"],
-    chances: Float[np.ndarray, " labels"],
+    correct: Bool[np.ndarray, " labels"],
+    p_correct: Float[np.ndarray, " labels"],
     sample: Float[np.ndarray, " n"],
     count: int,
     label_weight: float = 1,
@@ -50,17 +50,17 @@ def combine(
     """
     # The corrected hits are unbiased for the target's accuracy, however poor the chances are.
     centre = sample.mean(dtype=np.float64)
-    corrected = hits - _TRUST * (chances - centre)
-    lowest = -_TRUST * (max(sample.max(), chances.max()) - centre)
-    highest = 1 + _TRUST * (centre - min(sample.min(), chances.min()))
+    corrected = correct - _TRUST * (p_correct - centre)
+    lowest = -_TRUST * (max(sample.max(), p_correct.max()) - centre)
+    highest = 1 + _TRUST * (centre - min(sample.min(), p_correct.min()))
     centre_var = _TRUST**2 * sample.var(dtype=np.float64) * (1 / len(sample) - 1 / count)
 
-    possible = _possible(hits, count)
-    counts = np.append(np.full(len(hits), label_weight), 1)
+    possible = _possible(correct, count)
+    counts = np.append(np.full(len(correct), label_weight), 1)
     low, high = _interval(label_free, corrected, (lowest, highest), counts, centre_var, possible)
 
     # Average the two estimates by inverse variance. The label-free one weighs less if the labels disagree.
-    variance = np.append(corrected, [lowest, highest]).var() / (label_weight * len(hits))
+    variance = np.append(corrected, [lowest, highest]).var() / (label_weight * len(correct))
     gap = corrected.mean() - label_free.value
     estimate_variance = max(_standard_error(label_free) ** 2, gap**2 - variance)
     value = np.clip(label_free.value + gap * estimate_variance / (estimate_variance + variance), low, high)
@@ -69,9 +69,9 @@ def combine(
 
 def combine_chosen(
     label_free: ValueWithInterval,
-    hits: Bool[np.ndarray, " labels"],
-    chances: Float[np.ndarray, " labels"],
-    stands_for: Float[np.ndarray, " labels"],
+    correct: Bool[np.ndarray, " labels"],
+    p_correct: Float[np.ndarray, " labels"],
+    sampling_weights: Float[np.ndarray, " labels"],
     sample: Float[np.ndarray, " n"],
     count: int,
 ) -> ValueWithInterval:
@@ -80,12 +80,12 @@ def combine_chosen(
     The value is the difference estimator: the mean chance, plus the weighted mean of what the chances missed.
     It is not drawn towards the label-free estimate, so it is unbiased however wrong that is.
     """
-    centre, weights = sample.mean(dtype=np.float64), stands_for / stands_for.mean()
-    corrected = centre + weights * (hits - chances)
-    extremes = centre - np.max(weights * chances), centre + np.max(weights * (1 - chances))
+    centre, weights = sample.mean(dtype=np.float64), sampling_weights / sampling_weights.mean()
+    corrected = centre + weights * (correct - p_correct)
+    extremes = centre - np.max(weights * p_correct), centre + np.max(weights * (1 - p_correct))
     centre_var = sample.var(dtype=np.float64) * (1 / len(sample) - 1 / count)
-    possible = _possible(hits, count)
-    counts = np.append(np.ones(len(hits)), _EXTREME_IF_CHOSEN)
+    possible = _possible(correct, count)
+    counts = np.append(np.ones(len(correct)), _EXTREME_IF_CHOSEN)
     low, high = _interval(label_free, corrected, extremes, counts, centre_var, possible)
     value = float(np.clip(corrected.mean(), *possible))
     return ValueWithInterval(value, (min(low, value), max(high, value)))
@@ -116,9 +116,9 @@ def _interval(
     return low, high
 
 
-def _possible(hits: Bool[np.ndarray, " labels"], count: int) -> tuple[float, float]:
+def _possible(correct: Bool[np.ndarray, " labels"], count: int) -> tuple[float, float]:
     """The labelled images are certain, and the others can at most be all right or all wrong."""
-    return hits.sum() / count, 1 - np.sum(~hits) / count
+    return correct.sum() / count, 1 - np.sum(~correct) / count
 
 
 def _standard_error(label_free: ValueWithInterval) -> float:
@@ -158,26 +158,26 @@ class Chosen(NamedTuple):
     """The chosen images' places, in random order, and the size of the stratum that each was drawn from."""
 
     places: Indices
-    stands_for: Int[np.ndarray, " count"]
+    sampling_weights: Int[np.ndarray, " count"]
 
 
-def choose_by_strata(chances: Float[np.ndarray, " n"], count: int, rng: np.random.Generator) -> Chosen:
+def choose_by_strata(p_correct: Float[np.ndarray, " n"], count: int, rng: np.random.Generator) -> Chosen:
     """Sorts the images by chance of being right, cuts them into `count` strata, and draws one from each.
 
     Strata are narrow where the outcome is in doubt, so that all have the same size times standard deviation.
     """
-    order, starts = strata_of(chances, count)
-    sizes, shuffled = np.diff(starts, append=len(chances)), rng.permutation(count)
+    order, starts = strata_of(p_correct, count)
+    sizes, shuffled = np.diff(starts, append=len(p_correct)), rng.permutation(count)
     return Chosen(order[starts + rng.integers(sizes)][shuffled], sizes[shuffled])
 
 
-def strata_of(chances: Float[np.ndarray, " n"], count: int) -> tuple[Indices, Int[np.ndarray, " count"]]:
+def strata_of(p_correct: Float[np.ndarray, " n"], count: int) -> tuple[Indices, Int[np.ndarray, " count"]]:
     """Returns the images in the order of their chances, and where each stratum starts in that order."""
-    order = np.argsort(chances, kind="stable")
+    order = np.argsort(p_correct, kind="stable")
     cumulative = np.cumsum(
-        np.sqrt(np.maximum(chances * (1 - chances), _SMALLEST_VARIANCE))[order], dtype=float
+        np.sqrt(np.maximum(p_correct * (1 - p_correct), _SMALLEST_VARIANCE))[order], dtype=float
     )
     numbers = np.arange(count)
     starts = np.searchsorted(cumulative, cumulative[-1] * numbers / count, side="right")
     # No stratum may be empty, even if nearly every image is chosen.
-    return order, numbers + np.maximum.accumulate(starts - numbers).clip(0, len(chances) - count)
+    return order, numbers + np.maximum.accumulate(starts - numbers).clip(0, len(p_correct) - count)

@@ -20,9 +20,7 @@ from autoeval.shifts.sampler import SetContents
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.645
 
-# Families of shifts are held out in this many groups, and the estimator is refitted without each group.
-FOLDS = 6
-_FEWEST_FAMILIES = 2 * FOLDS
+_FEWEST_FAMILIES = 12
 
 # The quantile needs this many distinct sets. A set that is tested in several folds counts only once.
 FEWEST_TRIALS = round(COVERAGE / (1 - COVERAGE))
@@ -96,36 +94,40 @@ def hold_out_families(
     table: Table,
     contents: SetContents,
     key: PRNGKeyArray,
+    groups: int,
     folds: int | None = None,
     threads: int = 2,
 ) -> dict[str, Trials]:
     """Cross-validates estimators over families of shifts, and returns each one's trials.
 
-    For each group of families, they are refitted on the sets that have none of them. They then estimate the
-    validation sets that have any of them. With `folds`, only that many groups are held out.
+    For each of `groups` groups of families, they are refitted on the sets that have none of them. They then
+    estimate the validation sets that have any of them. With `folds`, only that many groups are held out.
     """
     has, validation = np.stack(list(contents.families.values())), np.asarray(is_validation(table.numbers))
     has_enough = len(sets_to_test(contents, table.numbers)) >= FEWEST_TRIALS
-    no_trials = {each.name: _NO_TRIALS for each in estimators}
+    no_trials = {estimator.name: _NO_TRIALS for estimator in estimators}
 
     def trials_of(fold: int) -> dict[str, Trials]:
-        unseen = has[fold::FOLDS].any(axis=0)
+        unseen = has[fold::groups].any(axis=0)
         is_tested = validation & unseen & ~contents.small
         if not (estimators and has_enough and is_tested.any() and np.any(~validation & ~unseen)):
             return no_trials
         training, tuning = (select_rows(table, role & ~unseen) for role in (~validation, validation))
         tested, bank_images = select_rows(table, is_tested), contents.of(is_tested).bank_images
         return {
-            each.name: trials_on(
-                each, tested, fit_state(each, training, tuning if len(tuning) else training, key), bank_images
+            estimator.name: trials_on(
+                estimator,
+                tested,
+                fit_state(estimator, training, tuning if len(tuning) else training, key),
+                bank_images,
             )
-            for each in estimators
+            for estimator in estimators
         }
 
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
-        by_fold = [no_trials, *pool.map(trials_of, range(FOLDS)[:folds])]
+        by_fold = [no_trials, *pool.map(trials_of, range(groups)[:folds])]
     return {
-        name: Trials(*map(np.concatenate, zip(*(each[name] for each in by_fold), strict=True)))
+        name: Trials(*map(np.concatenate, zip(*(by_name[name] for by_name in by_fold), strict=True)))
         for name in no_trials
     }
 

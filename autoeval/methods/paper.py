@@ -17,7 +17,9 @@ from autoeval.metaset.representation import Clean, Moments, Representation, mome
 from autoeval.metaset.table import Table
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.frechet import distance_to, frechet_reference
+from autoeval.methods.tuning import Tuning
 from autoeval.metrics.errors import rmse
+from autoeval.models.networks.descent import Progress, Trainer
 from autoeval.models.outputs import Outputs
 
 THRESHOLDS = (0.7, 0.8, 0.9)
@@ -143,15 +145,10 @@ def _ridge_path(
 # The paper's neural network, which predicts accuracy from statistics of the features.
 # Its input is the Fréchet distance (FD), the mean, and a learned weighted sum of each row of the covariance.
 
-WEIGHT_DECAYS = (0.03, 0.3, 1.0)
-
-# The mean and the covariance are scaled down by this factor, so that their many entries do not drown out FD.
-DAMPING = 8.0
 
 _HIDDEN = (128, 64)
 _BATCH_SIZE = 64
 _PEAK_LEARNING_RATE = 3e-3
-_CHECKPOINTS = 30
 _STEPS_BETWEEN_CHECKPOINTS = 100
 
 Weights = dict[str, Array]
@@ -162,9 +159,7 @@ class _Inputs(NamedTuple):
     covariance: Float[Array | np.ndarray, "sets c c"]
 
 
-def network(
-    name: str, suffix: str = "", weight_decays: Sequence[float] = WEIGHT_DECAYS, damping: float = DAMPING
-) -> Estimator:
+def network(name: str, tuning: Tuning, suffix: str = "") -> Estimator:
     """Makes the network's estimator, which reads the columns of `feature_statistics(..., suffix)`.
 
     The validation sets choose the weight decay and the checkpoint.
@@ -173,21 +168,21 @@ def network(
     required = [kind + suffix for kind in ("fd", "mean", "covariance")]
 
     def raw_inputs(columns: Arrays) -> _Inputs:
-        fd, mean, covariance = (columns[each] for each in required)
+        fd, mean, covariance = (columns[name] for name in required)
         return _Inputs(np.concatenate([fd, mean], axis=1), covariance)
 
     def predict(columns: Arrays, state: Arrays) -> Float[Array, " sets"]:
         return _forward(state, _scaled(raw_inputs(columns), state))
 
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
-        scaling = _fit_scaling(raw_inputs(training.columns), damping)
+        scaling = _fit_scaling(raw_inputs(training.columns), tuning.mlp_damping)
         examples = [
             jax.device_put((_scaled(raw_inputs(table.columns), scaling), table.accuracy.astype(np.float32)))
             for table in (training, validation)
         ]
         runs = [
-            jax.device_get(_train(key, decay, *examples))
-            for decay in track(weight_decays, "Fitting the network")
+            jax.device_get(_train(tuning.mlp_checkpoints, key, decay, *examples))
+            for decay in track(tuning.mlp_weight_decays, "Fitting the network")
         ]
         return {**scaling, **min(runs, key=lambda run: run[0])[1]}
 
@@ -247,36 +242,37 @@ def _squared_error(weights: Weights, examples: tuple[_Inputs, Float[Array, " set
     return jnp.mean((_forward(weights, inputs) - accuracy) ** 2)
 
 
-@jax.jit
+@partial(jax.jit, static_argnums=0)
 def _train(
+    checkpoints: int,
     key: PRNGKeyArray,
     weight_decay: float,
     training: tuple[_Inputs, Float[Array, " sets"]],
     validation: tuple[_Inputs, Float[Array, " held_out"]],
 ) -> tuple[Float[Array, ""], Weights]:
     """Trains the network. Returns the lowest validation error of any checkpoint, and its weights."""
-    steps = _CHECKPOINTS * _STEPS_BETWEEN_CHECKPOINTS
+    steps = checkpoints * _STEPS_BETWEEN_CHECKPOINTS
     schedule = optax.warmup_cosine_decay_schedule(0, _PEAK_LEARNING_RATE, steps // 20, steps)
     weight_key, batch_key = jax.random.split(key)
     weights = _initial_weights(weight_key, training[0])
     decayed = {name: not name.startswith("bias") for name in weights}
     optimiser = optax.adamw(schedule, weight_decay=weight_decay, mask=decayed)
 
-    def step(carried: tuple[Weights, Any], chosen: Array) -> tuple[tuple[Weights, Any], None]:
-        weights, state = carried
-        batch = jax.tree.map(partial(jnp.take, indices=chosen, axis=0, mode="clip"), training)
-        updates, state = optimiser.update(jax.grad(_squared_error)(weights, batch), state, weights)
-        return (optax.apply_updates(weights, updates), state), None
+    def loss(weights: Weights, chosen: Int[Array, " b"]) -> Float[Array, ""]:
+        return _squared_error(
+            weights, jax.tree.map(partial(jnp.take, indices=chosen, axis=0, mode="clip"), training)
+        )
 
-    def checkpoint(carried: tuple[Weights, Any], batches: Array) -> tuple[Any, Any]:
-        carried, _ = jax.lax.scan(step, carried, batches)
-        return carried, (_squared_error(carried[0], validation), carried[0])
+    trainer = Trainer(loss, optimiser)
 
-    shape = (_CHECKPOINTS, _STEPS_BETWEEN_CHECKPOINTS, _BATCH_SIZE)
+    def checkpoint(progress: Progress, batches: Int[Array, "steps b"]) -> tuple[Progress, Any]:
+        progress = trainer.scan(progress, batches)
+        return progress, (_squared_error(progress.weights, validation), progress.weights)
+
+    shape = (checkpoints, _STEPS_BETWEEN_CHECKPOINTS, _BATCH_SIZE)
     batches = jax.random.randint(batch_key, shape, 0, len(training[1]))
-    _, history = jax.lax.scan(checkpoint, (weights, optimiser.init(weights)), batches)
-    errors, checkpoints = history
-    return errors.min(), jax.tree.map(lambda stacked: stacked[errors.argmin()], checkpoints)
+    _, (errors, history) = jax.lax.scan(checkpoint, trainer.start(weights), batches)
+    return errors.min(), jax.tree.map(lambda stacked: stacked[errors.argmin()], history)
 
 
 # The paper's network as its authors' code builds and trains it.
@@ -306,7 +302,7 @@ def authors_network(name: str, suffix: str) -> Estimator:
     required = [kind + suffix for kind in _AuthorsInputs._fields]
 
     def inputs_of(columns: Arrays) -> _AuthorsInputs:
-        return _AuthorsInputs(*(jnp.asarray(columns[each]) for each in required))
+        return _AuthorsInputs(*(jnp.asarray(columns[name]) for name in required))
 
     def predict(columns: Arrays, state: Arrays) -> Float[Array, " sets"]:
         return _percent(state, inputs_of(columns), None) / 100
@@ -356,21 +352,19 @@ def _train_as_authors(key: PRNGKeyArray, inputs: _AuthorsInputs, percent: Float[
     steps = len(percent) // size
     optimiser = optax.adadelta(optax.exponential_decay(1.0, _EPOCHS_A_DECAY * steps, _DECAY, staircase=True))
 
-    def loss(weights: Weights, chosen: Int[Array, " b"], draws: Array) -> Float[Array, ""]:
-        batch = _AuthorsInputs(*(each[chosen] for each in inputs))
-        return jnp.mean((_percent(weights, batch, draws) - percent[chosen]) ** 2)
+    def loss(weights: Weights, batch: tuple[Int[Array, " b"], Float[Array, "3 b width"]]) -> Float[Array, ""]:
+        chosen, draws = batch
+        examples = _AuthorsInputs(*(array[chosen] for array in inputs))
+        return jnp.mean((_percent(weights, examples, draws) - percent[chosen]) ** 2)
 
-    def step(carried: tuple[Weights, Any], batch: tuple[Array, Array]) -> tuple[tuple[Weights, Any], None]:
-        weights, state = carried
-        updates, state = optimiser.update(jax.grad(loss)(weights, *batch), state, weights)
-        return (optax.apply_updates(weights, updates), state), None
+    trainer = Trainer(loss, optimiser)
 
-    def epoch(carried: tuple[Weights, Any], key: PRNGKeyArray) -> tuple[tuple[Weights, Any], None]:
+    def epoch(progress: Progress, key: PRNGKeyArray) -> tuple[Progress, None]:
         order_key, dropout_key = jax.random.split(key)
         batches = jax.random.permutation(order_key, len(percent))[: steps * size].reshape(steps, size)
         draws = jax.random.uniform(dropout_key, (steps, 3, size, _WIDTH), jnp.float32)
-        return jax.lax.scan(step, carried, (batches, draws))
+        return trainer.scan(progress, (batches, draws)), None
 
     weight_key, epoch_key = jax.random.split(key)
     weights = _authors_initial_weights(weight_key, inputs)
-    return jax.lax.scan(epoch, (weights, optimiser.init(weights)), jax.random.split(epoch_key, _EPOCHS))[0][0]
+    return jax.lax.scan(epoch, trainer.start(weights), jax.random.split(epoch_key, _EPOCHS))[0].weights

@@ -5,7 +5,7 @@ name ends in "top" is that distribution's largest probability.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from autoeval.metaset.representation import Clean, Representation
 from autoeval.methods.confidence import log_odds
 from autoeval.methods.paper import unit_features, unit_length
 from autoeval.methods.transport import class_factors
-from autoeval.models.model import COMPANION, SECOND, VIEWS
+from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs
 
 Probabilities = Float[Array, "n k"]
@@ -27,66 +27,57 @@ Signals = dict[str, Float[Array, " n"]]
 Cosines = Callable[[Float[Array, "n d"], Probabilities], Float[Array, "n k"]]
 
 
-_BALANCING_ITERATIONS = 10
-_CLUSTERING_ITERATIONS = 3
-
-# Multiplies cosines to class centres before a softmax.
-_SHARPNESS = 10.0
-
-# The model's features are clustered in parts of about this many images. Clusters get cleaner with more
-# images, so a large target clustered at once would seem easier than a sample set of the same accuracy.
-_PART = 192
-
-# A seed image is closer to its class centre because it helped to form it. This is the largest such gain that
-# is accepted, in standard deviations of the cosines.
-_LARGEST_LEAK = 0.05
+SIGNALS = "signals"
+# The most images of a set that are judged one by one.
+MOST_JUDGED = 10_000
 
 
-class _Group(NamedTuple):
-    """Signals that are computed together. They read the main model and perhaps one `other_model`."""
+class SignalGroup(NamedTuple):
+    """Signals that are computed together, from the outputs, the predictions, the state and the tuning."""
 
-    compute: Callable[[Outputs, Int[Array, " n"], Any], Signals]
+    compute: Callable[[Outputs, Int[Array, " n"], Any, Tuning], Signals]
     names: tuple[str, ...]
-    other_model: str | None = None
-    since_version: int = 1
 
 
-def signals_for(models: Collection[str] = (), version: int = 2) -> Representation:
-    """Makes the representation of the signals from the main model and from the other `models`."""
-    groups = [
-        each for each in _GROUPS if each.since_version <= version and each.other_model in (None, *models)
-    ]
+def signals_for(others: Mapping[str, SignalGroup], tuning: Tuning) -> Representation:
+    """Makes the representation of the main model's signals, followed by those of the `others`, by model."""
+    groups = [_OF_THE_MODEL, *[_OF_ITS_CLUSTERS] * bool(tuning.cluster_part), *others.values()]
 
     def compute(outputs: Outputs, state: Any) -> Float[Array, "n signals"]:
         predicted = outputs.logits.argmax(axis=1)
-        computed = [(each.compute(outputs, predicted, state), each.names) for each in groups]
+        computed = [(group.compute(outputs, predicted, state, tuning), group.names) for group in groups]
         return jnp.stack([signals[name] for signals, names in computed for name in names], axis=1)
 
     return Representation(
-        "signals",
+        SIGNALS,
         compute,
-        fit=_fit,
-        cap=10_000,
-        version=version,
-        requires=[each.other_model for each in groups if each.other_model],
-        entries=[name for each in groups for name in each.names],
+        fit=partial(_fit, tuning),
+        cap=MOST_JUDGED,
+        version=2,
+        requires=list(others),
+        entries=[name for group in groups for name in group.names],
         by_image=True,
     )
 
 
-def _fit(clean: Clean) -> Arrays:
+def _fit(tuning: Tuning, clean: Clean) -> Arrays:
     rows, classes = unit_features(clean.seed), len(clean.class_mix)
+    copies = np.reshape(clean.copies, (-1, 1))
     return {
         "temperature": np.asarray(clean.temperature),
         "spread": np.asarray(_spread(clean.seed.logits / clean.temperature)),
-        "centres": np.asarray(_class_centres(rows, clean.labels, np.reshape(clean.copies, (-1, 1)), classes)),
+        "centres": np.asarray(_class_centres(rows, clean.labels, copies, classes, tuning.largest_leak)),
         "class_prior": clean.class_mix,
     }
 
 
 @partial(jax.jit, static_argnums=3)
 def _class_centres(
-    rows: Float[Array, "n d"], labels: Int[Array, " n"], copies: Int[Array, "#n 1"], classes: int
+    rows: Float[Array, "n d"],
+    labels: Int[Array, " n"],
+    copies: Int[Array, "#n 1"],
+    classes: int,
+    largest_leak: float,
 ) -> Float[Array, "k d"]:
     """Returns each class's mean feature direction on the seed set.
 
@@ -96,10 +87,10 @@ def _class_centres(
     within, without = (
         jnp.sum(rows * unit_length(each), axis=1) for each in (sums[labels], sums[labels] - copies * rows)
     )
-    return unit_length(sums) * (jnp.mean(within - without) < _LARGEST_LEAK * within.std())
+    return unit_length(sums) * (jnp.mean(within - without) < largest_leak * within.std())
 
 
-def _model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
+def _model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: Tuning) -> Signals:
     logits, prior = outputs.logits / state["temperature"], state["class_prior"]
     # A shift often favours some classes and scales all logits. Standardising over the set undoes both.
     centred = logits - logits.mean(axis=0)
@@ -109,30 +100,32 @@ def _model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) ->
     return {
         "confidence": jax.nn.softmax(logits).max(axis=1),
         "odds": jnp.arcsinh(log_odds(logits)),
-        "balanced": at_classes(_balanced(jax.nn.softmax(logits), prior), predicted),
+        "balanced": at_classes(sinkhorn_normalise(jax.nn.softmax(logits), prior, tuning), predicted),
         "standardised": at_classes(standardised, predicted),
         "standardised top": standardised.max(axis=1),
         "cosine": at_classes(cosines, predicted),
-        "nearest centre": at_classes(jax.nn.softmax(_SHARPNESS * cosines), predicted),
-        # Below 1 if the class is predicted more often than the prior allows.
+        "nearest centre": at_classes(jax.nn.softmax(tuning.centroid_sharpness * cosines), predicted),
+        # min(1, prior / predicted frequency) of the predicted class.
         "room": jnp.minimum(prior[predicted] / share[predicted], 1),
     }
 
 
-def _cluster_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
+def _cluster_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: Tuning) -> Signals:
     """Computes signals from clustering the model's features within the set.
 
     If the classes still form separate clusters, a prediction is probably right even at a low confidence.
     """
     count, prior = len(predicted), state["class_prior"]
-    parts = max(1, round(count / _PART))
+    parts = max(1, round(count / tuning.cluster_part))
     # Sort by class and top logit, then deal into parts. Each gets the set's class mix, and copies separate.
     order = jnp.lexsort((outputs.logits.max(axis=1), predicted))
     images = order[jnp.arange(parts * math.ceil(count / parts)) % count].reshape(-1, parts).T
 
     def of_part(chosen: Int[Array, " part"]) -> Signals:
-        opinion = _balanced(jax.nn.softmax(outputs.logits[chosen] / state["temperature"]), prior)
-        opinion = _clustered(opinion, outputs.features[chosen], prior, _cosines_to_others)
+        opinion = sinkhorn_normalise(
+            jax.nn.softmax(outputs.logits[chosen] / state["temperature"]), prior, tuning
+        )
+        opinion = soft_k_means(opinion, outputs.features[chosen], prior, tuning, _cosines_to_others)
         return {
             "own clusters": at_classes(opinion, predicted[chosen]),
             "own clusters top": opinion.max(axis=1),
@@ -141,32 +134,12 @@ def _cluster_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) 
     return {name: values.T.ravel()[order.argsort()] for name, values in jax.lax.map(of_part, images).items()}
 
 
-def _companion_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
-    prior = state["class_prior"]
-    plain = jax.nn.softmax(outputs.others[COMPANION])
-    balanced = _balanced(plain, prior)
-    clustered = _clustered(balanced, outputs.others[f"{COMPANION}_features"], prior, _cosines)
-    signals: Signals = {}
-    for name, opinion in {"companion": plain, "balanced companion": balanced, "clustered": clustered}.items():
-        signals |= {name: at_classes(opinion, predicted), f"{name} top": opinion.max(axis=1)}
-    signals["companion odds"] = jnp.log(signals["companion"] + 1e-3)
-    totals, counts = (jnp.bincount(predicted, w, length=len(prior)) for w in (signals["companion"], None))
-    signals["companion on the class"] = totals[predicted] / counts[predicted]
-    signals["companion room"] = jnp.minimum(prior / plain.mean(axis=0).clip(1e-6), 1)[plain.argmax(axis=1)]
-    return signals
-
-
-def _second_model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
-    return {"second model": at_classes(jax.nn.softmax(outputs.others[SECOND]), predicted)}
-
-
-def _view_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any) -> Signals:
-    probabilities = jax.nn.softmax(outputs.others[VIEWS] / state["temperature"])
-    return {"views": at_classes(probabilities.mean(axis=1), predicted)}
-
-
-def _clustered(
-    opinion: Probabilities, features: Float[Array, "n d"], prior: Float[Array, " k"], cosines: Cosines
+def soft_k_means(
+    opinion: Probabilities,
+    features: Float[Array, "n d"],
+    prior: Float[Array, " k"],
+    tuning: Tuning,
+    cosines: Cosines,
 ) -> Probabilities:
     """Refines class probabilities by soft k-means on the set's features, balanced to the prior.
 
@@ -176,12 +149,14 @@ def _clustered(
     rows = unit_length(rows - rows.mean(axis=0))
 
     def improve(index: Array, current: Probabilities) -> Probabilities:
-        return _balanced(jax.nn.softmax(_SHARPNESS * cosines(rows, current)), prior)
+        return sinkhorn_normalise(
+            jax.nn.softmax(tuning.centroid_sharpness * cosines(rows, current)), prior, tuning
+        )
 
-    return jax.lax.fori_loop(0, _CLUSTERING_ITERATIONS, improve, opinion)
+    return jax.lax.fori_loop(0, tuning.k_means_iterations, improve, opinion)
 
 
-def _cosines(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "n k"]:
+def cosines_to_centroids(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "n k"]:
     return rows @ unit_length(shares.T @ rows).T
 
 
@@ -195,10 +170,12 @@ def _cosines_to_others(rows: Float[Array, "n d"], shares: Probabilities) -> Floa
     return (products - shares) / jnp.sqrt(jnp.maximum(squares, 1e-2))
 
 
-def _balanced(probabilities: Probabilities, prior: Float[Array, " k"]) -> Probabilities:
+def sinkhorn_normalise(
+    probabilities: Probabilities, prior: Float[Array, " k"], tuning: Tuning
+) -> Probabilities:
     """Reweights the probabilities so that the set's class mix comes close to the prior."""
     floored = probabilities + 1e-6
-    weighted = floored * class_factors(floored, prior, _BALANCING_ITERATIONS)
+    weighted = floored * class_factors(floored, prior, tuning.sinkhorn_iterations)
     return weighted / weighted.sum(axis=1, keepdims=True)
 
 
@@ -211,32 +188,17 @@ def at_classes(values: Float[Array, "n k"], classes: Int[Array, " n"]) -> Float[
 
 
 # Stored evaluators and meta-sets hold the signals in this order.
-_GROUPS = (
-    _Group(
-        _model_signals,
-        (
-            "confidence",
-            "odds",
-            "balanced",
-            "standardised",
-            "standardised top",
-            "cosine",
-            "nearest centre",
-            "room",
-        ),
+_OF_THE_MODEL = SignalGroup(
+    _model_signals,
+    (
+        "confidence",
+        "odds",
+        "balanced",
+        "standardised",
+        "standardised top",
+        "cosine",
+        "nearest centre",
+        "room",
     ),
-    _Group(_cluster_signals, ("own clusters", "own clusters top"), since_version=2),
-    _Group(
-        _companion_signals,
-        (
-            *("companion", "companion top", "balanced companion", "balanced companion top"),
-            *("clustered", "clustered top", "companion odds", "companion on the class", "companion room"),
-        ),
-        COMPANION,
-    ),
-    _Group(_second_model_signals, ("second model",), SECOND),
-    _Group(_view_signals, ("views",), VIEWS),
 )
-
-# The signals that need only the main model.
-SIGNALS = signals_for()
+_OF_ITS_CLUSTERS = SignalGroup(_cluster_signals, ("own clusters", "own clusters top"))

@@ -64,10 +64,13 @@ class MethodErrors:
             return MethodErrors.of([[math.nan]] * len(truth), undefined, [[{}]] * len(truth), names)
         return MethodErrors(
             np.array(truth, float),
-            {name: np.array([[case[name] for case in each] for each in estimates], float) for name in names},
+            {
+                name: np.array([[case[name] for case in estimate] for estimate in estimates], float)
+                for name in names
+            },
             {
                 name: np.array(
-                    [[case.get(name) or [math.nan] * 2 for case in each] for each in intervals], float
+                    [[case.get(name) or [math.nan] * 2 for case in interval] for interval in intervals], float
                 )
                 for name in names
             },
@@ -106,16 +109,21 @@ class MethodErrors:
         from scipy.stats import t  # slow to import
 
         squares = [(self.estimates[name] - self.truth) ** 2 for name in (method, other)]
-        total = sum(np.sqrt(each.mean(axis=1, keepdims=True)) for each in squares)
+        total = sum(np.sqrt(square.mean(axis=1, keepdims=True)) for square in squares)
         terms = (squares[0] - squares[1]) / np.maximum(total, 1e-12)
-        samples = [each for each in (terms.mean(axis=0), terms.mean(axis=1)) if len(each) > 1]
-        value, variances = float(terms.mean()), np.array([each.var(ddof=1) / len(each) for each in samples])
+        samples = [
+            axis_means for axis_means in (terms.mean(axis=0), terms.mean(axis=1)) if len(axis_means) > 1
+        ]
+        value, variances = (
+            float(terms.mean()),
+            np.array([sample.var(ddof=1) / len(sample) for sample in samples]),
+        )
         if terms.shape[1] < 2:
             return Difference(value, math.nan, math.nan)
         if not variances.any():
             return Difference(value, value, value)
         # Welch and Satterthwaite's degrees of freedom.
-        freedom = variances.sum() ** 2 / np.sum(variances**2 / [len(each) - 1 for each in samples])
+        freedom = variances.sum() ** 2 / np.sum(variances**2 / [len(sample) - 1 for sample in samples])
         half = float(t.ppf((1 + _LEVEL) / 2, freedom) * np.sqrt(variances.sum()))
         return Difference(value, value - half, value + half)
 

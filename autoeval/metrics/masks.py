@@ -34,9 +34,9 @@ def count_pixels(
     step = _SMALL_STEP if len(predicted) < _STEP // 2 else _STEP
     parts = []
     for start in range(0, len(predicted), step):
-        pair = [each[start : start + step] for each in (predicted, annotated)]
+        pair = [mask[start : start + step] for mask in (predicted, annotated)]
         if lacking := step - len(pair[0]):
-            pair = [np.pad(each, (0, lacking), constant_values=labels + 1) for each in pair]
+            pair = [np.pad(mask, (0, lacking), constant_values=labels + 1) for mask in pair]
         parts.append(_areas(labels, *pair))
     hits, predicted_area, true_area = np.array(jax.device_get(parts), np.int64)[..., 1:].sum(axis=0)
     counted = -(-len(predicted) // step) * step - true_area[-1]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from autoeval.core.tables import points
-from autoeval.data.images import Images, Indices
-from autoeval.io.readers import open_images
-from autoeval.io.sources import ImageSource
-from autoeval.models.model import Model
-from autoeval.models.outputs import Outputs, is_finite, require_finite
+from autoeval.data.images import Indices
+from autoeval.io.dataset import Dataset
+from autoeval.models.model import MAIN, Model, run
+from autoeval.models.outputs import Outputs, is_finite
 
 # The true positives, false positives and false negatives of each class, in that order.
 Counts = Float[np.ndarray, "*sets classes 3"]
@@ -24,13 +23,13 @@ Counts = Float[np.ndarray, "*sets classes 3"]
 
 @dataclass(frozen=True)
 class Metric:
-    """A score from 0 to 1 that is a function of summed counts. To add one, see `metrics/builtin.py`.
+    """A score from 0 to 1 that is a function of summed counts.
 
     Attributes:
         name: Its name in results and files.
         title: Its name in sentences.
-        of_counts: Computes the score from the counts. It returns NaN where the score is undefined.
-        by_class: Whether `of_counts` gives a value for each class. Each is then estimated on its own.
+        of_counts: Computes the score from the counts, or NaN where it is undefined. If it gives a value for
+            each class, each is estimated on its own.
         percent: Whether it is shown as a percentage.
     """
 
@@ -38,7 +37,6 @@ class Metric:
     title: str
     of_counts: Callable[[Counts], Float[np.ndarray, "..."]]
     _: KW_ONLY
-    by_class: bool = False
     percent: bool = True
 
     def shown(self, value: float, extra_digits: int = 0) -> str:
@@ -114,7 +112,7 @@ def _by_kind(counts: Counts) -> Float[np.ndarray, "3 *sets classes"]:
 
 
 ACCURACY = Metric("accuracy", "accuracy", accuracy)
-DICE = Metric("dice", "Dice", f1, by_class=True, percent=False)
+DICE = Metric("dice", "Dice", f1, percent=False)
 
 
 _IMAGES_IN_A_BLOCK = 4096
@@ -160,44 +158,15 @@ def summed_counts(scorer: Scorer, outputs: Outputs, labels: np.ndarray) -> Count
     return total
 
 
-def recall_by_class(scorer: Scorer, outputs: Outputs, labels: np.ndarray) -> list[float]:
-    """A class that the labels lack has a recall of 0."""
-    return np.nan_to_num(recall(summed_counts(scorer, outputs, labels))).tolist()
-
-
-class LabelledImages(NamedTuple):
-    """The images of `source` at `indices`. `labels_of` gives the labels of some of them."""
-
-    source: ImageSource
-    indices: Indices
-    labels_of: Callable[[Indices], np.ndarray]
-
-
-def labelled_arrays(images: Images, labels: np.ndarray) -> LabelledImages:
-    return LabelledImages(open_images(images), np.arange(len(images)), labels.__getitem__)
-
-
-def run_on_labelled(
-    model: Model, images: LabelledImages, what: str
-) -> Iterator[tuple[Indices, Outputs, np.ndarray]]:
+def run_on_labelled(model: Model, data: Dataset) -> Iterator[tuple[Indices, Outputs, np.ndarray]]:
     """Yields, for each batch, the indices of the readable images, their outputs and their labels."""
-    failed: list[str] = []
-    for read, batch in model.batches(images.source, images.indices):
-        outputs = jax.tree.map(itemgetter(slice(len(read))), model.run(batch))
-        failed += map(images.source.name, read[~is_finite(outputs)].tolist())
-        if not failed:
-            yield read, outputs, images.labels_of(read)
-    require_finite(len(failed), what, failed)
+    for batch in run({MAIN: model}, data.source, data.indices, "the images"):
+        if is_finite(outputs := batch.on_host()).all():  # Otherwise `run` ends with an error.
+            yield batch.indices, outputs, data.labels_of(batch.indices)
 
 
-def counts_by_batch(model: Model, scorer: Scorer, images: LabelledImages) -> Iterator[Counts]:
-    count = jax.jit(scorer.count)
-    for _, outputs, labels in run_on_labelled(model, images, "the images"):
-        yield np.asarray(count(outputs, labels), np.float64)
-
-
-def measure(model: Model, scorer: Scorer, images: LabelledImages) -> Float[np.ndarray, "*classes"]:
+def measure(model: Model, scorer: Scorer, data: Dataset) -> Float[np.ndarray, "*classes"]:
     """Runs the model on labelled images, and returns the true value of the scorer's metric."""
-    return scorer.metric.of_counts(
-        np.sum([each.sum(axis=0) for each in counts_by_batch(model, scorer, images)], axis=0)
-    )
+    count = jax.jit(scorer.count)
+    counts = [np.asarray(count(*batch), np.float64).sum(axis=0) for _, *batch in run_on_labelled(model, data)]
+    return scorer.metric.of_counts(np.sum(counts, axis=0))

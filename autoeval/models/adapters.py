@@ -96,7 +96,7 @@ def _reason_not_to_trace(
         leaves = jax.tree.leaves(function(jnp.asarray(example)))
     except Exception as error:  # It is the user's code.
         return f"it does not take JAX arrays ({one_line(error, 160)})"
-    if not leaves or not all(isinstance(each, jax.Array) for each in leaves):
+    if not leaves or not all(isinstance(leaf, jax.Array) for leaf in leaves):
         return "it does not return JAX arrays"
     if on_host is None and replaces_arrays(function, jnp.asarray(example)):
         return "it changes its own state when it is called"

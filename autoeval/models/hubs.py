@@ -109,8 +109,8 @@ def read_weights(path: Path) -> Arrays:
         ) from error
     # PyTorch's `DataParallel` and `torch.compile` add these prefixes.
     return {
-        re.sub(r"^(module\.|_orig_mod\.)+", "", name): each.astype(np.float32)
-        for name, each in stored.items()
+        re.sub(r"^(module\.|_orig_mod\.)+", "", name): weight.astype(np.float32)
+        for name, weight in stored.items()
     }
 
 
@@ -189,8 +189,8 @@ def _from_transformers(transformers: Any, source: str) -> tuple[Any, str | None]
             trust_remote_code=False,
             output_loading_info=True,
         )
-    for each in snapshot.glob("*.safetensors") if snapshot else ():
-        require_intact(each)
+    for file in snapshot.glob("*.safetensors") if snapshot else ():
+        require_intact(file)
     _require_trained(source, loading["missing_keys"])
     return module, revision
 

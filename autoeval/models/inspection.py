@@ -1,71 +1,70 @@
 """Finds out what a user's model takes and what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
+from pathlib import Path
 from typing import Any, get_args
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
-from autoeval.core.defaults import Aspect, Layout, Returns, given_or
-from autoeval.core.errors import InputError, check_choice, listed, report_guess, whole_number
+from autoeval.core.defaults import Layout, Returns, with_default
+from autoeval.core.errors import InputError, check_choice, check_int, listed, report_guess
+from autoeval.core.options import ModelOptions, of_group
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
 from autoeval.data.preprocessing import PillowPreprocessing, Preprocessing
 from autoeval.io.readers import is_path
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.models.adapters import as_model
-from autoeval.models.hubs import is_hub_name
 from autoeval.models.model import TRIAL_IMAGES, Batching, Model, grey_images, is_pair, split_answer
 from autoeval.models.networks.files import open_model_file
 from autoeval.models.networks.network import Network
-from autoeval.models.onnx import OnnxModel
+from autoeval.models.onnx import OnnxModel, load_onnx
 from autoeval.models.outputs import OutputFormat
-from autoeval.models.published import Configuration
+from autoeval.models.published import Configuration, Normalisation
 from autoeval.models.pytorch import TorchModel, is_torch_model, torch_model
-
-Size = int | tuple[int, int] | None
 
 _LARGEST_SIDE = 4096
 _FILES_LOOKED_AT = 32
 _MOST_IMAGES_TRIED = 128
+_NORMALISATION, _OF_ONNX = ("mean", "std", "scale", "bgr"), ("layout", "outputs", "scale", "bgr")
+
 # Rounding alone may change an image's output by this share of the largest output.
 _ROUNDING = 1e-2
 
 
 @dataclass(eq=False)
-class GivenModel:
-    """A model as the user passed it, with the arguments of `fit` that describe it. The rest is inferred."""
+class GivenModel(ModelOptions):
+    """A model as the user passed it, with the options that describe it. The rest is inferred."""
 
     model: Any
-    size: Size = None
-    channels: int | None = None
-    aspect: Aspect | None = None
-    on_host: bool | None = None
-    returns: Returns | None = None
-    output_layout: Layout | None = None
-    bfloat16: bool = False
-    bit_depth: int | None = None
-    batch_size: int | None = None
-    mean: Any = None
-    std: Any = None
+
+    @staticmethod
+    def of(model: Any, options: Mapping[str, Any]) -> "GivenModel":
+        """Takes the `ModelOptions` among a function's `options`. A model that is opened already stays so."""
+        return (
+            model if isinstance(model, GivenModel) else GivenModel(model, **of_group(ModelOptions, options))
+        )
 
     def __post_init__(self) -> None:
-        is_file = is_path(self.model) and not is_hub_name(self.model)
-        if is_file:
-            self.model = open_model_file(self.model, self.mean, self.std)
-        if is_torch_model(self.model):
+        of_onnx = {name: getattr(self, name) for name in _OF_ONNX}
+        if is_onnx_path(self.model):
+            self.model = load_onnx(self.model, mean=self.mean, std=self.std, **of_onnx)
+        elif any(of_onnx.values()):
+            raise InputError("`layout`, `bgr`, `scale` and `outputs`, or those options, are for ONNX files.")
+        elif is_torch_model(self.model):
             self.model = torch_model(self.model, self.mean, self.std)
-        elif (self.mean is not None or self.std is not None) and not (
-            is_file and isinstance(self.model, OnnxModel)
-        ):
+        elif self.mean is not None or self.std is not None:
             raise InputError(
-                "`mean` and `std` are for a PyTorch module or the path of an ONNX file. A function "
-                "normalises its images itself."
+                "`mean` and `std`, or --mean and --std, are for PyTorch modules and ONNX files' paths. "
+                "Any other model gets RGB or grey images in 0..1, and normalises them itself."
             )
+        elif is_path(self.model):
+            self.model = open_model_file(self.model)
         check_choice("channels", self.channels, (1, 3))
         check_choice("on_host", self.on_host, (True, False))
         check_choice("returns", self.returns, get_args(Returns))
@@ -133,7 +132,7 @@ class GivenModel:
         aspect, bit_depth = self.aspect or "stretch", self.bit_depth
         if isinstance(self.model, Network):
             fixed, aspect = self.model.preprocessing.shape, self.aspect or self.model.preprocessing.aspect
-            bit_depth = given_or(bit_depth, self.model.preprocessing.bit_depth)
+            bit_depth = with_default(bit_depth, self.model.preprocessing.bit_depth)
         asked = (*_checked_size(self.size), self.channels)
         if any(a and b and a != b for a, b in zip(fixed, asked, strict=True)):
             raise InputError(
@@ -158,7 +157,7 @@ class GivenModel:
     def known_classes(self, classes: Any) -> Any:
         """The names that labels should have: the user's `classes`, else any that the model records."""
         recorded = self.model.classes if isinstance(self.model, Network) else self._configuration.classes
-        return given_or(classes, recorded)
+        return with_default(classes, recorded)
 
     def adapted(self, preprocessing: Preprocessing) -> Model:
         """Returns the model as a `Model`. The result is cached, so the trial calls happen only once."""
@@ -264,7 +263,7 @@ def _require_deterministic(scores_of: Callable[[np.ndarray], np.ndarray], batch:
     pair = batch[-1:], 1 - batch[-1:]
     shared = np.concatenate([batch[: half - 2], *pair])
     scores, again = (
-        scores_of(np.concatenate([shared, each.repeat(len(batch) - half, axis=0)]))[:half] for each in pair
+        scores_of(np.concatenate([shared, array.repeat(len(batch) - half, axis=0)]))[:half] for array in pair
     )
     largest = np.abs(scores[np.isfinite(scores)]).max(initial=0)
     if not np.allclose(again, scores, 0, _ROUNDING * largest, equal_nan=True):
@@ -280,7 +279,7 @@ def _checked_size(size: Any) -> tuple[int | None, int | None]:
     sides = (size, size) if isinstance(size, Integral) else size
     if not is_pair(sides):
         raise InputError(f"size must be a side or (height, width); got {size!r}.")
-    height, width = (whole_number("size", side, 1, _LARGEST_SIDE) for side in sides)
+    height, width = (check_int("size", side, 1, _LARGEST_SIDE) for side in sides)
     return height, width
 
 
@@ -301,3 +300,40 @@ def _size_of(source: ImageSource) -> tuple[int, ...]:
             f"The images in {source.folder} differ in size. Give the model's, as `size` or --size."
         )
     return sizes.pop()
+
+
+def torch_record(model: Model) -> dict[str, Any] | None:
+    """What an evaluator's file keeps of a PyTorch module: its name on a hub, and its normalisation."""
+    module = model.original
+    return {"name": module.name, **module.normalisation._asdict()} if isinstance(module, TorchModel) else None
+
+
+def as_recorded(model: Any, record: dict[str, Any] | None, mean: Any = None, std: Any = None) -> Any:
+    """Opens a PyTorch module as `torch_record` describes it. Any other model stays as it is."""
+    name = record and record["name"]
+    if name and (model is None or (isinstance(model, str) and model == name.partition("@")[0])):
+        model = name  # With its revision.
+    if not is_torch_model(model):
+        return model
+    stored = Normalisation(record["mean"], record["std"], record["bgr"]) if record else None
+    return torch_model(model, mean, std, stored)
+
+
+def options_for_each(
+    models: Sequence[Any], options: Mapping[str, Any], needs: Sequence[Callable[[Any], bool]]
+) -> list[dict[str, Any]]:
+    """Shares one set of options among several models.
+
+    The normalisation goes to the models that pass the first of `needs` that any passes, or else to all.
+    """
+    needy = next((found for need in needs if any(found := list(map(need, models)))), [True] * len(models))
+    is_onnx = [is_onnx_path(model) for model in models]
+    shared = []
+    for is_needy, takes_onnx in zip(needy, is_onnx, strict=True):
+        withheld = [*_NORMALISATION * (not is_needy), *_OF_ONNX * (any(is_onnx) and not takes_onnx)]
+        shared.append({name: value for name, value in options.items() if name not in withheld})
+    return shared
+
+
+def is_onnx_path(model: Any) -> bool:
+    return is_path(model) and Path(model).suffix.lower() == ".onnx"

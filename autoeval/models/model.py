@@ -2,25 +2,32 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from autoeval.core.devices import accelerator_memory, is_out_of_memory, on_cpu, tuned_jit
-from autoeval.core.errors import InputError, one_line, whole_number
+from autoeval.core.errors import InputError, check_int, one_line
 from autoeval.core.loops import track
 from autoeval.data.images import Images, Indices
 from autoeval.data.labels import Labels, class_indices
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.readers import open_images
 from autoeval.io.sources import Block, ImageSource
-from autoeval.models.outputs import ClassScores, OutputFormat, Outputs, as_logits, is_finite, require_finite
+from autoeval.models.outputs import (
+    ClassScores,
+    OutputFormat,
+    Outputs,
+    concatenated,
+    is_finite,
+    require_finite,
+)
 from autoeval.models.tracing import in_bfloat16
 
 LARGEST_BATCH = 2**16
@@ -47,7 +54,7 @@ class Batching:
 
     def __post_init__(self) -> None:
         if self.asked is not None:
-            self.asked = whole_number("batch_size", self.asked, 1, LARGEST_BATCH)
+            self.asked = check_int("batch_size", self.asked, 1, LARGEST_BATCH)
 
     def size(self, default: int) -> int:
         return min(self.asked or default, self.limit)
@@ -128,18 +135,9 @@ class Model:
         return self.output.read(*split_answer(self.answer(argument, images), len(images)), self.preprocessing)
 
     def run(self, images: Float[np.ndarray, "b h w c"]) -> Outputs:
-        """Runs the model on one batch, and returns the outputs as NumPy arrays.
-
-        If memory runs out, it runs the batch in parts.
-        """
-
-        def in_parts() -> Outputs:
-            size = min(len(images), self.batching.limit)
-            parts = [images[start : start + size] for start in range(0, len(images), size)]
-            outputs = jax.device_get([self.compiled(self.argument_for(each), each) for each in parts])
-            return jax.tree.map(lambda *arrays: np.concatenate(arrays), *outputs)
-
-        return self.within_memory(in_parts)
+        """Runs the model on one batch as it is, and returns the outputs as NumPy arrays."""
+        parts = _within_limit({MAIN: self}, {MAIN: self.params}, images, len(images))
+        return concatenated([jax.device_get(outputs) for _, _, outputs in parts])
 
     def within_memory(self, work: Callable[[], Result]) -> Result:
         """Does work that reads `batch_size`. Whenever memory runs out, it halves that and starts again."""
@@ -148,33 +146,6 @@ class Model:
                 return work()
             except Exception as error:
                 self.batching.halve_after(error, self.batch_size)
-
-    def batches(self, source: ImageSource, order: Indices) -> Iterator[Block]:
-        # An accelerator's batch would be mostly padding for a few images. Powers of two keep programs few.
-        size = min(self.batch_size, max(_NEVER_SHRUNK, 1 << (len(order) - 1).bit_length()))
-        batches = source.batches(order, self.preprocessing, size)
-        yield from track(batches, "Running the model", total=math.ceil(len(order) / size))
-
-    def outputs(
-        self,
-        images: Images,
-        what: str,
-        name_of: Callable[[int], str] = "image {}".format,
-        keep: Callable[[Outputs], Outputs] = lambda outputs: outputs,
-        rows: Indices | None = None,
-    ) -> Outputs:
-        """Runs the model on all images, or those in `rows`, and checks that the outputs are finite.
-
-        In errors, `what` names the set and `name_of` one image. `keep` is applied to each batch's outputs,
-        and can shrink them.
-        """
-        rows = np.arange(len(images)) if rows is None else rows
-        batches = self.batches(open_images(images), rows)
-        parts = [keep(self.run(batch.images)) for batch in batches]
-        outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(rows)], *parts)
-        failed = rows[~is_finite(outputs)].tolist()
-        require_finite(len(failed), what, list(map(name_of, failed)))
-        return outputs
 
     @property
     def batch_size(self) -> int:
@@ -197,7 +168,7 @@ class Model:
         if on_cpu():
             return False
         answer = self.argument_for(grey_images(TRIAL_IMAGES, self.preprocessing))
-        return all(isinstance(each, jax.Array) for each in jax.tree.leaves(answer))
+        return all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(answer))
 
     @cached_property
     def output_shapes(self) -> Outputs:
@@ -249,7 +220,7 @@ def _checked(output: Any, name: str, count: int) -> Any:
 # The models of one evaluator, by name. All take the same images.
 Models = Mapping[str, Model]
 
-MAIN, COMPANION, ENCODER, SECOND, VIEWS = "model", "companion", "encoder", "second_model", "views"
+MAIN = "model"
 
 
 def forward_all(models: Models, weights: dict[str, Any], images: Float[Array, "b h w c"]) -> Outputs:
@@ -270,9 +241,77 @@ def run_all(models: Models, weights: dict[str, Any], images: Any) -> Outputs:
     )
 
 
-def outputs_of(models: Models, images: Images, what: str) -> Outputs:
-    """Runs each model in turn on all the images. `what` names the images in errors."""
-    return join_outputs({name: model.outputs(images, what) for name, model in models.items()})
+def batches_for(model: Model, source: ImageSource, order: Indices) -> Iterable[Block]:
+    # An accelerator's batch would be mostly padding for a few images. Powers of two keep programs few.
+    size = min(model.batch_size, max(_NEVER_SHRUNK, 1 << (len(order) - 1).bit_length()))
+    return track(
+        source.batches(order, model.preprocessing, size), "Running the model", math.ceil(len(order) / size)
+    )
+
+
+class Answered(NamedTuple):
+    """A batch of images, and the models' outputs on the device. Rows beyond the `indices` are padding."""
+
+    indices: Indices
+    images: Float[np.ndarray, "b h w c"]
+    outputs: Outputs
+
+    def on_host(self) -> Outputs:
+        """Returns the outputs as NumPy arrays, without the padding."""
+        return jax.tree.map(itemgetter(slice(len(self.indices))), jax.device_get(self.outputs))
+
+
+def run(models: Models, source: ImageSource, order: Indices, what: str) -> Iterator[Answered]:
+    """Runs the models on the readable images of `source`, in this order and without waiting for the device.
+
+    It ends with an error if any output is not finite, in which `what` names the set.
+    """
+    weights, read, finite = weights_on(None, models), [], []
+    for indices, batch in batches_for(batching_model(models), source, order):
+        for start, images, outputs in _within_limit(models, weights, batch, len(indices)):
+            read.append(indices[start : start + len(images)])
+            finite.append(_is_finite(outputs))
+            yield Answered(read[-1], images, outputs)
+    failed = [
+        index
+        for rows, ok in zip(read, jax.device_get(finite), strict=True)
+        for index in rows[~ok[: len(rows)]].tolist()
+    ]
+    require_finite(len(failed), what, list(map(source.name, failed)))
+
+
+_is_finite = jax.jit(is_finite)
+
+
+def _within_limit(
+    models: Models, weights: dict[str, Any], batch: Float[np.ndarray, "b h w c"], count: int
+) -> Iterator[tuple[int, Float[np.ndarray, "part h w c"], Outputs]]:
+    """Runs a batch's first `count` images. If memory runs out, it goes on in smaller parts."""
+    batching, start = batching_model(models).batching, 0
+    while start < count:
+        part = batch[start : start + batching.limit]
+        try:
+            outputs = run_all(models, weights, part)
+        except Exception as error:
+            batching.halve_after(error, len(part))
+            continue
+        yield start, part, outputs
+        start += len(part)
+
+
+def outputs_of(
+    models: Models,
+    images: Images | ImageSource,
+    what: str,
+    order: Indices | None = None,
+    keep: Callable[[Outputs], Outputs] = lambda outputs: outputs,
+) -> Outputs:
+    """Returns the models' outputs on all images, or those in `order`. `keep` can shrink each batch's."""
+    source = open_images(images)
+    order = np.arange(len(source)) if order is None else order
+    return batching_model(models).within_memory(
+        lambda: concatenated([keep(batch.on_host()) for batch in run(models, source, order, what)])
+    )
 
 
 def weights_on(device: Any, models: Models) -> dict[str, Any]:
@@ -284,7 +323,7 @@ def output_shapes(models: Models) -> Outputs:
     """The shapes of what `forward_all` returns for one batch."""
     size = batching_model(models).batch_size
     shapes = join_outputs({name: model.output_shapes for name, model in models.items()})
-    return jax.tree.map(lambda each: jax.ShapeDtypeStruct((size, *each.shape[1:]), each.dtype), shapes)
+    return jax.tree.map(lambda array: jax.ShapeDtypeStruct((size, *array.shape[1:]), array.dtype), shapes)
 
 
 def batched_together(models: Models, batching: Batching) -> Models:
@@ -304,42 +343,3 @@ def join_outputs(outputs: dict[str, Outputs]) -> Outputs:
     for name in sorted(outputs.keys() - {MAIN}):
         others |= {name: outputs[name].logits, f"{name}_features": outputs[name].features}
     return replace(outputs[MAIN], others=others)
-
-
-# How far two of the views move the image, and how much the third cuts from each edge.
-_SHARE_OF_THE_SIDE = 1 / 14
-
-
-def on_views(model: Model) -> Model:
-    """Returns a model whose N x 4 x K logits are the logits of `model` on each of the four views."""
-
-    def scores_of(params: Any, view: Any) -> Any:
-        return split_answer(model.apply(params, view), len(view))[0]
-
-    def on_device(params: Any, images: Float[Array, "n h w c"]) -> Array:
-        return jax.lax.map(partial(scores_of, params), views_of(images)).swapaxes(0, 1)
-
-    def on_host(params: Any, images: Float[Array, "n h w c"]) -> Array:
-        return jnp.stack([scores_of(params, view) for view in jax.jit(views_of)(images)], axis=1)
-
-    apply = on_host if model.on_host else on_device
-    return replace(model, apply=apply, output=_ScoresByView(model.output.probabilities))
-
-
-@dataclass(frozen=True)
-class _ScoresByView(ClassScores):
-    def read(self, scores: Any, features: Any | None, preprocessing: Preprocessing) -> Outputs:
-        """Reads the logits only. The features of four views would be large, and nothing uses them."""
-        logits = as_logits(scores.reshape(-1, *scores.shape[2:]), self.probabilities)
-        return Outputs(logits.reshape(*scores.shape[:2], -1), jnp.zeros((len(scores), 0), jnp.float32))
-
-
-def views_of(images: Float[Array, "n h w c"]) -> Float[Array, "4 n h w c"]:
-    """Returns four views: moved up and left, moved down and right, enlarged, and at full contrast."""
-    _, height, width, _ = images.shape
-    down, across = (max(1, round(side * _SHARE_OF_THE_SIDE)) for side in (height, width))
-    padded = jnp.pad(images, ((0, 0), (down, down), (across, across), (0, 0)), mode="edge")
-    enlarged = jax.image.resize(images[:, down:-down, across:-across], images.shape, "linear")
-    low, high = images.min(axis=(1, 2, 3), keepdims=True), images.max(axis=(1, 2, 3), keepdims=True)
-    stretched = jnp.where(high > low, (images - low) / jnp.maximum(high - low, 1e-12), images)
-    return jnp.stack([padded[:, 2 * down :, 2 * across :], padded[:, :height, :width], enlarged, stretched])

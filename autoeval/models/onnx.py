@@ -43,7 +43,7 @@ class OnnxModel(HostFunction):
         self.options, self._session, self.configuration = options, _open_session(path), Configuration()
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) not in (2, 3, 4) or inputs[0].type not in _INPUT_TYPES:
-            found = [f"{each.name}: {each.type} {each.shape}" for each in inputs]
+            found = [f"{candidate.name}: {candidate.type} {candidate.shape}" for candidate in inputs]
             raise InputError(f"{path} must have one input, a batch of images; it has {listed(found)}.")
         self._input, self._type = inputs[0].name, np.dtype(_INPUT_TYPES[inputs[0].type])
         self._batch_size, *self._sides = (
@@ -71,7 +71,7 @@ class OnnxModel(HostFunction):
         filled = np.resize(values, (math.ceil(len(values) / size), size, *values.shape[1:]))
         parts = [self._session.run(self._outputs, {self._input: part}) for part in filled]
         outputs = [
-            np.concatenate(list(map(_as_array, each)))[: len(values)] for each in zip(*parts, strict=True)
+            np.concatenate(list(map(_as_array, arrays)))[: len(values)] for arrays in zip(*parts, strict=True)
         ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -138,8 +138,8 @@ def lacks_normalisation(model: Any) -> bool:
     session = _open_session(path)
     metadata = session.get_modelmeta().custom_metadata_map
     return not any(
-        onnx_configuration(path, metadata, each.name, each.shape).normalisation
-        for each in session.get_inputs()[:1]
+        onnx_configuration(path, metadata, first_input.name, first_input.shape).normalisation
+        for first_input in session.get_inputs()[:1]
     )
 
 
@@ -147,13 +147,13 @@ def _normalisation(path: Path, given: dict[str, Any], own: Configuration, kind: 
     """Fills in the options that the user left to the file."""
     known, scale, why = own.normalisation, given["scale"], own.unread or own.obstacle
     stated = [checked_numbers(key, given[key], False) for key in ("mean", "std") if given[key] is not None]
-    if scale is None and own.scale > 1 and any(max(each) > 1 for each in stated):
+    if scale is None and own.scale > 1 and any(max(option) > 1 for option in stated):
         scale = own.scale
     plain = Normalisation([0], [1], bool(known and known.bgr))
     if kind.kind == "u":  # Bytes cannot hold normalised values, so the network normalises them itself.
         known, why = known and plain, None
     elif known and scale:
-        mean, std = (np.multiply(each, own.scale).round(9).tolist() for each in known[:2])
+        mean, std = (np.multiply(value, own.scale).round(9).tolist() for value in known[:2])
         if scale == own.scale:
             known = Normalisation(mean, std, known.bgr)
         elif len(stated) == 2 or (set(mean), set(std)) == ({0}, {1}):
@@ -199,7 +199,7 @@ def _open_session(path: Path) -> Any:
 
 
 def _chosen_outputs(path: Path, session: Any, wanted: list[str] | None) -> list[str]:
-    names = [each.name for each in session.get_outputs() if each.type in _SCORE_TYPES]
+    names = [output.name for output in session.get_outputs() if output.type in _SCORE_TYPES]
     if not names:
         raise InputError(f"{path} has no output of logits or probabilities.")
     chosen = sorted(names, key=lambda name: not _SCORE_NAMES.search(name)) if wanted is None else wanted

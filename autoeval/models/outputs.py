@@ -63,10 +63,14 @@ class OutputFormat(ABC):
         """Returns the format that a batch of real scores has. `returns` overrides what is inferred."""
 
 
+def concatenated(parts: Sequence[Outputs]) -> Outputs:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
 def pack_outputs(outputs: Outputs) -> Arrays:
     arrays = {"logits": outputs.logits, "features": outputs.features, "pixels": outputs.pixels}
-    arrays |= {f"others/{name}": each for name, each in outputs.others.items()}
-    return {name: np.asarray(each) for name, each in arrays.items() if each is not None}
+    arrays |= {f"others/{name}": other for name, other in outputs.others.items()}
+    return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
 
 
 def unpack_outputs(arrays: Arrays) -> Outputs:
@@ -76,7 +80,7 @@ def unpack_outputs(arrays: Arrays) -> Outputs:
 
 def is_finite(outputs: Outputs) -> Bool[Array, " n"]:
     """Whether all of each image's outputs are finite. It works on NumPy and JAX arrays alike."""
-    checks = [(abs(each) < np.inf).all(axis=tuple(range(1, each.ndim))) for each in jax.tree.leaves(outputs)]
+    checks = [(abs(leaf) < np.inf).all(axis=tuple(range(1, leaf.ndim))) for leaf in jax.tree.leaves(outputs)]
     return reduce(and_, checks)
 
 

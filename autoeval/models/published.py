@@ -109,8 +109,8 @@ def _of_timm(module: Any, _: str | None) -> Configuration:
     names = module.pretrained_cfg.get("label_names")
     if not names and (subset := infer_imagenet_subset(module)):
         imagenet = ImageNetInfo(subset)
-        names = [f"{each} {imagenet.label_name_to_description(each)}" for each in imagenet.label_names()]
-    settings = [resolve_model_data_config(module, use_test_size=each) for each in (False, True)]
+        names = [f"{name} {imagenet.label_name_to_description(name)}" for name in imagenet.label_names()]
+    settings = [resolve_model_data_config(module, use_test_size=flag) for flag in (False, True)]
     if (built := _timm_input_size(module, *settings[0]["input_size"])) != tuple(settings[0]["input_size"]):
         settings = [settings[0] | {"input_size": built}] * 2
     usual, for_tests = map(_from_data_config, settings)
@@ -123,10 +123,12 @@ def _of_timm(module: Any, _: str | None) -> Configuration:
 
 def _timm_input_size(module: Any, channels: int, *size: int) -> tuple[int, ...]:
     """Corrects the published input size, which `in_chans` and `img_size` leave as it was."""
-    first = next((each.in_channels for each in module.modules() if hasattr(each, "in_channels")), None)
-    channels = next(each for each in (first, getattr(module, "in_chans", 0), channels, 3) if each in (1, 3))
+    first = next((layer.in_channels for layer in module.modules() if hasattr(layer, "in_channels")), None)
+    channels = next(
+        count for count in (first, getattr(module, "in_chans", 0), channels, 3) if count in (1, 3)
+    )
     if module.pretrained_cfg.get("fixed_input_size"):
-        size = next((each.img_size for each in module.modules() if getattr(each, "img_size", None)), size)
+        size = next((layer.img_size for layer in module.modules() if getattr(layer, "img_size", None)), size)
     return channels, *np.resize(size, 2).tolist()
 
 
@@ -188,7 +190,7 @@ def _from_data_config(settings: dict[str, Any]) -> Configuration:
 def _of_transformers(module: Any, revision: str | None) -> Configuration:
     _require_head(getattr(module, "timm_model", module))
     settings = {name: getattr(module.config, name, None) for name in ("problem_type", "id2label", "label2id")}
-    settings["architectures"] = [each.__name__ for each in type(module).__mro__]
+    settings["architectures"] = [kind.__name__ for kind in type(module).__mro__]
     revision = revision or getattr(module.config, "_commit_hash", None)
     return _of_pretrained(settings, module.name_or_path, revision)
 
@@ -206,7 +208,9 @@ def _of_pretrained(settings: dict[str, Any], location: str, revision: str | None
     if not (has_one_score and problem == "multi_label_classification"):
         _require_classifier(problem, "single_label_classification")
     records = by_index, {index: name for name, index in (settings.get("label2id") or {}).items()}
-    named = [each for each in records if not all(re.fullmatch(r"LABEL_\d+", str(n)) for n in each.values())]
+    named = [
+        record for record in records if not all(re.fullmatch(r"LABEL_\d+", str(n)) for n in record.values())
+    ]
     classes = _first_names(named) if named and len(by_index) != 1 else None
     if not location:
         return Configuration(classes=classes)
@@ -243,7 +247,7 @@ def onnx_configuration(
     """Reads an ONNX file's metadata or, for an export of Transformers, the files that were saved with it."""
     folders = [path.parent, *[path.absolute().parent.parent] * (path.absolute().parent.name == "onnx")]
     for folder in (
-        each for each in folders if input_name == "pixel_values" and (each / CONFIGURATION).is_file()
+        folder for folder in folders if input_name == "pixel_values" and (folder / CONFIGURATION).is_file()
     ):
         return _of_pretrained(read_json(folder / CONFIGURATION), str(folder), None)
     _require_classifier(metadata.get("problem_type"), "single_label_classification")
@@ -300,14 +304,14 @@ def _stated_normalisation(metadata: Mapping[str, str]) -> Configuration:
     scale = 255 if max(mean) > 1 or (not any(mean) and max(std) > 1) else 1
     if pixel_range and set(mean) == {0} and set(std) == {1}:
         scale, mean, std = pixel_range[0], [pixel_range[1]], [pixel_range[2]]
-    mean, std = ([each / scale for each in values] for values in (mean, std))
+    mean, std = ([value / scale for value in values] for values in (mean, std))
     return Configuration(Normalisation(mean, std), scale=scale)
 
 
 def _measured_normalisation(processor: Any) -> Normalisation:
     """Processors scale pixels in many ways, so this looks at what one does to plain colours."""
     pictures = (Image.new("RGB", (64, 64), colour) for colour in ("black", "white", "red"))
-    pixels = np.array([_processed(processor, each) for each in pictures], float)
+    pixels = np.array([_processed(processor, picture) for picture in pictures], float)
     pixels = pixels.reshape(3, -1, pixels.shape[-1])
     black, white, red = pixels[:, np.argmax((pixels[1] - pixels[0]).sum(axis=1))]  # It is no padding.
     std = 1 / (white - black)
@@ -317,7 +321,7 @@ def _measured_normalisation(processor: Any) -> Normalisation:
 
 def _keeps_size(processor: Any) -> bool:
     pictures = (Image.new("RGB", size) for size in ((61, 47), (907, 1201)))
-    return all(_processed(processor, each).shape[1::-1] == each.size for each in pictures)
+    return all(_processed(processor, picture).shape[1::-1] == picture.size for picture in pictures)
 
 
 def _resizing_of(processor: Any) -> PillowPreprocessing | None:

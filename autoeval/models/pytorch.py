@@ -4,7 +4,7 @@ PyTorch is no dependency. Whoever passes a module has imported it.
 """
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -14,7 +14,6 @@ from autoeval.core.errors import InputError, listed
 from autoeval.models.host import as_tensor, has_torch, is_tensor
 from autoeval.models.hubs import is_hub_name, open_module
 from autoeval.models.model import Answer
-from autoeval.models.onnx import lacks_normalisation
 from autoeval.models.published import (
     Configuration,
     Normalisation,
@@ -55,7 +54,7 @@ class TorchModel:
         features: list[Any] = []
 
         def remember(layer: Any, inputs: tuple[Any, ...]) -> None:
-            features.extend(_pooled_input(layer, each) for each in inputs[:1])
+            features.extend(_pooled_input(layer, given_input) for given_input in inputs[:1])
 
         with sys.modules["torch"].no_grad(), _in_evaluation_mode(self.module), ExitStack() as hooks:
             for layer in heads:
@@ -67,7 +66,7 @@ class TorchModel:
         if max(len(mean), len(std)) > images.shape[3]:
             raise InputError("The images have one channel, but mean or std has three values.")
         weights = chain(self.module.parameters(), self.module.buffers())
-        like = next((each for each in weights if each.is_floating_point()), torch.zeros(()))
+        like = next((weight for weight in weights if weight.is_floating_point()), torch.zeros(()))
         pixels = as_tensor(images).to(like.device)
         values = ((pixels.flip(3) if bgr else pixels) - pixels.new_tensor(mean)) / pixels.new_tensor(std)
         # With one channel, `contiguous` would keep strides on which a later `view` fails.
@@ -104,17 +103,6 @@ def is_bare(model: Any) -> bool:
     return hasattr(model, "named_parameters") and configuration_reader(_unwrapped(model)) is None
 
 
-def sharing_normalisation(models: Sequence[Any]) -> list[bool]:
-    """Says which of several models one `mean` and `std` are for.
-
-    That is the bare modules, or else the ONNX files that record no normalisation, or else all.
-    """
-    for is_needy in (is_bare, lacks_normalisation):
-        if any(needy := list(map(is_needy, models))):
-            return needy
-    return [True] * len(models)
-
-
 def _unwrapped(module: Any) -> Any:
     """The wrappers of `torch.compile` and of data parallelism hide a module's configuration and layers."""
     parallel = sys.modules["torch"].nn.parallel
@@ -145,8 +133,8 @@ def _in_evaluation_mode(module: Any) -> Iterator[None]:
 def _possible_heads(module: Any, classes: int) -> list[Any]:
     """The layers with an output for each class. The head is the last of them to run."""
     nn = sys.modules["torch"].nn
-    layers = (each for each in module.modules() if isinstance(each, nn.Linear | nn.Conv2d))
-    return [each for each in layers if len(each.weight) == classes]
+    layers = (layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+    return [layer for layer in layers if len(layer.weight) == classes]
 
 
 def _pooled_input(layer: Any, values: Any) -> Any:

@@ -46,7 +46,7 @@ def _held_by(function: Callable[..., Any]) -> Iterator[Any]:
     found, seen = [function], {id(function)}
     for held in found:
         yield held
-        new = {id(each): each for each in _parts_of(held) if id(each) not in seen}
+        new = {id(part): part for part in _parts_of(held) if id(part) not in seen}
         if len(found) + len(new) <= _MOST_OBJECTS:
             found += new.values()
             seen |= new.keys()
@@ -146,15 +146,19 @@ def _run(traced: ClosedJaxpr | Jaxpr, arguments: Sequence[Any], bfloat16: bool) 
         return variable.val if isinstance(variable, Literal) else values[variable]
 
     for step in program.eqns:
-        primitive, settings, inputs = step.primitive, step.params, [read(each) for each in step.invars]
+        primitive, settings, inputs = step.primitive, step.params, [read(invar) for invar in step.invars]
         if primitive.name in _CALLS:
             results = _run(settings[_CALLS[primitive.name]], inputs, bfloat16)
         else:
-            if bfloat16 and primitive.name in _PRODUCTS and all(each.dtype == jnp.float32 for each in inputs):
-                inputs = [jnp.asarray(each, jnp.bfloat16) for each in inputs]
+            if (
+                bfloat16
+                and primitive.name in _PRODUCTS
+                and all(given_input.dtype == jnp.float32 for given_input in inputs)
+            ):
+                inputs = [jnp.asarray(given_input, jnp.bfloat16) for given_input in inputs]
                 result = step.outvars[0].aval.dtype  # type: ignore[union-attr]
                 settings = {**settings, "precision": None, "preferred_element_type": result}
             results = primitive.bind(*inputs, **primitive.get_bind_params(settings))
             results = results if primitive.multiple_results else [results]
         values.update(zip(step.outvars, results, strict=True))
-    return [read(each) for each in program.outvars]
+    return [read(outvar) for outvar in program.outvars]

@@ -15,14 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock
 
+from autoeval import migrations
 from autoeval.core.errors import InputError, one_line
 from autoeval.core.storage import check_writable, write_text
 from autoeval.evaluator.alerts import Baseline, Outcome, Truth, baselines_by_day
 from autoeval.evaluator.results import from_json
 from autoeval.io.files import is_image_name
 from autoeval.metrics.metric import Metric
-from autoeval.tasks.choice import stored_task
+from autoeval.tasks.choice import TASKS
 
+_FORMAT = "autoeval history"
 _MOST_CHECKSUMS = 1000
 
 
@@ -31,7 +33,7 @@ class Contents(NamedTuple):
 
     Attributes:
         checksums: The lowest of the files' CRC-32 values, in hexadecimal. They are a random sample, and
-            the same one in any folder that has these files.
+            the same one in any folder that has these files. It is empty if they are not known.
         oldest: The time at which the first file was last changed.
         newest: That of the last file.
     """
@@ -43,9 +45,9 @@ class Contents(NamedTuple):
 
     def _samples(self, other: "Contents") -> tuple[set[int], set[int]]:
         """Returns the checksums of both, as far up as both were recorded."""
-        both = [np.frombuffer(bytes.fromhex(each.checksums), ">u4") for each in (self, other)]
-        limit = min(each[-1] if len(each) == _MOST_CHECKSUMS else 2**32 - 1 for each in both)
-        ours, theirs = (set(each[each <= limit].tolist()) for each in both)
+        both = [np.frombuffer(bytes.fromhex(contents.checksums), ">u4") for contents in (self, other)]
+        limit = min(sample[-1] if len(sample) == _MOST_CHECKSUMS else 2**32 - 1 for sample in both)
+        ours, theirs = (set(sample[sample <= limit].tolist()) for sample in both)
         return ours, theirs
 
     def is_same_day(self, other: "Contents") -> bool:
@@ -68,7 +70,7 @@ class Contents(NamedTuple):
 
 def contents_of(files: Sequence[Path]) -> Contents:
     checksums, times = [], []
-    for path in (each for each in files if is_image_name(each.name)):
+    for path in (file for file in files if is_image_name(file.name)):
         with suppress(OSError):  # The estimate names a file that cannot be read.
             checksums.append(zlib.crc32(path.read_bytes()))
             times.append(path.stat().st_mtime)
@@ -109,10 +111,10 @@ def series_of(times: Mapping[str, float]) -> list[str]:
     Of several series, the one with the newest file wins. A lone name never wins over a longer series.
     """
     names = sorted([name for name in times if not _NO_DAY.search(name)] or times, key=_by_numbers)
-    readings = [{name: day for name in names if (day := _date_in(name, each))} for each in _DATES]
+    readings = [{name: day for name in names if (day := _date_in(name, date))} for date in _DATES]
     # In 03-04-2027 the day may come first or second. The reading that fits more names, or the times, wins.
     dated = max(
-        (sorted(each, key=each.__getitem__) for each in readings),
+        (sorted(reading, key=reading.__getitem__) for reading in readings),
         key=lambda order: (len(order), sum(times[a] <= times[b] for a, b in pairwise(order))),
     )
     by_stem: dict[str, dict[str, list[str]]] = defaultdict(dict)
@@ -121,18 +123,19 @@ def series_of(times: Mapping[str, float]) -> list[str]:
         if parts:
             by_stem[stem.strip("-")][name] = parts[::2]
     # A lone "scan2" is no series beside "north" and "south", but "day 1" is one beside "misc".
-    counted = [_counted(each, times) for each in by_stem.values() if len(each) > 1 or len(names) <= 2]
+    counted = [_counted(same, times) for same in by_stem.values() if len(same) > 1 or len(names) <= 2]
     return max(
-        [dated, *counted], key=lambda each: (min(len(each), 2), max(map(times.__getitem__, each), default=0))
+        [dated, *counted],
+        key=lambda series: (min(len(series), 2), max(map(times.__getitem__, series), default=0)),
     )
 
 
 def _counted(numbers: dict[str, list[str]], times: Mapping[str, float]) -> list[str]:
     """Sorts names by their numbers if those only ever count up, and otherwise by their times."""
     names = sorted(numbers, key=lambda name: list(map(int, numbers[name])))
-    start_with_years = all(re.fullmatch(rf"{_YEAR}(\d\d)?", each[0]) for each in numbers.values())
+    start_with_years = all(re.fullmatch(rf"{_YEAR}(\d\d)?", number[0]) for number in numbers.values())
     # Four or six digits may be a date, as in 1231 or 311227.
-    are_counts = all(len(each) == 1 and len(each[0]) not in (4, 6) for each in numbers.values())
+    are_counts = all(len(number) == 1 and len(number[0]) not in (4, 6) for number in numbers.values())
     if start_with_years or (are_counts and int(numbers[names[-1]][0]) not in _LAST_NUMBERS):
         return names
     return sorted(names, key=times.__getitem__)
@@ -142,11 +145,13 @@ def holds_days(name: str, subfolders: Collection[str]) -> bool:
     """Whether a folder's subfolders are days, as in 2027-03/08. An archive's or a week's are pooled."""
 
     def is_date(*readings: str) -> bool:
-        return any(_date_in(text, each) for text in readings for each in _DATES)
+        return any(_date_in(text, date) for text in readings for date in _DATES)
 
     if is_date(name) or _NO_DAY.search(name) or "week" in name.casefold():
         return False
-    return bool(subfolders) and all(is_date(f"{name}/{each}", f"{each}/{name}") for each in subfolders)
+    return bool(subfolders) and all(
+        is_date(f"{name}/{subfolder}", f"{subfolder}/{name}") for subfolder in subfolders
+    )
 
 
 def _in_numbers(name: str) -> str:
@@ -169,9 +174,6 @@ def _by_numbers(name: str) -> tuple[list[str | int], str]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
 
-_FORMAT, _FORMAT_VERSION = "autoeval history", 1
-
-
 @dataclass
 class Day:
     """One subfolder's results.
@@ -190,16 +192,15 @@ class Day:
     signature: str
     estimate: dict[str, Any]
     truth: dict[str, Any] | None
-    announced: list[str] = field(default_factory=list)
-    contents: dict[str, Any] | None = None
+    announced: list[str]
+    contents: dict[str, Any]
     unreadable: int = 0
     earlier: list["Day"] = field(default_factory=list)
     faults: dict[str, str] = field(default_factory=dict)
 
     @property
     def files(self) -> Contents:
-        """A day from an earlier release has only its number of images."""
-        return Contents(**self.contents) if self.contents else Contents(self.estimate["images"], "", 0, 0)
+        return Contents(**self.contents)
 
 
 @dataclass
@@ -213,13 +214,15 @@ class History:
 
     @property
     def metric(self) -> Metric:
-        return stored_task({"task": self.task}, None).metric
+        return TASKS[self.task].metric
 
     def records(self) -> dict[str, Day]:
         """Returns every record, with the newest day last."""
         records: dict[str, Day] = {}
         for name in in_day_order({name: day.files.newest for name, day in self.days.items()}):
-            records |= {f"{name} (earlier {at})": each for at, each in enumerate(self.days[name].earlier, 1)}
+            records |= {
+                f"{name} (earlier {at})": record for at, record in enumerate(self.days[name].earlier, 1)
+            }
             records[name] = self.days[name]
         return records
 
@@ -253,9 +256,10 @@ def read_history(path: Path, evaluator: str) -> History | None:
         stored = json.loads(path.read_bytes())
         if stored["format"] != _FORMAT:
             raise ValueError(f"Its format is {stored['format']}.")
-        if stored["version"] > _FORMAT_VERSION:
+        if stored["version"] > migrations.HISTORY_VERSION:
             raise InputError(f"{path} was written by a later release. Upgrade autoeval.")
-        days = {name: _stored_day(**each) for name, each in stored["days"].items()}
+        stored = migrations.upgraded_history(stored)
+        days = {name: _stored_day(**stored_day) for name, stored_day in stored["days"].items()}
         history = History(stored["evaluator"], stored["task"], Baseline(**stored["baseline"]), days)
         history.outcomes(None)
     except InputError:
@@ -270,11 +274,11 @@ def read_history(path: Path, evaluator: str) -> History | None:
     return history
 
 
-def _stored_day(is_announced: bool = False, earlier: Sequence[dict[str, Any]] = (), **stored: Any) -> Day:
-    """An earlier release noted only whether a run had ended since the estimate."""
-    announced: dict[str, Any] = {"announced": ["alert", "class_collapse"]} if is_announced else {}
-    return Day(**announced | stored, earlier=[Day(**each) for each in earlier])
+def _stored_day(earlier: Sequence[dict[str, Any]], **stored: Any) -> Day:
+    return Day(**stored, earlier=[Day(**record) for record in earlier])
 
 
 def write_history(path: Path, history: History) -> None:
-    write_text(path, json.dumps({"format": _FORMAT, "version": _FORMAT_VERSION, **asdict(history)}) + "\n")
+    write_text(
+        path, json.dumps({"format": _FORMAT, "version": migrations.HISTORY_VERSION, **asdict(history)}) + "\n"
+    )

@@ -22,15 +22,20 @@ from autoeval.evaluator.alerts import Outcome, Truth, baseline_of
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.known_labels import is_from_choose, known_labels_of
 from autoeval.evaluator.results import as_json
-from autoeval.io.datasets import open_labelled
 from autoeval.io.files import Files, files_below, is_image_name, subfolders_of
-from autoeval.io.label_tables import is_label_table, read_label_table, require_labels_in_their_column
+from autoeval.io.label_tables import (
+    NO_SUBJECTS,
+    is_label_table,
+    read_label_table,
+    require_labels_in_their_column,
+)
+from autoeval.io.labelled import open_dataset
 from autoeval.io.layouts import finder_for, label_tables_in
 from autoeval.io.masks.pairs import masks_for
 from autoeval.io.readers import without_mask_words
 from autoeval.io.sources import FileImages, with_bit_depth
 from autoeval.methods.intervals import COVERAGE
-from autoeval.methods.signals import SIGNALS
+from autoeval.methods.signals import MOST_JUDGED
 from autoeval.metrics.metric import measure
 from autoeval.monitoring.history import (
     Contents,
@@ -75,7 +80,7 @@ def truth_of(
     task, model = evaluator._state.task, evaluator._state.model
     source, bit_depth = task.open_images(folder), settings["bit_depth"]
     assert isinstance(source, FileImages)
-    if "labels" not in task.options:
+    if "labels" not in task.takes:
         has_masks = masks_for(folder, None, None) is not None
         return _measured(evaluator, GivenData(folder), "its masks", bit_depth) if has_masks else None
     given: Path | dict[str, str] | None
@@ -84,11 +89,12 @@ def truth_of(
             given = _labels_of_those_left(table, source, model.class_names)
         (indices, labels), origin = known_labels_of(source, given, model), table.name
     elif _has_class_folders(source, evaluator):
-        (_, indices, labels), origin = open_labelled(source, None, task.label_names(model)), "its subfolders"
+        found = open_dataset(source, None, NO_SUBJECTS, task.label_names(model))
+        indices, labels, origin = found.indices, found.labels, "its subfolders"
     else:
         return None
     by_name = dict(zip(map(source.name, indices.tolist()), labels.tolist(), strict=True))
-    if len(indices) < len(source) and len(indices) <= SIGNALS.cap:
+    if len(indices) < len(source) and len(indices) <= MOST_JUDGED:
         result = evaluator.estimate(folder, labels=given or by_name, **settings)
         return Truth(result.value, result.interval, result.labels, origin)
     return _measured(evaluator, GivenData(source, by_name), origin, bit_depth)
@@ -129,7 +135,7 @@ def _label_table(source: FileImages, beside: list[Path]) -> Path | None:
     """A table that is not filled in yet does not count."""
     chosen = filter(is_from_choose, sorted(source.folder.glob("*.csv")))
     found = dict.fromkeys([*beside, *label_tables_in(source), *chosen])
-    tables = {each: read_label_table(each) for each in found if each.is_file()}
+    tables = {concern: read_label_table(concern) for concern in found if concern.is_file()}
     for path, table in tables.items():
         require_labels_in_their_column(
             table, is_for_labels=path in beside or path.stem.casefold() == "labels"
@@ -150,10 +156,10 @@ def _has_class_folders(source: FileImages, evaluator: Evaluator) -> bool:
         tuple(state.task.label_names(state.model)),
         np.flatnonzero(state.record.seed_class_mix),
     )
-    for level in (set(each) - {None} for each in zip_longest(*paths)):
+    for level in (set(pair) - {None} for pair in zip_longest(*paths)):
         classes = set(map(class_finder(names), level)).intersection(in_seed_set)
         if all(map(str.isdecimal, level)):
-            is_plain = len(level) >= _FEWEST_NUMBERS and level == {names[each] for each in in_seed_set}
+            is_plain = len(level) >= _FEWEST_NUMBERS and level == {names[label] for label in in_seed_set}
         else:
             is_plain = len(classes) > max(1, len(level) / 2)
         if is_plain:
@@ -192,7 +198,7 @@ class Concern(NamedTuple):
 
 def concerns_of(outcome: Outcome, day: Day) -> list[Concern]:
     result, shown = outcome.result, outcome.result._metric.shown
-    warnings, concerns = {each.code: each.message.removesuffix(".") for each in result.warnings}, []
+    warnings, concerns = {warning.code: warning.message.removesuffix(".") for warning in result.warnings}, []
     if outcome.has_dropped:
         concerns.append(Concern("alert", f"ALERT: a drop from {shown(outcome.level_before)}"))
     elif outcome.is_too_low:
@@ -256,7 +262,7 @@ def update_history(
         cache(open_evaluator),
         Path(folder),
     )
-    our_own = {parent for each in (path, report) if each for parent in each.resolve().parents}
+    our_own = {parent for file in (path, report) if file for parent in file.resolve().parents}
     if not (names := _day_folders(root, our_own)):
         raise InputError(f"{root} has no subfolders. Put each day's images in one of their own.")
     history = read_history(path, checksum)
@@ -279,7 +285,7 @@ def update_history(
     for name in in_day_order({name: scan.contents.newest for name, scan in scans.items()}):
         day, scan = history.days.get(name), scans[name]
         if day and day.signature == scan.signature:
-            if day.contents is None:
+            if not day.files.checksums:
                 day.contents = scan.contents._asdict()
                 write_history(path, history)
             continue
@@ -319,7 +325,7 @@ def _tables_by_day(root: Path, days: set[str]) -> dict[str | None, list[Path]]:
     for path in sorted(root.glob("[!.~]*")):
         if path.suffix.lower() in (*_TABLES, *_SPREADSHEETS) and path.is_file():
             stems = path.stem, re.sub(r"(?i)[\W_]labels?$|^labels?[\W_]", "", path.stem)
-            day = next((each for each in stems if each in days and path.suffix.lower() in _TABLES), None)
+            day = next((stem for stem in stems if stem in days and path.suffix.lower() in _TABLES), None)
             tables[day].append(path)
     return tables
 
@@ -327,17 +333,17 @@ def _tables_by_day(root: Path, days: set[str]) -> dict[str | None, list[Path]]:
 def _check_strays(root: Path, tables: list[Path], history: History) -> Iterator[str]:
     """Names what lies in `root` and is not used: images, `tables` of no day, and links that lead nowhere."""
     entries = sorted(root.glob("[!.]*"))
-    if loose := [each.name for each in entries if is_image_name(each.name) and each.is_file()]:
+    if loose := [entry.name for entry in entries if is_image_name(entry.name) and entry.is_file()]:
         yield (
             f"{len(loose):,} images lie loose in {root}, and are not estimated: {listed(loose, 3)}. Put them "
             "in a day's subfolder."
         )
-    if unused := [each.name for each in tables if _may_have_labels(each)]:
+    if unused := [table.name for table in tables if _may_have_labels(table)]:
         yield (
             f"Tables lie loose in {root}, and are not used: {listed(unused, 3)}. Save a day's labels under "
             "its folder's name with .csv, and move other tables away."
         )
-    for link in (each for each in entries if each.is_symlink() and not each.exists()):
+    for link in (entry for entry in entries if entry.is_symlink() and not entry.exists()):
         if not {link.name, link.readlink().name} & history.days.keys():
             yield f"{link} is not estimated: it links to {link.readlink()}, which is not there."
 
@@ -354,7 +360,7 @@ def _scan(folder: Path, tables: list[Path], settings: dict[str, Any], day: Day |
     if not (files := sorted(files_below(folder))):
         _log.info(f"{folder} is empty.")
         return None
-    inside = {each.parent.relative_to(folder).as_posix() for each in files if is_image_name(each.name)}
+    inside = {file.parent.relative_to(folder).as_posix() for file in files if is_image_name(file.name)}
     if not set(settings.get("assume", ())).intersection(OF_FOLDERS) and holds_days(folder.name, inside):
         raise InputError(
             f"Its subfolders {listed(sorted(inside), 3)} look like days, and would be pooled. Put each day's "
@@ -364,7 +370,7 @@ def _scan(folder: Path, tables: list[Path], settings: dict[str, Any], day: Day |
     # None stands for a missing table, as in the signatures that histories already hold.
     state = [*map(described, files), *(list(map(described, tables)) or [None])]
     signature = digest(ascii([*state, sorted(settings.items())]), {})
-    is_known = day and day.contents and day.signature == signature
+    is_known = day and day.files.checksums and day.signature == signature
     return Scan(signature, day.files if day and is_known else contents_of(files), files, tables)
 
 
@@ -375,7 +381,7 @@ def _follow_renames(history: History, scans: dict[str, Scan]) -> None:
         name for name, scan in scans.items() if name in days and scan.contents.is_same_day(days[name].files)
     }
     series = set(series_of(dict.fromkeys([*days, *scans], 0)))
-    left, moved = [name for name in days if name not in settled and days[name].contents], {}
+    left, moved = [name for name in days if name not in settled and days[name].files.checksums], {}
     for name in (name for name in scans if name not in settled):
         for old in (old for old in left if name in series or old not in series):
             if scans[name].contents.was_moved_from(days[old].files):
@@ -438,12 +444,12 @@ def _takes_in(new: Day, old: Day, lost: int) -> bool:
 
 def _check_other_files(scan: Scan) -> dict[str, str]:
     """Notes files that may be images in a format that is not read. One named after an image goes with it."""
-    images = [each for each in scan.files if is_image_name(each.name)]
-    taken = {without_mask_words(name.casefold()) for each in images for name in (each.stem, each.name)}
+    images = [file for file in scan.files if is_image_name(file.name)]
+    taken = {without_mask_words(name.casefold()) for image in images for name in (image.stem, image.name)}
     others = [
-        each.name
-        for each in scan.files
-        if each.suffix.lower() not in _NOTES and without_mask_words(each.stem.casefold()) not in taken
+        file.name
+        for file in scan.files
+        if file.suffix.lower() not in _NOTES and without_mask_words(file.stem.casefold()) not in taken
     ]
     if len(others) <= _MOST_OTHERS * (count := len(others) + len(images)):
         return {}

@@ -3,8 +3,9 @@
 It ignores size, colour, polarity and contrast by design, so it is often right where the model is not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,20 +13,163 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from autoeval.core.errors import Notice
 from autoeval.core.loops import track
-from autoeval.core.storage import Arrays
+from autoeval.core.storage import Arrays, Content, PathLike, digest, prefixed, under
 from autoeval.data.images import to_float
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import class_by_class
-from autoeval.models.model import Model
+from autoeval.metaset.representation import Clean
+from autoeval.metaset.table import Table
+from autoeval.methods.builtin import Methods
+from autoeval.methods.estimator import Estimator
+from autoeval.methods.signals import (
+    SIGNALS,
+    SignalGroup,
+    at_classes,
+    cosines_to_centroids,
+    sinkhorn_normalise,
+    soft_k_means,
+)
+from autoeval.methods.tuning import Tuning
+from autoeval.models.model import MAIN, Model, outputs_of
+from autoeval.models.networks.descent import Trainer
 from autoeval.models.networks.network import initial_layers
+from autoeval.models.outputs import Outputs
+from autoeval.opinions.opinion import FitContext, MakeEnsemble, Opinion, agreement_with, has_lead
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import Sampler
 from autoeval.shifts.steps import Step
+
+COMPANION = "companion"
+_MOST_TEST_IMAGES = 1000
+_SIGNAL_NAMES = (
+    *("companion", "companion top", "balanced companion", "balanced companion top"),
+    *("clustered", "clustered top", "companion odds", "companion on the class", "companion room"),
+)
+# Each network's confidence, after its predictions are balanced to the class prior.
+_OF_THE_MODEL, _OF_THE_COMPANION = "transport/cot", "signals/balanced companion top"
+_FALLBACK = "fallback"
+
+
+def _signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: Tuning) -> dict[str, Array]:
+    prior = state["class_prior"]
+    plain = jax.nn.softmax(outputs.others[COMPANION])
+    balanced = sinkhorn_normalise(plain, prior, tuning)
+    clustered = soft_k_means(
+        balanced, outputs.others[f"{COMPANION}_features"], prior, tuning, cosines_to_centroids
+    )
+    signals: dict[str, Array] = {}
+    for name, opinion in {"companion": plain, "balanced companion": balanced, "clustered": clustered}.items():
+        signals |= {name: at_classes(opinion, predicted), f"{name} top": opinion.max(axis=1)}
+    signals["companion odds"] = jnp.log(signals["companion"] + 1e-3)
+    totals, counts = (jnp.bincount(predicted, w, length=len(prior)) for w in (signals["companion"], None))
+    signals["companion on the class"] = totals[predicted] / counts[predicted]
+    signals["companion room"] = jnp.minimum(prior / plain.mean(axis=0).clip(1e-6), 1)[plain.argmax(axis=1)]
+    return signals
+
+
+class Companion(Opinion):
+    name, title = COMPANION, "Companion network"
+    learns = is_trained = withstands_shifts = True
+    signals = SignalGroup(_signals, _SIGNAL_NAMES)
+
+    def open(self, given: Any, context: FitContext) -> Model | None:
+        """Returns the untrained network, on which the user's representations can be tried."""
+        if not (given and context.recipe.companion_images):
+            return None
+        return companion_model(initial_weights(0, context.model.classes), context.model.preprocessing)
+
+    def train(self, sampler: Sampler, clean: Clean, context: FitContext) -> Arrays | Notice:
+        tuning, classes, labels = context.tuning, len(clean.class_mix), np.asarray(sampler.source.labels)
+        if len(sampler.reserved) < tuning.companion_fewest_images * np.count_nonzero(clean.class_mix):
+            return _refusal(
+                "There are too few labelled images for each class to train a companion network", clean
+            )
+        cache = {} if context.cache is None else context.cache
+        # Models may take other image formats, and number their classes differently.
+        examples = digest(
+            "", {"images": sampler.images[sampler.reserved], "labels": labels[sampler.reserved]}
+        )
+        key = (
+            COMPANION,
+            examples,
+            sampler.recipe,
+            str(jax.random.key_data(sampler.source.key)),
+            classes,
+            context.set_size,
+            tuning,
+        )
+        if key not in cache:
+            cache[key] = train_companion(sampler, classes, context.set_size, tuning)
+        unseen = np.asarray(sampler.source.order)[: -len(sampler.reserved)][:_MOST_TEST_IMAGES]
+        trained = companion_model(cache[key], Preprocessing(*sampler.images.shape[1:]))
+        predicted = outputs_of({MAIN: trained}, sampler.images, "the images", unseen).logits.argmax(axis=1)
+        if has_lead(accuracy := np.mean(predicted == labels[unseen]), clean, tuning):
+            return cache[key]
+        return _refusal(
+            f"The companion network reached only {accuracy:.0%} on the labelled images, and is not used",
+            clean,
+        )
+
+    def methods(self, tuning: Tuning) -> Methods:
+        return agreement_with(COMPANION, "companion_agreement")
+
+    def weigh(
+        self, ensemble: Estimator, make: MakeEnsemble, signals: Sequence[str], tuning: Tuning
+    ) -> Estimator:
+        """Does without the companion where a shift has hurt it most.
+
+        Nearly every sample set hurts the model more than the companion. So the ensemble learns to blame the
+        model when the two disagree, and would be far too low on a target that hurts the companion instead.
+        """
+        if not tuning.fallback_shortfalls:
+            return ensemble
+        fallback = make([f"{SIGNALS}/{name}" for name in signals if name not in _SIGNAL_NAMES])
+        return _with_fallback(ensemble, fallback, tuning)
+
+    def pack(self, model: Model) -> Content:
+        return Content({}, model.params)
+
+    def unpack(self, content: Content, main: Model, given: Any, path: PathLike) -> Model:
+        return companion_model(content.arrays, main.preprocessing)
+
+
+def _refusal(cause: str, clean: Clean) -> Notice:
+    basis = "the model's own outputs" if clean.encoded is None else "an encoder that is weak on these classes"
+    return Notice("no_companion", f"{cause}. Estimates rest on {basis}, and are less exact.")
+
+
+def _with_fallback(ensemble: Estimator, fallback: Estimator, tuning: Tuning) -> Estimator:
+    """Makes an estimator that weighs `ensemble` against a `fallback`, which does not read the companion."""
+
+    def weight(columns: Arrays) -> Float[np.ndarray, " sets"]:
+        shortfall = columns[_OF_THE_MODEL][:, 0] - columns[_OF_THE_COMPANION].mean(axis=(1, 2))
+        return np.interp(shortfall, tuning.fallback_shortfalls, (0, 1))
+
+    def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
+        usual = ensemble.predict(columns, state)
+        return usual + weight(columns) * (fallback.predict(columns, under(_FALLBACK, state)) - usual)
+
+    def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
+        assert ensemble.by_image is not None and fallback.by_image is not None
+        usual = ensemble.by_image(columns, state)
+        return usual + weight(columns)[:, None] * (
+            fallback.by_image(columns, under(_FALLBACK, state)) - usual
+        )
+
+    def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
+        assert ensemble.fit is not None and fallback.fit is not None
+        of_the_fallback = prefixed(_FALLBACK, fallback.fit(training, validation, key))
+        return ensemble.fit(training, validation, key) | of_the_fallback
+
+    requires = [*ensemble.requires, *fallback.requires, _OF_THE_MODEL, _OF_THE_COMPANION]
+    return replace(ensemble, predict=predict, fit=fit, by_image=by_image, requires=requires)
+
 
 SIDE = 28
 
@@ -116,40 +260,36 @@ _RECIPE = Recipe(
 )
 
 _BATCH_SIZE = 256
-_PEAK_LEARNING_RATE = 0.025
 
 # All images of a set share their ops, so each round draws many small sets and shuffles their images.
 _SETS_IN_A_ROUND = 128
 _SET_SIZE = 32
 _ROUND = _SETS_IN_A_ROUND * _SET_SIZE
 
-_MOST_IMAGES = 2**18
-_MOST_COPIES = 200
 
 _OPTIMISER = optax.contrib.muon(1.0, ns_steps=4, beta=0.9, weight_decay=0.03)
 
 Examples = tuple[Float[Array | np.ndarray, "... side side 1"], Int[Array | np.ndarray, "..."]]
 
 
-def train_companion(sampler: Sampler, classes: int, budget: int) -> Arrays:
-    """Trains on about `budget` shifted images, and returns the weights.
-
-    The budget is capped, to limit the time and how often each seed image is repeated.
-    """
-    rounds = max(1, min(budget, _MOST_IMAGES, _MOST_COPIES * len(sampler.reserved)) // _ROUND)
-    source = _small_grey_source(sampler)
-    steps = rounds * _ROUND // _BATCH_SIZE
-    rates = np.interp(np.arange(1, steps + 1), [0, steps / 20, steps + 1], [0, _PEAK_LEARNING_RATE, 0])
+def train_companion(sampler: Sampler, classes: int, set_size: int, tuning: Tuning) -> Arrays:
+    """Trains on shifted copies of the reserved images, and returns the weights."""
+    copies = tuning.companion_most_copies * len(sampler.reserved)
+    rounds = max(1, min(tuning.companion_sets * set_size, tuning.companion_most_images, copies) // _ROUND)
+    source, steps = _small_grey_source(sampler), rounds * _ROUND // _BATCH_SIZE
+    rates = np.interp(
+        np.arange(1, steps + 1), [0, steps / 20, steps + 1], [0, tuning.companion_learning_rate, 0]
+    )
     weights = initial_weights(int(jax.random.key_data(source.key)[0]), classes)
-    state = _OPTIMISER.init(weights)
-    # The steps are not in a compiled loop, where XLA's CPU backend runs their gradients ten times slower.
-    for rate, batch in track(
-        zip(rates, _batches(companion_recipe(sampler.recipe), source, rounds), strict=True),
-        "Training the companion",
-        steps,
-    ):
-        weights, state = _step(weights, state, np.float32(rate), batch)
-    return jax.device_get(weights)
+    batches = track(
+        _batches(companion_recipe(sampler.recipe), source, rounds), "Training the companion", steps
+    )
+    return jax.device_get(Trainer(_loss, _OPTIMISER).stream(weights, batches, list(rates.astype(np.float32))))
+
+
+def _loss(weights: Any, batch: Examples) -> Float[Array, ""]:
+    logits, _ = run_companion(weights, jnp.asarray(batch[0]))
+    return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]))
 
 
 def companion_recipe(recipe: Recipe) -> Recipe:
@@ -213,13 +353,3 @@ def _draw_round(recipe: Recipe, source: Source, index: Int[Array, ""]) -> Exampl
     drawn = jax.lax.map(draw_set, index * _SETS_IN_A_ROUND + jnp.arange(_SETS_IN_A_ROUND, dtype=jnp.int32))
     # Sets are in random order already, so reading across them mixes every set into every batch.
     return jax.tree.map(lambda a: a.swapaxes(0, 1).reshape(-1, _BATCH_SIZE, *a.shape[2:]), drawn)
-
-
-@jax.jit
-def _step(weights: Any, state: Any, rate: Float[Array, ""], batch: Examples) -> tuple[Any, Any]:
-    def loss(weights: Any) -> Float[Array, ""]:
-        logits, _ = run_companion(weights, jnp.asarray(batch[0]))
-        return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]))
-
-    updates, state = _OPTIMISER.update(jax.grad(loss)(weights), state, weights)
-    return jax.tree.map(lambda weight, update: weight + rate * update, weights, updates), state

@@ -1,18 +1,29 @@
 """The encoder: a general network whose features give a second opinion on photographs."""
 
-from dataclasses import asdict, dataclass, field
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from autoeval.core.errors import InputError
-from autoeval.core.storage import DamagedError, PathLike
+from autoeval.core.defaults import is_auto, is_photograph
+from autoeval.core.errors import InputError, Notice, report_guess
+from autoeval.core.storage import Arrays, Content, DamagedError, PathLike
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.data.sampling import class_by_class
 from autoeval.io.readers import is_path
+from autoeval.metaset.representation import Clean, Encoded
+from autoeval.methods.builtin import Methods
+from autoeval.methods.confusion import ClassProbabilities
+from autoeval.methods.estimator import Estimator
+from autoeval.methods.paper import unit_length
+from autoeval.methods.tuning import Tuning
 from autoeval.models.adapters import as_model
 from autoeval.models.hubs import (
     CONFIGURATION,
@@ -24,7 +35,8 @@ from autoeval.models.hubs import (
     sha256_of,
     with_revision,
 )
-from autoeval.models.model import Model
+from autoeval.models.model import MAIN, Model, outputs_of
+from autoeval.models.outputs import Outputs
 from autoeval.opinions.dinov2 import (
     Architecture,
     architecture_of,
@@ -32,6 +44,18 @@ from autoeval.opinions.dinov2 import (
     dinov2_weights,
     patch_size,
 )
+from autoeval.opinions.opinion import FitContext, MakeEnsemble, Opinion, has_lead
+from autoeval.opinions.probe import (
+    ENCODER,
+    ENCODER_SIGNALS,
+    adapted_opinion,
+    encoder_agreement,
+    encoder_signals,
+    fit_probe,
+    led_by_agreement,
+    probe_logits,
+)
+from autoeval.shifts.sampler import Sampler
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
@@ -46,8 +70,174 @@ class EncoderWeights:
     name: str
     sha256: str
     side: int
-    revision: str | None = None
-    architecture: dict[str, Any] = field(default_factory=dict)
+    revision: str | None
+    architecture: dict[str, Any]
+
+
+# Two cores encode this many images in about half an hour.
+_MOST_IMAGES = 50_000
+_FEWEST_FOR_A_CLASS = 2
+
+
+class Encoder(Opinion):
+    """A frozen encoder with a linear probe, which learns the classes from the reserved images."""
+
+    name, title, image_columns = ENCODER, "Encoder", (ENCODER_SIGNALS,)
+    learns = withstands_shifts = True
+
+    def open(self, given: Any, context: FitContext) -> Model | Notice | None:
+        convert, obstacle = context.model.preprocessing, _why_no_probe(context)
+        if given is None:
+            return None
+        if not is_auto(given):
+            if obstacle:
+                raise InputError(f"The encoder cannot be used, since {obstacle}.")
+            return _remembering(encoder_model(given, convert), context.cache)
+        if not is_photograph(convert.height, convert.width) or not context.recipe.companion_images:
+            return None
+        if context.shifted_images > _MOST_IMAGES:
+            obstacle = (
+                f"there are over {_MOST_IMAGES:,} shifted images; name it as `encoder` to use it anyway"
+            )
+        if obstacle:
+            return _without_encoder(f"The encoder is not used, since {obstacle}.")
+        try:
+            encoder = encoder_model(DEFAULT_ENCODER, convert)
+        except DamagedError:
+            raise
+        except InputError as error:
+            return _without_encoder(f"The encoder is not used. {error}")
+        report_guess(
+            f"{DEFAULT_ENCODER} gives a second opinion. To override that, give `encoder` or --encoder."
+        )
+        return _remembering(encoder, context.cache)
+
+    def observe(self, model: Model, sampler: Sampler, clean: Clean, tuning: Tuning) -> Clean:
+        """Encodes the reserved images. If they are many, it takes as many from each class."""
+        labels = np.asarray(sampler.source.labels)
+        most = max(tuning.probe_images, tuning.probe_images_a_class * len(np.unique(labels)))
+        in_turns = class_by_class(sampler.reserved, np.asarray(sampler.source.classes))
+        chosen = sampler.reserved if len(sampler.reserved) <= most else np.unique(in_turns[:most])
+        outputs = outputs_of({MAIN: model}, sampler.images, "the labelled images", chosen)
+        return replace(clean, encoded=Encoded(np.asarray(outputs.logits), labels[chosen]))
+
+    def suffices(self, clean: Clean, tuning: Tuning) -> bool:
+        """Fits a probe on half of the encoded images, and tries it on the others."""
+        assert clean.encoded is not None
+        features, labels = clean.encoded
+        order = labels.argsort(kind="stable")
+        learned, tried = order[::2], order[1::2]
+        if not len(tried):
+            return False
+        probe = fit_probe(Encoded(features[learned], labels[learned]), len(clean.class_mix), tuning)
+        logits = probe_logits(probe, unit_length(jnp.asarray(features[tried])))
+        is_right = np.asarray(logits).argmax(axis=1) == labels[tried]
+        # The encoded images need not have the seed set's class mix.
+        weights = clean.class_mix[labels[tried]] / np.bincount(labels[tried])[labels[tried]]
+        return has_lead(float(np.average(is_right, weights=weights)), clean, tuning)
+
+    def methods(self, tuning: Tuning) -> Methods:
+        return Methods((encoder_signals(tuning),), (encoder_agreement(tuning),))
+
+    def weigh(
+        self, ensemble: Estimator, make: MakeEnsemble, signals: Sequence[str], tuning: Tuning
+    ) -> Estimator:
+        return led_by_agreement(ensemble, tuning)
+
+    def probabilities(self, states: dict[str, Arrays], sample: Outputs, tuning: Tuning) -> ClassProbabilities:
+        with jax.default_matmul_precision("highest"):
+            adapted = _adapted(tuning, states[ENCODER_SIGNALS], sample.others[ENCODER])
+        return ClassProbabilities(np.asarray(adapted), True)
+
+    def pack(self, model: Model) -> Content:
+        return Content({"weights": _weights_of(model) and asdict(model.original)}, {})
+
+    def unpack(self, content: Content, main: Model, given: Any, path: PathLike) -> Model:
+        weights = content.description["weights"]
+        if weights and callable(given):
+            raise InputError(
+                f"{path} was fitted with the encoder {weights['name']}, and not with a function."
+            )
+        if weights:
+            return stored_encoder(EncoderWeights(**weights), given, main.preprocessing)
+        if not callable(given):
+            raise InputError(
+                f"{path} was fitted with an encoder of your own. Pass it again: load(path, encoder=...)."
+            )
+        return encoder_model(given, main.preprocessing)
+
+    def response(self, model: Model) -> str | None:
+        return None if _weights_of(model) else "encoder's features"
+
+    def identity(self, model: Model) -> Any:
+        return weights.sha256 if (weights := _weights_of(model)) else True
+
+    def described(self, model: Model) -> str:
+        return weights.name if (weights := _weights_of(model)) else "your own"
+
+
+def _weights_of(encoder: Model) -> EncoderWeights | None:
+    return encoder.original if isinstance(encoder.original, EncoderWeights) else None
+
+
+@partial(jax.jit, static_argnums=0)
+def _adapted(tuning: Tuning, probe: Arrays, features: Float[Array, "n d"]) -> Float[Array, "n k"]:
+    return adapted_opinion(probe, unit_length(features), tuning)
+
+
+def _why_no_probe(context: FitContext) -> str | None:
+    share, labels = context.recipe.companion_images, context.images.labels
+    classes = len(np.unique(labels))
+    if not share:
+        return f"the recipe {context.recipe.name} keeps no `companion_images` for its probe to learn from"
+    if classes < 2 or share * len(labels) < _FEWEST_FOR_A_CLASS * classes:
+        return "there are too few labelled images, or classes, for its probe to learn from"
+    return None
+
+
+def _without_encoder(cause: str) -> Notice:
+    return Notice("no_encoder", f"{cause} Estimates on photographs are much less exact without it.")
+
+
+def _remembering(encoder: Model, cache: dict[Any, Any] | None) -> Model:
+    """Returns a model with the same outputs, which encodes an image once for all fits with this `cache`."""
+    if cache is None:
+        return encoder
+    known, weights = dict[bytes, np.ndarray](), _weights_of(encoder)
+    key = ENCODER, encoder.preprocessing, weights.sha256 if weights else id(encoder.original)
+
+    def features(_: None, images: Any) -> Float[np.ndarray, "n d"]:
+        batch = np.ascontiguousarray(images, np.float32)
+        hashes = [hashlib.sha256(image).digest() for image in batch]
+        if not all(hashed in known for hashed in hashes):
+            known.update(zip(hashes, np.array(encoder.run(batch).logits), strict=True))
+        return np.stack([known[hashed] for hashed in hashes])
+
+    shared = Model(
+        features,
+        None,
+        encoder.preprocessing,
+        host_reason="its features are shared",
+        original=encoder.original,
+    )
+    return cache.setdefault(key, shared)
+
+
+def load_encoder(
+    name: PathLike = DEFAULT_ENCODER,
+) -> Callable[[Float[Array, "n h w c"]], Float[Array, "n d"]]:
+    """Opens DINOv2 as `fit` uses it, to compute features yourself.
+
+    Args:
+        name: Its name on Hugging Face, or a folder with its model.safetensors.
+
+    Returns:
+        A JAX function from N x H x W x C images in [0, 1], of any size, to N x D features.
+    """
+    if not is_path(name):
+        raise InputError(f"The encoder must be a name such as {DEFAULT_ENCODER}, or a folder; got {name!r}.")
+    model = _dinov2_model(name, Preprocessing(_SIDE, _SIDE, 3))
+    return partial(model.apply, model.params)
 
 
 def encoder_model(given: Any, preprocessing: Preprocessing) -> Model:
@@ -90,7 +280,7 @@ def _dinov2_model(
     stored = read_weights(path)
     if "embeddings.register_tokens" in stored:
         raise InputError(f"{given} has registers. Give a DINOv2 without them, or pass it as a function.")
-    if blank := [name for name, each in stored.items() if name.endswith(".weight") and not each.any()]:
+    if blank := [name for name, weight in stored.items() if name.endswith(".weight") and not weight.any()]:
         raise DamagedError(f"{path} is damaged: {blank[0]} is all zeros. Delete it, and fetch it again.")
     try:
         side = earlier.side if earlier else patch_size(stored) * round(_SIDE / patch_size(stored))
@@ -103,7 +293,7 @@ def _dinov2_model(
     if earlier:
         architecture = Architecture(**earlier.architecture)
     else:
-        files = (read_configuration(given, path, each) for each in (CONFIGURATION, PROCESSOR))
+        files = (read_configuration(given, path, file) for file in (CONFIGURATION, PROCESSOR))
         architecture = architecture_of(stored, *files)
     revision = revision_of(given, path)
     name = str(given).partition("@")[0] if revision else str(Path(given).resolve())
@@ -118,8 +308,3 @@ def _encode(
 ) -> Float[Array, "n d"]:
     resized = jax.image.resize(images, (len(images), side, side, images.shape[3]), "cubic")
     return dinov2_features(architecture, weights, jnp.broadcast_to(resized, (len(images), side, side, 3)))
-
-
-def weights_record(encoder: Model) -> dict[str, Any]:
-    """Returns an encoder's `EncoderWeights` as JSON values, or an empty dict for a user's function."""
-    return asdict(encoder.original) if isinstance(encoder.original, EncoderWeights) else {}

@@ -22,13 +22,13 @@ from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.results import Estimate
 from autoeval.io.sources import Backgrounds
 from autoeval.metaset.table import Table, mean_over_labels
+from autoeval.methods.builtin import joined
 from autoeval.metrics.errors import MethodErrors, spearman
 from autoeval.metrics.metric import ACCURACY, Metric
 from autoeval.shifts.plan import renumbered
 from autoeval.shifts.recipe import as_recipe
 from autoeval.shifts.sampler import SeedImages, make_sampler
 from autoeval.tasks.choice import TASKS
-from autoeval.tasks.task import joined
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, each with a marker.
 STYLES = list(
@@ -99,17 +99,19 @@ def timeline_chart(outcomes: Sequence[Outcome]) -> bytes:
     figure = Figure(figsize=(5.6, 2.9), layout="constrained")
     axes, (title, unit) = figure.add_subplot(), axis_for(outcomes[0].result._metric)
     places = np.arange(1, len(outcomes) + 1)
-    values = unit * np.array([each.result.value for each in outcomes])
-    low, high = unit * np.array([each.result.interval or (0, 1) for each in outcomes]).T
+    values = unit * np.array([outcome.result.value for outcome in outcomes])
+    low, high = unit * np.array([outcome.result.interval or (0, 1) for outcome in outcomes]).T
     size = np.clip(250 / len(outcomes), 2, 6)
     axes.bar(places, high - low, 0.6 if len(outcomes) < 60 else 1, low, color="#b9d9ee", label="90% interval")
     axes.plot(places, values, "o-", color=_BLUE, ms=0.7 * size, lw=1.2, label="Estimate")
     axes.axhline(unit * outcomes[0].baseline.validation, color="#1b1f24", lw=1, label="Validation")
     if outcomes[0].fail_under:
         axes.axhline(unit * outcomes[0].fail_under, color=_RED, lw=1, ls="--", label="Required")
-    if (alerts := np.array([each.is_alert for each in outcomes])).any():
+    if (alerts := np.array([outcome.is_alert for outcome in outcomes])).any():
         axes.plot(places[alerts], values[alerts], "v", color=_RED, ms=1.5 * size, label="Alert")
-    truths = [(place, each.truth) for place, each in zip(places, outcomes, strict=True) if each.truth]
+    truths = [
+        (place, outcome.truth) for place, outcome in zip(places, outcomes, strict=True) if outcome.truth
+    ]
     for number, (place, truth) in enumerate(truths):
         if truth.interval:
             axes.vlines(place, unit * truth.interval[0], unit * truth.interval[1], _GREEN, lw=1.2)
@@ -117,7 +119,7 @@ def timeline_chart(outcomes: Sequence[Outcome]) -> bytes:
         axes.plot(place, unit * truth.value, "x", ms=1.2 * size, **style)
     axes.use_sticky_edges = False
     axes.set(ylabel=title, xlim=(0.3, len(outcomes) + 0.7), ymargin=0.08)
-    _label_places(axes, [each.name for each in outcomes])
+    _label_places(axes, [outcome.name for outcome in outcomes])
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, loc="outside upper center", ncols=3, fontsize=9)
     figure.savefig(file := io.BytesIO(), format="png", dpi=200)
@@ -131,7 +133,7 @@ def _label_places(axes: Any, names: Sequence[str]) -> None:
         axes.set_xlabel("Number in the table")
         return
     shown = np.arange(len(names) - 1, -1, -int(np.ceil(len(names) / _MOST_TICKS)))[::-1]
-    axes.set_xticks(shown + 1, [names[each] for each in shown], fontsize=8, parse_math=False)
+    axes.set_xticks(shown + 1, [names[method] for method in shown], fontsize=8, parse_math=False)
 
 
 Targets = Mapping[str, tuple[Arrays, float]]
@@ -145,7 +147,7 @@ def plot_scatter(metaset: Table, targets: Targets, metric: Metric = ACCURACY) ->
     Targets are drawn at their true accuracy.
     """
     built_in = joined(task.every_method() for task in TASKS.values())
-    others = {each.name for each in built_in.representations} - {"fd"}
+    others = {representation.name for representation in built_in.representations} - {"fd"}
     names = [name for name, column in metaset.columns.items() if column[0].size == 1 and name not in others]
     across, down = min(len(names), _PANELS_ACROSS), math.ceil(len(names) / _PANELS_ACROSS)
     figure = Figure(figsize=(6.4 * across, 4.6 * down), layout="constrained")
@@ -192,7 +194,7 @@ def plot_estimates(errors: MethodErrors, targets: Sequence[str], metric: Metric)
 def _panel(axes: Axes, errors: MethodErrors, method: str, metric: Metric) -> None:
     unit, count = axis_for(metric)[1], errors.truth.shape[1]
     truth, estimates, bounds = (
-        unit * each for each in (errors.truth, errors.estimates[method], errors.intervals[method])
+        unit * array for array in (errors.truth, errors.estimates[method], errors.intervals[method])
     )
     axes.axline((0, 0), slope=1, color="grey", linewidth=0.8)
     for target in range(count):

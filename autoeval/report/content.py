@@ -10,8 +10,6 @@ from autoeval.evaluator.results import Details, Estimate, summary
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.table import mean_over_labels
 from autoeval.metrics.metric import Metric
-from autoeval.models.model import COMPANION, ENCODER
-from autoeval.opinions.encoder import weights_record
 from autoeval.report.blocks import Bar, Bars, Block, Chart, Grid, Heading, Key, Picture, Pictures, Text
 from autoeval.report.charts import position_chart, timeline_chart
 from autoeval.report.verdict import (
@@ -43,7 +41,9 @@ def about_labels(state: EvaluatorState, result: Estimate, level: int) -> Iterato
             f"Each label's {metric.title} is a total over all images. The estimate above is their mean.",
             "note",
         )
-        clean = {names[label]: each.seed_value for label, each in state.learned.items() if label is not None}
+        clean = {
+            names[label]: learned.seed_value for label, learned in state.learned.items() if label is not None
+        }
         bars = [
             interval_bar(name, result.by_label[name], result.interval_by_label[name], value, metric)
             for name, value in clean.items()
@@ -61,7 +61,7 @@ def about_predictions(details: Details, images: int, level: int) -> Iterator[Blo
         f" They are from a random {details.examined:,}." if details.examined < images else ""
     )
     yield Key(list(findings.colours), note) if findings.colours else Text(note, "note")
-    pictures = [Picture(each.jpeg, each.name, each.caption) for each in findings.likely_errors]
+    pictures = [Picture(error.jpeg, error.name, error.caption) for error in findings.likely_errors]
     yield Pictures(pictures, wide=False, large=bool(findings.colours))
 
 
@@ -90,13 +90,15 @@ Targets = Mapping[str, Estimate]
 
 def report_blocks(state: EvaluatorState, outcomes: Sequence[Outcome], command: str | None) -> Iterator[Block]:
     several, metric = len(outcomes) > 1, state.task.metric
-    titles = [f"{number}. {each.name}" if several else each.name for number, each in enumerate(outcomes, 1)]
+    titles = [
+        f"{number}. {outcome.name}" if several else outcome.name for number, outcome in enumerate(outcomes, 1)
+    ]
     titled = dict(zip(titles, outcomes, strict=True))
     yield Heading(f"Estimated {metric.title}", 1)
     yield from _first_screen(titled)
     for title, outcome in titled.items():
         yield from (
-            Text(f"{title}: " * several + each.message, "warning") for each in outcome.result.warnings
+            Text(f"{title}: " * several + warning.message, "warning") for warning in outcome.result.warnings
         )
 
     for title, outcome in titled.items():
@@ -104,9 +106,9 @@ def report_blocks(state: EvaluatorState, outcomes: Sequence[Outcome], command: s
             yield Heading(title, 2)
             yield Text(f"{verdict_on(outcome).text} The estimate is {summary(outcome.result)}.")
         yield from _about_target(state, outcome, level=3 if several else 2)
-    yield from _position(state, [each.result for each in outcomes])
-    yield from (Text(f"When fitting: {each.message}", "note") for each in state.notices)
-    yield from _methods(state, {title: each.result for title, each in titled.items()})
+    yield from _position(state, [outcome.result for outcome in outcomes])
+    yield from (Text(f"When fitting: {notice.message}", "note") for notice in state.notices)
+    yield from _methods(state, {title: entry.result for title, entry in titled.items()})
     yield from _reproduction(state, command)
 
 
@@ -117,8 +119,8 @@ def _first_screen(titled: Mapping[str, Outcome]) -> Iterator[Block]:
     yield headline(worst, " for the worst target," * (len(outcomes) > 1))
     bars = Bars(
         [
-            interval_bar(title, each.result.value, each.result.interval, validation, metric)
-            for title, each in titled.items()
+            interval_bar(title, entry.result.value, entry.result.interval, validation, metric)
+            for title, entry in titled.items()
         ]
     )
     key = Text(
@@ -178,13 +180,13 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
         if not gallery.strips[0]:
             yield Text("The evaluator keeps no pictures. To compare by eye, fit with --pictures.", "note")
         nearest = gallery.nearest(details.appearance.means)
-        for place in [each for each in nearest if set(shifts or ()) & set(gallery.shifts[each])][
+        for place in [place for place in nearest if set(shifts or ()) & set(gallery.shifts[place])][
             :_SIMILAR_SETS
         ]:
             number = gallery.numbers[place]
             title = f"Sample set {number}: {measured(mean_over_labels(state.metaset)[number])}"
             pictures.append(Picture(gallery.strips[place], title, f"Ops: {', '.join(gallery.ops[place])}."))
-    yield Pictures([each for each in pictures if each.jpeg], wide=True)
+    yield Pictures([picture for picture in pictures if picture.jpeg], wide=True)
 
 
 def _describe_appearance(shifts: list[str] | None) -> str:
@@ -230,17 +232,17 @@ def _reproduction(state: EvaluatorState, command: str | None) -> Iterator[Block]
         ["Setting", "Value"],
         ["autoeval", __version__],
         ["Model's input", "{} x {} x {}".format(*convert.input_shape) + f"; other shapes: {convert.aspect}"],
-        *([["Labelled images", f"{record.seed_images:,}"]] if record.seed_images else []),
+        ["Labelled images", f"{record.seed_images:,}"],
         ["Sample sets", f"{len(state.metaset):,} of {record.set_size:,} images"],
         ["Recipe", f"{record.recipe['name']}, version {record.recipe['version']}"],
         ["Seed", str(record.seed)],
     ]
     if shifts := record.recipe.get("shifts"):
         rows.append(["Shifts that the sets are remixed from", str(shifts)])
-    if "companion" in state.task.options:
-        rows.append(["Companion network", "yes" if COMPANION in state.models else "no"])
-    if ENCODER in state.models:
-        rows.append(["Encoder", weights_record(state.models[ENCODER]).get("name", "your own")])
+    for opinion in state.task.opinions:
+        if opinion.name in state.models or opinion.is_trained:
+            model = state.models.get(opinion.name)
+            rows.append([opinion.title, opinion.described(model) if model else "no"])
     yield Grid(rows, prose=True)
     settings = {"sets": len(state.metaset), "set_size": record.set_size, "recipe": record.recipe["name"]}
     if settings["recipe"] == PHOTO.name and shifts != PHOTO.shifts:
@@ -259,9 +261,9 @@ def _reproduction(state: EvaluatorState, command: str | None) -> Iterator[Block]
 
 def history_blocks(outcomes: Sequence[Outcome], errors: Sequence[str], command: str) -> Iterator[Block]:
     latest, metric = outcomes[-1], outcomes[-1].result._metric
-    alerts = [each for each in outcomes if each.is_alert]
+    alerts = [outcome for outcome in outcomes if outcome.is_alert]
     yield Heading(f"Estimated {metric.title} over time", 1)
-    yield from (Text(f"Not up to date: {each}", "warning") for each in errors)
+    yield from (Text(f"Not up to date: {error}", "warning") for error in errors)
     yield verdict_on(latest, f"{latest.name}: ")
     yield headline(latest)
     description = (
@@ -271,12 +273,14 @@ def history_blocks(outcomes: Sequence[Outcome], errors: Sequence[str], command: 
     yield from next_steps(latest, latest.name)
     last = f" The last was on {alerts[-1].name}." if alerts else ""
     yield Text(f"{len(alerts):,} of {len(outcomes):,} folders raised an alert.{last}")
-    yield from (Text(f"{latest.name}: {each.message}", "warning") for each in latest.result.warnings)
+    yield from (Text(f"{latest.name}: {warning.message}", "warning") for warning in latest.result.warnings)
     yield from about_classes(latest, 2)
 
     yield Heading("Every folder", 2)
     header = ["Folder", "Alert", "Estimate", "90% interval", "With labels", "Images", "Warned"]
-    yield Grid([header, *reversed([_row(number, each) for number, each in enumerate(outcomes, start=1)])])
+    yield Grid(
+        [header, *reversed([_row(number, outcome) for number, outcome in enumerate(outcomes, start=1)])]
+    )
 
     yield Heading("Method", 2)
     required = (

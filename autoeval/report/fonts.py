@@ -30,7 +30,7 @@ def register_system_fonts(letters: set[str]) -> dict[str, str]:
     coverage, fonts = dict(_coverage(letters)) if letters else {}, dict[str, str]()
     while coverage:
         # Few fonts with many letters each keep a word in one font.
-        path = max(coverage, key=lambda each: len(coverage[each] - fonts.keys()))
+        path = max(coverage, key=lambda font: len(coverage[font] - fonts.keys()))
         if found := coverage.pop(path) - fonts.keys():
             name = f"system-{digest(path + ''.join(sorted(found)), {})[:12]}"
             with suppress(Exception):  # A font may be damaged, or forbid embedding. The next one is tried.
@@ -51,7 +51,7 @@ def _coverage(letters: set[str]) -> Iterator[tuple[str, set[str]]]:
     for path in sorted(findSystemFonts(), key=plainness):
         with suppress(OSError, RuntimeError):
             font = FT2Font(path)
-            if found := {each for each in letters if font.get_char_index(ord(each))}:
+            if found := {letter for letter in letters if font.get_char_index(ord(letter))}:
                 yield path, found
 
 
@@ -61,7 +61,7 @@ def _as_true_type(path: str, letters: set[str], name: str) -> str | io.BytesIO:
         if "glyf" in font:
             return path
         shapes, names, em = font.getGlyphSet(), font.getBestCmap(), font["head"].unitsPerEm
-        glyph_of = {ord(each): names[ord(each)] for each in letters}
+        glyph_of = {ord(letter): names[ord(letter)] for letter in letters}
         glyphs, metrics = {}, {}
         for glyph in dict.fromkeys([".notdef", *glyph_of.values()]):
             pen = TTGlyphPen(None)
@@ -100,7 +100,7 @@ def register_fonts(text: str) -> None:
     """Prepares fonts for all the letters in a text."""
     _register_own_fonts()
     letters = set(unicodedata.normalize("NFC", encodable(text))) - _system_fonts.keys()
-    lacking = {each for each in letters if not _has(PLAIN, each)}
+    lacking = {letter for letter in letters if not _has(PLAIN, letter)}
     _system_fonts.update(dict.fromkeys(lacking) | register_system_fonts(lacking))
 
 
@@ -122,7 +122,7 @@ def marked_up(text: str, font: str) -> str:
         runs = [(name, "".join(run)) for name, run in groupby(piece, lambda letter: _font_for(letter, font))]
         for run_font, run in reversed(runs) if is_right_to_left else runs:
             if run_font is None:
-                run = "".join(f"[U+{ord(each):04X}]" for each in run)
+                run = "".join(f"[U+{ord(character):04X}]" for character in run)
             elif is_right_to_left or run_font not in (font, PLAIN, *_EAST_ASIAN):
                 # Letters join, and vowel signs move, in Arabic and in the scripts of India.
                 run = "".join(shapeStr(run, run_font, 10))

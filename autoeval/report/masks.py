@@ -12,7 +12,7 @@ from PIL import Image
 
 from autoeval.core.errors import InputError
 from autoeval.core.loops import track
-from autoeval.core.storage import PathLike, check_writable
+from autoeval.core.storage import PathLike, check_document, check_writable
 from autoeval.core.tables import check_replaceable, write_table
 from autoeval.data.images import checked_images, to_float
 from autoeval.data.thumbnails import COLOURS, correctness_picture
@@ -26,7 +26,7 @@ from autoeval.report.blocks import Block, Grid, Heading, Key, Picture, Pictures,
 from autoeval.report.documents import write_document
 
 _MOST_ROWS = 100_000
-_COLUMNS, _NAMES = [each.name for each in fields(MaskScore)], ("image", "roi", "label")
+_COLUMNS, _NAMES = [field.name for field in fields(MaskScore)], ("image", "roi", "label")
 _HEADER = [
     *map(str.capitalize, SCORES),
     "Predicted",
@@ -44,6 +44,8 @@ def check_mask_report(path: PathLike) -> None:
     check_writable(path)
     if Path(path).suffix.lower() == ".csv":
         check_replaceable(path, _COLUMNS, _has_scores_alone)
+    else:
+        check_document(path)
 
 
 def save_mask_report(path: PathLike, rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> None:
@@ -127,7 +129,7 @@ def _pictures(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> dict[str,
                 (rank, Picture(correctness_picture(*pair.of_label(number), image), name, caption))
             )
     return {
-        label: [each for _, each in sorted(ranked[label], key=lambda each: each[0])]
+        label: [each for _, each in sorted(ranked[label], key=lambda entry: entry[0])]
         for label in pairs.legend.labels
     }
 

@@ -114,19 +114,19 @@ def verdict_on(outcome: Outcome, opening: str = "") -> Text:
 
 def verdict_on_several(outcomes: Sequence[Outcome]) -> Text:
     worst = worst_of(outcomes)
-    metric, dropped = worst.result._metric, sum(each.has_dropped for each in outcomes)
+    metric, dropped = worst.result._metric, sum(outcome.has_dropped for outcome in outcomes)
     value, validation = metric.rounded(worst.result.value), metric.rounded(worst.baseline.validation)
     targets = f"{dropped or 'any'} of the {len(outcomes)} targets"
     words = f"No clear drop in {metric.title} from {validation} on {targets}."
     if dropped:
         words = f"{metric.title.capitalize()} has fallen from {validation} on {targets}."
     words += f" The worst is {worst.name}, at about {value}."
-    doubtful = [each for each in outcomes if _doubts(each)]
+    doubtful = [outcome for outcome in outcomes if _doubts(outcome)]
     if doubtful and not dropped:
         words += f" But in {doubtful[0].name}, {_doubts(doubtful[0])[0]}."
     if worst.fail_under:
         failing, required = (
-            sum(each.is_too_low for each in outcomes),
+            sum(outcome.is_too_low for outcome in outcomes),
             metric.rounded(worst.fail_under, exactly=True),
         )
         words += (
@@ -138,7 +138,7 @@ def verdict_on_several(outcomes: Sequence[Outcome]) -> Text:
 
 
 def worst_of(outcomes: Sequence[Outcome]) -> Outcome:
-    return min(outcomes, key=lambda each: (not each.is_alert, each.result.value))
+    return min(outcomes, key=lambda outcome: (not outcome.is_alert, outcome.result.value))
 
 
 def headline(outcome: Outcome, which: str = "") -> Figures:
@@ -178,14 +178,14 @@ def next_steps(outcome: Outcome, name: str = "") -> Iterator[Block]:
 
 
 def _doubts(outcome: Outcome) -> list[str]:
-    codes = {each.code for each in outcome.result.warnings}
+    codes = {warning.code for warning in outcome.result.warnings}
     incomplete = [f"{outcome.unreadable:,} of the files cannot be read"] * outcome.is_incomplete
     warned = [words for code, words in _DOUBTFUL.items() if code in codes]
     return incomplete + warned + [_NO_INTERVAL] * _says_nothing(outcome)
 
 
 def _says_nothing(outcome: Outcome) -> bool:
-    """An earlier release let a fit have too few sets for an interval."""
+    """Whether too few sets were left to calibrate the interval."""
     return tuple(outcome.result.interval or ()) == (0, 1)
 
 

@@ -77,7 +77,7 @@ def choose_for_images(source: Source, plan: Plan, positions: Int[Array, " b"]) -
 def draw_batch(
     recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"], with_masks: bool = False
 ) -> Batch:
-    """Draws a batch in one program, which suits a CPU. `stepwise.py` runs the same parts one by one."""
+    """Draws a batch in one program, which suits a CPU. An accelerator runs the same parts one by one."""
     scenes, choices = start_batch(recipe, source, plan, positions, with_masks)
 
     def apply_slot(slot: Array, scenes: Scene) -> Scene:
@@ -333,7 +333,7 @@ def label_maps(
                 raise InputError(f"In the rule for {step.operation.name}: {error}") from error
     if not moves:
         return None
-    count = 1 + max(labels.max(), *(each.max() for each in moves.values()))
+    count = 1 + max(labels.max(), *(move.max() for move in moves.values()))
     maps = np.tile(np.arange(count, dtype=np.int32), (len(recipe.steps), LONGEST_PERIOD, 1))
     for index, (old, new) in moves.items():
         if recipe.steps[index]._is_turn:

@@ -132,10 +132,10 @@ def plan_set(recipe: Recipe, source: Source, number: Int[Array, ""]) -> Plan:
             has_background = shifted & (uniform(keys[3]) < recipe.background.probability)
     pool = source.pools[jnp.asarray(is_validation(number), jnp.int32)]
 
-    chances, (size, second_share), parts = jnp.split(uniform(keys[5], 5 + len(steps)), [3, 5])
+    p_correct, (size, second_share), parts = jnp.split(uniform(keys[5], 5 + len(steps)), [3, 5])
     # With `shifts`, it is the remixes that vary in these ways.
     is_small, is_imbalanced, is_mixed = (shifted & (recipe.shifts is None)) & (
-        chances < jnp.array([recipe.small, recipe.imbalanced, recipe.mixed])
+        p_correct < jnp.array([recipe.small, recipe.imbalanced, recipe.mixed])
     )
     smallest, largest = _SMALL_SIZES
     return Plan(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from autoeval.core.errors import InputError, whole_number
+from autoeval.core.errors import InputError, check_int
 from autoeval.core.storage import PathLike
 from autoeval.data.preprocessing import Annotations
 from autoeval.shifts.ops.base import Op, SceneOp
@@ -91,12 +91,12 @@ class Recipe:
         if not self.steps and self.background is None:
             raise InputError(f"The recipe {self.name} has neither steps nor a background.")
         if self.choose is not None:
-            object.__setattr__(self, "choose", whole_number("choose", self.choose, 1, len(self.steps)))
+            object.__setattr__(self, "choose", check_int("choose", self.choose, 1, len(self.steps)))
         if self.fewest is not None:
             most = self.choose or len(self.steps)
-            object.__setattr__(self, "fewest", whole_number("fewest", self.fewest, 0, most))
+            object.__setattr__(self, "fewest", check_int("fewest", self.fewest, 0, most))
         if self.shifts is not None:
-            object.__setattr__(self, "shifts", whole_number("shifts", self.shifts, 4, _MOST_SHIFTS))
+            object.__setattr__(self, "shifts", check_int("shifts", self.shifts, 4, _MOST_SHIFTS))
             if self.shifts % 4:
                 raise InputError(f"shifts must be a multiple of 4, like the sets' roles; got {self.shifts}.")
         for name in ("balanced", "eight_bit"):
@@ -170,10 +170,10 @@ class Recipe:
         It gets this recipe's rules, mirrors and turns. An op that is switched off in all steps here is
         switched off there too.
         """
-        off = {each.op for each in self.steps} - {each.op for each in self.steps if each.probability}
-        steps = [replace(each, probability=0) if each.op in off else each for each in other.steps]
-        turns = [each for each in self.steps if each._is_turn]
-        user_ops = {each.op.name for each in self.steps if isinstance(each.op, Op)}
+        off = {step.op for step in self.steps} - {step.op for step in self.steps if step.probability}
+        steps = [replace(step, probability=0) if step.op in off else step for step in other.steps]
+        turns = [step for step in self.steps if step._is_turn]
+        user_ops = {step.op.name for step in self.steps if isinstance(step.op, Op)}
         rules = {name: rule for name, rule in self.rules if name not in user_ops}
         return replace(other, steps=[*turns, *steps], rules=rules)
 
@@ -190,9 +190,9 @@ class Recipe:
         """
 
         if version is not None:
-            versions = SUPERSEDED | {(each.name, each.version): each for each in BUILT_IN.values()}
+            versions = SUPERSEDED | {(method.name, method.version): method for method in BUILT_IN.values()}
             if (key := (str(name), version)) not in versions:
-                known = ", ".join(f"{each} {number}" for each, number in sorted(versions))
+                known = ", ".join(f"{known} {number}" for known, number in sorted(versions))
                 raise InputError(f"There is no recipe {name} of version {version}; there are {known}.")
             return versions[key]
         if isinstance(name, str) and name in BUILT_IN:
@@ -213,7 +213,7 @@ class Recipe:
         rules = {name: described(rule) for name, rule in (user_rules | dict(self.rules)).items()}
         return {
             "format_version": _FORMAT_VERSION,
-            # Stored meta-sets are compared by this dict. Older ones lack these four keys.
+            # These four keys are optional.
             **{
                 name: value
                 for name, value in vars(self).items()
@@ -436,7 +436,7 @@ def for_annotations(recipe: Recipe) -> Recipe:
     `thickness` is switched off, since it moves edges by their brightness, which a mask cannot follow. No
     images are kept for the companion, since it is a classifier.
     """
-    steps = [replace(each, probability=0) if each.op == "thickness" else each for each in recipe.steps]
+    steps = [replace(step, probability=0) if step.op == "thickness" else step for step in recipe.steps]
     return replace(recipe, steps=steps, companion_images=0)
 
 

@@ -70,9 +70,9 @@ def plan_remix(recipe: Recipe, source: Source, set_size: int, number: Int[Array,
     assert recipe.shifts
     keys = jax.random.split(jax.random.fold_in(jax.random.fold_in(source.key, number), FAR), 4)
     is_remix = (number < UNSHIFTED) | (number >= recipe.shifts)
-    chances, (partner, share, size, offset) = jnp.split(uniform(keys[0], 7), [3])
+    p_correct, (partner, share, size, offset) = jnp.split(uniform(keys[0], 7), [3])
     is_small, is_imbalanced, is_mixed = is_remix & (
-        chances < jnp.array([recipe.small, recipe.imbalanced, recipe.mixed])
+        p_correct < jnp.array([recipe.small, recipe.imbalanced, recipe.mixed])
     )
     # Parents are a multiple of `VALIDATION_EVERY` away, so no image crosses from training to validation.
     step = VALIDATION_EVERY * (partner * (recipe.shifts // VALIDATION_EVERY)).astype(jnp.int32)
@@ -225,9 +225,11 @@ class Sampler:
         else:
             remix = self.remixes(np.array([number]), count)
             parents = list(dict.fromkeys(remix.parents[0].tolist()))
-            drawn = (self.own_images(each, count) for each in parents)
+            drawn = (self.own_images(parent, count) for parent in parents)
             batch = jax.tree.map(lambda *arrays: np.concatenate(arrays)[remix.places[0]], *drawn)
-        steps = np.concatenate([_plan(self.recipe, self.source, np.int32(each)).steps for each in parents])
+        steps = np.concatenate(
+            [_plan(self.recipe, self.source, np.int32(parent)).steps for parent in parents]
+        )
         ops = tuple(self.recipe.steps[index].operation.name for index in steps if index >= 0)
         masks = None if batch.masks is None else batch.masks[..., 0] > 0.5
         return SampleSet(batch.images, batch.labels, masks, ops)

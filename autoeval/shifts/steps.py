@@ -1,10 +1,9 @@
 """A recipe's steps: each is an op with its range of magnitudes and its label rule.
 
-To add a built-in op, write its function in the module of `wide/` that fits, and add it to that module's
-`OPS`. The function's name becomes the op's name. Then give it everyday words in `phrases.py`, and list it in
-`rules.KINDS` if it changes a property named there. If it needs photographs or a foreground mask, list it in
-`annotations.py` too. The recipes in `built_in.py` use it only once they list it, which needs a new version of
-the recipe.
+To add a built-in op, write its function in the module of `ops/` that fits, and add it to that module's list.
+The function's name becomes the op's name. Then give it everyday words below, and list it in `rules.KINDS` if
+it changes a property named there. If it needs photographs or a foreground mask, `recipe.py` must know that
+for segmenters. A built-in recipe uses it only once it lists it, which needs a new version of the recipe.
 
 Users need none of this: they pass their own `Op` to a `Step`.
 """
@@ -121,7 +120,9 @@ def rules_by_op(earlier: Mapping[str, Rule], rules: Any, steps: Sequence[Step]) 
     for key, rule in as_rules(rules).items():
         # A mirror or turn is added only if it is named itself, and not through its kind.
         names = [
-            each for each in _ops_named(key, steps) if each not in TURNS or each in (key, *present, *by_op)
+            op_name
+            for op_name in _ops_named(key, steps)
+            if op_name not in TURNS or op_name in (key, *present, *by_op)
         ]
         by_op |= dict.fromkeys(names, rule)
     for name in (name for name, rule in earlier.items() if rule == FORBID != by_op[name]):
@@ -149,7 +150,7 @@ def checked_rules(rules: Any, steps: Sequence[Step]) -> dict[str, Rule]:
                 f"{name} acts by degrees, so its rule must be keep or forbid. Only {', '.join(TURNS)} and "
                 "your own ops can map labels."
             )
-    # Stored meta-sets are compared by their rules, and the older ones have none for the styles.
+    # Only recipes with a style op record rules for those.
     unused = set(STYLES) - {step.operation.name for step in steps}
     return {name: rule for name, rule in checked.items() if name not in unused}
 

@@ -1,8 +1,5 @@
 """Decides which task a model has."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from autoeval.core.errors import InputError, check_choice, report_guess
 from autoeval.io.masks.pairs import masks_for
 from autoeval.models.inspection import GivenModel
@@ -33,16 +30,12 @@ def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, q
     return task
 
 
-def stored_task(description: Mapping[str, Any], user_task: Task | None) -> Task:
-    """Returns the task of an evaluator file. Older files name only the metric, and the oldest neither."""
-    name = (
-        description.get("task")
-        or (SEGMENTATION if description.get("metric") == "dice" else CLASSIFICATION).name
-    )
+def stored_task(name: str, metric: str, user_task: Task | None) -> Task:
+    """Returns the task that an evaluator's file names."""
     for task in filter(None, [user_task, *TASKS.values()]):
-        if task.name == name and description.get("metric") in (None, task.metric.name):
+        if (task.name, task.metric.name) == (name, metric):
             return task
     raise InputError(
-        f"The evaluator is for the task {name!r}, with the metric {description.get('metric')!r}. If that is "
-        "your own, pass it again: autoeval.load(path, task=...). If not, upgrade autoeval."
+        f"The evaluator is for the task {name!r}, with the metric {metric!r}. If that is your own, pass it "
+        "again: autoeval.load(path, task=...). If not, upgrade autoeval."
     )

@@ -10,8 +10,6 @@ from autoeval.core.errors import InputError, Notice, listed
 from autoeval.core.loops import track
 from autoeval.core.storage import Arrays
 from autoeval.metaset.representation import Clean
-from autoeval.methods.confidence import COMPANION_AGREEMENT
-from autoeval.methods.probe import ENCODER_SIGNALS
 from autoeval.models.model import Model
 from autoeval.shifts.ops.base import Op
 from autoeval.shifts.ops.geometry import LONGEST_PERIOD
@@ -192,8 +190,8 @@ def check_class_mix(
     prior: Float[np.ndarray, " k"],
     seed_mix: Float[np.ndarray, " k"],
     is_estimated: bool,
+    has_second_opinion: bool = False,
 ) -> Iterator[Notice]:
-    has_second_opinion = ENCODER_SIGNALS.name in row or COMPANION_AGREEMENT.name in row
     if is_estimated and not has_second_opinion and (shift := _shift_beyond_chance(prior, seed_mix, count)):
         yield Notice(
             "class_mix",
@@ -268,7 +266,7 @@ def find_swaps(sampler: Sampler, model: Model, budget: int) -> dict[str, str]:
     wanted = _may_swap if sampler.recipe.shifts else _is_used
     trials = sum(len(_magnitudes(step)) for step in sampler.recipe.steps if wanted(step))
     tried = int(np.clip(budget // max(trials, 1), 2 * SMALL_DRAW, FEWEST_TRIED))
-    return {each.op: str(each) for each in find_moves(sampler, model, tried, wanted) or () if each.mutual}
+    return {move.op: str(move) for move in find_moves(sampler, model, tried, wanted) or () if move.mutual}
 
 
 def _is_used(step: Step) -> bool:
@@ -300,7 +298,7 @@ def find_moves(
                 key = step.operation.name, names[source], names[target]
                 move = Move(key[0], magnitude, key[1], key[2], share, images, mutual)
                 strongest[key] = max(
-                    strongest.get(key, move), move, key=lambda each: (each.mutual, each.share)
+                    strongest.get(key, move), move, key=lambda move: (move.mutual, move.share)
                 )
     return list(strongest.values())
 
@@ -308,7 +306,7 @@ def find_moves(
 def _magnitudes(step: Step) -> list[float]:
     if step._is_turn:
         turns = range(round(step.low + 1e-6), round(step.high - 1e-6) + 1)[:LONGEST_PERIOD]
-        return sorted({float(each % LONGEST_PERIOD) for each in turns} - {0})
+        return sorted({float(turn % LONGEST_PERIOD) for turn in turns} - {0})
     return sorted({step.low, step.high})
 
 
@@ -317,7 +315,7 @@ def _trial(
 ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
     """Applies one step. Returns the labels that its rule gives, and the predictions (-1 if not confident)."""
     drawn = [sampler.try_step(step, magnitude, start) for start in range(0, count, SMALL_DRAW)]
-    images, labels = (np.concatenate(each)[:count] for each in zip(*drawn, strict=True))
+    images, labels = (np.concatenate(arrays)[:count] for arrays in zip(*drawn, strict=True))
     size = model.batch_size
     batches = np.resize(images, (-(-count // size), size, *images.shape[1:]))
     logits = np.concatenate([model.run(batch).logits for batch in batches])[:count]

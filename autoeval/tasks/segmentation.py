@@ -1,7 +1,7 @@
 """The segmentation task: a segmenter's annotated images, its warnings and its default methods."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
@@ -12,44 +12,48 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.core import defaults
-from autoeval.core.defaults import Layout, given_or
+from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, listed, report_guess
 from autoeval.core.loops import track
 from autoeval.core.storage import Arrays
 from autoeval.data.labels import background_of, class_indices, is_background
 from autoeval.data.preprocessing import Annotations
-from autoeval.data.subjects import Subjects
 from autoeval.data.thumbnails import LABEL_COLOURS, prediction_picture
 from autoeval.io.class_names import parse_label_names
-from autoeval.io.datasets import read_subjects, summary
+from autoeval.io.dataset import Dataset, HeldImages, hold
+from autoeval.io.labelled import read_subjects, summary
 from autoeval.io.masks.pairs import images_in, masks_for, open_annotated
-from autoeval.io.readers import ImageSet, is_path, open_images, read_into_memory
-from autoeval.io.sources import ImageSource
+from autoeval.io.readers import is_path, open_images
+from autoeval.io.sources import ArrayImages, ImageSource
 from autoeval.metaset.representation import Clean
 from autoeval.metaset.table import Table
+from autoeval.methods.builtin import Methods
 from autoeval.methods.dice import (
     CALIBRATED_SOFT_DICE,
-    DEFAULT_FOR_DICE,
-    DICE_ESTIMATORS,
+    EXPECTED_COUNTS,
     MASK_SIGNALS,
     PREDICTED_AREA,
     SOFT_DICE,
     CleanMasks,
+    dice_estimators,
     image_scatter,
     mask_set_scores,
 )
+from autoeval.methods.estimator import ImageEstimates
 from autoeval.methods.paper import FRECHET_DISTANCE
-from autoeval.metrics.metric import DICE, LabelledImages, Scorer, count_mask_pixels, labelled_arrays, measure
+from autoeval.methods.tuning import Tuning
+from autoeval.metrics.metric import DICE, Scorer, count_mask_pixels, measure
 from autoeval.models.inspection import GivenModel
-from autoeval.models.model import Model
-from autoeval.models.outputs import ClassMaps, OutputFormat, Outputs
+from autoeval.models.model import MAIN, Model, outputs_of, run
+from autoeval.models.outputs import ClassMaps, Outputs
 from autoeval.shifts.sampler import SeedImages
 from autoeval.tasks.task import (
+    FOR_SEGMENTERS,
+    Assessment,
     Findings,
     GivenData,
-    ImageEstimates,
     LikelyError,
-    Methods,
+    RankedImage,
     SeedSet,
     Target,
     Task,
@@ -85,57 +89,56 @@ def scored_classes(model: Model) -> dict[str, int]:
 
 
 def read_mask_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
-    images, model, read, subjects = read_annotated(given, data)
+    images, model, read = read_annotated(given, data)
     assert model is not None
-    report_guess(summary(data.images, len(read.images), list(scored_classes(model)), _origin(data), subjects))
+    report_guess(
+        summary(data.images, len(read.images), list(scored_classes(model)), _origin(data), read.subjects)
+    )
     if len(read.images) < _FEWEST_IMAGES:
         raise InputError(f"A segmenter needs at least {_FEWEST_IMAGES} annotated images; got one.")
     if not np.isin(images.labels, list(scored_classes(model).values())).any():
         raise InputError("The masks are empty: at the model's size, no pixel has a label.")
-    return SeedSet(model, images, read, subjects)
+    return SeedSet(model, images, read)
 
 
-def read_annotated(
-    given: GivenModel, data: GivenData
-) -> tuple[SeedImages, Model | None, ImageSet, Subjects | None]:
+def read_annotated(given: GivenModel, data: GivenData) -> tuple[SeedImages, Model | None, Dataset]:
     """Reads the images and their masks. The model is optional, since `draw_set` may have none."""
     annotated = open_annotated(data.images, masks_for(data.images, data.labels, data.masks))
     source = annotated.source
     subjects = read_subjects(data.images, source, data.groups)
     convert = given.preprocessing_for(source)
-    read = read_into_memory(data.images, source, np.arange(len(source)), None, convert)
-    assert read.indices is not None
-    subjects = subjects and subjects[read.indices]
+    read = hold(Dataset.of(source, subjects=subjects), convert, may_round=False)
+    assert isinstance(read.source, HeldImages)
     model = None
     if given.model is not None:
         model = given.checked_on(read.images, convert, ClassMaps(layout=given.output_layout))
     # Without a background among them, a model's names do not say what the masks' value 0 is.
     recorded = model.class_names if model and any(map(is_background, model.class_names or ())) else None
-    classes = given_or(_named_classes(data), recorded)
+    classes = with_default(_named_classes(data), recorded)
     masks_of, names = annotated.reader(convert, model.classes if model else None, classes, data.ignore)
     masks = np.concatenate(
-        [masks_of(index) for index in track(read.indices[:, None], "Converting the masks")]
+        [masks_of(index) for index in track(read.source.original_indices[:, None], "Converting the masks")]
     )
     images = SeedImages(
         convert(read.images),
         masks,
-        subject_ids=subjects.subject_ids if subjects else None,
+        subject_ids=read.subject_ids,
         indices_of=partial(class_indices, classes=len(names), names=names),
         background=background_of(names),
     )
-    return images, model and replace(model, class_names=names), read, subjects
+    return images, model and replace(model, class_names=names), read
 
 
-def open_with_masks(model: Model, data: GivenData) -> LabelledImages:
+def open_with_masks(model: Model, data: GivenData) -> Dataset:
     annotated = open_annotated(data.images, masks_for(data.images, data.labels, None))
-    classes = given_or(_named_classes(data), model.class_names)
+    classes = with_default(_named_classes(data), model.class_names)
     masks_of, names = annotated.reader(model.preprocessing, model.classes, classes, data.ignore)
     if names != model.class_names:
         raise InputError(f"The classes must be the evaluator's: {listed(model.class_names or ())}.")
-    return LabelledImages(annotated.source, np.arange(len(annotated.source)), masks_of)
+    return Dataset.of(annotated.source, masks_of)
 
 
-def run_on_masks(seed_set: SeedSet, scorer: Scorer, train: ImageSet | None) -> CleanMasks:
+def run_on_masks(seed_set: SeedSet, scorer: Scorer, train: Dataset | None) -> CleanMasks:
     model, (images, masks, *_) = seed_set.model, seed_set.images
 
     def coarse(maps: Any, count: int) -> Any:
@@ -143,11 +146,11 @@ def run_on_masks(seed_set: SeedSet, scorer: Scorer, train: ImageSet | None) -> C
         step = math.ceil(math.sqrt(count * maps.shape[1] * maps.shape[2] * model.classes / _MOST_VALUES))
         return maps[:, ::step, ::step].copy()
 
-    def outputs_on(read: ImageSet, what: str) -> Outputs:
+    def outputs_on(read: Dataset, what: str) -> Outputs:
         def thinned(batch: Outputs) -> Outputs:
             return replace(batch, pixels=coarse(batch.pixels, len(read.images)))
 
-        return model.outputs(read.images, what, read.name_of, thinned)
+        return outputs_of({MAIN: model}, read.source, what, keep=thinned)
 
     outputs, labels = outputs_on(seed_set.as_read, "the labelled images"), coarse(masks, len(masks))
     pixel_shares = np.bincount(labels.ravel(), minlength=model.classes)[: model.classes] / labels.size
@@ -155,7 +158,7 @@ def run_on_masks(seed_set: SeedSet, scorer: Scorer, train: ImageSet | None) -> C
         outputs,
         labels,
         outputs if train is None else outputs_on(train, "the training images"),
-        measure(model, scorer, labelled_arrays(images, masks)),
+        measure(model, scorer, Dataset.of(ArrayImages(images), masks)),
         pixel_shares.astype(np.float32),
         scored=np.array(list(scored_classes(model).values())),
     )
@@ -247,11 +250,8 @@ class Segmentation(Task):
     def open_images(self, given: Any, what: str = "images") -> ImageSource:
         return open_images(images_in(given), what)
 
-    def open_labelled(self, model: Model, data: GivenData) -> LabelledImages:
+    def open_labelled(self, model: Model, data: GivenData) -> Dataset:
         return open_with_masks(model, data)
-
-    def output_format(self, probabilities: bool = False, layout: Layout | None = None) -> OutputFormat:
-        return ClassMaps(probabilities, layout)
 
     def scorer(self, model: Model) -> Scorer:
         return Scorer(self.metric, partial(count_mask_pixels, list(scored_classes(model).values())))
@@ -259,28 +259,40 @@ class Segmentation(Task):
     def label_names(self, model: Model) -> Sequence[str]:
         return list(scored_classes(model))
 
-    def run_clean(self, seed_set: SeedSet, train: ImageSet | None, balanced: bool) -> Clean:
+    def run_clean(self, seed_set: SeedSet, train: Dataset | None, balanced: bool) -> Clean:
         return run_on_masks(seed_set, self.scorer(seed_set.model), train)
+
+    def methods(self, models: Collection[str], tuning: Tuning) -> Methods:
+        return Methods(
+            (FRECHET_DISTANCE, SOFT_DICE, CALIBRATED_SOFT_DICE, MASK_SIGNALS), dice_estimators(tuning)
+        )
 
     def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
         return mask_set_scores(columns)
 
     def image_scatter(self, table: Table, states: dict[str, Arrays]) -> float:
-        return image_scatter(table, states[DEFAULT_FOR_DICE.name])
+        return image_scatter(table, states[EXPECTED_COUNTS]) if EXPECTED_COUNTS in states else 1.0
 
     def check_seed_set(self, seed_set: SeedSet, clean: Clean) -> Iterable[Notice]:
         assert isinstance(clean, CleanMasks)
         return check_seed_masks(clean, seed_set.model.class_names or ())
 
-    def check_target(self, target: Target) -> Iterable[Notice]:
-        return check_mask_target(target, scored_classes(target.model))
+    def assess(self, target: Target) -> Assessment:
+        ranking = []
+        if by_image := target.by_image:
+            order = np.lexsort((by_image.indices, by_image.values))
+            worst_first = zip(by_image.indices[order].tolist(), by_image.values[order].tolist(), strict=True)
+            ranking = [RankedImage(target.source.name(index), index, value) for index, value in worst_first]
+        return Assessment(list(check_mask_target(target, scored_classes(target.model))), {}, None, ranking)
 
     def findings(self, target: Target, worst: ImageEstimates) -> Findings:
         model, scored = target.model, scored_classes(target.model)
         pictures = [
             prediction_picture(image, mask, list(scored.values()))
-            for _, batch in target.source.batches(worst.indices, model.preprocessing, model.batch_size)
-            for image, mask in zip(batch, np.asarray(model.run(batch).pixels).argmax(axis=3), strict=True)
+            for batch in run({MAIN: model}, target.source, worst.indices, "the target")
+            for image, mask in zip(
+                batch.images, np.asarray(batch.on_host().pixels).argmax(axis=3), strict=False
+            )
         ]
         errors = [
             LikelyError(target.source.name(index), f"Estimated Dice {dice:.2f}", picture)
@@ -297,8 +309,9 @@ SEGMENTATION: Task = Segmentation(
     recipe=defaults.SEGMENTER_RECIPE,
     sets=defaults.SEGMENTER_SETS,
     set_size=defaults.SEGMENTER_SET_SIZE,
-    methods=Methods((FRECHET_DISTANCE, SOFT_DICE, CALIBRATED_SOFT_DICE, MASK_SIGNALS), DICE_ESTIMATORS),
-    method=DEFAULT_FOR_DICE.name,
-    options=("ignore", "output_layout"),
-    probes=2,
+    method=EXPECTED_COUNTS,
+    output=ClassMaps,
+    takes=FOR_SEGMENTERS,
+    essential_columns=(FRECHET_DISTANCE.name, MASK_SIGNALS.name),
+    patterns=2,
 )

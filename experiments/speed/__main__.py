@@ -1,4 +1,4 @@
-from autoeval.cli.running import run
-from experiments.speed.command import app
+from experiments.common import run
+from experiments.speed.benchmark import main
 
-run(app, "python -m experiments.speed", cache=False)
+run(main, cache=False)

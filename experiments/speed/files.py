@@ -15,7 +15,7 @@ from torchvision import datasets, models
 from torchvision.transforms import v2
 
 import autoeval
-from experiments.speed.inputs import read_sampler
+from experiments.speed.ours import read_sampler
 from experiments.speed.timing import Work
 
 _SIDE = 224
@@ -51,7 +51,9 @@ def write_inputs(folder: Path, count: int) -> None:
     save_file(network.state_dict(), folder / "resnet18.safetensors")
     images = seed_images.permute(0, 2, 3, 1).numpy()
     model = _as_autoeval_takes_it(folder)
-    evaluator = autoeval.fit(model, images, labels, sets=24, set_size=16, encoder=None, companion=False)
+    evaluator = autoeval.fit(
+        model, images, labels, sets=24, set_size=16, intervals=False, encoder=None, companion=False
+    )
     evaluator.save(folder / "files.autoeval")
 
 

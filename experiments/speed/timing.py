@@ -31,15 +31,15 @@ def measure(side: str, *shares: Sequence[Any]) -> tuple[dict[str, Any], Any]:
     Each of `shares` has the arguments for one process. The processes run at once, and their rates add.
     """
     results = in_new_processes("timing:time_side", *((side, *share) for share in shares))
-    figures = [each for each, _ in results]
-    added = {name: sum(each[name] for each in figures) for name in ("items", "rate", "peak_gigabytes")}
+    figures = [found for found, _ in results]
+    added = {name: sum(found[name] for found in figures) for name in ("items", "rate", "peak_gigabytes")}
     return {**figures[0], **added}, results[0][1]
 
 
 def in_new_processes(function: str, *arguments: Sequence[Any]) -> list[Any]:
     """Uses a fork server, whose children start small, so that peak memory excludes the parent's."""
     with ProcessPoolExecutor(len(arguments), multiprocessing.get_context("forkserver")) as pool:
-        return [future.result() for future in [pool.submit(_call, function, *each) for each in arguments]]
+        return [future.result() for future in [pool.submit(_call, function, *share) for share in arguments]]
 
 
 def time_side(side: str, *arguments: Any) -> tuple[dict[str, Any], Any]:

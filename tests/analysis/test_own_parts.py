@@ -46,7 +46,7 @@ def folder(tmp_path_factory, lenet, seed_set, held_out):
 
 
 @pytest.fixture
-def command(folder, monkeypatch, capsys, brief_fits):
+def command(folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", list(sys.path))
 

@@ -10,8 +10,9 @@ from PIL import Image
 import autoeval
 from autoeval import InputError
 from autoeval.data.subjects import assign_roles, checked_subjects, effective_count
-from autoeval.io.datasets import open_labelled, read_subjects
+from autoeval.io.labelled import read_subjects
 from autoeval.io.readers import open_images
+from tests.helpers import open_labelled
 
 
 def noise(count, seed=0):

@@ -488,7 +488,7 @@ def test_a_second_run_waits_for_the_first(folder, evaluator, estimated):
     [
         (lambda text: text[:-30], "is damaged"),
         (lambda text: "[1, 2]", "is not a monitor's history"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        (lambda text: re.sub(r'"version": \d+', '"version": 99', text), "Upgrade"),
         (lambda text: text.replace('"evaluator": "', '"evaluator": "0'), "another evaluator"),
     ],
 )

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import autoeval
+
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
 
@@ -57,11 +59,24 @@ def test_a_network_and_its_onnx_file_give_the_same_estimate(command, folder, hel
     assert "Saved b." in command(f"fit --model net.onnx --mean 0.25 --std 0.5 --out b {common}")
     (a,) = json.loads(command("estimate a production --model digit_net.py:predict --json"))
     (b,) = json.loads(command("estimate b production --model net.onnx --json"))
-    assert [a["value"], *a["interval"]] == pytest.approx([b["value"], *b["interval"]], abs=0.01)
+    assert a["value"] == pytest.approx(b["value"], abs=0.01)
+
+    def interval(name, model, **options):
+        """Each fold's training magnifies rounding, and the largest errors set the interval. So it has one."""
+        settings = {"classes": NAMES, "sets": 160, "set_size": 200, "companion": False, **options}
+        made = autoeval.make_metaset(model, "validation", metaset=f"{name}.metaset", **settings)
+        return (
+            autoeval.fit_estimators(made, only=["ensemble"], tuning={"folds": 1})
+            .estimate("production")
+            .interval
+        )
+
+    predict = runpy.run_path(str(folder / "digit_net.py"))["predict"]
+    assert interval("a", predict) == pytest.approx(interval("b", "net.onnx", mean=0.25, std=0.5), abs=0.01)
     # A lost normalisation, channel or class order would move these, and they rest on nothing learned.
     with torch.no_grad():
         shifted = np.roll(held_out[0], 1, axis=2) / np.float32(255)
-        chances = runpy.run_path(str(folder / "digit_net.py"))["predict"](shifted).softmax(1).numpy()
+        chances = predict(shifted).softmax(1).numpy()
     capsys.readouterr()
     for estimate in (a, b):
         assert estimate["by_method"]["average_confidence"] == pytest.approx(

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from data_scripts import caltech, imagenet
-from experiments.natural_data import CLASSES
+from experiments.datasets import CLASSES
 from tests.data_scripts.small_domains import shade, zipped
 
 LABELS = sorted(CLASSES.values())

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from autoeval.io.datasets import read_images
+from autoeval.data.preprocessing import Preprocessing
 from data_scripts import digits
 from data_scripts.command import DEFAULT
-from experiments.digit_data import INPUT
 from tests.data_scripts.small_domains import EXPECTED
 from tests.data_scripts.small_files import FILES, LABELS, MNIST, PHOTOGRAPHS, SVHN, USPS
+from tests.helpers import read_images
 
 
 def files_in(folder):
@@ -32,11 +32,14 @@ def assert_complete(data):
         "usps_train.npz": USPS,
         "svhn_test.npz": SVHN,
     }.items():
-        read = read_images(data / "digits" / name, INPUT, labelled=True)
+        read = read_images(data / "digits" / name, Preprocessing(28, 28, 3), labelled=True)
         np.testing.assert_array_equal(read.images, images)
         np.testing.assert_array_equal(read.labels, LABELS)
     for name in [*EXPECTED, "optdigits_8x8", "sudoku_wicht"]:
-        assert len(read_images(data / "digits" / f"{name}.npz", INPUT, labelled=True).labels) > 1
+        assert (
+            len(read_images(data / "digits" / f"{name}.npz", Preprocessing(28, 28, 3), labelled=True).labels)
+            > 1
+        )
     assert [Image.open(io.BytesIO(p.read_bytes())).size for p in files_in(data / "backgrounds")] == [
         (256, 192)
     ] * 4

@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.coco import read_objects
 from data_scripts import caltech, coco, imagenet, pascal
-from experiments.natural_data import DOMAINS, open_source, read_targets
+from experiments.datasets import NATURAL_DOMAINS, read_coco, read_natural_targets
 from tests.data_scripts import small_natural as small
 from tests.data_scripts.small_natural import BY_HAND, INSTANCES, LABELS, SERVED, SMALL, VALIDATION
 
@@ -66,11 +64,10 @@ def pixels(path):
 
 def test_the_experiments_read_the_built_folder(build, own, data):
     assert not build("coco", "--natural", "--from", own(BY_HAND))
-    source, convert = open_source(data, 0), Preprocessing(8, 8, 3)
-    seed, train = read_objects(source.seed, convert), read_objects(source.train, convert)
-    assert seed.masks.any() and train.masks is None
-    targets, missing = read_targets(data, convert)
-    assert not missing and names(data / "imageclef") == set(DOMAINS)
+    train, seed, masks = read_coco(data, 8, 0)
+    assert masks.any()
+    targets, missing = read_natural_targets(data, 8)
+    assert not missing and names(data / "imageclef") == set(NATURAL_DOMAINS)
     for each in (seed, train, *targets.values()):
         assert sorted(set(each.labels)) == LABELS
 
@@ -181,4 +178,4 @@ def test_missing_imagenet_is_an_error_only_when_it_is_named(build, data, capsys)
     assert all(part in error for part in ("by hand", "image-net.org", *BY_HAND))
     assert not build("pascal", "--natural")
     assert capsys.readouterr().out.count("imagenet is left out: ImageNet must be downloaded by hand") == 1
-    assert names(data / "imageclef") == set(DOMAINS) - {"imagenet"}
+    assert names(data / "imageclef") == set(NATURAL_DOMAINS) - {"imagenet"}

@@ -10,6 +10,7 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision
 
 import autoeval
 from autoeval.methods.confusion import true_class_probabilities
+from autoeval.methods.tuning import Tuning
 
 
 def predictions_of(model, images):
@@ -42,7 +43,7 @@ def test_the_probabilities_have_any_accuracy_asked_for(seed, accuracy, follows_p
     rng = np.random.default_rng(seed)
     predicted, prior = rng.integers(4, size=30), rng.permutation([0, 0, 0.2, 0.8])
     opinion, chances = np.eye(4)[rng.integers(4, size=30)], rng.choice([0, 0.5, 1], 30)
-    found = true_class_probabilities(predicted, chances, opinion, accuracy, prior, follows_prior)
+    found = true_class_probabilities(predicted, chances, opinion, accuracy, prior, follows_prior, Tuning())
     assert found.min() >= 0 and found.sum(axis=1) == pytest.approx(1)
     assert found[np.arange(30), predicted].mean() == pytest.approx(accuracy, abs=1e-9)
 

@@ -8,10 +8,7 @@ import pytest
 
 import autoeval
 from autoeval import InputError, Recipe, Step
-from autoeval.evaluator import opinions as shared_work
-from autoeval.opinions.companion import initial_weights
-from autoeval.tasks.task import Methods
-from tests.helpers import PAPER_TASK
+from tests.helpers import BRIEF_TUNING
 
 LIGHT = Recipe("light", [Step("rotation", -60, 60, spread=0.1)], companion_images=0.5)
 
@@ -105,9 +102,7 @@ def test_a_bad_class_prior_is_refused(default_evaluator, held_out, prior):
 
 
 @pytest.mark.slow
-def test_a_perfect_model_with_every_optional_score_under_64_bit_jax(
-    lenet, own_model, seed_set, tmp_path, brief_fits
-):
+def test_a_perfect_model_with_every_optional_score_under_64_bit_jax(lenet, own_model, seed_set, tmp_path):
     images, path = seed_set[0], tmp_path / "optional.autoeval"
     labels = np.asarray(lenet(images / np.float32(255))[0].argmax(axis=1))
     optional = {"second_model": own_model, "extra_scores": ["invariance", "semi_structured"]}
@@ -119,7 +114,9 @@ def test_a_perfect_model_with_every_optional_score_under_64_bit_jax(
     )
     jax.config.update("jax_enable_x64", True)
     try:
-        fitted = autoeval.fit(lenet, images, labels, recipe=broad, sets=60, set_size=100, **optional)
+        fitted = autoeval.fit(
+            lenet, images, labels, recipe=broad, sets=60, set_size=100, tuning=BRIEF_TUNING, **optional
+        )
         result = fitted.estimate(images)
     finally:
         jax.config.update("jax_enable_x64", False)
@@ -137,18 +134,23 @@ def test_a_perfect_model_with_every_optional_score_under_64_bit_jax(
             autoeval.load(path, second_model=second_model)
 
 
-@pytest.mark.parametrize(("count", "cause"), [(100, "too few labelled images"), (500, "reached only")])
-def test_a_useless_companion_gives_its_images_back(quick_fit, own_model, seed_set, monkeypatch, count, cause):
-    monkeypatch.setattr(shared_work, "train_companion", lambda *_: initial_weights(0, 10))
-    constant = autoeval.Estimator("constant", lambda columns, state: columns["top"] * 0)
-    top = autoeval.Representation("top", lambda outputs, state: outputs.logits.max(axis=1), reduce="mean")
-    methods = Methods((top,), (constant,))
-    fitted = quick_fit(
-        own_model,
-        seed_set[0][:count],
-        seed_set[1][:count],
-        recipe=LIGHT,
-        task=replace(PAPER_TASK, methods=methods),
-    )
+@pytest.mark.parametrize(
+    ("count", "cause"),
+    [(100, "too few labelled images"), pytest.param(500, "reached only", marks=pytest.mark.slow)],
+)
+def test_a_useless_companion_gives_its_images_back(quick_fit, own_model, seed_set, count, cause):
+    untrained = BRIEF_TUNING | {"companion_sets": 1, "companion_learning_rate": 0}
+    fitted = quick_fit(own_model, seed_set[0][:count], seed_set[1][:count], recipe=LIGHT, tuning=untrained)
     assert fitted.settings["recipe"] == replace(LIGHT, companion_images=0).to_dict()
     assert cause in fitted.warnings[-1].message and fitted.warnings[-1].code == "no_companion"
+
+
+def test_alerts_copies_and_errors_on_unseen_shifts(default_evaluator, seed_set, held_out):
+    clean = held_out[0]
+    days = [default_evaluator.estimate(images) for images in (clean, np.roll(clean, 2, axis=2), clean)]
+    assert default_evaluator.alerts(iter(days)) == [False, True, False]
+    mixed = np.concatenate([clean[:30], seed_set[0][:10]])
+    assert default_evaluator.duplicates(mixed).tolist() == [False] * 30 + [True] * 10
+    unseen = default_evaluator.held_out_rmse
+    assert unseen.keys() == default_evaluator.validation_rmse.keys()
+    assert 0 < unseen["ensemble"] < unseen["average_confidence"]

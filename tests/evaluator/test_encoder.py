@@ -14,19 +14,16 @@ import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.evaluator import fit as generating
-from autoeval.evaluator import opinions as companion_choice
-from autoeval.evaluator import opinions as shared_work
-from autoeval.evaluator.config import GivenSettings
+from autoeval.evaluator.config import Options
 from autoeval.metaset.representation import Encoded
-from autoeval.methods.probe import fit_probe, probe_logits
+from autoeval.methods.tuning import Tuning
 from autoeval.models.adapters import as_model
-from autoeval.models.networks.network import network_model
+from autoeval.opinions.probe import fit_probe, probe_logits
 from autoeval.shifts import recipe as built_in
 from autoeval.shifts.sampler import SeedImages, make_sampler
 from autoeval.tasks import class_checks as label_rules
 from autoeval.tasks.classification import CLASSIFICATION
-from tests.helpers import PAPER_TASK, generate
+from tests.helpers import BRIEF_TUNING, LIGHT_WIDE, PAPERS_METHODS
 
 STEPS = [("rotation", -60, 60), ("invert", 0, 2), ("noise", 0.05, 0.6)] * 4
 RECIPE = replace(
@@ -75,9 +72,11 @@ def test_a_good_encoder_judges_the_model_and_replaces_the_companion(fitted, held
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["useless", "the model's own"])
-def test_an_encoder_that_adds_nothing_is_not_trusted(kind, own_model, seed_set, held_out, brief_fits):
+def test_an_encoder_that_adds_nothing_is_not_trusted(kind, own_model, seed_set, held_out):
     encoder = useless if kind == "useless" else own_model
-    evaluator = autoeval.fit(own_model, *seed_set, recipe=RECIPE, encoder=encoder, companion=False)
+    evaluator = autoeval.fit(
+        own_model, *seed_set, recipe=RECIPE, encoder=encoder, companion=False, tuning=BRIEF_TUNING
+    )
     errors = errors_of(evaluator, held_out)
     assert errors["ensemble"] < 0.15 and evaluator._state.learned[None].states["ensemble"]["trust"] == 0
 
@@ -111,7 +110,7 @@ def test_an_encoder_of_ones_own_is_passed_again_and_checked(fitted, own_model, h
     assert loaded.estimate(held_out[0][:200]) == fitted[0].estimate(held_out[0][:200])
     with pytest.raises(InputError, match="an encoder of your own"):
         autoeval.load(path, model=own_model)
-    with pytest.raises(InputError, match="encoder's features for its probe images differ"):
+    with pytest.raises(InputError, match="encoder's features for its test patterns differ"):
         autoeval.load(path, model=own_model, encoder=useless)
 
 
@@ -124,8 +123,10 @@ def test_more_sets_need_no_forward_passes_and_a_stopped_bank_goes_on(own_model, 
 
     def table_and_images(sets):
         seen.clear()
-        settings = {"recipe": BRIEF, "set_size": 128, "on_host": True, "companion": False, "task": PAPER_TASK}
-        return generate(model, *seed_set, sets=sets, metaset=tmp_path, **settings).table, sum(seen)
+        settings = {"recipe": BRIEF, "set_size": 128, "on_host": True, "companion": False, **PAPERS_METHODS}
+        return autoeval.make_metaset(model, *seed_set, sets=sets, metaset=tmp_path, **settings).table, sum(
+            seen
+        )
 
     first, for_everything = table_and_images(20)
     more, for_checks = table_and_images(40)
@@ -150,7 +151,7 @@ def test_more_sets_need_no_forward_passes_and_a_stopped_bank_goes_on(own_model, 
 )
 def test_the_default_sizes_follow_their_rule(side, classes, given, expected):
     images = SeedImages(np.zeros((1, side, side, 3)), np.arange(classes))
-    settings = GivenSettings(**given).with_defaults(CLASSIFICATION, images, {})
+    settings = Options(**given).with_defaults(CLASSIFICATION, images)
     assert (settings.recipe.name, settings.recipe.shifts, settings.sets, settings.set_size) == expected
 
 
@@ -163,23 +164,37 @@ def photographs(seed_set, own_model, monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
-    monkeypatch.setitem(built_in.BUILT_IN, "photo", BRIEF)
     images = seed_set[0][:120].repeat(4, axis=1).repeat(4, axis=2)
     return lambda x: own_model(x[:, ::4, ::4]), images, seed_set[1][:120]
 
 
 def test_without_a_network_fit_warns_and_goes_on(photographs, quick_fit):
-    evaluator = quick_fit(*photographs, recipe=None, sets=8, set_size=24, companion=False)
+    evaluator = quick_fit(*photographs, recipe=BRIEF, sets=8, set_size=24, companion=False)
     assert codes(evaluator) == ["no_encoder"] and "no route" in evaluator.warnings[0].message
     with pytest.raises(InputError, match="cannot be fetched"):
-        quick_fit(*photographs, recipe=None, encoder="facebook/dinov2-base")
+        quick_fit(*photographs, recipe=BRIEF, encoder="facebook/dinov2-base")
 
 
-def test_a_metaset_that_was_begun_with_the_older_defaults_goes_on_with_them(photographs, tmp_path, few_ops):
-    settings = {"set_size": 24, "companion": False, "task": PAPER_TASK, "metaset": tmp_path}
-    generate(*photographs, sets=4, recipe="wide", encoder=None, **settings)
-    continued = generate(*photographs, sets=8, **settings)
-    assert continued.resumed and continued.settings.recipe.name == "wide"
+@pytest.mark.parametrize(
+    ("first", "then", "part"),
+    [
+        ({"recipe": LIGHT_WIDE}, {}, "recipe"),
+        ({"recipe": BRIEF}, {"recipe": BRIEF, "encoder": useless}, "encoder"),
+    ],
+)
+def test_a_metaset_that_was_begun_with_other_defaults_is_refused(photographs, tmp_path, first, then, part):
+    settings = {"sets": 4, "set_size": 24, "companion": False, "metaset": tmp_path, **PAPERS_METHODS}
+    autoeval.make_metaset(*photographs, encoder=None, **first, **settings)
+    with pytest.raises(InputError, match=f"differs from this run in: .*{part}"):
+        autoeval.make_metaset(*photographs, **then, **settings)
+
+
+def test_more_sets_in_a_folder_of_remixes_keep_its_shifts(photographs, tmp_path):
+    task = replace(CLASSIFICATION, photograph_recipe=BRIEF)
+    settings = {"task": task, "set_size": 24, "companion": False, "encoder": None, **PAPERS_METHODS}
+    autoeval.make_metaset(*photographs, sets=4, recipe=BRIEF, metaset=tmp_path, **settings)
+    continued = autoeval.make_metaset(*photographs, sets=8, metaset=tmp_path, **settings)
+    assert continued.settings["recipe"]["shifts"] == 4 and continued.table.numbers.max() == 7
 
 
 def save_small_dinov2(folder, seed):
@@ -242,21 +257,24 @@ def test_an_encoder_that_cannot_be_used_is_refused(own_model, seed_set, settings
 def test_a_probe_learns_the_classes_that_it_has_images_of(present):
     labels = np.repeat(present, 10)
     features = np.float32(np.eye(5)[labels] + 0.1 * np.random.default_rng(0).normal(size=(len(labels), 5)))
-    logits = probe_logits(fit_probe(Encoded(features, labels), 5), normalize(features))
+    logits = probe_logits(fit_probe(Encoded(features, labels), 5, Tuning()), normalize(features))
     np.testing.assert_array_equal(logits.argmax(axis=1), labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("balanced", [False, True])
-def test_a_companion_that_is_asked_for_is_kept_beside_a_good_encoder(balanced, lenet, seed_set, monkeypatch):
-    """LeNet-5 stands in for the trained companion, so it must pass the check of its accuracy."""
-    monkeypatch.setattr(shared_work, "train_companion", lambda *_: {"weights": np.zeros(1)})
-    for module in (companion_choice, generating):
-        monkeypatch.setattr(module, "companion_model", lambda *_: network_model(lenet))
-    settings = {"recipe": BRIEF, "sets": 4, "set_size": 24, "task": PAPER_TASK, "balanced": balanced}
-    generated = generate(
-        lenet, *seed_set, encoder=ignoring_polarity, method="companion_agreement", **settings
+def test_a_companion_that_is_asked_for_is_kept_beside_a_good_encoder(balanced, quick_fit, lenet, seed_set):
+    """It trains for long enough to pass the check of its accuracy."""
+    settings = {"recipe": BRIEF, "sets": 4, "set_size": 24, "tuning": BRIEF_TUNING | {"companion_sets": 1000}}
+    evaluator = quick_fit(
+        lenet,
+        *seed_set,
+        encoder=ignoring_polarity,
+        method="companion_agreement",
+        balanced=balanced,
+        **settings,
     )
-    assert set(generated.models) == {"model", "companion", "encoder"}
+    assert {"companion_agreement", "encoder_agreement"} <= set(evaluator.validation_rmse)
 
 
 @pytest.mark.parametrize(("shifts", "expected"), [(None, {"blur", "invert"}), (4, {"invert"})])

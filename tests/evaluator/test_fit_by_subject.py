@@ -7,11 +7,11 @@ from scipy.stats import beta
 import autoeval
 from autoeval import Recipe, Step
 from autoeval.evaluator.evaluator import Evaluator
+from autoeval.evaluator.metaset import ingredients_of
 from autoeval.methods import few_labels
 from autoeval.methods.intervals import interval, spread_at
 from autoeval.shifts.recipe import PAPER, WIDE
 from autoeval.shifts.sampler import SeedImages, make_sampler
-from tests.helpers import PAPER_TASK, generate
 
 
 def codes(result):
@@ -63,12 +63,13 @@ def test_fit_holds_out_and_compares_subjects(own_model, digits, seed_set):
         "groups": groups,
     }
     recipe = Recipe("dim", [Step("brightness", 0, 1)], validation_images=0.4)
-    generated = generate(own_model, *seed_set, sets=4, set_size=20, recipe=recipe, task=PAPER_TASK, **given)
-    training, held_out = np.split(
-        np.asarray(generated.sampler.source.order) // 5, generated.sampler.source.pools[1, :1]
+    metaset = autoeval.make_metaset(
+        own_model, *seed_set, sets=4, set_size=20, recipe=recipe, only=["linear"], **given
     )
+    source = ingredients_of(metaset).row_maker.sampler.source
+    training, held_out = np.split(np.asarray(source.order) // 5, source.pools[1, :1])
     assert (len(set(training)), len(set(held_out))) == (60, 40)
-    shared, numbered = generated.notices
+    shared, numbered = autoeval.fit_estimators(metaset, intervals=False).warnings
     assert shared.code == "overlaps_training_set" and "2 of their subjects" in shared.message
     assert numbered.code == "same_subject_numbers"
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import autoeval
-from tests.helpers import generate
+from tests.helpers import PAPERS_METHODS
 
 
 def saved(folder, images, labels, bits=8):
@@ -28,9 +28,8 @@ def fragile(own_model):
 @pytest.fixture(scope="module")
 def ten_bit_evaluator(fragile, seed_set, quick_fit, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ten bits")
-    recipe = autoeval.Recipe("dim", [autoeval.Step("brightness", 0, 1)])
     images = saved(folder / "seed", *seed_set, bits=10)
-    quick_fit(fragile, images, bit_depth=10, sets=8, channels=1, recipe=recipe).save(folder / "evaluator")
+    quick_fit(fragile, images, bit_depth=10, sets=8, channels=1, **PAPERS_METHODS).save(folder / "evaluator")
     return autoeval.load(folder / "evaluator", model=fragile)
 
 
@@ -53,8 +52,8 @@ def test_nan_names_its_file(fragile, ten_bit_evaluator, seed_set, held_out, tmp_
     for run in (
         lambda: ten_bit_evaluator.estimate(tmp_path),
         lambda: autoeval.score(tmp_path, model=fragile, channels=1),
-        lambda: generate(fragile, tmp_path, channels=1, recipe="paper"),
-        lambda: generate(fragile, *seed_set, train=tmp_path, recipe="paper"),
+        lambda: autoeval.make_metaset(fragile, tmp_path, channels=1, recipe="paper"),
+        lambda: autoeval.make_metaset(fragile, *seed_set, train=tmp_path, recipe="paper"),
     ):
         with pytest.raises(autoeval.InputError, match=rf"NaN .* 1 of the .*: {labels[41]}/41\.png\.$"):
             run()

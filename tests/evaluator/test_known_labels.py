@@ -7,7 +7,7 @@ from PIL import Image
 from autoeval import InputError
 from autoeval.evaluator import known_labels
 from autoeval.evaluator.estimating import Judged
-from autoeval.tasks.task import ImageEstimates
+from autoeval.methods.estimator import ImageEstimates
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +78,31 @@ def test_labelled_images_outside_the_sample_are_judged_too(default_evaluator, he
 def test_bad_labels_name_the_cause(default_evaluator, held_out, labels, message):
     with pytest.raises(InputError, match=message):
         default_evaluator.estimate(held_out[0], labels=labels)
+
+
+def test_labels_added_to_an_estimate_give_what_estimate_gives(default_evaluator, target, tmp_path):
+    images, labels, _ = target
+    plain, random = default_evaluator.estimate(images), {index: labels[index] for index in range(0, 200, 4)}
+    default_evaluator.choose(images, 40, tmp_path / "chosen.csv", seed=3)
+    header, *rows = (line.split(",") for line in (tmp_path / "chosen.csv").read_text().splitlines())
+    filled = [f"{image},{labels[int(image)]},{weight}" for image, _, weight in rows]
+    (tmp_path / "filled.csv").write_text("\n".join([",".join(header), *filled]))
+    weights = plain.choose(40, seed=3)
+    assert weights == {int(image): int(weight) for image, _, weight in rows}
+
+    for found, given in [
+        (plain.with_labels(random), random),
+        (plain.with_labels({index: labels[index] for index in weights}, weights), tmp_path / "filled.csv"),
+    ]:
+        expected = default_evaluator.estimate(images, labels=given)
+        assert (found.value, *found.interval) == pytest.approx((expected.value, *expected.interval))
+        assert found.metrics == {"accuracy": found.value} and found.labels == expected.labels
+    with pytest.raises(InputError, match="not chosen"):
+        plain.with_labels(random, weights)
+    with pytest.raises(InputError, match="as `weights`"):
+        plain.with_labels({index: labels[index] for index in weights})
+    assert plain.with_labels(random | {1: "?", 2: ""}).labels == len(random)
+    with pytest.raises(InputError, match="not judged"):
+        plain.with_labels({len(images): 1})
+    with pytest.raises(InputError, match="made without labels"):
+        expected.with_labels(random)

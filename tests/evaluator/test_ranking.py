@@ -1,27 +1,22 @@
 from collections import Counter
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import autoeval
 from autoeval import InputError, Step
-from autoeval.analysis import rank as ranking
-from autoeval.evaluator import opinions as shared_work
-from autoeval.evaluator.fit import FitRequest, request_for
 from autoeval.shifts.recipe import PHOTO
-from tests.helpers import PAPER_TASK
+from tests.fixtures.cases import ignoring_polarity
+from tests.helpers import BRIEF_TUNING
 
 STEPS = [Step("rotation", -60, 60, probability=0.15, spread=0.3, family=str(index)) for index in range(12)]
 UNUSED = autoeval.Estimator("unused", lambda columns, state: columns["mean"][:, 0], requires=["mean"])
-SETTINGS = {"recipe": replace(PHOTO, steps=STEPS), "sets": 80, "set_size": 96}
+SETTINGS = {"recipe": replace(PHOTO, steps=STEPS), "sets": 80, "set_size": 96, "tuning": BRIEF_TUNING}
 
 
 @pytest.mark.slow
-def test_values_are_those_of_separate_fits_and_the_encoder_runs_once(
-    own_model, seed_set, held_out, brief_fits
-):
+def test_values_are_those_of_separate_fits_and_the_encoder_runs_once(own_model, seed_set, held_out):
     encoded = Counter()
 
     def encoder(images):
@@ -44,7 +39,7 @@ def test_values_are_those_of_separate_fits_and_the_encoder_runs_once(
     )
     phase = "fit"
     alone = autoeval.fit(
-        own_model, *seed_set, encoder=encoder, method="encoder_agreement", task=PAPER_TASK, **SETTINGS
+        own_model, *seed_set, encoder=encoder, method="encoder_agreement", only=["linear"], **SETTINGS
     ).estimate(held_out[0])
 
     assert (best.name, worst.name) == ("whole", "half blind") and best.seed_accuracy > worst.seed_accuracy
@@ -52,32 +47,38 @@ def test_values_are_those_of_separate_fits_and_the_encoder_runs_once(
     assert encoded["rank"] < 1.1 * encoded["fit"]
 
 
-@pytest.mark.parametrize(("good", "expected"), [("abc", "encoder_agreement"), ("ac", "ensemble")])
+@pytest.mark.slow
+@pytest.mark.parametrize(("lead", "expected"), [(0.5, "encoder_agreement"), (1.2, "ensemble")])
 def test_all_models_get_the_default_if_the_probe_is_too_weak_for_one(
-    own_model, seed_set, good, expected, monkeypatch
+    own_model, seed_set, held_out, lead, expected
 ):
-    def generate(request, sources, shared):
-        return SimpleNamespace(method=request.choice.for_models(["encoder"]).method, clean=request.asked.seed)
+    """The probe is about as good as the whole model, and far better than the others."""
 
-    requests = {
-        name: ranking.requests_for({name: own_model}, *seed_set, seed=ord(name))[name] for name in "abc"
+    def half_blind(images):
+        return own_model(images * (np.arange(12) < 6)[:, None])
+
+    models = {"a": half_blind, "b": own_model, "c": half_blind}
+    settings = SETTINGS | {
+        "tuning": BRIEF_TUNING | {"smallest_lead": lead},
+        "companion": False,
+        "intervals": False,
     }
-    monkeypatch.setattr(FitRequest, "read", lambda request: None)
-    monkeypatch.setattr(FitRequest, "generate", generate)
-    monkeypatch.setattr(ranking, "probe_suffices", lambda seed: chr(seed) in good)
-    for step in ("learn", "Evaluator"):
-        monkeypatch.setattr(ranking, step, lambda generated: generated)
-    assert [each.method for each in ranking.fit_all(requests, None).values()] == [expected] * 3
+
+    def methods(names):
+        chosen = {name: models[name] for name in names}
+        rows = autoeval.rank(chosen, *seed_set, held_out[0], encoder=ignoring_polarity, **settings)
+        return [row.estimate.method for row in rows]
+
+    assert methods("a") == ["encoder_agreement"] and methods("abc") == [expected] * 3
 
 
-def test_a_companion_is_trained_once_for_the_same_labels(monkeypatch, own_model, seed_set):
-    monkeypatch.setattr(shared_work, "train_companion", lambda *_: object())
-    shared = shared_work.SharedWork()
-    first, same, other = (
-        shared.companion_training(request_for(own_model, seed_set[0], labels).read().seed_set)(None, 10, 1)
-        for labels in (seed_set[1], seed_set[1].copy(), 9 - seed_set[1])
-    )
-    assert first is same and first is not other
+def test_the_label_rules_are_checked():
+    is_light = np.arange(200) % 2
+    images = 0.1 + 0.7 * is_light[:, None, None] + 0.1 * np.random.default_rng(0).random((200, 12, 12))
+    models = {"mean": lambda batch: (batch.mean(axis=(1, 2)) - 0.5) * np.float32([-20, 20])}
+    settings = {"recipe": autoeval.Recipe("mine", [Step("invert", 1, 1)]), "sets": 12, "set_size": 50}
+    with pytest.raises(InputError, match=r"mean: Confident predictions change class.*No other op is left"):
+        autoeval.rank(models, images, is_light, images, **settings)
 
 
 @pytest.mark.parametrize(
@@ -89,8 +90,7 @@ def test_a_companion_is_trained_once_for_the_same_labels(monkeypatch, own_model,
         ({"metaset": "sets"}, "stores no meta-sets"),
     ],
 )
-def test_bad_input_is_refused_before_any_fit(own_model, seed_set, change, message, monkeypatch):
-    monkeypatch.delattr("autoeval.analysis.rank.fit_all")
+def test_bad_input_is_refused_before_any_fit(own_model, seed_set, change, message, capsys):
     usual = {
         "models": {"own": own_model},
         "images": seed_set[0],
@@ -99,3 +99,4 @@ def test_bad_input_is_refused_before_any_fit(own_model, seed_set, change, messag
     }
     with pytest.raises(InputError, match=message):
         autoeval.rank(**usual | change)
+    assert "Model 1 of" not in capsys.readouterr().err

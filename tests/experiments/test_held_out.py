@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import jax
 import numpy as np
 import pytest
@@ -7,8 +5,9 @@ from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_images
 
 import autoeval
-from autoeval.io.readers import ImageSet
+from autoeval.opinions.companion import companion_recipe
 from experiments import held_out
+from experiments.datasets import Labelled
 
 KEY = jax.random.key(0)
 PICTURE = Image.fromarray(load_sample_images().images[0]).resize((60, 40))
@@ -41,7 +40,7 @@ def test_cutout_covers_its_share_and_warm_light_has_a_black_bodys_colour():
 
 def test_transformed_targets_have_every_image_once():
     images = np.random.default_rng(0).random((20, 24, 24, 3), np.float32)
-    versions = held_out.with_transformed({"noise": ImageSet(images, np.arange(20))})
+    versions = held_out.with_transformed({"noise": Labelled(images, np.arange(20))})
     assert list(versions) == ["noise", "noise-A", "noise-B"]
     for name in ("noise-A", "noise-B"):
         assert sorted(versions[name].labels) == list(range(20))
@@ -49,21 +48,10 @@ def test_transformed_targets_have_every_image_once():
 
 
 @pytest.mark.parametrize("name", ["wide", "photo", "imaging", "paper"])
-def test_every_built_in_recipe_keeps_its_other_ops_and_passes_the_check(name):
+def test_neither_the_sets_nor_the_companion_have_a_held_out_op(name):
+    def ops(recipe):
+        steps = [*recipe.steps, *(companion_recipe(recipe).steps if recipe.companion_images else ())]
+        return {step.op for step in steps if step.probability}
+
     recipe = autoeval.Recipe.named(name)
-    used = held_out.require_unseen(held_out.without_held_out(recipe))
-    assert {step.op for step in recipe.steps if step.probability} - held_out.HELD_OUT <= set(used)
-
-
-def test_the_check_refuses_a_recipe_with_a_held_out_op(monkeypatch):
-    wide, paper = map(autoeval.Recipe.named, ("wide", "paper"))
-    reduced = held_out.without_held_out(wide)
-    assert len(held_out.require_unseen(reduced)) == len(wide.steps) - 4
-    assert held_out.without_held_out(paper) is paper and held_out.require_unseen(paper)
-    with pytest.raises(autoeval.InputError, match="duotone, occlusion, recolour, shear"):
-        held_out.require_unseen(wide)
-    with pytest.raises(autoeval.InputError, match="colour_temperature, equalise"):
-        held_out.require_unseen(held_out.GROUPS[1])
-    monkeypatch.setattr(held_out, "companion_recipe", lambda recipe: replace(paper, steps=wide.steps[:5]))
-    with pytest.raises(autoeval.InputError, match=r"ops: shear\."):
-        held_out.require_unseen(reduced)
+    assert ops(held_out.without_held_out(recipe)) == ops(recipe) - held_out.HELD_OUT

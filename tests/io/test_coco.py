@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import autoeval
-from autoeval.io.datasets import open_labelled
 from autoeval.io.readers import open_images
+from tests.helpers import open_labelled
 
 coco = pytest.importorskip("pycocotools.mask")
 

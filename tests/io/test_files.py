@@ -12,8 +12,8 @@ from PIL import Image
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io import decoding as stored_image
-from autoeval.io.datasets import open_labelled, read_images
 from autoeval.io.readers import open_images
+from tests.helpers import open_labelled, read_images
 
 COLOUR = Preprocessing(8, 6, 3)
 PICTURE = Image.fromarray(np.uint8(np.mgrid[:16, :12, :3].transpose(1, 2, 3, 0) @ [6, 8, 20]))
@@ -102,7 +102,7 @@ def test_unreadable_images_are_named_and_counted(folder, monkeypatch):
     assert read.labels.tolist() == ["Café", "Café", "dog"] and len(read.images) == 3
     assert (
         "2 of 5 images cannot be read and are left out: dog/a empty.jpg, dog/huge.png"
-        in read.notices[0].message
+        in read.source.notices[0].message
     )
 
 

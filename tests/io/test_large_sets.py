@@ -11,8 +11,9 @@ from autoeval import InputError
 from autoeval.data import images as large_arrays
 from autoeval.data.images import joined
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io import readers as large_sets
-from autoeval.io.readers import hold_images, open_images
+from autoeval.io import dataset as large_sets
+from autoeval.io.dataset import Dataset, hold
+from autoeval.io.readers import open_images
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), np.uint8)
 LABELS = np.arange(40) % 4
@@ -25,7 +26,7 @@ def low_limits(monkeypatch):
 
 
 def held(given, side=12):
-    return hold_images(given, open_images(given), np.arange(40), LABELS, Preprocessing(side, side, 3))
+    return hold(Dataset.of(open_images(given), LABELS), Preprocessing(side, side, 3))
 
 
 def test_files_are_held_as_bytes_on_disk_without_the_unreadable(tmp_path):

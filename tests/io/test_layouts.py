@@ -17,11 +17,12 @@ from autoeval import InputError
 from autoeval.data.labels import class_indices
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.class_names import parse_classes
-from autoeval.io.datasets import open_data_set, open_labelled
 from autoeval.io.files import image_names
+from autoeval.io.labelled import open_dataset
 from autoeval.io.masks.legend import read_names
 from autoeval.io.masks.pairs import masks_for, open_annotated
 from autoeval.io.readers import open_images
+from tests.helpers import open_labelled
 
 IN_PAIRS = [n // 2 for n in range(12)]
 SPLITS = ("train", "valid", "test")
@@ -126,7 +127,7 @@ def test_a_set_is_read_back(layout, labels):
     with TemporaryDirectory() as root:
         images, *labels_file = LAYOUTS[layout](Path(root), labels)
         images = autoeval.Files(images, where={"split": "*"}) if layout in WITH_SPLITS else images
-        found = open_data_set(images, next(iter(labels_file), None), None)
+        found = open_dataset(images, next(iter(labels_file), None), None, None)
         pixels = found.source.read(found.indices, Preprocessing(20, 20, 3)).images
     numbers = np.rint(255 * pixels[:, 0, 0, 0]).tolist()
     assert dict(zip(numbers, found.labels.tolist(), strict=True)) == dict(enumerate(labels))
@@ -147,7 +148,7 @@ def test_split_folders_are_named(tmp_path, capsys):
 
 def test_split_folders_alone_are_no_labels(tmp_path):
     save(tmp_path, "train/0.png", "val/1.png")
-    assert open_data_set(tmp_path, None, None, needs_labels=False).labels is None
+    assert open_dataset(tmp_path, None, None, None, needs_labels=False).labels is None
     with pytest.raises(InputError, match=r"train/0\.png has no label.*--labels"):
         open_labelled(tmp_path)
     assert open_labelled(tmp_path, classes=["val", "train"])[2].tolist() == ["train", "val"]
@@ -223,7 +224,7 @@ def test_a_table_without_labels_still_gives_subjects(tmp_path, folder, columns):
     rows = [(name, patient, *columns.values()) for name, patient in zip(names, IN_PAIRS, strict=True)]
     table(save(tmp_path, *names) / "metadata.csv", [("file_name", "patient_id", *columns), *rows])
     table(tmp_path / "classes.csv", [("id", "name"), (70, "cat")])
-    found = open_data_set(tmp_path, None, None, needs_labels=False)
+    found = open_dataset(tmp_path, None, None, None, needs_labels=False)
     by_name = dict(zip(found.source.names, found.subjects.names.tolist(), strict=True))
     assert [by_name[name] for name in names] == list(map(str, IN_PAIRS))
     assert (found.labels is None) == (not folder) and not found.source.notices
@@ -318,10 +319,10 @@ def with_column(tmp_path):
     "name", ["speaker", "Author", "PatientID", "donor_no", "lesion_id", "CowId", "Case No."]
 )
 def test_a_column_of_subjects_is_found(with_column, name):
-    found = open_data_set(with_column(name), None, None)
+    found = open_dataset(with_column(name), None, None, None)
     assert found.subjects.subject_ids.tolist() == IN_PAIRS
     assert f"6 subjects from the column {name}" in found.summary
-    assert open_data_set(with_column(name), None, "none").subjects is None
+    assert open_dataset(with_column(name), None, "none", None).subjects is None
 
 
 @pytest.mark.parametrize(
@@ -336,12 +337,14 @@ def test_a_column_of_subjects_is_found(with_column, name):
     ],
 )
 def test_other_ids_are_no_subjects(with_column, name, cells, labels):
-    assert open_data_set(with_column(name, cells, labels), None, None, needs_labels=False).subjects is None
+    assert (
+        open_dataset(with_column(name, cells, labels), None, None, None, needs_labels=False).subjects is None
+    )
 
 
 def test_any_column_can_be_named_as_the_subjects(with_column):
     path = with_column("Schreiber")
-    assert "If the column Schreiber names them" in open_data_set(path, None, None).summary
+    assert "If the column Schreiber names them" in open_dataset(path, None, None, None).summary
     assert autoeval.split(path, groups="schreiber").groups.tolist() == IN_PAIRS
     with pytest.raises(InputError, match=r"no such column\. It has: file, label, Schreiber"):
         autoeval.split(path, groups="writer")

@@ -10,10 +10,10 @@ from PIL import Image, ImageOps
 import autoeval
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.datasets import read_images
 from autoeval.io.decoding import open_rgb
 from autoeval.io.masks.files import read_mask
 from autoeval.io.masks.pairs import open_annotated
+from tests.helpers import read_images
 from tests.io.raw_files import pgm, png, tiff
 
 RANDOM = np.random.default_rng(0)
@@ -26,7 +26,7 @@ def read(folder, bit_depth=None, assume=()):
         autoeval.Files(folder, assume=assume) if assume else folder,
         Preprocessing(6, 10, 3, bit_depth=bit_depth),
     )
-    return np.rint(255 * found.images), {each.code: each.message for each in found.notices}
+    return np.rint(255 * found.images), {each.code: each.message for each in found.source.notices}
 
 
 def deep(values, bits):

@@ -7,7 +7,7 @@ from PIL import Image
 
 from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.datasets import open_labelled, read_images
+from tests.helpers import open_labelled, read_images
 
 GREY = Preprocessing(6, 4, 1)
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 6, 4), np.uint8)
@@ -131,4 +131,4 @@ def test_a_faulty_dict_of_labels_names_the_image(three_files, labels, message):
 def test_a_32_bit_image_is_reported_and_not_read_as_black(three_files):
     Image.fromarray(np.int32(IMAGES[0])).save(three_files / "deep.tif")
     read = read_images(three_files, GREY)
-    assert len(read.images) == 3 and "deep.tif" in read.notices[0].message
+    assert len(read.images) == 3 and "deep.tif" in read.source.notices[0].message

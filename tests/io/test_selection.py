@@ -6,8 +6,8 @@ from sklearn.metrics import recall_score
 
 import autoeval
 from autoeval import Files, InputError
-from autoeval.io.datasets import open_labelled
 from autoeval.io.readers import open_images
+from tests.helpers import open_labelled
 from tests.io.test_layouts import save, table
 
 SPLITS = ["train"] * 4 + ["id_val"] * 2 + ["test"] * 2

@@ -10,16 +10,17 @@ from autoeval.metaset.summarise import FusedRowMaker
 from autoeval.methods.paper import PAPER_REPRESENTATIONS
 from autoeval.models.model import MAIN
 from autoeval.shifts.sampler import SeedImages, make_sampler
-from tests.helpers import PAPER_TASK, checked_model
+from autoeval.tasks.classification import CLASSIFICATION
+from tests.helpers import PAPERS_METHODS, checked_model, outputs_on
 
 
 def row_maker(model, seed_set, batch_size):
     classifier = checked_model(model, seed_set[0])
     classifier.batching.asked = batch_size
-    outputs = classifier.outputs(seed_set[0], "the images")
+    outputs = outputs_on(classifier, seed_set[0])
     reducer = fit_reducer(PAPER_REPRESENTATIONS, Clean.of_classes(outputs, seed_set[1], outputs))
     sampler = make_sampler(autoeval.Recipe.named("paper"), SeedImages(*seed_set), None, 0)
-    return FusedRowMaker(sampler, {MAIN: classifier}, PAPER_TASK.scorer(classifier), reducer, 101)
+    return FusedRowMaker(sampler, {MAIN: classifier}, CLASSIFICATION.scorer(classifier), reducer, 101)
 
 
 @pytest.mark.parametrize("number", [0, 7, 199])
@@ -41,7 +42,10 @@ def test_a_wide_set_drawn_again_has_its_accuracy(default_evaluator, seed_set):
 
 
 def test_the_batch_size_does_not_change_the_table(own_model, seed_set):
-    tables = [generate_table(row_maker(own_model, seed_set, size), range(6)) for size in (1, 7, 128)]
+    settings = {"recipe": "paper", "sets": 6, "set_size": 101, **PAPERS_METHODS}
+    tables = [
+        autoeval.make_metaset(own_model, *seed_set, batch_size=size, **settings).table for size in (1, 7, 128)
+    ]
     for table in tables[1:]:
         np.testing.assert_array_equal(table.accuracy, tables[0].accuracy)
         for name, column in table.columns.items():

@@ -18,17 +18,34 @@ pytestmark = pytest.mark.slow
 # With the four unshifted sets, a count that neither two processes nor four devices divide.
 SETS = 43
 
-# The command without the estimators, which take most of a small fit's time and are not read here.
-SCRIPT = """
+COMMAND = """
 import signal
-from unittest.mock import patch
 import autoeval.cli
 # A shell that runs the tests in the background makes them ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-def stop(generated, pictures):
-    exit(print(len(generated.table), "rows"))
-with patch("autoeval.evaluator.fit.learn", stop):
-    autoeval.cli.main()
+autoeval.cli.main()
+"""
+
+# The command's first half. The estimators take most of a small fit's time, and are not read here.
+SETS_ALONE = """
+import logging, sys
+import autoeval
+from autoeval.core.cluster import join_cluster
+from autoeval.core.devices import use_cache
+logging.basicConfig()
+logging.getLogger("autoeval").setLevel(logging.INFO)
+use_cache()
+join_cluster()
+given = dict(zip(sys.argv[2::2], sys.argv[3::2]))
+made = autoeval.make_metaset(
+    given["--model"],
+    given["--labelled"],
+    recipe=given["--recipe"],
+    sets=int(given["--sets"]),
+    set_size=int(given["--set-size"]),
+    metaset=given["--out"] + ".metaset",
+)
+print(len(made.table), "rows")
 """
 
 
@@ -38,7 +55,7 @@ def start(tmp_path_factory, lenet, seed_set):
     autoeval.save_model(lenet, inputs / "model")
     np.savez(inputs / "seed.npz", images=seed_set[0], labels=seed_set[1])
 
-    def started(folder, *flags, sets=SETS, script=SCRIPT, **environment):
+    def started(folder, *flags, sets=SETS, script=SETS_ALONE, **environment):
         line = [
             sys.executable,
             "-c",
@@ -100,12 +117,14 @@ def test_two_processes_go_on_from_stored_sets_to_the_same_table(
         (first, errors), (second, _) = [finish(process) for process in processes]
     assert "Reusing 5 stored sets" in errors and "38 sets on 4 devices" in errors
     assert f"{SETS + 4} rows" in first and f"{SETS + 4} rows" in second
-    assert not list((tmp_path / "other").iterdir())
+    assert not (tmp_path / "other").exists()
     assert_same_table(table_in(tmp_path), one_device, 1e-5)
 
 
 def test_processes_with_different_settings_both_stop(start, tmp_path):
-    processes = [start(tmp_path, "--seed", task["SLURM_PROCID"], **task) for task in slurm_tasks(2)]
+    processes = [
+        start(tmp_path, "--seed", task["SLURM_PROCID"], script=COMMAND, **task) for task in slurm_tasks(2)
+    ]
     for process in processes:
         assert "Error: Process 1 differs from process 0 in: seed." in finish(process, status=1)[1]
 
@@ -115,7 +134,7 @@ def test_a_killed_or_interrupted_fit_goes_on_without_compiling(
 ):
     for stop, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)):
         pieces = len(list(tmp_path.glob("*/sets_*")))
-        process = start(tmp_path, sets=100_000)
+        process = start(tmp_path, sets=100_000, script=COMMAND)
         while len(list(tmp_path.glob("*/sets_*"))) < pieces + 2 and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(stop)
@@ -136,7 +155,6 @@ from unittest.mock import patch
 import jax
 import autoeval.cli, autoeval.cli.fitting
 jax.distributed.initialize = functools.partial(jax.distributed.initialize, shutdown_timeout_seconds=3)
-autoeval.fit = lambda *data, **settings: type("Fitted", (), {"_state": None})
 with patch("autoeval.cli.fitting._save_and_show", lambda state, out: time.sleep(8) or print("saved")):
     autoeval.cli.main()
 """

@@ -1,6 +1,7 @@
 """The path of accelerators, models on the host and large seed sets, against the CPU's single program."""
 
 import logging
+import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,11 +13,11 @@ from autoeval.core import devices
 from autoeval.data import images as large_arrays
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.metaset.summarise import pack
-from autoeval.metaset.table import merged, select_rows
+from autoeval.metaset.table import select_rows
 from autoeval.models.adapters import as_model
 from autoeval.models.model import batch_size_for
 from autoeval.shifts.sampler import SeedImages, make_sampler
-from tests.helpers import PAPER_TASK, generate
+from tests.helpers import PAPERS_METHODS
 
 # `neighbours` reads further seed images, and the parts of a mixed set get different ops.
 RECIPE = Recipe(
@@ -25,7 +26,7 @@ RECIPE = Recipe(
     mixed=0.5,
     imbalanced=0.3,
 )
-SETTINGS = {"sets": 9, "set_size": 50, "recipe": RECIPE, "task": PAPER_TASK}
+SETTINGS = {"sets": 9, "set_size": 50, "recipe": RECIPE, **PAPERS_METHODS}
 
 
 @pytest.fixture
@@ -35,30 +36,33 @@ def accelerator(monkeypatch):
 
 @pytest.fixture(scope="module")
 def fused(own_model, seed_set):
-    return generate(own_model, *seed_set, **SETTINGS).table
+    return autoeval.make_metaset(own_model, *seed_set, **SETTINGS).table
 
 
 @pytest.mark.parametrize("batch_size", [200, 20])
 def test_an_accelerator_gives_the_same_table(
     own_model, seed_set, fused, accelerator, batch_size, assert_same_table
 ):
-    assert_same_table(generate(own_model, *seed_set, batch_size=batch_size, **SETTINGS).table, fused, 1e-3)
+    assert_same_table(
+        autoeval.make_metaset(own_model, *seed_set, batch_size=batch_size, **SETTINGS).table, fused, 1e-3
+    )
 
 
+@pytest.mark.slow
 def test_an_accelerator_gives_the_same_default_scores(own_model, seed_set, monkeypatch, assert_same_table):
     settings = {"sets": 5, "set_size": 50, "recipe": RECIPE, "batch_size": 150}
     settings["extra_scores"] = ["invariance"]  # Its model has no features.
-    expected = generate(own_model, *seed_set, **settings).table
+    expected = autoeval.make_metaset(own_model, *seed_set, **settings).table
     monkeypatch.setattr(devices, "pretended_memory", 2**30)
-    assert_same_table(generate(own_model, *seed_set, **settings).table, expected, 1e-3)
+    assert_same_table(autoeval.make_metaset(own_model, *seed_set, **settings).table, expected, 1e-3)
 
 
 def test_a_seed_set_on_the_host_gives_the_same_table(
     own_model, seed_set, fused, monkeypatch, assert_same_table
 ):
     monkeypatch.setattr(large_arrays, "MOST_BYTES_IN_MEMORY", 1000)
-    generated = generate(own_model, *seed_set, **SETTINGS)
-    assert generated.sampler.feeds_from_host
+    generated = autoeval.make_metaset(own_model, *seed_set, **SETTINGS)
+    assert make_sampler(RECIPE, SeedImages(*seed_set), None, 0).feeds_from_host
     assert_same_table(generated.table, fused, 1e-3)
 
 
@@ -90,12 +94,13 @@ def test_a_model_that_answers_on_the_host_keeps_small_batches(own_model, monkeyp
 
 
 def with_little_memory(model):
-    device = SimpleNamespace(most=10**6, largest=0)
+    """Another program takes all but 20 images' memory once the model has seen `taken_after` images."""
+    device = SimpleNamespace(most=10**6, largest=0, seen=0, taken_after=math.inf)
 
     def limited(images):
-        if len(images) > device.most:
+        if len(images) > (device.most if device.seen < device.taken_after else 20):
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB.")
-        device.largest = max(device.largest, len(images))
+        device.largest, device.seen = max(device.largest, len(images)), device.seen + len(images)
         return model(np.asarray(images))
 
     return limited, device
@@ -103,32 +108,30 @@ def with_little_memory(model):
 
 def test_the_model_gets_no_more_than_the_batch_size(own_model, seed_set, fused, assert_same_table):
     model, device = with_little_memory(own_model)
-    assert_same_table(generate(model, *seed_set, batch_size=10, on_host=True, **SETTINGS).table, fused, 1e-3)
+    assert_same_table(
+        autoeval.make_metaset(model, *seed_set, batch_size=10, on_host=True, **SETTINGS).table, fused, 1e-3
+    )
     assert device.largest == 10
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
 def test_the_batch_is_halved_when_memory_runs_out(
-    own_model, seed_set, fused, monkeypatch, caplog, from_the_start, assert_same_table
+    own_model, seed_set, fused, caplog, from_the_start, assert_same_table
 ):
     model, device = with_little_memory(own_model)
-    device.most = 20 if from_the_start else device.most
-    # Another program takes memory while the sets are made.
-    monkeypatch.setattr("autoeval.metaset.generate.merged", _then(lambda: setattr(device, "most", 20)))
+    settings = SETTINGS | {"sets": 30, "on_host": True}
+    if not from_the_start:
+        autoeval.make_metaset(model, *seed_set, **settings)
+    # In the second run, memory then runs out with 15 sets to go.
+    device.taken_after, device.seen = device.seen - 15 * 50, 0
     with caplog.at_level(logging.WARNING, "autoeval"):
-        table = generate(model, *seed_set, on_host=True, **SETTINGS | {"sets": 30}).table
+        table = autoeval.make_metaset(model, *seed_set, **settings).table
     assert "Memory ran out on" in caplog.text
     assert table.numbers.tolist() == list(range(table.numbers[0], 30))
     assert_same_table(select_rows(table, np.isin(table.numbers, fused.numbers)), fused, 1e-3)
 
 
-def _then(action):
-    return lambda tables: action() or merged(tables)
-
-
-def test_an_estimate_halves_the_batch_too(
-    own_model, seed_set, held_out, quick_fit, brief_fits, few_ops_to_calibrate
-):
+def test_an_estimate_halves_the_batch_too(own_model, seed_set, held_out, quick_fit):
     model, device = with_little_memory(own_model)
     evaluator = quick_fit(model, *seed_set, on_host=True, recipe=RECIPE)
     expected, device.most = evaluator.estimate(held_out[0]).accuracy, 10

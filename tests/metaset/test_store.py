@@ -1,4 +1,5 @@
 import errno
+import logging
 import os
 import shutil
 
@@ -6,13 +7,12 @@ import numpy as np
 import pytest
 
 import autoeval
-from autoeval import InputError, Op, Recipe, Representation, Step
+from autoeval import InputError, Op, Recipe, Representation, Step, migrations
 from autoeval.core.storage import write_container
-from autoeval.evaluator import opinions as shared_work
 from autoeval.metaset.store import ScratchFolder
-from autoeval.metaset.summarise import FusedRowMaker
+from autoeval.metaset.table import unpack_table
 from autoeval.methods.paper import linear
-from tests.helpers import PAPER_TASK, generate
+from tests.helpers import BRIEF_TUNING, PAPERS_METHODS
 
 
 def recipe_with(dim, high=0.9):
@@ -34,14 +34,14 @@ def usual(own_model, seed_set):
         recipe=recipe_with(lambda image, share, key: image * share),
         backgrounds=np.random.default_rng(0).random((3, 50, 50, 3)),
         representations=top(lambda outputs: outputs.logits),
-        task=PAPER_TASK,
+        **PAPERS_METHODS,
     )
 
 
 @pytest.fixture(scope="module")
 def finished(usual, tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
-    return folder, generate(**dict(usual, metaset=folder)).table
+    return folder, autoeval.make_metaset(**dict(usual, metaset=folder)).table
 
 
 @pytest.fixture
@@ -50,37 +50,39 @@ def stored(usual, finished, tmp_path):
     return dict(usual, metaset=shutil.copytree(finished[0], tmp_path / "copy"))
 
 
-@pytest.fixture
-def made(monkeypatch):
-    """The numbers of the sets that are made from here on."""
-    numbers, call = [], FusedRowMaker.rows
-    monkeypatch.setattr(
-        FusedRowMaker, "rows", lambda self, wanted: numbers.extend(wanted) or call(self, wanted)
-    )
-    return numbers
+def made_by(request):
+    """Runs the request. Returns its table, and the numbers of the sets that it had to make and store."""
+
+    def pieces():
+        return {(path, path.stat().st_mtime_ns) for path in request["metaset"].glob("sets_*")}
+
+    before, table = pieces(), autoeval.make_metaset(**request).table
+    new = [unpack_table(migrations.read(path, "meta-set piece")) for path, _ in pieces() - before]
+    return table, sorted(number for piece in new for number in piece.numbers.tolist())
 
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def test_storing_changes_no_row_and_a_second_run_makes_none(usual, stored, finished, made, assert_same_table):
-    assert_same_table(generate(**stored).table, finished[1])
+def test_storing_changes_no_row_and_a_second_run_makes_none(usual, stored, finished, assert_same_table):
+    table, made = made_by(stored)
+    assert_same_table(table, finished[1])
     assert not made
-    assert_same_table(generate(**usual).table, finished[1])
+    assert_same_table(autoeval.make_metaset(**usual).table, finished[1])
 
 
-def test_more_sets_extend_the_table_and_fewer_leave_it_whole(usual, stored, made, assert_same_table):
-    extended = generate(**dict(stored, sets=230)).table
-    assert sorted(made) == [-5, *range(21, 230)]
-    assert_same_table(extended, generate(**dict(usual, sets=230)).table)
-    assert generate(**dict(stored, sets=5)).table.numbers.tolist() == list(range(-4, 5))
+def test_more_sets_extend_the_table_and_fewer_leave_it_whole(usual, stored, assert_same_table):
+    extended, made = made_by(dict(stored, sets=230))
+    assert made == [-5, *range(21, 230)]
+    assert_same_table(extended, autoeval.make_metaset(**dict(usual, sets=230)).table)
+    assert autoeval.make_metaset(**dict(stored, sets=5)).table.numbers.tolist() == list(range(-4, 5))
     assert_same_table(autoeval.load_metaset(stored["metaset"]).table, extended)
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 @pytest.mark.parametrize("writes", [0, 3])
-def test_a_stopped_run_goes_on(usual, finished, tmp_path, monkeypatch, made, assert_same_table, stop, writes):
+def test_a_stopped_run_goes_on(usual, finished, tmp_path, monkeypatch, assert_same_table, stop, writes):
     request, allowed = dict(usual, metaset=tmp_path), iter(range(writes))
 
     def flush(descriptor):
@@ -89,11 +91,11 @@ def test_a_stopped_run_goes_on(usual, finished, tmp_path, monkeypatch, made, ass
 
     with monkeypatch.context() as patch, pytest.raises(type(stop)):
         patch.setattr(os, "fsync", flush)
-        generate(**request)
+        autoeval.make_metaset(**request)
     assert len(contents(tmp_path)) == writes
     kept = len(autoeval.load_metaset(tmp_path).table) if writes else 0
-    made.clear()
-    assert_same_table(generate(**request).table, finished[1])
+    table, made = made_by(request)
+    assert_same_table(table, finished[1])
     assert len(made) == len(finished[1]) - kept
 
 
@@ -106,6 +108,7 @@ def one_pixel_changed(images):
 CHANGES = {
     "seed": lambda r: {"seed": 1},
     "set_size": lambda r: {"set_size": 51},
+    "tuning": lambda r: {"tuning": BRIEF_TUNING | {"cluster_part": 100}},
     "bfloat16": lambda r: {"bfloat16": True},
     "labelled images": lambda r: {"images": one_pixel_changed(r["images"])},
     "labels": lambda r: {"labels": np.roll(r["labels"], 1)},
@@ -124,18 +127,21 @@ CHANGES = {
 def test_a_change_is_named_and_the_folder_is_left_alone(stored, part):
     before = contents(stored["metaset"])
     with pytest.raises(InputError, match=f"differs from this run in: {part}[.,]"):
-        generate(**dict(stored, **CHANGES[part](stored)))
+        autoeval.make_metaset(**dict(stored, **CHANGES[part](stored)))
     assert contents(stored["metaset"]) == before
 
 
 def test_a_metaset_that_differs_is_moved_aside_whole(usual, stored, finished, caplog, assert_same_table):
     (stored["metaset"] / "notes.txt").write_text("mine")
-    generate(**dict(stored, seed=1, sets=4, metaset=ScratchFolder(stored["metaset"])))
+    autoeval.make_metaset(**dict(stored, seed=1, sets=4, metaset=ScratchFolder(stored["metaset"])))
     assert "differs from this run in: seed. It is moved to" in caplog.text
     assert_same_table(autoeval.load_metaset(stored["metaset"].with_name("copy.earlier1")).table, finished[1])
     shutil.copy(max(finished[0].glob("sets_*")), stored["metaset"])
     assert len(autoeval.load_metaset(stored["metaset"]).table) == 8
-    assert_same_table(generate(**dict(stored, seed=1)).table, generate(**dict(usual, seed=1)).table)
+    assert_same_table(
+        autoeval.make_metaset(**dict(stored, seed=1)).table,
+        autoeval.make_metaset(**dict(usual, seed=1)).table,
+    )
     assert (stored["metaset"] / "notes.txt").read_text() == "mine"
 
 
@@ -147,7 +153,7 @@ def test_a_damaged_file_is_refused_by_load_and_made_again_by_fit(
     piece.write_bytes(piece.read_bytes()[:kept] + b"\7" * bool(kept))
     with pytest.raises(InputError, match=r"is damaged.*Run the same `fit` again"):
         autoeval.load_metaset(stored["metaset"])
-    assert_same_table(generate(**stored).table, finished[1])
+    assert_same_table(autoeval.make_metaset(**stored).table, finished[1])
     assert_same_table(autoeval.load_metaset(stored["metaset"]).table, finished[1])
 
 
@@ -155,7 +161,7 @@ def test_a_later_releases_piece_is_not_taken_for_damage(stored):
     write_container(stored["metaset"] / "sets_90_to_91.safetensors", "meta-set piece", 99, {}, {})
     before = contents(stored["metaset"])
     with pytest.raises(InputError, match="Upgrade autoeval"):
-        generate(**stored)
+        autoeval.make_metaset(**stored)
     assert contents(stored["metaset"]) == before
 
 
@@ -163,7 +169,7 @@ def test_a_folder_without_sets_or_a_file_in_its_place_is_named(stored, tmp_path)
     with pytest.raises(InputError, match="no stored meta-set"):
         autoeval.load_metaset(tmp_path)
     with pytest.raises(InputError, match="Cannot make the folder"):
-        generate(**dict(stored, metaset=stored["metaset"] / "groundwork.safetensors"))
+        autoeval.make_metaset(**dict(stored, metaset=stored["metaset"] / "groundwork.safetensors"))
     for piece in stored["metaset"].glob("sets_*"):
         piece.unlink()
     with pytest.raises(InputError, match="no sets yet"):
@@ -171,24 +177,29 @@ def test_a_folder_without_sets_or_a_file_in_its_place_is_named(stored, tmp_path)
 
 
 def test_the_default_fit_is_repeated_from_its_folder_alone(
-    lenet, seed_set, default_evaluator, default_metaset, made, monkeypatch
+    lenet, seed_set, default_evaluator, default_metaset, caplog
 ):
     loaded = autoeval.load_metaset(default_metaset)
     assert loaded.settings == default_evaluator.settings
     errors = loaded.validation_rmse([linear("mine", "fd")])
     assert errors == {"mine": default_evaluator.validation_rmse["linear"]}
 
-    monkeypatch.delattr(shared_work, "train_companion")
-    again = generate(lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset)
+    before, cache = contents(default_metaset), {}
+    with caplog.at_level(logging.INFO, "autoeval"):
+        again = autoeval.make_metaset(
+            lenet, *seed_set, sets=240, set_size=200, metaset=default_metaset, cache=cache
+        )
+    assert "Reusing 240 stored sets of 240" in caplog.text and contents(default_metaset) == before
+    assert not cache, "a companion was trained"
     np.testing.assert_array_equal(again.table.columns["signals"], loaded.table.columns["signals"])
+    refitted = autoeval.fit_estimators(again, only=["companion_agreement"], intervals=False)
     for name, weights in default_evaluator._state.models["companion"].params.items():
-        np.testing.assert_array_equal(again.models["companion"].params[name], weights)
-    assert not made
+        np.testing.assert_array_equal(refitted._state.models["companion"].params[name], weights)
 
 
-def test_a_recipes_name_continues_a_metaset_in_the_version_that_began_it(own_model, seed_set, tmp_path, made):
-    settings = {"set_size": 20, "task": PAPER_TASK, "metaset": tmp_path}
-    generate(own_model, *seed_set, sets=4, recipe=Recipe.named("paper", version=1), **settings)
-    made.clear()
-    continued = generate(own_model, *seed_set, sets=5, recipe="paper", **settings)
-    assert made == [4] and continued.settings.recipe.version == 1
+def test_a_metaset_goes_on_only_in_the_version_of_the_recipe_that_began_it(usual, tmp_path):
+    request = dict(usual, metaset=tmp_path, recipe=Recipe.named("paper", version=1), sets=4)
+    autoeval.make_metaset(**request)
+    with pytest.raises(InputError, match="differs from this run in: recipe"):
+        autoeval.make_metaset(**dict(request, recipe="paper"))
+    assert made_by(dict(request, sets=5))[1] == [4]

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.models.host import as_tensor, from_tensor
-from tests.helpers import PAPER_TASK, generate
+from tests.helpers import PAPERS_METHODS
 
 torch = pytest.importorskip("torch")
 
@@ -16,7 +17,7 @@ SETTINGS = {
     "sets": 6,
     "set_size": 50,
     "recipe": Recipe("mine", [Step("brightness", 0, 1)]),
-    "task": PAPER_TASK,
+    **PAPERS_METHODS,
 }
 
 
@@ -27,8 +28,12 @@ def net():
 
 
 def test_a_function_on_tensors_gives_the_table_of_one_on_arrays(net, seed_set, assert_same_table):
-    on_arrays = generate(lambda x: net(torch.from_numpy(x).flatten(1)), *seed_set, **SETTINGS).table
-    on_tensors = generate(lambda x: net(x.permute(0, 3, 1, 2).flatten(1)), *seed_set, **SETTINGS).table
+    on_arrays = autoeval.make_metaset(
+        lambda x: net(torch.from_numpy(x).flatten(1)), *seed_set, **SETTINGS
+    ).table
+    on_tensors = autoeval.make_metaset(
+        lambda x: net(x.permute(0, 3, 1, 2).flatten(1)), *seed_set, **SETTINGS
+    ).table
     assert_same_table(on_tensors, on_arrays)
 
 
@@ -49,16 +54,23 @@ def test_no_grad_and_autocast_hold_for_the_sets(net, seed_set):
         return net(images.permute(0, 3, 1, 2).flatten(1))
 
     with torch.no_grad(), torch.autocast("cpu"):
-        generate(model, *seed_set, **SETTINGS)
+        autoeval.make_metaset(model, *seed_set, **SETTINGS)
     assert set(modes) == {(False, True)}
+
+
+def resumes(model, seed_set, folder, **options):
+    """Whether the folder had all sets already. One of another model would be refused."""
+    before = {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
+    autoeval.make_metaset(model, *seed_set, metaset=folder, **SETTINGS, **options)
+    return before == {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
 
 
 def test_a_model_that_needs_autocast_is_recognised(net, seed_set, tmp_path):
     net.bfloat16()
-    fitted = partial(generate, lambda x: net(x.flatten(1)), *seed_set, metaset=tmp_path, **SETTINGS)
+    is_resumed = partial(resumes, lambda x: net(x.flatten(1)), seed_set, tmp_path)
     with torch.autocast("cpu"):
-        assert not fitted().resumed
-        assert fitted(on_host=True).resumed
+        assert not is_resumed()
+        assert is_resumed(on_host=True)
 
 
 def in_tf32(tensor):
@@ -67,14 +79,12 @@ def in_tf32(tensor):
 
 
 def test_a_stored_metaset_knows_its_model_in_tf32_and_under_autocast(net, seed_set, tmp_path):
-    def fitted(multiply):
-        return generate(
-            lambda x: multiply(torch.from_numpy(x).flatten(1)), *seed_set, metaset=tmp_path, **SETTINGS
-        )
+    def is_resumed(multiply):
+        return resumes(lambda x: multiply(torch.from_numpy(x).flatten(1)), seed_set, tmp_path)
 
-    assert not fitted(net).resumed
-    assert fitted(lambda rows: in_tf32(rows) @ in_tf32(net.weight).T + net.bias).resumed
+    assert not is_resumed(net)
+    assert is_resumed(lambda rows: in_tf32(rows) @ in_tf32(net.weight).T + net.bias)
     with torch.autocast("cpu"):
-        assert fitted(net).resumed
+        assert is_resumed(net)
     with pytest.raises(InputError, match="differs from this run in: model"):
-        fitted(lambda rows: 1.02 * net(rows))
+        is_resumed(lambda rows: 1.02 * net(rows))

@@ -7,9 +7,11 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from autoeval.metaset.representation import Encoded
-from autoeval.methods.label_shift import likeliest_mix
-from autoeval.methods.probe import adapted_opinion, fit_probe, fit_references, probe_logits, seem_unknown
+from autoeval.methods.tuning import Tuning
+from autoeval.opinions.opinion import em_label_shift
+from autoeval.opinions.probe import adapted_opinion, fit_probe, fit_references, probe_logits, seem_unknown
 
+TUNING = Tuning()
 MEANS = normalize(np.random.default_rng(0).normal(size=(7, 64)))
 
 
@@ -27,24 +29,26 @@ def test_the_estimated_mix_maximises_the_likelihood():
     evidence = 2 * np.eye(3)[rng.choice(3, 500, p=[0.1, 0.3, 0.6])] + rng.normal(size=(500, 3))
     probabilities = softmax(2 * evidence + np.log(learned), axis=1)
     best = minimize(lambda x: -np.log(probabilities / learned @ softmax(x)).mean(), np.zeros(3))
-    np.testing.assert_allclose(likeliest_mix(probabilities, learned), softmax(best.x), atol=1e-3)
+    np.testing.assert_allclose(
+        em_label_shift(probabilities, learned, TUNING.label_shift_steps), softmax(best.x), atol=1e-3
+    )
 
 
 def test_a_class_that_the_seed_set_lacks_gets_no_share():
-    assert likeliest_mix(np.full((4, 3), 1 / 3), np.array([0.5, 0.5, 0]))[2] == 0
+    assert em_label_shift(np.full((4, 3), 1 / 3), np.array([0.5, 0.5, 0]), TUNING.label_shift_steps)[2] == 0
 
 
 def test_the_probe_adapts_to_a_shift_that_favours_one_class():
-    probe, labels = fit_probe(SEED, 5), np.arange(300) % 5
+    probe, labels = fit_probe(SEED, 5, TUNING), np.arange(300) % 5
     rows = features_of(labels, 2, shift=0.9 * MEANS[0])
     assert np.mean(probe_logits(probe, rows).argmax(axis=1) == labels) < 0.9
-    assert np.mean(adapted_opinion(probe, rows).argmax(axis=1) == labels) > 0.98
+    assert np.mean(adapted_opinion(probe, rows, TUNING).argmax(axis=1) == labels) > 0.98
 
 
 @pytest.mark.parametrize("present", [[3], [1, 4]])
 def test_the_probe_invents_no_classes_in_a_set_that_has_few(present):
     labels = np.resize(present, 300)
-    opinion = adapted_opinion(fit_probe(SEED, 5), features_of(labels, 2))
+    opinion = adapted_opinion(fit_probe(SEED, 5, TUNING), features_of(labels, 2), TUNING)
     assert np.mean(opinion.argmax(axis=1) == labels) > 0.95
 
 
@@ -53,8 +57,13 @@ def test_the_probe_invents_no_classes_in_a_set_that_has_few(present):
 def test_a_new_class_is_found_and_a_shift_is_not_taken_for_one(present, shift):
     labels = np.resize(present, 300)
     rows = features_of(labels, 2, shift=shift * 0.5 * MEANS[6])
-    assigned = adapted_opinion(fit_probe(SEED, 5), rows).argmax(axis=1)
-    assert np.mean(seem_unknown(fit_references(SEED, 5), rows, assigned, assigned) == (labels == 5)) > 0.97
+    assigned = adapted_opinion(fit_probe(SEED, 5, TUNING), rows, TUNING).argmax(axis=1)
+    assert (
+        np.mean(
+            seem_unknown(fit_references(SEED, 5, TUNING), rows, assigned, assigned, TUNING) == (labels == 5)
+        )
+        > 0.97
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,9 +82,11 @@ def test_a_class_is_known_however_its_seed_images_were_gathered(of_class_0):
         np.r_[of_class_0, SEED.features[others]],
         np.r_[[0] * len(of_class_0), SEED.labels[others]].astype(int),
     )
-    assert not seem_unknown(fit_references(seed, 5), features_of(labels, 2), labels, labels).any()
+    assert not seem_unknown(
+        fit_references(seed, 5, TUNING), features_of(labels, 2), labels, labels, TUNING
+    ).any()
 
 
 def test_one_seed_image_is_no_error():
-    state, labels = fit_references(Encoded(*(each[:1] for each in SEED)), 5), np.arange(5)
-    assert not seem_unknown(state, features_of(labels, 2), labels, labels).any()
+    state, labels = fit_references(Encoded(*(each[:1] for each in SEED)), 5, TUNING), np.arange(5)
+    assert not seem_unknown(state, features_of(labels, 2), labels, labels, TUNING).any()

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -6,12 +8,12 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from autoeval import Estimator, InputError
 from autoeval.metaset.table import Table
-from autoeval.methods.builtin import DEFAULT, default_with_companion
 from autoeval.methods.ensemble import (
-    _SET_COLUMNS,
-    chances_of_being_right,
+    SET_COLUMNS,
+    ensemble,
     fit_correctness,
     fit_trees,
+    p_correct_of,
     predict_trees,
 )
 from autoeval.methods.estimator import fit_state, predict
@@ -24,7 +26,13 @@ from autoeval.methods.intervals import (
     novelty,
     trials_on,
 )
+from autoeval.methods.signals import SIGNALS
+from autoeval.methods.tuning import Tuning
+from autoeval.opinions.companion import Companion
 from autoeval.shifts.sampler import SetContents
+
+TUNING = Tuning()
+DEFAULT = ensemble([SIGNALS], TUNING)
 
 
 def test_stored_trees_predict_as_scikit_learns():
@@ -34,30 +42,30 @@ def test_stored_trees_predict_as_scikit_learns():
         100, min_samples_leaf=2, max_features=0.5, max_leaf_nodes=400, random_state=3
     )
     expected = forest.fit(inputs, accuracy).predict(unseen)
-    np.testing.assert_allclose(predict_trees(fit_trees(inputs, accuracy, 3), unseen), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        predict_trees(fit_trees(inputs, accuracy, 3, 100), unseen), expected, atol=1e-5
+    )
 
 
 def test_the_correctness_model_uses_the_image_and_its_set():
     rng = np.random.default_rng(0)
     signals = np.float32(rng.normal(size=(400, 1, 2)) + rng.normal(size=(400, 200, 2)))
     chances = expit(np.abs(2 * signals[..., 0]) - 2 + signals[..., 1].mean(axis=1, keepdims=True))
-    state = fit_correctness(signals[:300], rng.random((300, 200)) < chances[:300], 0)
-    assert (
-        np.std(chances_of_being_right(state, signals[300:]).mean(axis=1) - chances[300:].mean(axis=1)) < 0.02
-    )
+    state = fit_correctness(signals[:300], rng.random((300, 200)) < chances[:300], 0, TUNING)
+    assert np.std(p_correct_of(state, signals[300:]).mean(axis=1) - chances[300:].mean(axis=1)) < 0.02
 
 
 def test_a_target_that_is_easier_than_every_set_is_estimated_above_them():
     rng = np.random.default_rng(0)
     chances = rng.beta(*(rng.uniform([[0.2], [0.6]], [[1], [1.5]], (2, 100))[..., None]), (100, 200))
-    hits, scores = rng.random(chances.shape) < chances, dict.fromkeys(_SET_COLUMNS, np.zeros((100, 1)))
+    hits, scores = rng.random(chances.shape) < chances, dict.fromkeys(SET_COLUMNS, np.zeros((100, 1)))
     table = Table(
         np.arange(100), hits.mean(axis=1), {"signals": np.float32(chances[..., None]), **scores}, hits
     )
     state = DEFAULT.fit(table, table, jax.random.key(0))
     easy = {
         "signals": np.float32(rng.beta(3, 0.4, (1, 500, 1))),
-        **{name: np.zeros((1, 1)) for name in _SET_COLUMNS},
+        **{name: np.zeros((1, 1)) for name in SET_COLUMNS},
     }
     assert table.accuracy.max() < 0.7
     assert DEFAULT.predict(easy, state).item() == pytest.approx(easy["signals"].mean(), abs=0.05)
@@ -110,11 +118,11 @@ def test_a_held_out_family_never_reaches_the_fit_that_estimates_it():
     novel = Estimator("novel", lambda columns, state: (columns["has"] & ~state["seen"]).any(axis=1), fit=seen)
     table = Table(np.arange(200), np.arange(200) / 200, {"has": has.T})
     contents = SetContents(dict(zip("abcdefghijkl", has, strict=True)), np.arange(200) < 40)
-    trials = hold_out_families([novel], table, contents, jax.random.key(0))["novel"]
+    trials = hold_out_families([novel], table, contents, jax.random.key(0), TUNING.folds)["novel"]
     assert trials.estimates.all()
     assert set(np.rint(trials.accuracy * 200)) == {n for n in range(43, 200, 4) if has[:, n].any()}
     few = SetContents(contents.families, np.arange(200) >= 32)
-    assert not len(hold_out_families([novel], table, few, jax.random.key(0))["novel"].estimates)
+    assert not len(hold_out_families([novel], table, few, jax.random.key(0), TUNING.folds)["novel"].estimates)
 
 
 def test_a_target_between_two_clusters_is_remote_although_within_every_range():
@@ -132,11 +140,12 @@ def test_the_model_is_not_blamed_for_a_shift_that_hurts_the_companion():
         confidence = rng.beta(4 * accuracy, 4 * (1 - accuracy), (len(accuracy), 200))
         hits, is_right = (rng.random(confidence.shape) < each for each in (confidence, of_the_companion))
         signals = np.stack([confidence, hits & is_right, np.full(hits.shape, of_the_companion)], axis=2)
-        columns = {"signals": np.float32(signals), **dict.fromkeys(_SET_COLUMNS, np.float32(accuracy))}
+        columns = {"signals": np.float32(signals), **dict.fromkeys(SET_COLUMNS, np.float32(accuracy))}
         entries = {"signals": ["confidence", "companion", "balanced companion top"], "transport": ["cot"]}
         return Table(np.arange(len(hits)), hits.mean(axis=1), columns, hits, entries=entries)
 
-    wary, training = default_with_companion(["confidence"]), sets(rng.uniform(0.1, 0.95, 100), 0.98)
+    wary = Companion().weigh(DEFAULT, partial(ensemble, tuning=TUNING), ["confidence"], TUNING)
+    training = sets(rng.uniform(0.1, 0.95, 100), 0.98)
     state = fit_state(wary, training, training, jax.random.key(0))
     hurt, sound = sets(0.7, 0.2), sets(0.7, 0.98)
     assert predict(DEFAULT, hurt, state) < 0.55

@@ -8,14 +8,13 @@ import pytest
 
 import autoeval
 from autoeval import Estimator, InputError, Recipe, Representation, Step
-from autoeval.evaluator.fit import fit_with_intervals
+from autoeval.evaluator.calibration import Calibration
 from autoeval.metaset.table import Table
 from autoeval.methods.builtin import direct
 from autoeval.methods.estimator import columns_for
-from autoeval.methods.signals import SIGNALS
+from autoeval.methods.tuning import Tuning
 from autoeval.shifts.sampler import SetContents
-from autoeval.tasks.task import Methods
-from tests.helpers import PAPER_TASK, generate
+from tests.helpers import BRIEF_TUNING, LIGHT_WIDE
 
 
 def second_opinion(outputs, state):
@@ -41,10 +40,9 @@ OWN = {"representations": [OPINION], "estimators": [AGREEING]}
 TURNS = Recipe("turns", [Step("rotation", -50, 50, spread=0.1)])
 
 
-def test_own_parts_read_another_model_and_give_the_headline(
-    own_model, lenet, seed_set, held_out, tmp_path, few_ops_to_calibrate
-):
-    settings = {"sets": 8, "set_size": 200, "recipe": TURNS, "task": PAPER_TASK, "metaset": tmp_path / "sets"}
+def test_own_parts_read_another_model_and_give_the_headline(own_model, lenet, seed_set, held_out, tmp_path):
+    settings = {"sets": 60, "set_size": 200, "recipe": LIGHT_WIDE, "metaset": tmp_path / "sets"}
+    settings |= {"only": [], "tuning": BRIEF_TUNING}
     evaluator = autoeval.fit(own_model, *seed_set, second_model=lenet, method="agreeing", **OWN, **settings)
     images = held_out[0][:200] / np.float32(255)
     agrees = np.asarray(lenet(images)[0]).argmax(axis=1) == own_model(images).argmax(axis=1)
@@ -64,6 +62,13 @@ def test_own_parts_read_another_model_and_give_the_headline(
     assert errors["agreeing"] == evaluator.validation_rmse["agreeing"]
 
 
+def assert_refused_early(model, seed_set, settings, message, folder):
+    """A trained companion would be in the cache, and any set in the folder."""
+    with pytest.raises(InputError, match=message):
+        autoeval.fit(model, *seed_set, metaset=folder, cache=(cache := {}), tuning=BRIEF_TUNING, **settings)
+    assert not cache and not list(folder.iterdir())
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -73,19 +78,19 @@ def test_own_parts_read_another_model_and_give_the_headline(
         ({"method": "nearest"}, "There is no estimator 'nearest'"),
     ],
 )
-def test_what_is_lacking_is_named_before_any_set_is_made(own_model, seed_set, settings, message, monkeypatch):
-    monkeypatch.delattr("autoeval.evaluator.fit.generate_table")
-    monkeypatch.delattr("autoeval.evaluator.fit.choose_companion")
-    with pytest.raises(InputError, match=message):
-        autoeval.fit(own_model, *seed_set, **settings)
+def test_what_is_lacking_is_named_before_any_set_is_made(own_model, seed_set, settings, message, tmp_path):
+    assert_refused_early(own_model, seed_set, settings, message, tmp_path)
 
 
 def test_a_signal_is_found_by_name_whichever_models_there_are(own_model, lenet, seed_set):
+    reader = direct("reader", "signals/views")
+
     def views_signal(**models):
-        task = replace(PAPER_TASK, methods=Methods((SIGNALS,)))
         settings = {"sets": 4, "set_size": 20, "recipe": TURNS, "extra_scores": ["invariance"]}
-        table = generate(own_model, *seed_set, task=task, **settings, **models).table
-        return table.entries["signals"].index("views"), columns_for(direct("views", "signals/views"), table)
+        table = autoeval.make_metaset(
+            own_model, *seed_set, estimators=[reader], only=[], **settings, **models
+        ).table
+        return table.entries["signals"].index("views"), columns_for(reader, table)
 
     (place, alone), (later_place, beside) = views_signal(), views_signal(second_model=lenet)
     assert (place, later_place) == (10, 11)
@@ -121,11 +126,8 @@ TOP = Representation("top", top, reduce="mean")
         ),
     ],
 )
-def test_a_wrong_part_is_refused_before_any_set_is_made(own_model, seed_set, settings, message, monkeypatch):
-    monkeypatch.delattr("autoeval.evaluator.fit.generate_table")
-    monkeypatch.delattr("autoeval.evaluator.fit.choose_companion")
-    with pytest.raises(InputError, match=message):
-        autoeval.fit(own_model, *seed_set, **settings)
+def test_a_wrong_part_is_refused_before_any_set_is_made(own_model, seed_set, settings, message, tmp_path):
+    assert_refused_early(own_model, seed_set, settings, message, tmp_path)
 
 
 def test_an_estimator_that_keeps_its_fit_outside_its_state_ends_with_the_whole_table():
@@ -145,14 +147,12 @@ def test_an_estimator_that_keeps_its_fit_outside_its_state_ends_with_the_whole_t
     ]
     table = Table(np.arange(200), np.full(200, 0.5), {"x": np.full((200, 1), 0.6)})
     contents = SetContents(dict(zip("abcdefghijkl", has, strict=True)), np.zeros(200, bool))
-    fitted = fit_with_intervals(estimators, ["outside", "needs all"], None, table, contents, 0)
+    fitted = Calibration(["outside", "needs all"], None, 0, Tuning(), contents).fit(estimators, table, table)
     assert sizes[-1] == 150 > max(sizes[:-1])
     assert fitted.error_quantiles == {"outside": pytest.approx(0.1 / np.sqrt(0.6 * 0.4))}
 
 
-def test_the_dry_run_lets_an_estimator_read_a_column_that_it_does_not_name(own_model, seed_set):
+def test_the_dry_run_lets_an_estimator_read_a_column_that_it_does_not_name(quick_fit, own_model, seed_set):
     reads_more = Estimator("e", lambda columns, state: columns["confident"][:, 0], requires=["fd"])
-    settings = {"sets": 4, "set_size": 20, "recipe": TURNS, "task": PAPER_TASK}
-    assert (
-        reads_more in generate(own_model, *seed_set, estimators=[reads_more], **settings).methods.estimators
-    )
+    errors = quick_fit(own_model, *seed_set, estimators=[reads_more], only=["threshold_0.7"]).validation_rmse
+    assert errors["e"] == pytest.approx(errors["threshold_0.7"])

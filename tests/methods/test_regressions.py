@@ -7,8 +7,9 @@ from sklearn.preprocessing import StandardScaler
 
 from autoeval import Estimator, InputError
 from autoeval.metaset.table import Table
-from autoeval.methods.estimator import fit_estimators
+from autoeval.methods.estimator import fit_states
 from autoeval.methods.paper import linear, network
+from autoeval.methods.tuning import Tuning
 
 KEY = jax.random.key(0)
 
@@ -45,7 +46,7 @@ def test_a_vector_gets_the_ridge_that_validation_prefers():
 
 def test_the_network_uses_all_three_inputs():
     # Without the covariance or the mean, the error would be 0.06.
-    assert np.std(predictions(network("n")) - table(2).accuracy) < 0.015
+    assert np.std(predictions(network("n", Tuning())) - table(2).accuracy) < 0.015
 
 
 def test_estimators_fit_on_training_sets_and_are_measured_on_validation_sets():
@@ -54,7 +55,7 @@ def test_estimators_fit_on_training_sets_and_are_measured_on_validation_sets():
 
     half = Estimator("half", lambda columns, state: np.full(len(columns["fd"]), 0.5), fit=fit)
     given = table(0, 10)
-    states, errors = fit_estimators([half], Table(np.arange(-2, 8), given.accuracy, given.columns), KEY)
+    states, errors = fit_states([half], Table(np.arange(-2, 8), given.accuracy, given.columns), KEY)
     assert states["half"]["training"].tolist() == [-2, -1, 0, 1, 2, 4, 5, 6]
     assert states["half"]["validation"].tolist() == [3, 7]
     assert errors["half"] == pytest.approx(np.sqrt(np.mean((given.accuracy[[5, 9]] - 0.5) ** 2)))
@@ -62,4 +63,4 @@ def test_estimators_fit_on_training_sets_and_are_measured_on_validation_sets():
 
 def test_a_faulty_estimator_is_named():
     with pytest.raises(InputError, match="short must give one finite value for each set"):
-        fit_estimators([Estimator("short", lambda columns, state: 0.5)], table(0), KEY)
+        fit_states([Estimator("short", lambda columns, state: 0.5)], table(0), KEY)

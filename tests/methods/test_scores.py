@@ -15,12 +15,17 @@ from sklearn.preprocessing import normalize
 from autoeval.metaset.representation import Clean
 from autoeval.methods import signals
 from autoeval.methods.builtin import REPRESENTATIONS
-from autoeval.methods.confidence import AGREEMENT, CONFIDENCE, INVARIANCE
+from autoeval.methods.confidence import CONFIDENCE
 from autoeval.methods.distances import ATC_DIST, SEMI_STRUCTURED
 from autoeval.methods.transport import TRANSPORT
+from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs
+from autoeval.opinions.second_model import SecondModel
+from autoeval.opinions.views import INVARIANCE
 
 CLASSES = 5
+OF_THE_MODEL = signals.signals_for({}, Tuning())
+(AGREEMENT,) = SecondModel().methods(Tuning()).representations
 
 
 def labelled(seed, count, lead, favour=0.0):
@@ -44,7 +49,7 @@ ERRORS = np.sum(SEED.logits.argmax(axis=1) != LABELS)
 
 @pytest.fixture(scope="module")
 def row(row_of):
-    return row_of(REPRESENTATIONS, CLEAN, TARGET)
+    return row_of([*REPRESENTATIONS, OF_THE_MODEL], CLEAN, TARGET)
 
 
 def assigned_probabilities(probabilities, prior):
@@ -148,7 +153,9 @@ def test_the_seed_set_as_target_gives_its_accuracy(row_of, labels):
 
 
 def test_no_score_grows_with_the_count(row_of, row):
-    tripled = row_of(REPRESENTATIONS, CLEAN, jax.tree.map(lambda a: np.tile(a, (3, 1)), TARGET))
+    tripled = row_of(
+        [*REPRESENTATIONS, OF_THE_MODEL], CLEAN, jax.tree.map(lambda a: np.tile(a, (3, 1)), TARGET)
+    )
     # Clusters are found in parts, so their signals agree over the set and not for each image.
     np.testing.assert_allclose(tripled["signals"].mean(axis=0), row["signals"].mean(axis=0), atol=0.02)
     row, tripled["signals"] = row | {"signals": row["signals"][:, :8]}, tripled["signals"][:300, :8]
@@ -168,9 +175,9 @@ def test_signals_are_alike_on_seed_images_and_on_fresh_ones(in_a_class, used):
         return Outputs(jnp.asarray(20 * features @ centres.T), jnp.asarray(features)), labels
 
     (seed, labels), (fresh, _) = drawn(50 * in_a_class), drawn(50 * in_a_class)
-    state = signals.SIGNALS.fit(Clean.of_classes(seed, labels, seed))
+    state = OF_THE_MODEL.fit(Clean.of_classes(seed, labels, seed))
     cosines = [
-        signals.SIGNALS.compute(each, state)[:, signals.SIGNALS.entries.index("cosine")].mean().item()
+        OF_THE_MODEL.compute(each, state)[:, OF_THE_MODEL.entries.index("cosine")].mean().item()
         for each in (seed, fresh)
     ]
     assert cosines[0] == pytest.approx(cosines[1], abs=0.005) and (cosines[0] > 0.2) == used
@@ -190,7 +197,7 @@ def test_clusters_mark_wrong_predictions_alike_in_small_and_large_sets():
     features = np.float32(0.2 * rng.normal(size=(12, 400))[labels] + rng.normal(size=(1900, 400)))
     logits = np.float32(3 * np.eye(12)[labels] + 1.3 * rng.normal(size=(1900, 12)))
     state, predicted = {"temperature": 1.0, "class_prior": np.full(12, 1 / 12, np.float32)}, logits.argmax(1)
-    clustered = jax.jit(lambda *given: signals._cluster_signals(*given, state)["own clusters"])
+    clustered = jax.jit(lambda *given: signals._cluster_signals(*given, state, Tuning())["own clusters"])
     whole = clustered(Outputs(logits, features), predicted)
     assert whole[predicted == labels].mean() > 3 * whole[predicted != labels].mean()
     parts = [

@@ -10,6 +10,8 @@ from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import SAMPLE_CAP, Clean
 from autoeval.methods.builtin import REPRESENTATIONS
 from autoeval.methods.paper import PAPER_REPRESENTATIONS, WIDEST_COVARIANCE, feature_statistics
+from autoeval.methods.signals import signals_for
+from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs
 
 MEDIAN = Representation("median", lambda outputs, state: jnp.median(outputs.logits))
@@ -57,7 +59,7 @@ def test_streamed_distance_is_within_a_ten_thousandth_of_the_traces(count, offse
 
 def test_extreme_logits_and_dead_features_give_finite_values():
     extreme = Outputs(np.tile(np.float32([1000, 0, 0, 0, 0]), (40, 1)), np.zeros((40, 16), np.float32))
-    row = reduce(REPRESENTATIONS, outputs(0, 100), extreme)
+    row = reduce([*REPRESENTATIONS, signals_for({}, Tuning())], outputs(0, 100), extreme)
     assert all(np.isfinite(value).all() for value in row.values())
     np.testing.assert_array_equal(row["confident"], 1)
 

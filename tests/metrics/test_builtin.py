@@ -9,7 +9,7 @@ from sklearn import metrics
 import autoeval
 from autoeval.metrics import metric as builtin
 from autoeval.metrics.metric import Metric
-from tests.helpers import PAPER_TASK, generate
+from autoeval.tasks.classification import CLASSIFICATION
 
 
 def class_counts(predicted, labels, classes):
@@ -36,7 +36,8 @@ def test_metrics_of_counts_equal_scikit_learns(seed, images):
 def test_a_metasets_counts_give_any_metric(own_model, seed_set):
     macro_f1 = Metric("macro_f1", "macro F1", lambda counts: builtin.mean_of_defined(builtin.f1(counts)))
     settings = {"recipe": autoeval.Recipe("turn", [autoeval.Step("rotation", 20, 60)]), "set_size": 150}
-    generated = generate(own_model, *seed_set, sets=4, task=replace(PAPER_TASK, metric=macro_f1), **settings)
+    task = replace(CLASSIFICATION, metric=macro_f1)
+    generated = autoeval.make_metaset(own_model, *seed_set, sets=4, task=task, only=["linear"], **settings)
     drawn = autoeval.draw_set(*seed_set, 3, **settings)
     predicted = own_model(drawn.images).argmax(axis=1)
     np.testing.assert_array_equal(generated.table.counts[-1], class_counts(predicted, drawn.labels, 10))
@@ -45,13 +46,15 @@ def test_a_metasets_counts_give_any_metric(own_model, seed_set):
         metrics.f1_score(drawn.labels, predicted, average="macro")
     )
     on_seed_set = own_model(seed_set[0] / 255).argmax(axis=1)
-    assert generated.clean.accuracy == pytest.approx(
+    assert autoeval.fit_estimators(generated, intervals=False).seed_accuracy == pytest.approx(
         metrics.f1_score(seed_set[1], on_seed_set, average="macro")
     )
 
 
 def test_an_evaluator_for_another_metric_does_not_open_as_accuracy(quick_fit, own_model, seed_set, tmp_path):
-    task = replace(PAPER_TASK, metric=Metric("recall_of_0", "recall", lambda c: builtin.recall(c)[..., 0]))
+    task = replace(
+        CLASSIFICATION, metric=Metric("recall_of_0", "recall", lambda c: builtin.recall(c)[..., 0])
+    )
     quick_fit(own_model, *seed_set, task=task, sets=4).save(tmp_path / "evaluator")
     assert autoeval.load(tmp_path / "evaluator", model=own_model, task=task).metric == "recall_of_0"
     with pytest.raises(autoeval.InputError, match="with the metric 'recall_of_0'"):

@@ -5,6 +5,7 @@ import pytest
 
 import autoeval
 from autoeval.models.tracing import in_bfloat16
+from tests.helpers import PAPERS_METHODS
 
 RNG = np.random.default_rng(0)
 IMAGES, WEIGHTS = RNG.random((5, 4, 4, 1), np.float32), RNG.standard_normal((16, 3), np.float32)
@@ -37,7 +38,7 @@ def test_operands_are_rounded_and_sums_are_not(model):
 
 @pytest.mark.slow
 def test_a_fit_in_bfloat16_is_close_and_stays_so_in_its_file(quick_fit, lenet, seed_set, held_out, tmp_path):
-    full, half = (quick_fit(lenet, *seed_set, bfloat16=flag) for flag in (False, True))
+    full, half = (quick_fit(lenet, *seed_set, bfloat16=flag, **PAPERS_METHODS) for flag in (False, True))
     np.testing.assert_allclose(half.metaset.accuracy, full.metaset.accuracy, atol=0.03)
     assert 1e-5 < np.abs(half.metaset.columns["mean"] - full.metaset.columns["mean"]).max() < 1e-2
     half.save(tmp_path / "half")

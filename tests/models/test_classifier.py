@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from autoeval import InputError
-from tests.helpers import checked_model
+from tests.helpers import checked_model, outputs_on
 
 
 def outputs(model, images):
-    return checked_model(model, images).outputs(images, "the images")
+    return outputs_on(checked_model(model, images), images)
 
 
 def test_without_features_the_logits_serve(own_model, held_out):

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 from sklearn.decomposition import PCA
 
-from autoeval.models.model import views_of
 from autoeval.opinions.companion import initial_weights, one_channel, run_companion
+from autoeval.opinions.views import views_of
 
 RNG = np.random.default_rng(0)
 IMAGES = np.float32(

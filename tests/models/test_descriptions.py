@@ -4,6 +4,8 @@ import hashlib
 import inspect
 import json
 import shutil
+from dataclasses import asdict, fields
+from functools import partial
 
 import numpy as np
 import onnx
@@ -11,13 +13,15 @@ import pytest
 
 import autoeval
 from autoeval import InputError
-from autoeval.cli.models import ModelChoice, open_together
+from autoeval.cli.models import open_together
+from autoeval.cli.options import ModelFlags
+from autoeval.core.options import ModelOptions
 from autoeval.data.labels import checked_names, class_indices
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.readers import open_images
 from autoeval.models.inspection import GivenModel
-from autoeval.models.pytorch import sharing_normalisation
-from autoeval.opinions.encoder import EncoderWeights, encoder_model, stored_encoder, weights_record
+from autoeval.models.onnx import lacks_normalisation
+from autoeval.opinions.encoder import EncoderWeights, encoder_model, stored_encoder
 from autoeval.tasks.class_checks import check_predictions
 from tests.evaluator.test_encoder import save_small_dinov2
 from tests.fixtures import cases
@@ -236,7 +240,7 @@ def test_the_encoder_keeps_its_revision_and_a_damaged_one_is_named(tmp_path, pub
     convert = Preprocessing(48, 48, 3)
     save_small_dinov2(tmp_path / "old", 0), save_small_dinov2(tmp_path / "new", 1)
     weights = publish("lab/dino", tmp_path / "old", "a")
-    record = EncoderWeights(**json.loads(json.dumps(weights_record(encoder_model("lab/dino", convert)))))
+    record = EncoderWeights(**json.loads(json.dumps(asdict(encoder_model("lab/dino", convert).original))))
     publish("lab/dino", tmp_path / "new", "b")
     assert stored_encoder(record, None, convert).original.sha256 == record.sha256
     for name, path in {
@@ -248,6 +252,7 @@ def test_the_encoder_keeps_its_revision_and_a_damaged_one_is_named(tmp_path, pub
             encoder_model(name, convert)
 
 
+@pytest.mark.slow
 def test_a_test_size_is_stated_and_can_be_used(timm, photos, capsys):
     net = timm.create_model("resnet18.a1_in1k").eval()
     our_outputs(net, photos)
@@ -386,11 +391,11 @@ def test_an_ultralytics_export_without_a_size_has_that_of_its_input(photos, tmp_
 
 def test_a_shared_normalisation_is_for_the_onnx_files_that_record_none(tmp_path):
     paths = [str(with_metadata(tmp_path, ULTRALYTICS, "own.onnx")), str(with_metadata(tmp_path, {}))]
-    choices = [ModelChoice(path, mean="0.5", std="0.25", outputs="logits") for path in paths]
-    own, plain = (each.options for each in open_together(choices).values())
+    options = ModelFlags(mean="0.5", std="0.25", outputs="logits").parsed()
+    own, plain = (each.model.options for each in open_together(paths, options).values())
     assert (own["mean"], own["outputs"], plain["mean"]) == ([0], ["logits"], [0.5])
-    assert open_together(choices[:1])[paths[0]].options["mean"] == [0.5]
-    assert sharing_normalisation(paths) == [False, True]
+    assert open_together(paths[:1], options)[paths[0]].model.options["mean"] == [0.5]
+    assert list(map(lacks_normalisation, paths)) == [False, True]
 
 
 @pytest.mark.filterwarnings("ignore")  # The exporter's own.
@@ -464,18 +469,30 @@ def test_a_models_own_mistakes_are_not_taken_for_another_order(rows):
 
 
 def test_every_function_and_command_takes_the_same_model_options(seed_set):
-    options = {"size", "channels", "aspect", "on_host", "returns", "bit_depth", "batch_size", "mean", "std"}
-    for function in (autoeval.fit, autoeval.score, autoeval.check_recipe, autoeval.draw_set):
-        assert options <= set(inspect.signature(function).parameters), function
-    flags = {
-        f"--{each.replace('_', '-')}=" for each in options | {"layout", "bgr", "scale", "outputs", "where"}
-    }
+    options = [field.name for field in fields(ModelOptions)]
+    assert [field.name for field in fields(ModelFlags)] == options
+    functions = "fit make_metaset make_bank rank score check_recipe draw_set"
+    for function in (getattr(autoeval, name) for name in functions.split()):
+        assert set(options) <= set(inspect.signature(function).parameters), function
+    flags = {f"--{each.replace('_', '-')}=" for each in [*options, "where"]}
     for name in ("fit", "score", "check", "rank"):
         assert flags <= set(public_interface()[f"autoeval {name}"]), name
     bare = {"model": cases.torch_module(), **cases.NORMALISED}
     dimming = autoeval.Recipe("dim", [autoeval.Step("brightness", 0.9, 1)])
     assert autoeval.check_recipe(images=seed_set[0], labels=seed_set[1], recipe=dimming, **bare) == []
     assert len(autoeval.draw_set(*seed_set, 0, set_size=4, recipe=dimming, **bare).images) == 4
+
+
+def test_an_unknown_keyword_is_a_type_error(own_model, seed_set):
+    for call in (
+        partial(autoeval.fit, own_model, *seed_set),
+        partial(autoeval.make_metaset, own_model, *seed_set),
+        partial(autoeval.rank, {"own": own_model}, *seed_set, seed_set[0]),
+        partial(autoeval.score, *seed_set, model=own_model),
+        partial(autoeval.draw_set, *seed_set, 0),
+    ):
+        with pytest.raises(TypeError, match="unexpected keyword argument 'chanels'"):
+            call(chanels=1)
 
 
 def test_a_data_loader_is_named_as_the_cause(own_model, seed_set):

@@ -3,8 +3,10 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
+import autoeval
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.opinions.encoder import encoder_model
+from tests.helpers import outputs_on
 
 SIDE = 140
 
@@ -17,9 +19,10 @@ def assert_equal_to_transformers(folder, tolerance, side=SIDE, mean=(0.485, 0.45
     with torch.no_grad():
         published = transformers.Dinov2Model.from_pretrained(folder).eval()
         expected = published(torch.from_numpy(normalised).permute(0, 3, 1, 2)).pooler_output.numpy()
-    found = encoder_model(folder, Preprocessing(side, side, 3)).outputs(images, "").logits
+    found = outputs_on(encoder_model(folder, Preprocessing(side, side, 3)), images).logits
     assert np.abs(expected[0] - expected[1]).max() > 100 * tolerance
     np.testing.assert_allclose(found, expected, atol=tolerance)
+    np.testing.assert_allclose(autoeval.load_encoder(folder)(images), expected, atol=tolerance)
 
 
 @pytest.mark.slow

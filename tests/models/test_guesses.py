@@ -17,7 +17,7 @@ from autoeval.models.inspection import GivenModel
 from autoeval.models.outputs import ClassMaps
 from autoeval.tasks.choice import choose_task
 from autoeval.tasks.task import GivenData
-from tests.helpers import checked_model
+from tests.helpers import checked_model, outputs_on
 
 IMAGES = np.random.default_rng(0).random((20, 6, 6, 1), np.float32)
 WEIGHTS = np.random.default_rng(1).standard_normal((36, 4), np.float32)
@@ -29,7 +29,7 @@ def linear_layer(images, weights=WEIGHTS):
 
 
 def assert_right_logits(model):
-    np.testing.assert_allclose(model.outputs(IMAGES, "").logits, LOGITS, atol=1e-5)
+    np.testing.assert_allclose(outputs_on(model, IMAGES).logits, LOGITS, atol=1e-5)
 
 
 class LendsItsWeights:
@@ -204,10 +204,10 @@ def test_probabilities_are_stated_and_can_be_overridden(capsys):
     def model(images):
         return jax.nn.softmax(linear_layer(images))
 
-    as_probabilities = checked_model(model, IMAGES).outputs(IMAGES, "").logits
+    as_probabilities = outputs_on(checked_model(model, IMAGES), IMAGES).logits
     assert "read as probabilities" in capsys.readouterr().err
     np.testing.assert_allclose(np.exp(as_probabilities), softmax(LOGITS, axis=1), atol=1e-5)
-    as_logits = checked_model(model, IMAGES, returns="logits").outputs(IMAGES, "").logits
+    as_logits = outputs_on(checked_model(model, IMAGES, returns="logits"), IMAGES).logits
     np.testing.assert_allclose(as_logits, softmax(LOGITS, axis=1), atol=1e-5)
     assert not capsys.readouterr().err
 
@@ -218,9 +218,9 @@ def test_a_layout_is_stated_and_can_be_overridden(capsys):
 
     checked_model(as_many_classes_as_rows, IMAGES, ClassMaps())
     assert "read as nhwc" in capsys.readouterr().err
-    found = (
-        checked_model(as_many_classes_as_rows, IMAGES, ClassMaps(layout="nchw")).outputs(IMAGES, "").pixels
-    )
+    found = outputs_on(
+        checked_model(as_many_classes_as_rows, IMAGES, ClassMaps(layout="nchw")), IMAGES
+    ).pixels
     np.testing.assert_allclose(np.exp(found), softmax(IMAGES * np.arange(-3, 3), axis=3), atol=1e-5)
 
 

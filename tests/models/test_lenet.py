@@ -5,9 +5,8 @@ from flax import nnx
 
 import autoeval
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.io.datasets import read_images
 from autoeval.models.networks.lenet import LeNet5
-from experiments.digit_data import INPUT
+from tests.helpers import read_images
 
 
 def accuracy(model, images, labels):
@@ -36,7 +35,9 @@ def test_training_learns_the_bundled_digits(lenet, held_out):
 @pytest.mark.slow
 def test_training_reaches_the_goal_on_mnist(real_data):
     train, test = (
-        read_images(real_data / f"digits/mnist/{part}-images-idx3-ubyte.gz", INPUT, labelled=True)
+        read_images(
+            real_data / f"digits/mnist/{part}-images-idx3-ubyte.gz", Preprocessing(28, 28, 3), labelled=True
+        )
         for part in ("train", "t10k")
     )
     assert accuracy(autoeval.train(train.images, train.labels, epochs=2), test.images, test.labels) >= 0.985

@@ -15,8 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import autoeval
 from autoeval import InputError
 from autoeval.metaset.identity import check_fingerprint, take_fingerprint
-from autoeval.models.model import MAIN
-from tests.helpers import checked_model
+from tests.helpers import BRIEF_TUNING, PAPERS_METHODS, checked_model, outputs_on
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
 IMAGES = np.random.default_rng(0).random((37, 5, 4, 3), np.float32)
@@ -26,7 +25,7 @@ LOGITS = IMAGES.reshape(37, -1) @ WEIGHTS
 
 def probabilities_of(model):
     classifier = checked_model(model, IMAGES)
-    return softmax(classifier.outputs(IMAGES, "").logits, axis=1), classifier.on_host
+    return softmax(outputs_on(classifier, IMAGES).logits, axis=1), classifier.on_host
 
 
 class Nnx(nnx.Module):
@@ -120,7 +119,7 @@ def save_onnx(path, shape, weights, kind=TensorProto.FLOAT):
 )
 def test_an_onnx_file_gets_the_input_that_its_options_describe(tmp_path, shape, options, prepared):
     model = autoeval.load_onnx(save_onnx(tmp_path / "m.onnx", shape, WEIGHTS), **options)
-    found = checked_model(model, IMAGES).outputs(IMAGES, "").logits
+    found = outputs_on(checked_model(model, IMAGES), IMAGES).logits
     np.testing.assert_allclose(found, prepared.reshape(37, -1) @ WEIGHTS, 1e-4, 1e-3)
 
 
@@ -134,15 +133,16 @@ def test_bad_onnx_files_name_the_cause(tmp_path):
 
 @pytest.mark.slow
 def test_a_numpy_function_gives_the_table_of_its_jax_twin(quick_fit, own_model, seed_set):
-    fused = quick_fit(own_model, *seed_set).metaset
-    fed = quick_fit(lambda images: own_model(np.asarray(images)), *seed_set).metaset
+    settings = {"recipe": autoeval.Recipe.named("paper", version=1), **PAPERS_METHODS}
+    fused = quick_fit(own_model, *seed_set, **settings).metaset
+    fed = quick_fit(lambda images: own_model(np.asarray(images)), *seed_set, **settings).metaset
     np.testing.assert_allclose(fed.accuracy, fused.accuracy, atol=0.011)
     for name in ("fd", "mean"):
         np.testing.assert_allclose(fed.columns[name], fused.columns[name], atol=1e-4)
 
 
 @pytest.mark.slow
-def test_a_forest_with_named_classes(digits, seed_set, held_out, tmp_path, brief_fits):
+def test_a_forest_with_named_classes(digits, seed_set, held_out, tmp_path):
     forest = RandomForestClassifier(20, random_state=0).fit(
         digits[0][:1000].reshape(1000, -1) / 255, NAMES[digits[1][:1000]]
     )
@@ -150,7 +150,9 @@ def test_a_forest_with_named_classes(digits, seed_set, held_out, tmp_path, brief
     def model(images):
         return forest.predict_proba(images.reshape(len(images), -1))
 
-    evaluator = autoeval.fit(model, seed_set[0], NAMES[seed_set[1]], sets=160, set_size=200, companion=False)
+    evaluator = autoeval.fit(
+        model, seed_set[0], NAMES[seed_set[1]], sets=160, set_size=200, companion=False, tuning=BRIEF_TUNING
+    )
     noise = np.random.default_rng(0).normal(0, 0.3, held_out[0].shape)
     targets = {"clean": held_out[0], "noisy": np.clip(held_out[0] / 255 + noise, 0, 1)}
     comparison = autoeval.compare(
@@ -184,11 +186,11 @@ def test_a_retrained_model_with_hard_outputs_is_refused(digits, seed_set):
             lambda images: nearest.predict_proba(images.reshape(len(images), -1)), seed_set[0]
         )
 
-    fingerprint = take_fingerprint({MAIN: trained_on(1000)}, 32)
-    check_fingerprint({MAIN: trained_on(1000)}, fingerprint)
+    fingerprint = take_fingerprint(trained_on(1000), {}, 32)
+    check_fingerprint(trained_on(1000), {}, fingerprint)
     for count in (300, 500, 900):
         with pytest.raises(InputError, match="another model"):
-            check_fingerprint({MAIN: trained_on(count)}, fingerprint)
+            check_fingerprint(trained_on(count), {}, fingerprint)
 
 
 def test_an_onnx_files_logits_are_found_by_name(tmp_path):
@@ -232,4 +234,4 @@ def test_a_dynamically_quantised_file_is_accepted(tmp_path):
     model, dark = autoeval.load_onnx(tmp_path / "small.onnx"), IMAGES / 16
     alone, beside_bright = model(dark), model(np.concatenate([dark, 1 - dark]))[:37]
     assert np.abs(alone - beside_bright).max() > 0.01 * np.abs(alone).max(), "the batch must matter here"
-    np.testing.assert_allclose(checked_model(model, dark).outputs(dark, "").logits, alone, atol=1e-6)
+    np.testing.assert_allclose(outputs_on(checked_model(model, dark), dark).logits, alone, atol=1e-6)

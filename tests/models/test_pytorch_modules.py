@@ -13,6 +13,7 @@ from autoeval import InputError
 from autoeval.data.labels import class_indices
 from autoeval.io.readers import open_images
 from autoeval.models.inspection import GivenModel
+from tests.helpers import outputs_on
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -163,7 +164,7 @@ def test_a_bare_module_is_normalised_and_left_as_it_was(seed_set, quick_fit, tmp
     weights, modes = copy.deepcopy(net.state_dict()), [each.training for each in net.modules()]
     evaluator = quick_fit(net, *seed_set, sets=8, mean=0.25, std=0.5)
     evaluator.save(tmp_path / "e")
-    outputs = autoeval.load(tmp_path / "e", model=net)._state.model.outputs(seed_set[0], "")
+    outputs = outputs_on(autoeval.load(tmp_path / "e", model=net)._state.model, seed_set[0])
 
     assert [each.training for each in net.modules()] == modes and not net.head._forward_pre_hooks
     assert all(torch.equal(value, net.state_dict()[name]) for name, value in weights.items())
@@ -209,7 +210,7 @@ def test_other_kinds_of_module_score_alike(make, seed_set):
 def test_normalisation_is_never_guessed_or_ignored(seed_set, own_model):
     with pytest.raises(InputError, match="Give the `mean` and `std`"):
         autoeval.score(*seed_set, model=Bare())
-    with pytest.raises(InputError, match="are for a PyTorch module"):
+    with pytest.raises(InputError, match="are for PyTorch modules"):
         autoeval.score(*seed_set, model=own_model, mean=0.5, std=0.5)
 
 

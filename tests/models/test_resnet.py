@@ -12,9 +12,9 @@ from sklearn.datasets import load_sample_images
 import autoeval
 from autoeval.cli import main
 from autoeval.core.devices import tuned_jit
-from autoeval.io.datasets import read_images
 from autoeval.models.networks import resnet as pretrained
 from autoeval.models.networks.network import weights_of
+from tests.helpers import read_images
 from tests.resnets import published_weights, saved
 
 

@@ -64,3 +64,15 @@ def test_json_csv_page_and_pdf(written, tmp_path):
     pages = PdfReader(tmp_path / "r.pdf").pages
     text = "".join(each.extract_text() for each in pages).replace("\n", "")
     assert all(part in text for part in (NAMES[0], *NAMES[1].split(), NAMES[2], "0.4000", "2,400"))
+
+
+def test_a_foreign_page_is_not_replaced(written, tmp_path, monkeypatch):
+    def report_to(name):
+        monkeypatch.setattr(sys, "argv", ["autoeval", "segmentation", "score", "p", "a", f"--report={name}"])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code
+
+    (tmp_path / "notes.html").write_text("<p>my notes</p>")
+    assert "would be lost" in report_to("notes.html") and not report_to("r.html")
+    assert (tmp_path / "notes.html").read_text() == "<p>my notes</p>"

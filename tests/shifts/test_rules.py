@@ -1,4 +1,5 @@
 import json
+from collections import namedtuple
 from dataclasses import replace
 
 import jax
@@ -13,9 +14,21 @@ from autoeval.opinions import companion as companion_training
 from autoeval.shifts.ops.geometry import TURNS
 from autoeval.shifts.recipe import PAPER, WIDE
 from autoeval.shifts.sampler import SeedImages, make_sampler
-from experiments.bars.data import SWAP, draw_bars
 
-BARS = draw_bars("rules", 60, 0)
+
+def draw_bars(subjects):
+    """Two noisy 6 x 6 views of each subject's bar, which is vertical (1) or horizontal (0)."""
+    rng = np.random.default_rng([0, *b"rules"])
+    labels, places = np.arange(subjects) % 2, rng.integers(1, 5, subjects)
+    columns = np.broadcast_to((np.arange(6) == places[:, None])[:, None], (subjects, 6, 6))
+    bars = np.where(labels[:, None, None] == 1, columns, columns.swapaxes(1, 2))
+    clean = rng.uniform(0, 0.15, (subjects, 1, 1)) + rng.uniform(0.6, 1, (subjects, 1, 1)) * bars
+    views = (clean.repeat(2, axis=0) + rng.normal(0, 0.04, (2 * subjects, 6, 6))).clip(0, 1)
+    return Bars(np.float32(views[..., None]), labels.repeat(2))
+
+
+Bars = namedtuple("Bars", ["images", "labels"])
+BARS, SWAP = draw_bars(60), {0: 1, 1: 0}
 COMPASS = {"up": "left", "left": "down", "down": "right", "right": "up"}
 
 

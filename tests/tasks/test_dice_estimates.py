@@ -15,12 +15,14 @@ from sklearn.metrics import f1_score
 import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
-from autoeval.metrics.metric import labelled_arrays, measure
+from autoeval.io.dataset import Dataset
+from autoeval.io.readers import open_images
+from autoeval.metrics.metric import measure
 from autoeval.models.inspection import GivenModel
 from autoeval.models.outputs import ClassMaps
 from autoeval.tasks.segmentation import SEGMENTATION
 from autoeval.tasks.task import GivenData
-from tests.helpers import checked_model
+from tests.helpers import checked_model, outputs_on
 
 NAMES = ["disc", "box"]
 WEIGHTS = np.array([[0, 16, -8], [0, -8, 16], [0, -8, -8]], np.float32)
@@ -55,7 +57,7 @@ def true_dice(images, masks):
 
 
 def read_seed(model, images, labels=None, size=None, **data):
-    return SEGMENTATION.read_seed_set(GivenModel(model, size), GivenData(images, labels, **data))
+    return SEGMENTATION.read_seed_set(GivenModel(model, size=size), GivenData(images, labels, **data))
 
 
 def save_folder(folder, images, masks):
@@ -195,14 +197,14 @@ def test_the_report_speaks_of_dice(fitted, result, tmp_path):
 )
 def test_every_form_of_output_gives_the_same_probabilities(annotated, form):
     images = annotated[0][:4]
-    found = checked_model(lambda x: form(model(x)), images, ClassMaps()).outputs(images, "").pixels
+    found = outputs_on(checked_model(lambda x: form(model(x)), images, ClassMaps()), images).pixels
     assert np.exp(found) == pytest.approx(softmax(model(images / 255), axis=3), abs=5e-3)
 
 
 @pytest.mark.parametrize("form", [lambda z: z, jax.nn.sigmoid, lambda z: z[:, None], lambda z: z[..., None]])
 def test_one_map_is_one_label(annotated, form):
     images = annotated[0][:4]
-    found = checked_model(lambda x: form(model(x)[..., 1]), images, ClassMaps()).outputs(images, "").pixels
+    found = outputs_on(checked_model(lambda x: form(model(x)[..., 1]), images, ClassMaps()), images).pixels
     assert np.exp(found[..., 1]) == pytest.approx(expit(model(images / 255)[..., 1]), abs=5e-3)
 
 
@@ -312,7 +314,7 @@ def test_images_with_nothing_to_find_are_not_ranked_as_wrong():
 def test_ignored_pixels_count_for_nothing(annotated):
     images, masks = shapes(4, 0, noise=0.15)
     seed_set = read_seed(model, images, np.where(np.arange(24) < 6, 255, masks), ignore=255)
-    labelled = labelled_arrays(images, seed_set.images.labels)
+    labelled = Dataset.of(open_images(images), seed_set.images.labels)
     assert measure(seed_set.model, SEGMENTATION.scorer(seed_set.model), labelled) == pytest.approx(
         true_dice(images[:, :, 6:], masks[:, :, 6:]), abs=0.005
     )

@@ -1,5 +1,7 @@
 """Multi-label classification, defined here and nowhere in the library, goes through `fit` and `estimate`."""
 
+from dataclasses import dataclass
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,27 +13,39 @@ from sklearn.metrics import f1_score
 import autoeval
 from autoeval import InputError, Recipe, Representation, Step
 from autoeval.data.images import checked_images
-from autoeval.io.readers import ImageSet, open_images
+from autoeval.io.dataset import Dataset, hold
+from autoeval.io.readers import open_images
+from autoeval.methods.builtin import Methods
 from autoeval.methods.paper import linear
-from autoeval.metrics.metric import Metric, Scorer, count_matches, f1, labelled_arrays
+from autoeval.metrics.metric import Metric, Scorer, count_matches, f1
 from autoeval.shifts.sampler import SeedImages
-from autoeval.tasks.task import Methods, SeedSet, Task
+from autoeval.tasks.task import SeedSet, Task
+
+RIDGE = linear("ridge", "tags")
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class MultiLabel(Task):
     """An image has any number of tags, and the model gives one logit for each."""
+
+    signals: Representation
+
+    def methods(self, models, tuning):
+        return Methods((self.signals,), (RIDGE,))
 
     def read_seed_set(self, model, data):
         images = checked_images(data.images)
         convert = model.preprocessing_for(open_images(images))
-        checked = model.checked_on(images, convert, self.output_format(), data.classes)
-        return SeedSet(checked, SeedImages(convert(images), data.labels), ImageSet(images))
+        checked = model.checked_on(images, convert, self.output(), data.classes)
+        return SeedSet(
+            checked, SeedImages(convert(images), data.labels), hold(Dataset.of(open_images(images)), convert)
+        )
 
     def scorer(self, model):
         return Scorer(self.metric, lambda outputs, tags: count_matches(outputs.logits > 0, tags == 1))
 
     def open_labelled(self, model, data):
-        return labelled_arrays(data.images, data.labels)
+        return Dataset.of(open_images(data.images), data.labels)
 
 
 def tag_signals(outputs, state):
@@ -52,12 +66,12 @@ def tagging(metric, label_axis):
         recipe=Recipe("dim", [Step("brightness", 0.1, 1, spread=0.1)]),
         sets=80,
         set_size=300,
-        methods=Methods((signals,), (linear("ridge", "tags"),)),
+        signals=signals,
         method="ridge",
     )
 
 
-BY_TAG = tagging(Metric("f1", "F1", f1, by_class=True, percent=False), label_axis=0)
+BY_TAG = tagging(Metric("f1", "F1", f1, percent=False), label_axis=0)
 WHOLE = tagging(Metric("macro_f1", "macro F1", lambda counts: f1(counts).mean(axis=-1)), label_axis=None)
 TAGS = ["even", "large", "round"]
 
@@ -107,7 +121,7 @@ def test_a_metric_by_class_is_estimated_stored_and_reported(tagger, seed_set, da
     with pytest.raises(InputError, match="the task 'multi-label'"):
         autoeval.load(tmp_path / "evaluator", model=tagger)
     stored = autoeval.load_metaset(tmp_path / "sets")
-    assert stored.validation_rmse(BY_TAG.methods.estimators) == evaluator.validation_rmse
+    assert stored.validation_rmse([RIDGE]) == evaluator.validation_rmse
 
     autoeval.write_report(tmp_path / "report.pdf", evaluator, {"dark": result})
     text = " ".join(page.extract_text() for page in PdfReader(tmp_path / "report.pdf").pages)

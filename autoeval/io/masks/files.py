@@ -160,14 +160,14 @@ def open_mask_source(
         )
     elif isinstance(given, Mapping):
         source = MaskSource(
-            what, {str(name): Path(each) if is_path(each) else each for name, each in given.items()}
+            what, {str(name): Path(entry) if is_path(entry) else entry for name, entry in given.items()}
         )
     elif isinstance(given, list | tuple) and given and is_path(given[0]):
         raise InputError(f"The {what} are a list of paths. Give their folder, or a dict from names to paths.")
     elif isinstance(given, list | tuple) and given and np.ndim(given[0]) > 1:
-        source = MaskSource(what, {str(at): each for at, each in enumerate(given)})
+        source = MaskSource(what, {str(at): entry for at, entry in enumerate(given)})
     elif (array := as_array(given, f"The {what}")).ndim > 2:
-        source = MaskSource(what, {str(at): each for at, each in enumerate(array)})
+        source = MaskSource(what, {str(at): plane for at, plane in enumerate(array)})
     else:
         source = MaskSource(what, {"0": array}, single=True)
     if not source.items:

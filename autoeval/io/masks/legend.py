@@ -37,7 +37,7 @@ def code_from(given: Any) -> int:
 
 def read_ignored(ignore: Any) -> set[int]:
     given = ignore if isinstance(ignore, list | set) else [ignore]
-    return {code_from(each) for each in given if each is not None}
+    return {code_from(entry) for entry in given if entry is not None}
 
 
 def read_names(labels: Any) -> dict[int, str]:
@@ -54,9 +54,11 @@ def read_names(labels: Any) -> dict[int, str]:
 
 def _pairs_of(entries: list[Entry]) -> list[tuple[Any, str]]:
     """Returns (value, name) pairs. Bare names count from 0 if the first is the background, else from 1."""
-    pairs = [(code, each.name) for each in entries for code in (each.value, each.colour) if code is not None]
+    pairs = [
+        (code, entry.name) for entry in entries for code in (entry.value, entry.colour) if code is not None
+    ]
     first = int(not entries or not is_background(entries[0].name))
-    return pairs or [(code, each.name) for code, each in enumerate(entries, first)]
+    return pairs or [(code, entry.name) for code, entry in enumerate(entries, first)]
 
 
 def _by_code(pairs: list[tuple[Any, Any]]) -> dict[int, str]:
@@ -132,8 +134,8 @@ def find_legend(
     sources, first = (predicted, annotated), list(_distinct_values(predicted))
     surveys = [first, first if annotated is predicted else list(_distinct_values(annotated))]
     by_colour = _palettes_mean_colours(surveys, names, ignore)
-    used = [_codes_by_file(each, by_colour) for each in surveys]
-    codes = [{code for each in files.values() for code in each} - ignore for files in used]
+    used = [_codes_by_file(survey, by_colour) for survey in surveys]
+    codes = [{code for file in files.values() for code in file} - ignore for files in used]
     categories = _categories(sources, codes[0] | codes[1])
     if _are_binary(used, names, categories, ignore):
         label = next(
@@ -187,7 +189,7 @@ def _palettes_mean_colours(surveys: list[list[MaskValues]], names: dict[int, str
     Indices are the default, unless other masks or the `names` show that colours are meant.
     """
     both = [*surveys[0], *surveys[1]]
-    plain = {value for each in both if each.colours is None for value in each.values}
+    plain = {value for side in both if side.colours is None for value in side.values}
     indices = _indices_by_colour(both)
     known = {0, *names, *ignore}
     # A grey's code is a small number, so a list of colours may seem to name some indices.
@@ -195,14 +197,14 @@ def _palettes_mean_colours(surveys: list[list[MaskValues]], names: dict[int, str
     names_colours = min(names.keys() - {0, 255}, default=0) >= COLOUR
     if max(plain, default=0) >= COLOUR or names_colours or (only_colours_fit and max(known) >= COLOUR):
         return True
-    if not indices or any(len(set(each.colours)) < len(each.values) for each in both if each.colours):
+    if not indices or any(len(set(side.colours)) < len(side.values) for side in both if side.colours):
         return False
     # PNG optimisers turn grey masks into palettes, and number each file's colours differently.
     if set(indices) <= {0, 255} - ignore or (plain - {0} and plain <= set(indices)):
         return True
-    if any(len(each) > 1 for source in surveys for each in _indices_by_colour(source).values()):
+    if any(len(found) > 1 for source in surveys for found in _indices_by_colour(source).values()):
         return True
-    if not names and (clashes := [colour for colour, each in indices.items() if len(each) > 1]):
+    if not names and (clashes := [colour for colour, index in indices.items() if len(index) > 1]):
         raise InputError(
             f"The two sides' palettes give the colour {code_name(clashes[0])} different indices. Name the "
             "labels by their indices or by their colours, with `labels` or --labels."
@@ -212,23 +214,26 @@ def _palettes_mean_colours(surveys: list[list[MaskValues]], names: dict[int, str
 
 def _indices_by_colour(surveys: list[MaskValues]) -> dict[int, set[int]]:
     indices = defaultdict(set)
-    for each in surveys:
-        for index, colour in zip(each.values, each.colours or (), strict=False):
+    for survey in surveys:
+        for index, colour in zip(survey.values, survey.colours or (), strict=False):
             indices[colour].add(index)
     return indices
 
 
 def _codes_by_file(surveys: list[MaskValues], by_colour: bool) -> dict[str, set[int]]:
-    return {each.where: set(each.colours if by_colour and each.colours else each.values) for each in surveys}
+    return {
+        survey.where: set(survey.colours if by_colour and survey.colours else survey.values)
+        for survey in surveys
+    }
 
 
 def _categories(sources: Sequence[MaskSource], codes: set[int]) -> dict[int, str]:
     """Returns the COCO categories by id. Unused ones are left out if the masks' `codes` are not their ids."""
-    photographs = [each for source in sources if source.is_coco for each in source.items.values()]
+    photographs = [item for source in sources if source.is_coco for item in source.items.values()]
     categories: dict[int, str] = {}
-    for source in (each for each in sources[::-1] if each.is_coco):
+    for source in (source for source in sources[::-1] if source.is_coco):
         categories |= next(iter(source.items.values())).categories
-    used = {each.category for photograph in photographs for each in photograph.annotations}
+    used = {annotation.category for photograph in photographs for annotation in photograph.annotations}
     are_ids = codes <= {0, *categories}
     return {number: name for number, name in categories.items() if are_ids or name in used or number in codes}
 
@@ -249,7 +254,7 @@ def _are_binary(
     return (
         len(named) <= 1
         and zero_is_background
-        and all(len(each) <= 1 for each in files)
+        and all(len(file) <= 1 for file in files)
         and (not others or one_colour)
     )
 
@@ -282,8 +287,8 @@ def _require_clear(
                 f"The mask {where} has the value {void[0]}, which the other side never has. It may be a "
                 f"label, or mark pixels to leave out. {remedy}"
             )
-    if not names and all(each - {0} for each in codes) and not codes[0] & codes[1] - {0}:
-        predicted, annotated = (listed(list(map(code_name, sorted(each - {0}))), 6) for each in codes)
+    if not names and all(code - {0} for code in codes) and not codes[0] & codes[1] - {0}:
+        predicted, annotated = (listed(list(map(code_name, sorted(code - {0}))), 6) for code in codes)
         raise InputError(
             f"The predicted masks have {predicted}, and the annotated ones {annotated}. If they write the "
             "same labels in two ways, name both with `labels` or --labels."
@@ -342,7 +347,9 @@ def _for_categories(
 ) -> OutputClasses:
     """Matches COCO categories to classes by name or, failing that, by id. The rest are background."""
     categories = dict(sorted(next(iter(source.items.values())).categories.items()))
-    annotated = {each.category for photograph in source.items.values() for each in photograph.annotations}
+    annotated = {
+        annotation.category for photograph in source.items.values() for annotation in photograph.annotations
+    }
     known = {label_key(name): number for number, name in categories.items()}
     labels = {
         number: name

@@ -91,7 +91,11 @@ def read_numbered(
     layers = {
         number: item.pixels(drawn)
         for number, label in enumerate(map(label_key, labels), 1)
-        if (drawn := [each for each in item.annotations if label_key(each.category) == label])
+        if (
+            drawn := [
+                annotation for annotation in item.annotations if label_key(annotation.category) == label
+            ]
+        )
     }
     return layers, (item.photograph.height, item.photograph.width)
 
@@ -122,7 +126,11 @@ def _confident(predicted: MaskSource, min_score: float | None) -> MaskSource:
         return predicted
     lowest, kept, doubtful = _USUAL_SCORE if min_score is None else min_score, {}, 0
     for name, photograph in predicted.items.items():
-        confident = [each for each in photograph.annotations if each.score is None or each.score >= lowest]
+        confident = [
+            annotation
+            for annotation in photograph.annotations
+            if annotation.score is None or annotation.score >= lowest
+        ]
         doubtful += len(photograph.annotations) - len(confident)
         kept[name] = replace(photograph, annotations=confident)
     if min_score is None and doubtful:
@@ -162,7 +170,7 @@ def masks_for(images: Any, labels: Any, masks: Any) -> Any:
 
 def _images_and_masks(given: Any) -> tuple[Path, Path] | None:
     inside = Path(given).iterdir() if is_path(given) and Path(given).is_dir() else ()
-    subfolders = {each.name.lower(): each for each in inside if each.is_dir()}
+    subfolders = {entry.name.lower(): entry for entry in inside if entry.is_dir()}
     masks = [subfolders[name] for name in _MASK_FOLDERS if name in subfolders]
     return (subfolders["images"], masks[0]) if masks and "images" in subfolders else None
 
@@ -237,7 +245,7 @@ class Annotated:
 def _flattened(layers: dict[int, np.ndarray], shape: tuple[int, ...]) -> Int[np.ndarray, "h w"]:
     """Where COCO's objects overlap, the smaller label is usually in front."""
     numbers = np.zeros(shape, int)
-    for number, pixels in sorted(layers.items(), key=lambda each: -each[1].sum()):
+    for number, pixels in sorted(layers.items(), key=lambda entry: -entry[1].sum()):
         numbers[pixels] = number
     return numbers
 
@@ -268,6 +276,6 @@ def _resized(numbers: Int[np.ndarray, "h w"], convert: Preprocessing) -> Int[np.
     grey = Preprocessing(convert.height, convert.width, 1, convert.aspect)
     present = np.union1d(numbers, [0])
     cover = np.stack(
-        [grey((numbers == each)[None, ..., None].astype(np.float32))[0, ..., 0] for each in present]
+        [grey((numbers == label)[None, ..., None].astype(np.float32))[0, ..., 0] for label in present]
     )
     return present[cover.argmax(axis=0)]

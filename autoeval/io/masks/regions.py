@@ -31,8 +31,8 @@ def open_regions(given: Any, annotated: MaskSource) -> Regions:
     per_image = {image: by_image[name] for name, image in matches.items()}
 
     def regions(image: str, shape: tuple[int, ...]) -> Iterator[tuple[str, Pixels]]:
-        for each in (shared, per_image.get(image, {})):
-            yield from _region_masks(each, image, shape)
+        for by_name in (shared, per_image.get(image, {})):
+            yield from _region_masks(by_name, image, shape)
 
     return regions
 
@@ -52,9 +52,9 @@ def _read(given: Any) -> dict[str, Any]:
         raise InputError(
             'regions must be a dict, as in {"a.png": {"left": [x, y, width, height]}}, or a path.'
         )
-    if not any(isinstance(each, Mapping) for each in given.values()):
+    if not any(isinstance(entry, Mapping) for entry in given.values()):
         return {EVERY_IMAGE: given}
-    return {str(image): each for image, each in given.items()}
+    return {str(image): entry for image, entry in given.items()}
 
 
 def _from_table(path: Path) -> dict[str, Any]:
@@ -62,10 +62,10 @@ def _from_table(path: Path) -> dict[str, Any]:
     table = read_table(
         path, lambda cells: cells if {*map(header_key, cells)} & {*_BOX[2]} else None, expected
     )
-    places = [place for each in _BOX if (place := table.column(each)) is not None]
+    places = [place for corner in _BOX if (place := table.column(corner)) is not None]
     if len(places) < len(_BOX):
         raise InputError(f"{path} must be a table with {expected}.")
-    image = table.column([each for each in IMAGE_HEADERS if each not in ("name", "id", "index")])
+    image = table.column([header for header in IMAGE_HEADERS if header not in ("name", "id", "index")])
     name, by_image = table.column(("roi", "region", "name", "label")), dict[str, Any]()
     fractions = [
         (row, cell) for row in table.rows for at in places if re.search(r"[.,]", cell := row.cells[at])
@@ -87,11 +87,11 @@ def _from_table(path: Path) -> dict[str, Any]:
 
 def _region_masks(regions: Any, image: str, shape: tuple[int, ...]) -> Iterator[tuple[str, Pixels]]:
     if isinstance(regions, PhotographAnnotations):
-        for each in regions.annotations:
-            name = f"{each.category or 'region'} {each.number}"
-            yield name, _pixels(regions.pixels([each]), name, image, shape)
+        for annotation in regions.annotations:
+            name = f"{annotation.category or 'region'} {annotation.number}"
+            yield name, _pixels(regions.pixels([annotation]), name, image, shape)
     elif isinstance(regions, Mapping):
-        yield from ((str(name), _pixels(each, str(name), image, shape)) for name, each in regions.items())
+        yield from ((str(name), _pixels(region, str(name), image, shape)) for name, region in regions.items())
     elif is_path(regions):
         values = read_mask(Path(regions), str(regions)).values
         codes = np.setdiff1d(values, 0).tolist()

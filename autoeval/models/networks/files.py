@@ -15,7 +15,6 @@ from autoeval.models.hubs import how_to_open
 from autoeval.models.networks.lenet import LeNet5
 from autoeval.models.networks.network import Network, weights_of, with_record, with_weights
 from autoeval.models.networks.resnet import Layout, ResNet
-from autoeval.models.onnx import load_onnx
 
 _FORMAT_VERSION = 1
 
@@ -81,14 +80,11 @@ def unpack_model(description: dict[str, Any], weights: Arrays) -> Network:
     return with_record(model, description.get("augmentation"))
 
 
-def open_model_file(path: PathLike, mean: Any = None, std: Any = None) -> Any:
-    """Opens a model that is given by its path. `mean` and `std` are for an ONNX file."""
-    suffix = Path(path).suffix.lower()
-    if suffix == ".onnx":
-        return load_onnx(path, mean=mean, std=std)
+def open_model_file(path: PathLike) -> Network:
+    """Does what `load_model` does, and says how to open the file of another library."""
     try:
         return load_model(path)
     except InputError as error:
-        if suffix not in _OTHER_LIBRARIES:
+        if Path(path).suffix.lower() not in _OTHER_LIBRARIES:
             raise
         raise InputError(how_to_open(str(path))) from error

@@ -12,7 +12,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from autoeval.core.defaults import Aspect
-from autoeval.core.errors import InputError, listed, whole_number
+from autoeval.core.errors import InputError, check_int, listed
 from autoeval.core.storage import Arrays, PathLike
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.models.hubs import FILE, locate_weights, read_configuration, read_weights
@@ -142,7 +142,7 @@ def read_resnet(
     weights: PathLike, size: int, aspect: Aspect, bit_depth: int | None, with_head: bool
 ) -> ResNet:
     """Loads a ResNet. If `with_head` is False, the file needs no head, and a blank two-class one is used."""
-    side = whole_number("A ResNet's size", size, *_SIDES)
+    side = check_int("A ResNet's size", size, *_SIDES)
     preprocessing, path = Preprocessing(side, side, 3, aspect, bit_depth), _locate(weights)
     stored = read_weights(path)
     try:
@@ -154,7 +154,7 @@ def read_resnet(
             }
         classes = tuple(map(str, range(len(stored["fc.bias"]))))
         blank = nnx.eval_shape(lambda: ResNet(preprocessing, classes, layout, nnx.Rngs(0)))
-        shapes = {name: each.shape for name, each in weights_of(blank).items()}
+        shapes = {name: weight.shape for name, weight in weights_of(blank).items()}
         folded = _folded(stored, [name.removesuffix("/kernel") for name in shapes if "kernel" in name])
     except KeyError as error:
         raise _not_a_resnet(weights, f"it lacks {error.args[0]}") from error
@@ -162,11 +162,11 @@ def read_resnet(
         raise _not_a_resnet(weights, "its layers have other shapes") from error
     if unused := [name for name in stored if not name.endswith("num_batches_tracked")]:
         raise _not_a_resnet(weights, f"it also has {listed(sorted(unused), 3)}")
-    if shapes != {name: each.shape for name, each in folded.items()}:
+    if shapes != {name: weight.shape for name, weight in folded.items()}:
         raise _not_a_resnet(weights, "its layers have other shapes")
     if not _repository_for(weights):
         _require_plain(weights, read_configuration(weights, path), with_head)
-    if not all(np.isfinite(each).all() for each in folded.values()):
+    if not all(np.isfinite(weight).all() for weight in folded.values()):
         raise InputError(f"The weights in {weights} have NaN or infinite values, or a negative variance.")
     return with_weights(blank, folded)
 
@@ -185,7 +185,7 @@ def _require_plain(weights: PathLike, configuration: dict[str, Any], with_head: 
         raise _not_a_resnet(weights, f"it is named as a {variant[0]}")
     arguments = [*(configuration.get("model_args") or ())]
     arguments += ["global_pool"] if configuration.get("global_pool", "avg") != "avg" and with_head else []
-    if changed := [each for each in arguments if not _HARMLESS_ARGUMENT.match(each)]:
+    if changed := [argument for argument in arguments if not _HARMLESS_ARGUMENT.match(argument)]:
         raise _not_a_resnet(weights, f"its configuration sets {listed(changed)}")
     inputs = configuration.get("pretrained_cfg") or {}
     # A new head learns to do with the features that it gets.

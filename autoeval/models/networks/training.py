@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,17 +15,20 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from autoeval.core.defaults import Aspect
-from autoeval.core.errors import InputError, checked_seed, listed, logged, whole_number
+from autoeval.core.errors import InputError, check_int, checked_seed, listed, logged
 from autoeval.core.loops import track
 from autoeval.core.storage import PathLike
-from autoeval.data.images import Indices, to_float
+from autoeval.data.images import to_float
 from autoeval.data.labels import Labels, class_indices, class_names
 from autoeval.data.preprocessing import Preprocessing, derive_masks
 from autoeval.data.sampling import class_by_class, sample_order
 from autoeval.io.class_names import parse_classes
-from autoeval.io.datasets import open_labelled
-from autoeval.io.readers import read_into_memory
-from autoeval.io.sources import Backgrounds, ImageSource
+from autoeval.io.dataset import Dataset, hold
+from autoeval.io.label_tables import NO_SUBJECTS
+from autoeval.io.labelled import open_dataset
+from autoeval.io.sources import Backgrounds
+from autoeval.models.model import MAIN, batches_for, run
+from autoeval.models.networks.descent import Trainer
 from autoeval.models.networks.lenet import LeNet5
 from autoeval.models.networks.network import (
     Module,
@@ -88,19 +91,12 @@ def run_optimiser(
 ) -> Module:
     structure, weights = nnx.split(model)
 
-    def loss(weights: nnx.State, inputs: Float[Array, "b ..."], labels: Int[Array, " b"]) -> Array:
-        logits, _ = nnx.merge(structure, weights)(inputs)
-        return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
+    def loss(weights: nnx.State, example: Example) -> Float[Array, ""]:
+        logits, _ = nnx.merge(structure, weights)(example[0])
+        return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, example[1]))
 
-    @jax.jit
-    def step(weights: nnx.State, state: Any, inputs: Array, labels: Array) -> tuple[nnx.State, Any]:
-        updates, state = optimiser.update(jax.grad(loss)(weights, inputs, labels), state, weights)
-        return optax.apply_updates(weights, updates), state
-
-    state = optimiser.init(weights)
-    for number, example in enumerate(track(examples, "Training", steps)):
-        weights, state = step(weights, state, *(augment(example, number) if augment else example))
-    return nnx.merge(structure, weights)
+    batches = map(augment, examples, range(steps)) if augment else examples
+    return nnx.merge(structure, Trainer(loss, optimiser).stream(weights, track(batches, "Training", steps)))
 
 
 # All images of a set share their ops, so a batch is cut into small sets for variety.
@@ -172,21 +168,13 @@ def _shift(recipe: Recipe, source: Source, number: Int[Array, ""]) -> tuple[Arra
         return draw_batch(recipe, source, plan, jnp.arange(_SET_SIZE, dtype=jnp.int32))[:2]
 
     drawn = jax.lax.map(draw_set, jnp.arange(sets, dtype=jnp.int32))
-    return jax.tree.map(lambda each: each.reshape(-1, *each.shape[2:])[:count], drawn)
+    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:count], drawn)
 
 
 FINE_TUNING_BATCH_SIZE = 32
 
 # The learning rate, relative to the size of each filter's weights.
 _FINE_TUNING_RATE = 3e-3
-
-
-class ExtractedFeatures(NamedTuple):
-    """The indices, labels and features of the images that could be read."""
-
-    indices: Indices
-    labels: Labels
-    features: Float[np.ndarray, "n d"]
 
 
 class _Head(nnx.Module):
@@ -197,33 +185,28 @@ class _Head(nnx.Module):
         return features @ self.kernel[...] + self.bias[...], features
 
 
-def extract_features(
-    model: ResNet, source: ImageSource, indices: Indices, labels: Labels
-) -> ExtractedFeatures:
-    classifier = network_model(model)
-    parts = [
-        (read, classifier.run(batch).features[: len(read)])
-        for read, batch in classifier.batches(source, indices)
-    ]
+def extract_features(model: ResNet, data: Dataset) -> tuple[Dataset, Float[np.ndarray, "n d"]]:
+    """Returns the images that can be read, and their features."""
+    batches = run({MAIN: network_model(model)}, data.source, data.indices, "the images")
+    parts = [(batch.indices, batch.on_host().features) for batch in batches]
     read, features = (
-        map(np.concatenate, zip(*parts, strict=True)) if parts else (indices[:0], np.zeros((0, 0)))
+        map(np.concatenate, zip(*parts, strict=True)) if parts else (data.indices[:0], np.zeros((0, 0)))
     )
-    return ExtractedFeatures(read, labels[np.isin(indices, read)], features)
+    return data.only(np.isin(data.indices, read)), features
 
 
 def features_of_copies(
-    model: ResNet, source: ImageSource, indices: Indices, labels: Int[np.ndarray, " n"], shift: Augment
+    model: ResNet, data: Dataset, shift: Augment
 ) -> tuple[Float[np.ndarray, "n d"], Int[np.ndarray, " n"]]:
-    """Returns the features and label of one shifted copy of each image. `indices` must be sorted."""
+    """Returns the features and label of one shifted copy of each image."""
     classifier, parts = network_model(model), []
     # Shuffle, because neighbouring images share their shifts and files are often sorted by class.
-    for number, (read, batch) in enumerate(classifier.batches(source, indices[sample_order(len(indices))])):
-        images, new_labels = shift(
-            (batch, np.resize(labels[np.searchsorted(indices, read)], len(batch))), number
-        )
-        parts.append((classifier.run(images).features[: len(read)], new_labels[: len(read)]))
-    features, new_labels = map(np.concatenate, zip(*parts, strict=True))
-    return features, new_labels
+    order = data.indices[sample_order(len(data.indices))]
+    for number, (read, batch) in enumerate(batches_for(classifier, data.source, order)):
+        images, labels = shift((batch, np.resize(data.labels_of(read), len(batch))), number)
+        parts.append((classifier.run(images).features[: len(read)], labels[: len(read)]))
+    features, labels = map(np.concatenate, zip(*parts, strict=True))
+    return features, labels
 
 
 def with_new_head(
@@ -248,20 +231,16 @@ def with_new_head(
 
 def fine_tuned(
     model: ResNet,
-    source: ImageSource,
-    indices: Indices,
-    labels: Int[np.ndarray, " n"],
+    data: Dataset,
     epochs: int,
     key: PRNGKeyArray,
     balanced: bool,
     augment: Augment | None,
 ) -> ResNet:
-    """Trains every layer. Batch normalisation's statistics stay frozen, and `indices` must be sorted."""
-    batches = shuffled_batches(labels, epochs, FINE_TUNING_BATCH_SIZE, key, balanced)
-    blocks = source.batches(indices[batches.ravel()], model.preprocessing, batches.shape[1])
-    examples = (
-        (images, np.resize(labels[np.searchsorted(indices, read)], len(images))) for read, images in blocks
-    )
+    """Trains every layer. Batch normalisation's statistics stay frozen."""
+    batches = shuffled_batches(data.labels, epochs, FINE_TUNING_BATCH_SIZE, key, balanced)
+    blocks = data.source.batches(data.indices[batches.ravel()], model.preprocessing, batches.shape[1])
+    examples = ((images, np.resize(data.labels_of(read), len(images))) for read, images in blocks)
     optimiser = optax.chain(optax.adam(schedule(_FINE_TUNING_RATE, len(batches))), _relative_to_filters())
     return run_optimiser(model, optimiser, examples, len(batches), augment)
 
@@ -334,13 +313,15 @@ def train(
     recipe = _recipe_for(recipe, rules, backgrounds)
     record = None if recipe is None else record_of(recipe)
     model_key, order_key = jax.random.split(jax.random.key(checked_seed(seed)))
-    epochs = None if epochs is None else whole_number("epochs", epochs, 1, 10_000)
+    epochs = None if epochs is None else check_int("epochs", epochs, 1, 10_000)
     if pretrained is None:
         if fine_tune:
             raise InputError("Fine-tuning needs pretrained weights, such as resnet18.")
         convert = _lenet_preprocessing(size, 3 if channels is None else channels, aspect, bit_depth)
-        data = read_into_memory(images, *open_labelled(images, labels, parse_classes(classes)), convert)
-        logged(*data.notices)
+        data = hold(
+            open_dataset(images, labels, NO_SUBJECTS, parse_classes(classes)), convert, may_round=False
+        )
+        logged(*data.source.notices)
         convert = _lenet_preprocessing(size, channels or data.images.shape[-1], aspect, bit_depth)
         classes, numbers = _classes_of(np.asarray(data.labels))
         lenet, epochs = LeNet5(convert, classes, nnx.Rngs(model_key)), epochs or _default_epochs(len(numbers))
@@ -356,29 +337,29 @@ def train(
         raise InputError(
             f"A ResNet takes 3 channels, and grey images are converted to those; got {channels!r}."
         )
-    source, indices, labels = open_labelled(images, labels, parse_classes(classes))
-    named = class_names(labels)
+    data = open_dataset(images, labels, NO_SUBJECTS, parse_classes(classes))
+    source, indices, named = data.source, data.indices, class_names(data.labels)
     if len(named) < 2:
-        _classes_of(labels)  # raises now, before the slow feature extraction
+        _classes_of(data.labels)  # raises now, before the slow feature extraction
     model = read_resnet(pretrained, SIDE if size is None else size, aspect, bit_depth, with_head=False)
     augmentation = None
     if recipe is not None:  # early, so that a rule with an unknown class fails at once
         sample = source.read(indices[sample_order(len(indices))[:BATCH_SIZE]], model.preprocessing).images
         augmentation = augmentation_for(recipe, sample, named, backgrounds, seed)
-    indices, labels, features = extract_features(model, source, indices, labels)
+    data, features = extract_features(model, data)
     logged(*source.notices)
-    classes, numbers = _classes_of(labels)
-    for_head = features, numbers
+    classes, numbers = _classes_of(data.labels)
+    data, for_head = replace(data, labels=numbers), (features, numbers)
     if augmentation is not None:
         if lost := sorted(set(named) - set(classes)):
             raise InputError(f"No image of some classes can be read: {listed(lost)}.")
-        copies = features_of_copies(model, source, indices, numbers, augmentation.shifted)
+        copies = features_of_copies(model, data, augmentation.shifted)
         for_head = np.concatenate([features, copies[0]]), np.concatenate([numbers, copies[1]])
     head_epochs = (None if fine_tune else epochs) or _default_epochs(len(numbers))
     model = with_new_head(model, classes, *for_head, head_epochs, model_key, balanced)
     if fine_tune:
         epochs, augment = epochs or _FINE_TUNING_EPOCHS, augmentation.half_shifted if augmentation else None
-        model = fine_tuned(model, source, indices, numbers, epochs, order_key, balanced, augment)
+        model = fine_tuned(model, data, epochs, order_key, balanced, augment)
     return with_record(model, record)
 
 
@@ -412,7 +393,7 @@ def _default_epochs(count: int) -> int:
 def _lenet_preprocessing(
     size: int | None, channels: int, aspect: Aspect, bit_depth: int | None
 ) -> Preprocessing:
-    side = whole_number("size", _LENET_SIDE if size is None else size, 12, 128)
+    side = check_int("size", _LENET_SIDE if size is None else size, 12, 128)
     if side % 4:
         raise InputError(f"LeNet-5 pools twice, so size must be a multiple of 4; got {side}.")
     if channels not in (1, 3):

@@ -64,7 +64,7 @@ def resample(scene: Scene, y: Float[Array, "#h #w"], x: Float[Array, "#h #w"]) -
     background = background_colour(scene.image)
     layers, structure = jax.tree.flatten(scene._replace(image=scene.image - background))
     y, x = jnp.broadcast_arrays((y + 0.5) * height - 0.5, (x + 0.5) * width - 0.5)
-    ends = list(accumulate(each.shape[2] for each in layers))
+    ends = list(accumulate(layer.shape[2] for layer in layers))
     moved = jnp.split(call_unfused(_read, jnp.concatenate(layers, axis=2), y, x), ends[:-1], axis=2)
     return jax.tree.unflatten(structure, [moved[0] + background, *moved[1:]])
 

@@ -37,10 +37,10 @@ def pack(images: Shaped[Array, "*b h w c"]) -> Packed:
 
     def as_words(images: Array) -> Words:
         pixels = images.reshape(-1, images.shape[-1])
-        channels = [pixels[:, each % pixels.shape[1]] for each in range(3)]
+        channels = [pixels[:, channel % pixels.shape[1]] for channel in range(3)]
         if pixels.dtype == jnp.uint8:
-            return _joined(each.astype(jnp.int32) for each in channels)
-        return _rounded(255 * each for each in channels)
+            return _joined(channel.astype(jnp.int32) for channel in channels)
+        return _rounded(255 * channel for channel in channels)
 
     return call_unfused(as_words, images).reshape(images.shape[:-1])
 
@@ -55,19 +55,19 @@ def autocontrast(image: Packed, strength: Magnitude) -> Packed:
     stretch = share * 255 / jnp.maximum(high - low, 1)
 
     def stretched(channels: list[Levels], gains: Array, offsets: Array) -> Iterable[Levels]:
-        return (gains[index] * each - offsets[index] for index, each in enumerate(channels))
+        return (gains[index] * channel - offsets[index] for index, channel in enumerate(channels))
 
     return _for_each_pixel(stretched, image, 1 - share + stretch, stretch * low)
 
 
 def brightness(image: Packed, factor: Magnitude) -> Packed:
-    return _for_each_pixel(lambda channels, factor: (factor * each for each in channels), image, factor)
+    return _for_each_pixel(lambda channels, factor: (factor * channel for channel in channels), image, factor)
 
 
 def colour(image: Packed, factor: Magnitude) -> Packed:
     def saturated(channels: list[Levels], factor: Array) -> Iterable[Levels]:
-        grey = sum(weight * each for weight, each in zip(LUMA, channels, strict=True))
-        return (grey + factor * (each - grey) for each in channels)
+        grey = sum(weight * channel for weight, channel in zip(LUMA, channels, strict=True))
+        return (grey + factor * (channel - grey) for channel in channels)
 
     return _for_each_pixel(saturated, image, factor)
 
@@ -79,7 +79,9 @@ def sharpness(image: Packed, factor: Magnitude) -> Packed:
     def sharpened(padded: Words, factor: Array) -> Words:
         # In one long row, each neighbour is at a fixed offset.
         neighbours = [padded[y * width + x :][: height * width] for y in range(3) for x in range(3)]
-        red_and_blue, green = (sum(each & mask for each in neighbours) for mask in (_RED_AND_BLUE, _GREEN))
+        red_and_blue, green = (
+            sum(neighbour & mask for neighbour in neighbours) for mask in (_RED_AND_BLUE, _GREEN)
+        )
         sums = red_and_blue & 0xFFFF, green >> 8, red_and_blue >> 16
         return _rounded(
             middle + (factor - 1) * inner * (9 * middle - around)
@@ -170,7 +172,7 @@ def _levels(words: Words) -> list[Levels]:
 
 
 def _rounded(channels: Iterable[Levels]) -> Words:
-    return _joined(jnp.clip(each + 0.5, 0, 255).astype(jnp.int32) for each in channels)
+    return _joined(jnp.clip(channel + 0.5, 0, 255).astype(jnp.int32) for channel in channels)
 
 
 def _joined(channels: Iterable[Words]) -> Words:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt8
 
-from autoeval.core.errors import InputError, whole_number
+from autoeval.core.errors import InputError, check_int
 from autoeval.io.sources import MAX_PHOTOGRAPHS
 from autoeval.shifts.ops.base import (
     Context,
@@ -49,7 +49,7 @@ class Background:
     def __post_init__(self) -> None:
         if self.style not in ("paste", "invert"):
             raise InputError(f"A background's style must be paste or invert; got {self.style!r}.")
-        count = whole_number("A background's number of photographs", self.photographs, 1, MAX_PHOTOGRAPHS)
+        count = check_int("A background's number of photographs", self.photographs, 1, MAX_PHOTOGRAPHS)
         if not 0 < self.crop <= 1 or not 0 <= self.probability <= 1:
             raise InputError("A background's crop must be in (0, 1] and its probability in [0, 1].")
         object.__setattr__(self, "photographs", count)

@@ -37,7 +37,8 @@ def paint(scene: Scene, distance: Array, context: Context) -> Scene:
 def spectrum(image: Image, share: Array, context: Context) -> Image:
     """Blends the Fourier amplitudes with one other image's. The phases, which hold the shapes, stay."""
     own, other = (
-        jnp.fft.rfft2(each, axes=(0, 1)) for each in (image, context.seed_image(context.set_draws[0]).image)
+        jnp.fft.rfft2(picture, axes=(0, 1))
+        for picture in (image, context.seed_image(context.set_draws[0]).image)
     )
     amplitudes = mix(jnp.abs(own), jnp.abs(other), share)
     return jnp.fft.irfft2(amplitudes * own / (jnp.abs(own) + 1e-6), image.shape[:2], axes=(0, 1))

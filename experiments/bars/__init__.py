@@ -1,1 +1,0 @@
-"""A study small enough to read whole: vertical against horizontal bars."""

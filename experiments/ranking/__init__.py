@@ -1,1 +1,0 @@
-"""The benchmark for `rank`: models of mixed families, on collections of photographs."""

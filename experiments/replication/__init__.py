@@ -1,1 +1,0 @@
-"""Changes one thing at a time between our version of the paper's experiments and the authors'."""

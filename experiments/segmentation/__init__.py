@@ -1,1 +1,0 @@
-"""Dice estimates for a U-Net across three retinal domains."""

@@ -1,1 +1,0 @@
-"""The libraries that we compare with. Each is imported only in the process that times it."""

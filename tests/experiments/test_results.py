@@ -1,0 +1,204 @@
+"""The renderer, the recorded results, and what the studies may import."""
+
+import ast
+import csv
+import json
+import re
+from pathlib import Path
+
+import pytest
+from pandas import DataFrame
+from pandas.testing import assert_frame_equal
+
+import autoeval
+from experiments import benchmark, ranking
+from experiments.render import (
+    DATA,
+    Results,
+    Table,
+    by_seed,
+    coverage,
+    errors,
+    markdown,
+    parts_of,
+    read_results,
+    render,
+    rmse,
+    spread,
+    where,
+)
+from experiments.speed.benchmark import earlier_rows
+
+ROOT = Path(__file__).parents[2]
+RECORDED = ROOT / "experiments" / "results"
+
+
+def recorded(name):
+    return read_results(RECORDED / name / DATA)
+
+
+def private_uses(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name.startswith("autoeval."))
+        elif isinstance(node, ast.ImportFrom) and (node.module or "").partition(".")[0] == "autoeval":
+            yield from (
+                alias.name
+                for alias in node.names
+                if node.module != "autoeval" or alias.name not in autoeval.__all__
+            )
+        elif isinstance(node, ast.Attribute) and not re.fullmatch(r"__\w+__|_replace", node.attr):
+            owner = ast.unparse(node.value)
+            if (
+                node.attr not in autoeval.__all__
+                if owner == "autoeval"
+                else node.attr[0] == "_" and owner != "self"
+            ):
+                yield node.attr
+
+
+def test_only_the_speed_benchmark_uses_private_names():
+    users = {
+        path.name for path in ROOT.glob("experiments/*.py") if any(private_uses(path.read_text("utf-8")))
+    }
+    assert users == {"score_cost.py", "mask_speed.py"}
+    assert {path.parent.name for path in ROOT.glob("experiments/*/*.py")} == {"speed"}
+    sample = (
+        "import autoeval.core\nfrom autoeval import fit, io\nautoeval.cli, autoeval.fit, evaluator._state"
+    )
+    assert list(private_uses(sample)) == ["autoeval.core", "io", "cli", "_state"]
+
+
+@pytest.mark.parametrize("folder", sorted(RECORDED.iterdir()), ids=lambda folder: folder.name)
+def test_a_recorded_page_is_what_its_data_renders(folder):
+    results = read_results(folder / DATA)
+    assert re.fullmatch(r"[0-9a-f]{7,}", results.settings["commit"])
+    assert markdown(parts_of(results)) == (folder / "results.md").read_text("utf-8")
+
+
+def test_the_readmes_figures_are_the_recorded_ones():
+    text = " ".join((ROOT / "README.md").read_text("utf-8").replace("*", "").split())
+    lenet = recorded("benchmark").of("estimate", setting=benchmark.LENET)
+    (cost,) = recorded("benchmark").of("cost").itertuples()
+    photos = recorded("photographs").of("estimate", classifier="head", class_mix="as it is")
+    deployed, dice = recorded("deployment"), recorded("segmentation").of("estimate")
+    orders = (
+        ranking.qualities(recorded("ranking").of("estimate", collection="pacs")).groupby("method").rho.mean()
+    )
+
+    def digits(figure=rmse, method="ensemble"):
+        return 100 * by_seed(lenet, figure, method=method).mean()
+
+    def on(collection, method="ensemble"):
+        return f"{100 * rmse(where(photos, collection=collection, method=method)):.1f}"
+
+    def f1(method):
+        rows = deployed.of("macro F1", method=method)
+        return [
+            f"{100 * errors(rows[(rows.collection == 'digits') == kind]).mean():.1f}"
+            for kind in (True, False)
+        ]
+
+    phrases = [
+        f"{lenet.target.nunique()} real digit domains",
+        f"an RMSE of {digits():.1f} points, and of {digits(benchmark.FIGURES['Kept back']):.1f} on",
+        f"COT and COTT has {min(digits(method=name) for name in ('atc_mc', 'atc_ne', 'cot', 'cott')):.1f}.",
+        f"intervals cover {digits(coverage):.0f}%",
+        f"is {on('pacs')} points on PACS, where COT has {on('pacs', 'cot')}.",
+        f"{on('aerial')} on aerial scenes",
+        f"{on('blood_cells')} on blood cells",
+        "mean error of {} points on digits and {} on photographs".format(*f1("ours")),
+        "CBPE has {} and {}.".format(*f1("cbpe")),
+        f"{deployed.of('fit').false_alerts.mean():.1f} false alerts in {deployed.settings['draws']} days",
+        f"catches {deployed.of('drop').caught.mean():.0%} of",
+        f"rho of {orders['rank']:.2f} on PACS, where validation accuracy "
+        f"has {orders['validation accuracy']:.2f}.",
+        f"mean error of {errors(where(dice, method='expected_counts')).mean():.3f}.",
+        f"soft Dice has {errors(where(dice, method='calibrated_soft_dice')).mean():.3f}.",
+        f"`estimate` {cost.command_seconds:.0f} seconds for {cost.images:,} digits",
+        f"RMSE on digits is {digits(method=benchmark.WITHOUT_COMPANION):.0f} points",
+    ]
+    assert [phrase for phrase in phrases if phrase not in text] == []
+    assert "`fit` takes under three minutes" in text and cost.fit_seconds < 180
+
+
+def test_a_table_comes_as_markdown_csv_and_latex():
+    table = Table(
+        "errors",
+        ["Accuracy, %", "A & B"],
+        [["linear_fd", spread([0.1, 0.3])], ["@a|b", "-0.50"], ["+1+1", "-"]],
+    )
+    assert "| linear_fd | 20.00 ± 14.14 |\n| @a\\|b | -0.50 |" in table.markdown()
+    assert list(csv.reader(table.csv().splitlines()))[2:] == [["'@a|b", "-0.50"], ["'+1+1", "-"]]
+    start = (
+        r"\begin{tabular}{lr} \toprule Accuracy, \% & A \& B \\ \midrule linear\_fd & 20.00 $\pm$ 14.14 \\"
+    )
+    assert " ".join(table.latex().split()).startswith(start)
+
+
+def test_a_long_table_is_stored_exactly_and_rendered_in_every_form(tmp_path):
+    stamp = {
+        "study": "mask_speed",
+        "preset": "quick",
+        "commit": "1234567",
+        "machine": "a machine",
+        "repeats": 2,
+    }
+    row = {"kind": "time", "labels": 3, "patch": 1, "ours": 0.1 + 0.2, "scikit_learn": 0.9, "target": "007"}
+    Results(stamp, DataFrame([row])).write(tmp_path / DATA)
+    stored = read_results(tmp_path / DATA)
+    assert stored.settings == stamp
+    assert_frame_equal(stored.table, DataFrame([row]), check_exact=True, check_dtype=False)
+    render([tmp_path])
+    assert "| 3 | 1 | 300.0 | 900.0 | 3 |" in (tmp_path / "results.md").read_text("utf-8")
+    assert "3,1,300.0,900.0,3" in (tmp_path / "tables" / "times.csv").read_text("utf-8")
+    assert "3 & 1 & 300.0 & 900.0 & 3" in (tmp_path / "tables" / "times.tex").read_text("utf-8")
+
+
+def test_a_released_results_file_opens_whole_and_a_run_goes_on_from_it():
+    path = ROOT / "tests" / "fixtures" / "0b495f1" / "results.json"
+    stored, parts = json.loads(path.read_text("utf-8")), {}
+    for row in earlier_rows(path.parent, stored["preset"]):
+        figures = (
+            parts.setdefault(row.pop("kind"), {})
+            .setdefault(row.pop("work"), {})
+            .setdefault(row.pop("side"), {})
+        )
+        for name, value in row.items():
+            unit = name.removeprefix("difference in ")
+            (figures if unit == name else figures.setdefault("difference", {}))[unit] = value
+    defined = json.loads(
+        path.read_text("utf-8"),
+        object_hook=lambda item: {key: value for key, value in item.items() if value is not None},
+    )
+    assert read_results(path).settings | {"parts": parts} == stored | {"parts": defined["parts"]}
+    assert parts and not earlier_rows(path.parent, "quick")
+
+
+def test_errors_weigh_collections_equally_and_count_coverage():
+    rows = DataFrame(
+        {
+            "target": ["optdigits_8x8", "optdigits_32x32", "mfeat_pix"],
+            "truth": 0.5,
+            "estimate": [0.6, 0.4, 0.8],
+            "low": [0.4, 0.3, 0.5],
+            "high": [0.7, 0.45, 0.8],
+        }
+    )
+    expected = {
+        "RMSE": (0.11 / 3) ** 0.5,
+        "RMSE by collection": 0.05**0.5,
+        "Kept back": 0.3,
+        "Worst": 0.3,
+        "Coverage, %": 2 / 3,
+        "Width": 0.25,
+    }
+    assert {name: benchmark.FIGURES[name](rows) for name in expected} == pytest.approx(expected)
+
+
+def test_rho_and_regret_follow_each_scores_order():
+    rows = DataFrame(
+        {"method": list("aaabbb"), "truth": [0.5, 0.6, 0.8] * 2, "estimate": [0.1, 0.2, 0.3, 0.9, 0.8, 0.85]}
+    )
+    scored = ranking.qualities(rows.assign(collection="c", source="s", target="t", seed=0))
+    assert [*scored.rho, *scored.regret] == pytest.approx([1, -0.5, 0, 0.3])
