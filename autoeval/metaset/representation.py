@@ -230,3 +230,35 @@ def moments_of(rows: Float[np.ndarray, "n d"]) -> Moments:
     if count < width:
         return FewRows(count, mean, centred / np.sqrt(degrees))
     return ManyRows(count, mean, centred.T @ centred / degrees)
+
+
+# Features may show a picture if their order gives them this many times the autocorrelation of a random order.
+_SPATIAL = 3.5
+_SMALLEST_PICTURE = 64
+
+
+def without_pictures(rows: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+    """Makes images' features safe to store. The mean and the covariance stay as they are.
+
+    Flattened pixels or feature maps would show each image, so random rows take their place. They are
+    known by their autocorrelation, since the order of pooled features means nothing.
+    """
+    count, width = rows.shape
+    centred = rows - rows.mean(axis=0, dtype=np.float64)
+    rng = np.random.default_rng(0)
+    if width < _SMALLEST_PICTURE or _autocovariance(centred) <= _SPATIAL * _autocovariance(
+        rng.permutation(centred, 1)
+    ):
+        return rows
+    rank = min(count - 1, width)
+    directions = rng.standard_normal((count, rank))
+    mixtures = np.linalg.qr(directions - directions.mean(axis=0)).Q
+    _, spreads, axes = np.linalg.svd(centred, full_matrices=False)
+    return (rows.mean(axis=0) + mixtures @ (spreads[:rank, None] * axes[:rank])).astype(rows.dtype)
+
+
+def _autocovariance(rows: Float[np.ndarray, "n d"]) -> float:
+    """The largest covariance, summed over the rows, between features that lie a fixed distance apart."""
+    width = rows.shape[1]
+    power = np.sum(np.abs(np.fft.rfft(rows - rows.mean(axis=1, keepdims=True), 2 * width)) ** 2, axis=0)
+    return float(np.fft.irfft(power)[1:width].max())

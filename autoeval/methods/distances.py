@@ -15,6 +15,7 @@ from autoeval.metaset.representation import (
     Moments,
     Representation,
     moments_of,
+    without_pictures,
 )
 from autoeval.methods.confidence import fit_atc, passes_atc
 from autoeval.methods.paper import unit_features, unit_length
@@ -35,7 +36,7 @@ def squared_distances(a: Any, b: Any) -> Any:
 
 
 def _fit_mmd(clean: Clean) -> Arrays:
-    references = _references(clean)
+    references = without_pictures(_references(clean))
     distances = squared_distances(references, references)
     width = np.maximum(np.median(distances), 1e-3)
     return {

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from autoeval.core.loops import track
 from autoeval.core.storage import Arrays
-from autoeval.metaset.representation import Clean, Moments, Representation, moments_of
+from autoeval.metaset.representation import Clean, Moments, Representation, moments_of, without_pictures
 from autoeval.metaset.table import Table
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.frechet import distance_to, frechet_reference
@@ -46,7 +46,9 @@ def feature_statistics(features: Features, suffix: str = "") -> tuple[Representa
         return features(outputs) @ state["basis"] if "basis" in state else features(outputs)
 
     def training_moments(clean: Clean) -> Moments:
-        return moments_of(np.asarray(features(clean.train)))
+        rows = np.asarray(features(clean.train))
+        # The moments of fewer rows than columns are kept as those rows.
+        return moments_of(without_pictures(rows) if len(rows) < rows.shape[1] else rows)
 
     def fit_basis(clean: Clean) -> Arrays:
         if jax.eval_shape(features, clean.train).shape[1] <= WIDEST_COVARIANCE:

@@ -111,6 +111,21 @@ def small_cnn(images):
     return features[:, 300:500:100], features
 
 
+def test_flattened_feature_maps_are_not_stored_and_the_distance_stays_exact(quick_fit, blots, tmp_path):
+    evaluator = quick_fit(
+        small_cnn, *blots, sets=4, only=["linear", "linear_mmd", "linear_sliced_wasserstein"]
+    )
+    evaluator.save(tmp_path / "e")
+    features = normalize(small_cnn(blots[0])[1])
+    safetensors.numpy.save_file({"one": features[7]}, tmp_path / "leak")
+    assert likeness(tmp_path / "e", features) < 0.7 < likeness(tmp_path / "leak", features)
+
+    target = blots[0][:100, ::-1] ** 2
+    expected = autoeval.frechet_distance(features, normalize(small_cnn(target)[1]))
+    found = autoeval.load(tmp_path / "e", model=small_cnn).estimate(target).representations["fd"][0]
+    assert found == pytest.approx(expected, abs=1e-4) and expected > 0.01
+
+
 def test_a_metaset_knows_a_users_op_without_a_picture(blots, tmp_path):
     dim = autoeval.Op("dim", lambda image, share, key: image * share)
     settings = {"recipe": autoeval.Recipe("mine", [autoeval.Step(dim, 0.5, 1)]), "sets": 4, "set_size": 100}
