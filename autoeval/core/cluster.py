@@ -44,11 +44,6 @@ def _own_gpus() -> list[int] | None:
     return list(range(count)) if count == 1 or os.environ.get("SLURM_GPUS_PER_TASK") else None
 
 
-def wait_for_all() -> None:
-    """Call it before a job ends. JAX aborts a job whose processes end more than five minutes apart."""
-    from_all(lambda: None)
-
-
 def from_first(work: Callable[[], Content | None]) -> Content:
     """Runs `work` in the first process only, and returns its result in every process."""
     return from_all(work if jax.process_index() == 0 else lambda: None)[0]
