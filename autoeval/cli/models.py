@@ -15,8 +15,8 @@ from autoeval.core.errors import InputError, one_line
 from autoeval.metaset.representation import Representation
 from autoeval.methods.estimator import Estimator
 from autoeval.models.hubs import is_hub_name
-from autoeval.models.inspection import GivenModel, is_onnx_path, options_for_each
-from autoeval.models.onnx import lacks_normalisation
+from autoeval.models.inspection import GivenModel, options_for_each
+from autoeval.models.onnx import is_onnx_path, lacks_normalisation
 from autoeval.models.pytorch import is_bare
 from autoeval.shifts.ops.base import Op
 from autoeval.shifts.recipe import Recipe, read_description

@@ -7,7 +7,7 @@ import re
 import stat
 import uuid
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -235,6 +235,11 @@ def pack_states(prefix: str, states: Mapping[str, Arrays]) -> Arrays:
         for name, state in states.items()
         for key, array in prefixed(f"{prefix}/{name}", state).items()
     }
+
+
+def unpack_states(prefix: str, names: Iterable[str], arrays: Arrays) -> dict[str, Arrays]:
+    """The inverse of `pack_states`."""
+    return {name: under(f"{prefix}/{name}", arrays) for name in names}
 
 
 def _check_format(path: Path, metadata: dict[str, str], kind: str, newest_version: int) -> None:

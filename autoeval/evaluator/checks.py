@@ -63,7 +63,7 @@ def check_label_rules(config: Config, sampler: Sampler, model: Model) -> tuple[R
     images = int(config.shifted_images * share)
     if not (swaps := config.task.label_swaps(sampler, model.in_float32, images) if share else {}):
         return recipe, []
-    ruled = {*dict(recipe.rules), *(step.op.name for step in recipe.steps if isinstance(step.op, Op))}
+    ruled = {*dict(recipe.rules), *(op.name for op in recipe._own_ops)}
     steps = [
         replace(step, probability=0) if step.op in swaps.keys() - ruled else step for step in recipe.steps
     ]

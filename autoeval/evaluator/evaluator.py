@@ -1,6 +1,5 @@
 """A fitted evaluator and its estimates."""
 
-import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -48,7 +47,7 @@ from autoeval.methods.signals import MOST_JUDGED
 from autoeval.models.model import MAIN
 from autoeval.opinions.opinion import estimate_class_prior
 from autoeval.shifts.ops.base import Op
-from autoeval.shifts.recipe import DescriptionWithOps
+from autoeval.shifts.recipe import settings_for_drawing
 from autoeval.tasks.task import Target, Task
 
 _CHECKED_FOR_OVERLAP = 10_000
@@ -212,8 +211,10 @@ class Evaluator:
         source = state.task.open_images(images)
         found = np.zeros(len(source), bool)
         for indices, block in source.blocks(np.arange(len(source)), state.model.preprocessing):
-            for keys in state.overlap_keys.values() if len(indices) else ():
-                found[indices] |= find_copies(perceptual_hashes(block), keys.images)[:, 1]
+            if len(indices):
+                phashes = perceptual_hashes(block)
+                for keys in state.overlap_keys.values():
+                    found[indices] |= find_copies(phashes, keys.images)[:, 1]
         return found
 
     def _run(
@@ -270,13 +271,7 @@ class Evaluator:
     def settings(self) -> dict[str, Any]:
         """The fit's `recipe`, `seed` and `set_size` as JSON values, ready to pass to `draw_set`."""
         record = self._state.record
-        recipe = DescriptionWithOps(copy.deepcopy(record.recipe))
-        recipe.ops = self._state.own_ops
-        return {
-            "recipe": recipe if recipe.ops else dict(recipe),
-            "seed": record.seed,
-            "set_size": record.set_size,
-        }
+        return settings_for_drawing(record.recipe, self._state.own_ops, record.seed, record.set_size)
 
     @property
     def tuning(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from autoeval.core.devices import environment
 from autoeval.core.errors import Notice, logged
 from autoeval.core.loops import track
 from autoeval.core.options import ModelOptions, of_group, with_keywords
-from autoeval.core.storage import Arrays, Content, pack_states, prefixed, under
+from autoeval.core.storage import Arrays, Content, pack_states, prefixed, under, unpack_states
 from autoeval.data.subjects import effective_count
 from autoeval.evaluator.calibration import Fitted, calibration_for
 from autoeval.evaluator.checks import (
@@ -47,13 +47,12 @@ from autoeval.evaluator.metaset import (
     ingredients_of,
     made_once,
     read_unshifted,
-    settings_for_drawing,
 )
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned, fingerprint_of
 from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.generate import generate_table, row_maker
 from autoeval.metaset.identity import tolerance_for
-from autoeval.metaset.reducer import Reducer, fit_reducer, unpack_states
+from autoeval.metaset.reducer import Reducer, fit_reducer
 from autoeval.metaset.representation import Clean
 from autoeval.metaset.table import Table, select_rows, with_columns
 from autoeval.methods.builtin import BULKY, Methods
@@ -62,8 +61,7 @@ from autoeval.methods.intervals import fit_novelty
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import MAIN, Model, Models, batched_together
 from autoeval.opinions.opinion import FitContext, among
-from autoeval.shifts.ops.base import Op
-from autoeval.shifts.recipe import Recipe
+from autoeval.shifts.recipe import Recipe, settings_for_drawing
 from autoeval.shifts.sampler import Sampler, make_sampler
 from autoeval.tasks.choice import choose_task
 from autoeval.tasks.task import GivenData, SeedSet, Task
@@ -193,10 +191,9 @@ def _sample(unshifted: Unshifted, config: Config) -> MetaSet:
     task, seed_set, model = config.task, unshifted.seed_set, unshifted.seed_set.model
 
     def sampler_for(recipe: Recipe, models: Models) -> Sampler:
-        """Opinions that learn need seed images of their own. Without them, all go into the sample sets."""
-        if not any(opinion.learns for opinion in among(task.opinions, models)):
-            recipe = replace(recipe, companion_images=0)
-        return make_sampler(recipe, seed_set.images, config.backgrounds, config.seed)
+        return make_sampler(
+            _recipe_with(task, models, recipe), seed_set.images, config.backgrounds, config.seed
+        )
 
     # The models: the user's, and the second opinions beside it.
     models, notices = _open_opinions(config, seed_set)
@@ -237,7 +234,17 @@ def _sample(unshifted: Unshifted, config: Config) -> MetaSet:
     table = generate_table(make_rows, config.numbers.tolist(), store)
 
     made = Ingredients(config, unshifted, clean, make_rows, notices + logged(*swaps, *refusals), skipped)
-    return MetaSet(table, settings_for_drawing(sampler.recipe, config.seed, config.set_size), made)
+    return MetaSet(table, _settings(config, sampler.recipe), made)
+
+
+def _recipe_with(task: Task, models: Models, recipe: Recipe) -> Recipe:
+    """Opinions that learn need seed images of their own. Without them, all go into the sample sets."""
+    learns = any(opinion.learns for opinion in among(task.opinions, models))
+    return recipe if learns else replace(recipe, companion_images=0)
+
+
+def _settings(config: Config, recipe: Recipe) -> dict[str, Any]:
+    return settings_for_drawing(recipe.to_dict(), recipe._own_ops, config.seed, config.set_size)
 
 
 def _context(config: Config, seed_set: SeedSet) -> FitContext:
@@ -282,9 +289,7 @@ def _learn_from_clean(
     models = _with_trained_weights(config.task, models, arrays)
     arrays |= pack_states("representation", fit_reducer(config.methods(models).representations, clean).states)
 
-    learns = any(opinion.learns for opinion in among(opinions, models))
-    recipe = sampler.recipe if learns else replace(sampler.recipe, companion_images=0)
-    settings = settings_for_drawing(recipe, config.seed, config.set_size)
+    settings = _settings(config, _recipe_with(config.task, models, sampler.recipe))
     return Content({"notices": notices, "skipped": skipped, "settings": settings}, arrays)
 
 
@@ -366,7 +371,7 @@ def _state(
         notices=made.notices,
         gallery=gallery,
         overlap_keys=made.unshifted.overlap_keys,
-        own_ops=tuple(step.op for step in sampler.recipe.steps if isinstance(step.op, Op)),
+        own_ops=sampler.recipe._own_ops,
     )
 
 

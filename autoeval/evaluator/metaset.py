@@ -33,9 +33,7 @@ from autoeval.methods.estimator import Estimator, fit_states, overall_errors, ta
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Models
 from autoeval.opinions.opinion import Opinion, among, users_models
-from autoeval.shifts.ops.base import Op
 from autoeval.shifts.plan import is_validation, parts_needed
-from autoeval.shifts.recipe import DescriptionWithOps, Recipe
 from autoeval.shifts.sampler import Sampler
 from autoeval.tasks.task import GivenData, SeedSet, Task
 
@@ -140,13 +138,6 @@ def ingredients_of(metaset: MetaSet) -> Ingredients:
             "sets, give that their folder as `metaset`."
         )
     return metaset._ingredients
-
-
-def settings_for_drawing(recipe: Recipe, seed: int, set_size: int) -> dict[str, Any]:
-    """Returns JSON values that `draw_set` takes."""
-    described = DescriptionWithOps(recipe.to_dict())
-    described.ops = [step.op for step in recipe.steps if isinstance(step.op, Op)]
-    return {"recipe": described if described.ops else dict(described), "seed": seed, "set_size": set_size}
 
 
 def read_unshifted(task: Task, model: GivenModel, data: GivenData, options: Options) -> Unshifted:

@@ -14,6 +14,7 @@ from autoeval.core.storage import (
     pack_states,
     prefixed,
     under,
+    unpack_states,
 )
 from autoeval.data.preprocessing import stored_preprocessing
 from autoeval.evaluator.config import with_joined_defaults
@@ -22,7 +23,6 @@ from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned, fingerp
 from autoeval.io.readers import is_path
 from autoeval.metaset.gallery import pack_gallery, unpack_gallery
 from autoeval.metaset.identity import check_fingerprint
-from autoeval.metaset.reducer import unpack_states
 from autoeval.metaset.representation import Representation
 from autoeval.metaset.table import pack_table, unpack_table
 from autoeval.methods.builtin import Methods, joined

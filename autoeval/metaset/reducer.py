@@ -1,6 +1,6 @@
 """Reduces a set to its representations, batch by batch. Synthetic and real sets share this code."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from autoeval.core.errors import InputError
-from autoeval.core.storage import Arrays, under
+from autoeval.core.storage import Arrays
 from autoeval.metaset.representation import (
     Clean,
     ManyRows,
@@ -210,8 +210,3 @@ def _on_host(value: RunningMoments | KeptRows | Array, count: int) -> Moments | 
     if value.scatter is None:
         return mean
     return ManyRows(count, mean, np.asarray(value.scatter, np.float64) / max(count - 1, 1))
-
-
-def unpack_states(prefix: str, names: Iterable[str], arrays: Arrays) -> dict[str, Arrays]:
-    """The inverse of `pack_states`."""
-    return {name: under(f"{prefix}/{name}", arrays) for name in names}

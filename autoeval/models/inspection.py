@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from pathlib import Path
 from typing import Any, get_args
 
 import jax
@@ -23,7 +22,7 @@ from autoeval.models.adapters import as_model
 from autoeval.models.model import TRIAL_IMAGES, Batching, Model, grey_images, is_pair, split_answer
 from autoeval.models.networks.files import open_model_file
 from autoeval.models.networks.network import Network
-from autoeval.models.onnx import OnnxModel, load_onnx
+from autoeval.models.onnx import OnnxModel, is_onnx_path, load_onnx
 from autoeval.models.outputs import OutputFormat
 from autoeval.models.published import Configuration, Normalisation
 from autoeval.models.pytorch import TorchModel, is_torch_model, torch_model
@@ -333,7 +332,3 @@ def options_for_each(
         withheld = [*_NORMALISATION * (not is_needy), *_OF_ONNX * (any(is_onnx) and not takes_onnx)]
         shared.append({name: value for name, value in options.items() if name not in withheld})
     return shared
-
-
-def is_onnx_path(model: Any) -> bool:
-    return is_path(model) and Path(model).suffix.lower() == ".onnx"

@@ -1,6 +1,7 @@
 """ONNX files, run by onnxruntime."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -131,11 +132,15 @@ def load_onnx(
     return OnnxModel(Path(path), options)
 
 
+def is_onnx_path(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".onnx"
+
+
 def lacks_normalisation(model: Any) -> bool:
     """Whether this is the path of an ONNX file that does not say how its input is normalised."""
-    if not isinstance(model, str | Path) or (path := Path(model)).suffix.lower() != ".onnx":
+    if not is_onnx_path(model):
         return False
-    session = _open_session(path)
+    session = _open_session(path := Path(model))
     metadata = session.get_modelmeta().custom_metadata_map
     return not any(
         onnx_configuration(path, metadata, first_input.name, first_input.shape).normalisation

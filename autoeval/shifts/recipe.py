@@ -1,5 +1,6 @@
 """Recipes: the data that says how sample sets are shifted. A released version of one must never change."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
@@ -173,7 +174,7 @@ class Recipe:
         off = {step.op for step in self.steps} - {step.op for step in self.steps if step.probability}
         steps = [replace(step, probability=0) if step.op in off else step for step in other.steps]
         turns = [step for step in self.steps if step._is_turn]
-        user_ops = {step.op.name for step in self.steps if isinstance(step.op, Op)}
+        user_ops = {op.name for op in self._own_ops}
         rules = {name: rule for name, rule in self.rules if name not in user_ops}
         return replace(other, steps=[*turns, *steps], rules=rules)
 
@@ -200,6 +201,11 @@ class Recipe:
         if not Path(name).is_file():
             raise InputError(f"There is no recipe {str(name)!r}. Give {', '.join(BUILT_IN)} or a JSON file.")
         return Recipe.from_dict(read_description(name))
+
+    @property
+    def _own_ops(self) -> tuple[Op, ...]:
+        """The user's ops among the steps."""
+        return tuple(step.op for step in self.steps if isinstance(step.op, Op))
 
     def to_dict(self) -> dict[str, Any]:
         """Describes the recipe in plain JSON values. `--recipe` takes a file of them.
@@ -255,6 +261,15 @@ class DescriptionWithOps(dict[str, Any]):
     """The result of `Recipe.to_dict`. It also carries the user's ops, which JSON cannot hold."""
 
     ops: Sequence[Op] = ()
+
+
+def settings_for_drawing(
+    description: dict[str, Any], ops: Sequence[Op], seed: int, set_size: int
+) -> dict[str, Any]:
+    """Returns the JSON values that `draw_set` takes, from a recipe's description and the user's ops in it."""
+    recipe = DescriptionWithOps(copy.deepcopy(description))
+    recipe.ops = ops
+    return {"recipe": recipe if ops else dict(recipe), "seed": seed, "set_size": set_size}
 
 
 def read_description(path: PathLike) -> Any:
