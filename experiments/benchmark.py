@@ -12,19 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pandas import DataFrame
-from sklearn.linear_model import RidgeCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from typer import Option
 
 import autoeval
-from autoeval import Estimator, Evaluator, InputError, MetaSet
+from autoeval import Evaluator, InputError, MetaSet
 from experiments import common, datasets, photographs
 from experiments.common import PAPER_RECIPE, Preset, Workspace, compare, estimate_rows, fit_row
 from experiments.datasets import Images, Labelled
@@ -57,11 +50,6 @@ from experiments.render import (
 TITLE = "Benchmark"
 LENET, CONVNET, SVHN = "LeNet-5 from MNIST", "32-64-128 network from MNIST", "LeNet-5 from SVHN"
 WITHOUT_COMPANION = "ensemble without companion"
-# The two halves of the default estimator, by their `tuning`.
-_HALVES = {
-    "trees": {"tree_share": 1, "fallback_shortfalls": ()},
-    "correctness": {"tree_share": 0, "fallback_shortfalls": ()},
-}
 _SVHN_TRAINING_SHARE = 0.6
 
 
@@ -150,7 +138,7 @@ class Benchmark:
         return self.workspace.metaset(name, model, seed_set or self.seed_set, **options)
 
     def _lenet(self, seed: int) -> Iterator[Record]:
-        """Scores the default and other designs for it. The first seed also measures the costs."""
+        """Scores the default, also without its companion. The first seed also measures the costs."""
         start = time.perf_counter()
         metaset = self._metaset("lenet", seed, **self.workspace.parts)
         evaluator = autoeval.fit_estimators(metaset)
@@ -171,11 +159,6 @@ class Benchmark:
         yield from self._scored(
             every_fold, {name: name for name in evaluator.validation_rmse}, estimates=False
         )
-        designs = autoeval.fit_estimators(metaset, estimators=_DESIGNS, only=[], method="ridge")
-        yield from self._scored(designs, {design.name: design.name for design in _DESIGNS})
-        for name, tuning in _HALVES.items():
-            half = autoeval.fit_estimators(metaset, estimators=[], only=[DEFAULT], tuning=tuning)
-            yield from self._scored(half, {DEFAULT: name})
         alone = self._metaset("no companion", seed, companion=False, only=[DEFAULT])
         yield from self._scored(autoeval.fit_estimators(alone), {DEFAULT: WITHOUT_COMPANION})
 
@@ -278,74 +261,6 @@ def _command_seconds(evaluator: Evaluator, images: Images) -> float:
         command = [sys.executable, "-m", "autoeval", "estimate", str(stored), str(target), "--json"]
         uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
         return _seconds(partial(subprocess.run, command, env=uncached, check=True, capture_output=True))
-
-
-# Other designs for the default estimator, on the same signals.
-
-_WIDTH = 32
-_STEPS = 1000
-_SETS_IN_A_BATCH = 16
-_IMAGES = 128
-
-# A fixed number of examples lets one compilation serve tables of any size.
-_EXAMPLES = 1024
-
-
-def _over_the_set(weights: Any, signals: Any) -> Any:
-    """A layer on each image, the mean over the set, and a layer on that. Works on NumPy and JAX arrays."""
-    values = (signals @ weights["kernel0"] + weights["bias0"]).clip(0).mean(axis=1)
-    values = (values @ weights["kernel1"] + weights["bias1"]).clip(0)
-    return (values @ weights["kernel2"] + weights["bias2"])[:, 0]
-
-
-def _fit_set_network(training: Any, validation: Any, key: PRNGKeyArray) -> dict[str, np.ndarray]:
-    signals, seed = training.columns["signals"], int(jax.random.bits(key, (), np.uint16))
-    assert training.hits is not None
-    rng = np.random.default_rng(seed)
-    chosen = (
-        rng.integers(len(signals), size=(_EXAMPLES, 1)),
-        rng.integers(signals.shape[1], size=(_EXAMPLES, _IMAGES)),
-    )
-    weights = {}
-    for layer, shape in enumerate([(signals.shape[2], _WIDTH), (_WIDTH, _WIDTH), (_WIDTH, 1)]):
-        weights[f"kernel{layer}"] = rng.standard_normal(shape, np.float32) / shape[0] ** 0.5
-        weights[f"bias{layer}"] = np.zeros(shape[1], np.float32)
-    batches = rng.integers(_EXAMPLES, size=(_STEPS, _SETS_IN_A_BATCH))
-    return jax.device_get(_train(weights, batches, signals[chosen], training.hits[chosen].mean(axis=1)))
-
-
-@jax.jit
-def _train(
-    weights: Any,
-    batches: Int[Array, "steps b"],
-    signals: Float[Array, "sets n d"],
-    accuracy: Float[Array, " sets"],
-) -> Any:
-    optimiser = optax.adamw(optax.cosine_decay_schedule(1e-2, _STEPS), weight_decay=0.1)
-
-    def loss(weights: Any, chosen: Array) -> Float[Array, ""]:
-        return jnp.mean((_over_the_set(weights, signals[chosen]) - accuracy[chosen]) ** 2)
-
-    def step(carried: tuple[Any, Any], chosen: Array) -> tuple[tuple[Any, Any], None]:
-        updates, state = optimiser.update(jax.grad(loss)(carried[0], chosen), carried[1], carried[0])
-        return (optax.apply_updates(carried[0], updates), state), None
-
-    return jax.lax.scan(step, (weights, optimiser.init(weights)), batches)[0][0]
-
-
-_DESIGNS = [
-    Estimator(
-        "set network",
-        lambda columns, state: _over_the_set(state, columns["signals"]),
-        fit=_fit_set_network,
-        requires=["signals"],
-    ),
-    Estimator.from_sklearn(
-        "ridge",
-        make_pipeline(StandardScaler(), RidgeCV(np.logspace(-2, 3, 6))),
-        requires=["signals", "atc", "transport", "entropy"],
-    ),
-]
 
 
 def _file_of(target: str) -> str:

@@ -177,6 +177,14 @@ class Workspace:
             weights = jax.device_put(list(stored.values()))
         return nnx.merge(structure, jax.tree.unflatten(jax.tree.structure(state), weights))
 
+    def stored(self, name: str, make: Callable[[], np.ndarray], *inputs: Any) -> np.ndarray:
+        """Returns the array that `make` gives for these inputs. It is made once for all runs."""
+        path = self._path(f"{name} {_digest(name, *inputs)}.npy")
+        if not path.exists():
+            np.save(unfinished := path.with_suffix(".unfinished.npy"), make())
+            unfinished.replace(path)
+        return np.load(path)
+
     def finish(self, study: str, rows: Iterable[Record], **settings: Any) -> None:
         """Writes the long table and all that is rendered from it. The next run then measures again."""
         stamp = {"study": study, "preset": self.preset, "commit": self._commit, "machine": _machine()}

@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from sklearn.linear_model import LogisticRegression
 
 import autoeval
 from autoeval import Evaluator, InputError, Recipe
 from experiments import datasets
 from experiments.common import Preset, Workspace, fit_row
 from experiments.datasets import Collection, Labelled
+from experiments.features import head_on
 from experiments.render import (
     DEFAULT,
     PAIRED,
@@ -223,28 +223,13 @@ def _on_the_encoder(training: Labelled) -> Any:
     rows = np.asarray(
         unit_length(jax.lax.map(lambda image: encode(image[None])[0], training.images, batch_size=16))
     )
-    centre, scale = rows.mean(axis=0), np.sqrt(rows.var(axis=0).sum())
-    head = LogisticRegression(C=15, class_weight="balanced", max_iter=200).fit(
-        (rows - centre) / scale, training.labels
-    )
-    kernel, bias = linear_layer(head, centre, scale)
+    head = head_on(rows, training.labels, class_weight="balanced")
 
     def model(images: Float[Array, "n h w c"]) -> tuple[Float[Array, "n k"], Float[Array, "n d"]]:
         features = encode(images)
-        return unit_length(features) @ kernel + bias, features
+        return head(unit_length(features)), features
 
     return model
-
-
-def linear_layer(
-    head: LogisticRegression, centre: Float[np.ndarray, " d"], scale: Any
-) -> tuple[Float[np.ndarray, "d k"], Float[np.ndarray, " k"]]:
-    """Returns a regression's kernel and bias, with the standardisation of its inputs folded in."""
-    kernel = (head.coef_ / scale).T
-    layer = np.vstack([kernel, head.intercept_ - centre @ kernel]).astype(np.float32)
-    if layer.shape[1] == 1:  # With two classes, scikit-learn has only the second's logit.
-        layer = np.pad(layer, ((0, 0), (1, 0)))
-    return layer[:-1], layer[-1]
 
 
 def page(results: Results) -> Page:

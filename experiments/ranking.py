@@ -1,7 +1,5 @@
 """Ranks eight models of mixed families on every pair of domains in collections of photographs."""
 
-import hashlib
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -13,16 +11,28 @@ from jaxtyping import Float, Int
 from pandas import DataFrame
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
 from typer import Option
 
 import autoeval
+from autoeval import Estimate, InputError
 from experiments import common, datasets
 from experiments.common import Preset, Workspace
-from experiments.datasets import Collection, Images, Labelled
-from experiments.photographs import linear_layer, photo_recipe, require_sources
+from experiments.datasets import Images, Labelled
+from experiments.features import (
+    FROM_TIMM,
+    RESNET,
+    Classifier,
+    Encoded,
+    Features,
+    backbone,
+    in_batches,
+    read_domains,
+    read_encoded,
+    roles,
+    trained,
+)
 from experiments.render import (
+    DEFAULT,
     Page,
     Record,
     Results,
@@ -35,28 +45,12 @@ from experiments.render import (
 )
 
 TITLE = "Ranking models"
-# The seeds, and the number of shifts if it is not the default recipe's.
-SIZES = {Preset.QUICK: ((0,), 8), Preset.CPU: ((0,), 16), Preset.PAPER: ((0, 1, 2), None)}
-RANK = "rank"
-# By name: timm's model, and the side that it gets its images at. None of them is the encoder's relative.
-BACKBONES = {
-    "ResNet-18": ("resnet18.a1_in1k", 96),
-    "ResNet-18 at 64 px": ("resnet18.a1_in1k", 64),
-    "ResNet-50 at 64 px": ("resnet50.a1_in1k", 64),
-    "MobileNetV3": ("mobilenetv3_small_100.lamb_in1k", 96),
-    "EfficientNet-B0": ("efficientnet_b0.ra_in1k", 96),
-    "ConvNeXt-Atto": ("convnext_atto.d2_in1k", 96),
-    "ConvNeXt-Atto at 64 px": ("convnext_atto.d2_in1k", 64),
-    "DeiT-Tiny": ("deit_tiny_patch16_224.fb_in1k", 96),
-}
-
-_BATCH_SIZE = 32
-_INVERSE_PENALTY = 0.01
+SEEDS = {Preset.QUICK: (0,), Preset.CPU: (0, 1, 2), Preset.PAPER: (0, 1, 2, 3, 4)}
+RANK, WITH_THE_MIX = "rank", "rank, mix given"
+BACKBONES = (RESNET, *FROM_TIMM)
 
 
 Logits = Float[np.ndarray, "n k"]
-Features = Float[np.ndarray, "n d"]
-Backbone = Callable[[Images], Features]
 
 
 def main(
@@ -64,116 +58,89 @@ def main(
     out: common.OutOption,
     preset: common.PresetOption = Preset.QUICK,
     parts: Annotated[Path | None, Option(help="A Python file with your own parts, for --method.")] = None,
-    method: Annotated[str | None, Option(help="The estimator that `rank` orders by.")] = None,
+    method: Annotated[
+        str | None, Option(help="The estimator that `rank` orders by. That needs a fit for each case.")
+    ] = None,
+    work: common.WorkOption = None,
 ) -> None:
-    (seeds, shifts), collections = SIZES[preset], [Collection.read(folder) for folder in collection]
-    require_sources(collections)
-    workspace, rows = Workspace(out, preset, parts), []
+    workspace, rows = Workspace(out, preset, parts, work), []
     workspace.depend_on((preset, method), *collection)
-    backbones = {name: _remembering(backbone(name)) for name in BACKBONES}
-    for seed, photos in product(seeds, collections):
-        options = {
-            "seed": seed,
-            "method": method,
-            "recipe": photo_recipe(shifts),
-            "cache": {},
-            **workspace.parts,
+    for folder in collection:
+        by_model = {
+            name: read_encoded(workspace, folder, name, datasets.PHOTOGRAPH_SIDE) for name in BACKBONES
         }
-        for source in photos.sources():
-            work = partial(_from_source, photos, source, backbones, options)
-            rows += workspace.rows(work, collection=photos.name, source=source, seed=seed)
-    workspace.finish("ranking", rows, shifts=shifts)
+        images = read_domains(folder, datasets.PHOTOGRAPH_SIDE) if method else {}
+        for (source, domain), seed in product(by_model[BACKBONES[0]].items(), SEEDS[preset]):
+            if len(domain.labels) >= datasets.FEWEST_FOR_A_SOURCE:
+                order = partial(
+                    _ranked_by,
+                    images,
+                    source,
+                    {"method": method, "seed": seed, "cache": {}, **workspace.parts},
+                )
+                one = partial(_from_source, by_model, source, seed, order if method else None)
+                rows += workspace.rows(one, collection=folder.resolve().name, source=source, seed=seed)
+    if not rows:
+        raise InputError(f"No domain has the {datasets.FEWEST_FOR_A_SOURCE} images for a source.")
+    workspace.finish("ranking", rows, method=method or DEFAULT)
 
 
 def _from_source(
-    collection: Collection, source: str, backbones: dict[str, Backbone], options: dict[str, Any]
+    by_model: dict[str, dict[str, Encoded]],
+    source: str,
+    seed: int,
+    order: Callable[..., dict[str, Estimate]] | None,
 ) -> Iterator[Record]:
-    """Ranks one source's models on each other domain. A target's labels only score."""
-    training, seed_set = datasets.two_fifths(collection.domains[source], options["seed"])
-    models, classes = (
-        {name: _with_head(features, training) for name, features in backbones.items()},
-        np.unique(training.labels),
-    )
-    atc = {
-        name: _fit_atc(model(seed_set.images)[0], np.searchsorted(classes, seed_set.labels))
-        for name, model in models.items()
-    }
-    for index, (target, domain) in enumerate(collection.targets(source).items()):
-        start = time.perf_counter()
-        ranked = {
-            row.name: row
-            for row in autoeval.rank(
-                models, seed_set.images, seed_set.labels, domain.images, on_host=True, **options
-            )
+    """Ranks one source's models on each other domain. A target's labels give only its true mix, and score.
+
+    The default's values are those of `rank`, from stored features. For another method, `order` runs `rank`.
+    """
+    models = {name: trained(domains[source], seed)[0] for name, domains in by_model.items()}
+    for target in (name for name in by_model[BACKBONES[0]] if name != source):
+        parts = {name: domains[target] for name, domains in by_model.items()}
+        results = {
+            method: order(models, target, prior)
+            if order
+            else {name: model.estimate(parts[name], class_prior=prior) for name, model in models.items()}
+            for method, prior in {RANK: None, WITH_THE_MIX: np.bincount(parts[BACKBONES[0]].labels)}.items()
         }
-        if index == 0:
-            yield {
-                "kind": "fit",
-                "method": next(iter(ranked.values())).estimate.method,
-                "seconds": time.perf_counter() - start,
-            }
         for name, model in models.items():
-            logits, row = model(domain.images)[0], ranked[name]
             case = {
                 "kind": "estimate",
                 "target": target,
                 "model": name,
-                "truth": np.mean(classes[logits.argmax(axis=1)] == domain.labels),
+                "truth": model.is_right(parts[name]).mean(),
             }
-            low, high = row.interval or (None, None)
-            yield case | {"method": RANK, "estimate": row.value, "low": low, "high": high}
-            yield case | {"method": "validation accuracy", "estimate": row.seed_accuracy}
-            yield case | {"method": "ATC", "estimate": atc[name](logits)}
+            for method, by_name in results.items():
+                low, high = by_name[name].interval or (None, None)
+                yield case | {"method": method, "estimate": by_name[name].value, "low": low, "high": high}
+            logits, atc = (
+                model.head(parts[name].features),
+                _fit_atc(model.head(model.seed_set.features), model.seed_set.labels),
+            )
+            yield case | {"method": "validation accuracy", "estimate": model.is_right(model.seed_set).mean()}
+            yield case | {"method": "ATC", "estimate": atc(logits)}
             yield case | {"method": "nuclear norm", "estimate": _nuclear_norm(logits)}
 
 
-def backbone(name: str) -> Backbone:
-    """Opens an ImageNet network from timm, as a function from images to features."""
-    import timm  # Only this experiment needs these two.
-    import torch
+def _ranked_by(
+    domains: dict[str, Labelled],
+    source: str,
+    options: dict[str, Any],
+    models: dict[str, Classifier],
+    target: str,
+    prior: Any,
+) -> dict[str, Estimate]:
+    def answers(name: str, images: Images) -> tuple[Logits, Features]:
+        features = in_batches(backbone(name), images)
+        return models[name].head(features), features
 
-    weights, side = BACKBONES[name]
-    options: dict[str, Any] = {"img_size": side} if weights.startswith("deit") else {}
-    network: Any = timm.create_model(weights, pretrained=True, num_classes=0, **options).eval()
-    mean, std = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
-
-    @torch.no_grad()
-    def features(images: Images) -> Features:
-        batch = ((torch.tensor(images) - mean) / std).permute(0, 3, 1, 2)
-        if side != images.shape[1]:
-            batch = torch.nn.functional.interpolate(batch, side, mode="bilinear", antialias=True)
-        return network(batch).numpy()
-
-    return features
-
-
-def _remembering(features: Backbone) -> Backbone:
-    """Runs a backbone once on each image, for all sources and targets."""
-    known: dict[bytes, Float[np.ndarray, " d"]] = {}
-
-    def remembered(images: Images) -> Features:
-        keys = [hashlib.sha256(image.tobytes()).digest() for image in images]
-        new = [index for index, key in enumerate(keys) if key not in known]
-        for start in range(0, len(new), _BATCH_SIZE):
-            batch = new[start : start + _BATCH_SIZE]
-            known.update(zip((keys[index] for index in batch), features(images[batch]), strict=True))
-        return np.stack([known[key] for key in keys])
-
-    return remembered
-
-
-def _with_head(features: Backbone, training: Labelled) -> Callable[[Images], tuple[Logits, Features]]:
-    """Trains a linear head. Its logits are in the order of the sorted class names."""
-    scaler, head = StandardScaler(), LogisticRegression(C=_INVERSE_PENALTY, max_iter=300)
-    head.fit(scaler.fit_transform(features(training.images)), training.labels)
-    kernel, bias = linear_layer(head, scaler.mean_, scaler.scale_)
-
-    def model(images: Images) -> tuple[Logits, Features]:
-        rows = features(images)
-        # This product is too small to be worth BLAS's threads, which would then spin beside PyTorch's.
-        return np.einsum("nd,dk->nk", rows, kernel) + bias, rows
-
-    return model
+    images, labels, _ = domains[source].take(roles(domains[source].labels, options["seed"]) == 1)
+    functions = {name: partial(answers, name) for name in models}
+    ranked = autoeval.rank(
+        functions, images, labels, domains[target].images, class_prior=prior, on_host=True, **options
+    )
+    return {row.name: row.estimate for row in ranked}
 
 
 def _fit_atc(logits: Logits, labels: Int[np.ndarray, " n"]) -> Callable[[Logits], float]:
@@ -210,13 +177,12 @@ def qualities(rows: DataFrame) -> DataFrame:
 
 
 def page(results: Results) -> Page:
-    rows, fits = results.of("estimate"), results.of("fit")
+    rows = results.of("estimate")
     ranked, scored, models = where(rows, method=RANK), qualities(rows), rows.model.unique()
     yield (
         f"The models are {', '.join(models)}. Each is a frozen ImageNet network with a new head, trained at "
-        "96 px on two fifths of a source domain. The rest is the seed set, and every other domain is a "
-        f"target. `rank` has {results.settings['shifts'] or 'its default number of'} shifts, and orders by "
-        f"{' or '.join(f'`{method}`' for method in fits.method.unique())}."
+        "96 px on two fifths of a source domain. Two more fifths are the seed set, and every other domain is "
+        f"a target. `rank` orders by `{results.settings['method']}`."
     )
     yield (
         "Cells are the mean Spearman's rho with the true accuracies, and the mean regret: how many points "
@@ -230,13 +196,10 @@ def page(results: Results) -> Page:
     ]
     yield Table(
         "summary",
-        ["Order by", *(f"{name}, {len(where(part, method=RANK))} pairs" for name, part in parts)],
+        ["Order by", *(f"{name}, {len(where(part, method=RANK))} cases" for name, part in parts)],
         cells,
     )
-    yield (
-        f"The 90% intervals hold {coverage(ranked) * len(ranked):.0f} of {len(ranked)} true accuracies. All "
-        f"of a source's models took {fits.seconds.median():.0f} s in the median."
-    )
+    yield f"The 90% intervals hold {coverage(ranked) * len(ranked):.0f} of {len(ranked)} true accuracies."
     yield "## Every pair"
     yield "Each model's true accuracy and its estimate, in %:"
     cells = []

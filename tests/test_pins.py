@@ -15,7 +15,9 @@ FIGURES = json.loads((RELEASE / "figures.json").read_text())["evaluators"]
 
 ONE_IMAGE = 1.1 / len(cases.TARGET)
 # Training magnifies rounding. With other compiler options, the same code moves these by up to 2.4 points.
-TRAINED, AFTER_TRAINING = ("ensemble", "mlp", "companion_agreement"), 0.03
+TRAINED, AFTER_TRAINING = ("mlp", "companion_agreement"), 0.03
+# These methods have changed since, as the changelog says.
+CHANGED = ("ensemble", "encoder_agreement")
 
 
 @cache
@@ -38,10 +40,13 @@ def test_a_fresh_fit_gives_the_released_figures(name, request):
     ]
     estimate, expected = found["estimate"], pinned["estimate"]
     assert estimate["method"] == expected["method"]
-    assert estimate["interval"] == pytest.approx(expected["interval"], abs=AFTER_TRAINING)
-    assert estimate["by_method"] == {
+    assert estimate["by_method"].keys() == expected["by_method"].keys()
+    if estimate["method"] not in CHANGED:
+        assert estimate["interval"] == pytest.approx(expected["interval"], abs=AFTER_TRAINING)
+    assert {method: value for method, value in estimate["by_method"].items() if method not in CHANGED} == {
         method: pytest.approx(value, abs=AFTER_TRAINING if method in TRAINED else ONE_IMAGE)
         for method, value in expected["by_method"].items()
+        if method not in CHANGED
     }
 
 

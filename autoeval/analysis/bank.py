@@ -27,12 +27,13 @@ from autoeval.core.storage import (
     prefixed,
     under,
 )
+from autoeval.data.duplicates import distinct_images, perceptual_hashes
 from autoeval.data.sampling import sample_order
 from autoeval.data.subjects import effective_count
 from autoeval.evaluator.calibration import Calibration
 from autoeval.evaluator.checks import blaming
 from autoeval.evaluator.config import Options, check_models, with_joined_defaults
-from autoeval.evaluator.estimating import estimate_from_row
+from autoeval.evaluator.estimating import judge
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.fit import fit_estimators, make_metaset, open_arguments
 from autoeval.evaluator.metaset import ingredients_of
@@ -55,6 +56,7 @@ from autoeval.models.model import run
 from autoeval.models.outputs import Outputs, pack_outputs, unpack_outputs
 from autoeval.shifts.sampler import SetContents
 from autoeval.tasks.classification import CLASSIFICATION
+from autoeval.tasks.retired import as_fitted
 from autoeval.tasks.task import GivenData
 
 
@@ -198,14 +200,15 @@ def _stored_target(evaluator: Evaluator, name: str, given: GivenData) -> StoredT
     target = state.task.open_labelled(state.model, given)
     order = target.indices[sample_order(len(target.indices))]
     batches = [
-        (batch.indices, batch.on_host())
+        (batch.indices, batch.on_host(), perceptual_hashes(batch.images[: len(batch.indices)]))
         for batch in run(state.models, target.source, order, f"the images of {name}")
     ]
-    read, outputs = jax.tree.map(lambda *arrays: np.concatenate(arrays), *batches)
-    real = evaluator._summariser.of_outputs(outputs, name, np.array(state.record.seed_class_mix, np.float32))
+    read, outputs, phashes = jax.tree.map(lambda *arrays: np.concatenate(arrays), *batches)
+    real = evaluator._summariser.of_outputs(outputs, name)
+    distinct = distinct_images(phashes, len(read))
     subjects = read_subjects(given.images, target.source, None)
     subject_ids = subjects[read].subject_ids if subjects else None
-    estimate, scorer = estimate_from_row(state, real, subject_ids), state.task.scorer(state.model)
+    estimate, scorer = judge(state, real, subject_ids, distinct).result, state.task.scorer(state.model)
     truth = float(scorer.metric.of_counts(summed_counts(scorer, outputs, target.labels_of(read))))
     results = {
         "truth": truth,
@@ -250,7 +253,7 @@ def try_methods(
 def _run(bank: BankFile, own: Methods) -> Run:
     facts = bank.facts
     tuning = Tuning().changed(facts["tuning"])
-    added = with_joined_defaults(own, CLASSIFICATION, facts["models"], tuning)
+    added = with_joined_defaults(own, as_fitted(CLASSIFICATION, bank.table.columns), facts["models"], tuning)
     check_names(added, bank.table.columns, facts["validation_rmse"])
     check_models(own.representations, facts["models"])
 
@@ -284,7 +287,7 @@ def _with_column(
     """Computes a representation for every set, and adds its values for the targets to their `rows`."""
     reduce, name = Summariser(fit_reducer([representation], bank.clean)).of_outputs, representation.name
     for target, stored in bank.targets.items():
-        rows[target] |= reduce(stored.outputs, target, bank.clean.class_mix).row
+        rows[target] |= reduce(stored.outputs, target).row
     assert table.hits is not None
     kept = slice(table.hits.shape[1] if representation.by_image else None)
     column = [

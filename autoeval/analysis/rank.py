@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from autoeval.core.errors import InputError, report_guess
 from autoeval.core.options import ModelOptions, of_group, with_keywords
 from autoeval.evaluator.config import Options
-from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.fit import fit_estimators, make_metaset, open_arguments
-from autoeval.evaluator.metaset import ingredients_of
+from autoeval.evaluator.fit import fit, open_arguments
 from autoeval.evaluator.results import Estimate
 from autoeval.models.inspection import GivenModel, options_for_each
 from autoeval.models.onnx import lacks_normalisation
 from autoeval.models.pytorch import is_bare
-from autoeval.opinions.probe import ENCODER_AGREEMENT
 from autoeval.tasks.task import GivenData, Task
 
 
@@ -29,8 +28,8 @@ class RankedModel:
         interval: The 90% interval of `value`. The models' errors are alike, so their order is surer than
             overlapping intervals suggest.
         seed_accuracy: Its true accuracy or Dice on the seed set.
-        estimate: The whole estimate, with its warnings. With "encoder_agreement", only the Fréchet distance
-            can give the warning `outside_metaset`.
+        estimate: The whole estimate, with its warnings.
+        ties: The other models whose estimates are too close to its own to tell which is better.
     """
 
     name: str
@@ -38,6 +37,7 @@ class RankedModel:
     interval: tuple[float, float] | None
     seed_accuracy: float
     estimate: Estimate = field(repr=False)
+    ties: tuple[str, ...] = ()
 
 
 @with_keywords(Options, GivenData, ModelOptions)
@@ -55,9 +55,8 @@ def rank(
     All models get the same shifted images. Those that take the same image format also share the encoder's
     work and the companion, and only one estimator is fitted for each.
 
-    With an encoder that is good on the classes, that estimator is "encoder_agreement". It judges all models
-    by the same labels, and so orders them better than an estimator that is trained for each. Otherwise it is
-    the default of `fit`. Give `method` to choose. Each value is what `fit` would give with that method.
+    That is the default of `fit`, unless you give `method`. Each value is what `fit` would give. The order is
+    much surer if you give the target's `class_prior`.
 
     The keywords of `fit` hold for every model. But if some are bare PyTorch modules, `mean` and `std` are for
     those alone, and otherwise for any ONNX files that record none.
@@ -78,37 +77,25 @@ def rank(
     method, own = options.get("method"), Options(**of_group(Options, options)).own
     # A user's estimator may read columns that it does not name.
     only = None if method in [estimator.name for estimator in own.estimators] else [method or task.method]
-    by_agreement = method is None and ENCODER_AGREEMENT in [
-        estimator.name for estimator in task.every_method().estimators
-    ]
-    settings: dict[str, Any] = {
-        "only": only and [*only, *[ENCODER_AGREEMENT] * by_agreement],
-        "intervals": True,
-        "cache": {},
-    }
-    settings |= options | {"task": task}
-
-    def fitted(name: str, may_agree: bool) -> Evaluator:
-        report_guess(f"Model {list(opened).index(name) + 1} of {len(opened)}: {name}.")
-        with _naming(name):
-            metaset = make_metaset(opened[name], images, labels, **settings)
-            if may_agree and ingredients_of(metaset).has_good_opinion:
-                return fit_estimators(metaset, method=ENCODER_AGREEMENT, only=[ENCODER_AGREEMENT])
-            return fit_estimators(metaset)
-
-    # All models get the same estimator, so a probe that is too weak for one model judges none.
-    evaluators = {}
-    for name in opened:
-        evaluators[name] = fitted(name, by_agreement)
-        by_agreement &= evaluators[name].method == ENCODER_AGREEMENT
+    settings: dict[str, Any] = {"only": only, "cache": {}, **options, "task": task}
     rows = []
-    for name, evaluator in evaluators.items():
-        if evaluator.method == ENCODER_AGREEMENT and method is None and not by_agreement:
-            evaluator = fitted(name, False)
+    for place, (name, model) in enumerate(opened.items(), 1):
+        report_guess(f"Model {place} of {len(opened)}: {name}.")
         with _naming(name):
+            evaluator = fit(model, images, labels, **settings)
             result = evaluator.estimate(target, class_prior=class_prior)
         rows.append(RankedModel(name, result.value, result.interval, evaluator.seed_accuracy, result))
-    return sorted(rows, key=lambda row: -row.value)
+    rows.sort(key=lambda row: -row.value)
+    return [
+        replace(row, ties=tuple(other.name for other in rows if other is not row and _are_tied(row, other)))
+        for row in rows
+    ]
+
+
+def _are_tied(first: RankedModel, second: RankedModel) -> bool:
+    """The models' errors are alike, so a gap of half their intervals' mean half-width tells them apart."""
+    widths = [np.ptp(row.interval or (0, 0)) for row in (first, second)]
+    return bool(abs(first.value - second.value) <= np.mean(widths) / 4)
 
 
 def _open_all(

@@ -1,14 +1,17 @@
 """`estimate_from_outputs`: estimates without the model, from its saved outputs."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Shaped
 
 from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, listed, report_guess
+from autoeval.data.images import Indices
 from autoeval.data.labels import (
     Labels,
     are_probabilities,
@@ -16,14 +19,14 @@ from autoeval.data.labels import (
     assumed_names,
     checked_labels,
     checked_names,
+    checked_prior,
     class_indices,
-    given_prior,
     has_label,
     label_key,
-    named_shares,
 )
 from autoeval.data.sampling import sample_order
-from autoeval.evaluator.estimating import with_class_scores
+from autoeval.evaluator.estimating import image_table, with_class_scores, with_doubt_on_the_mix, with_table
+from autoeval.evaluator.known_labels import Labeller
 from autoeval.evaluator.results import Estimate
 from autoeval.io.class_names import parse_classes
 from autoeval.io.files import FileFinder
@@ -31,15 +34,21 @@ from autoeval.io.label_tables import LabelTable, is_label_table, read_label_tabl
 from autoeval.io.labelled import read_label_array
 from autoeval.io.predictions import SavedOutputs, read_outputs
 from autoeval.io.readers import is_path
-from autoeval.metaset.reducer import fit_reducer
-from autoeval.metaset.representation import Clean
-from autoeval.metaset.summarise import Summariser
-from autoeval.methods.builtin import REPRESENTATIONS, baselines
-from autoeval.methods.estimator import predict
+from autoeval.metaset.reducer import Reducer, fit_reducer
+from autoeval.metaset.representation import Clean, Encoded
+from autoeval.metaset.summarise import Prior, PriorEstimator, Summariser
+from autoeval.methods.ensemble import JOINT
+from autoeval.methods.estimator import columns_for, predict
 from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs, as_logits
-from autoeval.opinions.opinion import estimate_class_prior
-from autoeval.tasks.class_checks import check_class_mix, check_collapse, check_seed_outputs, check_target_size
+from autoeval.opinions.probe import ENCODER, ENCODER_SIGNALS, unknown_share
+from autoeval.tasks.class_checks import (
+    check_class_mix,
+    check_collapse,
+    check_seed_outputs,
+    check_target_size,
+    check_unknown_classes,
+)
 from autoeval.tasks.classification import CLASSIFICATION
 
 _METHOD = "cot"
@@ -53,12 +62,21 @@ _WEAKER = Notice(
 
 
 def estimate_from_outputs(
-    labelled: Any, target: Any, *, labels: Any = None, classes: Any = None, class_prior: Any = None
+    labelled: Any,
+    target: Any,
+    *,
+    labels: Any = None,
+    classes: Any = None,
+    class_prior: Any = None,
+    features: Any = None,
+    encoded: Any = None,
+    tuning: Mapping[str, Any] | None = None,
 ) -> Estimate:
     """Estimates accuracy from a classifier's saved logits or probabilities, without the model.
 
-    Only the direct estimators run, which are those that need no sample sets. They are much weaker than the
-    estimators of `fit`, so the result always has the warning `outputs_only`.
+    With `features` or `encoded`, this gives the default estimate of `fit`, which needs no sample sets unless
+    it has a companion. From the scores alone, only the direct estimators run. They are much weaker, so the
+    result then has the warning `outputs_only`.
 
     Args:
         labelled: The outputs on a labelled set, as an N x K array or an .npy, .npz or CSV file. A single
@@ -67,9 +85,12 @@ def estimate_from_outputs(
         labels: The labels of `labelled`, if its file does not hold them.
         classes: The class names in the order of the outputs, as in `fit`.
         class_prior: The target's class mix, as in `Evaluator.estimate`.
+        features: The model's features, as a pair of N x D arrays: for `labelled`, and for `target`.
+        encoded: Likewise, the features of an encoder such as `load_encoder`'s, for a second opinion.
+        tuning: Other values for tuned constants, as in `fit`.
 
     Returns:
-        An estimate whose `method` is "cot" and whose `interval` is None.
+        The estimate. From the scores alone, its `method` is "cot" and its `interval` is None.
     """
     classes = parse_classes(classes)
     seed = read_outputs(labelled, "labelled outputs", classes, labelled=labels is None)
@@ -88,45 +109,106 @@ def estimate_from_outputs(
         raise InputError(f"The labelled outputs have {count} classes, and the target's {logits.shape[1]}.")
     names = _named_by_columns(seed, labels) if classes is None else checked_names(classes, count)
     assumed = None if names else assumed_names(labels, count)
-    names, outputs = names or assumed, Outputs(seed_logits, seed_logits)  # type: ignore[arg-type]
+    names, order = names or assumed, sample_order(len(logits))
+    rows, target_rows = _pair("features", features, kept, order) or (seed_logits, logits[order])
+    outputs, shuffled = Outputs(seed_logits, rows), Outputs(logits[order], target_rows)  # type: ignore[arg-type]
     clean = Clean.of_classes(outputs, class_indices(labels, count, names), outputs)
+    if pair := _pair("encoded", encoded, kept, order):
+        clean = replace(clean, encoded=Encoded(pair[0], clean.labels))
+        shuffled = replace(shuffled, others={ENCODER: cast(Any, pair[1])})
     notices = list(check_seed_outputs(clean, names, assumed is not None))
-    prior = given_prior(class_prior, clean.class_mix, names)
+    is_default = features is not None or encoded is not None
+    result = _estimate(clean, shuffled, order, names, class_prior, is_default, Tuning().changed(tuning))
+    return replace(result, warnings=[*[_WEAKER] * (not is_default), *notices, *result.warnings])
 
-    reducer = fit_reducer(
-        [representation for representation in REPRESENTATIONS if representation.name in _SCORES], clean
+
+def _pair(
+    name: str, given: Any, kept: Bool[np.ndarray, " n"], order: Indices
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Checks features for the labelled set and for the target, and returns the rows that are used."""
+    if given is None:
+        return None
+    parts = [np.asarray(part) for part in given] if isinstance(given, list | tuple) else []
+    shapes = [part.shape for part in parts]
+    width = shapes[0][-1] if shapes and shapes[0] else 0
+    if not width or shapes != [(len(kept), width), (len(order), width)]:
+        raise InputError(
+            f"{name} must be a pair of arrays of the shapes ({len(kept)}, D) and ({len(order)}, D), for the "
+            f"labelled outputs and the target's; got {shapes or type(given).__name__}."
+        )
+    if not all(part.dtype.kind in "fiu" and np.isfinite(part).all() for part in parts):
+        raise InputError(f"{name} must hold finite numbers.")
+    return parts[0][kept].astype(np.float32), parts[1][order].astype(np.float32)
+
+
+def _estimate(
+    clean: Clean,
+    target: Outputs,
+    order: Indices,
+    names: Any,
+    class_prior: Any,
+    is_default: bool,
+    tuning: Tuning,
+) -> Estimate:
+    """The rows of `target` are the images in `order`."""
+    task, count, classes = CLASSIFICATION, len(order), len(clean.class_mix)
+    methods = task.methods(list(target.others), tuning)
+    columns = (JOINT, ENCODER_SIGNALS) if is_default else _SCORES
+    fitted = fit_reducer(
+        [method for method in methods.representations if method.name in (*columns, JOINT)], clean
     )
-    shuffled = logits[sample_order(len(logits))]
-    states, tuning, is_estimated = reducer.states, Tuning(), asks_to_estimate(class_prior)
-    mix = partial(estimate_class_prior, (), states, tuning) if is_estimated else prior
-    real = Summariser(reducer).of_outputs(Outputs(shuffled, shuffled), "the target", mix)  # type: ignore[arg-type]
-    row, table, prior = real.row, real.table, with_default(real.class_prior, prior)
-    by_method = {
-        estimator.name: predict(estimator, table, {}).item()
-        for estimator in baselines(tuning)
-        if not estimator.fit
+    states = fitted.states
+    reducer = Reducer([method for method in fitted.representations if method.name in columns], states)
+    mix: Prior | PriorEstimator = None
+    if class_prior is not None:
+        is_asked = asks_to_estimate(class_prior)
+        mix = (
+            partial(task.estimate_mix, states, tuning)
+            if is_asked
+            else checked_prior(class_prior, classes, names)
+        )
+    real = Summariser(reducer).of_outputs(target, "the target", mix)._replace(indices=order)
+    direct = {
+        estimator.name: estimator
+        for estimator in methods.estimators
+        if not estimator.fit and all(name.partition("/")[0] in columns for name in estimator.requires)
     }
-    names = names or tuple(map(str, range(count)))
+    by_method = {name: predict(estimator, real.table, {}).item() for name, estimator in direct.items()}
+    method = task.method if is_default else _METHOD
     result = Estimate(
-        value=by_method[_METHOD],
-        metric="accuracy",
-        method=_METHOD,
-        interval=None,
-        warnings=[
-            _WEAKER,
-            *notices,
-            *check_target_size(len(logits), prior),
-            *check_collapse(row, len(logits), prior, clean.recall or (), names),
-            *check_class_mix(row, len(logits), prior, clean.class_mix, is_estimated),
-        ],
+        value=by_method[method],
+        metric=task.metric.name,
+        method=method,
+        interval=(0, 1) if is_default else None,
+        warnings=[],
         by_method=by_method,
-        images=len(logits),
-        class_mix=named_shares(prior, names),
-        representations=row,
+        images=count,
+        unknown_share=unknown_share(real.row),
+        representations=real.row,
     )
-    breakdown = CLASSIFICATION.breakdown(states, tuning, real, None, result.value)
-    assert breakdown is not None
-    return with_class_scores(result, breakdown, names, _METHOD, tuning)
+    if is_default:
+        by_image = cast(Any, direct[method].by_image)(columns_for(direct[method], real.table), {})
+        table = task.joint_table(states, tuning, real, by_image[0])
+        assert table is not None
+        result = with_table(result, method, table, table.margins(count, 0, tuning))
+    else:
+        table = task.spread(states, tuning, real, None, result.value)
+        assert table is not None
+    shown = names or tuple(map(str, range(classes)))
+    prior = clean.class_mix if table.mix_source == "assumed" else table.mix_over(classes)
+    row = {"class_mix": np.bincount(np.asarray(target.logits).argmax(axis=1), minlength=classes) / count}
+    warnings = [
+        *check_target_size(count, None if is_default else prior),
+        *check_collapse(row, count, prior, clean.recall or (), shown),
+        *check_unknown_classes(result.unknown_share),
+        *check_class_mix(row, count, prior, clean.class_mix, real.is_prior_estimated, bool(target.others)),
+    ]
+    return replace(
+        with_class_scores(result, table, shown, method, tuning),
+        warnings=with_doubt_on_the_mix(result, table, warnings),
+        _images=partial(image_table, table.images, str, shown) if len(table.indices) == count else None,
+        _labeller=Labeller(table.images, table, table.indices.tolist(), (classes, names), None, tuning),
+    )
 
 
 def _logits(

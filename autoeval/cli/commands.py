@@ -237,7 +237,7 @@ def estimate_outputs(
 
     start()
     floor = o.parse_accuracy(fail_under)
-    given = {"labels": labels, "classes": classes, "class_prior": o.parse_prior(class_prior)}
+    given: dict[str, Any] = {"labels": labels, "classes": classes, "class_prior": o.parse_prior(class_prior)}
     seed = o.files(labelled, labelled_where, None)
     show(
         [

@@ -14,7 +14,7 @@ from autoeval.analysis.rank import RankedModel
 from autoeval.cli.estimating import open_evaluator, require_paths
 from autoeval.cli.models import open_together
 from autoeval.cli.running import check_output, stdout_to_stderr
-from autoeval.core.errors import InputError
+from autoeval.core.errors import InputError, listed
 from autoeval.core.storage import would_be_lost, write_text
 from autoeval.core.tables import defined, is_bare_table, print_table
 from autoeval.io.files import Files
@@ -124,11 +124,13 @@ def show_ranking(rows: list[RankedModel], as_json: bool) -> None:
         for row in rows
     ]
     print_table([["Model", f"Estimated {metric.title}", "90% interval", "On the labelled images"], *cells])
+    if ties := rows[0].ties:
+        print(f"{rows[0].name} cannot be told from {listed(ties)}. Giving the class mix may settle it.")
     for row in rows:
         for warning in row.estimate.warnings:
             print(f"Warning: {row.name}: {warning.message}")
 
 
 def _ranked_as_json(row: RankedModel) -> dict[str, Any]:
-    figures = {name: getattr(row, name) for name in ("name", "value", "interval", "seed_accuracy")}
+    figures = {name: getattr(row, name) for name in ("name", "value", "interval", "seed_accuracy", "ties")}
     return figures | {"warnings": list(map(asdict, row.estimate.warnings))}

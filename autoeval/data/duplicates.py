@@ -106,6 +106,14 @@ def duplicate_sets(phashes: PerceptualHashes) -> Indices:
         sets, queried = merged, first
 
 
+def distinct_images(phashes: PerceptualHashes, count: int) -> float:
+    """Kish's effective number of images in a set of `count`, from the copies in a random part of it."""
+    if len(part := phashes[:_SEARCHED_AT_ONCE]) < 2:
+        return count
+    sizes = np.bincount(duplicate_sets(part))
+    return count / (1 + (count - 1) * float(sizes @ (sizes - 1)) / (len(part) * (len(part) - 1)))
+
+
 def connected(count: int, these: Indices, those: Indices) -> Indices:
     """Numbers the connected components of a graph with `count` nodes and edges from `these` to `those`."""
     from scipy.sparse import coo_array, csgraph  # slow to import

@@ -246,15 +246,6 @@ def asks_to_estimate(prior: Any) -> bool:
     return isinstance(prior, str) and prior == ESTIMATE
 
 
-def given_prior(
-    prior: Any, seed_mix: Float[np.ndarray, " k"], names: Sequence[str] | None
-) -> Float[np.ndarray, " k"]:
-    """Returns the user's class shares if `prior` holds any, and otherwise the seed set's."""
-    if prior is None or asks_to_estimate(prior):
-        return seed_mix
-    return checked_prior(prior, len(seed_mix), names)
-
-
 def named_shares(shares: Float[np.ndarray, " k"], names: Sequence[str] | None) -> dict[str, float]:
     return dict(zip(names or map(str, range(len(shares))), shares.tolist(), strict=True))
 

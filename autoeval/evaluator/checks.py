@@ -1,21 +1,24 @@
-"""Checks before the long work of a fit: its size, its label rules, the user's parts and its duration."""
+"""Checks before a fit's long work: its opinions, size, label rules, the user's parts and its duration."""
 
 import logging
 import timeit
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
-from autoeval.core.errors import InputError, Notice, listed, report_guess
+from autoeval.core.defaults import is_auto, is_photograph, with_default
+from autoeval.core.errors import InputError, Notice, listed, logged, report_guess
 from autoeval.core.storage import Arrays
 from autoeval.data.images import Images, to_float
 from autoeval.data.sampling import sample_order
-from autoeval.evaluator.config import Config, set_numbers
+from autoeval.evaluator.config import Config, Options, set_numbers
 from autoeval.metaset.identity import models_read_by
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Representation
@@ -24,15 +27,37 @@ from autoeval.metaset.table import Table, described_by, select_rows
 from autoeval.methods.builtin import needed_for
 from autoeval.methods.estimator import Estimator, columns_for, fit_states, predict, tables_to_learn
 from autoeval.methods.intervals import FEWEST_TRIALS, error_scales, has_many_families, sets_to_test
+from autoeval.methods.tuning import Tuning
 from autoeval.models.host import user_error
 from autoeval.models.model import MAIN, Model, Models, outputs_of
 from autoeval.models.outputs import Outputs
 from autoeval.shifts.ops.base import Op
-from autoeval.shifts.recipe import Recipe
+from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import Sampler
-from autoeval.tasks.task import SeedSet
+from autoeval.tasks.task import SeedSet, Task
 
 _MOST_SETS = 1000
+# The trials are small, so a smaller lead may be chance.
+_CLEAR_LEAD = 0.1
+
+
+def try_opinions(task: Task, options: Options, seed_set: SeedSet) -> tuple[bool, tuple[Notice, ...]]:
+    """Says whether small images need the slowest opinion, by brief trials on the seed set."""
+    images, tuning = seed_set.images, cast(Tuning, options.tuning)
+    learners = [opinion for opinion in task.opinions if opinion.learns]
+    reserves = as_recipe(with_default(options.recipe, task.recipe)).companion_images
+    is_open = options.companion and is_auto(options.encoder)
+    if len(learners) < 2 or not (reserves and is_open) or is_photograph(*images.images.shape[1:3]):
+        return False, ()
+    guessing = np.bincount(images.labels).max() / len(images.labels)
+    quick, slow = (
+        partial(opinion.trial, seed_set.model, images, tuning) for opinion in (learners[0], learners[-1])
+    )
+    if not isinstance(first := quick(), float) or first >= guessing + tuning.good_trial * (1 - guessing):
+        return False, ()
+    if isinstance(second := slow(), Notice):
+        return False, logged(second)
+    return second is not None and second > first + _CLEAR_LEAD, ()
 
 
 def require_enough_sets(config: Config, sampler: Sampler) -> None:

@@ -170,19 +170,21 @@ class Options:
             joined([task.every_method(), with_joined_defaults(self.own, task, (), Tuning())]).estimators,
         )
 
-    def with_defaults(self, task: Task, seed_images: SeedImages) -> "Config":
-        """Fills in what was not given, by the task and the seed set."""
+    def with_defaults(self, task: Task, seed_images: SeedImages, need_encoder: bool = False) -> "Config":
+        """Fills in what was not given. Small images that `need_encoder` are treated as photographs."""
         is_large = is_photograph(*seed_images.images.shape[1:3])
         recipe = as_recipe(
-            with_default(self.recipe, (is_large and task.photograph_recipe) or task.recipe), self.rules
+            with_default(self.recipe, ((is_large or need_encoder) and task.photograph_recipe) or task.recipe),
+            self.rules,
         )
         sets, set_size = task.sets, with_default(self.set_size, task.set_size)
         if recipe.shifts is not None:
             set_size = with_default(self.set_size, _size_for(len(np.unique(seed_images.labels))))
             if self.recipe is None:
-                # Sets that the user asks for have a shift each, unless they extend a meta-set of remixes.
+                # Sets of large images that the user asks for have a shift each, unless they extend remixes.
                 recipe = replace(
-                    recipe, shifts=stored_shifts(self.metaset) if self.sets else _shifts_for(set_size)
+                    recipe,
+                    shifts=stored_shifts(self.metaset) if self.sets and is_large else _shifts_for(set_size),
                 )
             sets = _SETS_FOR_A_SHIFT * (recipe.shifts or _shifts_for(set_size))
         filled: dict[str, Any] = {
@@ -191,6 +193,7 @@ class Options:
             "set_size": int(set_size),
             "recipe": replace(recipe, balanced=recipe.balanced or self.balanced),
             "rules": None,
+            "are_photographs": is_large or need_encoder,
             "seed": int(self.seed),
         }
         return Config(**of_group(Options, vars(self)) | filled)
@@ -205,6 +208,7 @@ class Config(Options):
     set_size: int = field()
     recipe: Recipe = field()
     tuning: Tuning = field()
+    are_photographs: bool
 
     def changed(self, tuning: Mapping[str, Any] | None, **options: Any) -> "Config":
         """Returns the configuration with other choices about the estimators."""

@@ -2,33 +2,27 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from autoeval.core.errors import Notice
 from autoeval.data.duplicates import PerceptualHashes, perceptual_hashes
 from autoeval.data.images import Indices
+from autoeval.data.labels import named_shares
 from autoeval.data.subjects import effective_count
 from autoeval.evaluator.results import Estimate, ImageTable
 from autoeval.evaluator.state import EvaluatorState, Interval
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.summarise import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.metaset.table import select_label
-from autoeval.methods.confusion import (
-    Breakdown,
-    Overall,
-    cell_intervals,
-    class_intervals,
-    class_scores,
-    mean_interval,
-)
-from autoeval.methods.estimator import ImageEstimates, columns_for
-from autoeval.methods.intervals import novelty
+from autoeval.methods.confusion import Overall, cell_intervals, class_intervals, class_scores, mean_interval
+from autoeval.methods.estimator import Estimator, ImageEstimates, columns_for
+from autoeval.methods.intervals import novelty, spread_at
+from autoeval.methods.joint import JointTable, Margins, interval_from
 from autoeval.methods.tuning import Tuning
 from autoeval.models.model import batching_model, run
 from autoeval.models.outputs import Outputs
@@ -36,23 +30,30 @@ from autoeval.models.outputs import Outputs
 # The scores whose means over the classes are in `Estimate.metrics`.
 _MEANS = {"macro_f1": "f1", "balanced_accuracy": "recall"}
 
+# Two readings of the class mix are worth telling apart if their accuracies differ by this much.
+_LARGE_GAP = 0.1
+
 
 def with_class_scores(
-    result: Estimate, breakdown: Breakdown, names: Sequence[str], method: str, tuning: Tuning
+    result: Estimate, table: JointTable, names: Sequence[str], method: str, tuning: Tuning
 ) -> Estimate:
-    """Adds the confusion matrix, and the scores that follow from it.
+    """Adds the class mix, the confusion matrix, and the scores that follow from it.
 
     `names` are those of all classes, and `method` is the estimator that needs no labels.
     """
-    by_prediction = np.zeros((len(breakdown.classes),) * 2)
-    np.add.at(by_prediction, breakdown.predicted, breakdown.probabilities)
-    confusion = by_prediction.T * result.images / len(breakdown.indices)
-    classes = [names[k] for k in breakdown.classes]
-    present = np.flatnonzero((breakdown.prior > 0) | (confusion.sum(axis=1) >= 0.5))
+    by_prediction = np.zeros((len(table.classes),) * 2)
+    np.add.at(by_prediction, table.predicted, table.probabilities)
+    confusion = by_prediction.T * result.images / len(table.indices)
+    classes = [names[k] for k in table.classes]
+    present = np.flatnonzero(
+        ((table.mix > 0) & (table.mix_source in ("given", "assumed"))) | (confusion.sum(axis=1) >= 0.5)
+    )
     scores = {name: of_class.of(present) for name, of_class in class_scores(confusion).items()}
     means = {metric: float(scores[name].values.mean()) for metric, name in _MEANS.items()}
     result = replace(
         result,
+        class_mix=named_shares(table.mix_over(len(names)), names),
+        mix_source=table.mix_source,
         classes=classes,
         confusion=confusion,
         metrics=means,
@@ -120,13 +121,13 @@ def _mean_interval(intervals: Iterable[Interval]) -> Interval:
     return tuple(np.mean(bounds, axis=0).tolist()) if bounds else None
 
 
-def estimate_images(state: EvaluatorState, real: RealSet) -> ImageEstimates | None:
-    """Estimates each image's value, or returns None if no estimator has `by_image`.
+def estimate_images(
+    state: EvaluatorState, real: RealSet, estimators: Sequence[Estimator]
+) -> ImageEstimates | None:
+    """Estimates each image's value by the first estimator that has `by_image`, if any has.
 
-    The estimator behind `Estimate.value` is preferred. For a metric by class, an image gets the value of its
-    worst label.
+    For a metric by class, an image gets the value of its worst label.
     """
-    estimators = sorted(state.methods.estimators, key=lambda estimator: estimator.name != state.record.method)
     for estimator in estimators:
         if estimator.by_image is not None:
             by_label = [
@@ -161,22 +162,88 @@ def check_distance(state: EvaluatorState, real: RealSet) -> Iterator[Notice]:
 
 
 class Judged(NamedTuple):
-    """A set's estimate without warnings, with what is known of the images in its sample."""
+    """A set's estimate without warnings, with what is known of the images in its sample.
+
+    `by_image` is from an estimator, and `table` from the default's or else from `Task.spread`.
+    """
 
     result: Estimate
     by_image: ImageEstimates | None
-    breakdown: Breakdown | None
+    table: JointTable | None
 
     @property
     def images(self) -> ImageEstimates | None:
-        """The best estimate for each image. A breakdown adds a second opinion to the estimator's own."""
-        return self.breakdown.images if self.breakdown else self.by_image
+        """The best estimate for each image."""
+        return self.table.images if self.table else self.by_image
 
 
-def judge(state: EvaluatorState, real: RealSet, subject_ids: Indices | None = None) -> Judged:
-    result, by_image = estimate_from_row(state, real, subject_ids), estimate_images(state, real)
+def judge(
+    state: EvaluatorState, real: RealSet, subject_ids: Indices | None = None, distinct: float | None = None
+) -> Judged:
+    """`distinct` is the number of images that the set is worth once its near-copies are allowed for."""
+    result, task = estimate_from_row(state, real, subject_ids), state.task
     states, tuning = state.representation_states, state.record.tuning
-    return Judged(result, by_image, state.task.breakdown(states, tuning, real, by_image, result.value))
+    default = [estimator for estimator in state.methods.estimators if estimator.name == task.method]
+    own = estimate_images(state, real, default) if None in state.learned else None
+    if own and (table := task.joint_table(states, tuning, real, own.values)):
+        subjects = result.images if subject_ids is None else effective_count(subject_ids)
+        held_out_error = state.learned[None].error_quantiles.get(task.method, 0) * float(
+            spread_at(table.accuracy)
+        )
+        result = with_table(
+            result,
+            task.method,
+            table,
+            table.margins(min(subjects, distinct or math.inf), held_out_error, tuning),
+        )
+        if result.method == task.method:
+            return Judged(result, table.images, table)
+    estimators = sorted(state.methods.estimators, key=lambda estimator: estimator.name != state.record.method)
+    by_image = estimate_images(state, real, estimators)
+    table = task.spread(states, tuning, real, by_image, result.value)
+    return Judged(result, by_image or (table.images if table else None), table)
+
+
+def with_table(result: Estimate, method: str, table: JointTable, margins: Margins) -> Estimate:
+    """Gives a method the accuracy of its joint table, and the interval of these margins if it has any."""
+    value = table.accuracy
+    bounds = result.interval_by_method[method] and interval_from(value, margins)
+    result = replace(
+        result,
+        by_method=result.by_method | {method: value},
+        interval_by_method=result.interval_by_method | {method: bounds},
+    )
+    if result.method != method:
+        return result
+    assert table.doubt is not None
+    ends, (low, high) = np.clip(np.add(value, table.doubt.by_mix), 0, 1), interval_from(value, margins)
+    in_doubt = np.ptp(ends) > _LARGE_GAP and low <= ends.min() and ends.max() <= high
+    by_mix = dict(zip(("unchanged", "changed"), ends.tolist(), strict=True)) if in_doubt else {}
+    return replace(result, value=value, interval=bounds, by_mix=by_mix, margins=margins if bounds else {})
+
+
+def with_doubt_on_the_mix(
+    result: Estimate, table: JointTable | None, warnings: Sequence[Notice]
+) -> list[Notice]:
+    """Says what another class mix would mean for the accuracy, in the place of any vaguer warning."""
+    if result.by_mix:
+        message = (
+            "A collapse of the model cannot be told from a change of the class mix here. Accuracy is about "
+            f"{result.by_mix['unchanged']:.0%} if the mix is that of the labelled images, and "
+            f"{result.by_mix['changed']:.0%} if it has changed as the predictions have. 20 labels would "
+            "settle it, as would the target's class prior."
+        )
+    elif (
+        table and table.doubt and table.mix_source == "estimated" and table.doubt.by_mix[0] < -_LARGE_GAP / 2
+    ):
+        unchanged = max(0, result.value + table.doubt.by_mix[0])
+        message = (
+            "The class mix seems to differ from that of the labelled images, and the estimate follows it. If "
+            f"the mix is in fact the same, accuracy is only about {unchanged:.0%}."
+        )
+    else:
+        return list(warnings)
+    return [Notice("class_mix", message), *(notice for notice in warnings if notice.code != "class_mix")]
 
 
 def summarise_target(
@@ -212,7 +279,7 @@ class TargetRun:
     state: EvaluatorState
     summariser: Summariser
     source: ImageSource
-    prior: Float[np.ndarray, " k"]
+    prior: Prior | PriorEstimator
 
     def judge(self, order: Indices) -> Judged:
         return judge(
@@ -236,9 +303,10 @@ class TargetRun:
         return self._table_of(ImageEstimates(*map(np.concatenate, zip(*parts, strict=True))))
 
     def _table_of(self, images: ImageEstimates) -> ImageTable:
-        indices, first = np.unique(images.indices, return_index=True)
-        names = self.state.task.label_names(self.state.model)
-        predictions = [names[place] for place in images.predicted[first]]
-        return ImageTable(
-            list(map(self.source.name, indices.tolist())), predictions, images.values[first].tolist()
-        )
+        return image_table(images, self.source.name, self.state.task.label_names(self.state.model))
+
+
+def image_table(images: ImageEstimates, name_of: Callable[[int], str], classes: Sequence[str]) -> ImageTable:
+    indices, first = np.unique(images.indices, return_index=True)
+    predictions = [classes[place] for place in images.predicted[first]]
+    return ImageTable(list(map(name_of, indices.tolist())), predictions, images.values[first].tolist())

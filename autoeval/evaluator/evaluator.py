@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
 
+from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, check_int, checked_seed, logged
 from autoeval.core.options import ModelOptions
 from autoeval.core.storage import PathLike
-from autoeval.data.duplicates import PerceptualHashes, find_copies, perceptual_hashes
-from autoeval.data.labels import asks_to_estimate, given_prior
+from autoeval.data.duplicates import PerceptualHashes, distinct_images, find_copies, perceptual_hashes
+from autoeval.data.labels import asks_to_estimate, checked_prior
 from autoeval.data.sampling import sample_order
 from autoeval.evaluator.alerts import baseline_of, baselines_by_day
 from autoeval.evaluator.estimating import (
@@ -21,6 +22,7 @@ from autoeval.evaluator.estimating import (
     judge,
     summarise_target,
     with_class_scores,
+    with_doubt_on_the_mix,
 )
 from autoeval.evaluator.known_labels import (
     Labeller,
@@ -41,11 +43,11 @@ from autoeval.metaset.representation import Representation
 from autoeval.metaset.summarise import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.metaset.table import Table
 from autoeval.methods.builtin import own_methods
+from autoeval.methods.ensemble import JOINT
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.few_labels import choose_by_strata
 from autoeval.methods.signals import MOST_JUDGED
 from autoeval.models.model import MAIN
-from autoeval.opinions.opinion import estimate_class_prior
 from autoeval.shifts.ops.base import Op
 from autoeval.shifts.recipe import settings_for_drawing
 from autoeval.tasks.task import Target, Task
@@ -73,14 +75,14 @@ class Evaluator:
 
         Args:
             images: An array with images of any size, or the path of a folder, a CSV table or an array file.
-            class_prior: The target's class mix, or "estimate" if it is unknown and may be far from the
-                seed set's. Give a weight for each class in the order of the logits, or a dict from classes to
-                weights, in which a missing class has weight 0. By default it is the seed set's mix, or equal
-                classes after a `balanced` fit. The estimators `ensemble`, `cot` and `cott` use it, as does
-                the `class_mix` warning. For classifiers only.
+            class_prior: The target's class mix. Give a weight for each class in the order of the logits, or a
+                dict from classes to weights, in which a missing class has weight 0. By default, `ensemble`
+                reads the mix from the images as far as it can. Otherwise it assumes the seed set's, or equal
+                classes after a `balanced` fit, as `cot` and `cott` always do. With "estimate", all three
+                believe the images. For classifiers only.
             labels: The labels of up to 10,000 images that were picked at random, as a dict from file names or
-                image numbers to labels, or as a CSV table. Or the filled table from `choose`. The interval
-                then holds even if the sample sets are unlike the target. For classifiers only.
+                image numbers to labels, or as a CSV table. Or the filled table from `choose`. They inform
+                the class mix first, and then the accuracy. For classifiers only.
             groups: Each image's subject, as in `fit`. The interval then counts subjects, and not images.
             bit_depth: How many bits of the target's 16-bit files are in use. By default, as in `fit`.
 
@@ -94,45 +96,60 @@ class Evaluator:
         subjects = read_subjects(images, source, groups)
 
         real, phashes = self._run(source, class_prior, _CHECKED_FOR_OVERLAP)
-        prior = cast(np.ndarray, real.class_prior)
-        judged = judge(state, real, subjects[real.indices].subject_ids if subjects else None)
-        run = TargetRun(state, self._summariser, source, prior)
+        distinct = distinct_images(phashes, len(real.indices)) if JOINT in real.row else None
+        judged, tuning = (
+            judge(state, real, subjects[real.indices].subject_ids if subjects else None, distinct),
+            state.record.tuning,
+        )
+        run = TargetRun(state, self._summariser, source, real.same_prior)
         if known is not None:
             labelled = subjects or subjects_beside(labels, source)
-            judged = with_labels(judged, known, run.judge, labelled.subject_ids if labelled else None)
-        result, by_image = judged.result, judged.images
-        if judged.breakdown:
-            result = with_class_scores(
-                result, judged.breakdown, task.label_names(model), self.method, state.record.tuning
-            )
-            result = replace(result, _images=run.image_table(judged.breakdown.images, real.indices))
-        if known is None and judged.breakdown and judged.by_image and by_image:
-            names = [name_or_number(source, index) for index in by_image.indices.tolist()]
+            judged = with_labels(judged, known, run.judge, tuning, labelled.subject_ids if labelled else None)
+        result, table, by_image = judged.result, judged.table, judged.images
+        seed_mix = np.array(state.record.seed_class_mix, np.float32)
+        prior = (
+            table.mix_over(model.classes)
+            if table and table.mix_source != "assumed"
+            else with_default(real.class_prior, seed_mix)
+        )
+        if table:
+            result = with_class_scores(result, table, task.label_names(model), self.method, tuning)
+            result = replace(result, _images=run.image_table(table.images, real.indices))
+        if known is None and table and judged.by_image:
+            names = [name_or_number(source, index) for index in table.indices.tolist()]
             classes, subject_ids = (
                 (model.classes, model.class_names),
                 subjects.subject_ids if subjects else None,
             )
             result = replace(
-                result, _labeller=Labeller(judged.by_image, by_image, names, classes, subject_ids)
+                result, _labeller=Labeller(judged.by_image, table, names, classes, subject_ids, tuning)
             )
-
-        distance_warnings = list(check_distance(state, real))
+        # A change of the class mix alone moves a target far from the sample sets, and does the table no harm.
+        is_harmless = table and table.doubt and table.doubt.is_unshifted
+        distance_warnings = [] if is_harmless else list(check_distance(state, real))
         target = Target(
             state.models,
             source,
             real.row,
             result.images,
             prior,
-            np.array(state.record.seed_class_mix, np.float32),
+            seed_mix,
             state.learned,
             distance_warnings,
             by_image,
             asks_to_estimate(class_prior),
             state.record.seed_recall,
+            state.representation_states,
+            bool(table and table.doubt),
         )
         overlaps = check_overlap(phashes, subjects, "target's images", state.overlap_keys)
         assessment = task.assess(target)
-        warnings = [*source.notices, *overlaps, *assessment.warnings, *result.warnings]
+        warnings = [
+            *source.notices,
+            *overlaps,
+            *with_doubt_on_the_mix(result, table, assessment.warnings),
+            *result.warnings,
+        ]
         return replace(
             result,
             **assessment._replace(warnings=warnings)._asdict(),
@@ -169,7 +186,7 @@ class Evaluator:
         check_no_labels_lost(out)
         judged = judge(state, self._run(source, class_prior)[0])
         if judged.by_image is None or (sample := judged.images) is None:
-            raise InputError("`choose` needs an estimator that judges single images, and there is none.")
+            raise InputError("`choose` needs an evaluator of accuracy.")
         logged(*source.notices)
         places, sampling_weights = choose_by_strata(sample.values, min(count, len(sample.values)), rng)
         write_chosen(
@@ -222,13 +239,11 @@ class Evaluator:
     ) -> tuple[RealSet, PerceptualHashes]:
         """Runs the models on a whole target, with its class mix as given, assumed or estimated."""
         state = self._state
-        prior: Prior | PriorEstimator = given_prior(
-            class_prior, np.array(state.record.seed_class_mix, np.float32), state.model.class_names
-        )
+        prior: Prior | PriorEstimator = None
         if asks_to_estimate(class_prior):
-            prior = partial(
-                estimate_class_prior, state.task.opinions, state.representation_states, state.record.tuning
-            )
+            prior = partial(state.task.estimate_mix, state.representation_states, state.record.tuning)
+        elif class_prior is not None:
+            prior = checked_prior(class_prior, state.model.classes, state.model.class_names)
         return summarise_target(state, self._summariser, source, sample_order(len(source)), prior, hashed)
 
     def save(self, path: PathLike) -> None:

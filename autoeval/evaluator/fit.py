@@ -10,8 +10,9 @@ on a pretrained encoder. It writes one row: the true accuracy, and label-free re
 such as their Fréchet distance from the clean data and each image's confidence and agreement. For slow models,
 only a few sets are shifted, and the rest are remixed from their outputs.
 
-`fit_estimators` regresses accuracy on those rows, by default with a small network and trees, and measures the
-errors on shifts that it holds out. `Evaluator.estimate` makes the same row for a target, and applies that.
+`fit_estimators` regresses accuracy on those rows, and measures the errors on shifts that it holds out.
+`Evaluator.estimate` makes the same row for a target, and applies that. The default estimator starts from a
+joint table of predicted and true classes (`methods/evidence.py`), and learns how far to trust the companion.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,6 +35,7 @@ from autoeval.evaluator.checks import (
     check_label_rules,
     require_enough_sets,
     state_expected_time,
+    try_opinions,
     try_own_methods,
     try_own_ops,
 )
@@ -74,7 +76,8 @@ def fit(model: Any, images: Any, labels: Any = None, **options: Any) -> Evaluato
     With a segmenter for `model` and masks for `labels`, it learns each label's Dice instead. `fit` prints
     whatever it infers about the model to standard error, and an argument below overrides each inference.
 
-    A classifier's images count as photographs if both sides have 48 pixels or more. By default, the model
+    A classifier's images count as photographs if both sides have 48 pixels or more, or if a brief trial
+    shows that the encoder learns their classes much better than the companion. By default, the model
     then runs on 4,000 to 12,000 shifted images, from which all sets are remixed. Otherwise, or if you give
     `sets`, it runs on `sets` x `set_size` images. Fewer sets give wider intervals, and too few to give one
     are refused at the start.
@@ -116,7 +119,9 @@ def make_metaset(model: Any, images: Any, labels: Any = None, **options: Any) ->
     """
     task, given, data, asked = open_arguments(model, images, labels, options)
     unshifted = read_unshifted(task, given, data, asked)
-    return _sample(unshifted, asked.with_defaults(task, unshifted.seed_set.images))
+    need_encoder, notices = try_opinions(task, asked, unshifted.seed_set)
+    config = asked.with_defaults(task, unshifted.seed_set.images, need_encoder)
+    return _sample(unshifted._replace(notices=unshifted.notices + notices), config)
 
 
 def fit_estimators(
@@ -211,8 +216,7 @@ def _sample(unshifted: Unshifted, config: Config) -> MetaSet:
     sampler = sampler_for(recipe, models) if swaps else sampler
 
     # The opinions learn from their reserved images, and the representations from the clean outputs.
-    for opinion in among(task.opinions, models):
-        clean = opinion.observe(models[opinion.name], sampler, clean, config.tuning)
+    clean = _observed(config, models, sampler, clean, trained=False)
     try_own_methods(config, models, sampler, clean)
     identity = partial(identity_of, config, unshifted, models, sampler, clean)
     learn = partial(_learn_from_clean, config, seed_set, models, sampler, clean)
@@ -220,6 +224,7 @@ def _sample(unshifted: Unshifted, config: Config) -> MetaSet:
     refusals = [Notice(**notice) for notice in shared.description["notices"]]
     skipped = among(task.opinions, shared.description["skipped"])
     models = _with_trained_weights(task, models, shared.arrays)
+    clean = _observed(config, models, sampler, clean, trained=True)
     sampler = sampler_for(recipe, models) if refusals else sampler
 
     # The table: each set is drawn, run through the models and summarised as one row.
@@ -248,7 +253,7 @@ def _settings(config: Config, recipe: Recipe) -> dict[str, Any]:
 
 
 def _context(config: Config, seed_set: SeedSet) -> FitContext:
-    sizes = config.set_size, config.shifted_images
+    sizes = config.set_size, config.shifted_images, config.are_photographs
     return FitContext(
         seed_set.model,
         seed_set.images,
@@ -273,6 +278,14 @@ def _open_opinions(config: Config, seed_set: SeedSet) -> tuple[Models, tuple[Not
     return batched_together(models, seed_set.model.batching), notices
 
 
+def _observed(config: Config, models: Models, sampler: Sampler, clean: Clean, trained: bool) -> Clean:
+    """Adds the seed set's outputs of the opinions that need no training, or of those that have had it."""
+    for opinion in among(config.task.opinions, models):
+        if opinion.is_trained == trained:
+            clean = opinion.observe(models[opinion.name], sampler, clean, config.tuning)
+    return clean
+
+
 def _learn_from_clean(
     config: Config, seed_set: SeedSet, models: Models, sampler: Sampler, clean: Clean
 ) -> Content:
@@ -287,6 +300,7 @@ def _learn_from_clean(
         else:
             arrays |= prefixed(opinion.name, trained)
     models = _with_trained_weights(config.task, models, arrays)
+    clean = _observed(config, models, sampler, clean, trained=True)
     arrays |= pack_states("representation", fit_reducer(config.methods(models).representations, clean).states)
 
     settings = _settings(config, _recipe_with(config.task, models, sampler.recipe))
@@ -356,15 +370,13 @@ def _state(
         for representation in methods.representations
         if representation.name not in BULKY and not representation.by_image
     ]
+    states = {method.name: made.row_maker.reducer.states[method.name] for method in methods.representations}
     return EvaluatorState(
         task=task,
         models=models,
         fingerprint=fingerprint_of(task, models),
         methods=methods,
-        representation_states={
-            representation.name: made.row_maker.reducer.states[representation.name]
-            for representation in methods.representations
-        },
+        representation_states=task.states_for_targets(states, models, clean, config.tuning),
         learned=learned,
         metaset=select_rows(replace(with_columns(table, small), hits=None, counts=None), table.numbers >= 0),
         record=record,

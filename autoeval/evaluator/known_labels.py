@@ -15,7 +15,7 @@ from autoeval.core.tables import check_replaceable, write_table
 from autoeval.data.images import Indices
 from autoeval.data.labels import Labels, checked_labels, class_indices, has_label, plain_label
 from autoeval.data.subjects import effective_count
-from autoeval.evaluator.estimating import Judged
+from autoeval.evaluator.estimating import Judged, with_class_scores
 from autoeval.evaluator.results import Estimate
 from autoeval.io.label_tables import is_label_table, read_label_table
 from autoeval.io.labelled import labels_for
@@ -30,7 +30,9 @@ from autoeval.methods.few_labels import (
     combine_chosen,
     strata_of,
 )
+from autoeval.methods.joint import JointTable, learn_from_labels
 from autoeval.methods.signals import MOST_JUDGED
+from autoeval.methods.tuning import Tuning
 from autoeval.models.model import Model
 
 # How many of the target's images a chosen one represents. This column marks a table as one from `choose`.
@@ -133,6 +135,7 @@ def with_labels(
     judged: Judged,
     known: KnownLabels,
     judge_others: Callable[[Indices], Judged],
+    tuning: Tuning,
     subject_ids: Indices | None = None,
 ) -> Judged:
     """Combines a label-free estimate with the known labels.
@@ -141,7 +144,7 @@ def with_labels(
     """
     result = judged.result
     if judged.by_image is None:
-        raise InputError("Labels need an estimator that judges single images, and this evaluator has none.")
+        raise InputError("Labels can improve only an estimate of accuracy.")
     sampled, first_run = judged.by_image.indices, judged.images
     if len(sampled) < result.images and not np.isin(known.indices, sampled).all():
         # An image's estimate depends on its set, so the labelled images must run together with the rest.
@@ -157,38 +160,43 @@ def with_labels(
         report_guess(
             f"The {len(known.indices):,} labels have no column stands_for, and count as a random sample."
         )
-    sample = judged.by_image if known.sampling_weights is None else judged.images
-    assert sample is not None
-    result = _combined(result, known, sample, judged.images or sample, len(sampled), subject_ids)
-    breakdown = judged.breakdown and judged.breakdown.with_labels(known.indices, known.classes, result.value)
-    return Judged(result, judged.by_image, breakdown)
+    return _combined(judged._replace(result=result), known, len(sampled), subject_ids, tuning)
 
 
 def _combined(
-    result: Estimate,
-    known: KnownLabels,
-    sample: ImageEstimates,
-    best: ImageEstimates,
-    judged: int,
-    subject_ids: Indices | None,
-) -> Estimate:
-    """Combines the labels with a `sample`'s estimates. The `best` ones show if they are representative."""
+    judged: Judged, known: KnownLabels, sampled: int, subject_ids: Indices | None, tuning: Tuning
+) -> Judged:
+    """The default's table learns from the labels. Any other estimate gets prediction-powered inference."""
+    result, by_image, table = judged
+    assert by_image is not None and table is not None
+    sample = by_image if known.sampling_weights is None else table.images
     _, places, readable = np.intersect1d(sample.indices, known.indices, return_indices=True)
     if not len(places):
         raise InputError("None of the labelled images can be read.")
     correct, p_correct = sample.predicted[places] == known.classes[readable], sample.values[places]
-    label_free, warnings = ValueWithInterval(result.value, result.interval or (0, 1)), list(result.warnings)
+    label_free = ValueWithInterval(result.value, result.interval or (0, 1))
+    warnings = [warning for warning in result.warnings if not (result.by_mix and warning.code == "class_mix")]
     weights = np.ones(len(correct)) if known.sampling_weights is None else known.sampling_weights[readable]
     labelled = len(correct) if subject_ids is None else effective_count(subject_ids[known.indices[readable]])
-    _require_representative(best, places, weights, labelled / len(correct))
-    if known.sampling_weights is None:
-        combined = combine(
-            label_free, correct, p_correct, sample.values, result.images, labelled / len(correct)
+    _require_representative(table.images, places, weights, labelled / len(correct))
+    table = table.with_classes(known.classes[readable])
+    labels = np.searchsorted(table.classes, known.classes[readable])
+    if table.doubt:
+        worth = result.images, labelled
+        table, combined = learn_from_labels(
+            table, label_free, places, labels, weights / weights.mean(), worth, tuning
         )
     else:
-        combined = combine_chosen(label_free, correct, p_correct, weights, sample.values, result.images)
-        warnings += _check_complete(weights.sum(), judged)
-    return replace(
+        if known.sampling_weights is None:
+            combined = combine(
+                label_free, correct, p_correct, sample.values, result.images, labelled / len(correct)
+            )
+        else:
+            combined = combine_chosen(label_free, correct, p_correct, weights, sample.values, result.images)
+        table = table.with_accuracy(combined.value, places, labels)
+    if known.sampling_weights is not None:
+        warnings += _check_complete(weights.sum(), sampled)
+    result = replace(
         result,
         value=combined.value,
         method=METHOD,
@@ -197,7 +205,10 @@ def _combined(
         by_method={METHOD: combined.value, "labels_alone": float(np.average(correct, weights=weights))}
         | result.by_method,
         labels=len(correct),
+        by_mix={},
+        margins={},
     )
+    return Judged(result, by_image, table)
 
 
 def _is_stratified(sample: ImageEstimates | None, images: Indices | None) -> bool:
@@ -270,20 +281,21 @@ class Labeller:
     """What an estimate keeps of its images, so that labels can be chosen and added without the model.
 
     Attributes:
-        for_random: Each image's estimate by the estimator alone, which random labels are combined with.
-        for_chosen: The best estimate for each image, by which labels are chosen.
-        names: The names of those images, in the same order, or their numbers if they are in an array.
+        by_image: Each image's estimate by the estimator alone.
+        names: The names of the table's images, in its order, or their numbers if they are in an array.
+        classes: The number of classes, and their names if they have any.
     """
 
-    for_random: ImageEstimates
-    for_chosen: ImageEstimates
+    by_image: ImageEstimates
+    table: JointTable
     names: Sequence[str | int]
     classes: tuple[int, tuple[str, ...] | None]
     subject_ids: Indices | None
+    tuning: Tuning
 
     def choose(self, count: int, seed: int) -> dict[str | int, int]:
         count, rng = check_int("count", count, 1, len(self.names)), np.random.default_rng(checked_seed(seed))
-        places, weights = choose_by_strata(self.for_chosen.values, count, rng)
+        places, weights = choose_by_strata(self.table.images.values, count, rng)
         return {
             self.names[place]: weight for place, weight in zip(places.tolist(), weights.tolist(), strict=True)
         }
@@ -304,7 +316,7 @@ class Labeller:
             np.array([self._index_of[image] for image in labels]),
             np.array(list(labels.values())),
         )
-        if not weights and _is_stratified(self.for_chosen, indices):
+        if not weights and _is_stratified(self.table.images, indices):
             raise InputError("These images come from `choose`, so give its result as `weights` too.")
         count, names = self.classes
         if not (kept := has_label(given, names or range(count))).any():
@@ -312,12 +324,17 @@ class Labeller:
         sizes = weights and [check_int("A weight", weights[image], 1, MOST_JUDGED) for image in labels]
         classes = class_indices(checked_labels(given[kept], kept.sum()), count, names)
         known = KnownLabels(indices[kept], classes, np.array(sizes, float)[kept] if sizes else None)
-        sample = self.for_chosen if weights else self.for_random
-        return _combined(result, known, sample, self.for_chosen, len(self.names), self.subject_ids)
+        judged = _combined(
+            Judged(result, self.by_image, self.table), known, len(self.names), self.subject_ids, self.tuning
+        )
+        assert judged.table is not None
+        return with_class_scores(
+            judged.result, judged.table, names or list(map(str, range(count))), result.method, self.tuning
+        )
 
     @cached_property
     def _index_of(self) -> dict[str | int, int]:
-        return dict(zip(self.names, self.for_chosen.indices.tolist(), strict=True))
+        return dict(zip(self.names, self.table.images.indices.tolist(), strict=True))
 
 
 def name_or_number(source: ImageSource, index: int) -> str | int:

@@ -90,14 +90,21 @@ class Estimate:
         metric: What is estimated: "accuracy" or "dice".
         method: The estimator behind `value`. It is the evaluator's `method`, or "with_labels" if a few labels
             were given.
-        interval: The 90% interval of `value`, as (low, high). It is None from `estimate_from_outputs`.
+        interval: The 90% interval of `value`, as (low, high). It is None from logits alone.
         warnings: Reasons to be careful with this estimate. Each has a stable `code` and a `message`.
         by_method: Every estimator's value, by name.
         interval_by_method: Every estimator's 90% interval, by name. It is None for one that has none.
         images: How many images were read.
         labels: How many of the target's labels went into `value` and `interval`.
         subjects: How many subjects the images show, if the target records them or `groups` gives them.
-        class_mix: For a classifier, the share of each class that the estimate assumed or estimated.
+        class_mix: For a classifier, the share of each class that the estimate rests on.
+        mix_source: Where that comes from. It is "given" by you, learned from your "labels", mostly
+            "estimated" from the images, or mostly "assumed" to be the seed set's.
+        by_mix: Empty, unless a collapse of the model cannot be told from a change of the class mix. It then
+            has the accuracy if the mix is "unchanged" and if it has "changed", and `interval` spans both.
+        margins: For the default method without labels, how far the truth may lie below and above `value`
+            for each cause: "sampling", "shift", "mix", "collapse" and "unknown". The root of their summed
+            squares gives `interval`.
         unknown_share: The share of the images that seem to belong to none of the classes. They count as
             wrong. It is None without an encoder. Under a strong shift, most such images go unnoticed.
         metrics: `value` under the name of its `metric`. A classifier also has "macro_f1" and
@@ -128,6 +135,9 @@ class Estimate:
     labels: int = 0
     subjects: int | None = None
     class_mix: dict[str, float] = field(default_factory=dict, repr=False)
+    mix_source: str | None = field(default=None, repr=False)
+    by_mix: dict[str, float] = field(default_factory=dict, repr=False)
+    margins: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
     unknown_share: float | None = None
     interval_by_method: dict[str, tuple[float, float] | None] = field(default_factory=dict, repr=False)
     metrics: dict[str, float] = field(default_factory=dict, repr=False)
@@ -180,27 +190,16 @@ class Estimate:
             weights: The result of `choose`, if that picked the images. Otherwise they must be random.
 
         Returns:
-            The value and the interval that `Evaluator.estimate` gives with these labels. For scores by class
-                and for reports, give the labels to that.
+            The figures that `Evaluator.estimate` gives with these labels. Only its result serves a report.
         """
-        plain: dict[str, Any] = {
-            "metrics": {},
-            "interval_by_metric": {},
-            "by_class": {},
-            "interval_by_class": {},
-            "classes": [],
-        }
-        none: dict[str, Any] = dict.fromkeys(
-            ["confusion", "interval_by_cell", "_details", "_images", "_labeller"]
-        )
-        return self._for_labels.combined(replace(self, **plain, **none), labels, weights)
+        plain = replace(self, _details=None, _images=None, _labeller=None)
+        return self._for_labels.combined(plain, labels, weights)
 
     @property
     def _for_labels(self) -> "Labeller":
         if self._labeller is None:
             raise InputError(
-                "This needs a classifier's estimate that was made without labels, by an evaluator with an "
-                "estimator that judges single images."
+                "This needs an estimate of a classifier's accuracy that was made without labels."
             )
         return self._labeller
 
@@ -319,6 +318,8 @@ def as_json(result: Estimate) -> dict[str, Any]:
         "by_method": result.by_method,
         "interval_by_method": result.interval_by_method,
         "class_mix": result.class_mix,
+        "mix_source": result.mix_source,
+        "by_mix": result.by_mix,
         "unknown_share": result.unknown_share,
         "metrics": result.metrics,
         "interval_by_metric": result.interval_by_metric,

@@ -87,7 +87,11 @@ def read_state(
 ) -> EvaluatorState:
     """A file holds no code, so the user passes their models again. `given` has them by name."""
     content = description, arrays = migrations.read(path, "evaluator")
-    task = stored_task(description["task"], description["metric"], user_task)
+    fitted = {
+        *description["representations"],
+        *(key.partition("/")[0] for key in under("representation", arrays)),
+    }
+    task = stored_task(description["task"], description["metric"], user_task, fitted)
     record = FitRecord(**description["facts"] | {"tuning": Tuning().changed(description["facts"]["tuning"])})
 
     main = _unpack_model(content, task, path, given[MAIN], options)
@@ -112,7 +116,7 @@ def read_state(
         models=batched_together(models, main.batching),
         fingerprint=None,
         methods=methods,
-        representation_states=unpack_states("representation", description["representations"], arrays),
+        representation_states=unpack_states("representation", sorted(fitted), arrays),
         learned=dict(_unpack_learned(content, **numbers) for numbers in description["labels"]),
         metaset=unpack_table(content),
         record=record,

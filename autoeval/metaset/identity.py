@@ -79,7 +79,7 @@ def _exact_outputs(model: Model, patterns: Images) -> Outputs:
 
 
 # Increase it when a release makes other rows from the same settings, so that no table mixes the two.
-_RELEASE = 3
+_RELEASE = 4
 
 # Code cannot be compared, so models and representations are identified by their outputs on this many images.
 _PATTERNS = 64

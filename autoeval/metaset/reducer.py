@@ -46,7 +46,9 @@ class Totals(NamedTuple):
 
 class Reduced(NamedTuple):
     values: dict[str, Any]
-    not_finite: Int[Array, ""]
+    not_finite: Int[Array | np.integer, ""]
+    sample: Outputs | None
+    class_prior: Float[Array | np.ndarray, " k"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +72,8 @@ class Reducer:
             scatter = np.outer(row, row) if representation.reduce == "moments" else None
             running[representation.name] = RunningMoments(*jax.device_put((row, row.copy(), scatter)))
         sample = None
-        if self._with("sample"):
-            kept = min(count, max(representation.cap for representation in self._with("sample")))
+        if caps := [representation.cap for representation in self._with("sample", "host")]:
+            kept = min(count, max(caps))
             sample = jax.tree.map(lambda a: np.zeros((kept, *a.shape[1:]), a.dtype), _for_a_sample(shapes))
         return Totals(running, *jax.device_put((sample, np.int32(0))))
 
@@ -97,18 +99,24 @@ class Reducer:
 
     def close(self, totals: Totals, class_prior: Float[Array, " k"] | None = None) -> Reduced:
         """Computes the representations that need the whole sample at once."""
-        sampled = {}
-        for representation in self._with("sample"):
-            sample = jax.tree.map(itemgetter(slice(representation.cap)), totals.sample)
-            sampled[representation.name] = self._compute(representation, sample, class_prior)
-        return Reduced({**totals.running, **sampled}, totals.not_finite)
+        sampled = {
+            representation.name: self._compute(
+                representation, _capped(totals.sample, representation), class_prior
+            )
+            for representation in self._with("sample")
+        }
+        for_the_host = totals.sample if self._with("host") else None
+        return Reduced({**totals.running, **sampled}, totals.not_finite, for_the_host, class_prior)
 
     def finish(self, reduced: Reduced, count: int, what: str) -> Arrays:
         """Returns the set's row: a float32 array for each representation. `what` names the set in errors."""
         require_finite(int(reduced.not_finite), f"the images of {what}")
         row = {}
         for representation in self.representations:
-            value = reduced.values[representation.name]
+            value: Any = reduced.values.get(representation.name)
+            if representation.reduce == "host":
+                state = _with_prior(self.states[representation.name], reduced.class_prior)
+                value = np.asarray(representation.compute(_capped(reduced.sample, representation), state))
             keeps_rows = representation.by_image and isinstance(value, KeptRows)
             value = value.rows if keeps_rows else _on_host(value, count)
             if representation.finish is not None:
@@ -131,9 +139,7 @@ class Reducer:
     def _compute(
         self, representation: Representation, outputs: Any, class_prior: Array | None = None
     ) -> Array:
-        state = jax.tree.map(jnp.asarray, self.states[representation.name])
-        if class_prior is not None and "class_prior" in state:
-            state["class_prior"] = class_prior
+        state = _with_prior(jax.tree.map(jnp.asarray, self.states[representation.name]), class_prior)
         try:
             # Accelerators multiply float32 at reduced precision unless told otherwise.
             with jax.default_matmul_precision("highest"):
@@ -170,6 +176,16 @@ def cut_to(totals: Totals, count: int) -> Totals:
         k: KeptRows(v.rows[:count]) if isinstance(v, KeptRows) else v for k, v in totals.running.items()
     }
     return Totals(running, jax.tree.map(itemgetter(slice(count)), totals.sample), totals.not_finite)
+
+
+def _with_prior(state: dict[str, Any], class_prior: Any) -> dict[str, Any]:
+    return (
+        state | {"class_prior": class_prior} if class_prior is not None and "class_prior" in state else state
+    )
+
+
+def _capped(sample: Outputs | None, representation: Representation) -> Outputs:
+    return jax.tree.map(itemgetter(slice(representation.cap)), sample)
 
 
 def _for_a_sample(outputs: Outputs) -> Outputs:

@@ -1,8 +1,8 @@
 """The `Representation` type, and what it is fitted on: the clean outputs, their calibration and moments."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -21,13 +21,20 @@ _LOG_TEMPERATURES = (-4.0, 5.0)
 _TIE = 1e-6
 
 
-def fit_temperature(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"]) -> float:
-    """Temperature scaling: finds the divisor of the logits that maximises the labels' likelihood."""
+def fit_temperature(
+    logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"], smoothing: float = 0
+) -> float:
+    """Temperature scaling: finds the divisor of the logits that maximises the labels' likelihood.
+
+    A share `smoothing` of each label is spread over all classes, so that a faultless model keeps some doubt.
+    """
     from scipy.optimize import minimize_scalar  # slow to import, and only `fit` needs it
 
     centred = logits - logits.max(axis=1, keepdims=True)
     spread = float(centred.std(axis=1).mean()) or 1.0
     true = float(centred[np.arange(len(labels)), labels].mean(dtype=np.float64))
+
+    true += smoothing * (float(centred.mean(dtype=np.float64)) - true)
 
     def loss(log_temperature: float) -> float:
         temperature = spread * float(np.exp(log_temperature))
@@ -81,6 +88,7 @@ class Clean:
         class_mix: Each class's share of the seed set.
         copies: For each row, how many rows show the same image. It exceeds 1 only with a balanced recipe.
         encoded: What a probe on the encoder may learn from, if the fit has an encoder.
+        others: Each second opinion's outputs on seed images that it has not learned from, with their labels.
         recall: A classifier's recall for each class. It is 0 for one that the seed set lacks.
     """
 
@@ -92,6 +100,7 @@ class Clean:
     copies: Int[np.ndarray, " n"] | int = 1
     encoded: Encoded | None = None
     recall: list[float] | None = None
+    others: Mapping[str, tuple[Outputs, Int[np.ndarray, " m"]]] = field(default_factory=dict)
 
     @staticmethod
     def of_classes(
@@ -124,14 +133,15 @@ class Representation:
             `outputs.features`. For a segmenter, "mean" and "moments" also get `outputs.pixels`, the N x H x W
             x K log-probabilities.
         reduce: How images become one summary. With "sample", `compute` sees up to `cap` random images at
-            once, and returns the summary. With "mean" or "moments", it returns a row for each image, and the
-            rows of the whole set are reduced to their mean or their moments.
+            once, and returns the summary. "host" is the same outside `jit`, on NumPy arrays. With "mean" or
+            "moments", it returns a row for each image, and the rows of the whole set are reduced to their
+            mean or their moments.
         fit: `fit(clean)` returns `state`, a dict of arrays. `clean.seed` and `clean.train` are the model's
-            outputs on unshifted data, and `clean.labels` the seed set's labels. With "sample", an entry named
-            "class_prior" is replaced by the prior that the user gives for a target.
+            outputs on unshifted data, and `clean.labels` the seed set's labels. With "sample" or "host", an
+            entry named "class_prior" is replaced by the prior that the user gives for a target.
         finish: `finish(value, state)` is a last step on the host, where NumPy and SciPy are allowed.
             "moments" needs one, and passes it the rows' `count`, `mean` and `covariance` in float64.
-        cap: The most images that "sample" sees, from 1 to 1,000,000. By default 2,000.
+        cap: The most images that "sample" or "host" sees, from 1 to 1,000,000. By default 2,000.
         version: Increase it when the values change, so that a stored evaluator or meta-set refuses the
             changed code.
         requires: The other models that `compute` reads: "companion", "encoder", "second_model" or "views".
@@ -149,9 +159,9 @@ class Representation:
     """
 
     name: str
-    compute: Callable[[Outputs, Any], Array]
+    compute: Callable[[Outputs, Any], Array | np.ndarray]
     _: KW_ONLY
-    reduce: Literal["sample", "mean", "moments"] = "sample"
+    reduce: Literal["sample", "host", "mean", "moments"] = "sample"
     fit: Callable[[Clean], Any] | None = None
     finish: Callable[[Any, Arrays], Any] | None = None
     cap: int = SAMPLE_CAP
@@ -167,8 +177,8 @@ class Representation:
         for field_name in ("requires", "entries"):
             object.__setattr__(self, field_name, checked_name_list(field_name, getattr(self, field_name)))
         check_int("cap", self.cap, 1, 1_000_000)
-        if self.reduce not in ("sample", "mean", "moments"):
-            raise InputError(f"reduce must be sample, mean or moments; got {self.reduce!r}.")
+        if self.reduce not in ("sample", "host", "mean", "moments"):
+            raise InputError(f"reduce must be sample, host, mean or moments; got {self.reduce!r}.")
         if self.reduce == "moments" and self.by_image:
             raise InputError(f"The representation {self.name} cannot be by image, since moments are a set's.")
         if self.reduce == "moments" and self.finish is None:
@@ -237,21 +247,21 @@ _SPATIAL = 3.5
 _SMALLEST_PICTURE = 64
 
 
-def without_pictures(rows: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
-    """Makes images' features safe to store. The mean and the covariance stay as they are.
-
-    Flattened pixels or feature maps would show each image, so random rows take their place. They are
-    known by their autocorrelation, since the order of pooled features means nothing.
-    """
-    count, width = rows.shape
+def shows_pictures(rows: Float[np.ndarray, "n d"]) -> bool:
+    """Recognises flattened pixels or feature maps, since the order of pooled features means nothing."""
     centred = rows - rows.mean(axis=0, dtype=np.float64)
-    rng = np.random.default_rng(0)
-    if width < _SMALLEST_PICTURE or _autocovariance(centred) <= _SPATIAL * _autocovariance(
-        rng.permutation(centred, 1)
-    ):
+    shuffled = np.random.default_rng(0).permutation(centred, 1)
+    return rows.shape[1] >= _SMALLEST_PICTURE and _autocovariance(centred) > _SPATIAL * _autocovariance(
+        shuffled
+    )
+
+
+def without_pictures(rows: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+    """Makes features safe to store: random rows of the same mean and covariance replace pictures."""
+    if not shows_pictures(rows):
         return rows
-    rank = min(count - 1, width)
-    directions = rng.standard_normal((count, rank))
+    centred, rank = rows - rows.mean(axis=0, dtype=np.float64), min(len(rows) - 1, rows.shape[1])
+    directions = np.random.default_rng(0).standard_normal((len(rows), rank))
     mixtures = np.linalg.qr(directions - directions.mean(axis=0)).Q
     _, spreads, axes = np.linalg.svd(centred, full_matrices=False)
     return (rows.mean(axis=0) + mixtures @ (spreads[:rank, None] * axes[:rank])).astype(rows.dtype)

@@ -23,7 +23,7 @@ from autoeval.core.errors import InputError
 from autoeval.core.loops import prefetched, track
 from autoeval.core.storage import Arrays
 from autoeval.data.images import Indices
-from autoeval.metaset.reducer import Reducer, Totals, cut_to
+from autoeval.metaset.reducer import Reduced, Reducer, Totals, cut_to
 from autoeval.metaset.table import Table, one_row
 from autoeval.metrics.metric import Scorer
 from autoeval.models.model import (
@@ -345,6 +345,7 @@ class RealSet(NamedTuple):
         predicted: Their predicted classes, or -1 for those beyond the sample that representations see.
         class_prior: The class mix that the representations assumed. None stands for the seed set's.
         sample: The models' outputs on the images that representations see, if any representation needs them.
+        is_prior_estimated: Whether `class_prior` comes from the images, and not from the user.
     """
 
     table: Table
@@ -352,10 +353,17 @@ class RealSet(NamedTuple):
     predicted: Int[np.ndarray, " n"]
     class_prior: Prior
     sample: Outputs | None
+    is_prior_estimated: bool = False
 
     @property
     def row(self) -> Arrays:
         return {name: column[0] for name, column in self.table.columns.items()}
+
+    @property
+    def same_prior(self) -> Prior | PriorEstimator:
+        """What makes another part of the same target assume the same mix."""
+        prior = self.class_prior
+        return (lambda _: prior) if self.is_prior_estimated and prior is not None else prior
 
 
 class Summariser:
@@ -401,17 +409,27 @@ class Summariser:
         predicted, sample = np.full(count, -1), totals.sample
         if sample:
             predicted[: len(sample.logits)] = np.asarray(sample.logits).argmax(axis=1)
+        is_estimated = callable(class_prior)
         if callable(class_prior):
             assert sample is not None
             class_prior = class_prior(sample)
         row = self._reducer.finish(jax.device_get(closing(totals, class_prior)), count, what)
         table = one_row(row, self._reducer.representations)
-        return RealSet(table, np.concatenate(read), predicted, class_prior, sample)
+        return RealSet(table, np.concatenate(read), predicted, class_prior, sample, is_estimated)
 
     def of_outputs(self, outputs: Outputs, what: str, class_prior: Prior | PriorEstimator = None) -> RealSet:
         """Summarises outputs that are at hand, as one batch."""
-        count = len(outputs.logits)
-        return self.summarise([(np.arange(count), outputs)], count, what, class_prior)
+        count, representations = len(outputs.logits), self._reducer.representations
+        if any(representation.reduce != "host" for representation in representations):
+            return self.summarise([(np.arange(count), outputs)], count, what, class_prior)
+        # Nothing need be compiled.
+        sample = jax.tree.map(itemgetter(slice(max(method.cap for method in representations))), outputs)
+        prior = class_prior(sample) if callable(class_prior) else class_prior
+        row = self._reducer.finish(Reduced({}, np.int32(0), sample, prior), count, what)
+        predicted = np.asarray(outputs.logits).argmax(axis=1)
+        return RealSet(
+            one_row(row, representations), np.arange(count), predicted, prior, sample, callable(class_prior)
+        )
 
 
 def _add_batch(

@@ -1,6 +1,6 @@
-"""The default estimator: the mean of a per-image network and of trees on the whole set's scores.
+"""The default estimator: the joint table's chances, corrected by what the meta-set teaches.
 
-The network reads an image's signals, and the means of those signals over the image's set.
+A network reads an image's signals, and the means of those signals over the image's set. Trees read the means.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from autoeval.core.storage import Arrays, prefixed, under
-from autoeval.metaset.representation import Representation
+from autoeval.core.storage import Arrays, pack_states, prefixed, under
 from autoeval.metaset.table import Table
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.paper import standardisation
@@ -131,46 +130,89 @@ def predict_trees(state: Arrays, inputs: Float[np.ndarray, "sets d"]) -> Float[n
 
 # Distance and spread scores are left out: they change with the class mix, and ignore the user's prior.
 SET_COLUMNS = ("atc", "transport", "entropy")
-ENSEMBLE = "ensemble"
+ENSEMBLE, JOINT = "ensemble", "joint"
 
 
-def ensemble(image_columns: Sequence[str], tuning: Tuning, joined: Representation | None = None) -> Estimator:
-    """Makes the ensemble. Its network reads the `image_columns`, and its trees their means and set scores.
+def ensemble(image_columns: Sequence[str], tuning: Tuning, learns: bool) -> Estimator:
+    """Makes the default. If it `learns`, its network says how far to trust the networks on a shifted set."""
+    learner = correctness_network([*image_columns, JOINT], tuning)
 
-    A `joined` representation is added to the image columns or to the set scores.
-    """
-    set_columns: Sequence[str] = SET_COLUMNS
-    if joined and joined.by_image:
-        image_columns = [*image_columns, joined.name]
-    elif joined:
-        set_columns = [*set_columns, joined.name]
-    scores_of = partial(set_scores, image_columns=image_columns, set_columns=set_columns)
+    def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
+        p_correct, learned_share = np.moveaxis(columns[JOINT], 2, 0)
+        if not learns:
+            return p_correct
+        assert learner.by_image is not None
+        return p_correct + learned_share * (learner.by_image(columns, state) - p_correct)
+
+    return Estimator(
+        ENSEMBLE,
+        lambda columns, state: by_image(columns, state).mean(axis=1, dtype=np.float64),
+        fit=learner.fit if learns else None,
+        version=4,
+        requires=[JOINT, *(image_columns if learns else ())],
+        by_image=by_image,
+    )
+
+
+def correctness_network(image_columns: Sequence[str], tuning: Tuning) -> Estimator:
+    """Makes an estimator of the chance that each prediction is right."""
 
     def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
         return p_correct_of(under("correctness", state), _side_by_side(columns, image_columns))
 
-    def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
-        trees = predict_trees(under("trees", state), scores_of(columns))
-        network = by_image(columns, state).mean(axis=1)
-        share: Any = tuning.tree_share
-        if share < 1:
-            share = share * np.clip(1 - (network - state["ceiling"]) / tuning.tree_fade, 0, 1)
-        return share * trees + (1 - share) * network
-
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
         assert training.hits is not None
-        seed, signals = (
-            int(jax.random.bits(key, (), np.uint16)),
-            _side_by_side(training.columns, image_columns),
+        signals = _side_by_side(training.columns, image_columns)
+        return prefixed(
+            "correctness", fit_correctness(signals, training.hits[:, : signals.shape[1]], _seed(key), tuning)
         )
-        trees = fit_trees(scores_of(training.columns), training.accuracy, seed, tuning.trees)
-        network = fit_correctness(signals, training.hits[:, : signals.shape[1]], seed, tuning)
-        ceiling = np.asarray(np.quantile(training.accuracy, tuning.tree_ceiling))
-        return {"ceiling": ceiling, **prefixed("trees", trees), **prefixed("correctness", network)}
 
     return Estimator(
-        ENSEMBLE, predict, fit=fit, version=3, requires=[*image_columns, *set_columns], by_image=by_image
+        ENSEMBLE,
+        lambda columns, state: by_image(columns, state).mean(axis=1),
+        fit=fit,
+        requires=image_columns,
+        by_image=by_image,
     )
+
+
+def forest(image_columns: Sequence[str], set_columns: Sequence[str], tuning: Tuning) -> Estimator:
+    """Makes an estimator of any metric: trees on the `image_columns`' means and on the `set_columns`."""
+    scores_of = partial(set_scores, image_columns=image_columns, set_columns=set_columns)
+
+    def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
+        return prefixed(
+            "trees", fit_trees(scores_of(training.columns), training.accuracy, _seed(key), tuning.trees)
+        )
+
+    def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
+        return predict_trees(under("trees", state), scores_of(columns))
+
+    return Estimator(ENSEMBLE, predict, fit=fit, version=3, requires=[*image_columns, *set_columns])
+
+
+def with_gain(default: Estimator, richer: Estimator, plain: Estimator) -> Estimator:
+    """Adds to the `default` whatever a `richer` learner estimates beyond a `plain` one."""
+    parts = {"default": (default, 1), "richer": (richer, 1), "plain": (plain, -1)}
+
+    def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
+        states = {name: part.fit(training, validation, key) for name, (part, _) in parts.items() if part.fit}
+        return pack_states("part", states)
+
+    def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
+        return np.sum(
+            [
+                sign * part.predict(columns, under(f"part/{name}", state))
+                for name, (part, sign) in parts.items()
+            ],
+            0,
+        )
+
+    return Estimator(ENSEMBLE, predict, fit=fit, version=4, requires=[*default.requires, *richer.requires])
+
+
+def _seed(key: PRNGKeyArray) -> int:
+    return int(jax.random.bits(key, (), np.uint16))
 
 
 def set_scores(

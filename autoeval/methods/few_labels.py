@@ -55,7 +55,7 @@ def combine(
     highest = 1 + _TRUST * (centre - min(sample.min(), p_correct.min()))
     centre_var = _TRUST**2 * sample.var(dtype=np.float64) * (1 / len(sample) - 1 / count)
 
-    possible = _possible(correct, count)
+    possible = possible_accuracies(correct, count)
     counts = np.append(np.full(len(correct), label_weight), 1)
     low, high = _interval(label_free, corrected, (lowest, highest), counts, centre_var, possible)
 
@@ -84,7 +84,7 @@ def combine_chosen(
     corrected = centre + weights * (correct - p_correct)
     extremes = centre - np.max(weights * p_correct), centre + np.max(weights * (1 - p_correct))
     centre_var = sample.var(dtype=np.float64) * (1 / len(sample) - 1 / count)
-    possible = _possible(correct, count)
+    possible = possible_accuracies(correct, count)
     counts = np.append(np.ones(len(correct)), _EXTREME_IF_CHOSEN)
     low, high = _interval(label_free, corrected, extremes, counts, centre_var, possible)
     value = float(np.clip(corrected.mean(), *possible))
@@ -116,7 +116,7 @@ def _interval(
     return low, high
 
 
-def _possible(correct: Bool[np.ndarray, " labels"], count: int) -> tuple[float, float]:
+def possible_accuracies(correct: Bool[np.ndarray, " labels"], count: int) -> tuple[float, float]:
     """The labelled images are certain, and the others can at most be all right or all wrong."""
     return correct.sum() / count, 1 - np.sum(~correct) / count
 

@@ -5,7 +5,7 @@ and needs no new version of a method. A new constant needs its former value in `
 """
 
 import math
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -35,6 +35,8 @@ class RowTuning:
     # An opinion must reach this share of the model's lead over always guessing the commonest class.
     smallest_lead: float = 0.5
 
+    # Small images get the encoder if the companion's trial gets less far than this from guessing to 100%.
+    good_trial: float = 0.5
     # The companion needs this many reserved images for each class.
     companion_fewest_images: int = 10
     companion_learning_rate: float = 0.025
@@ -47,15 +49,36 @@ class RowTuning:
     # The encoder's probe learns from at most this many images, or so many for each class if that is more.
     probe_images: int = 1000
     probe_images_a_class: int = 10
-    # The inverse of its regularisation, for features whose total variance is 1.
-    probe_inverse_penalty: float = 15.0
-    # A few EM steps adapt it to a set. Many more would follow clusters that are not the classes.
-    probe_em_steps: int = 5
-    probe_sharpness: float = 20.0
-    # How far a cluster's centroid is drawn to where the seed set's class means would put it.
-    probe_anchoring: float = 0.5
+    # Added to the diagonal of its covariance, for features whose total variance is 1.
+    probe_shrinkage: float = 0.01
     # Multiplies the probe's logits for a centroid, which has less noise than an image.
     probe_centroid_sharpness: float = 2.0
+
+    # A few EM steps find a set's clusters. Many more would follow clusters that are not the classes.
+    probe_em_steps: int = 5
+    probe_sharpness: float = 22.0
+    # How far a cluster's centroid is drawn to where the seed set's class means would put it.
+    probe_anchoring: float = 0.75
+
+    # The joint table. A set's style is measured in units of the scatter between the seed set's classes. At
+    # `faint_style`, the set counts as half shifted. At the other two, its own mix and the seed set's count
+    # equally: with the encoder, and with networks that know these classes alone.
+    faint_style: float = 0.44
+    readable_style: float = 3.2
+    readable_style_alone: float = 0.25
+    style_steepness: float = 3.0
+    # One class can collapse without a change of style. It is told from an absent class if each of its images
+    # adds this much to the scatter around the other classes' means, in units of the usual scatter.
+    stray_scatter: float = 0.25
+    # A network's weight falls with this power of its doubt. Under a shift, the main model's is also divided.
+    weight_steepness: float = 1.6
+    model_discount: float = 3.0
+    # From 0 to 1, how far the networks' evidence adds up.
+    independence: float = 0.8
+    # The clusters' weight in the table of a shifted set whose mix can be read.
+    cluster_share: float = 0.6
+    # The steps of EM and of Sinkhorn's scaling, for a mix that is not given.
+    mix_steps: int = 20
 
     # Unknown classes. The similarity at this quantile stands for the clear examples of a class or a set.
     clear_quantile: float = 0.75
@@ -71,6 +94,8 @@ class RowTuning:
     # steeply with the set's similarity, since a shift lowers that much more for some classes than for others.
     unknown_in_set: float = 0.65
     unknown_steepness: int = 4
+    # If that would leave a class under this part of its share, its images more likely have a new look.
+    emptied_class: float = 0.5
     # A new class forms a cluster, so each similarity is averaged with those of the image's neighbours.
     most_neighbours: int = 10
     images_a_neighbour: int = 20
@@ -104,31 +129,30 @@ class Tuning(RowTuning):
     # Noise on the sets' means, in standard deviations. Without it, the network memorises the sets.
     set_mean_noise: float = 0.3
 
-    # The ensemble's trees, and their weight against the network.
+    # Nearly every sample set hurts the model more than the companion, so the network would be far too low on
+    # a target that does the opposite. It gives way to the joint table by this power of the model's weight.
+    handover: float = 4.0
+    # Trees learn any other metric than accuracy, and what a representation of whole sets adds.
     trees: int = 100
-    tree_share: float = 0.5
-    # Trees cannot predict more than their best sets' accuracy, but a target can be easier than those. So
-    # their weight falls to 0 as the network's estimate rises `tree_fade` above this quantile of the
-    # accuracies.
-    tree_ceiling: float = 0.98
-    tree_fade: float = 0.05
-
-    # An ensemble without the companion takes over as the companion's confidence falls from the first to the
-    # second of these below the model's. With no numbers, there is no such fallback.
-    fallback_shortfalls: tuple[float, ...] = (0.05, 0.25)
-
-    # Trust in the probe goes from 0 to 1 as it confirms more of the right predictions, and fewer wrong ones.
-    trust_by_right: tuple[float, ...] = (0.3, 0.55)
-    trust_by_wrong: tuple[float, ...] = (0.3, 0.45)
-    # This share of the sets, those nearest to the clean images, show what agreement and accuracy are usual.
-    nearest_share: float = 0.25
-    # Agreement is too low for a model that is better than the probe. So it takes over only when it and the
-    # ensemble have both fallen: the ensemble keeps the weight (value / usual value) to this power.
-    agreement_fading: int = 8
-    # The ensemble is too low on targets that are easier than the seed set, so a higher agreement lifts it.
-    # Much higher agreement means instead that the model and the probe have collapsed onto the same class.
-    largest_lift: float = 0.05
     smallest_error_scale: float = 0.01
+
+    # The default's interval. `python -m experiments.fields` fits these two on real shifts.
+    shift_error: float = 0.17
+    mix_error: float = 2.0
+    # Under a shift, the target may have just the classes that the model has collapsed onto. The interval
+    # fully allows for that with up to this many classes, and less with more, since it would be a coincidence.
+    few_classes: int = 4
+    # The companion shares the model's mistakes, as on digits that are upside down. So a collapse of both that
+    # seems to cost this much or more costs more than it seems, in proportion.
+    shared_collapse: float = 0.025
+    # One class's error is larger than the accuracy's, in which the classes' errors partly cancel.
+    class_error_factor: float = 1.5
+    # With labels, each class's weight has a prior that is worth this many images.
+    label_prior: float = 1.5
+    # The labels then serve twice, which multiplies the variance of their mean.
+    label_reuse: float = 1.5
+    # The estimate's own error has a Cauchy prior, whose scale is this share of the interval's half-width.
+    label_trust: float = 0.4
 
     # The paper's network. The validation sets choose among the weight decays and the checkpoints.
     mlp_weight_decays: tuple[float, ...] = (0.03, 0.3, 1.0)
@@ -141,14 +165,6 @@ class Tuning(RowTuning):
     folds: int = 6
     slow_folds: int = 1
 
-    label_shift_steps: int = 30
-    # A confusion matrix is drawn towards the class prior in this many steps. A pull of 1 would meet the prior
-    # exactly, which harms targets whose mix is a little off.
-    prior_steps: int = 8
-    prior_pull: float = 0.8
-    # One class's error is larger than the accuracy's, in which the classes' errors partly cancel.
-    class_error_factor: float = 1.5
-
     dice_trees: int = 40
     # Added to both parts of an image's Dice, so that an image with nothing to find scores 1. It is a share of
     # the mean annotated area.
@@ -158,12 +174,24 @@ class Tuning(RowTuning):
 # With 0 for another count, its step is skipped.
 _AT_LEAST_ONE = ("images_a_neighbour", "network_steps", "trees", "mlp_checkpoints", "folds", "dice_trees")
 
-_SHARES = ("clear_quantile", "tree_share", "tree_ceiling", "nearest_share", "prior_pull")
-_DIVISORS = ("tree_fade", "mlp_damping", "probe_inverse_penalty", "smallest_error_scale")
+_SHARES = ("clear_quantile", "probe_anchoring", "independence", "cluster_share", "good_trial")
+_DIVISORS = (
+    *(
+        "mlp_damping",
+        "probe_shrinkage",
+        "smallest_error_scale",
+        "model_discount",
+        "label_prior",
+        "label_trust",
+        "shared_collapse",
+        "stray_scatter",
+    ),
+    *("faint_style", "readable_style", "readable_style_alone"),
+)
 
 
 def _like(default: Any, value: Any, name: str) -> Any:
-    if isinstance(default, tuple) and isinstance(value, list | tuple) and _has_usable_length(value, name):
+    if isinstance(default, tuple) and isinstance(value, list | tuple) and value:
         return tuple(_like(default[0], item, name) for item in value)
     if isinstance(default, tuple) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise InputError(
@@ -174,10 +202,3 @@ def _like(default: Any, value: Any, name: str) -> Any:
     if (name in _SHARES and float(value) > 1) or (name in _DIVISORS and not value):
         raise InputError(f"The tuned constant {name} cannot be {value}.")
     return float(value)
-
-
-def _has_usable_length(values: Sized, name: str) -> bool:
-    """The weight decays are choices. The other tuples are the two ends of a range."""
-    if name == "mlp_weight_decays":
-        return len(values) > 0
-    return len(values) == 2 or (name == "fallback_shortfalls" and not len(values))

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from autoeval.core.storage import Content, PathLike, read_container, write_container
-from autoeval.migrations import version_1
+from autoeval.migrations import version_1, version_2
 
 # Each format's upgrades, from its version 1 on. Its present version is one more than their number.
 _UPGRADES: dict[str, list[Callable[[Content], Content]]] = {
-    "evaluator": [version_1.evaluator],
+    "evaluator": [version_1.evaluator, version_2.without_retired_constants],
     "meta-set": [version_1.metaset],
     "meta-set piece": [version_1.table],
-    "bank": [version_1.bank],
+    "bank": [version_1.bank, version_2.without_retired_constants],
     "bank piece": [],
 }
 

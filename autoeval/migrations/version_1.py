@@ -23,7 +23,6 @@ _TUNING: dict[str, Any] = {
     "companion_most_copies": 200,
     "probe_images": 1000,
     "probe_images_a_class": 10,
-    "probe_inverse_penalty": 15.0,
     "probe_em_steps": 5,
     "probe_sharpness": 20.0,
     "probe_anchoring": 0.5,
@@ -42,24 +41,12 @@ _TUNING: dict[str, Any] = {
     "network_weight_decay": 0.1,
     "set_mean_noise": 0.3,
     "trees": 100,
-    "tree_share": 0.5,
-    "tree_ceiling": 0.98,
-    "tree_fade": 0.05,
-    "fallback_shortfalls": (0.05, 0.25),
-    "trust_by_right": (0.3, 0.55),
-    "trust_by_wrong": (0.3, 0.45),
-    "nearest_share": 0.25,
-    "agreement_fading": 8,
-    "largest_lift": 0.05,
     "smallest_error_scale": 0.01,
     "mlp_weight_decays": (0.03, 0.3, 1.0),
     "mlp_checkpoints": 30,
     "mlp_damping": 8.0,
     "folds": 6,
     "slow_folds": 1,
-    "label_shift_steps": 30,
-    "prior_steps": 8,
-    "prior_pull": 0.8,
     "class_error_factor": 1.5,
     "dice_trees": 40,
     "dice_smoothing": 0.05,
@@ -157,8 +144,6 @@ def _tuning_from_versions(description: dict[str, Any], arrays: Arrays) -> dict[s
     )
     if representations.get("signals") == 1:
         representations["signals"], tuning["cluster_part"] = 2, 0
-    if estimators.get("ensemble", 3) < 3:
-        tuning["fallback_shortfalls"] = ()
     for name in estimators:
         if name.partition("+")[0] == "ensemble" and f"estimator/{name}/trees/roots" in arrays:
             estimators[name] = 3

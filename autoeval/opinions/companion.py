@@ -3,9 +3,8 @@
 It ignores size, colour, polarity and contrast by design, so it is often right where the model is not.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,20 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 
 from autoeval.core.errors import Notice
 from autoeval.core.loops import track
-from autoeval.core.storage import Arrays, Content, PathLike, digest, prefixed, under
+from autoeval.core.storage import Arrays, Content, PathLike, digest
 from autoeval.data.images import to_float
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.sampling import class_by_class
-from autoeval.metaset.representation import Clean
-from autoeval.metaset.table import Table
+from autoeval.data.sampling import class_by_class, sample_order
+from autoeval.metaset.representation import Clean, Encoded
 from autoeval.methods.builtin import Methods
-from autoeval.methods.estimator import Estimator
 from autoeval.methods.signals import (
-    SIGNALS,
     SignalGroup,
     at_classes,
     cosines_to_centroids,
@@ -38,22 +34,20 @@ from autoeval.models.model import MAIN, Model, outputs_of
 from autoeval.models.networks.descent import Trainer
 from autoeval.models.networks.network import initial_layers
 from autoeval.models.outputs import Outputs
-from autoeval.opinions.opinion import FitContext, MakeEnsemble, Opinion, agreement_with, has_lead
+from autoeval.opinions.opinion import FitContext, Opinion, agreement_with, has_lead, unreserved
+from autoeval.opinions.probe import probe_accuracy
 from autoeval.shifts.engine import draw_batch
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.recipe import Recipe
-from autoeval.shifts.sampler import Sampler
+from autoeval.shifts.sampler import Sampler, SeedImages
 from autoeval.shifts.steps import Step
 
 COMPANION = "companion"
-_MOST_TEST_IMAGES = 1000
+_TRIAL_IMAGES = 2000
 _SIGNAL_NAMES = (
     *("companion", "companion top", "balanced companion", "balanced companion top"),
     *("clustered", "clustered top", "companion odds", "companion on the class", "companion room"),
 )
-# Each network's confidence, after its predictions are balanced to the class prior.
-_OF_THE_MODEL, _OF_THE_COMPANION = "transport/cot", "signals/balanced companion top"
-_FALLBACK = "fallback"
 
 
 def _signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: Tuning) -> dict[str, Array]:
@@ -75,8 +69,20 @@ def _signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: 
 
 class Companion(Opinion):
     name, title = COMPANION, "Companion network"
-    learns = is_trained = withstands_shifts = True
+    learns = is_trained = True
     signals = SignalGroup(_signals, _SIGNAL_NAMES)
+
+    def trial(self, model: Model, images: SeedImages, tuning: Tuning) -> float:
+        """A probe on edges stands in for the network, which would take seconds even to compile."""
+        chosen = sample_order(len(images.labels))[:_TRIAL_IMAGES]
+        grey = to_float(Preprocessing(SIDE, SIDE, 1)(images.images, chosen))[..., 0]
+        edges = [
+            np.abs(grey - np.roll(grey, step, axis=(1, 2))) for step in ((0, 1), (1, 0), (1, 1), (1, -1))
+        ]
+        pooled = np.stack(edges, axis=1).reshape(len(chosen), -1, 4, SIDE // 4, 4).sum(axis=(2, 4))
+        return probe_accuracy(
+            Encoded(np.sqrt(pooled.reshape(len(chosen), -1)), images.labels[chosen]), model.classes, tuning
+        )
 
     def open(self, given: Any, context: FitContext) -> Model | None:
         """Returns the untrained network, on which the user's representations can be tried."""
@@ -106,7 +112,7 @@ class Companion(Opinion):
         )
         if key not in cache:
             cache[key] = train_companion(sampler, classes, context.set_size, tuning)
-        unseen = np.asarray(sampler.source.order)[: -len(sampler.reserved)][:_MOST_TEST_IMAGES]
+        unseen = unreserved(sampler)[: tuning.probe_images]
         trained = companion_model(cache[key], Preprocessing(*sampler.images.shape[1:]))
         predicted = outputs_of({MAIN: trained}, sampler.images, "the images", unseen).logits.argmax(axis=1)
         if has_lead(accuracy := np.mean(predicted == labels[unseen]), clean, tuning):
@@ -119,19 +125,6 @@ class Companion(Opinion):
     def methods(self, tuning: Tuning) -> Methods:
         return agreement_with(COMPANION, "companion_agreement")
 
-    def weigh(
-        self, ensemble: Estimator, make: MakeEnsemble, signals: Sequence[str], tuning: Tuning
-    ) -> Estimator:
-        """Does without the companion where a shift has hurt it most.
-
-        Nearly every sample set hurts the model more than the companion. So the ensemble learns to blame the
-        model when the two disagree, and would be far too low on a target that hurts the companion instead.
-        """
-        if not tuning.fallback_shortfalls:
-            return ensemble
-        fallback = make([f"{SIGNALS}/{name}" for name in signals if name not in _SIGNAL_NAMES])
-        return _with_fallback(ensemble, fallback, tuning)
-
     def pack(self, model: Model) -> Content:
         return Content({}, model.params)
 
@@ -142,33 +135,6 @@ class Companion(Opinion):
 def _refusal(cause: str, clean: Clean) -> Notice:
     basis = "the model's own outputs" if clean.encoded is None else "an encoder that is weak on these classes"
     return Notice("no_companion", f"{cause}. Estimates rest on {basis}, and are less exact.")
-
-
-def _with_fallback(ensemble: Estimator, fallback: Estimator, tuning: Tuning) -> Estimator:
-    """Makes an estimator that weighs `ensemble` against a `fallback`, which does not read the companion."""
-
-    def weight(columns: Arrays) -> Float[np.ndarray, " sets"]:
-        shortfall = columns[_OF_THE_MODEL][:, 0] - columns[_OF_THE_COMPANION].mean(axis=(1, 2))
-        return np.interp(shortfall, tuning.fallback_shortfalls, (0, 1))
-
-    def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
-        usual = ensemble.predict(columns, state)
-        return usual + weight(columns) * (fallback.predict(columns, under(_FALLBACK, state)) - usual)
-
-    def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
-        assert ensemble.by_image is not None and fallback.by_image is not None
-        usual = ensemble.by_image(columns, state)
-        return usual + weight(columns)[:, None] * (
-            fallback.by_image(columns, under(_FALLBACK, state)) - usual
-        )
-
-    def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
-        assert ensemble.fit is not None and fallback.fit is not None
-        of_the_fallback = prefixed(_FALLBACK, fallback.fit(training, validation, key))
-        return ensemble.fit(training, validation, key) | of_the_fallback
-
-    requires = [*ensemble.requires, *fallback.requires, _OF_THE_MODEL, _OF_THE_COMPANION]
-    return replace(ensemble, predict=predict, fit=fit, by_image=by_image, requires=requires)
 
 
 SIDE = 28
@@ -277,12 +243,12 @@ def train_companion(sampler: Sampler, classes: int, set_size: int, tuning: Tunin
     copies = tuning.companion_most_copies * len(sampler.reserved)
     rounds = max(1, min(tuning.companion_sets * set_size, tuning.companion_most_images, copies) // _ROUND)
     source, steps = _small_grey_source(sampler), rounds * _ROUND // _BATCH_SIZE
-    rates = np.interp(
-        np.arange(1, steps + 1), [0, steps / 20, steps + 1], [0, tuning.companion_learning_rate, 0]
-    )
     weights = initial_weights(int(jax.random.key_data(source.key)[0]), classes)
     batches = track(
         _batches(companion_recipe(sampler.recipe), source, rounds), "Training the companion", steps
+    )
+    rates = np.interp(
+        np.arange(1, steps + 1), [0, steps / 20, steps + 1], [0, tuning.companion_learning_rate, 0]
     )
     return jax.device_get(Trainer(_loss, _OPTIMISER).stream(weights, batches, list(rates.astype(np.float32))))
 

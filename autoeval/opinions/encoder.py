@@ -1,7 +1,7 @@
 """The encoder: a general network whose features give a second opinion on photographs."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,17 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from autoeval.core.defaults import is_auto, is_photograph
+from autoeval.core.defaults import is_auto
 from autoeval.core.errors import InputError, Notice, report_guess
-from autoeval.core.storage import Arrays, Content, DamagedError, PathLike
+from autoeval.core.storage import Arrays, Content, DamagedError, PathLike, prefixed, under
+from autoeval.data.duplicates import unit_length
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.data.sampling import class_by_class
+from autoeval.data.sampling import class_by_class, sample_order
 from autoeval.io.readers import is_path
 from autoeval.metaset.representation import Clean, Encoded
 from autoeval.methods.builtin import Methods
-from autoeval.methods.confusion import ClassProbabilities
+from autoeval.methods.class_mix import FLOOR
 from autoeval.methods.estimator import Estimator
-from autoeval.methods.paper import unit_length
+from autoeval.methods.evidence import Answers, calibrate_network
 from autoeval.methods.tuning import Tuning
 from autoeval.models.adapters import as_model
 from autoeval.models.hubs import (
@@ -44,18 +45,18 @@ from autoeval.opinions.dinov2 import (
     dinov2_weights,
     patch_size,
 )
-from autoeval.opinions.opinion import FitContext, MakeEnsemble, Opinion, has_lead
+from autoeval.opinions.opinion import FitContext, Opinion, has_lead, unreserved
 from autoeval.opinions.probe import (
     ENCODER,
     ENCODER_SIGNALS,
-    adapted_opinion,
     encoder_agreement,
     encoder_signals,
-    fit_probe,
-    led_by_agreement,
+    probe_accuracy,
     probe_logits,
+    probe_of,
+    without_unknown,
 )
-from autoeval.shifts.sampler import Sampler
+from autoeval.shifts.sampler import Sampler, SeedImages
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
@@ -77,13 +78,24 @@ class EncoderWeights:
 # Two cores encode this many images in about half an hour.
 _MOST_IMAGES = 50_000
 _FEWEST_FOR_A_CLASS = 2
+_TRIAL_IMAGES = 256
 
 
 class Encoder(Opinion):
     """A frozen encoder with a linear probe, which learns the classes from the reserved images."""
 
     name, title, image_columns = ENCODER, "Encoder", (ENCODER_SIGNALS,)
-    learns = withstands_shifts = True
+    learns = True
+
+    def trial(self, model: Model, images: SeedImages, tuning: Tuning) -> float | Notice | None:
+        classes = len(np.unique(images.labels))
+        if len(images.labels) < 2 * _FEWEST_FOR_A_CLASS * classes:
+            return None
+        if isinstance(encoder := _default_encoder(model.preprocessing), Notice):
+            return encoder
+        chosen = sample_order(len(images.labels))[: max(_TRIAL_IMAGES, tuning.probe_images_a_class * classes)]
+        features = outputs_of({MAIN: encoder}, images.images, "the labelled images", chosen).logits
+        return probe_accuracy(Encoded(np.asarray(features), images.labels[chosen]), model.classes, tuning)
 
     def open(self, given: Any, context: FitContext) -> Model | Notice | None:
         convert, obstacle = context.model.preprocessing, _why_no_probe(context)
@@ -93,7 +105,7 @@ class Encoder(Opinion):
             if obstacle:
                 raise InputError(f"The encoder cannot be used, since {obstacle}.")
             return _remembering(encoder_model(given, convert), context.cache)
-        if not is_photograph(convert.height, convert.width) or not context.recipe.companion_images:
+        if not context.are_photographs or not context.recipe.companion_images:
             return None
         if context.shifted_images > _MOST_IMAGES:
             obstacle = (
@@ -101,53 +113,56 @@ class Encoder(Opinion):
             )
         if obstacle:
             return _without_encoder(f"The encoder is not used, since {obstacle}.")
-        try:
-            encoder = encoder_model(DEFAULT_ENCODER, convert)
-        except DamagedError:
-            raise
-        except InputError as error:
-            return _without_encoder(f"The encoder is not used. {error}")
+        if isinstance(encoder := _default_encoder(convert), Notice):
+            return encoder
         report_guess(
             f"{DEFAULT_ENCODER} gives a second opinion. To override that, give `encoder` or --encoder."
         )
         return _remembering(encoder, context.cache)
 
     def observe(self, model: Model, sampler: Sampler, clean: Clean, tuning: Tuning) -> Clean:
-        """Encodes the reserved images. If they are many, it takes as many from each class."""
+        """Encodes the reserved images and then the others, up to a limit that all classes share equally."""
         labels = np.asarray(sampler.source.labels)
         most = max(tuning.probe_images, tuning.probe_images_a_class * len(np.unique(labels)))
         in_turns = class_by_class(sampler.reserved, np.asarray(sampler.source.classes))
-        chosen = sampler.reserved if len(sampler.reserved) <= most else np.unique(in_turns[:most])
+        reserved = np.unique(sampler.reserved if len(sampler.reserved) <= most else in_turns[:most])
+        chosen = np.union1d(reserved, unreserved(sampler)[: most - len(reserved)])
         outputs = outputs_of({MAIN: model}, sampler.images, "the labelled images", chosen)
-        return replace(clean, encoded=Encoded(np.asarray(outputs.logits), labels[chosen]))
+        encoded = Encoded(np.asarray(outputs.logits)[np.isin(chosen, reserved)], labels[reserved])
+        return replace(clean, encoded=encoded, others={**clean.others, self.name: (outputs, labels[chosen])})
+
+    def for_targets(self, clean: Clean) -> Clean:
+        outputs, labels = clean.others[self.name]
+        return replace(clean, encoded=Encoded(np.asarray(outputs.logits), labels))
 
     def suffices(self, clean: Clean, tuning: Tuning) -> bool:
-        """Fits a probe on half of the encoded images, and tries it on the others."""
         assert clean.encoded is not None
-        features, labels = clean.encoded
-        order = labels.argsort(kind="stable")
-        learned, tried = order[::2], order[1::2]
-        if not len(tried):
-            return False
-        probe = fit_probe(Encoded(features[learned], labels[learned]), len(clean.class_mix), tuning)
-        logits = probe_logits(probe, unit_length(jnp.asarray(features[tried])))
-        is_right = np.asarray(logits).argmax(axis=1) == labels[tried]
+        labels, (_, logits) = clean.encoded.labels, probe_of(clean, tuning)
         # The encoded images need not have the seed set's class mix.
-        weights = clean.class_mix[labels[tried]] / np.bincount(labels[tried])[labels[tried]]
+        weights = clean.class_mix[labels] / np.bincount(labels)[labels]
+        is_right = (logits + np.log(clean.class_mix + FLOOR)).argmax(axis=1) == labels
         return has_lead(float(np.average(is_right, weights=weights)), clean, tuning)
+
+    def calibrate(self, clean: Clean, tuning: Tuning) -> Arrays:
+        assert clean.encoded is not None
+        (features, labels), (probe, logits) = clean.encoded, probe_of(clean, tuning)
+        # Calibration expects a network that has learned the class mix, which the probe has not.
+        log_prior = np.log(np.bincount(labels, minlength=logits.shape[1]) + 1, dtype=np.float32)
+        state = calibrate_network(Answers(logits + log_prior, features), labels, tuning)
+        return state | prefixed("probe", {"kernel": probe["kernel"], "bias": probe["bias"] + log_prior})
 
     def methods(self, tuning: Tuning) -> Methods:
         return Methods((encoder_signals(tuning),), (encoder_agreement(tuning),))
 
-    def weigh(
-        self, ensemble: Estimator, make: MakeEnsemble, signals: Sequence[str], tuning: Tuning
-    ) -> Estimator:
-        return led_by_agreement(ensemble, tuning)
+    def answers(self, state: Arrays, sample: Outputs) -> Answers:
+        features = np.asarray(sample.others[self.name])
+        return Answers(probe_logits(under("probe", state), unit_length(features)), features)
 
-    def probabilities(self, states: dict[str, Arrays], sample: Outputs, tuning: Tuning) -> ClassProbabilities:
-        with jax.default_matmul_precision("highest"):
-            adapted = _adapted(tuning, states[ENCODER_SIGNALS], sample.others[ENCODER])
-        return ClassProbabilities(np.asarray(adapted), True)
+    def reach(self, tuning: Tuning) -> float:
+        return tuning.readable_style
+
+    def overrule(self, default: Estimator) -> Estimator:
+        return without_unknown(default)
 
     def pack(self, model: Model) -> Content:
         return Content({"weights": _weights_of(model) and asdict(model.original)}, {})
@@ -176,13 +191,17 @@ class Encoder(Opinion):
         return weights.name if (weights := _weights_of(model)) else "your own"
 
 
+def _default_encoder(preprocessing: Preprocessing) -> Model | Notice:
+    try:
+        return encoder_model(DEFAULT_ENCODER, preprocessing)
+    except DamagedError:
+        raise
+    except InputError as error:
+        return _without_encoder(f"The encoder is not used. {error}")
+
+
 def _weights_of(encoder: Model) -> EncoderWeights | None:
     return encoder.original if isinstance(encoder.original, EncoderWeights) else None
-
-
-@partial(jax.jit, static_argnums=0)
-def _adapted(tuning: Tuning, probe: Arrays, features: Float[Array, "n d"]) -> Float[Array, "n k"]:
-    return adapted_opinion(probe, unit_length(features), tuning)
 
 
 def _why_no_probe(context: FitContext) -> str | None:

@@ -1,37 +1,34 @@
 """The `Opinion` type: a further network whose answers show where the model is probably wrong."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays, Content, PathLike
+from autoeval.data.images import Indices
+from autoeval.data.sampling import sample_order
 from autoeval.metaset.representation import Clean, Representation
 from autoeval.methods.builtin import Methods, direct
-from autoeval.methods.confusion import ClassProbabilities
 from autoeval.methods.estimator import Estimator
+from autoeval.methods.evidence import Answers, answers_of, calibrate_network
 from autoeval.methods.signals import SignalGroup
-from autoeval.methods.transport import TRANSPORT
 from autoeval.methods.tuning import Tuning
-from autoeval.models.model import Model, Models
+from autoeval.models.model import MAIN, Model, Models, outputs_of
 from autoeval.models.outputs import Outputs
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import Sampler, SeedImages
-
-# Makes the ensemble that reads these image columns.
-MakeEnsemble = Callable[[Sequence[str]], Estimator]
 
 
 class FitContext(NamedTuple):
     """What an opinion may know of the fit that it joins.
 
     Attributes:
+        are_photographs: Whether the images are large, or show more than a small network learns.
         required: The models that the fit's representations require.
         cache: Where work that does not depend on the model is kept for other fits, if anywhere.
     """
@@ -41,6 +38,7 @@ class FitContext(NamedTuple):
     recipe: Recipe
     set_size: int
     shifted_images: int
+    are_photographs: bool
     required: Collection[str]
     tuning: Tuning
     cache: dict[Any, Any] | None
@@ -55,18 +53,15 @@ class Opinion(ABC):
         name: Also the argument of `fit` and `load` that gives it.
         title: What reports call it.
         learns: Whether it learns from seed images, which are then reserved and are in no sample set.
-        is_trained: Whether `train` gives its weights.
-        withstands_shifts: Whether a shift is likely to hurt it less than the model. Its `probabilities` then
-            give a target's class mix, and say what a wrong image is instead.
+        is_trained: Whether `train` gives its weights. The meta-set then shows how far to trust it.
         signals: What it adds to the representation "signals".
-        image_columns: Its own representations that the ensemble reads too.
+        image_columns: Its own representations that a network on the signals reads too.
     """
 
     name: str
     title: str
     learns = False
     is_trained = False
-    withstands_shifts = False
     signals: SignalGroup | None = None
     image_columns: tuple[str, ...] = ()
 
@@ -76,9 +71,28 @@ class Opinion(ABC):
     def open(self, given: Any, context: FitContext) -> Model | Notice | None:
         """Opens the network that the user's argument asks for. If it cannot serve, a warning says why."""
 
+    def trial(self, model: Model, images: SeedImages, tuning: Tuning) -> float | Notice | None:
+        """Briefly tries to learn the seed set's classes. Returns its accuracy, or why it cannot try."""
+        return None
+
     def observe(self, model: Model, sampler: Sampler, clean: Clean, tuning: Tuning) -> Clean:
-        """Adds what its representations need of the reserved images."""
+        """Adds its outputs on seed images that it has not learned from."""
+        chosen = np.sort(unreserved(sampler)[: tuning.probe_images])
+        outputs = outputs_of({MAIN: model}, sampler.images, "the labelled images", chosen)
+        return replace(
+            clean, others={**clean.others, self.name: (outputs, np.asarray(sampler.source.labels)[chosen])}
+        )
+
+    def for_targets(self, clean: Clean) -> Clean:
+        """Lets it learn from the sample sets' own seed images too, once their rows are made."""
         return clean
+
+    def calibrate(self, clean: Clean, tuning: Tuning) -> Arrays:
+        """Returns its state for the joint table, which is empty if it takes no part in that."""
+        if self.name not in clean.others:
+            return {}
+        outputs, labels = clean.others[self.name]
+        return calibrate_network(answers_of(outputs.logits, outputs.features), labels, tuning)
 
     def suffices(self, clean: Clean, tuning: Tuning) -> bool:
         """Whether it is so good on the seed set that no other opinion need be trained."""
@@ -94,18 +108,17 @@ class Opinion(ABC):
         """Returns the representations and estimators that it adds to every fit."""
         return Methods()
 
-    def weigh(
-        self, ensemble: Estimator, make: MakeEnsemble, signals: Sequence[str], tuning: Tuning
-    ) -> Estimator | None:
-        """Returns the default estimator, if it has its own way to be weighed against the `ensemble`.
+    def answers(self, state: Arrays, sample: Outputs) -> Answers:
+        """Returns its answers for the joint table. `state` is from `calibrate`."""
+        return Answers(*(np.asarray(sample.others[name]) for name in (self.name, f"{self.name}_features")))
 
-        `signals` are the entries of that representation.
-        """
-        return None
+    def reach(self, tuning: Tuning) -> float:
+        """The change of style up to which it can read a set's class mix."""
+        return tuning.readable_style_alone
 
-    def probabilities(self, states: dict[str, Arrays], sample: Outputs, tuning: Tuning) -> ClassProbabilities:
-        """Returns its class probabilities for a set. `states` are the reducer's."""
-        return ClassProbabilities(_softmax(sample.others[self.name]), False)
+    def overrule(self, default: Estimator) -> Estimator:
+        """Returns the default estimator with any predictions counted as wrong that it knows to be so."""
+        return default
 
     # Storing
 
@@ -133,6 +146,12 @@ def among(opinions: Iterable[Opinion], models: Collection[str]) -> list[Opinion]
     return [opinion for opinion in opinions if opinion.name in models]
 
 
+def unreserved(sampler: Sampler) -> Indices:
+    """Returns the seed images that no opinion learns from before the rows are made, in random order."""
+    order = sample_order(len(sampler.images))
+    return order[~np.isin(order, sampler.reserved)]
+
+
 def users_models(opinions: Iterable[Opinion], models: Models) -> Models:
     """Returns the opinions that are the user's code, by the names of their outputs in a fingerprint."""
     named = ((opinion.response(models[opinion.name]), opinion.name) for opinion in among(opinions, models))
@@ -152,49 +171,3 @@ def has_lead(accuracy: float, clean: Clean, tuning: Tuning) -> bool:
     """Whether an opinion with this accuracy on the seed set is far enough ahead of guessing."""
     guessing = clean.class_mix.max()
     return bool(accuracy - guessing >= tuning.smallest_lead * max(clean.accuracy - guessing, 0))
-
-
-def best_probabilities(
-    opinions: Iterable[Opinion], states: dict[str, Arrays], sample: Outputs, tuning: Tuning
-) -> ClassProbabilities:
-    """Returns the probabilities of the first opinion that withstands shifts, or else the model's."""
-
-    for opinion in among(opinions, sample.others):
-        if opinion.withstands_shifts:
-            return opinion.probabilities(states, sample, tuning)
-    temperature = states[TRANSPORT.name]["temperature"]
-    return ClassProbabilities(_softmax(np.asarray(sample.logits) / temperature), False)
-
-
-def _softmax(logits: Any) -> Float[np.ndarray, "n k"]:
-    from scipy.special import softmax  # JAX would compile for each size of target.
-
-    return softmax(np.asarray(logits), axis=1)
-
-
-def estimate_class_prior(
-    opinions: Iterable[Opinion], states: dict[str, Arrays], tuning: Tuning, sample: Outputs
-) -> Float[np.ndarray, " k"]:
-    """Estimates a set's class mix without labels, from the best probabilities.
-
-    The model alone is right only while the classes keep their looks: it takes its own mistakes for the mix.
-    """
-    probabilities, is_adapted = best_probabilities(opinions, states, sample, tuning)
-    if is_adapted:
-        return probabilities.mean(axis=0)
-    learned_mix = states[TRANSPORT.name]["class_prior"]
-    return np.asarray(em_label_shift(probabilities, learned_mix, tuning.label_shift_steps))
-
-
-@partial(jax.jit, static_argnums=2)
-def em_label_shift(
-    probabilities: Float[Array, "n k"], learned_mix: Float[Array, " k"], steps: int
-) -> Float[Array, " k"]:
-    """The EM steps of Saerens and others (2002), for probabilities that are calibrated to `learned_mix`."""
-    likelihoods = (probabilities + 1e-12) / jnp.maximum(learned_mix, 1e-12)
-
-    def improve(index: Array, mix: Float[Array, " k"]) -> Float[Array, " k"]:
-        joint = likelihoods * mix
-        return jnp.mean(joint / joint.sum(axis=1, keepdims=True), axis=0)
-
-    return jax.lax.fori_loop(0, steps, improve, learned_mix)

@@ -1,88 +1,94 @@
 """The linear probe on the encoder's features: its adaptation to a set, its signals, and agreement with it."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int
 
 from autoeval.core.storage import Arrays
-from autoeval.metaset.representation import Clean, Encoded, Representation
-from autoeval.metaset.table import Table
+from autoeval.data.duplicates import unit_length
+from autoeval.metaset.representation import Clean, Encoded, Representation, fit_temperature
+from autoeval.methods.class_mix import Probabilities, Space, clustered, softmax
 from autoeval.methods.estimator import Estimator
-from autoeval.methods.paper import unit_length
-from autoeval.methods.signals import MOST_JUDGED, Probabilities, at_classes
+from autoeval.methods.evidence import class_means
+from autoeval.methods.joint import at_predicted
+from autoeval.methods.signals import MOST_JUDGED
 from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs
 
 # The logit of a class that the probe has no image of.
 _ABSENT = -30.0
+_FOLDS = 5
 
 
-def fit_probe(encoded: Encoded, classes: int, tuning: Tuning) -> Arrays:
-    """Fits a logistic regression that weighs all classes equally, and keeps each class's mean features."""
-    from sklearn.exceptions import ConvergenceWarning  # slow to import, and only `fit` needs it
-    from sklearn.linear_model import LogisticRegression
-
-    rows = np.asarray(unit_length(jnp.asarray(encoded.features)))
+def fit_probe(encoded: Encoded, classes: int, tuning: Tuning) -> tuple[Arrays, Float[np.ndarray, "n k"]]:
+    """Fits a linear discriminant that weighs all classes equally. Also returns its cross-validated logits."""
+    rows, labels = unit_length(np.asarray(encoded.features, np.float32)), encoded.labels
     centre, spread = rows.mean(axis=0), np.sqrt(rows.var(axis=0).sum() + 1e-12)
-    kernel, bias = np.zeros((rows.shape[1], classes)), np.full(classes, _ABSENT)
-    present, means = np.unique(encoded.labels), np.tile(centre, (classes, 1))
-    bias[present], means[present] = 0, [rows[encoded.labels == label].mean(axis=0) for label in present]
-    # Held-out subjects may all be of one class.
-    if len(present) > 1:
-        regression = LogisticRegression(class_weight="balanced", max_iter=200)
-        # Weighing the data equals scaling the penalty, whose argument differs between scikit-learn's
-        # versions.
-        weights = np.full(len(rows), float(tuning.probe_inverse_penalty))
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            warnings.filterwarnings("ignore", "The number of unique classes")  # Two images a class are usual.
-            regression.fit((rows - centre) / spread, encoded.labels, weights)
-        # With two classes, scikit-learn has weights only for the second.
-        fitted = present[-len(regression.coef_) :]
-        kernel[:, fitted] = regression.coef_.T / spread
-        bias[fitted] = regression.intercept_ - centre @ kernel[:, fitted]
-    state = {"kernel": kernel, "bias": bias, "class_means": means, "spread": spread}
-    return {name: np.asarray(value, np.float32) for name, value in state.items()}
+    standard = (rows - centre) / spread
+    # Only the directions that the images span matter, and those may be far fewer than the features.
+    basis = (
+        np.linalg.qr(standard.T).Q if len(rows) < rows.shape[1] else np.eye(rows.shape[1], dtype=np.float32)
+    )
+    reduced, folds = standard @ basis, labels.argsort(kind="stable").argsort() % _FOLDS
+
+    def discriminant(
+        chosen: Bool[np.ndarray, " n"],
+    ) -> tuple[Float[np.ndarray, "d k"], Float[np.ndarray, " k"]]:
+        means = class_means(reduced[chosen], labels[chosen], classes)
+        scatter = reduced[chosen] - means[labels[chosen]]
+        covariance = scatter.T @ scatter / len(scatter) + tuning.probe_shrinkage * np.eye(
+            basis.shape[1], dtype=np.float32
+        )
+        kernel = np.linalg.solve(covariance, means.T)
+        return kernel, -np.sum(means * kernel.T, axis=1) / 2
+
+    held_out = np.zeros((len(rows), classes), np.float32)
+    for fold in np.unique(folds) if len(rows) > 1 else ():
+        kernel, bias = discriminant(folds != fold)
+        held_out[folds == fold] = reduced[folds == fold] @ kernel + bias
+    present = np.unique(labels)
+    temperature = fit_temperature(held_out[:, present], np.searchsorted(present, labels), 1 / len(labels))
+    kernel, bias = discriminant(folds >= 0)
+    kernel, absent = basis @ kernel / spread, np.where(np.isin(np.arange(classes), present), 0, _ABSENT)
+    state = {
+        "kernel": kernel / temperature,
+        "bias": (bias - centre @ kernel) / temperature + absent,
+        "class_means": class_means(rows, labels, classes),
+        "spread": spread,
+    }
+    return {name: np.asarray(value, np.float32) for name, value in state.items()}, (
+        held_out / temperature + absent
+    ).astype(np.float32)
 
 
-def probe_logits(probe: Any, rows: Float[Array, "n d"]) -> Float[Array, "n k"]:
+def probe_accuracy(encoded: Encoded, classes: int, tuning: Tuning) -> float:
+    """The cross-validated accuracy of a probe that knows the class mix."""
+    log_prior = np.log(np.bincount(encoded.labels, minlength=classes) + 1)
+    return float(
+        np.mean((fit_probe(encoded, classes, tuning)[1] + log_prior).argmax(axis=1) == encoded.labels)
+    )
+
+
+def probe_of(clean: Clean, tuning: Tuning) -> tuple[Arrays, Float[np.ndarray, "n k"]]:
+    assert clean.encoded is not None
+    return fit_probe(clean.encoded, len(clean.class_mix), tuning)
+
+
+def probe_logits(probe: Any, rows: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n k"]:
     """Applies the probe to features of unit length."""
     return rows @ probe["kernel"] + probe["bias"]
 
 
-def adapted_opinion(probe: Any, rows: Float[Array, "n d"], tuning: Tuning) -> Probabilities:
+def adapted_opinion(probe: Any, rows: Float[np.ndarray, "n d"], tuning: Tuning) -> Probabilities:
     """Returns the probe's class probabilities, corrected by the set's own clusters. It assumes no mix."""
-    shares = _clustered(probe, rows, tuning)
+    shares = clustered([Space(rows, probe["class_means"])], softmax(probe_logits(probe, rows)), tuning)
     # An absent class's cluster drifts onto another class, so relabel each cluster by classifying its
     # centroid.
-    classes_of_centres = jax.nn.softmax(
-        tuning.probe_centroid_sharpness * probe_logits(probe, unit_length(shares.T @ rows))
-    )
-    return (shares + shares @ classes_of_centres) / 2
-
-
-def _clustered(probe: Any, rows: Float[Array, "n d"], tuning: Tuning) -> Probabilities:
-    """EM steps for a mixture of Gaussians with one component for each class, starting from the probe."""
-    centred = rows - rows.mean(axis=0)
-    variance = centred.var(axis=0).sum() + 1e-6
-
-    def improve(index: Array, shares: Probabilities) -> Probabilities:
-        mix = shares.mean(axis=0)
-        # One imaginary image at the set's mean keeps a nearly empty class from centring on a single image.
-        centres = shares.T @ centred / (shares.sum(axis=0)[:, None] + 1)
-        # A shift moves the class means together, and shrinks the distances between them.
-        anchors = probe["class_means"] - mix @ probe["class_means"]
-        shrinkage = mix @ jnp.sum(centres * anchors, axis=1) / (mix @ jnp.sum(anchors**2, axis=1) + 1e-9)
-        centres += tuning.probe_anchoring * (shrinkage * anchors - centres)
-        closeness = (2 * centred @ centres.T - jnp.sum(centres**2, axis=1)) / variance
-        return jax.nn.softmax(tuning.probe_sharpness * closeness + jnp.log(mix + 1e-6))
-
-    return jax.lax.fori_loop(0, tuning.probe_em_steps, improve, jax.nn.softmax(probe_logits(probe, rows)))
+    of_centres = softmax(tuning.probe_centroid_sharpness * probe_logits(probe, unit_length(shares.T @ rows)))
+    return (shares + shares @ of_centres) / 2
 
 
 # Finds the images of a set that seem to belong to none of the model's classes.
@@ -100,7 +106,7 @@ _BLOCK = 512
 
 def fit_references(encoded: Encoded, classes: int, tuning: Tuning) -> Arrays:
     """Scales the seed images' features, so that a product with a row of unit length is a similarity."""
-    rows, usual = np.asarray(unit_length(jnp.asarray(encoded.features))), np.ones(classes, np.float32)
+    rows, usual = unit_length(np.asarray(encoded.features)), np.ones(classes, np.float32)
     for label in np.unique(encoded.labels):
         cosines = rows[encoded.labels == label] @ rows.T
         nearest = np.where(cosines < tuning.copy_cosine, cosines, 0).max(axis=1)
@@ -114,40 +120,46 @@ def fit_references(encoded: Encoded, classes: int, tuning: Tuning) -> Arrays:
 
 def seem_unknown(
     state: Any,
-    rows: Float[Array, "n d"],
-    assigned: Int[Array, " n"],
-    predicted: Int[Array, " n"],
+    rows: Float[np.ndarray, "n d"],
+    assigned: Int[np.ndarray, " n"],
+    predicted: Int[np.ndarray, " n"],
     tuning: Tuning,
-) -> Bool[Array, " n"]:
+) -> Bool[np.ndarray, " n"]:
     """`rows` have unit length. The probe `assigned` each to a class, and the model `predicted` one."""
     centred = unit_length(rows - rows.mean(axis=0))
-    _, neighbours = _nearest(
-        centred, centred, 1 + min(tuning.most_neighbours, len(rows) // tuning.images_a_neighbour)
+    neighbours = _nearest(
+        centred,
+        centred,
+        min(1 + min(tuning.most_neighbours, len(rows) // tuning.images_a_neighbour), len(rows)),
     )
-    similarity = _nearest(rows, state["references"], 1)[0][neighbours, 0].mean(axis=1)
+    nearest = state["references"][_nearest(rows, state["references"], 1)[:, 0]]
+    similarity = np.sum(rows * nearest, axis=1)[neighbours].mean(axis=1)
     for_the_set = (
         tuning.unknown_in_set
-        * jnp.quantile(similarity, tuning.clear_quantile).clip(0, 1) ** tuning.unknown_steepness
+        * np.quantile(similarity, tuning.clear_quantile).clip(0, 1) ** tuning.unknown_steepness
     )
     for_the_class = tuning.unknown_in_class * _clear_in_own_class(
         similarity, assigned, len(state["has_references"]), tuning
     )
-    return (similarity < jnp.maximum(for_the_set, for_the_class)) & state["has_references"][predicted]
+    unlike = (similarity < np.maximum(for_the_set, for_the_class)) & state["has_references"][predicted]
+    left = np.bincount(assigned[~unlike], minlength=len(state["has_references"])) / len(rows)
+    return unlike & (left >= tuning.emptied_class * state["class_prior"])[assigned]
 
 
 def _clear_in_own_class(
-    similarity: Float[Array, " n"], assigned: Int[Array, " n"], classes: int, tuning: Tuning
-) -> Float[Array, " n"]:
-    counts = jnp.bincount(assigned, length=classes)
-    places = jnp.cumsum(counts) - counts + jnp.floor(tuning.clear_quantile * (counts - 1)).astype(jnp.int32)
-    return similarity[jnp.lexsort((similarity, assigned))][places[assigned]]
+    similarity: Float[np.ndarray, " n"], assigned: Int[np.ndarray, " n"], classes: int, tuning: Tuning
+) -> Float[np.ndarray, " n"]:
+    counts = np.bincount(assigned, minlength=classes)
+    places = np.cumsum(counts) - counts + np.floor(tuning.clear_quantile * (counts - 1)).astype(np.int32)
+    return similarity[np.lexsort((similarity, assigned))][places[assigned]]
 
 
 def _nearest(
-    rows: Float[Array, "n d"], others: Float[Array, "m d"], count: int
-) -> tuple[Float[Array, "n count"], Int[Array, "n count"]]:
-    """Returns each row's largest products with the others, and those others' indices."""
-    return jax.lax.map(lambda row: jax.lax.top_k(others @ row, count), rows, batch_size=_BLOCK)
+    rows: Float[np.ndarray, "n d"], others: Float[np.ndarray, "m d"], count: int
+) -> Int[np.ndarray, "n count"]:
+    """Returns the others with which each row has its largest products."""
+    blocks = (rows[start : start + _BLOCK] @ others.T for start in range(0, len(rows), _BLOCK))
+    return np.concatenate([np.argpartition(block, -count, axis=1)[:, -count:].copy() for block in blocks])
 
 
 ENCODER, ENCODER_SIGNALS, ENCODER_AGREEMENT = "encoder", "encoder_signals", "encoder_agreement"
@@ -160,24 +172,31 @@ _ENTRIES = (
 def _fit(tuning: Tuning, clean: Clean) -> Arrays:
     assert clean.encoded is not None
     return {
-        **fit_probe(clean.encoded, len(clean.class_mix), tuning),
+        **probe_of(clean, tuning)[0],
         **fit_references(clean.encoded, len(clean.class_mix), tuning),
         "class_prior": clean.class_mix,
     }
 
 
-def _signals(tuning: Tuning, outputs: Outputs, state: Any) -> Float[Array, "n signals"]:
-    rows, predicted = unit_length(outputs.others[ENCODER]), outputs.logits.argmax(axis=1)
+def _signals(tuning: Tuning, outputs: Outputs, state: Any) -> Float[np.ndarray, "n signals"]:
+    rows, predicted = (
+        unit_length(np.asarray(outputs.others[ENCODER])),
+        np.asarray(outputs.logits).argmax(axis=1),
+    )
     standardised = rows - rows.mean(axis=0)
-    standardised /= jnp.sqrt(standardised.var(axis=0).sum() + 1e-6)
+    standardised /= np.sqrt(standardised.var(axis=0).sum() + 1e-6)
     # Much of a shift moves all features alike. This undoes that, if the set has the assumed class mix.
     centred = standardised * state["spread"] + state["class_prior"] @ state["class_means"]
-    plain, adapted = jax.nn.softmax(probe_logits(state, rows)), adapted_opinion(state, rows, tuning)
+    plain, adapted = softmax(probe_logits(state, rows)), adapted_opinion(state, rows, tuning)
     signals = []
-    for opinion in (plain, jax.nn.softmax(probe_logits(state, centred)), adapted):
-        signals += [at_classes(opinion, predicted), opinion.max(axis=1), opinion.argmax(axis=1) == predicted]
+    for opinion in (plain, softmax(probe_logits(state, centred)), adapted):
+        signals += [
+            at_predicted(opinion, predicted),
+            opinion.max(axis=1),
+            opinion.argmax(axis=1) == predicted,
+        ]
     unknown = seem_unknown(state, rows, adapted.argmax(axis=1), predicted, tuning)
-    return jnp.stack([*signals, unknown], axis=1)
+    return np.stack([*signals, unknown], axis=1)
 
 
 def encoder_signals(tuning: Tuning) -> Representation:
@@ -185,6 +204,7 @@ def encoder_signals(tuning: Tuning) -> Representation:
         ENCODER_SIGNALS,
         partial(_signals, tuning),
         fit=partial(_fit, tuning),
+        reduce="host",
         cap=MOST_JUDGED,
         requires=[ENCODER],
         entries=_ENTRIES,
@@ -198,10 +218,6 @@ def unknown_share(row: Arrays) -> float | None:
         return None
     return float(row[ENCODER_SIGNALS][:, _ENTRIES.index("unknown")].mean())
 
-
-# The default estimator for a fit with an encoder: agreement with its probe, as far as that can be trusted.
-# Real changes of style hurt the encoder less than synthetic ones do. So the ensemble, which learns freely
-# from the sample sets, discounts the probe too much, and is too high on targets far from the clean images.
 
 _AGREES, _PLAIN_AGREES = "encoder_signals/adapted agrees", "encoder_signals/plain agrees"
 _UNKNOWN = "encoder_signals/unknown"
@@ -222,48 +238,18 @@ def encoder_agreement(tuning: Tuning) -> Estimator:
     return Estimator(ENCODER_AGREEMENT, _agreement, requires=requires, error_scale=error_scale)
 
 
-def led_by_agreement(ensemble: Estimator, tuning: Tuning) -> Estimator:
-    """Makes an estimator that weighs the agreement against `ensemble`, under the same name.
-
-    Both count the images of unknown classes as wrong.
-    """
-    fit_ensemble, p_correct = ensemble.fit, ensemble.by_image
-    assert fit_ensemble is not None and p_correct is not None
+def without_unknown(estimator: Estimator) -> Estimator:
+    """Makes an estimator count the images that seem to be of unknown classes as wrong."""
+    p_correct = estimator.by_image
+    assert p_correct is not None
 
     def by_image(columns: Arrays, state: Arrays) -> Float[np.ndarray, "sets n"]:
         found = p_correct(columns, state)
         return found * (1 - columns[_UNKNOWN][:, : found.shape[1], 0])
 
-    def predict(columns: Arrays, state: Arrays) -> Float[np.ndarray, " sets"]:
-        found = p_correct(columns, state)
-        unknown_taken_for_right = np.mean(found * columns[_UNKNOWN][:, : found.shape[1], 0], axis=1)
-        learned = ensemble.predict(columns, state) - unknown_taken_for_right
-        agreement = _agreement(columns, state)
-        kept = np.maximum(agreement / state["usual_agreement"], learned / state["usual_accuracy"])
-        weight = state["trust"] * (1 - np.minimum(kept, 1) ** tuning.agreement_fading)
-        lift = state["trust"] * np.clip(agreement - learned, 0, tuning.largest_lift)
-        return weight * agreement + (1 - weight) * (learned + lift)
-
-    def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
-        assert training.hits is not None
-        agrees, distance = training.columns[_AGREES][..., 0], training.columns["fd"][:, 0]
-        right, wrong = (
-            agrees[correct].sum() / max(correct.sum(), 1) for correct in (training.hits, ~training.hits)
-        )
-        nearest = distance <= np.quantile(distance, tuning.nearest_share)
-        return {
-            **fit_ensemble(training, validation, key),
-            "trust": np.interp(right, tuning.trust_by_right, (0, 1))
-            * np.interp(wrong, tuning.trust_by_wrong, (1, 0)),
-            "usual_agreement": agrees[nearest].mean() + 1e-9,
-            "usual_accuracy": training.accuracy[nearest].mean() + 1e-9,
-        }
-
     return replace(
-        ensemble,
-        predict=predict,
-        fit=fit,
+        estimator,
+        predict=lambda columns, state: by_image(columns, state).mean(axis=1, dtype=np.float64),
         by_image=by_image,
-        error_scale=partial(_share_in_doubt, tuning),
-        requires=[*ensemble.requires, _AGREES, _PLAIN_AGREES, _UNKNOWN, "fd"],
+        requires=[*estimator.requires, _UNKNOWN],
     )

@@ -10,12 +10,13 @@ from jaxtyping import Array, Float, Int
 
 from autoeval.core.storage import Content, PathLike
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.metaset.representation import Representation
+from autoeval.metaset.representation import Clean, Representation
 from autoeval.methods.signals import SignalGroup, at_classes
 from autoeval.methods.tuning import Tuning
 from autoeval.models.model import Model, split_answer
 from autoeval.models.outputs import ClassScores, Outputs, as_logits
 from autoeval.opinions.opinion import FitContext, Opinion
+from autoeval.shifts.sampler import Sampler
 
 VIEWS = "views"
 
@@ -32,6 +33,10 @@ class Views(Opinion):
 
     def open(self, given: Any, context: FitContext) -> Model | None:
         return on_views(context.model) if VIEWS in context.required else None
+
+    def observe(self, model: Model, sampler: Sampler, clean: Clean, tuning: Tuning) -> Clean:
+        """It takes no part in the joint table, since it shares the model's mistakes."""
+        return clean
 
     def unpack(self, content: Content, main: Model, given: Any, path: PathLike) -> Model:
         return on_views(main)

@@ -102,6 +102,11 @@ def verdict_on(outcome: Outcome, opening: str = "") -> Text:
     else:
         words = f"No clear drop in {metric.title}: it is about {value}, against {validation} in validation."
         words += f" But {doubts[0]}." if (doubts := _doubts(outcome)) else ""
+    if by_mix := result.by_mix:
+        unchanged, changed = (metric.rounded(by_mix[reading]) for reading in ("unchanged", "changed"))
+        words += (
+            f" It is about {unchanged} if the classes are as common as in validation, and {changed} if not."
+        )
     if outcome.fail_under:
         words += f" {_requirement(outcome)}"
     if truth := outcome.truth:
@@ -162,13 +167,19 @@ def next_steps(outcome: Outcome, name: str = "") -> Iterator[Block]:
     result, where = outcome.result, f" of {name}" if name else ""
     has_labels = bool(result.labels or outcome.truth)
     check = f"Have 50 images{where} labelled, picked by the command 'autoeval choose'"
+    if result.by_mix:
+        check = f"Have 20 random images{where} labelled, which would settle whether the class mix has changed"
     if not result.by_class:
         check = f"Have a few images{where} annotated"
     if not outcome.needs_action:
-        steps = f"{check}, to be sure." if _doubts(outcome) and not has_labels else "Nothing for now."
+        steps = (
+            f"{check}{'' if result.by_mix else ', to be sure'}."
+            if _doubts(outcome) and not has_labels
+            else "Nothing for now."
+        )
     else:
         first = "Do not rely on these predictions unchecked. " + (
-            "" if has_labels else f"{check}, to confirm. "
+            "" if has_labels else f"{check}{'' if result.by_mix else ', to confirm'}. "
         )
         steps = f"{first}Find out what changed in the images, and undo that or retrain on such images."
     if (outcome.needs_action or _doubts(outcome)) and (worst := suffering_classes(outcome)):
@@ -181,12 +192,13 @@ def _doubts(outcome: Outcome) -> list[str]:
     codes = {warning.code for warning in outcome.result.warnings}
     incomplete = [f"{outcome.unreadable:,} of the files cannot be read"] * outcome.is_incomplete
     warned = [words for code, words in _DOUBTFUL.items() if code in codes]
+    warned += ["the model may have collapsed onto a few classes"] * bool(outcome.result.by_mix)
     return incomplete + warned + [_NO_INTERVAL] * _says_nothing(outcome)
 
 
 def _says_nothing(outcome: Outcome) -> bool:
     """Whether too few sets were left to calibrate the interval."""
-    return tuple(outcome.result.interval or ()) == (0, 1)
+    return tuple(outcome.result.interval or ()) == (0, 1) and not outcome.result.by_mix
 
 
 def _requirement(outcome: Outcome) -> str:

@@ -1,9 +1,12 @@
 """Decides which task a model has."""
 
+from collections.abc import Collection
+
 from autoeval.core.errors import InputError, check_choice, report_guess
 from autoeval.io.masks.pairs import masks_for
 from autoeval.models.inspection import GivenModel
 from autoeval.tasks.classification import CLASSIFICATION
+from autoeval.tasks.retired import as_fitted
 from autoeval.tasks.segmentation import SEGMENTATION, returns_maps
 from autoeval.tasks.task import GivenData, Task
 
@@ -30,11 +33,11 @@ def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, q
     return task
 
 
-def stored_task(name: str, metric: str, user_task: Task | None) -> Task:
-    """Returns the task that an evaluator's file names."""
+def stored_task(name: str, metric: str, user_task: Task | None, states: Collection[str]) -> Task:
+    """Returns the task that an evaluator's file names. `states` name its fitted representations."""
     for task in filter(None, [user_task, *TASKS.values()]):
         if (task.name, task.metric.name) == (name, metric):
-            return task
+            return as_fitted(task, states)
     raise InputError(
         f"The evaluator is for the task {name!r}, with the metric {metric!r}. If that is your own, pass it "
         "again: autoeval.load(path, task=...). If not, upgrade autoeval."

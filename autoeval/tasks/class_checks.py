@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -129,8 +130,10 @@ _LARGEST_MIX_SHIFT = 0.25
 _COLLAPSED, _UNLIKELY = 1 / 3, 0.005
 
 
-def check_target_size(count: int, expected: Float[np.ndarray, " k"]) -> Iterator[Notice]:
-    needed = max(_SMALLEST_TARGET, _FEWEST_FOR_A_CLASS * int(np.count_nonzero(expected)))
+def check_target_size(count: int, quota: Float[np.ndarray, " k"] | None) -> Iterator[Notice]:
+    """A method that holds the target to a `quota` for each class needs several images of each."""
+    classes = 0 if quota is None else int(np.count_nonzero(quota))
+    needed = max(_SMALLEST_TARGET, _FEWEST_FOR_A_CLASS * classes)
     if count < needed:
         yield Notice(
             "small_target",
@@ -139,8 +142,9 @@ def check_target_size(count: int, expected: Float[np.ndarray, " k"]) -> Iterator
         )
 
 
-def check_unseen_classes(row: Arrays, seed_mix: Float[np.ndarray, " k"]) -> Iterator[Notice]:
-    if (share := row["class_mix"][seed_mix == 0].sum()) > _MOST_IN_UNSEEN_CLASSES:
+def check_unseen_classes(row: Arrays, seed_mix: Float[np.ndarray, " k"], usual: Any) -> Iterator[Notice]:
+    """`usual` is the share of the seed set's own images that are mistaken for classes which it lacks."""
+    if (share := row["class_mix"][seed_mix == 0].sum()) > usual + _MOST_IN_UNSEEN_CLASSES:
         yield Notice(
             "missing_classes",
             f"{share:.0%} of the predictions are of classes that the labelled images lack. If the target "

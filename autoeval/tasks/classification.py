@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from operator import itemgetter
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -11,28 +12,40 @@ from autoeval.core import defaults
 from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, listed, report_guess
 from autoeval.core.storage import Arrays
-from autoeval.data.labels import Labels, assumed_names, checked_names, class_indices, named_shares
+from autoeval.data.labels import Labels, assumed_names, checked_names, class_indices
 from autoeval.data.preprocessing import Preprocessing, checked_masks
 from autoeval.io.class_names import parse_classes
 from autoeval.io.dataset import Dataset, hold
 from autoeval.io.label_tables import NO_SUBJECTS
 from autoeval.io.labelled import open_dataset
 from autoeval.io.readers import is_path
+from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Representation
 from autoeval.metaset.summarise import RealSet
 from autoeval.methods.builtin import EXTRA_SCORES, REPRESENTATIONS, Methods, baselines, joined, regression_on
-from autoeval.methods.confusion import Breakdown, break_down
-from autoeval.methods.ensemble import ENSEMBLE, SET_COLUMNS, ensemble, set_scores
+from autoeval.methods.class_mix import MixSource, Shares
+from autoeval.methods.ensemble import (
+    ENSEMBLE,
+    JOINT,
+    SET_COLUMNS,
+    correctness_network,
+    ensemble,
+    forest,
+    set_scores,
+    with_gain,
+)
 from autoeval.methods.estimator import Estimator, ImageEstimates
-from autoeval.methods.signals import SIGNALS, signals_for
+from autoeval.methods.joint import JointTable, table_of
+from autoeval.methods.signals import MOST_JUDGED, SIGNALS, signals_for
 from autoeval.methods.tuning import Tuning
 from autoeval.metrics.metric import ACCURACY, Scorer, count_classes, is_right
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Model
-from autoeval.models.outputs import ClassScores
+from autoeval.models.outputs import ClassScores, Outputs
 from autoeval.opinions.companion import Companion
 from autoeval.opinions.encoder import Encoder
-from autoeval.opinions.opinion import among, best_probabilities
+from autoeval.opinions.opinion import among
+from autoeval.opinions.panel import joint_representation, read_panel, seed_counts
 from autoeval.opinions.probe import ENCODER_SIGNALS, unknown_share
 from autoeval.opinions.second_model import SecondModel
 from autoeval.opinions.views import INVARIANCE, Views
@@ -123,6 +136,11 @@ def _read(given: GivenModel, data: GivenData, quiet: bool) -> tuple[Dataset, Pre
     return replace(read, masks=None if masks is None else checked_masks(masks, read.images, convert)), convert
 
 
+def source_of(real: RealSet) -> MixSource:
+    """Where the mix comes from that the set's representations assume."""
+    return "assumed" if real.class_prior is None else "estimated" if real.is_prior_estimated else "given"
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Classification(Task):
     def read_seed_set(self, model: GivenModel, data: GivenData) -> SeedSet:
@@ -143,8 +161,10 @@ class Classification(Task):
         return Scorer(self.metric, count_classes, is_right)
 
     def methods(self, models: Collection[str], tuning: Tuning) -> Methods:
-        default = self._default(models, tuning, None)
-        own = Methods((*REPRESENTATIONS, self._signals(models, tuning)), (default, *baselines(tuning)))
+        default = self._default(models, tuning)
+        own = Methods(
+            (*REPRESENTATIONS, *self._for_the_default(models, tuning)), (default, *baselines(tuning))
+        )
         representations, estimators = joined(
             [own, *(opinion.methods(tuning) for opinion in among(self.opinions, models))]
         )
@@ -155,24 +175,51 @@ class Classification(Task):
         )
 
     def default_with(self, joined: Representation, models: Collection[str], tuning: Tuning) -> Estimator:
-        return replace(self._default(models, tuning, joined), name=f"{ENSEMBLE}+{joined.name}")
-
-    def _signals(self, models: Collection[str], tuning: Tuning) -> Representation:
-        return signals_for(
-            {opinion.name: opinion.signals for opinion in among(self.opinions, models) if opinion.signals},
-            tuning,
+        columns = self._image_columns(models)
+        by_image, by_set = (
+            ([*columns, joined.name], SET_COLUMNS)
+            if joined.by_image
+            else (columns, [*SET_COLUMNS, joined.name])
         )
+        richer, plain = forest(by_image, by_set, tuning), forest(columns, SET_COLUMNS, tuning)
+        if self.metric is ACCURACY:
+            if joined.by_image:
+                richer, plain = correctness_network(by_image, tuning), correctness_network(columns, tuning)
+            richer = with_gain(self._default(models, tuning), richer, plain)
+        return replace(richer, name=f"{ENSEMBLE}+{joined.name}")
 
-    def _default(self, models: Collection[str], tuning: Tuning, joined: Representation | None) -> Estimator:
+    def states_for_targets(
+        self, states: dict[str, Arrays], models: Collection[str], clean: Clean, tuning: Tuning
+    ) -> dict[str, Arrays]:
+        """Every evaluator gets a panel, since scores by class need one whatever the estimator."""
+        opinions, states = among(self.opinions, models), dict(states)
+        for opinion in opinions:
+            clean = opinion.for_targets(clean)
+            fitted = [method for method in opinion.methods(tuning).representations if method.name in states]
+            states |= fit_reducer(fitted, clean).states
+        return states | fit_reducer([joint_representation(opinions, tuning)], clean).states
+
+    def _for_the_default(self, models: Collection[str], tuning: Tuning) -> tuple[Representation, ...]:
         opinions = among(self.opinions, models)
-        columns = [SIGNALS, *(name for opinion in opinions for name in opinion.image_columns)]
-        if (
-            self.metric is not ACCURACY
-        ):  # The network and the opinions judge single predictions. Trees learn any metric.
-            return replace(ensemble(columns, replace(tuning, tree_share=1), joined), by_image=None)
-        make, signals = partial(ensemble, tuning=tuning, joined=joined), self._signals(models, tuning).entries
-        weighed = (opinion.weigh(make(columns), make, signals, tuning) for opinion in reversed(opinions))
-        return next(filter(None, weighed), None) or make(columns)
+        signals = signals_for(
+            {opinion.name: opinion.signals for opinion in opinions if opinion.signals}, tuning
+        )
+        return signals, joint_representation(opinions, tuning)
+
+    def _image_columns(self, models: Collection[str]) -> list[str]:
+        return [
+            SIGNALS,
+            *(name for opinion in among(self.opinions, models) for name in opinion.image_columns),
+        ]
+
+    def _default(self, models: Collection[str], tuning: Tuning) -> Estimator:
+        opinions, columns = among(self.opinions, models), self._image_columns(models)
+        if self.metric is not ACCURACY:  # The joint table judges single predictions. Trees learn any metric.
+            return forest(columns, SET_COLUMNS, tuning)
+        default = ensemble(columns, tuning, learns=any(opinion.is_trained for opinion in opinions))
+        for opinion in opinions:
+            default = opinion.overrule(default)
+        return default
 
     def novelty_scores(self, columns: Arrays) -> Float[np.ndarray, "sets scores"] | None:
         return set_scores(columns) if {SIGNALS, *SET_COLUMNS} <= set(columns) else None
@@ -184,31 +231,64 @@ class Classification(Task):
         return find_swaps(sampler, model, images)
 
     def assess(self, target: Target) -> Assessment:
-        class_mix = named_shares(target.prior, target.model.class_names)
-        return Assessment(list(self._warnings(target)), class_mix, unknown_share(target.row), [])
+        return Assessment(list(self._warnings(target)), unknown_share(target.row), [])
 
-    def breakdown(
+    def joint_table(
+        self, states: dict[str, Arrays], tuning: Tuning, real: RealSet, p_correct: Float[np.ndarray, " n"]
+    ) -> JointTable | None:
+        table = free = self._table(states, tuning, real, real.class_prior)
+        if real.is_prior_estimated:
+            # The user asks for the target's own mix to be believed, which makes it no surer.
+            table, free = replace(table, mix_source="estimated"), self._table(states, tuning, real, None)
+        assert free.doubt is not None
+        doubt = free.doubt._replace(
+            by_mix=tuple(np.add(free.doubt.by_mix, free.accuracy - table.accuracy).tolist()),
+            unknown=unknown_share(real.row) or 0,
+            learned=float(real.row[JOINT][0, 1]),
+        )
+        return replace(table, doubt=doubt).with_p_correct(p_correct)
+
+    def spread(
         self,
         states: dict[str, Arrays],
         tuning: Tuning,
         real: RealSet,
         by_image: ImageEstimates | None,
         value: float,
-    ) -> Breakdown | None:
-        if self.metric is not ACCURACY or real.sample is None or real.class_prior is None:
+    ) -> JointTable | None:
+        if self.metric is not ACCURACY or real.sample is None:
             return None
-        best = best_probabilities(self.opinions, states, real.sample, tuning)
-        return break_down(best, real, by_image, value, real.class_prior, tuning)
+        counts = seed_counts(states[JOINT])
+        table = self._table(states, tuning, real, with_default(real.class_prior, counts / counts.sum()))
+        if by_image is not None and len(by_image.values) == len(table.indices):
+            table = table.with_p_correct(by_image.values.clip(0, 1))
+        return replace(table.with_accuracy(value), mix_source=source_of(real), doubt=None)
+
+    def _table(
+        self, states: dict[str, Arrays], tuning: Tuning, real: RealSet, given: Shares | None
+    ) -> JointTable:
+        sample = jax.tree.map(itemgetter(slice(MOST_JUDGED)), jax.device_get(real.sample))
+        count, reading = len(sample.logits), read_panel(self.opinions, tuning, states[JOINT], sample, given)
+        return table_of(
+            reading, real.indices[:count], real.predicted[:count], seed_counts(states[JOINT]), given
+        )
+
+    def estimate_mix(self, states: dict[str, Arrays], tuning: Tuning, sample: Outputs) -> Shares:
+        return read_panel(
+            self.opinions, tuning, states[JOINT], sample, None, believed=True
+        ).probabilities.mean(axis=0)
 
     def _warnings(self, target: Target) -> Iterator[Notice]:
-        yield from check_target_size(target.images, target.prior)
+        yield from check_target_size(target.images, None if target.is_from_table else target.prior)
         if target.seed_recall:  # Without it, a class that was always rare in predictions would seem new.
             names = self.label_names(target.model)
             yield from check_collapse(target.row, target.images, target.prior, target.seed_recall, names)
-        yield from check_unseen_classes(target.row, target.seed_class_mix)
+        yield from check_unseen_classes(
+            target.row, target.seed_class_mix, target.states.get(JOINT, {}).get("outside", 0)
+        )
         yield from check_unknown_classes(unknown_share(target.row))
         yield from target.distance_warnings
-        is_helped = any(opinion.withstands_shifts for opinion in among(self.opinions, target.models))
+        is_helped = any(opinion.learns for opinion in among(self.opinions, target.models))
         yield from check_class_mix(
             target.row,
             target.images,

@@ -283,7 +283,7 @@ class Segmentation(Task):
             order = np.lexsort((by_image.indices, by_image.values))
             worst_first = zip(by_image.indices[order].tolist(), by_image.values[order].tolist(), strict=True)
             ranking = [RankedImage(target.source.name(index), index, value) for index, value in worst_first]
-        return Assessment(list(check_mask_target(target, scored_classes(target.model))), {}, None, ranking)
+        return Assessment(list(check_mask_target(target, scored_classes(target.model))), None, ranking)
 
     def findings(self, target: Target, worst: ImageEstimates) -> Findings:
         model, scored = target.model, scored_classes(target.model)

@@ -22,13 +22,13 @@ from autoeval.metaset.representation import Clean, Representation
 from autoeval.metaset.summarise import RealSet
 from autoeval.metaset.table import Table
 from autoeval.methods.builtin import Methods, joined
-from autoeval.methods.confusion import Breakdown
 from autoeval.methods.estimator import Estimator, ImageEstimates
+from autoeval.methods.joint import JointTable
 from autoeval.methods.tuning import Tuning
 from autoeval.metrics.metric import Metric, Scorer, recall, summed_counts
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import MAIN, Model, Models, outputs_of
-from autoeval.models.outputs import ClassScores, OutputFormat
+from autoeval.models.outputs import ClassScores, OutputFormat, Outputs
 from autoeval.opinions.opinion import Opinion
 from autoeval.shifts.recipe import Recipe
 from autoeval.shifts.sampler import Sampler, SeedImages
@@ -78,11 +78,13 @@ class Target:
     Attributes:
         row: Its representations.
         images: How many of its images could be read.
-        prior: The class mix that it is assumed to have.
+        prior: The class mix that it is given, estimated or assumed to have.
         learned: The labels that the evaluator can estimate, if its metric is by class.
         distance_warnings: Any warnings that it lies outside the meta-set.
         by_image: The estimate for each image of a sample, if any estimator gives one.
         seed_recall: Each class's recall on the seed set, if that is known.
+        states: The representations' states.
+        is_from_table: Whether its estimate is that of its joint table.
     """
 
     models: Models
@@ -96,6 +98,8 @@ class Target:
     by_image: ImageEstimates | None
     prior_is_estimated: bool
     seed_recall: Sequence[float] | None
+    states: dict[str, Arrays]
+    is_from_table: bool
 
     @property
     def model(self) -> Model:
@@ -120,7 +124,6 @@ class Assessment(NamedTuple):
     """What a task says of a target. `Estimate` explains the fields."""
 
     warnings: list[Notice]
-    class_mix: dict[str, float]
     unknown_share: float | None
     ranking: list[RankedImage]
 
@@ -175,8 +178,7 @@ class Task(ABC):
         set_size: The default number of images in a sample set.
         method: The estimator behind `Estimate.value`.
         output: The `OutputFormat` that reads its models' answers.
-        opinions: The second opinions that it can use. The first that withstands shifts is believed,
-            and the last that can weigh the ensemble does so.
+        opinions: The second opinions that it can use. Of those that learn, the quickest comes first.
         extra_scores: Optional methods, by the name that switches them on.
         takes: Which of `FOR_CLASSIFIERS` and `FOR_SEGMENTERS` apply to it.
         calibration_set_size: The size of the sets that calibrate a narrow recipe. By default, the fit's.
@@ -267,6 +269,12 @@ class Task(ABC):
         """Returns the default estimator with one more input, for a representation that `joins_default`."""
         raise InputError(f"{joined.name} has `joins_default`, which a {self.noun}'s default does not take.")
 
+    def states_for_targets(
+        self, states: dict[str, Arrays], models: Collection[str], clean: Clean, tuning: Tuning
+    ) -> dict[str, Arrays]:
+        """Returns the representations' states for an evaluator, given those that made the meta-set."""
+        return states
+
     def every_method(self) -> Methods:
         """Returns all built-in methods, with the optional ones and those of every opinion."""
         return joined(
@@ -291,18 +299,30 @@ class Task(ABC):
         return {}
 
     def assess(self, target: Target) -> Assessment:
-        return Assessment(list(target.distance_warnings), {}, None, [])
+        return Assessment(list(target.distance_warnings), None, [])
 
-    def breakdown(
+    def joint_table(
+        self, states: dict[str, Arrays], tuning: Tuning, real: RealSet, p_correct: Float[np.ndarray, " n"]
+    ) -> JointTable | None:
+        """Returns the table behind the default estimator, if any. `p_correct` are its images' chances."""
+        return None
+
+    def spread(
         self,
         states: dict[str, Arrays],
         tuning: Tuning,
         real: RealSet,
         by_image: ImageEstimates | None,
         value: float,
-    ) -> Breakdown | None:
-        """Spreads an estimate over images and classes, if the metric allows. `states` are the reducer's."""
+    ) -> JointTable | None:
+        """Spreads any other estimate over images and classes, if the metric allows."""
         return None
+
+    def estimate_mix(
+        self, states: dict[str, Arrays], tuning: Tuning, sample: Outputs
+    ) -> Float[np.ndarray, " k"]:
+        """Estimates a set's class mix from its images alone, for a task that takes `class_prior`."""
+        raise NotImplementedError
 
     def findings(self, target: Target, worst: ImageEstimates) -> Findings:
         """Prepares a report's pictures of the likeliest errors. `worst` has the worst image first."""

@@ -420,11 +420,20 @@ def test_labels_in_a_column_of_another_name_are_not_passed_over(monitor, folder)
 
 
 def test_a_collapsed_class_is_raised_once(monitor, folder, held_out, monkeypatch):
-    save(folder / "days" / "day 10", held_out[0][held_out[1] != 7])
+    save(
+        folder / "days" / "day 10",
+        np.where((held_out[1] == 7)[:, None, None, None], 255 - held_out[0], held_out[0]),
+    )
     save(folder / "days" / "day 11", held_out[0])
     monkeypatch.setattr("autoeval.evaluator.alerts._STANDARD_ERRORS", 100)  # There is no drop then.
     status, printed = monitor()
     assert status == 3 and "A class has collapsed: 7" in printed and monitor() == (0, "")
+
+
+def test_a_harmless_change_of_the_class_mix_raises_nothing(monitor, folder, held_out):
+    monitor()
+    save(folder / "days" / "day 10", held_out[0][held_out[1] < 5])
+    assert monitor() == (0, "")
 
 
 def test_a_segmenter_is_monitored_and_scored_by_later_masks(tmp_path, capsys):

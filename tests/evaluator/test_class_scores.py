@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision_recall_fscore_support
 
 import autoeval
-from autoeval.methods.confusion import true_class_probabilities
-from autoeval.methods.tuning import Tuning
+from autoeval.methods.joint import JointTable
 
 
 def predictions_of(model, images):
@@ -38,12 +37,14 @@ def check_consistency(result):
     )
 
 
-@given(st.integers(0, 100), st.sampled_from([0, 1e-4, 0.3, 0.99, 1]), st.booleans())
-def test_the_probabilities_have_any_accuracy_asked_for(seed, accuracy, follows_prior):
+@given(st.integers(0, 100), st.sampled_from([0, 1e-4, 0.3, 0.99, 1]), st.sampled_from(["given", "assumed"]))
+def test_the_probabilities_have_any_accuracy_asked_for(seed, accuracy, source):
     rng = np.random.default_rng(seed)
     predicted, prior = rng.integers(4, size=30), rng.permutation([0, 0, 0.2, 0.8])
-    opinion, chances = np.eye(4)[rng.integers(4, size=30)], rng.choice([0, 0.5, 1], 30)
-    found = true_class_probabilities(predicted, chances, opinion, accuracy, prior, follows_prior, Tuning())
+    table = JointTable(
+        np.arange(30), np.arange(4), predicted, np.eye(4)[rng.integers(4, size=30)], prior, source
+    )
+    found = table.with_p_correct(rng.choice([0, 0.5, 1], 30)).with_accuracy(accuracy).probabilities
     assert found.min() >= 0 and found.sum(axis=1) == pytest.approx(1)
     assert found[np.arange(30), predicted].mean() == pytest.approx(accuracy, abs=1e-9)
 
@@ -89,7 +90,7 @@ def test_saved_outputs_have_scores_by_class_too(lenet, seed_set, held_out):
 
 def test_a_class_that_collapses_is_named_and_explained(evaluator, held_out, lenet, tmp_path):
     images, sevens = held_out[0].copy(), held_out[1] == 7
-    images[sevens] = images[sevens, ::-1]
+    images[sevens] = 255 - images[sevens]
     result = evaluator.estimate(images)
     (warning,) = [each for each in result.warnings if each.code == "class_collapse"]
     assert warning.message.startswith("A class has collapsed: 7 (")

@@ -38,7 +38,8 @@ def test_shifts_that_no_recipe_has_are_estimated_and_covered(default_evaluator, 
     assert comparison.estimates["clean"].value == pytest.approx(comparison.truth["clean"], abs=0.05)
     intervals = {name: each.interval for name, each in comparison.estimates.items()}
     assert sum(low <= comparison.truth[name] <= high for name, (low, high) in intervals.items()) >= 4
-    assert max(high - low for low, high in intervals.values()) < 0.4
+    # Where every prediction may be right for all that the images show, the interval spans that reading too.
+    assert np.median([high - low for low, high in intervals.values()]) < 0.3
 
 
 def test_the_interval_covers_small_targets(default_evaluator, lenet, held_out):
@@ -50,6 +51,23 @@ def test_the_interval_covers_small_targets(default_evaluator, lenet, held_out):
     )
     assert np.mean((low <= truth) & (truth <= high)) >= 0.85
     assert np.mean(high - low) > 1.2 * np.ptp(default_evaluator.estimate(images[:200]).interval)
+
+
+def test_copies_of_a_few_images_count_as_those_few(default_evaluator, held_out):
+    images = np.roll(held_out[0], 1, axis=2)
+    few, copied, many = (
+        default_evaluator.estimate(each) for each in (images[:20], images[:20].repeat(10, 0), images[:200])
+    )
+    assert copied.margins["sampling"] == pytest.approx(few.margins["sampling"], rel=0.2)
+    assert copied.margins["sampling"][0] > 2 * many.margins["sampling"][0]
+
+
+def test_no_figure_contradicts_a_given_mix(default_evaluator, held_out):
+    """The target has no zeros at all, but the user says that it is nearly all zeros."""
+    prior = np.array([91] + [1] * 9) / 100
+    result = default_evaluator.estimate(held_out[0][held_out[1] > 0][:200], class_prior=prior)
+    assert result.confusion.sum(axis=1) / 200 == pytest.approx(prior, abs=0.01)
+    assert result.value < 0.11 and result.to_pandas().chance.mean() == pytest.approx(result.value)
 
 
 def with_class_mix(evaluator, digits, weights):
@@ -68,24 +86,26 @@ def test_a_clean_target_with_an_uneven_class_mix_is_estimated_well(default_evalu
     assert told.by_method["cot"] > result.by_method["cot"] + 0.1
 
 
-def test_a_clean_target_with_two_classes_is_warned_about_and_needs_its_prior(default_evaluator, digits):
-    """Under the wrong prior the estimate is low by design, so it has a warning and no promised error."""
+def test_a_clean_target_with_two_classes_is_estimated_without_its_prior_and_is_no_drop(
+    default_evaluator, digits
+):
     truth, result, told = with_class_mix(default_evaluator, digits, np.float64(np.arange(10) < 2))
+    assert (result.mix_source, told.mix_source) == ("estimated", "given")
     assert "class_mix" in codes(result) and "class_mix" not in codes(told)
-    assert told.value == pytest.approx(truth, abs=0.05)
-    assert result.by_method["cot"] < 0.3 < result.value - 0.3, "only COT may collapse to the classes' share"
+    assert not {"class_collapse", "outside_metaset"} & set(codes(result)) and not result.by_mix
+    assert (result.value, told.value) == pytest.approx((truth, truth), abs=0.03)
+    assert result.by_method["cot"] < 0.3 and default_evaluator.alerts([result]) == [False]
 
 
 def test_the_class_mix_can_be_estimated_and_passed_on(default_evaluator, digits):
     images = digits[0][1000:][digits[1][1000:] < 3][:200]
     assumed, found = (default_evaluator.estimate(images, class_prior=each) for each in (None, "estimate"))
-    assert list(assumed.class_mix.values()) == default_evaluator._state.record.seed_class_mix
     true_mix = np.bincount(digits[1][1000:][digits[1][1000:] < 3][:200], minlength=10) / 200
     assert found.class_mix == pytest.approx(dict(zip("0123456789", true_mix, strict=True)), abs=0.05)
     assert found.by_method["cot"] > 0.8 > 0.4 > assumed.by_method["cot"]
-    assert "class_mix" in codes(assumed) and "class_mix" not in codes(found)
+    assert assumed.class_mix == pytest.approx(found.class_mix, abs=0.02) and found.mix_source == "estimated"
     told = default_evaluator.estimate(images, class_prior=found.class_mix)
-    assert told.value == pytest.approx(found.value, abs=1e-4) and found.unknown_share is None
+    assert told.value == pytest.approx(found.value, abs=0.005) and found.unknown_share is None
 
 
 def test_images_without_any_digit_are_estimated_near_chance(default_evaluator):

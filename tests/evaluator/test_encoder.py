@@ -14,7 +14,9 @@ import autoeval
 from autoeval import InputError, Recipe, Step
 from autoeval.cli import main
 from autoeval.data.preprocessing import Preprocessing
+from autoeval.evaluator.checks import try_opinions
 from autoeval.evaluator.config import Options
+from autoeval.evaluator.fit import open_arguments
 from autoeval.metaset.representation import Encoded
 from autoeval.methods.tuning import Tuning
 from autoeval.models.adapters import as_model
@@ -67,7 +69,6 @@ def test_a_good_encoder_judges_the_model_and_replaces_the_companion(fitted, held
     errors = errors_of(fitted[0], held_out)
     assert errors["ensemble"] < 0.1 and errors["encoder_agreement"] < 0.1
     assert "companion_agreement" not in errors and not fitted[0].warnings
-    assert fitted[0]._state.learned[None].states["ensemble"]["trust"] > 0
 
 
 @pytest.mark.slow
@@ -78,7 +79,7 @@ def test_an_encoder_that_adds_nothing_is_not_trusted(kind, own_model, seed_set, 
         own_model, *seed_set, recipe=RECIPE, encoder=encoder, companion=False, tuning=BRIEF_TUNING
     )
     errors = errors_of(evaluator, held_out)
-    assert errors["ensemble"] < 0.15 and evaluator._state.learned[None].states["ensemble"]["trust"] == 0
+    assert errors["ensemble"] < 0.15
 
 
 @pytest.mark.slow
@@ -175,6 +176,52 @@ def test_without_a_network_fit_warns_and_goes_on(photographs, quick_fit):
         quick_fit(*photographs, recipe=BRIEF, encoder="facebook/dinov2-base")
 
 
+def test_small_images_get_the_encoder_if_only_it_can_learn_their_classes(seed_set, own_model, monkeypatch):
+    """Colour decides the class, and the companion is blind to it."""
+
+    def colour(images):
+        return jnp.concatenate([images.mean(axis=(1, 2)), jnp.ones((len(images), 1))], axis=1)
+
+    opened = []
+    monkeypatch.setattr(
+        "autoeval.opinions.encoder._default_encoder",
+        lambda convert: opened.append(1) or as_model(colour, convert),
+    )
+    rng, labels = np.random.default_rng(0), np.arange(200) % 2
+    images = rng.random((200, 12, 12, 3)) / 2 + 0.2 * np.array([[1, 0, 0], [0, 0, 2.6]])[labels, None, None]
+
+    def needs_encoder(model, images, labels, **options):
+        task, given, data, asked = open_arguments(model, images, labels, options)
+        return try_opinions(task, asked, task.read_seed_set(given, data))[0]
+
+    assert not needs_encoder(own_model, *seed_set) and not opened
+    assert (
+        not needs_encoder(lambda x: colour(x)[:, ::2], images.clip(0, 1), labels, encoder=None) and not opened
+    )
+    assert needs_encoder(lambda x: colour(x)[:, ::2], images.clip(0, 1), labels)
+    settings = Options(sets=100).with_defaults(CLASSIFICATION, SeedImages(images, labels), need_encoder=True)
+    assert settings.are_photographs and (settings.recipe.name, settings.recipe.shifts) == ("photo", 40)
+
+
+def test_saved_outputs_and_features_give_the_default_of_a_fit(quick_fit, lenet, seed_set, held_out):
+    settings = {
+        "recipe": BRIEF,
+        "sets": 8,
+        "set_size": 48,
+        "only": ["ensemble"],
+        "encoder": ignoring_polarity,
+    }
+    target = np.concatenate([held_out[0][:100], 255 - held_out[0][100:200]])
+    fitted = quick_fit(lenet, *seed_set, **settings).estimate(target)
+    both = [images / np.float32(255) for images in (seed_set[0], target)]
+    logits, features = zip(*map(lenet, both), strict=True)
+    saved = autoeval.estimate_from_outputs(
+        *logits, labels=seed_set[1], features=features, encoded=list(map(ignoring_polarity, both))
+    )
+    assert saved.metrics == pytest.approx(fitted.metrics, abs=1e-3) and saved.mix_source == fitted.mix_source
+    assert saved.to_pandas().chance.tolist() == pytest.approx(fitted.to_pandas().chance.tolist(), abs=1e-2)
+
+
 @pytest.mark.parametrize(
     ("first", "then", "part"),
     [
@@ -257,7 +304,7 @@ def test_an_encoder_that_cannot_be_used_is_refused(own_model, seed_set, settings
 def test_a_probe_learns_the_classes_that_it_has_images_of(present):
     labels = np.repeat(present, 10)
     features = np.float32(np.eye(5)[labels] + 0.1 * np.random.default_rng(0).normal(size=(len(labels), 5)))
-    logits = probe_logits(fit_probe(Encoded(features, labels), 5, Tuning()), normalize(features))
+    logits = probe_logits(fit_probe(Encoded(features, labels), 5, Tuning())[0], normalize(features))
     np.testing.assert_array_equal(logits.argmax(axis=1), labels)
 
 

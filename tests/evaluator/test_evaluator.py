@@ -45,8 +45,8 @@ def test_a_small_target_is_warned_about(evaluator, held_out, count):
 
 
 def test_a_narrow_recipes_interval_comes_from_shifts_that_it_lacks(evaluator, held_out):
-    low, high = evaluator.estimate(np.roll(held_out[0], 2, axis=2)).interval
-    assert high - low > 4 * evaluator.validation_rmse["ensemble"]
+    low, high = evaluator.estimate(np.roll(held_out[0], 2, axis=2)).interval_by_method["mlp"]
+    assert high - low > 4 * evaluator.validation_rmse["mlp"]
 
 
 def test_a_target_beyond_the_metaset_is_warned_about(quick_fit, lenet, seed_set):

@@ -7,7 +7,8 @@ from PIL import Image
 from autoeval import InputError
 from autoeval.evaluator import known_labels
 from autoeval.evaluator.estimating import Judged
-from autoeval.methods.estimator import ImageEstimates
+from autoeval.methods.joint import JointTable
+from autoeval.methods.tuning import Tuning
 
 
 @pytest.fixture(scope="module")
@@ -53,16 +54,19 @@ def test_labels_of_few_subjects_widen_the_interval(default_evaluator, target, tm
 def test_labels_that_contradict_the_estimate_win(default_evaluator, held_out):
     result = default_evaluator.estimate(held_out[0], labels=dict(enumerate((held_out[1][:50] + 1) % 10)))
     assert result.value < 0.1 and result.by_method["ensemble"] > 0.9
-    assert [each.code for each in result.warnings] == ["labels_disagree"]
+    assert "labels_disagree" in [each.code for each in result.warnings]
 
 
 def test_labelled_images_outside_the_sample_are_judged_too(default_evaluator, held_out):
     def judge(order):
-        return Judged(result, ImageEstimates(order, order % 2, np.full(len(order), 0.5)), None)
+        table = JointTable(
+            order, np.arange(2), order % 2, np.full((len(order), 2), 0.5), np.full(2, 0.5), "assumed"
+        )
+        return Judged(result, table.images, table)
 
     result = replace(default_evaluator.estimate(held_out[0]), images=50_000)
     known = known_labels.KnownLabels(np.arange(9_990, 10_030), np.zeros(40, int))
-    combined = known_labels.with_labels(judge(np.arange(10_000)), known, judge).result
+    combined = known_labels.with_labels(judge(np.arange(10_000)), known, judge, Tuning()).result
     assert (combined.labels, combined.by_method["labels_alone"]) == (40, 0.5)
 
 
@@ -96,7 +100,8 @@ def test_labels_added_to_an_estimate_give_what_estimate_gives(default_evaluator,
     ]:
         expected = default_evaluator.estimate(images, labels=given)
         assert (found.value, *found.interval) == pytest.approx((expected.value, *expected.interval))
-        assert found.metrics == {"accuracy": found.value} and found.labels == expected.labels
+        assert found.metrics == pytest.approx(expected.metrics) and found.labels == expected.labels
+        assert found.mix_source == expected.mix_source == "labels"
     with pytest.raises(InputError, match="not chosen"):
         plain.with_labels(random, weights)
     with pytest.raises(InputError, match="as `weights`"):

@@ -7,7 +7,6 @@ import pytest
 import autoeval
 from autoeval import InputError, Step
 from autoeval.shifts.recipe import PHOTO
-from tests.fixtures.cases import ignoring_polarity
 from tests.helpers import BRIEF_TUNING
 
 STEPS = [Step("rotation", -60, 60, probability=0.15, spread=0.3, family=str(index)) for index in range(12)]
@@ -38,38 +37,26 @@ def test_values_are_those_of_separate_fits_and_the_encoder_runs_once(own_model, 
         **SETTINGS,
     )
     phase = "fit"
-    alone = autoeval.fit(
-        own_model, *seed_set, encoder=encoder, method="encoder_agreement", only=["linear"], **SETTINGS
-    ).estimate(held_out[0])
+    alone = autoeval.fit(own_model, *seed_set, encoder=encoder, only=["ensemble"], **SETTINGS).estimate(
+        held_out[0], class_prior="estimate"
+    )
 
     assert (best.name, worst.name) == ("whole", "half blind") and best.seed_accuracy > worst.seed_accuracy
     assert (best.value, *best.interval) == pytest.approx((alone.value, *alone.interval), abs=5e-3)
+    assert best.ties == worst.ties == ()
     assert encoded["rank"] < 1.1 * encoded["fit"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("lead", "expected"), [(0.5, "encoder_agreement"), (1.2, "ensemble")])
-def test_all_models_get_the_default_if_the_probe_is_too_weak_for_one(
-    own_model, seed_set, held_out, lead, expected
-):
-    """The probe is about as good as the whole model, and far better than the others."""
-
-    def half_blind(images):
-        return own_model(images * (np.arange(12) < 6)[:, None])
-
-    models = {"a": half_blind, "b": own_model, "c": half_blind}
-    settings = SETTINGS | {
-        "tuning": BRIEF_TUNING | {"smallest_lead": lead},
-        "companion": False,
-        "intervals": False,
+def test_models_that_cannot_be_told_apart_are_named(own_model, seed_set, held_out):
+    models = {
+        "model": own_model,
+        "twin": lambda images: 1.01 * own_model(images),
+        "blind": lambda images: own_model(images * (np.arange(12) < 5)[:, None]),
     }
-
-    def methods(names):
-        chosen = {name: models[name] for name in names}
-        rows = autoeval.rank(chosen, *seed_set, held_out[0], encoder=ignoring_polarity, **settings)
-        return [row.estimate.method for row in rows]
-
-    assert methods("a") == ["encoder_agreement"] and methods("abc") == [expected] * 3
+    recipe = replace(SETTINGS["recipe"], companion_images=0, shifts=None)
+    rows = autoeval.rank(models, *seed_set, held_out[0], **SETTINGS | {"recipe": recipe, "sets": 60})
+    assert {row.name: row.ties for row in rows} == {"model": ("twin",), "twin": ("model",), "blind": ()}
 
 
 def test_the_label_rules_are_checked():

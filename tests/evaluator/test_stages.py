@@ -60,12 +60,13 @@ def test_the_sets_are_made_again_for_a_companion_that_was_skipped(metaset):
 
 
 def test_an_evaluator_keeps_its_own_constants(own_model, seed_set, held_out, tmp_path):
-    made = autoeval.make_metaset(own_model, *seed_set, recipe=DIMMING, sets=4, only=["cot"], tuning=TUNING)
-    usual, tuned = (
-        autoeval.fit_estimators(made, intervals=False, tuning=each)
-        for each in (None, {"label_shift_steps": 0})
+    made = autoeval.make_metaset(
+        own_model, *seed_set, recipe=DIMMING, sets=4, only=["ensemble"], tuning=TUNING
     )
-    assert tuned.tuning == usual.tuning | {"label_shift_steps": 0} and usual.tuning["trees"] == 10
+    usual, tuned = (
+        autoeval.fit_estimators(made, intervals=False, tuning=each) for each in (None, {"shift_error": 0.5})
+    )
+    assert tuned.tuning == usual.tuning | {"shift_error": 0.5} and usual.tuning["trees"] == 10
     tuned.save(tmp_path / "e")
     loaded = autoeval.load(tmp_path / "e", model=own_model)
     expected, found, other = (
@@ -100,10 +101,10 @@ def test_constants_that_change_the_rows_are_for_the_first_half(metaset):
         ({"tuning": {"trees": 2.5}}, "trees must be"),
         ({"tuning": {"trees": 0}}, "trees must be"),
         ({"tuning": {"folds": 0}}, "folds must be"),
-        ({"tuning": {"tree_share": -1}}, "tree_share must be like its default"),
-        ({"tuning": {"tree_share": np.nan}}, "tree_share must be like its default"),
-        ({"tuning": {"trust_by_right": 0.3}}, "trust_by_right must be like its default"),
-        ({"tuning": {"trust_by_right": [0.3]}}, "trust_by_right must be like its default"),
+        ({"tuning": {"mix_error": -1}}, "mix_error must be like its default"),
+        ({"tuning": {"mix_error": np.nan}}, "mix_error must be like its default"),
+        ({"tuning": {"mlp_weight_decays": 0.3}}, "mlp_weight_decays must be like its default"),
+        ({"tuning": {"mlp_weight_decays": []}}, "mlp_weight_decays must be like its default"),
         ({"only": "linear"}, "only must be a list"),
         ({"only": ["lineal"]}, "no estimator 'lineal'. There are: .*linear"),
     ],
@@ -177,7 +178,11 @@ def test_the_headline_is_one_that_only_names_and_a_folder_hinders_no_other(own_m
     joined = autoeval.fit(
         own_model, *seed_set, representations=[margin], only=["ensemble+margin"], **settings
     )
-    assert "ensemble+margin" in joined.validation_rmse and "ensemble" not in joined.validation_rmse
-    for wrong in ({"tree_share": 3}, {"tree_fade": 0}):
+    assert (
+        joined.method != "ensemble"
+        and "ensemble+margin" in joined.validation_rmse
+        and "linear" not in joined.validation_rmse
+    )
+    for wrong in ({"cluster_share": 3}, {"label_trust": 0}):
         with pytest.raises(InputError, match="cannot be"):
             autoeval.fit_estimators(metaset, tuning=wrong)

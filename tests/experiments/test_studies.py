@@ -1,6 +1,7 @@
 """Each study, run on very little data."""
 
 import math
+import shutil
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -18,7 +19,9 @@ from experiments import (
     digit_choices,
     digits,
     duplicates,
+    features,
     few_labels,
+    fields,
     mask_speed,
     natural,
     networks,
@@ -138,7 +141,7 @@ def test_the_benchmark_runs_on_the_domains_that_are_there(small_data, tmp_path, 
     benchmark.main(small_data, tmp_path)
     results, page = written(tmp_path)
     assert "svhn_test" in results.settings["missing"] and f"## {benchmark.CONVNET}" in page
-    for method in ("ensemble", "cott", "mlp", "trees", "set network", "ridge", "agreement"):
+    for method in ("ensemble", "cott", "mlp", "agreement"):
         rows = results.of("estimate", setting=benchmark.LENET, method=method)
         assert f"| {method} | {100 * rmse(rows):.2f} |" in page
         assert results.of("unseen families", method=method).rmse.item() > 0
@@ -164,17 +167,42 @@ def test_a_head_on_the_encoder_learns_its_classes(collection, published_encoder)
     assert autoeval.score(*training[:2], model=model).accuracy == 1
 
 
-def test_ranking_prefers_the_model_that_sees_the_whole_image(collection, tmp_path, monkeypatch):
+@pytest.fixture
+def rows_as_features(monkeypatch):
+    """Each backbone gives some top rows of pixels, in an order that shows no picture."""
+
+    def backbone(name):
+        rows = {"top": 3}.get(name, 12)
+        return lambda images: images[:, :rows, :, 0].reshape(len(images), -1)[
+            :, np.random.default_rng(0).permutation(12 * rows)
+        ]
+
     monkeypatch.setattr(datasets, "PHOTOGRAPH_SIDE", 12)
-    rows = {"whole": 12, "top": 3}
-    monkeypatch.setattr(ranking, "BACKBONES", rows)
-    monkeypatch.setattr(
-        ranking, "backbone", lambda name: lambda images: images[:, : rows[name]].reshape(len(images), -1)
-    )
-    ranking.main([collection], tmp_path)
+    monkeypatch.setitem(fields.SIDES, features.RESNET, 12)
+    for module in (features, ranking):
+        monkeypatch.setattr(module, "backbone", backbone)
+
+
+@pytest.mark.parametrize("method", [None, "cot"])
+def test_ranking_prefers_the_model_that_sees_the_whole_image(
+    collection, tmp_path, monkeypatch, rows_as_features, method
+):
+    monkeypatch.setattr(ranking, "BACKBONES", ("whole", "top"))
+    ranking.main([collection], tmp_path, method=method)
     results, page = written(tmp_path)
     whole, top = results.of("estimate", method="rank").itertuples()
     assert whole.truth > top.truth and whole.estimate > top.estimate and "| rank | 1.00; 0.00 |" in page
+
+
+def test_each_field_gets_the_constants_of_the_others(collection, tmp_path, rows_as_features):
+    shutil.copytree(collection, tmp_path / "copy")
+    fields.main(tmp_path, tmp_path / "out", collection=[collection, tmp_path / "copy"])
+    results, page = written(tmp_path / "out")
+    assert results.of("constants").collection.tolist() == ["None", collection.name, "copy"]
+    assert (
+        set(results.of("estimate", case=fields.GIVEN).mix_source) == {"given"}
+        and "| 20 random labels |" in page
+    )
 
 
 def test_few_labels_narrow_the_interval(small_data, tmp_path, monkeypatch):

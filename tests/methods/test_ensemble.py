@@ -1,5 +1,3 @@
-from functools import partial
-
 import jax
 import numpy as np
 import pytest
@@ -9,7 +7,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from autoeval import Estimator, InputError
 from autoeval.metaset.table import Table
 from autoeval.methods.ensemble import (
-    SET_COLUMNS,
+    JOINT,
     ensemble,
     fit_correctness,
     fit_trees,
@@ -28,11 +26,9 @@ from autoeval.methods.intervals import (
 )
 from autoeval.methods.signals import SIGNALS
 from autoeval.methods.tuning import Tuning
-from autoeval.opinions.companion import Companion
 from autoeval.shifts.sampler import SetContents
 
 TUNING = Tuning()
-DEFAULT = ensemble([SIGNALS], TUNING)
 
 
 def test_stored_trees_predict_as_scikit_learns():
@@ -53,22 +49,6 @@ def test_the_correctness_model_uses_the_image_and_its_set():
     chances = expit(np.abs(2 * signals[..., 0]) - 2 + signals[..., 1].mean(axis=1, keepdims=True))
     state = fit_correctness(signals[:300], rng.random((300, 200)) < chances[:300], 0, TUNING)
     assert np.std(p_correct_of(state, signals[300:]).mean(axis=1) - chances[300:].mean(axis=1)) < 0.02
-
-
-def test_a_target_that_is_easier_than_every_set_is_estimated_above_them():
-    rng = np.random.default_rng(0)
-    chances = rng.beta(*(rng.uniform([[0.2], [0.6]], [[1], [1.5]], (2, 100))[..., None]), (100, 200))
-    hits, scores = rng.random(chances.shape) < chances, dict.fromkeys(SET_COLUMNS, np.zeros((100, 1)))
-    table = Table(
-        np.arange(100), hits.mean(axis=1), {"signals": np.float32(chances[..., None]), **scores}, hits
-    )
-    state = DEFAULT.fit(table, table, jax.random.key(0))
-    easy = {
-        "signals": np.float32(rng.beta(3, 0.4, (1, 500, 1))),
-        **{name: np.zeros((1, 1)) for name in SET_COLUMNS},
-    }
-    assert table.accuracy.max() < 0.7
-    assert DEFAULT.predict(easy, state).item() == pytest.approx(easy["signals"].mean(), abs=0.05)
 
 
 @pytest.mark.parametrize("wrong_verdicts", [0.03, 0.2])
@@ -131,23 +111,18 @@ def test_a_target_between_two_clusters_is_remote_although_within_every_range():
     assert novelty(state, np.full(9, 0.5)) > 1 > novelty(state, np.ones(9))
 
 
-def test_the_model_is_not_blamed_for_a_shift_that_hurts_the_companion():
+def test_the_network_corrects_the_joint_table_as_far_as_it_is_trusted():
     rng = np.random.default_rng(0)
+    chances = rng.beta(*rng.uniform(0.3, 2, (2, 100, 1)), (100, 200))
+    hits = rng.random(chances.shape) < chances
 
-    def sets(accuracy, of_the_companion):
-        """The model's confidence is calibrated. The companion confirms a right prediction if it is right."""
-        accuracy = np.reshape(accuracy, (-1, 1))
-        confidence = rng.beta(4 * accuracy, 4 * (1 - accuracy), (len(accuracy), 200))
-        hits, is_right = (rng.random(confidence.shape) < each for each in (confidence, of_the_companion))
-        signals = np.stack([confidence, hits & is_right, np.full(hits.shape, of_the_companion)], axis=2)
-        columns = {"signals": np.float32(signals), **dict.fromkeys(SET_COLUMNS, np.float32(accuracy))}
-        entries = {"signals": ["confidence", "companion", "balanced companion top"], "transport": ["cot"]}
-        return Table(np.arange(len(hits)), hits.mean(axis=1), columns, hits, entries=entries)
+    def sets(learned_share):
+        """The table is far too sure, and the signal is exact."""
+        joint = np.stack([np.sqrt(chances), np.full(hits.shape, learned_share)], axis=2)
+        columns = {SIGNALS: np.float32(chances[..., None]), JOINT: np.float32(joint)}
+        return Table(np.arange(100), hits.mean(axis=1), columns, hits)
 
-    wary = Companion().weigh(DEFAULT, partial(ensemble, tuning=TUNING), ["confidence"], TUNING)
-    training = sets(rng.uniform(0.1, 0.95, 100), 0.98)
-    state = fit_state(wary, training, training, jax.random.key(0))
-    hurt, sound = sets(0.7, 0.2), sets(0.7, 0.98)
-    assert predict(DEFAULT, hurt, state) < 0.55
-    assert predict(wary, hurt, state) == pytest.approx(hurt.accuracy, abs=0.06)
-    assert predict(wary, sound, state) == predict(DEFAULT, sound, state)
+    default = ensemble([SIGNALS], TUNING, learns=True)
+    state = fit_state(default, sets(1), sets(1), jax.random.key(0))
+    assert predict(default, sets(1), state) == pytest.approx(chances.mean(axis=1), abs=0.03)
+    assert predict(default, sets(0), state) == pytest.approx(np.sqrt(chances).mean(axis=1))

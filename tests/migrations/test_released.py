@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,6 @@ import autoeval
 from autoeval.cli import main
 from autoeval.metaset.store import ScratchFolder
 from autoeval.methods.tuning import Tuning
-from autoeval.migrations import version_1
 from tests.fixtures import cases
 
 FIRST, SECOND = (Path(cases.__file__).with_name(name) for name in ("17a4833", "0b495f1"))
@@ -83,6 +83,8 @@ def test_a_metasets_sets_are_made_again_as_they_were(release, name):
     expected = autoeval.load_metaset(release / f"{name}.sets").table
     np.testing.assert_allclose(found.accuracy, expected.accuracy, atol=1e-6)
     for column, values in expected.columns.items():
+        if column == "encoder_signals":  # The probe has changed since.
+            continue
         np.testing.assert_allclose(found.columns[column], values, rtol=1e-3, atol=1e-3, err_msg=column)
 
 
@@ -101,9 +103,18 @@ def test_a_metaset_is_not_extended_but_refused_or_moved_aside(
     assert contents(tmp_path / "sets.earlier1") == before
 
 
-def test_the_frozen_tuning_names_every_constant():
-    """An older evaluator would get a missing one from the defaults, and move when those are retuned."""
-    assert sorted(version_1._TUNING) == sorted(field.name for field in fields(Tuning))
+@pytest.mark.parametrize("name", ["wide", "encoder"])
+def test_an_older_evaluator_does_not_move_when_the_defaults_are_retuned(name, monkeypatch):
+    """It takes the constants that its file lacks from the defaults, so none of those may act on it."""
+    halved = {
+        field.name: type(field.default)(field.default / 2)
+        for field in fields(Tuning)
+        if not isinstance(field.default, tuple)
+    }
+    monkeypatch.setattr("autoeval.evaluator.storage.Tuning", partial(Tuning, **halved))
+    evaluator = autoeval.load(SECOND / f"{name}.autoeval", **cases.load_arguments(name, SECOND))
+    assert evaluator.tuning["cluster_share"] == Tuning().cluster_share / 2
+    assert_close(cases.evaluator_figures(name, evaluator), FIGURES[SECOND]["evaluators"][name], ONE_IMAGE)
 
 
 @pytest.mark.parametrize("folder", FIGURES, ids=lambda folder: folder.name)

@@ -1,0 +1,242 @@
+"""Weighs the networks' evidence for each image's true class, with the class mix as the unknown.
+
+Each network is calibrated on the seed set. On a set, the networks are weighed by how sure they still are, and
+their product is held to the class mix. That mix is given, or else it is read from the set as far as the
+set's style is near enough to the seed set's.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from autoeval.core.storage import Arrays
+from autoeval.data.duplicates import unit_length
+from autoeval.metaset.representation import fit_temperature, shows_pictures
+from autoeval.methods.class_mix import (
+    FLOOR,
+    Probabilities,
+    Shares,
+    Space,
+    beyond_chance,
+    class_weights,
+    clustered,
+    em_label_shift,
+    normalised,
+    softmax,
+    with_mix,
+)
+from autoeval.methods.intervals import NORMAL_QUANTILE
+from autoeval.methods.tuning import Tuning
+
+_LEAST_DOUBT = 0.01
+_CHECKED = 1000
+# A class counts as absent under this part of an equal share.
+_RAREST = 0.01
+_MOST_STRAYS = 3
+
+
+class Answers(NamedTuple):
+    """A network's logits for some images, and its features if they can show a change of style."""
+
+    logits: Float[np.ndarray, "n k"]
+    features: Float[np.ndarray, "n d"] | None
+
+
+def answers_of(logits: Any, features: Any) -> Answers:
+    """Leaves out features that only repeat the logits, or whose class means could show an image."""
+    logits, features = np.asarray(logits), np.asarray(features)
+    is_useless = features.shape[1] in (0, logits.shape[1]) or shows_pictures(features[:_CHECKED])
+    return Answers(logits, None if is_useless else features)
+
+
+def calibrate_network(answers: Answers, labels: Int[np.ndarray, " n"], tuning: Tuning) -> Arrays:
+    """Calibrates a network on labelled images that it has not learned from, and describes its features.
+
+    Bias-corrected temperature scaling (Alexandari and others, 2020) turns its logits into likelihoods.
+    """
+    logits, count = answers.logits, len(labels)
+    counts = np.bincount(labels, minlength=logits.shape[1])
+    present = np.flatnonzero(counts)
+    temperature = fit_temperature(logits[:, present], np.searchsorted(present, labels), smoothing=1 / count)
+    weights = class_weights(softmax(logits / temperature), counts, 1, tuning.mix_steps)
+    state = {"temperature": temperature, "bias": np.log(weights / (counts + 1)), "counts": counts}
+    if answers.features is not None and count > len(present) > 1:
+        rows = unit_length(answers.features)
+        means = class_means(rows, labels, len(counts))
+        squares = np.sum((rows - means[labels]) ** 2, axis=1)
+        within = squares.sum() / (count - len(present))
+        # With no more scatter between the classes than chance gives, the features say nothing.
+        if (between := rows.var(axis=0, ddof=1).sum() - within) > 0:
+            state |= {"class_means": means, "within": within, "between": between}
+            # A new image lies farther from its class's mean than those that formed it.
+            scatter = (
+                np.bincount(labels, squares, len(counts))
+                * (counts + 1)
+                / np.maximum(counts * (counts - 1), 1)
+            )
+            state |= {"scatter": np.where(counts > 1, scatter, 2 * within), "scatter_variance": squares.var()}
+    return {name: np.asarray(value, np.float32) for name, value in state.items()}
+
+
+def class_means(
+    rows: Float[np.ndarray, "n d"], labels: Int[np.ndarray, " n"], classes: int
+) -> Float[np.ndarray, "k d"]:
+    """A class without images gets the mean of all."""
+    means = np.tile(rows.mean(axis=0), (classes, 1))
+    for label in np.unique(labels):
+        means[label] = rows[labels == label].mean(axis=0)
+    return means
+
+
+class Network(NamedTuple):
+    """A network's answers on a set, and its state from `calibrate_network`."""
+
+    answers: Answers
+    state: Arrays
+
+    @property
+    def log_likelihoods(self) -> Float[np.ndarray, "n k"]:
+        return self.answers.logits / self.state["temperature"] + self.state["bias"]
+
+
+class Reading(NamedTuple):
+    """What the networks' answers say of a set's true classes.
+
+    Attributes:
+        probabilities: Each image's probabilities of truly being in each class.
+        if_unchanged: Those probabilities if the set has the seed set's mix, or the given one.
+        if_changed: Those probabilities if the networks' answers show its true mix, or with the given one.
+        readable: From 0 to 1, how far the set's own mix can be read. It is 1 for a given mix.
+        shifted: From 0 to 1, how far the set's style is from the seed set's. It is 1 if no features show
+            that.
+        has_style: Whether any features do.
+        model_weight: The main model's share in the networks' product.
+    """
+
+    probabilities: Probabilities
+    if_unchanged: Probabilities
+    if_changed: Probabilities
+    readable: float
+    shifted: float
+    has_style: bool
+    model_weight: float
+
+
+def read_classes(
+    networks: Sequence[Network], seed_mix: Shares, given: Shares | None, reach: float | None, tuning: Tuning
+) -> Reading:
+    """Estimates each image's true class. The main model is the first of the `networks`.
+
+    At a style of `reach`, the mix that the set suggests and the seed set's count equally.
+    With None, only the set's own counts.
+    """
+    product, steps = _Product(networks, tuning), tuning.mix_steps
+    prior = seed_mix if given is None else given
+    sureness = product.sureness(prior)
+    weights = product.weights(sureness, 0)
+    by_label_shift = em_label_shift(product.of(weights), prior, steps)
+    style = _style(networks, weights, by_label_shift)
+    shifted = 1 - _fading(style / tuning.faint_style, tuning)
+    weights = product.weights(sureness, shifted)
+    if given is not None:
+        evidence = product.of(weights)
+        probabilities = with_mix(evidence, beyond_chance(given, normalised(evidence * given), given))
+        return Reading(
+            probabilities, probabilities, probabilities, 1, shifted, math.isfinite(style), float(weights[0])
+        )
+
+    # The probabilities show a change of mix while the classes keep their looks. Later, only clusters do.
+    spaces = [space for space, _ in _with_features(networks, weights)]
+    suggested, clusters = by_label_shift, None
+    if spaces:
+        clusters = clustered(spaces, with_mix(product.of(weights), seed_mix, steps), tuning)
+        suggested = by_label_shift + shifted * (clusters.mean(axis=0) - by_label_shift)
+    weights = product.weights(product.sureness(suggested), shifted)
+    # Strays matter only to networks whose reach is short, so they count as a little style.
+    strays = max(
+        (_stray_scatter(*pair, by_label_shift, seed_mix) for pair in _with_features(networks, weights)),
+        default=0,
+    )
+    as_style = tuning.readable_style_alone * min(strays / tuning.stray_scatter, _MOST_STRAYS)
+    evidence = product.of(weights)
+    readable = _fading(math.hypot(style, as_style) / reach, tuning) if reach else 1
+    as_found, seed_images = normalised(evidence * seed_mix), networks[0].state["counts"].sum()
+
+    def believing(belief: float) -> Probabilities:
+        mix = beyond_chance(seed_mix + belief * (suggested - seed_mix), as_found, seed_mix, seed_images)
+        held = with_mix(evidence, mix, steps)
+        # The networks share some mistakes, which the clusters do not repeat.
+        return (
+            held if clusters is None else held + belief * shifted * tuning.cluster_share * (clusters - held)
+        )
+
+    changed = with_mix(evidence, beyond_chance(by_label_shift, as_found, seed_mix, seed_images), steps)
+    return Reading(
+        believing(readable), believing(0), changed, readable, shifted, math.isfinite(style), float(weights[0])
+    )
+
+
+class _Product:
+    """The networks' likelihoods, as a weighted product of experts."""
+
+    def __init__(self, networks: Sequence[Network], tuning: Tuning) -> None:
+        self._logits, self._tuning = [network.log_likelihoods for network in networks], tuning
+        self._likelihoods = [softmax(logits) + FLOOR for logits in self._logits]
+
+    def sureness(self, mix: Shares) -> Float[np.ndarray, " networks"]:
+        """Each network's confidence when held to the mix, which follows its accuracy even under a shift."""
+        held = (with_mix(likelihoods, mix, self._tuning.mix_steps) for likelihoods in self._likelihoods)
+        return np.array([probabilities.max(axis=1).mean() for probabilities in held])
+
+    def weights(
+        self, sureness: Float[np.ndarray, " networks"], shifted: float
+    ) -> Float[np.ndarray, " networks"]:
+        weights = (1 + _LEAST_DOUBT - sureness) ** -self._tuning.weight_steepness
+        # Under a shift, the main model's mistakes are the very thing that its own confidence hides.
+        weights[0] /= self._tuning.model_discount**shifted
+        return weights / weights.sum()
+
+    def of(self, weights: Float[np.ndarray, " networks"]) -> Probabilities:
+        # Several networks know more than one does, so their powers sum to more than 1.
+        powers = (weights * (1 + self._tuning.independence * (1 - weights @ weights))).tolist()
+        return (
+            softmax(np.sum([power * logits for power, logits in zip(powers, self._logits, strict=True)], 0))
+            + FLOOR
+        )
+
+
+def _fading(ratio: float, tuning: Tuning) -> float:
+    """Falls smoothly from 1 to 0, and is a half at a ratio of 1."""
+    return 1 / (1 + ratio**tuning.style_steepness)
+
+
+def _with_features(networks: Sequence[Network], weights: Shares) -> list[tuple[Space, Arrays]]:
+    kept = [place for place, network in enumerate(networks) if "class_means" in network.state]
+    return [
+        (Space(unit_length(features), state["class_means"], weights[place] / weights[kept].sum()), state)
+        for place in kept
+        for (_, features), state in [networks[place]]
+        if features is not None
+    ]
+
+
+def _style(networks: Sequence[Network], weights: Shares, mix: Shares) -> float:
+    """The move of the mean features that neither `mix` nor chance explains, over the classes' scatter."""
+    styles = []
+    for (rows, means, weight), state in _with_features(networks, weights):
+        moved = np.sum((rows.mean(axis=0) - mix @ means) ** 2)
+        by_chance = state["within"] * (1 / len(rows) + np.sum(mix**2 / np.maximum(state["counts"], 1)))
+        styles.append(weight * np.sqrt(max(moved - by_chance, 0) / state["between"]))
+    return float(sum(styles)) if styles else np.inf
+
+
+def _stray_scatter(space: Space, state: Arrays, mix: Shares, seed_mix: Shares) -> float:
+    """The scatter around the class means beyond what `mix` and chance explain, for each moved image."""
+    rows, means = space.rows, space.class_means[mix > _RAREST / len(mix)]
+    squares = np.sum(rows**2, axis=1) + np.min(np.sum(means**2, axis=1) - 2 * rows @ means.T, axis=1)
+    variance = state["scatter_variance"] * (1 / len(rows) + np.sum(mix**2 / np.maximum(state["counts"], 1)))
+    added = squares.mean() - mix @ state["scatter"] - NORMAL_QUANTILE * np.sqrt(variance)
+    return float(max(added, 0) / (state["within"] * np.abs(mix - seed_mix).sum() / 2 + 1e-9))

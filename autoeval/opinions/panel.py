@@ -1,0 +1,97 @@
+"""The panel: the model and the second opinions whose evidence makes a set's joint table."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from autoeval.core.storage import Arrays, pack_states, under
+from autoeval.metaset.representation import Clean, Representation
+from autoeval.methods.class_mix import Shares
+from autoeval.methods.ensemble import JOINT
+from autoeval.methods.evidence import Answers, Network, Reading, answers_of, calibrate_network, read_classes
+from autoeval.methods.joint import at_predicted
+from autoeval.methods.signals import MOST_JUDGED
+from autoeval.methods.tuning import Tuning
+from autoeval.models.model import MAIN
+from autoeval.models.outputs import Outputs
+from autoeval.opinions.opinion import Opinion
+
+
+def fit_panel(opinions: Sequence[Opinion], tuning: Tuning, clean: Clean) -> Arrays:
+    """Calibrates the networks. Of the opinions that learn from the seed set, only one takes part.
+
+    That is one which is good enough without training, or else a trained one.
+    """
+    good = [opinion for opinion in opinions if opinion.suffices(clean, tuning)]
+    learner = (good or [opinion for opinion in opinions if opinion.is_trained])[:1]
+    model = answers_of(clean.seed.logits, clean.seed.features)
+    states = {MAIN: calibrate_network(model, clean.labels, tuning)} | {
+        opinion.name: opinion.calibrate(clean, tuning)
+        for opinion in opinions
+        if opinion in learner or not opinion.learns
+    }
+    return pack_states("network", states) | {
+        # The reducer puts a target's given mix here.
+        "class_prior": np.zeros_like(clean.class_mix),
+        "outside": np.mean(clean.class_mix[model.logits.argmax(axis=1)] == 0),
+    }
+
+
+def members(opinions: Sequence[Opinion], state: Arrays) -> list[Opinion]:
+    return [opinion for opinion in opinions if under(f"network/{opinion.name}", state)]
+
+
+def seed_counts(state: Arrays) -> Shares:
+    return state[f"network/{MAIN}/counts"]
+
+
+def read_panel(
+    opinions: Sequence[Opinion],
+    tuning: Tuning,
+    state: Arrays,
+    sample: Outputs,
+    given: Shares | None,
+    believed: bool = False,
+) -> Reading:
+    """Reads a set's true classes. With `believed`, its own mix is taken whatever its style."""
+    sample, opinions = jax.device_get(sample), members(opinions, state)
+    networks = [
+        Network(
+            Answers(np.asarray(sample.logits), np.asarray(sample.features)), under(f"network/{MAIN}", state)
+        )
+    ]
+    for opinion in opinions:
+        own = under(f"network/{opinion.name}", state)
+        networks.append(Network(opinion.answers(own, sample), own))
+    reach = max([opinion.reach(tuning) for opinion in opinions], default=tuning.readable_style_alone)
+    counts = seed_counts(state)
+    return read_classes(networks, counts / counts.sum(), given, None if believed else reach, tuning)
+
+
+def _by_image(
+    opinions: Sequence[Opinion], tuning: Tuning, sample: Outputs, state: Arrays
+) -> Float[np.ndarray, "n 2"]:
+    given = state["class_prior"] if state["class_prior"].any() else None
+    reading = read_panel(opinions, tuning, state, sample, given)
+    p_correct = at_predicted(reading.probabilities, np.asarray(sample.logits).argmax(axis=1))
+    learns = any(opinion.is_trained for opinion in members(opinions, state))
+    return np.stack(
+        [p_correct, np.full_like(p_correct, learns * (1 - reading.model_weight**tuning.handover))], 1
+    )
+
+
+def joint_representation(opinions: Sequence[Opinion], tuning: Tuning) -> Representation:
+    """Makes each prediction's chance in the joint table, and the meta-set's weight against that."""
+    return Representation(
+        JOINT,
+        partial(_by_image, opinions, tuning),
+        reduce="host",
+        fit=partial(fit_panel, opinions, tuning),
+        cap=MOST_JUDGED,
+        requires=[opinion.name for opinion in opinions],
+        entries=("correct", "learned share"),
+        by_image=True,
+    )
