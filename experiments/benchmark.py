@@ -154,10 +154,8 @@ class Benchmark:
                 metaset, evaluator.validation_rmse if self.sizes.optional_sets else [DEFAULT]
             )
         yield from _default_rows(evaluator, self.domains)
-        # By default, the paper's network is tried on one group of families alone.
-        every_fold = autoeval.fit_estimators(metaset, tuning={"slow_folds": evaluator.tuning["folds"]})
         yield from self._scored(
-            every_fold, {name: name for name in evaluator.validation_rmse}, estimates=False
+            evaluator, {name: name for name in evaluator.validation_rmse}, estimates=False
         )
         alone = self._metaset("no companion", seed, companion=False, only=[DEFAULT])
         yield from self._scored(autoeval.fit_estimators(alone), {DEFAULT: WITHOUT_COMPANION})
@@ -233,17 +231,7 @@ def split_svhn(svhn: Labelled, seed: int) -> tuple[Labelled, Labelled]:
 
 def _default_rows(evaluator: Evaluator, domains: dict[str, Labelled]) -> Iterator[Record]:
     yield fit_row(evaluator)
-    for row in estimate_rows(compare(evaluator, domains)):
-        yield row
-        if row["method"] == DEFAULT:
-            value = evaluator.estimate(domains[row["target"]].images, class_prior="estimate").value
-            yield row | {
-                "method": f"{DEFAULT}, mix estimated",
-                "estimate": value,
-                "low": math.nan,
-                "high": math.nan,
-                "warnings": "",
-            }
+    yield from estimate_rows(compare(evaluator, domains))
 
 
 def _seconds(work: Callable[[], Any]) -> float:

@@ -137,8 +137,10 @@ class Fit:
                 yield classifier, {"target": name, "case": case}, target, prior
 
     def margins(self) -> Iterator[Record]:
-        """Measures each error beside its margins, with both constants at 1."""
+        """Measures each whole target's error beside its margins, with both constants at 1."""
         for classifier, case, target, prior in self._cases():
+            if case["case"] not in (AS_IT_IS, GIVEN):
+                continue
             result = classifier.estimate(
                 target, class_prior=prior, tuning={f"{name}_error": 1 for name in CONSTANTS}
             )

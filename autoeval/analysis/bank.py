@@ -48,8 +48,10 @@ from autoeval.metaset.representation import Clean, Encoded, Representation
 from autoeval.metaset.summarise import Bank, Summariser
 from autoeval.metaset.table import Table, described_by, one_row, pack_table, select_rows, unpack_table
 from autoeval.methods.builtin import Methods, check_names, own_methods
+from autoeval.methods.ensemble import JOINT, SET_COLUMNS
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.intervals import has_many_families
+from autoeval.methods.signals import SIGNALS
 from autoeval.methods.tuning import Tuning
 from autoeval.metrics.metric import summed_counts
 from autoeval.models.model import run
@@ -176,6 +178,8 @@ def make_bank(
             target.images, target.labels, NO_SUBJECTS, opened.known_classes(parse_classes(data.classes))
         )
 
+    # A representation that joins the default later needs these, whatever `only` says.
+    task = replace(task, essential_columns=(*task.essential_columns, JOINT, SIGNALS, *SET_COLUMNS))
     metaset = make_metaset(opened, images, labels, **{"intervals": True} | options | {"task": task})
     evaluator, made = fit_estimators(metaset), ingredients_of(metaset)
     state, sampler, numbers = evaluator._state, made.row_maker.sampler, metaset.table.numbers

@@ -201,7 +201,7 @@ def _estimate(
         *check_target_size(count, None if is_default else prior),
         *check_collapse(row, count, prior, clean.recall or (), shown),
         *check_unknown_classes(result.unknown_share),
-        *check_class_mix(row, count, prior, clean.class_mix, real.is_prior_estimated, bool(target.others)),
+        *check_class_mix(row, count, prior, clean.class_mix, real.prior_source, bool(target.others)),
     ]
     return replace(
         with_class_scores(result, table, shown, method, tuning),

@@ -32,6 +32,7 @@ _MEANS = {"macro_f1": "f1", "balanced_accuracy": "recall"}
 
 # Two readings of the class mix are worth telling apart if their accuracies differ by this much.
 _LARGE_GAP = 0.1
+_LIKELY, _SEVERAL = 0.5, 3
 
 
 def with_class_scores(
@@ -45,9 +46,9 @@ def with_class_scores(
     np.add.at(by_prediction, table.predicted, table.probabilities)
     confusion = by_prediction.T * result.images / len(table.indices)
     classes = [names[k] for k in table.classes]
-    present = np.flatnonzero(
-        ((table.mix > 0) & (table.mix_source in ("given", "assumed"))) | (confusion.sum(axis=1) >= 0.5)
-    )
+    # A class counts if the target probably has it, or should have several images of it.
+    images = np.maximum(confusion.sum(axis=1), table.mix * result.images * _LIKELY / _SEVERAL)
+    present = np.flatnonzero(images >= min(_LIKELY, images.max()))
     scores = {name: of_class.of(present) for name, of_class in class_scores(confusion).items()}
     means = {metric: float(scores[name].values.mean()) for metric, name in _MEANS.items()}
     result = replace(

@@ -137,7 +137,7 @@ class Evaluator:
             state.learned,
             distance_warnings,
             by_image,
-            asks_to_estimate(class_prior),
+            real.prior_source,
             state.record.seed_recall,
             state.representation_states,
             bool(table and table.doubt),

@@ -90,6 +90,8 @@ METHOD = "with_labels"
 
 # A random sample is refused this rarely, by each test.
 _UNLIKELY = 1e-5
+# A true class mix is overruled this rarely.
+_REFUTED = 1e-3
 
 # A random sample of this size has one image in each stratum once in 100,000 times.
 _FEWEST_STRATA = 14
@@ -175,12 +177,20 @@ def _combined(
         raise InputError("None of the labelled images can be read.")
     correct, p_correct = sample.predicted[places] == known.classes[readable], sample.values[places]
     label_free = ValueWithInterval(result.value, result.interval or (0, 1))
-    warnings = [warning for warning in result.warnings if not (result.by_mix and warning.code == "class_mix")]
     weights = np.ones(len(correct)) if known.sampling_weights is None else known.sampling_weights[readable]
     labelled = len(correct) if subject_ids is None else effective_count(subject_ids[known.indices[readable]])
     _require_representative(table.images, places, weights, labelled / len(correct))
     table = table.with_classes(known.classes[readable])
     labels = np.searchsorted(table.classes, known.classes[readable])
+    warnings = [
+        notice for notice in result.warnings if notice.code != "class_mix" or table.mix_source == "given"
+    ]
+    if table.mix_source == "given" and _refute(table.mix, labels, weights, labelled):
+        table = replace(table, mix_source="labels")
+        warnings = [notice for notice in warnings if notice.code != "class_mix"]
+        warnings.append(
+            Notice("labels_disagree", "The labels contradict the given class mix, so theirs is used.")
+        )
     if table.doubt:
         worth = result.images, labelled
         table, combined = learn_from_labels(
@@ -194,6 +204,8 @@ def _combined(
         else:
             combined = combine_chosen(label_free, correct, p_correct, weights, sample.values, result.images)
         table = table.with_accuracy(combined.value, places, labels)
+        if table.mix_source != "given":
+            table = replace(table, mix=table.probabilities.mean(axis=0), mix_source="labels")
     if known.sampling_weights is not None:
         warnings += _check_complete(weights.sum(), sampled)
     result = replace(
@@ -229,7 +241,7 @@ def _require_representative(
 
     Their chances are tested as by Kolmogorov and Smirnov, and their predicted classes one by one.
     """
-    from scipy.special import betainc, smirnov  # slow to import
+    from scipy.special import smirnov  # slow to import
 
     shares = weights / weights.sum()
     count = max(1, round(independence / np.sum(shares**2)))
@@ -243,7 +255,7 @@ def _require_representative(
     else:
         usual = np.bincount(sample.predicted) / len(sample.values)
         found = np.bincount(sample.predicted[places], shares, len(usual)).clip(0, 1)
-        tails = np.where(found > usual, betainc(found * count + 1e-9, (1 - found) * count + 1, usual), 1)
+        tails = _upper_tails(found, usual, count)
         if tails.min() * np.count_nonzero(usual) >= _UNLIKELY:
             return
         most = tails.argmin()
@@ -253,6 +265,25 @@ def _require_representative(
     raise InputError(
         f"The labelled images are not a random sample: {cause}. They would make the estimate wrong. Label "
         "images that are picked at random, or those from `choose` without skipping any."
+    )
+
+
+def _refute(
+    mix: Float[np.ndarray, " k"], labels: Indices, weights: Float[np.ndarray, " n"], count: float
+) -> bool:
+    """Whether some class has far more of the labels than the mix allows. They are worth `count` images."""
+    found = np.bincount(labels, weights / weights.sum(), len(mix)).clip(0, 1)
+    return bool(_upper_tails(found, mix, count).min() * len(mix) < _REFUTED)
+
+
+def _upper_tails(
+    found: Float[np.ndarray, " k"], usual: Float[np.ndarray, " k"], count: float
+) -> Float[np.ndarray, " k"]:
+    """The binomial chance of a share as large as each one that is found among `count` images."""
+    from scipy.special import betainc  # slow to import
+
+    return np.where(
+        found > usual, betainc(found * count + 1e-9, (1 - found) * count + 1, usual.clip(0, 1)), 1
     )
 
 

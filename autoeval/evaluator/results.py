@@ -320,6 +320,7 @@ def as_json(result: Estimate) -> dict[str, Any]:
         "class_mix": result.class_mix,
         "mix_source": result.mix_source,
         "by_mix": result.by_mix,
+        "margins": result.margins,
         "unknown_share": result.unknown_share,
         "metrics": result.metrics,
         "interval_by_metric": result.interval_by_metric,

@@ -21,20 +21,13 @@ _LOG_TEMPERATURES = (-4.0, 5.0)
 _TIE = 1e-6
 
 
-def fit_temperature(
-    logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"], smoothing: float = 0
-) -> float:
-    """Temperature scaling: finds the divisor of the logits that maximises the labels' likelihood.
-
-    A share `smoothing` of each label is spread over all classes, so that a faultless model keeps some doubt.
-    """
+def fit_temperature(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"]) -> float:
+    """Temperature scaling: finds the divisor of the logits that maximises the labels' likelihood."""
     from scipy.optimize import minimize_scalar  # slow to import, and only `fit` needs it
 
     centred = logits - logits.max(axis=1, keepdims=True)
     spread = float(centred.std(axis=1).mean()) or 1.0
     true = float(centred[np.arange(len(labels)), labels].mean(dtype=np.float64))
-
-    true += smoothing * (float(centred.mean(dtype=np.float64)) - true)
 
     def loss(log_temperature: float) -> float:
         temperature = spread * float(np.exp(log_temperature))
@@ -89,6 +82,7 @@ class Clean:
         copies: For each row, how many rows show the same image. It exceeds 1 only with a balanced recipe.
         encoded: What a probe on the encoder may learn from, if the fit has an encoder.
         others: Each second opinion's outputs on seed images that it has not learned from, with their labels.
+            A bank keeps neither these nor `recall`.
         recall: A classifier's recall for each class. It is 0 for one that the seed set lacks.
     """
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -358,6 +358,11 @@ class RealSet(NamedTuple):
     @property
     def row(self) -> Arrays:
         return {name: column[0] for name, column in self.table.columns.items()}
+
+    @property
+    def prior_source(self) -> Literal["assumed", "estimated", "given"]:
+        """Where the mix comes from that the set's representations assume."""
+        return "assumed" if self.class_prior is None else "estimated" if self.is_prior_estimated else "given"
 
     @property
     def same_prior(self) -> Prior | PriorEstimator:

@@ -83,6 +83,10 @@ def beyond_chance(
     found, occurs = as_found.mean(axis=0), prior > 0
     images = 1 / (1 / len(as_found) + 1 / prior_images)
     chi_squared = images * np.sum((found - prior)[occurs] ** 2 / prior[occurs], dtype=float)
+    # The mean of unsure probabilities varies less than a count does.
+    chi_squared /= (
+        min(1, np.sum((as_found - prior) ** 2) / len(as_found) / max(1 - prior @ prior, _TINY)) + _TINY
+    )
     freedom = int(occurs.sum()) - 1
     by_chance = freedom + _DEVIATIONS * (2 * freedom) ** 0.5
     return mix + min(1, by_chance / (float(chi_squared) + _TINY)) * (found - mix)

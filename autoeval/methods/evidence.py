@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 
 from autoeval.core.storage import Arrays
 from autoeval.data.duplicates import unit_length
-from autoeval.metaset.representation import fit_temperature, shows_pictures
+from autoeval.metaset.representation import shows_pictures
 from autoeval.methods.class_mix import (
     FLOOR,
     Probabilities,
@@ -33,6 +33,8 @@ from autoeval.methods.tuning import Tuning
 
 _LEAST_DOUBT = 0.01
 _CHECKED = 1000
+# Bounds on log(temperature / the usual gap between logits).
+_LOG_TEMPERATURES = (-12.0, 5.0)
 # A class counts as absent under this part of an equal share.
 _RAREST = 0.01
 _MOST_STRAYS = 3
@@ -55,12 +57,12 @@ def answers_of(logits: Any, features: Any) -> Answers:
 def calibrate_network(answers: Answers, labels: Int[np.ndarray, " n"], tuning: Tuning) -> Arrays:
     """Calibrates a network on labelled images that it has not learned from, and describes its features.
 
-    Bias-corrected temperature scaling (Alexandari and others, 2020) turns its logits into likelihoods.
+    A temperature and a bias for each class (Alexandari and others, 2020) turn its logits into likelihoods.
     """
     logits, count = answers.logits, len(labels)
     counts = np.bincount(labels, minlength=logits.shape[1])
     present = np.flatnonzero(counts)
-    temperature = fit_temperature(logits[:, present], np.searchsorted(present, labels), smoothing=1 / count)
+    temperature = matching_temperature(logits, labels)
     weights = class_weights(softmax(logits / temperature), counts, 1, tuning.mix_steps)
     state = {"temperature": temperature, "bias": np.log(weights / (counts + 1)), "counts": counts}
     if answers.features is not None and count > len(present) > 1:
@@ -79,6 +81,27 @@ def calibrate_network(answers: Answers, labels: Int[np.ndarray, " n"], tuning: T
             )
             state |= {"scatter": np.where(counts > 1, scatter, 2 * within), "scatter_variance": squares.var()}
     return {name: np.asarray(value, np.float32) for name, value in state.items()}
+
+
+def matching_temperature(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"]) -> float:
+    """Finds the divisor of the logits that makes the mean confidence equal the accuracy.
+
+    The likeliest one would be far too large after a few wrong labels, or a few probabilities of 0.
+    """
+    from scipy.optimize import brentq  # slow to import, and only `fit` needs it
+
+    present = logits[:, np.unique(labels)]
+    gaps = present - present.max(axis=1, keepdims=True)
+    # Laplace's rule leaves a faultless network some doubt.
+    accuracy = (np.sum(np.unique(labels)[present.argmax(axis=1)] == labels) + 1) / (len(labels) + 2)
+    scale = float(np.median(-gaps[gaps < 0])) if gaps.any() else 1.0
+
+    def excess(log_temperature: float) -> float:
+        return float(softmax(gaps / (scale * math.exp(log_temperature))).max(axis=1).mean() - accuracy)
+
+    low, high = _LOG_TEMPERATURES
+    best = low if excess(low) <= 0 else high if excess(high) >= 0 else brentq(excess, low, high, xtol=1e-4)
+    return scale * math.exp(best)
 
 
 def class_means(
@@ -149,12 +172,13 @@ def read_classes(
         )
 
     # The probabilities show a change of mix while the classes keep their looks. Later, only clusters do.
-    spaces = [space for space, _ in _with_features(networks, weights)]
+    spaces = [space for space, _ in _with_features(networks, weights**tuning.cluster_steepness)]
     suggested, clusters = by_label_shift, None
     if spaces:
         clusters = clustered(spaces, with_mix(product.of(weights), seed_mix, steps), tuning)
         suggested = by_label_shift + shifted * (clusters.mean(axis=0) - by_label_shift)
-    weights = product.weights(product.sureness(suggested), shifted)
+    sureness = product.sureness(suggested)
+    weights = product.weights(sureness, shifted)
     # Strays matter only to networks whose reach is short, so they count as a little style.
     strays = max(
         (_stray_scatter(*pair, by_label_shift, seed_mix) for pair in _with_features(networks, weights)),
@@ -162,7 +186,9 @@ def read_classes(
     )
     as_style = tuning.readable_style_alone * min(strays / tuning.stray_scatter, _MOST_STRAYS)
     evidence = product.of(weights)
-    readable = _fading(math.hypot(style, as_style) / reach, tuning) if reach else 1
+    # Clusters that the networks are unsure of are as likely to follow a collapse as the classes.
+    clear = 1 - shifted * (1 - _fading(float(1 - weights @ sureness) / tuning.readable_doubt, tuning))
+    readable = clear * _fading(math.hypot(style, as_style) / reach, tuning) if reach else 1
     as_found, seed_images = normalised(evidence * seed_mix), networks[0].state["counts"].sum()
 
     def believing(belief: float) -> Probabilities:

@@ -228,6 +228,12 @@ def learn_from_labels(
     table = table.with_accuracy(label_free.value)
     probabilities, left_out = table.probabilities, table.probabilities[known]
     if table.mix_source != "given":
+        # A class that was ruled out is as likely as not where the model predicts it.
+        new = np.intersect1d(labels, np.flatnonzero(probabilities.sum(axis=0) < 0.5))
+        probabilities = probabilities.copy()
+        probabilities[:, new] += np.where(table.predicted[:, None] == new, 1, 1 / len(probabilities))
+        probabilities = normalised(probabilities)
+        left_out = probabilities[known]
         left_out, is_label = normalised(left_out + FLOOR), labels[:, None] == np.arange(len(table.classes))
         counts, strength = worth @ is_label, tuning.label_prior
         by_class = class_weights(left_out, counts, strength, tuning.mix_steps, worth)
@@ -241,7 +247,7 @@ def learn_from_labels(
     p_correct, correct = at_predicted(probabilities, table.predicted), predicted == labels
     residuals = weights * (correct - at_predicted(left_out, predicted))
     # A few labels say little about their own scatter, so it is averaged with the table's, and a coin's.
-    scatter = (residuals @ residuals + count * np.mean(p_correct * (1 - p_correct)) + 0.25) / (2 * count + 1)
+    scatter = (count * (residuals.var() + np.mean(p_correct * (1 - p_correct))) + 0.25) / (2 * count)
     scatter *= 1 if table.mix_source == "given" else tuning.label_reuse
     variance = scatter * ((1 - count / images) / independent + 1 / len(p_correct) - 1 / images) + 1e-8
     scale = max(tuning.label_trust * np.ptp(label_free.interval) / 2, 1e-3)

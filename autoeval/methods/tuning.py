@@ -56,17 +56,19 @@ class RowTuning:
 
     # A few EM steps find a set's clusters. Many more would follow clusters that are not the classes.
     probe_em_steps: int = 5
-    probe_sharpness: float = 22.0
+    probe_sharpness: float = 34.0
     # How far a cluster's centroid is drawn to where the seed set's class means would put it.
-    probe_anchoring: float = 0.75
+    probe_anchoring: float = 0.9
 
     # The joint table. A set's style is measured in units of the scatter between the seed set's classes. At
     # `faint_style`, the set counts as half shifted. At the other two, its own mix and the seed set's count
     # equally: with the encoder, and with networks that know these classes alone.
     faint_style: float = 0.44
-    readable_style: float = 3.2
+    readable_style: float = 3.3
     readable_style_alone: float = 0.25
-    style_steepness: float = 3.0
+    # They also count equally where the networks' mean confidence is this far below 1.
+    readable_doubt: float = 0.3
+    style_steepness: float = 4.0
     # One class can collapse without a change of style. It is told from an absent class if each of its images
     # adds this much to the scatter around the other classes' means, in units of the usual scatter.
     stray_scatter: float = 0.25
@@ -74,9 +76,11 @@ class RowTuning:
     weight_steepness: float = 1.6
     model_discount: float = 3.0
     # From 0 to 1, how far the networks' evidence adds up.
-    independence: float = 0.8
+    independence: float = 0.6
+    # The best network's features count for more in the clusters, by this power of its weight.
+    cluster_steepness: float = 1.5
     # The clusters' weight in the table of a shifted set whose mix can be read.
-    cluster_share: float = 0.6
+    cluster_share: float = 0.7
     # The steps of EM and of Sinkhorn's scaling, for a mix that is not given.
     mix_steps: int = 20
 
@@ -95,7 +99,7 @@ class RowTuning:
     unknown_in_set: float = 0.65
     unknown_steepness: int = 4
     # If that would leave a class under this part of its share, its images more likely have a new look.
-    emptied_class: float = 0.5
+    emptied_class: float = 0.7
     # A new class forms a cluster, so each similarity is averaged with those of the image's neighbours.
     most_neighbours: int = 10
     images_a_neighbour: int = 20
@@ -185,6 +189,7 @@ _DIVISORS = (
         "label_trust",
         "shared_collapse",
         "stray_scatter",
+        "readable_doubt",
     ),
     *("faint_style", "readable_style", "readable_style_alone"),
 )

@@ -9,10 +9,10 @@ from jaxtyping import Bool, Float, Int
 
 from autoeval.core.storage import Arrays
 from autoeval.data.duplicates import unit_length
-from autoeval.metaset.representation import Clean, Encoded, Representation, fit_temperature
+from autoeval.metaset.representation import Clean, Encoded, Representation
 from autoeval.methods.class_mix import Probabilities, Space, clustered, softmax
 from autoeval.methods.estimator import Estimator
-from autoeval.methods.evidence import class_means
+from autoeval.methods.evidence import class_means, matching_temperature
 from autoeval.methods.joint import at_predicted
 from autoeval.methods.signals import MOST_JUDGED
 from autoeval.methods.tuning import Tuning
@@ -50,7 +50,7 @@ def fit_probe(encoded: Encoded, classes: int, tuning: Tuning) -> tuple[Arrays, F
         kernel, bias = discriminant(folds != fold)
         held_out[folds == fold] = reduced[folds == fold] @ kernel + bias
     present = np.unique(labels)
-    temperature = fit_temperature(held_out[:, present], np.searchsorted(present, labels), 1 / len(labels))
+    temperature = matching_temperature(held_out, labels)
     kernel, bias = discriminant(folds >= 0)
     kernel, absent = basis @ kernel / spread, np.where(np.isin(np.arange(classes), present), 0, _ABSENT)
     state = {

@@ -198,7 +198,9 @@ def _doubts(outcome: Outcome) -> list[str]:
 
 def _says_nothing(outcome: Outcome) -> bool:
     """Whether too few sets were left to calibrate the interval."""
-    return tuple(outcome.result.interval or ()) == (0, 1) and not outcome.result.by_mix
+    return tuple(outcome.result.interval or ()) == (0, 1) and not (
+        outcome.result.by_mix or outcome.result.margins
+    )
 
 
 def _requirement(outcome: Outcome) -> str:

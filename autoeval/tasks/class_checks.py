@@ -193,10 +193,15 @@ def check_class_mix(
     count: int,
     prior: Float[np.ndarray, " k"],
     seed_mix: Float[np.ndarray, " k"],
-    is_estimated: bool,
+    source: str | None,
     has_second_opinion: bool = False,
 ) -> Iterator[Notice]:
-    if is_estimated and not has_second_opinion and (shift := _shift_beyond_chance(prior, seed_mix, count)):
+    """`source` says whether the user has "given" the mix, or has asked for an "estimated" one."""
+    if (
+        source == "estimated"
+        and not has_second_opinion
+        and (shift := _shift_beyond_chance(prior, seed_mix, count))
+    ):
         yield Notice(
             "class_mix",
             f"The class mix was estimated from the model's own predictions, and is far from the seed set's "
@@ -204,10 +209,13 @@ def check_class_mix(
             "that differs, the estimate is far too high.",
         )
     elif shift := _shift_beyond_chance(row["class_mix"], prior, count):
+        advice = "If the true mix differs too, the estimate may be too low: give the target's class prior."
+        if source == "given":
+            advice = "If the given mix is right, at least that many are wrong."
         yield Notice(
             "class_mix",
             f"The predicted class mix is far from the assumed one ({shift:.0%} of predictions would have to "
-            "move). If the true mix differs too, the estimate may be too low: give the target's class prior.",
+            f"move). {advice}",
         )
 
 

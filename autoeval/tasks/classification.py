@@ -23,7 +23,7 @@ from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Representation
 from autoeval.metaset.summarise import RealSet
 from autoeval.methods.builtin import EXTRA_SCORES, REPRESENTATIONS, Methods, baselines, joined, regression_on
-from autoeval.methods.class_mix import MixSource, Shares
+from autoeval.methods.class_mix import Shares
 from autoeval.methods.ensemble import (
     ENSEMBLE,
     JOINT,
@@ -134,11 +134,6 @@ def _read(given: GivenModel, data: GivenData, quiet: bool) -> tuple[Dataset, Pre
     read = hold(opened, convert, with_masks=data.masks is None, may_round=data.masks is None)
     masks = with_default(data.masks, read.masks)
     return replace(read, masks=None if masks is None else checked_masks(masks, read.images, convert)), convert
-
-
-def source_of(real: RealSet) -> MixSource:
-    """Where the mix comes from that the set's representations assume."""
-    return "assumed" if real.class_prior is None else "estimated" if real.is_prior_estimated else "given"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -262,7 +257,7 @@ class Classification(Task):
         table = self._table(states, tuning, real, with_default(real.class_prior, counts / counts.sum()))
         if by_image is not None and len(by_image.values) == len(table.indices):
             table = table.with_p_correct(by_image.values.clip(0, 1))
-        return replace(table.with_accuracy(value), mix_source=source_of(real), doubt=None)
+        return replace(table.with_accuracy(value), mix_source=real.prior_source, doubt=None)
 
     def _table(
         self, states: dict[str, Arrays], tuning: Tuning, real: RealSet, given: Shares | None
@@ -294,7 +289,7 @@ class Classification(Task):
             target.images,
             target.prior,
             target.seed_class_mix,
-            target.prior_is_estimated,
+            target.prior_source,
             is_helped,
         )
 

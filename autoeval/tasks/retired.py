@@ -34,7 +34,7 @@ from autoeval.opinions.probe import (
     encoder_agreement,
     without_unknown,
 )
-from autoeval.tasks.classification import Classification, source_of
+from autoeval.tasks.classification import Classification
 from autoeval.tasks.task import Task
 
 _OF_THE_MODEL, _OF_THE_COMPANION = "transport/cot", "signals/balanced companion top"
@@ -105,7 +105,7 @@ class Blended(Classification):
             weights = (weights * (prior + 1e-9) / (table.mean(axis=0) + 1e-9)) ** 0.8
             weighted = normalised(start * weights)
             table = with_chances(weighted, predicted, with_mean(at_predicted(weighted, predicted), value))
-        return JointTable(real.indices[:count], classes, predicted, table, prior, source_of(real))
+        return JointTable(real.indices[:count], classes, predicted, table, prior, real.prior_source)
 
     def estimate_mix(self, states: dict[str, Arrays], tuning: Tuning, sample: Outputs) -> Shares:
         probabilities, is_adapted = _best_probabilities(states, tuning, sample)

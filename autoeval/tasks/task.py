@@ -83,6 +83,7 @@ class Target:
         distance_warnings: Any warnings that it lies outside the meta-set.
         by_image: The estimate for each image of a sample, if any estimator gives one.
         seed_recall: Each class's recall on the seed set, if that is known.
+        prior_source: Whether the user has "given" a mix, has asked for an "estimated" one, or neither.
         states: The representations' states.
         is_from_table: Whether its estimate is that of its joint table.
     """
@@ -96,7 +97,7 @@ class Target:
     learned: Collection[int | None]
     distance_warnings: Sequence[Notice]
     by_image: ImageEstimates | None
-    prior_is_estimated: bool
+    prior_source: str
     seed_recall: Sequence[float] | None
     states: dict[str, Arrays]
     is_from_table: bool

@@ -158,3 +158,38 @@ def test_bad_features_are_refused(features):
     labels, logits, *_ = World(3).seed_set
     with pytest.raises(autoeval.InputError, match="features must"):
         autoeval.estimate_from_outputs(logits, logits[:50], labels=labels, features=features)
+
+
+@pytest.mark.parametrize("kind", ["rounded", "masked", "wrong labels"])
+def test_an_unshifted_target_is_estimated_well_whatever_the_models_scores(kind):
+    world = World(5, images=1500)
+    labels, logits, features, _ = world.draw(3000)
+    if kind == "rounded":
+        logits = np.log(softmax(logits, axis=1).round(1) + 1e-30)
+    elif kind == "masked":
+        logits[np.arange(3000), logits.argmin(axis=1)] = -1e4
+    else:
+        labels[::10] = world.rng.integers(5, size=300)
+    result = autoeval.estimate_from_outputs(
+        *np.split(logits, 2), labels=labels[:1500], features=np.split(features, 2)
+    )
+    assert result.value == pytest.approx(np.mean(logits.argmax(axis=1)[1500:] == labels[1500:]), abs=0.025)
+
+
+@pytest.mark.parametrize("prior", [None, [1, 1, 1, 1, 0]], ids=["no prior", "a prior that they refute"])
+def test_labels_bring_in_a_class_that_was_ruled_out(prior):
+    world = World(5, mix=[0.25] * 4 + [0])
+    target = world.draw(500)
+    result, truth = world.estimate(target, False, class_prior=prior)
+    labelled = result.with_labels(dict(enumerate(target[0][:50])))
+    assert labelled.mix_source == "labels" and labelled.class_mix["4"] == pytest.approx(0.2, abs=0.07)
+    assert result.value < truth - 0.1 and labelled.value == pytest.approx(truth, abs=0.07)
+    assert prior is None or "contradict the given class mix" in str(labelled)
+
+
+@pytest.mark.parametrize("count", [1, 2, 200])
+@pytest.mark.parametrize("prior", [None, "estimate", np.ones(200)], ids=["none", "estimate", "equal"])
+def test_classes_that_a_small_target_lacks_do_not_count_in_its_means(count, prior):
+    world = World(200, model=6, images=1000)
+    result, _ = world.estimate(world.draw(count), False, class_prior=prior)
+    assert result.by_class and result.metrics["balanced_accuracy"] > 0.9 * (count == 200)
