@@ -57,6 +57,8 @@ KNOWN, WITH_UNKNOWN = "Known classes", "A fifth unknown"
 CONSTANTS = {"shift": np.arange(0, 0.6, 0.01), "mix": np.arange(0, 6, 0.1)}
 # A miss costs this many times its size, which makes a 90% interval the cheapest.
 _MISS = 20
+# The targets that the constants are fitted on. Mixes as far off as the thinned ones are rare.
+_WEIGHTS = {AS_IT_IS: 1, GIVEN: 1, THINNED: 0.2}
 _CAUSES = ("sampling", "shift", "mix", "collapse", "unknown")
 _SIDES = ("below", "above")
 _LACKED_CLASSES, _FEWEST_CLASSES_TO_LACK_SOME = 2, 7
@@ -137,9 +139,9 @@ class Fit:
                 yield classifier, {"target": name, "case": case}, target, prior
 
     def margins(self) -> Iterator[Record]:
-        """Measures each whole target's error beside its margins, with both constants at 1."""
+        """Measures each error beside its margins, with both constants at 1."""
         for classifier, case, target, prior in self._cases():
-            if case["case"] not in (AS_IT_IS, GIVEN):
+            if case["case"] not in _WEIGHTS:
                 continue
             result = classifier.estimate(
                 target, class_prior=prior, tuning={f"{name}_error": 1 for name in CONSTANTS}
@@ -243,7 +245,7 @@ def _peers(
 
 def fit_constants(margins: DataFrame) -> dict[str, float]:
     """Finds the constants with the lowest mean interval score (Gneiting and Raftery, 2007)."""
-    weights = 1 / margins.groupby(["collection", "case"]).error.transform("size").to_numpy()
+    weights = margins.case.map(_WEIGHTS).to_numpy() / margins.groupby(["collection", "case"]).error.transform("size").to_numpy()
     grid = dict(zip(CONSTANTS, np.meshgrid(*CONSTANTS.values(), [0])[:2], strict=True))
     below, above = (
         np.sqrt(sum((grid.get(cause, 1) * margins[f"{cause} {side}"].to_numpy()) ** 2 for cause in _CAUSES))

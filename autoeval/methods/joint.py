@@ -104,6 +104,10 @@ class JointTable:
         probabilities = with_chances(self.probabilities, self.predicted, p_correct)
         if self.mix_source != "given":
             return replace(self, probabilities=probabilities, mix=probabilities.mean(axis=0))
+        if (
+            self.doubt and not self.doubt.learned
+        ):  # Only images of unknown classes moved, and no mix has those.
+            return replace(self, probabilities=probabilities)
         possible = normalised((probabilities + FLOOR) * (self.mix > 0))
         return replace(self, probabilities=with_mix(possible, beyond_chance(self.mix, possible, self.mix)))
 

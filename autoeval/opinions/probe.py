@@ -142,8 +142,12 @@ def seem_unknown(
         similarity, assigned, len(state["has_references"]), tuning
     )
     unlike = (similarity < np.maximum(for_the_set, for_the_class)) & state["has_references"][predicted]
-    left = np.bincount(assigned[~unlike], minlength=len(state["has_references"])) / len(rows)
-    return unlike & (left >= tuning.emptied_class * state["class_prior"])[assigned]
+    least, emptied = tuning.emptied_class * state["class_prior"] * len(rows), np.zeros_like(unlike)
+    for classes in (assigned, predicted):
+        emptied |= (np.bincount(classes[~unlike], minlength=len(least)) < least)[classes] & (
+            np.bincount(classes, minlength=len(least)) >= least
+        )[classes]
+    return unlike & ~emptied
 
 
 def _clear_in_own_class(
