@@ -142,7 +142,7 @@ class Tuning(RowTuning):
 
     # The default's interval. `python -m experiments.fields` fits these two on real shifts.
     shift_error: float = 0.17
-    mix_error: float = 2.0
+    mix_error: float = 2.3
     # Under a shift, the target may have just the classes that the model has collapsed onto. The interval
     # fully allows for that with up to this many classes, and less with more, since it would be a coincidence.
     few_classes: int = 4
