@@ -67,8 +67,9 @@ class Options:
             and estimates are less accurate. It is skipped anyway if the encoder is good on the classes.
         encoder: A general network whose features give a second opinion on a classifier's predictions. Give
             None, DINOv2's name on Hugging Face or a folder with its model.safetensors, or a function from
-            images to N x D features. "auto" uses "facebook/dinov2-small" for photographs, unless there are
-            over 50,000 shifted images. It is downloaded once. Without a network, "auto" warns and goes on.
+            images to N x D features. "auto" uses "facebook/dinov2-small" for photographs, and for small
+            images that the companion cannot learn, unless there are over 50,000 shifted images. It is
+            downloaded once. Without a network, "auto" warns and goes on.
         second_model: Another classifier for the same classes and image size. It adds the estimator
             `agreement`, and costs one more forward pass.
         extra_scores: Optional scores to add. "invariance" costs four more forward passes,

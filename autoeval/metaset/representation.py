@@ -147,9 +147,8 @@ class Representation:
             rows of a set's first 512 images, which line up with its `hits`.
         label_axis: For a segmenter, the axis of the value that runs over the labels. Each label's estimators
             then get only that label's slice. Without it, they all get the whole value.
-        joins_default: Whether to add the estimator "ensemble+NAME", which is a classifier's default estimator
-            with this representation as a further input. Its gain over "ensemble" is what the representation
-            is worth.
+        joins_default: Whether to add the estimator "ensemble+NAME", which is a classifier's default plus
+            what a learner gains from this representation. Its lead over "ensemble" is what that is worth.
     """
 
     name: str

@@ -1,7 +1,8 @@
 """The tuned constants of the built-in methods.
 
 An evaluator stores the values that it was fitted with, so changing a default here moves no stored estimate
-and needs no new version of a method. A new constant needs its former value in `migrations/`.
+and needs no new version of a method. A new constant that acts on stored evaluators needs its former
+value in `migrations/`.
 """
 
 import math

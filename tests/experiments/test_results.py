@@ -6,12 +6,14 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pandas import DataFrame
 from pandas.testing import assert_frame_equal
 
 import autoeval
-from experiments import benchmark, ranking
+from autoeval.methods.tuning import Tuning
+from experiments import benchmark, features, fields, ranking
 from experiments.render import (
     DATA,
     Results,
@@ -80,39 +82,36 @@ def test_the_readmes_figures_are_the_recorded_ones():
     text = " ".join((ROOT / "README.md").read_text("utf-8").replace("*", "").split())
     lenet = recorded("benchmark").of("estimate", setting=benchmark.LENET)
     (cost,) = recorded("benchmark").of("cost").itertuples()
-    photos = recorded("photographs").of("estimate", classifier="head", class_mix="as it is")
+    in_fields = recorded("fields")
     deployed, dice = recorded("deployment"), recorded("segmentation").of("estimate")
-    orders = (
-        ranking.qualities(recorded("ranking").of("estimate", collection="pacs")).groupby("method").rho.mean()
-    )
+    orders = ranking.qualities(recorded("ranking").of("estimate")).groupby("method").rho.mean()
 
     def digits(figure=rmse, method="ensemble"):
         return 100 * by_seed(lenet, figure, method=method).mean()
 
-    def on(collection, method="ensemble"):
-        return f"{100 * rmse(where(photos, collection=collection, method=method)):.1f}"
+    def on_photographs(case, column="rmse"):
+        return 100 * fields.cases_of(in_fields, features.RESNET)[case][column]
 
     def f1(method):
-        rows = deployed.of("macro F1", method=method)
-        return [
-            f"{100 * errors(rows[(rows.collection == 'digits') == kind]).mean():.1f}"
-            for kind in (True, False)
-        ]
+        return f"{100 * errors(deployed.of('macro F1', method=method, collection='digits')).mean():.1f}"
 
+    whole = on_photographs(fields.AS_IT_IS)
+    cot = fields.by_collection(in_fields.of("peer", classifier=features.RESNET, method="cot")).rmse.mean()
     phrases = [
         f"{lenet.target.nunique()} real digit domains",
         f"an RMSE of {digits():.1f} points, and of {digits(benchmark.FIGURES['Kept back']):.1f} on",
         f"COT and COTT has {min(digits(method=name) for name in ('atc_mc', 'atc_ne', 'cot', 'cott')):.1f}.",
         f"intervals cover {digits(coverage):.0f}%",
-        f"is {on('pacs')} points on PACS, where COT has {on('pacs', 'cot')}.",
-        f"{on('aerial')} on aerial scenes",
-        f"{on('blood_cells')} on blood cells",
-        "mean error of {} points on digits and {} on photographs".format(*f1("ours")),
-        "CBPE has {} and {}.".format(*f1("cbpe")),
+        f"is {whole.mean():.1f} points, where COT has {100 * cot:.1f}.",
+        f"from {whole.min():.1f} on everyday objects to {whole.max():.1f} on blood cells",
+        f"{on_photographs(fields.GIVEN).mean():.1f} if you give the class mix",
+        f"{on_photographs(fields.RANDOM).mean():.1f} with 20 labels",
+        f"intervals cover {on_photographs(fields.AS_IT_IS, 'coverage').mean():.0f}%",
+        f"mean error of {f1('ours')} points on digits, where NannyML's CBPE has {f1('cbpe')}.",
         f"{deployed.of('fit').false_alerts.mean():.1f} false alerts in {deployed.settings['draws']} days",
         f"catches {deployed.of('drop').caught.mean():.0%} of",
-        f"rho of {orders['rank']:.2f} on PACS, where validation accuracy "
-        f"has {orders['validation accuracy']:.2f}.",
+        f"rho of {orders['rank']:.2f}, and of {orders[ranking.WITH_THE_MIX]:.2f} with the class mix given",
+        f"validation accuracy has {orders['validation accuracy']:.2f}.",
         f"mean error of {errors(where(dice, method='expected_counts')).mean():.3f}.",
         f"soft Dice has {errors(where(dice, method='calibrated_soft_dice')).mean():.3f}.",
         f"`estimate` {cost.command_seconds:.0f} seconds for {cost.images:,} digits",
@@ -120,6 +119,23 @@ def test_the_readmes_figures_are_the_recorded_ones():
     ]
     assert [phrase for phrase in phrases if phrase not in text] == []
     assert "`fit` takes under three minutes" in text and cost.fit_seconds < 180
+
+
+def test_the_intervals_constants_are_those_that_were_fitted():
+    (fitted,) = recorded("fields").of("constants", collection="None").itertuples()
+    assert (Tuning().shift_error, Tuning().mix_error) == (fitted.shift_error, fitted.mix_error)
+
+
+def test_the_fitted_constants_give_intervals_that_cover_nine_in_ten():
+    rng = np.random.default_rng(0)
+    shift, mix = rng.uniform(0.1, 0.3, 1000), np.tile([0, 0.03], 500)
+    causes = {"sampling": 0, "shift": shift, "mix": mix, "collapse": 0, "unknown": 0}
+    margins = DataFrame(
+        {f"{cause} {side}": size for cause, size in causes.items() for side in ("below", "above")}
+    )
+    error = np.hypot(0.2 * shift, 3 * mix) * rng.normal(size=1000) / 1.645
+    found = fields.fit_constants(margins.assign(error=error, collection="one", case=fields.AS_IT_IS))
+    assert found == pytest.approx({"shift_error": 0.2, "mix_error": 3}, rel=0.12)
 
 
 def test_a_table_comes_as_markdown_csv_and_latex():
