@@ -70,9 +70,13 @@ def with_class_scores(
     half_widths = [np.abs(np.subtract(bounds, value)).max() for value, bounds in known if bounds]
     overall = Overall(result.value, max(half_widths), tuning.class_error_factor)
     bounds = {name: class_intervals(score, overall).tolist() for name, score in scores.items()}
+    # The default's interval is for accuracy alone, and rare classes weigh more in a mean over the classes.
+    for_means = overall._replace(half_width=overall.half_width * (overall.class_factor if table.doubt else 1))
     return replace(
         result,
-        interval_by_metric={metric: mean_interval(scores[name], overall) for metric, name in _MEANS.items()},
+        interval_by_metric={
+            metric: mean_interval(scores[name], for_means) for metric, name in _MEANS.items()
+        },
         interval_by_class={
             classes[k]: {name: tuple(bound[place]) for name, bound in bounds.items()}
             for place, k in enumerate(present)

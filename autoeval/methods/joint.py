@@ -250,8 +250,10 @@ def learn_from_labels(
         left_out = normalised(left_out * others)
     p_correct, correct = at_predicted(probabilities, table.predicted), predicted == labels
     residuals = weights * (correct - at_predicted(left_out, predicted))
-    # A few labels say little about their own scatter, so it is averaged with the table's, and a coin's.
-    scatter = (count * (residuals.var() + np.mean(p_correct * (1 - p_correct))) + 0.25) / (2 * count)
+    # A few labels say little about their own scatter, so a low one is averaged with the table's.
+    scatter = max(residuals.var(), (residuals.var() + np.mean(p_correct * (1 - p_correct))) / 2) + 1 / (
+        8 * count
+    )
     scatter *= 1 if table.mix_source == "given" else tuning.label_reuse
     variance = scatter * ((1 - count / images) / independent + 1 / len(p_correct) - 1 / images) + 1e-8
     scale = max(tuning.label_trust * np.ptp(label_free.interval) / 2, 1e-3)
@@ -259,6 +261,10 @@ def learn_from_labels(
     log_density = -np.log1p((errors / scale) ** 2) - (errors - residuals.mean()) ** 2 / (2 * variance)
     density = np.exp(log_density - log_density.max())
     ends = np.interp([(1 - COVERAGE) / 2, (1 + COVERAGE) / 2], density.cumsum() / density.sum(), _CANDIDATES)
+    # Labels that contradict the estimate keep their own interval too, however sure the estimate was.
+    if abs(residuals.mean()) > (margin := NORMAL_QUANTILE * math.sqrt(variance)):
+        alone = p_correct.mean() + residuals.mean()
+        ends = np.array([min(ends[0], alone - margin), max(ends[1], alone + margin)])
     value, low, high = np.clip(
         [np.average(_CANDIDATES, weights=density), *ends], *possible_accuracies(correct, images)
     ).tolist()
