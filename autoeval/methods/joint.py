@@ -33,6 +33,8 @@ PRESENT = 1e-6
 _ROUNDS = 10
 # A collapse costs at most this many times what it seems to.
 _MOST_HIDDEN = 4
+# The slope of correctness on the chances is drawn towards 1, by this sum of squares.
+_SLOPE_PRIOR = 0.5
 _CANDIDATES = np.linspace(0, 1, 2001)
 
 Margins = dict[str, tuple[float, float]]
@@ -249,7 +251,11 @@ def learn_from_labels(
         )
         left_out = normalised(left_out * others)
     p_correct, correct = at_predicted(probabilities, table.predicted), predicted == labels
-    residuals = weights * (correct - at_predicted(left_out, predicted))
+    # The chances take noise out of the labels only as far as the labels bear them out, as in PPI++.
+    gaps = at_predicted(left_out, predicted) - p_correct.mean()
+    centred = weights * (gaps - np.average(gaps, weights=weights))
+    slope = np.clip((centred @ correct + _SLOPE_PRIOR) / (centred @ gaps + _SLOPE_PRIOR), 0, 1)
+    residuals = weights * (correct - p_correct.mean() - slope * gaps)
     # A few labels say little about their own scatter, so a low one is averaged with the table's.
     scatter = max(residuals.var(), (residuals.var() + np.mean(p_correct * (1 - p_correct))) / 2) + 1 / (
         8 * count
