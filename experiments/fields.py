@@ -245,7 +245,10 @@ def _peers(
 
 def fit_constants(margins: DataFrame) -> dict[str, float]:
     """Finds the constants with the lowest mean interval score (Gneiting and Raftery, 2007)."""
-    weights = margins.case.map(_WEIGHTS).to_numpy() / margins.groupby(["collection", "case"]).error.transform("size").to_numpy()
+    weights = (
+        margins.case.map(_WEIGHTS).to_numpy()
+        / margins.groupby(["collection", "case"]).error.transform("size").to_numpy()
+    )
     grid = dict(zip(CONSTANTS, np.meshgrid(*CONSTANTS.values(), [0])[:2], strict=True))
     below, above = (
         np.sqrt(sum((grid.get(cause, 1) * margins[f"{cause} {side}"].to_numpy()) ** 2 for cause in _CAUSES))

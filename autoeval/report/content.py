@@ -9,7 +9,8 @@ from autoeval.evaluator.alerts import Outcome
 from autoeval.evaluator.results import Details, Estimate, summary
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.table import mean_over_labels
-from autoeval.metrics.metric import Metric
+from autoeval.methods.ensemble import ENSEMBLE, JOINT
+from autoeval.metrics.metric import ACCURACY, Metric
 from autoeval.report.blocks import Bar, Bars, Block, Chart, Grid, Heading, Key, Picture, Pictures, Text
 from autoeval.report.charts import position_chart, timeline_chart
 from autoeval.report.verdict import (
@@ -141,11 +142,18 @@ def _first_screen(titled: Mapping[str, Outcome]) -> Iterator[Block]:
 def _position(state: EvaluatorState, results: Sequence[Estimate]) -> Iterator[Block]:
     metric = state.task.metric
     yield Heading("How the estimate is made", 2)
-    yield Text(
-        f"The estimate is learned from {len(state.metaset):,} shifted copies of the labelled images, "
-        f"on which the model's {metric.title} is known. It is only as good as their likeness to the target. "
-        "A target far from all of them is an extrapolation."
-    )
+    sets = f"{len(state.metaset):,} shifted copies of the labelled images, on which the model's {metric.title} is known"
+    if JOINT in state.representation_states and state.record.method == ENSEMBLE and metric is ACCURACY:
+        yield Text(
+            "The model and any second opinion are calibrated on the labelled images. Their answers on the "
+            "target, held to its class mix, give each prediction's chance of being right. The method was "
+            f"also tried on {sets}."
+        )
+    else:
+        yield Text(
+            f"The estimate is learned from {sets}. It is only as good as their likeness to the target. "
+            "A target far from all of them is an extrapolation."
+        )
     if "fd" in state.metaset.columns:
         description = (
             f"The sample sets' {metric.title} against their distance from the clean data, with the targets"

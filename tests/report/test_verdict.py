@@ -35,3 +35,23 @@ def test_of_several_targets_the_worst_is_named():
         "Accuracy has fallen from 96% on 1 of the 2 targets. The worst is tuesday, at about 29%. "
         "1 is below the required 90%."
     )
+
+
+def test_an_ambiguous_target_gets_both_numbers_and_the_remedy():
+    result = Estimate(
+        value=0.5,
+        metric="accuracy",
+        method="ensemble",
+        interval=(0.4, 1),
+        warnings=[],
+        by_method={"ensemble": 0.5},
+        images=500,
+        by_mix={"unchanged": 0.48, "changed": 0.97},
+        by_class={"a": {"recall": 0.9}},
+        representations={},
+    )
+    outcome = Outcome("day", result, Baseline(0.9, 0.9, 500, 0.3, {}))
+    assert (
+        "about 48% if the classes are as common as in validation, and 97% if not" in verdict_on(outcome).text
+    )
+    assert "20 random images labelled, which would settle" in next(next_steps(outcome)).text
