@@ -224,11 +224,11 @@ class Collection(NamedTuple):
     domains: dict[str, Labelled]
 
     @staticmethod
-    def read(folder: Path, side: int = PHOTOGRAPH_SIDE) -> "Collection":
+    def read(folder: Path, side: int | None = None) -> "Collection":
         paths = sorted(path for path in folder.glob("[!.]*") if path.is_dir())
         if len(paths) < 2:
             raise InputError(f"{folder} needs two or more domains, as DOMAIN/CLASS/IMAGE.")
-        domains = {path.name: read_class_folders(path, side) for path in paths}
+        domains = {path.name: read_class_folders(path, side or PHOTOGRAPH_SIDE) for path in paths}
         classes = {label for domain in domains.values() for label in domain.labels}
         for name, domain in domains.items():
             if lacking := sorted(classes - set(domain.labels)):

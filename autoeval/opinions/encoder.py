@@ -148,7 +148,9 @@ class Encoder(Opinion):
         (features, labels), (probe, logits) = clean.encoded, probe_of(clean, tuning)
         # Calibration expects a network that has learned the class mix, which the probe has not.
         log_prior = np.log(np.bincount(labels, minlength=logits.shape[1]) + 1, dtype=np.float32)
-        state = calibrate_network(Answers(logits + log_prior, features), labels, tuning)
+        # Features that are only a classifier's scores show no style.
+        shown = None if features.shape[1] == logits.shape[1] else features
+        state = calibrate_network(Answers(logits + log_prior, shown), labels, tuning)
         return state | prefixed("probe", {"kernel": probe["kernel"], "bias": probe["bias"] + log_prior})
 
     def methods(self, tuning: Tuning) -> Methods:

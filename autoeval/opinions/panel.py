@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -57,7 +56,7 @@ def read_panel(
     believed: bool = False,
 ) -> Reading:
     """Reads a set's true classes. With `believed`, its own mix is taken whatever its style."""
-    sample, opinions = jax.device_get(sample), members(opinions, state)
+    opinions = members(opinions, state)
     networks = [
         Network(
             Answers(np.asarray(sample.logits), np.asarray(sample.features)), under(f"network/{MAIN}", state)

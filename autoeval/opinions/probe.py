@@ -142,7 +142,8 @@ def seem_unknown(
         similarity, assigned, len(state["has_references"]), tuning
     )
     unlike = (similarity < np.maximum(for_the_set, for_the_class)) & state["has_references"][predicted]
-    least, emptied = tuning.emptied_class * state["class_prior"] * len(rows), np.zeros_like(unlike)
+    least, emptied = tuning.emptied_class * state["class_prior"] * np.sum(~unlike), np.zeros_like(unlike)
+    least -= 2 * np.sqrt(least)  # by chance
     for classes in (assigned, predicted):
         emptied |= (np.bincount(classes[~unlike], minlength=len(least)) < least)[classes] & (
             np.bincount(classes, minlength=len(least)) >= least

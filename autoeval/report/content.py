@@ -142,7 +142,8 @@ def _first_screen(titled: Mapping[str, Outcome]) -> Iterator[Block]:
 def _position(state: EvaluatorState, results: Sequence[Estimate]) -> Iterator[Block]:
     metric = state.task.metric
     yield Heading("How the estimate is made", 2)
-    sets = f"{len(state.metaset):,} shifted copies of the labelled images, on which the model's {metric.title} is known"
+    sets = f"{len(state.metaset):,} shifted copies of the labelled images"
+    sets += f", on which the model's {metric.title} is known"
     if JOINT in state.representation_states and state.record.method == ENSEMBLE and metric is ACCURACY:
         yield Text(
             "The model and any second opinion are calibrated on the labelled images. Their answers on the "

@@ -75,11 +75,12 @@ def test_a_good_encoder_judges_the_model_and_replaces_the_companion(fitted, held
 @pytest.mark.parametrize("kind", ["useless", "the model's own"])
 def test_an_encoder_that_adds_nothing_is_not_trusted(kind, own_model, seed_set, held_out):
     encoder = useless if kind == "useless" else own_model
-    evaluator = autoeval.fit(
-        own_model, *seed_set, recipe=RECIPE, encoder=encoder, companion=False, tuning=BRIEF_TUNING
+    settings = {"recipe": BRIEF, "sets": 8, "companion": False, "only": ["ensemble"], "intervals": False}
+    with_it, without = (
+        errors_of(autoeval.fit(own_model, *seed_set, encoder=each, **settings), held_out)["ensemble"]
+        for each in (encoder, None)
     )
-    errors = errors_of(evaluator, held_out)
-    assert errors["ensemble"] < 0.15
+    assert with_it < without + 0.02
 
 
 @pytest.mark.slow
