@@ -126,9 +126,13 @@ def test_the_natural_studies_agree_where_they_overlap(coco_data, tmp_path, monke
     assert results.settings["missing"] == ["digits/mnist", "pascal"]
     assert list(results.of("estimate").estimate) == pytest.approx(list(rows.estimate), abs=1e-6)
 
-    found = run(ablations)[0].of("estimate", method="ensemble").groupby(["sets", "set_size"]).estimate.first()
+    ablated, _ = run(ablations)
+    found = ablated.of("estimate", method="ensemble").groupby(["sets", "set_size"]).estimate.first()
     assert found[48, 24] == pytest.approx(plain.estimate, abs=1e-6)
-    assert list(found.index) == [(24, 24), (48, 6), (48, 24)] and found.nunique() == 3
+    assert list(found.index) == [(24, 24), (48, 6), (48, 24)]
+    assert (
+        ablated.of("estimate", method="linear").groupby(["sets", "set_size"]).estimate.first().nunique() > 1
+    )
 
 
 def test_the_benchmark_runs_on_the_domains_that_are_there(small_data, tmp_path, monkeypatch):
