@@ -147,8 +147,8 @@ class Tuning(RowTuning):
     # Under a shift, the target may have just the classes that the model has collapsed onto. The interval
     # fully allows for that with up to this many classes, and less with more, since it would be a coincidence.
     few_classes: int = 4
-    # The companion shares the model's mistakes, as on digits that are upside down. So a collapse of both that
-    # seems to cost this much or more costs more than it seems, in proportion.
+    # The companion shares the model's mistakes. So if the seed set's mix would cost this much accuracy or
+    # more, the collapse of both may cost more than that, in proportion.
     shared_collapse: float = 0.025
     # One class's error is larger than the accuracy's, in which the classes' errors partly cancel.
     class_error_factor: float = 1.5

@@ -64,17 +64,16 @@ def test_an_evaluator_keeps_its_own_constants(own_model, seed_set, held_out, tmp
         own_model, *seed_set, recipe=DIMMING, sets=4, only=["ensemble"], tuning=TUNING
     )
     usual, tuned = (
-        autoeval.fit_estimators(made, intervals=False, tuning=each) for each in (None, {"shift_error": 0.5})
+        autoeval.fit_estimators(made, intervals=False, tuning=each) for each in (None, {"label_prior": 0.01})
     )
-    assert tuned.tuning == usual.tuning | {"shift_error": 0.5} and usual.tuning["trees"] == 10
+    assert tuned.tuning == usual.tuning | {"label_prior": 0.01} and usual.tuning["trees"] == 10
     tuned.save(tmp_path / "e")
     loaded = autoeval.load(tmp_path / "e", model=own_model)
     expected, found, other = (
-        each.estimate(held_out[0][held_out[1] == 0], class_prior="estimate")
+        each.estimate(held_out[0], labels=dict(enumerate(held_out[1][:20])))
         for each in (tuned, loaded, usual)
     )
-    assert loaded.tuning == tuned.tuning and found == expected
-    assert found.class_mix["0"] < 0.2 < 0.8 < other.class_mix["0"]
+    assert loaded.tuning == tuned.tuning and found.class_mix == expected.class_mix != other.class_mix
 
 
 def test_few_sets_are_refused_only_for_an_interval(own_model, seed_set, tmp_path):
