@@ -1,4 +1,5 @@
 import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 
@@ -59,6 +60,7 @@ def test_a_saved_evaluator_is_whole(default_evaluator, held_out, tmp_path):
     evaluator = default_evaluator
     evaluator.save(tmp_path / "new" / "e.autoeval")
     loaded = autoeval.load(tmp_path / "new" / "e.autoeval")
+    jax.clear_caches()  # The fit's programs were compiled with other options, which round differently.
     assert loaded.estimate(held_out[0]) == evaluator.estimate(held_out[0])
     for name in ("settings", "validation_rmse", "warnings", "seed_accuracy"):
         assert getattr(loaded, name) == getattr(evaluator, name)
