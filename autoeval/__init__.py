@@ -4,6 +4,7 @@ Start with `fit`, in `evaluator/fit.py`. Only the names in `__all__` are public;
 """
 
 import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,16 @@ from autoeval.core.version import __version__ as __version__
 
 # Otherwise JAX takes three quarters of a GPU's memory when it starts, and leaves a PyTorch model too little.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# A seed set that stays on the host reaches an accelerator through JAX's CPU device.
+if os.environ.get("JAX_PLATFORMS") and "cpu" not in os.environ["JAX_PLATFORMS"]:
+    os.environ["JAX_PLATFORMS"] += ",cpu"
+    if "jax" in sys.modules:
+        sys.modules["jax"].config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 
 # Names are imported when first used, so that `autoeval --help` does not wait for JAX.
 _MODULES = {
-    "Background": "shifts.ops.scene",
+    "Background": "shifts.backgrounds",
+    "CORRUPTIONS": "shifts.batches",
     "Comparison": "analysis.compare",
     "Estimate": "evaluator.results",
     "Estimator": "methods.estimator",
@@ -23,7 +30,8 @@ _MODULES = {
     "InputError": "core.errors",
     "MaskScores": "analysis.score_masks",
     "MetaSet": "evaluator.metaset",
-    "Op": "shifts.ops.base",
+    "OPS": "shifts.ops.catalogue",
+    "Op": "shifts.ops.op",
     "RankedModel": "analysis.rank",
     "Recipe": "shifts.recipe",
     "Representation": "metaset.representation",
@@ -32,6 +40,7 @@ _MODULES = {
     "Step": "shifts.steps",
     "check_recipe": "analysis.recipes",
     "compare": "analysis.compare",
+    "corrupt": "shifts.batches",
     "draw_set": "analysis.recipes",
     "estimate_from_outputs": "analysis.saved_outputs",
     "fit": "evaluator.fit",
@@ -95,8 +104,11 @@ if TYPE_CHECKING:
     from autoeval.models.onnx import load_onnx as load_onnx
     from autoeval.opinions.encoder import load_encoder as load_encoder
     from autoeval.report.writing import write_report as write_report
-    from autoeval.shifts.ops.base import Op as Op
-    from autoeval.shifts.ops.scene import Background as Background
+    from autoeval.shifts.backgrounds import Background as Background
+    from autoeval.shifts.batches import CORRUPTIONS as CORRUPTIONS
+    from autoeval.shifts.batches import corrupt as corrupt
+    from autoeval.shifts.ops.catalogue import OPS as OPS
+    from autoeval.shifts.ops.op import Op as Op
     from autoeval.shifts.recipe import Recipe as Recipe
     from autoeval.shifts.steps import Step as Step
 else:

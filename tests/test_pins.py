@@ -23,7 +23,8 @@ CHANGED = ("ensemble", "encoder_agreement")
 @cache
 def fresh_fit(name):
     data, settings = cases.fit_arguments(name, RELEASE)
-    return autoeval.fit(*data, **settings)
+    # That release trained the network for the most steps, however few the sets were.
+    return autoeval.fit(*data, **settings, tuning={"mlp_most_epochs": 10**6})
 
 
 @pytest.mark.parametrize(

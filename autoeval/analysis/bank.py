@@ -45,8 +45,9 @@ from autoeval.io.labelled import open_dataset, read_subjects
 from autoeval.io.readers import is_path
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Encoded, Representation
-from autoeval.metaset.summarise import Bank, Summariser
+from autoeval.metaset.summarise import Bank
 from autoeval.metaset.table import Table, described_by, one_row, pack_table, select_rows, unpack_table
+from autoeval.metaset.targets import Summariser
 from autoeval.methods.builtin import Methods, check_names, own_methods
 from autoeval.methods.ensemble import JOINT, SET_COLUMNS
 from autoeval.methods.estimator import Estimator
@@ -178,8 +179,10 @@ def make_bank(
             target.images, target.labels, NO_SUBJECTS, opened.known_classes(parse_classes(data.classes))
         )
 
-    # A representation that joins the default later needs these, whatever `only` says.
-    task = replace(task, essential_columns=(*task.essential_columns, JOINT, SIGNALS, *SET_COLUMNS))
+    # A representation that joins the default later needs these, whatever `only` says, and all shifts.
+    task = replace(
+        task, small_bank=False, essential_columns=(*task.essential_columns, JOINT, SIGNALS, *SET_COLUMNS)
+    )
     metaset = make_metaset(opened, images, labels, **{"intervals": True} | options | {"task": task})
     evaluator, made = fit_estimators(metaset), ingredients_of(metaset)
     state, sampler, numbers = evaluator._state, made.row_maker.sampler, metaset.table.numbers

@@ -36,7 +36,7 @@ from autoeval.io.predictions import SavedOutputs, read_outputs
 from autoeval.io.readers import is_path
 from autoeval.metaset.reducer import Reducer, fit_reducer
 from autoeval.metaset.representation import Clean, Encoded
-from autoeval.metaset.summarise import Prior, PriorEstimator, Summariser
+from autoeval.metaset.targets import Prior, PriorEstimator, Summariser
 from autoeval.methods.ensemble import JOINT
 from autoeval.methods.estimator import columns_for, predict
 from autoeval.methods.tuning import Tuning

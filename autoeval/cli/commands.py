@@ -133,7 +133,7 @@ def fit(
     set_size: Annotated[
         int | None,
         Option(
-            help=f"Images in a sample set. {_usually(d.DEFAULT_SET_SIZE, '96 or more', d.SEGMENTER_SET_SIZE)}"
+            help=f"Images in a sample set. {_usually(d.DEFAULT_SET_SIZE, '48 or more', d.SEGMENTER_SET_SIZE)}"
         ),
     ] = None,
     seed: o.Seed = 0,
@@ -158,7 +158,7 @@ def fit(
     from autoeval.cli.fitting import run_fit
     from autoeval.cli.models import own_parts_in
 
-    start()
+    start(shared=True)
     settings = o.ModelFlags(**flags).parsed() | own_parts_in(parts, recipe, encoder)
     settings |= {"classes": classes, "masks": masks, "ignore": ignore, "groups": groups, "task": task}
     settings |= {"train": o.files(train, train_where, assume), "train_groups": train_groups}
@@ -484,10 +484,12 @@ def rank(
     """Order several models by their estimated accuracy on unlabelled images."""
     from autoeval.cli.comparing import run_rank, show_ranking
     from autoeval.cli.models import own_parts_in
+    from autoeval.core.cluster import from_first
 
-    start()
+    start(shared=True)
     settings = own_parts_in(parts, recipe, encoder) | {"groups": groups, "classes": classes, "method": method}
     settings |= {"class_prior": o.parse_prior(class_prior), "rules": o.parse_rules(rule)}
     settings |= {"sets": sets, "set_size": set_size, "seed": seed, "companion": companion}
     seed_set, images = o.files(labelled, where, assume), o.files(target, target_where, assume)
-    show_ranking(run_rank(model, o.ModelFlags(**flags).parsed(), seed_set, labels, images, settings), as_json)
+    rows = run_rank(model, o.ModelFlags(**flags).parsed(), seed_set, labels, images, settings)
+    from_first(lambda: show_ranking(rows, as_json))

@@ -42,7 +42,7 @@ def handwriting(key: PRNGKeyArray) -> tuple[Digits, Digits, Digits]:
 
 
 def unseen_targets(held_out: Digits) -> dict[str, Digits]:
-    """Makes targets with shifts that no built-in recipe has. They are of one size, so they compile once."""
+    """Makes targets with shifts that no built-in recipe has."""
     fonts = _font_digits()
     images, labels = (array[: len(fonts[1])] for array in held_out)
     rows = np.arange(images.shape[1])[:, None, None]
@@ -77,7 +77,7 @@ def run_demo(out: Path) -> Comparison:
     check_writable(out / SHEET)
     training, seed_set, held_out = handwriting(jax.random.key(0))
     model = train(*training, size=SIDE, channels=3)
-    evaluator = fit(model, *seed_set, train=training[0], sets=320, set_size=200)
+    evaluator = fit(model, *seed_set, train=training[0], sets=240, set_size=96)
     comparison = compare(evaluator, unseen_targets(held_out), methods=_SHOWN_METHODS)
     evaluator.save(out / EVALUATOR)
     comparison.plot_metaset(out / SCATTER)

@@ -10,7 +10,7 @@ import numpy as np
 import autoeval
 from autoeval.cli.models import model_file, named_model, read_parts
 from autoeval.cli.running import check_output, typed_command
-from autoeval.core.cluster import from_first, join_cluster
+from autoeval.core.cluster import from_first
 from autoeval.core.errors import InputError
 from autoeval.core.storage import check_container
 from autoeval.core.tables import print_table
@@ -74,7 +74,6 @@ def run_fit(
     other_inputs: list[Path | str | None],
 ) -> None:
     """Fits and saves an evaluator. `settings` are further arguments of `fit`."""
-    join_cluster()
     files = [*other_inputs, *(settings[name] for name in ("train", "groups", "train_groups", "masks"))]
     check_output("--out", out, model_file(model), labelled, labels, *(Path(file) for file in files if file))
     check_container(out, "evaluator")

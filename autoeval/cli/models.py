@@ -18,7 +18,7 @@ from autoeval.models.hubs import is_hub_name
 from autoeval.models.inspection import GivenModel, options_for_each
 from autoeval.models.onnx import is_onnx_path, lacks_normalisation
 from autoeval.models.pytorch import is_bare
-from autoeval.shifts.ops.base import Op
+from autoeval.shifts.ops.op import Op
 from autoeval.shifts.recipe import Recipe, read_description
 
 

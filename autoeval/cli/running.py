@@ -24,10 +24,14 @@ def new_app() -> typer.Typer:
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
-def start() -> None:
-    from autoeval.core.devices import use_cache  # loads JAX, which --help does not need
+def start(shared: bool = False) -> None:
+    """Starts JAX for a command. Work that is `shared` goes to all processes of a cluster's job."""
+    from autoeval.core.cluster import join_cluster  # These load JAX, which --help does not need.
+    from autoeval.core.devices import use_cache
 
     use_cache()
+    if shared:
+        join_cluster()
 
 
 @contextmanager

@@ -6,6 +6,7 @@ of time, and GPUs need not see each other. If a process dies, the coordinator st
 
 import itertools
 import json
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 import safetensors.numpy
-from jax._src.distributed import global_state  # JAX has no public way to its coordinator.
+
+# JAX has no public way to its detection of pods, or to its coordinator.
+from jax._src.clusters import GceTpuCluster, GkeTpuCluster
+from jax._src.distributed import global_state
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import Content, prefixed, under
@@ -21,16 +25,24 @@ from autoeval.core.storage import Content, prefixed, under
 _TWO_WEEKS = 14 * 24 * 3600 * 1000  # In milliseconds.
 
 _exchanges = itertools.count()
+_log = logging.getLogger("autoeval")
 
 
 def join_cluster() -> None:
-    """Joins the other tasks of a Slurm step or the other hosts of a TPU pod, if there are any."""
+    """Joins the other tasks of a Slurm step or the other hosts of a TPU pod, if there are any.
+
+    It must come before JAX does any work, and so before the user's code is imported.
+    """
     tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", os.environ.get("SLURM_NTASKS", "1")))
     # A batch script has the job's count of tasks too, but only `srun` starts them and lists their nodes.
     in_step = tasks > 1 and "SLURM_STEP_NODELIST" in os.environ
-    if (
-        in_step or "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
-    ) and not jax.distributed.is_initialized():
+    if in_step and "SLURM_PTY_PORT" in os.environ:
+        _log.warning("Only this task of `srun --pty` has a terminal, so it works alone. Try `srun autoeval`.")
+        return
+    if not jax.distributed.is_initialized() and (
+        in_step or GkeTpuCluster.is_env_present() or GceTpuCluster.is_env_present()
+    ):
+        _log.info("Joining the job's other processes, which must all run this command.")
         jax.distributed.initialize(local_device_ids=_own_gpus())
         jax.devices()  # The processes describe their devices to each other, which has a deadline.
 

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 from rich.console import Console
@@ -30,6 +31,13 @@ def prefetched(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def side_by_side(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Is `prefetched` for compiled work. The first item goes alone, so that its programs compile once."""
+    rest = iter(items)
+    yield from map(work, islice(rest, 1))
+    yield from prefetched(work, rest, threads)
 
 
 T = TypeVar("T")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int8, UInt64
 
+from autoeval.core.arrays import unit_length
 from autoeval.data.images import Images, Indices, to_float
 from autoeval.data.preprocessing import LUMA, Preprocessing
 
@@ -48,10 +49,6 @@ def patterns(phashes: PerceptualHashes) -> Float[np.ndarray, "n values"]:
 
 def tones(phashes: PerceptualHashes) -> Float[np.ndarray, "n 4"]:
     return phashes[:, -4:].astype(np.float32)
-
-
-def unit_length(rows: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), np.float32(1e-12))
 
 
 def _perceptual_hashes(images: Images) -> PerceptualHashes:

@@ -47,6 +47,13 @@ def to_float(images: Pixels) -> Pixels:
     return images.astype(np.float32) * np.float32(1 / 255) if images.dtype == np.uint8 else images
 
 
+def with_type(images: Array, dtype: Any) -> Array:
+    """Converts bytes or floats in [0, 1] to either. Bytes are rounded."""
+    if images.dtype == dtype:
+        return images
+    return (255 * images + 0.5 if dtype == np.uint8 else to_float(images)).astype(dtype)
+
+
 def shape_with_channels(shape: tuple[int, ...], what: str) -> tuple[int, ...]:
     if 0 in shape:
         raise InputError(f"There are no images: the {what} have shape {shape}.")
@@ -95,10 +102,15 @@ MOST_BYTES_IN_MEMORY = 2**30
 _MOST_VALUES_IN_MEMORY = 2**31
 
 
-def joined(blocks: Iterable[np.ndarray], shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Concatenates blocks that have `shape` together, or fewer rows."""
+def joined(
+    blocks: Iterable[np.ndarray], shape: tuple[int, ...], dtype: Any, beside: np.ndarray | None = None
+) -> np.ndarray:
+    """Concatenates blocks that have `shape` together, or fewer rows.
+
+    A large result goes to disk, as does one that belongs `beside` a large array.
+    """
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size > MOST_BYTES_IN_MEMORY:
+    if max(size, 0 if beside is None else beside.nbytes) > MOST_BYTES_IN_MEMORY:
         folder = tempfile.gettempdir()
         if size <= (free := shutil.disk_usage(folder).free):
             return _on_disk(blocks, shape[1:], dtype, folder)

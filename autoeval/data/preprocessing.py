@@ -1,13 +1,14 @@
 """Converts images and masks to a model's format, in the same way for training, seed and target images."""
 
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, get_args
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 from PIL import Image
 
+from autoeval.core.arrays import namespace
 from autoeval.core.defaults import Aspect
 from autoeval.core.errors import InputError, check_int
 from autoeval.data.images import Images, Indices, Pixels, as_array, joined, to_float
@@ -212,28 +213,39 @@ def derive_masks(images: Images, plain: bool = False) -> Masks | None:
     """
     step = max(1, _BLOCK_VALUES // images[0].size)
     blocks = [images[start : start + step] for start in range(0, len(images), step)]
-    if not plain and sum(map(_plain_borders, blocks)) / len(images) < _PLAIN_SHARE:
+    if not plain and not is_plain(sum(map(plain_borders, blocks)) / len(images)):
         return None
-    return joined(map(_foreground, blocks), (*images.shape[:3], 1), bool)
+    return joined(map(foreground_of, blocks), (*images.shape[:3], 1), bool, beside=images)
 
 
-def _border_and_background(images: Images) -> tuple[Float[np.ndarray, "n p c"], Float[np.ndarray, "n 1 c"]]:
-    border = to_float(np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1))
-    return border, np.median(border, axis=1, keepdims=True)
+# These take NumPy or JAX arrays.
 
 
-def _plain_borders(images: Images) -> float:
+def is_plain(share: Any) -> Any:
+    """Whether backgrounds are plain, given the images' mean from `plain_borders`."""
+    return share >= _PLAIN_SHARE
+
+
+def plain_borders(images: Pixels) -> Any:
     """Sums each image's share of border pixels that have its background colour."""
-    return len(images) * float(np.mean(_distance(*_border_and_background(images)) < _PLAIN_TOLERANCE))
+    return len(images) * (_distance(*_border_and_background(images)) < _PLAIN_TOLERANCE).mean()
 
 
-def _foreground(images: Images) -> Masks:
+def foreground_of(images: Pixels) -> Pixels:
+    """Returns masks of the pixels that differ from the background by over half of the largest difference."""
     contrast = _distance(to_float(images), _border_and_background(images)[1][:, None])
     return contrast > contrast.max(axis=(1, 2), keepdims=True) / 2
 
 
-def _distance(
-    pixels: Float[np.ndarray, "*shape c"], background: Float[np.ndarray, "*#shape c"]
-) -> Float[np.ndarray, "*shape 1"]:
-    difference = pixels - background
-    return np.abs(difference, out=difference).max(axis=-1, keepdims=True)
+def _border_and_background(images: Pixels) -> tuple[Pixels, Pixels]:
+    xp = namespace(images)
+    border = to_float(xp.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1))
+    return border, xp.median(border, axis=1, keepdims=True)
+
+
+def _distance(pixels: Pixels, background: Pixels) -> Pixels:
+    """The largest difference in any channel. NumPy is ten times slower if it reduces so short an axis."""
+    channels = (slice(channel, channel + 1) for channel in range(pixels.shape[-1]))
+    return reduce(
+        namespace(pixels).maximum, (abs(pixels[..., one] - background[..., one]) for one in channels)
+    )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from autoeval.core.defaults import with_default
 from autoeval.core.errors import one_line
 from autoeval.core.storage import Arrays
 from autoeval.evaluator.checks import require_enough_sets
@@ -125,9 +126,10 @@ def _default_recipes_sets(config: Config, made: Ingredients) -> Table:
     broad = replace(
         as_recipe(task.recipe), small=0, companion_images=narrow.companion_images, balanced=narrow.balanced
     )
-    sampler = make_sampler(
-        narrow._restrict(broad), made.unshifted.seed_set.images, config.backgrounds, config.seed
-    )
+    seed_images = made.unshifted.seed_set.images
+    if seed_images.background is None:  # Deriving the masks again would take time and memory.
+        seed_images = seed_images._replace(masks=with_default(seed_images.masks, rows.sampler.masks))
+    sampler = make_sampler(narrow._restrict(broad), seed_images, config.backgrounds, config.seed)
     make_rows = row_maker(
         sampler, rows.models, rows.scorer, rows.reducer, task.calibration_set_size or config.set_size
     )

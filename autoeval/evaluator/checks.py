@@ -22,8 +22,9 @@ from autoeval.evaluator.config import Config, Options, set_numbers
 from autoeval.metaset.identity import models_read_by
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Representation
-from autoeval.metaset.summarise import IMAGES_KEPT, Summariser
+from autoeval.metaset.summarise import IMAGES_KEPT
 from autoeval.metaset.table import Table, described_by, select_rows
+from autoeval.metaset.targets import Summariser
 from autoeval.methods.builtin import needed_for
 from autoeval.methods.estimator import Estimator, columns_for, fit_states, predict, tables_to_learn
 from autoeval.methods.intervals import FEWEST_TRIALS, error_scales, has_many_families, sets_to_test
@@ -31,7 +32,7 @@ from autoeval.methods.tuning import Tuning
 from autoeval.models.host import user_error
 from autoeval.models.model import MAIN, Model, Models, outputs_of
 from autoeval.models.outputs import Outputs
-from autoeval.shifts.ops.base import Op
+from autoeval.shifts.ops.op import Op
 from autoeval.shifts.recipe import Recipe, as_recipe
 from autoeval.shifts.sampler import Sampler
 from autoeval.tasks.task import SeedSet, Task
@@ -206,7 +207,7 @@ def _try_estimator(estimator: Estimator, table: Table) -> None:
 _LONG_MINUTES = 20
 
 # Compiling and fitting the estimators take about this long, whatever the models.
-_OTHER_MINUTES = 1.5
+_OTHER_MINUTES = 0.5
 
 # What the representations take for each logit of each set, on two cores. It matters for thousands of classes.
 _SECONDS_A_LOGIT = 4e-7
@@ -222,8 +223,9 @@ def state_expected_time(config: Config, models: Models, seed_set: SeedSet) -> No
     minutes = _OTHER_MINUTES + seconds * (shifted / devices + len(images)) / 60
     for_classes = _SECONDS_A_LOGIT * config.sets * config.set_size * seed_set.model.classes / 60 / devices
     minutes += for_classes
-    classes = f" and {seed_set.model.classes:,} classes" if for_classes > _OTHER_MINUTES else ""
-    message = f"This may take about {minutes:,.0f} minutes, for {shifted:,} shifted images{classes}."
+    classes = f" and {seed_set.model.classes:,} classes" if for_classes > 1 else ""
+    duration = "a minute" if minutes < 1.5 else f"{minutes:,.0f} minutes"
+    message = f"This may take about {duration}, for {shifted:,} shifted images{classes}."
     if minutes < _LONG_MINUTES or has_bank:
         report_guess(message)
     else:
@@ -235,5 +237,5 @@ def state_expected_time(config: Config, models: Models, seed_set: SeedSet) -> No
 
 def _seconds_an_image(model: Model, images: Images) -> float:
     batch = to_float(images[np.arange(model.batch_size) % len(images)])
-    # The first call compiles, and one short call alone can be off by a factor of two.
-    return min(timeit.repeat(lambda: model.run(batch), number=1, repeat=3)) / len(batch)
+    # The first call compiles.
+    return min(timeit.repeat(lambda: model.run(batch), number=1, repeat=2)) / len(batch)

@@ -38,6 +38,8 @@ _FEWEST_UNSHIFTED = 4
 _SHIFTED_IMAGES = 3840
 _SET_SIZES, _BATCHES = (96, 480), 48
 _SHIFTS = (24, 240)
+# A small bank has this many shifts, in sets of half the size.
+_FEW_SHIFTS = 12
 _SETS_FOR_A_SHIFT = 8
 
 
@@ -48,12 +50,12 @@ class Options:
     Attributes:
         task: "classification" or "segmentation". By default it is segmentation if there are masks and the
             model returns maps.
-        sets: How many sample sets to make, from 4 to 100,000. By default 1,000, for photographs eight for
+        sets: How many sample sets to make, from 4 to 100,000. By default 200, for photographs eight for
             each shift, and for a segmenter 600.
         validation_sets: How many of them are validation sets. By default, every fourth is.
-        set_size: Images in a sample set, from 2 to 1,000,000. By default 500, and for a segmenter 8. For
-            photographs it is five for each class, but from 96 to 480.
-        recipe: How the sets are shifted: "wide", "photo", "paper", "imaging", a `Recipe`, its dict or a JSON
+        set_size: Images in a sample set, from 2 to 1,000,000. By default 256, and for a segmenter 8. For
+            photographs it is five for each class, but from 96 to 480, and half of that in a small bank.
+        recipe: How the sets are shifted: the name of a built-in recipe, a `Recipe`, its dict or a JSON
             file. By default "wide", for photographs "photo", and for a segmenter "imaging".
         rules: What each op does to labels in this task, in the form that `Recipe.with_rules` takes. By
             default, every op keeps labels.
@@ -181,13 +183,13 @@ class Options:
         sets, set_size = task.sets, with_default(self.set_size, task.set_size)
         if recipe.shifts is not None:
             set_size = with_default(self.set_size, _size_for(len(np.unique(seed_images.labels))))
+            shifts = _shifts_for(set_size)
             if self.recipe is None:
                 # Sets of large images that the user asks for have a shift each, unless they extend remixes.
                 recipe = replace(
-                    recipe,
-                    shifts=stored_shifts(self.metaset) if self.sets and is_large else _shifts_for(set_size),
+                    recipe, shifts=stored_shifts(self.metaset) if self.sets and is_large else shifts
                 )
-            sets = _SETS_FOR_A_SHIFT * (recipe.shifts or _shifts_for(set_size))
+            sets = _SETS_FOR_A_SHIFT * (recipe.shifts or shifts)
         filled: dict[str, Any] = {
             "task": task,
             "sets": int(with_default(self.sets, sets)),
@@ -196,6 +198,8 @@ class Options:
             "rules": None,
             "are_photographs": is_large or need_encoder,
             "seed": int(self.seed),
+            "has_default_bank": bool(recipe.shifts)
+            and (self.recipe, self.sets, self.set_size, self.validation_sets) == (None,) * 4,
         }
         return Config(**of_group(Options, vars(self)) | filled)
 
@@ -210,6 +214,7 @@ class Config(Options):
     recipe: Recipe = field()
     tuning: Tuning = field()
     are_photographs: bool
+    has_default_bank: bool
 
     def changed(self, tuning: Mapping[str, Any] | None, **options: Any) -> "Config":
         """Returns the configuration with other choices about the estimators."""
@@ -220,6 +225,22 @@ class Config(Options):
             raise InputError(f"The sets' rows depend on {listed(of_rows)}, so give that to `make_metaset`.")
         config.check_for(self.task)
         return config
+
+    @property
+    def asks_for_more(self) -> bool:
+        """Whether the user has named any method but the task's default."""
+        named = {self.method or self.task.method, *(self.only or ())} - {self.task.method}
+        return bool(named or self.extra_scores or self.representations or self.estimators)
+
+    def with_small_bank(self) -> "Config":
+        """Returns the sizes that do if an untrained opinion is good, since the default then learns nothing.
+
+        The other estimators are only rough on so few shifts, so a user who asks for one keeps the full bank.
+        """
+        if not (self.has_default_bank and self.task.small_bank) or self.asks_for_more:
+            return self
+        recipe = replace(self.recipe, shifts=_FEW_SHIFTS)
+        return replace(self, recipe=recipe, sets=_SETS_FOR_A_SHIFT * _FEW_SHIFTS, set_size=self.set_size // 2)
 
     @property
     def numbers(self) -> Int[np.ndarray, " numbers"]:

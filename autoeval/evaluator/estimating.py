@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -17,8 +18,8 @@ from autoeval.data.subjects import effective_count
 from autoeval.evaluator.results import Estimate, ImageTable
 from autoeval.evaluator.state import EvaluatorState, Interval
 from autoeval.io.sources import ImageSource
-from autoeval.metaset.summarise import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.metaset.table import select_label
+from autoeval.metaset.targets import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.methods.confusion import Overall, cell_intervals, class_intervals, class_scores, mean_interval
 from autoeval.methods.estimator import Estimator, ImageEstimates, columns_for
 from autoeval.methods.intervals import novelty, spread_at
@@ -251,6 +252,10 @@ def with_doubt_on_the_mix(
     return [Notice("class_mix", message), *(notice for notice in warnings if notice.code != "class_mix")]
 
 
+# The models may be this far ahead of the thread that hashes the images.
+_BATCHES_AHEAD = 8
+
+
 def summarise_target(
     state: EvaluatorState,
     summariser: Summariser,
@@ -260,21 +265,25 @@ def summarise_target(
     hashed: int = 0,
 ) -> tuple[RealSet, PerceptualHashes]:
     """Runs the models on a target, and makes its row. Also returns the first `hashed` images' hashes."""
-    phashes = [perceptual_hashes(np.zeros((0, 1, 1, 1)))]
+    phashes: list[Future[PerceptualHashes]] = []
 
-    def batches() -> Iterator[tuple[Indices, Outputs]]:
-        del phashes[1:]
+    def batches(hasher: ThreadPoolExecutor) -> Iterator[tuple[Indices, Outputs]]:
+        phashes.clear()
         left = hashed
         for indices, images, outputs in run(state.models, source, order, "the images of the target"):
             if left > 0:
-                phashes.append(perceptual_hashes(images[: min(left, len(indices))]))
+                wait(phashes[-_BATCHES_AHEAD - 1 : -_BATCHES_AHEAD])
+                phashes.append(hasher.submit(perceptual_hashes, images[: min(left, len(indices))]))
             left -= len(indices)
             yield indices, outputs
 
-    real = batching_model(state.models).within_memory(
-        lambda: summariser.summarise(batches(), len(order), "the target", class_prior)
+    with ThreadPoolExecutor(1) as hasher:
+        real = batching_model(state.models).within_memory(
+            lambda: summariser.summarise(batches(hasher), len(order), "the target", class_prior)
+        )
+    return real, np.concatenate(
+        [perceptual_hashes(np.zeros((0, 1, 1, 1))), *(part.result() for part in phashes)]
     )
-    return real, np.concatenate(phashes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,15 +40,15 @@ from autoeval.io.labelled import read_subjects, subjects_beside
 from autoeval.io.sources import ImageSource, with_bit_depth
 from autoeval.metaset.reducer import Reducer
 from autoeval.metaset.representation import Representation
-from autoeval.metaset.summarise import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.metaset.table import Table
+from autoeval.metaset.targets import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.methods.builtin import own_methods
 from autoeval.methods.ensemble import JOINT
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.few_labels import choose_by_strata
 from autoeval.methods.signals import MOST_JUDGED
 from autoeval.models.model import MAIN
-from autoeval.shifts.ops.base import Op
+from autoeval.shifts.ops.op import Op
 from autoeval.shifts.recipe import settings_for_drawing
 from autoeval.tasks.task import Target, Task
 

@@ -24,7 +24,7 @@ import jax
 import numpy as np
 
 from autoeval.core.defaults import with_default
-from autoeval.core.devices import environment
+from autoeval.core.devices import environment, state_devices
 from autoeval.core.errors import Notice, logged
 from autoeval.core.loops import track
 from autoeval.core.options import ModelOptions, of_group, with_keywords
@@ -53,13 +53,13 @@ from autoeval.evaluator.metaset import (
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned, fingerprint_of
 from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.generate import generate_table, row_maker
-from autoeval.metaset.identity import tolerance_for
 from autoeval.metaset.reducer import Reducer, fit_reducer
 from autoeval.metaset.representation import Clean
+from autoeval.metaset.summarise import sharing_programs
 from autoeval.metaset.table import Table, select_rows, with_columns
 from autoeval.methods.builtin import BULKY, Methods
 from autoeval.methods.estimator import Estimator, overall_errors, predict, sets_with_label, tables_to_learn
-from autoeval.methods.intervals import fit_novelty
+from autoeval.methods.intervals import NORMAL_QUANTILE, fit_novelty, spread_at
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import MAIN, Model, Models, batched_together
 from autoeval.opinions.opinion import FitContext, among
@@ -78,9 +78,9 @@ def fit(model: Any, images: Any, labels: Any = None, **options: Any) -> Evaluato
 
     A classifier's images count as photographs if both sides have 48 pixels or more, or if a brief trial
     shows that the encoder learns their classes much better than the companion. By default, the model
-    then runs on 4,000 to 12,000 shifted images, from which all sets are remixed. Otherwise, or if you give
-    `sets`, it runs on `sets` x `set_size` images. Fewer sets give wider intervals, and too few to give one
-    are refused at the start.
+    then runs on 4,000 to 12,000 shifted images, from which all sets are remixed. If the encoder is good and
+    you name no other method than the default, a small bank of 600 to 3,000 does. For small images, or if you
+    give `sets`, it runs on `sets` x `set_size` images. Too few sets for an interval are refused at the start.
 
     Args:
         model: A PyTorch module, a timm model or a Transformers image classifier, or the name of one, as
@@ -118,6 +118,7 @@ def make_metaset(model: Any, images: Any, labels: Any = None, **options: Any) ->
         The meta-set, which holds on to the models and the seed set.
     """
     task, given, data, asked = open_arguments(model, images, labels, options)
+    state_devices()
     unshifted = read_unshifted(task, given, data, asked)
     need_encoder, notices = try_opinions(task, asked, unshifted.seed_set)
     config = asked.with_defaults(task, unshifted.seed_set.images, need_encoder)
@@ -137,8 +138,8 @@ def fit_estimators(
     """Fits the estimators on a meta-set, and calibrates their intervals. This is the second half of `fit`.
 
     Call it as often as you like. An argument that is None keeps what `make_metaset` was given. If the
-    estimators need a column that `only` or a good encoder made needless there, the sets are made again,
-    and are not stored.
+    estimators need columns or shifts that `only` or a good encoder made needless there, the sets are made
+    again, and are not stored.
 
     Args:
         metaset: The result of `make_metaset`.
@@ -160,11 +161,10 @@ def fit_estimators(
         "intervals": intervals,
         "pictures": pictures,
     }
-    config = made.config.changed(
-        tuning, **{name: value for name, value in changes.items() if value is not None}
-    )
-    if not made.serves(config):
-        made = ingredients_of(metaset := _sample(made.unshifted, replace(config, metaset=None)))
+    changes = {name: value for name, value in changes.items() if value is not None}
+    if not made.serves(asked := made.asked.changed(tuning, **changes)):
+        made = ingredients_of(metaset := _sample(made.unshifted, replace(asked, metaset=None)))
+    config = made.config.changed(tuning, **changes)
     methods = config.methods(made.row_maker.models)
     if estimators:
         try_own_methods(config, made.row_maker.models, made.row_maker.sampler, made.clean)
@@ -192,17 +192,22 @@ def open_arguments(
     return task, given, data, asked
 
 
-def _sample(unshifted: Unshifted, config: Config) -> MetaSet:
-    task, seed_set, model = config.task, unshifted.seed_set, unshifted.seed_set.model
+def _sample(unshifted: Unshifted, asked: Config) -> MetaSet:
+    task, seed_set, model = asked.task, unshifted.seed_set, unshifted.seed_set.model
 
     def sampler_for(recipe: Recipe, models: Models) -> Sampler:
-        return make_sampler(
+        sampler = make_sampler(
             _recipe_with(task, models, recipe), seed_set.images, config.backgrounds, config.seed
         )
+        return sharing_programs(sampler, models, config.set_size)
 
     # The models: the user's, and the second opinions beside it.
-    models, notices = _open_opinions(config, seed_set)
-    config.methods(models)  # Refuses methods that need a model that is not there.
+    models, notices = _open_opinions(asked, seed_set)
+    asked.methods(models)  # Refuses methods that need a model that is not there.
+    pretrained = [
+        opinion for opinion in among(task.opinions, models) if opinion.learns and not opinion.is_trained
+    ]
+    config = asked.with_small_bank() if pretrained else asked
 
     # The shifts. The model's answers on the clean seed set show whether they keep the labels.
     sampler = sampler_for(config.recipe, models)
@@ -217,10 +222,13 @@ def _sample(unshifted: Unshifted, config: Config) -> MetaSet:
 
     # The opinions learn from their reserved images, and the representations from the clean outputs.
     clean = _observed(config, models, sampler, clean, trained=False)
+    if config is not asked and not any(opinion.suffices(clean, config.tuning) for opinion in pretrained):
+        config, recipe = asked, replace(recipe, shifts=asked.recipe.shifts)
+        sampler = sampler_for(recipe, models)
     try_own_methods(config, models, sampler, clean)
     identity = partial(identity_of, config, unshifted, models, sampler, clean)
     learn = partial(_learn_from_clean, config, seed_set, models, sampler, clean)
-    store, shared = made_once(config.metaset, tolerance_for(models), identity, learn)
+    store, shared = made_once(config.metaset, models, identity, learn)
     refusals = [Notice(**notice) for notice in shared.description["notices"]]
     skipped = among(task.opinions, shared.description["skipped"])
     models = _with_trained_weights(task, models, shared.arrays)
@@ -238,7 +246,9 @@ def _sample(unshifted: Unshifted, config: Config) -> MetaSet:
     make_rows = row_maker(sampler, models, task.scorer(model), reducer, config.set_size, store)
     table = generate_table(make_rows, config.numbers.tolist(), store)
 
-    made = Ingredients(config, unshifted, clean, make_rows, notices + logged(*swaps, *refusals), skipped)
+    made = Ingredients(
+        config, asked, unshifted, clean, make_rows, notices + logged(*swaps, *refusals), skipped
+    )
     return MetaSet(table, _settings(config, sampler.recipe), made)
 
 
@@ -343,6 +353,10 @@ def _state(
     method = config.headline or min(errors, key=lambda name: (name not in named, errors[name]))
     estimator = next(estimator for estimator in methods.estimators if estimator.name == method)
     bias, deviation = _on_unshifted_sets(estimator, table, learned)
+    if sampler.recipe.shifts:
+        # A bank's unshifted sets are all remixed from one, so only an error beyond its chance counts.
+        by_chance = NORMAL_QUANTILE * spread_at(clean.accuracy) / config.set_size**0.5
+        bias *= max(0.0, 1 - float(by_chance / (bias or by_chance)) ** 2)
     record = FitRecord(
         recipe=sampler.recipe.to_dict(),
         seed=config.seed,

@@ -22,7 +22,7 @@ from autoeval.evaluator.overlap import (
 )
 from autoeval.io.dataset import Dataset, hold
 from autoeval.io.labelled import read_subjects
-from autoeval.metaset.identity import differences, identify
+from autoeval.metaset.identity import differences, identify, tolerance_for
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean
 from autoeval.metaset.store import Store, open_store, read_store
@@ -32,7 +32,7 @@ from autoeval.methods.builtin import check_names, own_methods
 from autoeval.methods.estimator import Estimator, fit_states, overall_errors, tables_to_learn
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Models
-from autoeval.opinions.opinion import Opinion, among, users_models
+from autoeval.opinions.opinion import Opinion, users_models
 from autoeval.shifts.plan import is_validation, parts_needed
 from autoeval.shifts.sampler import Sampler
 from autoeval.tasks.task import GivenData, SeedSet, Task
@@ -49,23 +49,25 @@ class Unshifted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ingredients:
-    """Everything that went into a meta-set. `skipped` are the opinions that were not worth training."""
+    """Everything that went into a meta-set.
+
+    Attributes:
+        asked: The configuration before its bank was made small, if it was.
+        skipped: The opinions that were not worth training.
+    """
 
     config: Config
+    asked: Config
     unshifted: Unshifted
     clean: Clean
     row_maker: RowMaker
     notices: tuple[Notice, ...]
     skipped: Sequence[Opinion]
 
-    @property
-    def has_good_opinion(self) -> bool:
-        """Whether an opinion that needs no training is good on the seed set."""
-        opinions = among(self.config.task.opinions, self.row_maker.models)
-        return any(opinion.suffices(self.clean, self.config.tuning) for opinion in opinions)
-
     def serves(self, config: Config) -> bool:
         """Whether the rows have all that a configuration with other estimators reads."""
+        if self.config is not self.asked and config.asks_for_more:
+            return False
         if any(config.reads(opinion) and not self.config.reads(opinion) for opinion in self.skipped):
             return False
         return all(
@@ -193,7 +195,7 @@ def identity_of(
 
 
 def made_once(
-    folder: PathLike | None, tolerance: float, identity: Callable[[], Content], make: Callable[[], Content]
+    folder: PathLike | None, models: Models, identity: Callable[[], Content], make: Callable[[], Content]
 ) -> tuple[Store | None, Content]:
     """Makes or loads what all rows share: the trained opinions and the representations' states.
 
@@ -202,7 +204,7 @@ def made_once(
     """
     if folder is None and jax.process_count() == 1:
         return None, make()
-    first, *others = from_all(identity)
+    (first, *others), tolerance = from_all(identity), tolerance_for(models)
     for index, other in enumerate(others, 1):
         if changed := differences(first, other, tolerance):
             raise InputError(f"Process {index} differs from process 0 in: {', '.join(changed)}.")

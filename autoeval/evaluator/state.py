@@ -16,7 +16,7 @@ from autoeval.methods.intervals import error_scales, interval
 from autoeval.methods.tuning import Tuning
 from autoeval.models.model import MAIN, Model, Models
 from autoeval.opinions.opinion import users_models
-from autoeval.shifts.ops.base import Op
+from autoeval.shifts.ops.op import Op
 from autoeval.tasks.task import Task
 
 Interval = tuple[float, float] | None

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -244,11 +245,11 @@ def _as_picture(source: Path | str | np.ndarray) -> Image.Image:
 
 def _bundled_tiles() -> list[np.ndarray]:
     """Cuts scikit-learn's two photographs into 48 tiles, since two would give the sets too little variety."""
-    from sklearn.datasets import load_sample_images  # slow to import, and rarely needed
-
+    # Importing scikit-learn, only to have it open these files, would take a second.
+    folder = Path(str(distribution("scikit-learn").locate_file("sklearn/datasets/images")))
     return [
         tile
-        for photograph in load_sample_images().images
+        for photograph in (np.asarray(open_rgb(folder / f"{name}.jpg")) for name in ("china", "flower"))
         for band in np.array_split(photograph, 4, axis=0)
         for tile in np.array_split(band, 6, axis=1)
     ]

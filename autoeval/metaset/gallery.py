@@ -124,7 +124,7 @@ def draw_gallery(sampler: Sampler, sets: int, set_size: int, pictures: bool) -> 
     numbers = np.arange(-1, min(sets, _MOST_SETS, max(100, _MOST_PIXELS // (count * height * width))))
     appearances, ops, strips = [], [], []
     for number in track(numbers.tolist(), "Drawing pictures for reports"):
-        drawn = sampler.draw(number, count)
+        drawn = sampler.draw(number, count, with_masks=False)
         appearances.append(appearance_of(drawn.images).means)
         ops.append(list(drawn.ops))
         strips.append(strip_of(drawn.images[:IMAGES_IN_A_STRIP]) if pictures else b"")

@@ -16,15 +16,15 @@ from jaxtyping import Array, Int
 from threadpoolctl import threadpool_limits
 
 from autoeval.core.cluster import from_all
-from autoeval.core.devices import on_cpu, tuned_jit
+from autoeval.core.devices import tuned_jit
 from autoeval.core.loops import prefetched, track
 from autoeval.core.storage import Content
 from autoeval.metaset.reducer import Reducer
 from autoeval.metaset.store import Store
-from autoeval.metaset.summarise import THREADS, Bank, FusedRowMaker, QueuedRowMaker, RowMaker, SetTotals
+from autoeval.metaset.summarise import THREADS, Bank, QueuedRowMaker, RowMaker, SetTotals
 from autoeval.metaset.table import Table, assembled, described_by, merged, pack_table, unpack_table
 from autoeval.metrics.metric import Scorer
-from autoeval.models.model import Models, output_shapes
+from autoeval.models.model import Models
 from autoeval.models.outputs import Outputs, pack_outputs, unpack_outputs
 from autoeval.shifts.sampler import UNSHIFTED, Sampler, drawn_numbers
 
@@ -61,14 +61,17 @@ class RemixRowMaker(RowMaker):
 
     @cached_property
     def _program(self) -> Callable[[Int[np.ndarray, " n"]], SetTotals]:
-        positions = np.arange(self.set_size, dtype=np.int32)
+        positions, empty = np.arange(self.set_size, dtype=np.int32), self._empty()
 
         def remixed(drawn: tuple[Outputs, Array], places: Int[Array, " n"]) -> SetTotals:
             outputs, labels = jax.tree.map(itemgetter(places), drawn)
-            return self._close(self._add(self._empty(), outputs, labels, jnp.asarray(positions)))
+            return self._close(
+                self._add(jax.tree.map(jnp.asarray, empty), outputs, labels, jnp.asarray(positions))
+            )
 
-        output_shapes(self.models)  # These are cached. A model on the host cannot be called while tracing.
-        return partial(tuned_jit(remixed).lower(self._drawn, positions).compile(), self._drawn)
+        program = partial(tuned_jit(remixed), self._drawn)
+        program(positions)  # so that threads do not each compile it
+        return program
 
     @cached_property
     def _drawn(self) -> tuple[Outputs, Int[Array, " images *pixels"]]:
@@ -109,12 +112,10 @@ def row_maker(
     set_size: int,
     store: Store | None = None,
 ) -> RowMaker:
-    """Chooses the way of making rows that suits the recipe, the models and the device."""
+    """Chooses the way of making rows that suits the recipe."""
     if sampler.recipe.shifts:
         return RemixRowMaker(sampler, models, scorer, reducer, set_size, store)
-    needs_the_host = sampler.feeds_from_host or any(model.on_host for model in models.values())
-    kind = FusedRowMaker if on_cpu() and not needs_the_host else QueuedRowMaker
-    return kind(sampler, models, scorer, reducer, set_size)
+    return QueuedRowMaker(sampler, models, scorer, reducer, set_size)
 
 
 def generate_table(make_rows: RowMaker, numbers: Sequence[int], store: Store | None = None) -> Table:

@@ -1,7 +1,8 @@
-"""Recognises models and meta-sets, by their settings and by their outputs on a few test patterns."""
+"""Recognises models and meta-sets: by their settings, their weights' hash and their outputs on patterns."""
 
 import json
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -10,27 +11,43 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.errors import InputError
-from autoeval.core.storage import Arrays, Content, digest
+from autoeval.core.storage import Arrays, Content, digest, prefixed, under
 from autoeval.data.images import Images, to_float
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.metaset.reducer import Reducer
 from autoeval.metaset.representation import Representation
-from autoeval.metaset.summarise import Summariser
+from autoeval.metaset.targets import Summariser
 from autoeval.models.host import without_autocast
 from autoeval.models.model import MAIN, Model, Models, outputs_of
 from autoeval.models.outputs import Outputs
-from autoeval.shifts.ops.base import Op
+from autoeval.models.weights import weights_hash
+from autoeval.shifts.ops.op import Op
 from autoeval.shifts.recipe import Recipe
 
 _PIXELS_A_SIDE = 16
-# Relative to the largest output. It is above TF32's rounding, and below retraining's effect.
+# Relative to the largest output. It is below retraining's effect.
 TOLERANCE = 5e-3
+# With the same weights, the outputs need only show that the images are prepared alike. This is above the
+# rounding of TF32 and of half precision.
+_WITH_THE_SAME_WEIGHTS = 5e-2
+# A temperature that differs by more than this makes another model, even with the same weights.
+_SCALING = 1e-2
+_WEIGHTS = "weights"
 
 
 def take_fingerprint(model: Model, others: Models, count: int) -> Arrays:
     """Returns `count` test patterns with the outputs on them. `others` are named as their outputs will be."""
     patterns = pattern_images(count, model.preprocessing)
-    return {"probes": patterns, **without_autocast(lambda: _responses(model, others, patterns))}
+    hashes = {name: np.frombuffer(found.encode(), np.uint8) for name, found in _hashes(model, others).items()}
+    return {
+        "probes": patterns,
+        **without_autocast(lambda: _responses(model, others, patterns)),
+        **prefixed(_WEIGHTS, hashes),
+    }
+
+
+def _hashes(model: Model, others: Models) -> dict[str, str]:
+    return {name: found for name, one in {MAIN: model, **others}.items() if (found := weights_hash(one))}
 
 
 def pattern_images(count: int, convert: Preprocessing) -> Images:
@@ -48,12 +65,19 @@ def pattern_images(count: int, convert: Preprocessing) -> Images:
 def check_fingerprint(model: Model, others: Models, fingerprint: Arrays) -> None:
     """The outputs may match with or without the autocast of PyTorch that the caller has switched on."""
 
+    stored = {name: value.tobytes().decode() for name, value in under(_WEIGHTS, fingerprint).items()}
+    hashes = cache(lambda: _hashes(model, others))  # Reading large weights takes time.
+
+    def differs(name: str, current: np.ndarray) -> bool:
+        if not _differ(fingerprint[name], current, TOLERANCE):
+            return False
+        owner = name if name in others else MAIN
+        is_same = owner in stored and stored[owner] == hashes().get(owner)
+        return not is_same or _differ(fingerprint[name], current, _WITH_THE_SAME_WEIGHTS)
+
     def differing() -> list[str]:
-        return [
-            name
-            for name, current in _responses(model, others, fingerprint["probes"]).items()
-            if _differ(fingerprint[name], current, TOLERANCE)
-        ]
+        responses = _responses(model, others, fingerprint["probes"])
+        return [name for name, current in responses.items() if differs(name, current)]
 
     if (names := without_autocast(differing)) and differing():
         raise InputError(
@@ -79,7 +103,7 @@ def _exact_outputs(model: Model, patterns: Images) -> Outputs:
 
 
 # Increase it when a release makes other rows from the same settings, so that no table mixes the two.
-_RELEASE = 4
+_RELEASE = 5
 
 # Code cannot be compared, so models and representations are identified by their outputs on this many images.
 _PATTERNS = 64
@@ -111,11 +135,12 @@ def identify(
         "release": _RELEASE,
         "recipe": recipe.to_dict(),
         "bfloat16": model.bfloat16,
+        _WEIGHTS: _hashes(model, others),
         "preprocessing": model.preprocessing.to_dict(),
     }
 
-    outputs = take_fingerprint(model, others, _PATTERNS)
-    patterns = outputs.pop("probes")
+    patterns = pattern_images(_PATTERNS, model.preprocessing)
+    outputs = without_autocast(lambda: _responses(model, others, patterns))
     behaviour = {
         f"{name.partition(_OF)[0] if name in others else 'model'}/{name}": output
         for name, output in outputs.items()
@@ -137,7 +162,10 @@ def models_read_by(representations: Sequence[Representation], models: Models) ->
 
 def tolerance_for(models: Models) -> float:
     """How far responses may differ. Other libraries may compute in TF32, which is a GPU's default."""
-    return TOLERANCE if any(model.on_host for model in models.values()) else _TOLERANCE
+    on_host = [model for model in models.values() if model.on_host]
+    if not on_host:
+        return _TOLERANCE
+    return _WITH_THE_SAME_WEIGHTS if all(map(weights_hash, on_host)) else TOLERANCE
 
 
 def differences(a: Content, b: Content, tolerance: float) -> list[str]:
@@ -155,7 +183,11 @@ def differences(a: Content, b: Content, tolerance: float) -> list[str]:
 
 
 def _differ(a: np.ndarray, b: np.ndarray, tolerance: float) -> bool:
-    return a.shape != b.shape or not np.allclose(a, b, 0, tolerance * np.abs(a).max(), equal_nan=True)
+    """Whether two responses differ by more than rounding, which scatters values but does not scale them."""
+    if a.shape != b.shape or not np.allclose(a, b, 0, tolerance * np.abs(a).max(), equal_nan=True):
+        return True
+    a, b = (values[np.isfinite(a)].astype(np.float64) for values in (a, b))
+    return tolerance > _SCALING and abs(a @ (b - a)) > _SCALING * (a @ a)
 
 
 def _op_responses(recipe: Recipe, images: Float[np.ndarray, "n h w c"]) -> Arrays:

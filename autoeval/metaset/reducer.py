@@ -1,8 +1,8 @@
 """Reduces a set to its representations, batch by batch. Synthetic and real sets share this code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from autoeval.core.arrays import namespace, placed_at
+from autoeval.core.devices import tuned_jit
 from autoeval.core.errors import InputError
 from autoeval.core.storage import Arrays
 from autoeval.metaset.representation import (
@@ -22,6 +24,9 @@ from autoeval.metaset.representation import (
     moments_of,
 )
 from autoeval.models.outputs import Outputs, is_finite, require_finite
+
+# By the name of the representation.
+Rows = dict[str, Float[Array, "b ..."]]
 
 
 class RunningMoments(NamedTuple):
@@ -55,58 +60,73 @@ class Reduced(NamedTuple):
 class Reducer:
     """Computes a set's representations: call `start`, then `add` for each batch, `close` and `finish`.
 
-    The first three are pure and run on the device. `finish` runs on the host.
+    `add` and `close` run under `jit` for sample sets, and on NumPy for targets. `finish` runs on the host.
     """
 
     representations: Sequence[Representation]
     states: dict[str, Arrays]
 
-    def start(self, shapes: Outputs, count: int) -> Totals:
-        """Empty totals for a set of `count` images whose batches give outputs of these shapes."""
-        running: dict[str, RunningMoments | KeptRows] = {}
-        for representation in self._with("mean", "moments"):
-            row = np.zeros(jax.eval_shape(partial(self._rows, representation), shapes).shape[1:], np.float32)
+    def start(self, outputs: Outputs, rows: Rows, count: int) -> Totals:
+        """Empty totals on the host, for `count` images whose outputs and rows have these shapes."""
+        running, xp = dict[str, RunningMoments | KeptRows](), namespace()
+        for representation in self.streamed:
+            row = xp.zeros(rows[representation.name].shape[1:], np.float32)
             if representation.by_image or (representation.reduce == "moments" and count < len(row)):
-                running[representation.name] = KeptRows(jnp.zeros((count, *row.shape), jnp.float32))
-                continue
-            scatter = np.outer(row, row) if representation.reduce == "moments" else None
-            running[representation.name] = RunningMoments(*jax.device_put((row, row.copy(), scatter)))
+                running[representation.name] = KeptRows(xp.zeros((count, *row.shape), np.float32))
+            else:
+                scatter = xp.outer(row, row) if representation.reduce == "moments" else None
+                running[representation.name] = RunningMoments(row, row, scatter)
         sample = None
         if caps := [representation.cap for representation in self._with("sample", "host")]:
             kept = min(count, max(caps))
-            sample = jax.tree.map(lambda a: np.zeros((kept, *a.shape[1:]), a.dtype), _for_a_sample(shapes))
-        return Totals(running, *jax.device_put((sample, np.int32(0))))
+            sample = jax.tree.map(lambda a: np.zeros((kept, *a.shape[1:]), a.dtype), without_maps(outputs))
+        return Totals(running, sample, xp.int32(0))
 
-    def add(self, totals: Totals, outputs: Outputs, positions: Int[Array, " b"], count: Any) -> Totals:
+    @property
+    def streamed(self) -> list[Representation]:
+        """The representations that have a row for each image, and see one batch at a time."""
+        return self._with("mean", "moments")
+
+    def rows(self, representations: Sequence[Representation], outputs: Outputs) -> Rows:
+        """Computes a batch's rows for some of the `streamed` representations."""
+        return {
+            representation.name: self._rows(representation, outputs) for representation in representations
+        }
+
+    def add(self, totals: Totals, outputs: Outputs, rows: Rows, positions: Any, count: Any) -> Totals:
         """Adds a batch to the totals. `positions` are its images' indices in the set.
 
         Batches must come in order, and the set must be shuffled. Positions from `count` on are padding.
         """
         real = positions < count
         running = {
-            representation.name: _merge(
-                totals.running[representation.name], self._rows(representation, outputs), real, positions
-            )
-            for representation in self._with("mean", "moments")
+            name: _merge(so_far, rows[name], real, positions) for name, so_far in totals.running.items()
         }
-        sample = totals.sample
-        if sample is not None:
-            sample = jax.tree.map(
-                lambda kept, new: kept.at[positions].set(new, mode="drop"), sample, _for_a_sample(outputs)
-            )
-        not_finite = jnp.sum(real & ~is_finite(outputs), dtype=jnp.int32)
-        return Totals(running, sample, totals.not_finite + not_finite)
+        sample = totals.sample and jax.tree.map(
+            partial(placed_at, positions), without_maps(outputs), totals.sample
+        )
+        return Totals(running, sample, totals.not_finite + (real & ~is_finite(outputs)).sum(dtype=np.int32))
 
     def close(self, totals: Totals, class_prior: Float[Array, " k"] | None = None) -> Reduced:
         """Computes the representations that need the whole sample at once."""
         sampled = {
-            representation.name: self._compute(
-                representation, _capped(totals.sample, representation), class_prior
+            representation.name: self._programs[representation.name](
+                _capped(totals.sample, representation), class_prior
             )
             for representation in self._with("sample")
         }
         for_the_host = totals.sample if self._with("host") else None
         return Reduced({**totals.running, **sampled}, totals.not_finite, for_the_host, class_prior)
+
+    @cached_property
+    def _programs(self) -> dict[str, Callable[[Outputs, Any], Array]]:
+        """Each representation's `compute`, which is compiled if it cannot take NumPy arrays."""
+        plain = {
+            representation: partial(self._compute, representation) for representation in self.representations
+        }
+        return {
+            method.name: call if method.takes_numpy else tuned_jit(call) for method, call in plain.items()
+        }
 
     def finish(self, reduced: Reduced, count: int, what: str) -> Arrays:
         """Returns the set's row: a float32 array for each representation. `what` names the set in errors."""
@@ -139,11 +159,17 @@ class Reducer:
     def _compute(
         self, representation: Representation, outputs: Any, class_prior: Array | None = None
     ) -> Array:
-        state = _with_prior(jax.tree.map(jnp.asarray, self.states[representation.name]), class_prior)
+        xp, state = namespace(outputs), self.states[representation.name]
+        if (
+            xp is jnp
+        ):  # Without the barrier, XLA may spend seconds on folding what follows from the state alone.
+            state = jax.lax.optimization_barrier(jax.tree.map(jnp.asarray, state))
         try:
             # Accelerators multiply float32 at reduced precision unless told otherwise.
             with jax.default_matmul_precision("highest"):
-                return jnp.asarray(representation.compute(outputs, state), jnp.float32)
+                return xp.asarray(
+                    representation.compute(outputs, _with_prior(state, class_prior)), np.float32
+                )
         except jax.errors.JAXTypeError as error:
             raise InputError(
                 f"The representation {representation.name} cannot run under jax.jit. "
@@ -171,7 +197,7 @@ def fit_reducer(representations: Sequence[Representation], clean: Clean) -> Redu
 
 
 def cut_to(totals: Totals, count: int) -> Totals:
-    """Trims the totals to `count` images, for a set in which some images could not be read."""
+    """Trims the totals to `count` images, since some images of a target may be unreadable."""
     running = {
         k: KeptRows(v.rows[:count]) if isinstance(v, KeptRows) else v for k, v in totals.running.items()
     }
@@ -188,7 +214,7 @@ def _capped(sample: Outputs | None, representation: Representation) -> Outputs:
     return jax.tree.map(itemgetter(slice(representation.cap)), sample)
 
 
-def _for_a_sample(outputs: Outputs) -> Outputs:
+def without_maps(outputs: Outputs) -> Outputs:
     """Drops a segmenter's maps, since thousands of them would not fit in memory."""
     return replace(outputs, pixels=None)
 
@@ -201,19 +227,20 @@ def _merge(
 ) -> RunningMoments | KeptRows:
     """Merges a batch into running moments, by the pairwise update of Chan, Golub and LeVeque."""
     if isinstance(running, KeptRows):
-        return KeptRows(running.rows.at[positions].set(rows, mode="drop"))
-    seen = positions[0]
-    pivot = jnp.where(seen == 0, rows[0], running.pivot)
+        return KeptRows(placed_at(positions, rows, running.rows))
+    xp, seen = namespace(rows), positions[0]
+    pivot = xp.where(seen == 0, rows[0], running.pivot)
     real = real.reshape(-1, *[1] * pivot.ndim)
-    added = real.sum(dtype=jnp.float32)
-    share = added / (seen.astype(jnp.float32) + added)
-    batch_mean = jnp.where(real, rows - pivot, 0).sum(axis=0) / added
+    added = real.sum(dtype=np.float32)
+    share = added / (seen.astype(np.float32) + added)
+    batch_mean = xp.where(real, rows - pivot, 0).sum(axis=0) / added
     shift = batch_mean - running.mean
     scatter = running.scatter
     if scatter is not None:
-        centred = jnp.where(real, rows - pivot - batch_mean, 0)
-        between = jnp.outer(shift, shift) * (seen.astype(jnp.float32) * share)
-        scatter = scatter + jnp.matmul(centred.T, centred, precision="highest") + between
+        centred = xp.where(real, rows - pivot - batch_mean, 0)
+        between = xp.outer(shift, shift) * (seen.astype(np.float32) * share)
+        with jax.default_matmul_precision("highest"):
+            scatter = scatter + centred.T @ centred + between
     return RunningMoments(pivot, running.mean + shift * share, scatter)
 
 

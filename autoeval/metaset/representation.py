@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -149,6 +149,8 @@ class Representation:
             then get only that label's slice. Without it, they all get the whole value.
         joins_default: Whether to add the estimator "ensemble+NAME", which is a classifier's default plus
             what a learner gains from this representation. Its lead over "ensemble" is what that is worth.
+        takes_numpy: Whether `compute` works on NumPy arrays too. A target then gets those. Otherwise, one
+            that has reduce="sample" is compiled for each new length of target.
     """
 
     name: str
@@ -164,6 +166,7 @@ class Representation:
     by_image: bool = False
     label_axis: int | None = None
     joins_default: bool = False
+    takes_numpy: bool = False
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -176,6 +179,10 @@ class Representation:
             raise InputError(f"The representation {self.name} cannot be by image, since moments are a set's.")
         if self.reduce == "moments" and self.finish is None:
             raise InputError(f"The representation {self.name} needs a finish step to turn moments to values.")
+
+
+# For representations that are written with `core/arrays.py`.
+numpy_representation = partial(Representation, takes_numpy=True)
 
 
 def check_name(name: str) -> None:

@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from autoeval.core.arrays import softmax
+from autoeval.methods.intervals import NORMAL_QUANTILE
 from autoeval.methods.tuning import Tuning
 
 Probabilities = Float[np.ndarray, "n k"]
@@ -21,12 +23,6 @@ _TINY = 1e-30
 # Sinkhorn's scaling stops once this share of the images is in the wrong class.
 _TOLERANCE = 1e-3
 _MOST_STEPS = 1000
-# Chance may give a chi-squared that is this many standard deviations above its mean.
-_DEVIATIONS = 1.645
-
-
-def softmax(logits: Float[np.ndarray, "n k"]) -> Probabilities:
-    return normalised(np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -60)))
 
 
 def normalised(weights: Float[np.ndarray, "n k"]) -> Probabilities:
@@ -88,7 +84,7 @@ def beyond_chance(
         min(1, np.sum((as_found - prior) ** 2) / len(as_found) / max(1 - prior @ prior, _TINY)) + _TINY
     )
     freedom = int(occurs.sum()) - 1
-    by_chance = freedom + _DEVIATIONS * (2 * freedom) ** 0.5
+    by_chance = freedom + NORMAL_QUANTILE * (2 * freedom) ** 0.5
     return mix + min(1, by_chance / (float(chi_squared) + _TINY)) * (found - mix)
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from autoeval.core.arrays import class_sums, namespace, one_hot, repeated, softmax, unit_length
 from autoeval.core.storage import Arrays
 from autoeval.data.sampling import sample_order
 from autoeval.metaset.representation import (
@@ -15,10 +16,11 @@ from autoeval.metaset.representation import (
     Moments,
     Representation,
     moments_of,
+    numpy_representation,
     without_pictures,
 )
 from autoeval.methods.confidence import fit_atc, passes_atc
-from autoeval.methods.paper import unit_features, unit_length
+from autoeval.methods.paper import unit_features
 from autoeval.models.outputs import Outputs
 
 _CAP = 1000
@@ -51,12 +53,11 @@ def _mmd(outputs: Outputs, state: Any) -> Float[Array, ""]:
 
     It uses the biased estimate, which does not change if every image is repeated.
     """
-    # Without the barrier, XLA spends seconds constant-folding the references' norms, and logs a warning.
-    rows, references = unit_features(outputs), jax.lax.optimization_barrier(state["references"])
+    xp, rows, references = namespace(outputs), unit_features(outputs), state["references"]
     within, across = (
-        jnp.exp(-squared_distances(rows, other) / state["width"]).mean() for other in (rows, references)
+        xp.exp(-squared_distances(rows, other) / state["width"]).mean() for other in (rows, references)
     )
-    return jnp.sqrt(jnp.maximum(within + state["own"] - 2 * across, 0))
+    return xp.sqrt(xp.maximum(within + state["own"] - 2 * across, 0))
 
 
 def _fit_slices(clean: Clean) -> Arrays:
@@ -68,18 +69,18 @@ def _fit_slices(clean: Clean) -> Arrays:
 
 def _sliced_wasserstein(outputs: Outputs, state: Any) -> Float[Array, ""]:
     """The sliced Wasserstein distance: the mean 1-D Wasserstein distance along random directions."""
-    ordered = jnp.sort(unit_features(outputs) @ state["directions"], axis=0)
+    ordered = namespace(outputs).sort(unit_features(outputs) @ state["directions"], axis=0)
     count, references = len(ordered), len(state["sorted"])
     # Each distance is the area between two quantile functions. Both are constant between these edges, which
     # are in units of 1 / (count x references).
     edges = np.union1d(np.arange(count + 1) * references, np.arange(references + 1) * count)
-    gaps = jnp.abs(ordered[edges[:-1] // references] - state["sorted"][edges[:-1] // count])
-    return jnp.sum(gaps.mean(axis=1) * (np.diff(edges) / (count * references)))
+    gaps = abs(ordered[edges[:-1] // references] - state["sorted"][edges[:-1] // count])
+    return (gaps.mean(axis=1) * (np.diff(edges) / (count * references))).sum()
 
 
 DISTANCES = (
-    Representation("mmd", _mmd, fit=_fit_mmd, cap=_CAP),
-    Representation("sliced_wasserstein", _sliced_wasserstein, fit=_fit_slices, cap=_CAP),
+    numpy_representation("mmd", _mmd, fit=_fit_mmd, cap=_CAP),
+    numpy_representation("sliced_wasserstein", _sliced_wasserstein, fit=_fit_slices, cap=_CAP),
 )
 
 
@@ -105,20 +106,23 @@ def _dispersion(outputs: Outputs, state: Any) -> Float[Array, ""]:
     """
     count, classes = outputs.logits.shape
     predicted, centred = outputs.logits.argmax(axis=1), outputs.features - outputs.features.mean(axis=0)
-    sums, sizes = jax.ops.segment_sum(centred, predicted, classes), jnp.bincount(predicted, length=classes)
-    scatter = jnp.sum(sums**2 / jnp.maximum(sizes, 1)[:, None]) / count
+    xp = namespace(outputs)
+    sums, sizes = (
+        class_sums(rows, predicted, classes) for rows in (centred, xp.ones((count, 1), np.float32))
+    )
+    scatter = xp.sum(sums**2 / xp.maximum(sizes, 1)) / count
     # With one predicted class there is no scatter, and the logarithm needs a floor.
-    return jnp.log(jnp.maximum(scatter / (classes - 1), 1e-6 * jnp.mean(centred**2) + 1e-12))
+    return xp.log(xp.maximum(scatter / (classes - 1), 1e-6 * xp.mean(centred**2) + 1e-12))
 
 
 SPREAD = (
-    Representation(
+    numpy_representation(
         "nuclear_norm",
-        lambda outputs, state: jax.nn.softmax(outputs.logits),
+        lambda outputs, state: softmax(outputs.logits),
         reduce="moments",
         finish=_nuclear_norm,
     ),
-    Representation("dispersion", _dispersion, cap=10_000),
+    numpy_representation("dispersion", _dispersion, cap=10_000),
 )
 
 
@@ -151,8 +155,7 @@ def _fit_neighbours(clean: Clean) -> Arrays:
 
 
 def _passes_both(outputs: Outputs, state: Any) -> Float[Array, " n"]:
-    references = jax.lax.optimization_barrier(state["references"])  # or XLA folds their norms, slowly
-    is_near = _nearest(outputs.features, references, _NEIGHBOURS).mean(axis=1) <= state["cut"]
+    is_near = _nearest(outputs.features, state["references"], _NEIGHBOURS).mean(axis=1) <= state["cut"]
     return passes_atc(outputs, state)[:, 0] * is_near
 
 
@@ -185,32 +188,35 @@ def _fit_projection(clean: Clean) -> Arrays:
 
 def _summary(outputs: Outputs, state: Any) -> Float[Array, "bins+centres+samples d"]:
     rows = (outputs.features - state["mean"]) @ state["basis"]
-    bins = jnp.clip((rows + _HISTOGRAM_LIMIT) * (_BINS / (2 * _HISTOGRAM_LIMIT)), 0, _BINS - 1).astype(
-        jnp.int32
-    )
-    histograms = jax.nn.one_hot(bins, _BINS, axis=1).mean(axis=0)
-    return jnp.concatenate([histograms, _cluster(rows, state["centres"]), _farthest_points(rows)])
+    bins = ((rows + _HISTOGRAM_LIMIT) * (_BINS / (2 * _HISTOGRAM_LIMIT))).clip(0, _BINS - 1).astype(np.int32)
+    histograms = (bins[:, None] == np.arange(_BINS)[:, None]).mean(axis=0, dtype=np.float32)
+    return namespace(rows).concatenate([histograms, _cluster(rows, state["centres"]), _farthest_points(rows)])
 
 
 def _cluster(rows: Any, centres: Any) -> Float[Array, "centres d"]:
     """Lloyd's k-means. A centre without members stays where it is."""
+    xp = namespace(rows)
 
-    def improve(index: Array, centres: Array) -> Array:
-        members = jax.nn.one_hot(((centres**2).sum(axis=1) - 2 * rows @ centres.T).argmin(axis=1), _CENTRES)
+    def improve(centres: Array) -> Array:
+        nearest = ((centres**2).sum(axis=1) - 2 * rows @ centres.T).argmin(axis=1)
+        members = one_hot(nearest, _CENTRES).astype(centres.dtype)
         sizes = members.sum(axis=0)[:, None]
-        return jnp.where(sizes > 0, members.T @ rows / jnp.maximum(sizes, 1), centres).astype(centres.dtype)
+        return xp.where(sizes > 0, members.T @ rows / xp.maximum(sizes, 1), centres).astype(centres.dtype)
 
-    return jax.lax.fori_loop(0, _ITERATIONS, improve, centres)
+    return repeated(_ITERATIONS, improve, centres, xp)
 
 
 def _farthest_points(rows: Rows) -> Float[Array, "samples d"]:
     """Farthest-point sampling: picks each row to be farthest from the mean and from earlier picks."""
+    xp = namespace(rows)
 
-    def take(distances: Float[Array, " n"], _: None) -> tuple[Array, Array]:
+    def take(so_far: tuple[Float[Array, " n"], Array]) -> tuple[Array, Array]:
+        distances, picks = so_far
         chosen = rows[distances.argmax()]
-        return jnp.minimum(distances, ((rows - chosen) ** 2).sum(axis=1)), chosen
+        return xp.minimum(distances, ((rows - chosen) ** 2).sum(axis=1)), xp.vstack([picks[1:], chosen])
 
-    return jax.lax.scan(take, ((rows - rows.mean(axis=0)) ** 2).sum(axis=1), length=_SAMPLES)[1]
+    start = ((rows - rows.mean(axis=0)) ** 2).sum(axis=1), xp.zeros((_SAMPLES, rows.shape[1]), rows.dtype)
+    return repeated(_SAMPLES, take, start, xp)[1]
 
 
-SEMI_STRUCTURED = Representation("semi_structured", _summary, fit=_fit_projection)
+SEMI_STRUCTURED = numpy_representation("semi_structured", _summary, fit=_fit_projection)

@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from autoeval.core.devices import tuned_jit
 from autoeval.core.storage import Arrays, pack_states, prefixed, under
 from autoeval.metaset.table import Table
 from autoeval.methods.estimator import Estimator
@@ -72,7 +73,7 @@ def _forward(weights: Any, values: Any) -> Any:
     return values[..., 0]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(tuned_jit, static_argnums=(0, 1))
 def _train(
     rate: float,
     weight_decay: float,

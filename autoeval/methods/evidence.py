@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from autoeval.core.arrays import softmax, unit_length
 from autoeval.core.storage import Arrays
-from autoeval.data.duplicates import unit_length
 from autoeval.metaset.representation import shows_pictures
 from autoeval.methods.class_mix import (
     FLOOR,
@@ -25,7 +25,6 @@ from autoeval.methods.class_mix import (
     clustered,
     em_label_shift,
     normalised,
-    softmax,
     with_mix,
 )
 from autoeval.methods.intervals import NORMAL_QUANTILE

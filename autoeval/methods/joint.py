@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from autoeval.core.arrays import at_classes
 from autoeval.data.images import Indices
 from autoeval.methods.class_mix import (
     FLOOR,
@@ -49,6 +50,7 @@ class Doubt(NamedTuple):
         by_mix: How far accuracy would move if the mix were the seed set's, and if it were the predicted one.
         unknown: The share of the images that seem to belong to no class.
         learned: The weight that the meta-set's network has in the table's chances.
+        corrected: How far that network has moved the accuracy.
     """
 
     readable: float
@@ -59,6 +61,7 @@ class Doubt(NamedTuple):
     seed_images: float
     unknown: float = 0
     learned: float = 0
+    corrected: float = 0
 
     @property
     def is_unshifted(self) -> bool:
@@ -87,7 +90,7 @@ class JointTable:
 
     @property
     def p_correct(self) -> Float[np.ndarray, " n"]:
-        return at_predicted(self.probabilities, self.predicted)
+        return at_classes(self.probabilities, self.predicted)
 
     @property
     def accuracy(self) -> float:
@@ -125,13 +128,13 @@ class JointTable:
             probabilities[known], rest[known] = 0, False
             probabilities[known, labels] = 1
         if rest.any():
-            right = np.sum(at_predicted(probabilities, self.predicted)[~rest])
+            right = np.sum(at_classes(probabilities, self.predicted)[~rest])
             wanted, predicted = (accuracy * len(rest) - right) / rest.sum(), self.predicted[rest]
             mix = (self.probabilities.sum(axis=0) - probabilities[~rest].sum(axis=0)).clip(0) + 1e-12
             moved = probabilities[rest]
             for turn in range(_ROUNDS if self.mix_source == "given" else 1):
                 moved = with_mix(moved, mix / mix.sum(), _ROUNDS) if turn else moved
-                moved = with_chances(moved, predicted, with_mean(at_predicted(moved, predicted), wanted))
+                moved = with_chances(moved, predicted, with_mean(at_classes(moved, predicted), wanted))
             probabilities[rest] = moved
         return replace(self, probabilities=probabilities)
 
@@ -152,21 +155,24 @@ class JointTable:
         needs on shifts that it has not seen. The causes add up as independent errors do.
         """
         assert self.doubt is not None
-        readable, shifted, moved, surely_shifted, by_mix, seed_images, unknown, learned = self.doubt
+        readable, shifted, moved, surely_shifted, by_mix, seed_images, unknown, learned, corrected = (
+            self.doubt
+        )
         variance = float(np.mean(self.p_correct * (1 - self.p_correct)))
         # The target is a finite sample, and so is the seed set that the networks are calibrated on.
         sampling = math.sqrt(spread_at(self.accuracy) ** 2 / independent + variance / seed_images)
-        symmetric = {
-            "sampling": NORMAL_QUANTILE * sampling,
-            "shift": max(tuning.shift_error * math.sqrt(shifted * variance), learned * held_out_error),
-            "mix": tuning.mix_error * (moved * shifted + (1 - readable) / 2) * variance,
-        }
+        by_shift = max(tuning.shift_error * math.sqrt(shifted * variance), learned * held_out_error)
+        by_reading = tuning.mix_error * (moved * shifted + (1 - readable) / 2) * variance
         # Where the seed set's mix counts most, the interval spans a collapse and a change of mix alike.
         span = min(1, (2 * (1 - readable)) ** 2)
         below, above = -span * min(0, *by_mix), span * max(0, *by_mix)
         above *= 1 - surely_shifted * max(0, 1 - tuning.few_classes / len(self.classes))
         below *= float(np.clip(learned * below / tuning.shared_collapse, 1, _MOST_HIDDEN))
-        return {cause: (margin, margin) for cause, margin in symmetric.items()} | {
+        return {
+            "sampling": (NORMAL_QUANTILE * sampling,) * 2,
+            # The network may be wrong in all of its correction, as where a shift hurts only the companion.
+            "shift": (math.hypot(by_shift, max(corrected, 0)), math.hypot(by_shift, min(corrected, 0))),
+            "mix": (by_reading, by_reading),
             "collapse": (below, above),
             # About as many images of unknown classes go unnoticed as are found.
             "unknown": (unknown * self.accuracy, 0.0),
@@ -188,7 +194,7 @@ def table_of(
     """Keeps the classes that matter. `seed` has the seed set's number of images of each class."""
     mix = reading.probabilities.mean(axis=0, dtype=float) if given is None else given.astype(float)
     classes = classes_to_keep(mix, predicted, reading.probabilities)
-    accuracy, *ends = (float(at_predicted(table, predicted).mean()) for table in reading[:3])
+    accuracy, *ends = (float(at_classes(table, predicted).mean()) for table in reading[:3])
     moved = float(np.abs(mix - seed / seed.sum()).sum() / 2) if given is None else 0
     return JointTable(
         indices,
@@ -250,9 +256,9 @@ def learn_from_labels(
             expected.sum(axis=0) - expected + strength
         )
         left_out = normalised(left_out * others)
-    p_correct, correct = at_predicted(probabilities, table.predicted), predicted == labels
+    p_correct, correct = at_classes(probabilities, table.predicted), predicted == labels
     # The chances take noise out of the labels only as far as the labels bear them out, as in PPI++.
-    gaps = at_predicted(left_out, predicted) - p_correct.mean()
+    gaps = at_classes(left_out, predicted) - p_correct.mean()
     centred = weights * (gaps - np.average(gaps, weights=weights))
     slope = np.clip((centred @ correct + _SLOPE_PRIOR) / (centred @ gaps + _SLOPE_PRIOR), 0, 1)
     residuals = weights * (correct - p_correct.mean() - slope * gaps)
@@ -279,10 +285,6 @@ def learn_from_labels(
     return table if source == "given" else replace(
         table, mix=table.probabilities.mean(axis=0)
     ), ValueWithInterval(value, (low, high))
-
-
-def at_predicted(probabilities: Probabilities, predicted: Indices) -> Float[np.ndarray, " n"]:
-    return probabilities[np.arange(len(predicted)), predicted]
 
 
 def with_mean(p_correct: Float[np.ndarray, " n"], mean: float) -> Float[np.ndarray, " n"]:

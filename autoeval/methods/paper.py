@@ -1,8 +1,10 @@
 """AutoEval (Deng and Zheng, 2021): statistics of the features, linear regression and the neural network."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +13,17 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from autoeval.core.loops import track
+from autoeval.core.arrays import namespace, one_hot, softmax, unit_length
+from autoeval.core.devices import tuned_jit
 from autoeval.core.storage import Arrays
-from autoeval.metaset.representation import Clean, Moments, Representation, moments_of, without_pictures
+from autoeval.metaset.representation import (
+    Clean,
+    Moments,
+    Representation,
+    moments_of,
+    numpy_representation,
+    without_pictures,
+)
 from autoeval.metaset.table import Table
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.frechet import distance_to, frechet_reference
@@ -28,10 +38,6 @@ THRESHOLDS = (0.7, 0.8, 0.9)
 WIDEST_COVARIANCE = 128
 
 Features = Callable[[Outputs], Float[Array, "n d"]]
-
-
-def unit_length(rows: Float[Array, "n d"]) -> Float[Array, "n d"]:
-    return rows / jnp.maximum(jnp.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
 
 
 def unit_features(outputs: Outputs) -> Float[Array, "n d"]:
@@ -51,21 +57,21 @@ def feature_statistics(features: Features, suffix: str = "") -> tuple[Representa
         return moments_of(without_pictures(rows) if len(rows) < rows.shape[1] else rows)
 
     def fit_basis(clean: Clean) -> Arrays:
-        if jax.eval_shape(features, clean.train).shape[1] <= WIDEST_COVARIANCE:
+        if features(jax.tree.map(itemgetter(slice(1)), clean.train)).shape[1] <= WIDEST_COVARIANCE:
             return {}
         directions = np.linalg.eigh(training_moments(clean).covariance).eigenvectors
         return {"basis": directions[:, -WIDEST_COVARIANCE:].astype(np.float32)}
 
     return (
-        Representation(
+        numpy_representation(
             f"fd{suffix}",
             rows,
             reduce="moments",
             fit=lambda clean: frechet_reference(training_moments(clean)),
             finish=distance_to,
         ),
-        Representation(f"mean{suffix}", rows, reduce="mean"),
-        Representation(
+        numpy_representation(f"mean{suffix}", rows, reduce="mean"),
+        numpy_representation(
             f"covariance{suffix}",
             rows,
             reduce="moments",
@@ -76,11 +82,11 @@ def feature_statistics(features: Features, suffix: str = "") -> tuple[Representa
 
 
 def _is_confident(outputs: Outputs, state: Any) -> Float[Array, "n thresholds"]:
-    return jax.nn.softmax(outputs.logits).max(axis=1, keepdims=True) > jnp.array(THRESHOLDS)
+    return softmax(outputs.logits).max(axis=1, keepdims=True) > np.array(THRESHOLDS, np.float32)
 
 
 def _predicted_class(outputs: Outputs, state: Any) -> Float[Array, "n k"]:
-    return jax.nn.one_hot(outputs.logits.argmax(axis=1), outputs.logits.shape[1])
+    return one_hot(outputs.logits.argmax(axis=1), outputs.logits.shape[1])
 
 
 FRECHET_DISTANCE, *_MEAN_AND_COVARIANCE = feature_statistics(unit_features)
@@ -92,8 +98,8 @@ UNSCALED_STATISTICS = feature_statistics(lambda outputs: outputs.features, UNSCA
 PAPER_REPRESENTATIONS = (
     FRECHET_DISTANCE,
     *_MEAN_AND_COVARIANCE,
-    Representation("confident", _is_confident, reduce="mean", entries=tuple(map(str, THRESHOLDS))),
-    Representation("class_mix", _predicted_class, reduce="mean"),
+    numpy_representation("confident", _is_confident, reduce="mean", entries=tuple(map(str, THRESHOLDS))),
+    numpy_representation("class_mix", _predicted_class, reduce="mean"),
 )
 
 
@@ -151,7 +157,7 @@ def _ridge_path(
 _HIDDEN = (128, 64)
 _BATCH_SIZE = 64
 _PEAK_LEARNING_RATE = 3e-3
-_STEPS_BETWEEN_CHECKPOINTS = 100
+_STEPS_BETWEEN_CHECKPOINTS = (10, 100)
 
 Weights = dict[str, Array]
 
@@ -159,6 +165,14 @@ Weights = dict[str, Array]
 class _Inputs(NamedTuple):
     fd_and_mean: Float[Array | np.ndarray, "sets 1+d"]
     covariance: Float[Array | np.ndarray, "sets c c"]
+
+
+class _Examples(NamedTuple):
+    """Sets to learn from. Those from `real` on are padding."""
+
+    inputs: _Inputs
+    accuracy: Float[Array | np.ndarray, " sets"]
+    real: Any
 
 
 def network(name: str, tuning: Tuning, suffix: str = "") -> Estimator:
@@ -179,16 +193,32 @@ def network(name: str, tuning: Tuning, suffix: str = "") -> Estimator:
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
         scaling = _fit_scaling(raw_inputs(training.columns), tuning.mlp_damping)
         examples = [
-            jax.device_put((_scaled(raw_inputs(table.columns), scaling), table.accuracy.astype(np.float32)))
-            for table in (training, validation)
+            _padded(_scaled(raw_inputs(table.columns), scaling), table.accuracy, fewest)
+            for table, fewest in ((training, 256), (validation, 128))
         ]
-        runs = [
-            jax.device_get(_train(tuning.mlp_checkpoints, key, decay, *examples))
-            for decay in track(tuning.mlp_weight_decays, "Fitting the network")
-        ]
-        return {**scaling, **min(runs, key=lambda run: run[0])[1]}
+        steps = tuning.mlp_most_epochs * len(training) // _BATCH_SIZE // tuning.mlp_checkpoints
+        spacing = np.int32(np.clip(steps, *_STEPS_BETWEEN_CHECKPOINTS))
+        with jax.default_matmul_precision("highest"):
+            weights = _train(
+                tuning.mlp_checkpoints,
+                spacing,
+                key,
+                np.array(tuning.mlp_weight_decays, np.float32),
+                *examples,
+            )
+        return {**scaling, **jax.device_get(weights)}
 
     return Estimator(name, predict, fit=fit, requires=required)
+
+
+def _padded(inputs: _Inputs, accuracy: Float[np.ndarray, " sets"], fewest: int) -> _Examples:
+    """Pads the sets to `fewest` times a power of two, so that a fit's folds mostly share one compilation."""
+    size = fewest << ((len(accuracy) - 1) // fewest).bit_length()
+
+    def padded(rows: np.ndarray) -> np.ndarray:
+        return np.pad(rows.astype(np.float32), [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+
+    return jax.tree.map(padded, _Examples(inputs, accuracy, None))._replace(real=np.int32(len(accuracy)))
 
 
 def _fit_scaling(inputs: _Inputs, damping: float) -> Arrays:
@@ -217,15 +247,15 @@ def _scaled(inputs: _Inputs, scaling: Arrays) -> _Inputs:
     )
 
 
-@jax.jit
 def _forward(weights: Any, inputs: _Inputs) -> Float[Array, " sets"]:
-    with jax.default_matmul_precision("highest"):
-        values = jnp.concatenate([inputs.fd_and_mean, inputs.covariance @ weights["row_weights"]], axis=1)
-        for layer in range(len(_HIDDEN)):
-            values = jax.nn.gelu(values @ weights[f"kernel{layer}"] + weights[f"bias{layer}"])
-        return jax.nn.sigmoid(values @ weights[f"kernel{len(_HIDDEN)}"] + weights[f"bias{len(_HIDDEN)}"])[
-            :, 0
-        ]
+    xp, (sets, side, _) = namespace(weights, inputs), inputs.covariance.shape
+    rows = (inputs.covariance.reshape(-1, side) @ weights["row_weights"]).reshape(sets, side)
+    values = xp.concatenate([inputs.fd_and_mean, rows], axis=1)
+    for layer in range(len(_HIDDEN) + 1):
+        values = values @ weights[f"kernel{layer}"] + weights[f"bias{layer}"]
+        if layer < len(_HIDDEN):  # GELU
+            values *= 0.5 + 0.5 * xp.tanh((2 / np.pi) ** 0.5 * values * (1 + 0.044715 * values * values))
+    return 0.5 + 0.5 * xp.tanh(values[:, 0] / 2)
 
 
 def _initial_weights(key: PRNGKeyArray, inputs: _Inputs) -> Weights:
@@ -234,47 +264,58 @@ def _initial_weights(key: PRNGKeyArray, inputs: _Inputs) -> Weights:
     row_key, *keys = jax.random.split(key, 1 + len(sizes))
     weights = {"row_weights": jax.random.normal(row_key, (rows,), jnp.float32) / rows}
     for layer, (layer_key, shape) in enumerate(zip(keys, sizes, strict=True)):
-        weights[f"kernel{layer}"] = jax.random.normal(layer_key, shape, jnp.float32) / shape[0] ** 0.5
+        weights[f"kernel{layer}"] = (
+            jax.random.normal(layer_key, (math.prod(shape),), jnp.float32).reshape(shape) / shape[0] ** 0.5
+        )
         weights[f"bias{layer}"] = jnp.zeros(shape[1], jnp.float32)
     return weights
 
 
-def _squared_error(weights: Weights, examples: tuple[_Inputs, Float[Array, " sets"]]) -> Float[Array, ""]:
-    inputs, accuracy = examples
-    return jnp.mean((_forward(weights, inputs) - accuracy) ** 2)
-
-
-@partial(jax.jit, static_argnums=0)
+@partial(tuned_jit, static_argnums=0)
 def _train(
     checkpoints: int,
+    spacing: Int[Array, ""],
     key: PRNGKeyArray,
-    weight_decay: float,
-    training: tuple[_Inputs, Float[Array, " sets"]],
-    validation: tuple[_Inputs, Float[Array, " held_out"]],
-) -> tuple[Float[Array, ""], Weights]:
-    """Trains the network. Returns the lowest validation error of any checkpoint, and its weights."""
-    steps = checkpoints * _STEPS_BETWEEN_CHECKPOINTS
-    schedule = optax.warmup_cosine_decay_schedule(0, _PEAK_LEARNING_RATE, steps // 20, steps)
+    weight_decays: Float[Array, " runs"],
+    training: _Examples,
+    validation: _Examples,
+) -> Weights:
+    """Trains the network with all weight decays at once. Returns the checkpoint that validates best.
+
+    The checkpoints are `spacing` steps apart. One program serves any spacing, by hurrying the schedule.
+    """
+    shape = checkpoints, _STEPS_BETWEEN_CHECKPOINTS[1], _BATCH_SIZE
+    steps = shape[0] * shape[1]
+    longest = optax.warmup_cosine_decay_schedule(0, _PEAK_LEARNING_RATE, steps // 20, steps)
     weight_key, batch_key = jax.random.split(key)
-    weights = _initial_weights(weight_key, training[0])
+    weights = _initial_weights(weight_key, training.inputs)
     decayed = {name: not name.startswith("bias") for name in weights}
-    optimiser = optax.adamw(schedule, weight_decay=weight_decay, mask=decayed)
+    batches = jax.random.randint(batch_key, (math.prod(shape),), 0, training.real).reshape(shape)
 
     def loss(weights: Weights, chosen: Int[Array, " b"]) -> Float[Array, ""]:
-        return _squared_error(
-            weights, jax.tree.map(partial(jnp.take, indices=chosen, axis=0, mode="clip"), training)
+        inputs, accuracy = jax.tree.map(partial(jnp.take, indices=chosen, axis=0, mode="clip"), training[:2])
+        return jnp.mean((_forward(weights, inputs) - accuracy) ** 2)
+
+    def run(weight_decay: Float[Array, ""]) -> tuple[Float[Array, " checkpoints"], Weights]:
+        optimiser = optax.adamw(
+            lambda step: longest(step * shape[1] / spacing), weight_decay=weight_decay, mask=decayed
         )
+        trainer = Trainer(loss, optimiser)
 
-    trainer = Trainer(loss, optimiser)
+        def checkpoint(progress: Progress, batches: Int[Array, "steps b"]) -> tuple[Progress, Any]:
+            progress = jax.lax.fori_loop(
+                0, spacing, lambda step, so_far: trainer.step(so_far, batches[step]), progress
+            )
+            squares = (_forward(progress.weights, validation.inputs) - validation.accuracy) ** 2
+            return progress, (
+                squares.sum(where=jnp.arange(len(squares)) < validation.real),
+                progress.weights,
+            )
 
-    def checkpoint(progress: Progress, batches: Int[Array, "steps b"]) -> tuple[Progress, Any]:
-        progress = trainer.scan(progress, batches)
-        return progress, (_squared_error(progress.weights, validation), progress.weights)
+        return jax.lax.scan(checkpoint, trainer.start(weights), batches)[1]
 
-    shape = (checkpoints, _STEPS_BETWEEN_CHECKPOINTS, _BATCH_SIZE)
-    batches = jax.random.randint(batch_key, shape, 0, len(training[1]))
-    _, (errors, history) = jax.lax.scan(checkpoint, trainer.start(weights), batches)
-    return errors.min(), jax.tree.map(lambda stacked: stacked[errors.argmin()], history)
+    errors, history = jax.vmap(run)(weight_decays)
+    return jax.tree.map(itemgetter(jnp.unravel_index(errors.argmin(), errors.shape)), history)
 
 
 # The paper's network as its authors' code builds and trains it.

@@ -9,15 +9,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from autoeval.core.arrays import at_classes, class_sums, mapped, namespace, repeated, softmax, unit_length
 from autoeval.core.storage import Arrays
-from autoeval.metaset.representation import Clean, Representation
+from autoeval.metaset.representation import Clean, Representation, numpy_representation
 from autoeval.methods.confidence import log_odds
-from autoeval.methods.paper import unit_features, unit_length
+from autoeval.methods.paper import unit_features
 from autoeval.methods.transport import class_factors
 from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs
@@ -46,9 +45,11 @@ def signals_for(others: Mapping[str, SignalGroup], tuning: Tuning) -> Representa
     def compute(outputs: Outputs, state: Any) -> Float[Array, "n signals"]:
         predicted = outputs.logits.argmax(axis=1)
         computed = [(group.compute(outputs, predicted, state, tuning), group.names) for group in groups]
-        return jnp.stack([signals[name] for signals, names in computed for name in names], axis=1)
+        return namespace(predicted).stack(
+            [signals[name] for signals, names in computed for name in names], axis=1
+        )
 
-    return Representation(
+    return numpy_representation(
         SIGNALS,
         compute,
         fit=partial(_fit, tuning),
@@ -62,7 +63,7 @@ def signals_for(others: Mapping[str, SignalGroup], tuning: Tuning) -> Representa
 
 def _fit(tuning: Tuning, clean: Clean) -> Arrays:
     rows, classes = unit_features(clean.seed), len(clean.class_mix)
-    copies = np.reshape(clean.copies, (-1, 1))
+    copies = np.reshape(clean.copies, (-1, 1)).astype(np.float32)
     return {
         "temperature": np.asarray(clean.temperature),
         "spread": np.asarray(_spread(clean.seed.logits / clean.temperature)),
@@ -71,11 +72,10 @@ def _fit(tuning: Tuning, clean: Clean) -> Arrays:
     }
 
 
-@partial(jax.jit, static_argnums=3)
 def _class_centres(
     rows: Float[Array, "n d"],
-    labels: Int[Array, " n"],
-    copies: Int[Array, "#n 1"],
+    labels: Int[np.ndarray, " n"],
+    copies: Float[np.ndarray, "#n 1"],
     classes: int,
     largest_leak: float,
 ) -> Float[Array, "k d"]:
@@ -83,30 +83,30 @@ def _class_centres(
 
     The centres are all zero if classes are so small that they would leak the labels of the sample sets.
     """
-    sums = jax.ops.segment_sum(rows, labels, classes)
+    sums = class_sums(rows, labels, classes)
     within, without = (
-        jnp.sum(rows * unit_length(each), axis=1) for each in (sums[labels], sums[labels] - copies * rows)
+        (rows * unit_length(each)).sum(axis=1) for each in (sums[labels], sums[labels] - copies * rows)
     )
-    return unit_length(sums) * (jnp.mean(within - without) < largest_leak * within.std())
+    return unit_length(sums) * ((within - without).mean() < largest_leak * within.std())
 
 
 def _model_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: Tuning) -> Signals:
-    logits, prior = outputs.logits / state["temperature"], state["class_prior"]
+    xp, logits, prior = namespace(outputs), outputs.logits / state["temperature"], state["class_prior"]
     # A shift often favours some classes and scales all logits. Standardising over the set undoes both.
     centred = logits - logits.mean(axis=0)
-    standardised = jax.nn.softmax(centred * state["spread"] / _spread(centred))
+    standardised = softmax(centred * state["spread"] / _spread(centred))
     cosines = unit_features(outputs) @ state["centres"].T
-    share = jnp.bincount(predicted, length=len(prior)) / len(predicted)
+    share = class_sums(xp.ones(len(predicted), np.float32), predicted, len(prior)) / len(predicted)
     return {
-        "confidence": jax.nn.softmax(logits).max(axis=1),
-        "odds": jnp.arcsinh(log_odds(logits)),
-        "balanced": at_classes(sinkhorn_normalise(jax.nn.softmax(logits), prior, tuning), predicted),
+        "confidence": softmax(logits).max(axis=1),
+        "odds": xp.arcsinh(log_odds(logits)),
+        "balanced": at_classes(sinkhorn_normalise(softmax(logits), prior, tuning), predicted),
         "standardised": at_classes(standardised, predicted),
         "standardised top": standardised.max(axis=1),
         "cosine": at_classes(cosines, predicted),
-        "nearest centre": at_classes(jax.nn.softmax(tuning.centroid_sharpness * cosines), predicted),
+        "nearest centre": at_classes(softmax(tuning.centroid_sharpness * cosines), predicted),
         # min(1, prior / predicted frequency) of the predicted class.
-        "room": jnp.minimum(prior[predicted] / share[predicted], 1),
+        "room": xp.minimum(prior[predicted] / share[predicted], 1),
     }
 
 
@@ -115,23 +115,21 @@ def _cluster_signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, 
 
     If the classes still form separate clusters, a prediction is probably right even at a low confidence.
     """
-    count, prior = len(predicted), state["class_prior"]
+    xp, count, prior = namespace(outputs), len(predicted), state["class_prior"]
     parts = max(1, round(count / tuning.cluster_part))
     # Sort by class and top logit, then deal into parts. Each gets the set's class mix, and copies separate.
-    order = jnp.lexsort((outputs.logits.max(axis=1), predicted))
-    images = order[jnp.arange(parts * math.ceil(count / parts)) % count].reshape(-1, parts).T
+    order = xp.lexsort((outputs.logits.max(axis=1), predicted))
+    images = order[xp.arange(parts * math.ceil(count / parts)) % count].reshape(-1, parts).T
 
     def of_part(chosen: Int[Array, " part"]) -> Signals:
-        opinion = sinkhorn_normalise(
-            jax.nn.softmax(outputs.logits[chosen] / state["temperature"]), prior, tuning
-        )
+        opinion = sinkhorn_normalise(softmax(outputs.logits[chosen] / state["temperature"]), prior, tuning)
         opinion = soft_k_means(opinion, outputs.features[chosen], prior, tuning, _cosines_to_others)
         return {
             "own clusters": at_classes(opinion, predicted[chosen]),
             "own clusters top": opinion.max(axis=1),
         }
 
-    return {name: values.T.ravel()[order.argsort()] for name, values in jax.lax.map(of_part, images).items()}
+    return {name: values.T.ravel()[order.argsort()] for name, values in mapped(of_part, images).items()}
 
 
 def soft_k_means(
@@ -148,12 +146,10 @@ def soft_k_means(
     rows = unit_length(features)
     rows = unit_length(rows - rows.mean(axis=0))
 
-    def improve(index: Array, current: Probabilities) -> Probabilities:
-        return sinkhorn_normalise(
-            jax.nn.softmax(tuning.centroid_sharpness * cosines(rows, current)), prior, tuning
-        )
+    def improve(current: Probabilities) -> Probabilities:
+        return sinkhorn_normalise(softmax(tuning.centroid_sharpness * cosines(rows, current)), prior, tuning)
 
-    return jax.lax.fori_loop(0, tuning.k_means_iterations, improve, opinion)
+    return repeated(tuning.k_means_iterations, improve, opinion, namespace(opinion))
 
 
 def cosines_to_centroids(rows: Float[Array, "n d"], shares: Probabilities) -> Float[Array, "n k"]:
@@ -166,8 +162,8 @@ def _cosines_to_others(rows: Float[Array, "n d"], shares: Probabilities) -> Floa
     Otherwise an image would be close to the centre of any small class that contains it.
     """
     products = (rows @ rows.T) @ shares
-    squares = jnp.sum(shares * products, axis=0) - shares * (2 * products - shares)
-    return (products - shares) / jnp.sqrt(jnp.maximum(squares, 1e-2))
+    squares = (shares * products).sum(axis=0) - shares * (2 * products - shares)
+    return (products - shares) / squares.clip(1e-2) ** 0.5
 
 
 def sinkhorn_normalise(
@@ -180,11 +176,7 @@ def sinkhorn_normalise(
 
 
 def _spread(logits: Any) -> Float[Array, ""]:
-    return jnp.sqrt(jnp.mean(jnp.var(logits, axis=1)) + 1e-12)
-
-
-def at_classes(values: Float[Array, "n k"], classes: Int[Array, " n"]) -> Float[Array, " n"]:
-    return jnp.take_along_axis(values, classes[:, None], axis=1)[:, 0]
+    return (logits.var(axis=1).mean() + 1e-12) ** 0.5
 
 
 # Stored evaluators and meta-sets hold the signals in this order.

@@ -7,14 +7,13 @@ set so that the share equals the accuracy on the seed set.
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from autoeval.core.arrays import namespace, repeated, softmax
 from autoeval.core.storage import Arrays
 from autoeval.data.sampling import sample_order
-from autoeval.metaset.representation import Clean, Representation, passes, threshold_for
+from autoeval.metaset.representation import Clean, numpy_representation, passes, threshold_for
 from autoeval.models.outputs import Outputs
 
 _CAP = 10_000
@@ -26,17 +25,19 @@ _ITERATIONS = 25
 
 def transport_plan(probabilities: Float[Array, "n k"], prior: Float[Array, " k"]) -> Float[Array, "n k"]:
     """Softly assigns images to classes, to maximise total probability while the class mix equals `prior`."""
+    xp = namespace(probabilities, prior)
+    smoothings = xp.asarray(_SMOOTHINGS)
 
     def shares(prices: Float[Array, " k"], smoothing: Array) -> Float[Array, "n k"]:
-        return jax.nn.softmax(jnp.where(prior > 0, (probabilities + prices) / smoothing, -jnp.inf))
+        return softmax(xp.where(prior > 0, (probabilities + prices) / smoothing, -np.inf))
 
-    def stage(prices: Float[Array, " k"], smoothing: Array) -> tuple[Float[Array, " k"], None]:
-        return prices + smoothing * jnp.log(
-            class_factors(shares(prices, smoothing), prior, _ITERATIONS)
-        ), None
+    def stage(reached: tuple[Any, Float[Array, " k"]]) -> tuple[Any, Float[Array, " k"]]:
+        done, prices = reached
+        factors = class_factors(shares(prices, smoothings[done]), prior, _ITERATIONS)
+        return done + 1, prices + smoothings[done] * xp.log(factors)
 
-    prices, _ = jax.lax.scan(stage, jnp.zeros_like(prior), jnp.asarray(_SMOOTHINGS))
-    return shares(prices, jnp.asarray(_SMOOTHINGS[-1]))
+    _, prices = repeated(len(_SMOOTHINGS), stage, (0, xp.zeros_like(prior)), xp)
+    return shares(prices, smoothings[-1])
 
 
 def class_factors(
@@ -44,32 +45,32 @@ def class_factors(
 ) -> Float[Array, " k"]:
     """Finds, by Sinkhorn iterations, class weights that bring the reweighted class mix close to `prior`."""
 
-    def improve(index: Array, factors: Float[Array, " k"]) -> Float[Array, " k"]:
-        totals = (1 / (probabilities @ factors)) @ probabilities / len(probabilities)
-        return jnp.clip(prior / jnp.maximum(totals, 1e-30), 1e-12, 1e12)
+    xp = namespace(probabilities, prior)
 
-    return jax.lax.fori_loop(0, iterations, improve, jnp.ones_like(prior))
+    def improve(factors: Float[Array, " k"]) -> Float[Array, " k"]:
+        totals = (1 / (probabilities @ factors)) @ probabilities / len(probabilities)
+        return xp.clip(prior / xp.maximum(totals, 1e-30), 1e-12, 1e12)
+
+    return repeated(iterations, improve, xp.ones_like(prior), xp)
 
 
 def _assigned(logits: Float[Array, "n k"], state: Any) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
     """Returns each image's expected probability of its assigned class, and the log-odds of that."""
-    scaled = logits / state["temperature"]
-    probabilities = jax.nn.softmax(scaled)
+    xp, probabilities = namespace(logits), softmax(logits / state["temperature"])
     plan = transport_plan(probabilities, state["class_prior"])
-    assigned = jnp.sum(plan * probabilities, axis=1)
-    return assigned, jnp.log(assigned + 1e-7) - jnp.log(jnp.sum(plan * (1 - probabilities), axis=1) + 1e-7)
+    assigned = xp.sum(plan * probabilities, axis=1)
+    return assigned, xp.log(assigned + 1e-7) - xp.log(xp.sum(plan * (1 - probabilities), axis=1) + 1e-7)
 
 
 def _fit(clean: Clean) -> Arrays:
     state = {"temperature": np.asarray(clean.temperature), "class_prior": clean.class_mix}
-    with jax.default_matmul_precision("highest"):
-        _, scores = jax.jit(_assigned)(clean.seed.logits[sample_order(len(clean.labels))[:_CAP]], state)
+    _, scores = _assigned(clean.seed.logits[sample_order(len(clean.labels))[:_CAP]], state)
     return {**state, "threshold": threshold_for(np.asarray(scores), clean.accuracy)}
 
 
 def _cot_and_cott(outputs: Outputs, state: Any) -> Float[Array, "2"]:
     assigned, scores = _assigned(outputs.logits, state)
-    return jnp.stack([assigned.mean(), passes(scores, state["threshold"]).mean()])
+    return namespace(assigned).stack([assigned.mean(), passes(scores, state["threshold"]).mean()])
 
 
-TRANSPORT = Representation("transport", _cot_and_cott, fit=_fit, cap=_CAP, entries=("cot", "cott"))
+TRANSPORT = numpy_representation("transport", _cot_and_cott, fit=_fit, cap=_CAP, entries=("cot", "cott"))

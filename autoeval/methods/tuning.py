@@ -19,7 +19,7 @@ class RowTuning:
     """The constants on which the meta-set's rows depend."""
 
     # The check of the label rules may run the model on this many images, for each one in the sample sets.
-    rule_check_share: float = 1 / 30
+    rule_check_share: float = 1 / 3
 
     # Signals from the model's own outputs.
     sinkhorn_iterations: int = 10
@@ -40,10 +40,10 @@ class RowTuning:
     good_trial: float = 0.5
     # The companion needs this many reserved images for each class.
     companion_fewest_images: int = 10
-    companion_learning_rate: float = 0.025
+    companion_learning_rate: float = 0.04
     # It trains on as many images as this many sets have, within two caps. The number does not follow `sets`,
     # so asking for more sets does not change the rows of the first ones.
-    companion_sets: int = 500
+    companion_sets: int = 640
     companion_most_images: int = 2**18
     companion_most_copies: int = 200
 
@@ -162,6 +162,8 @@ class Tuning(RowTuning):
     # The paper's network. The validation sets choose among the weight decays and the checkpoints.
     mlp_weight_decays: tuple[float, ...] = (0.03, 0.3, 1.0)
     mlp_checkpoints: int = 30
+    # They are 10 to 100 steps apart: as many as keep training within this many passes over the sets.
+    mlp_most_epochs: int = 256
     # The mean and the covariance are scaled down by this, so that their many entries do not drown out FD.
     mlp_damping: float = 8.0
 

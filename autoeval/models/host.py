@@ -31,8 +31,15 @@ def is_tensor(value: Any) -> bool:
 
 
 def as_tensor(images: Any) -> Any:
-    """Returns a tensor on JAX's device. It is a copy, so the model may change it."""
-    return sys.modules["torch"].from_dlpack(jnp.array(images, jnp.float32))
+    """Returns a copy as a tensor, which the model may change. It is on JAX's GPU if PyTorch has that too."""
+    torch = sys.modules["torch"]
+    if jax.default_backend() != "gpu" or not torch.cuda.is_available():
+        return torch.from_numpy(as_numpy(images))
+    shared = torch.from_dlpack(jnp.asarray(images, jnp.float32))
+    tensor = shared.clone()
+    # JAX does not see PyTorch's queue, and may reuse the memory as soon as it gets it back.
+    torch.cuda.current_stream(tensor.device).synchronize()
+    return tensor
 
 
 def from_tensor(tensor: Any) -> jax.Array | np.ndarray:
@@ -101,6 +108,8 @@ def _as_array(output: Any) -> np.ndarray | jax.Array:
     if is_tensor(output):
         return from_tensor(output)
     array = np.array(np.asarray(output))
+    if array.dtype.kind == "V" and jnp.issubdtype(array.dtype, jnp.floating):  # such as bfloat16
+        array = array.astype(np.float32)
     if array.dtype.kind not in "biuf":
         found = "class names" if array.dtype.kind in "US" else type(output).__name__
         raise InputError(f"The model must return logits, probabilities or (logits, features); got {found}.")

@@ -12,6 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from autoeval.core.devices import own_gpu
 from autoeval.core.errors import InputError, listed, one_line, report_guess
 from autoeval.core.storage import Arrays, DamagedError, PathLike
 from autoeval.io.tables import read_json
@@ -151,7 +152,7 @@ def open_module(name: str) -> tuple[Any, str, str | None]:
             f"{name} cannot be opened. It must be an image classifier with safetensors weights, and need no "
             f"code of its own. {one_line(error)}"
         ) from error
-    module = module.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+    module = module.eval().to(f"cuda:{own_gpu()}" if torch.cuda.is_available() else "cpu")
     return module, f"{prefix}:{with_revision(source, revision)}", revision
 
 
@@ -192,7 +193,8 @@ def _from_transformers(transformers: Any, source: str) -> tuple[Any, str | None]
     for file in snapshot.glob("*.safetensors") if snapshot else ():
         require_intact(file)
     _require_trained(source, loading["missing_keys"])
-    return module, revision
+    # Transformers 4 gives float32 whatever the file holds, and 5 the file's type.
+    return module.float(), revision
 
 
 def _require_trained(source: str, unloaded: Iterable[str]) -> None:

@@ -12,9 +12,17 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from autoeval.core.devices import accelerator_memory, is_out_of_memory, on_cpu, tuned_jit
+from autoeval.core.devices import (
+    PIXELS_IN_A_CACHE,
+    Work,
+    accelerator_memory,
+    in_full_precision,
+    is_out_of_memory,
+    on_cpu,
+    tuned_jit,
+)
 from autoeval.core.errors import InputError, check_int, one_line
-from autoeval.core.loops import track
+from autoeval.core.loops import side_by_side, track
 from autoeval.data.images import Images, Indices
 from autoeval.data.labels import Labels, class_indices
 from autoeval.data.preprocessing import Preprocessing
@@ -32,8 +40,6 @@ from autoeval.models.tracing import in_bfloat16
 
 LARGEST_BATCH = 2**16
 
-# A CPU is fastest on a batch that fits its cache.
-_PIXELS_IN_A_CACHE = 2**15
 
 # A ResNet-50 needs about 256 bytes for each pixel of its input. It may have a quarter of the memory.
 _MEMORY_FOR_A_PIXEL = 4 * 256
@@ -75,7 +81,7 @@ class Batching:
 def batch_size_for(height: int, width: int) -> int:
     """Picks the power of two that suits the device."""
     memory = accelerator_memory()
-    pixels = _PIXELS_IN_A_CACHE if memory is None else memory // _MEMORY_FOR_A_PIXEL
+    pixels = PIXELS_IN_A_CACHE if memory is None else memory // _MEMORY_FOR_A_PIXEL
     size = 1 << max(0, (pixels // (height * width)).bit_length() - 1)
     return max(4, min(size, _LARGEST_DEFAULT))
 
@@ -86,7 +92,10 @@ Result = TypeVar("Result")
 # A model is tried on this many images.
 TRIAL_IMAGES = 4
 
-_NEVER_SHRUNK = 128
+_NEVER_SHRUNK = 256
+
+# A network with fewer weights takes so little time for an image that the calls would cost as much.
+_FEW_WEIGHTS, _TIMES_AS_MANY = 200_000, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +108,7 @@ class Model:
         on_host_asked: The user's `on_host`, which `load` repeats. None if they left the choice to us.
         bfloat16: Whether matrix products and convolutions take bfloat16 operands.
         original: The object that the user passed. If it is one of the library's networks, it can be saved.
+        work: What takes most of its time, which decides how it is compiled.
     """
 
     apply: Callable[[Any, Any], Answer]
@@ -111,6 +121,7 @@ class Model:
     class_names: tuple[str, ...] | None = None
     original: Any = None
     batching: Batching = field(default_factory=Batching)
+    work: Work = "convolutions"
 
     @property
     def on_host(self) -> bool:
@@ -121,14 +132,18 @@ class Model:
 
         That is the weights. A model on the host is run here instead, and its answer is the argument.
         """
-        return self.apply(self.params, images) if self.on_host else self.params
+        if not self.on_host:
+            return self.params
+        with in_full_precision():  # It may call JAX.
+            return self.apply(self.params, images)
 
     def answer(self, argument: Any, images: Float[Array, "b h w c"]) -> Answer:
         """Returns the model's raw answer. It runs under `jit`, with an `argument` from `argument_for`."""
         if self.on_host:
             return argument
         apply = partial(self.apply, argument)
-        return in_bfloat16(apply, images) if self.bfloat16 else apply(images)
+        with in_full_precision():
+            return in_bfloat16(apply, images) if self.bfloat16 else apply(images)
 
     def forward(self, argument: Any, images: Float[Array, "b h w c"]) -> Outputs:
         """Runs the model under `jit`, checks the shapes of its answer and converts it to `Outputs`."""
@@ -160,6 +175,8 @@ class Model:
             return min(size, self.output.largest_batch)
         if self.on_host and not self._answers_on_an_accelerator:
             return int(np.clip(4 * size, 16, 128))
+        if on_cpu() and sum(map(np.size, jax.tree.leaves(self.params))) < _FEW_WEIGHTS:
+            size = min(_TIMES_AS_MANY * size if height * width <= 32**2 else size, _NEVER_SHRUNK)
         return max(size, 16) if height * width <= 256**2 else size
 
     @property
@@ -189,7 +206,7 @@ class Model:
     @cached_property
     def compiled(self) -> Callable[[Any, Any], Outputs]:
         """`forward`, compiled once for each batch size. It does not wait for the device."""
-        return tuned_jit(self.forward)
+        return tuned_jit(self.forward, self.work)
 
 
 def grey_images(count: int, preprocessing: Preprocessing) -> Float[np.ndarray, "n h w c"]:
@@ -223,13 +240,8 @@ Models = Mapping[str, Model]
 MAIN = "model"
 
 
-def forward_all(models: Models, weights: dict[str, Any], images: Float[Array, "b h w c"]) -> Outputs:
-    """Runs JAX models under `jit`. Returns the main one's outputs, with the rest in `Outputs.others`."""
-    return join_outputs({name: model.forward(weights[name], images) for name, model in models.items()})
-
-
 def run_all(models: Models, weights: dict[str, Any], images: Any) -> Outputs:
-    """Does the same outside `jit`, so models on the host can run too. The outputs stay on the device."""
+    """Returns the main model's outputs, with the rest in `Outputs.others`. They stay on the device."""
     on_device = images if all(model.on_host for model in models.values()) else jax.device_put(images)
     return join_outputs(
         {
@@ -261,14 +273,27 @@ class Answered(NamedTuple):
         return jax.tree.map(itemgetter(slice(len(self.indices))), jax.device_get(self.outputs))
 
 
+# Where some images start in their batch, the images, and the outputs on them.
+Part = tuple[int, Float[np.ndarray, "part h w c"], Outputs]
+
+
 def run(models: Models, source: ImageSource, order: Indices, what: str) -> Iterator[Answered]:
-    """Runs the models on the readable images of `source`, in this order and without waiting for the device.
+    """Runs the models on the readable images of `source`, in this order. It waits for no accelerator.
 
     It ends with an error if any output is not finite, in which `what` names the set.
     """
     weights, read, finite = weights_on(None, models), [], []
-    for indices, batch in batches_for(batching_model(models), source, order):
-        for start, images, outputs in _within_limit(models, weights, batch, len(indices)):
+
+    def answer(block: Block) -> tuple[Indices, list[Part]]:
+        return block.indices, list(_within_limit(models, weights, block.images, len(block.indices)))
+
+    model = batching_model(models)
+    batches = batches_for(model, source, order)
+    answers: Iterable[tuple[Indices, list[Part]]] = map(answer, batches)
+    if on_cpu() and not model.on_host:  # One batch leaves a sixth of the cores' time unused.
+        answers = side_by_side(lambda block: jax.block_until_ready(answer(block)), batches, 2)
+    for indices, parts in answers:
+        for start, images, outputs in parts:
             read.append(indices[start : start + len(images)])
             finite.append(_is_finite(outputs))
             yield Answered(read[-1], images, outputs)
@@ -280,12 +305,12 @@ def run(models: Models, source: ImageSource, order: Indices, what: str) -> Itera
     require_finite(len(failed), what, list(map(source.name, failed)))
 
 
-_is_finite = jax.jit(is_finite)
+_is_finite = tuned_jit(is_finite)
 
 
 def _within_limit(
     models: Models, weights: dict[str, Any], batch: Float[np.ndarray, "b h w c"], count: int
-) -> Iterator[tuple[int, Float[np.ndarray, "part h w c"], Outputs]]:
+) -> Iterator[Part]:
     """Runs a batch's first `count` images. If memory runs out, it goes on in smaller parts."""
     batching, start = batching_model(models).batching, 0
     while start < count:
@@ -320,7 +345,7 @@ def weights_on(device: Any, models: Models) -> dict[str, Any]:
 
 
 def output_shapes(models: Models) -> Outputs:
-    """The shapes of what `forward_all` returns for one batch."""
+    """The shapes of what `run_all` returns for one batch."""
     size = batching_model(models).batch_size
     shapes = join_outputs({name: model.output_shapes for name, model in models.items()})
     return jax.tree.map(lambda array: jax.ShapeDtypeStruct((size, *array.shape[1:]), array.dtype), shapes)
@@ -334,8 +359,8 @@ def batched_together(models: Models, batching: Batching) -> Models:
 
 
 def batching_model(models: Models) -> Model:
-    """Returns the model that sets the batch size: one on the host if there is any, and else the main one."""
-    return next((model for model in models.values() if model.on_host), models[MAIN])
+    """Returns the model that sets the batch size: one on the host, or else the one that takes the fewest."""
+    return min(models.values(), key=lambda model: 0 if model.on_host else model.batch_size)
 
 
 def join_outputs(outputs: dict[str, Outputs]) -> Outputs:

@@ -1,5 +1,6 @@
 """ONNX files, run by onnxruntime."""
 
+import hashlib
 import math
 import os
 import re
@@ -11,9 +12,11 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.defaults import Layout
+from autoeval.core.devices import own_gpu
 from autoeval.core.errors import InputError, check_choice, listed, one_line, report_guess
 from autoeval.core.storage import PathLike
 from autoeval.models.host import HostFunction
+from autoeval.models.hubs import sha256_of
 from autoeval.models.published import (
     Configuration,
     Normalisation,
@@ -27,7 +30,6 @@ _INPUT_TYPES = {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)"
 _ZIP_MAPS = ("seq(map(int64,tensor(float)))", "seq(map(string,tensor(float)))")
 _SCORE_TYPES = ("tensor(float)", "tensor(float16)", "tensor(double)", *_ZIP_MAPS)
 _SCORE_NAMES = re.compile("logit|prob|softmax|score|pred", re.IGNORECASE)
-_PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 
 
 class OnnxModel(HostFunction):
@@ -37,12 +39,13 @@ class OnnxModel(HostFunction):
         shape: The height, width and channels of its input. Each is None if the file does not fix it.
         options: The options of `load_onnx`. An evaluator stores them, to open the file in the same way again.
         configuration: What the file says of itself. It is not read if the options are an evaluator's.
+        sha256: The hash of the file with its weights, or None if those cannot be found.
     """
 
     def __init__(self, path: Path, options: dict[str, Any], is_stored: bool = False) -> None:
         super().__init__(self._run)
         self.options, self._session, self.configuration = options, _open_session(path), Configuration()
-        inputs = self._session.get_inputs()
+        self.sha256, inputs = _sha256(path), self._session.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) not in (2, 3, 4) or inputs[0].type not in _INPUT_TYPES:
             found = [f"{candidate.name}: {candidate.type} {candidate.shape}" for candidate in inputs]
             raise InputError(f"{path} must have one input, a batch of images; it has {listed(found)}.")
@@ -185,6 +188,19 @@ def _as_array(output: Any) -> np.ndarray:
     return np.atleast_1d(output)
 
 
+def _sha256(path: Path) -> str | None:
+    """Exporters put large weights in a file beside the model, and begin its name with the model's."""
+    content = path.read_bytes()
+    if b"\n\x08location" not in content:  # the key that names such a file
+        return hashlib.sha256(content).hexdigest()
+    beside = [
+        file
+        for file in path.parent.iterdir()
+        if file.name.startswith(path.name) and file.name.encode() in content
+    ]
+    return "".join(map(sha256_of, sorted({path, *beside}))) if set(beside) - {path} else None
+
+
 def _open_session(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"There is no ONNX file at {path}.")
@@ -196,7 +212,9 @@ def _open_session(path: Path) -> Any:
     settings.log_severity_level = 4
     # Idle threads would spin, and take the cores from the engine.
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers = [name for name in _PROVIDERS if name in onnxruntime.get_available_providers()]
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": own_gpu()}))
     try:
         return onnxruntime.InferenceSession(path, settings, providers)
     except Exception as error:  # onnxruntime's errors have no narrower base class.

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from autoeval.core.arrays import namespace
 from autoeval.core.defaults import Layout, Returns
 from autoeval.core.errors import InputError, listed, report_guess
 from autoeval.core.storage import Arrays, under
@@ -132,17 +133,19 @@ def as_logits(scores: Any, probabilities: bool) -> Float[Array, "n k"]:
             f"A classifier must return N x K logits or probabilities; got shape {scores.shape}. "
             "A segmenter goes to `fit`, and its saved masks to `autoeval segmentation score`."
         )
-    values = jnp.asarray(scores, jnp.float32).reshape(len(scores), -1)
+    xp = namespace(scores)
+    values = xp.asarray(scores, np.float32).reshape(len(scores), -1)
     if values.shape[1] == 1 and not jnp.issubdtype(scores.dtype, jnp.floating):
         raise InputError(
             "The model returns predicted classes. It must return logits, or probabilities like predict_proba."
         )
     if values.shape[1] == 1 and probabilities:
-        return jnp.log(jnp.maximum(jnp.concatenate([1 - values, values], axis=1), _LEAST_PROBABILITY))
-    if values.shape[1] == 1:
-        return jax.nn.log_sigmoid(jnp.concatenate([-values, values], axis=1))
-    logits = jnp.log(values) if probabilities else values
-    return jnp.where(jnp.isneginf(logits), _LOG_OF_ZERO, logits)
+        return xp.log(xp.maximum(xp.concatenate([1 - values, values], axis=1), _LEAST_PROBABILITY))
+    with np.errstate(divide="ignore", invalid="ignore"):  # Values that are not finite are refused later.
+        if values.shape[1] == 1:
+            return -xp.logaddexp(0, xp.concatenate([values, -values], axis=1))
+        logits = xp.log(values) if probabilities else values
+    return xp.where(xp.isneginf(logits), _LOG_OF_ZERO, logits)
 
 
 @dataclass(frozen=True)

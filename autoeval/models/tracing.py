@@ -23,7 +23,7 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 def stateful_library(function: Callable[..., Any]) -> str | None:
     """Returns "Keras", "TensorFlow" or "PyTorch" if `function` is, or refers to, a model of that library."""
-    for held in filter(callable, _held_by(function)):
+    for held in filter(callable, held_by(function)):
         for kind in type(held).__mro__:
             if name := _STATEFUL_LIBRARIES.get(_library_of(kind)):
                 return name
@@ -34,14 +34,14 @@ def replaces_arrays(function: Callable[[Any], Any], images: Any) -> bool:
     """Whether `function` holds other arrays after a call than before it."""
 
     def arrays() -> dict[int, Any]:
-        return {id(held): held for held in _held_by(function) if isinstance(held, jax.Array | np.ndarray)}
+        return {id(held): held for held in held_by(function) if isinstance(held, jax.Array | np.ndarray)}
 
     before = arrays()
     function(images)
     return arrays().keys() != before.keys()
 
 
-def _held_by(function: Callable[..., Any]) -> Iterator[Any]:
+def held_by(function: Any) -> Iterator[Any]:
     """Yields all that `function` reaches through closures, globals, methods and attributes, nearest first."""
     found, seen = [function], {id(function)}
     for held in found:

@@ -4,7 +4,6 @@ It ignores size, colour, polarity and contrast by design, so it is often right w
 """
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -14,24 +13,21 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from autoeval.core.arrays import at_classes, class_sums, namespace, softmax
+from autoeval.core.devices import tuned_jit
 from autoeval.core.errors import Notice
-from autoeval.core.loops import track
+from autoeval.core.loops import prefetched, track
 from autoeval.core.storage import Arrays, Content, PathLike, digest
 from autoeval.data.images import to_float
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import class_by_class, sample_order
 from autoeval.metaset.representation import Clean, Encoded
 from autoeval.methods.builtin import Methods
-from autoeval.methods.signals import (
-    SignalGroup,
-    at_classes,
-    cosines_to_centroids,
-    sinkhorn_normalise,
-    soft_k_means,
-)
+from autoeval.methods.signals import SignalGroup, cosines_to_centroids, sinkhorn_normalise, soft_k_means
 from autoeval.methods.tuning import Tuning
 from autoeval.models.model import MAIN, Model, outputs_of
 from autoeval.models.networks.descent import Trainer
+from autoeval.models.networks.lenet import as_blocks
 from autoeval.models.networks.network import initial_layers
 from autoeval.models.outputs import Outputs
 from autoeval.opinions.opinion import FitContext, Opinion, agreement_with, has_lead, unreserved
@@ -51,8 +47,8 @@ _SIGNAL_NAMES = (
 
 
 def _signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: Tuning) -> dict[str, Array]:
-    prior = state["class_prior"]
-    plain = jax.nn.softmax(outputs.others[COMPANION])
+    xp, prior = namespace(outputs), state["class_prior"]
+    plain = softmax(outputs.others[COMPANION])
     balanced = sinkhorn_normalise(plain, prior, tuning)
     clustered = soft_k_means(
         balanced, outputs.others[f"{COMPANION}_features"], prior, tuning, cosines_to_centroids
@@ -60,10 +56,13 @@ def _signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: 
     signals: dict[str, Array] = {}
     for name, opinion in {"companion": plain, "balanced companion": balanced, "clustered": clustered}.items():
         signals |= {name: at_classes(opinion, predicted), f"{name} top": opinion.max(axis=1)}
-    signals["companion odds"] = jnp.log(signals["companion"] + 1e-3)
-    totals, counts = (jnp.bincount(predicted, w, length=len(prior)) for w in (signals["companion"], None))
+    signals["companion odds"] = xp.log(signals["companion"] + 1e-3)
+    totals, counts = (
+        class_sums(rows, predicted, len(prior))
+        for rows in (signals["companion"], xp.ones_like(signals["companion"]))
+    )
     signals["companion on the class"] = totals[predicted] / counts[predicted]
-    signals["companion room"] = jnp.minimum(prior / plain.mean(axis=0).clip(1e-6), 1)[plain.argmax(axis=1)]
+    signals["companion room"] = xp.minimum(prior / plain.mean(axis=0).clip(1e-6), 1)[plain.argmax(axis=1)]
     return signals
 
 
@@ -165,10 +164,7 @@ def run_companion(
     """Returns the logits and the features."""
     values = one_channel(images)
     for layer, (side, stride, padding, width) in enumerate(_CONVOLUTIONS):
-        kernel = weights[f"kernel{layer}"].reshape(side, side, -1, width)
-        values = jax.lax.conv_general_dilated(
-            values, kernel, (stride, stride), [(padding, padding)] * 2, None, None, ("NHWC", "HWIO", "NHWC")
-        )
+        values = _convolved(values, weights[f"kernel{layer}"].reshape(side, side, -1, width), stride, padding)
         # Absolute values in the first layer make an image and its negative give the same output.
         values = jax.nn.relu((jnp.abs(values) if layer == 0 else values) + weights[f"bias{layer}"])
     dense, head = len(_CONVOLUTIONS), len(_CONVOLUTIONS) + 1
@@ -176,6 +172,30 @@ def run_companion(
         values.reshape(len(values), -1) @ weights[f"kernel{dense}"] + weights[f"bias{dense}"]
     )
     return features @ weights[f"kernel{head}"] + weights[f"bias{head}"], features
+
+
+def _convolved(
+    values: Float[Array, "n h w c"], kernel: Float[Array, "side side c out"], stride: int, padding: int
+) -> Float[Array, "n new_h new_w out"]:
+    """Convolves, in forms that halve the time of training on a CPU."""
+    side, _, channels, width = kernel.shape
+    values = jnp.pad(values, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    if stride == 1:  # The last maps are so small that the gradient's convolution would be mostly padding.
+        places = range(values.shape[1] - side + 1)
+        windows = jnp.stack(
+            [values[:, y : y + side, x : x + side].reshape(len(values), -1) for y in places for x in places],
+            1,
+        )
+        return (windows @ kernel.reshape(-1, width)).reshape(len(values), len(places), len(places), width)
+    if channels == 1:  # Blocks of 2 x 2 pixels fill more of a vector unit than one channel does.
+        values, kernel, stride = (
+            as_blocks(values),
+            as_blocks(kernel.transpose(3, 0, 1, 2)).transpose(1, 2, 3, 0),
+            1,
+        )
+    return jax.lax.conv_general_dilated(
+        values, kernel, (stride, stride), "VALID", None, None, ("NHWC", "HWIO", "NHWC")
+    )
 
 
 def one_channel(images: Float[Array, "n h w c"]) -> Float[Array, "n side side 1"]:
@@ -263,18 +283,11 @@ def companion_recipe(recipe: Recipe) -> Recipe:
 
 
 def _batches(recipe: Recipe, source: Source, rounds: int) -> Iterator[Examples]:
-    """Yields training batches. A thread draws the next round while the current one is trained on."""
-
-    def draw(index: int) -> Examples:
-        return jax.device_get(_draw_round(recipe, source, np.int32(index)))
-
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(draw, 0)
-        for index in range(1, rounds + 1):
-            images, labels = coming.result()
-            if index < rounds:
-                coming = pool.submit(draw, index)
-            yield from zip(images, labels, strict=True)
+    """Yields training batches. A thread draws the next rounds while the current one is trained on."""
+    for images, labels in prefetched(
+        lambda index: jax.device_get(_draw_round(recipe, source, np.int32(index))), range(rounds)
+    ):
+        yield from zip(images, labels, strict=True)
 
 
 def _small_grey_source(sampler: Sampler) -> Source:
@@ -286,16 +299,17 @@ def _small_grey_source(sampler: Sampler) -> Source:
     order = np.arange(len(chosen), dtype=np.int32)
     if sampler.recipe.balanced:
         order = class_by_class(order, np.asarray(source.classes)[chosen])
+    arrays: dict[str, Any] = {
+        "order": order.astype(np.int32),
+        "pools": np.array([[0, len(order)]] * 2, np.int32),
+        "images": to_float(convert(sampler.images, chosen)),
+        "labels": np.asarray(source.labels)[chosen],
+        "classes": np.asarray(source.classes)[chosen],
+        "masks": masks,
+        "photographs": np.rint(255 * to_float(photographs)).astype(np.uint8),
+    }
     return source._replace(
-        key=jax.random.fold_in(source.key, 2**31),
-        order=jnp.asarray(order),
-        pools=jnp.array([[0, len(order)]] * 2, jnp.int32),
-        images=jnp.asarray(to_float(convert(sampler.images, chosen))),
-        labels=source.labels[chosen],
-        classes=source.classes[chosen],
-        masks=None if masks is None else jnp.asarray(masks),
-        photographs=jnp.asarray(np.rint(255 * to_float(photographs)), jnp.uint8),
-        label_maps=_label_maps(sampler),
+        key=jax.random.fold_in(source.key, 2**31), label_maps=_label_maps(sampler), **jax.device_put(arrays)
     )
 
 
@@ -310,7 +324,7 @@ def _label_maps(sampler: Sampler) -> Int[Array, "steps times k"] | None:
     return jnp.concatenate([maps[turns], kept])
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(tuned_jit, work="pixels", static_argnums=0)
 def _draw_round(recipe: Recipe, source: Source, index: Int[Array, ""]) -> Examples:
     def draw_set(number: Int[Array, ""]) -> Examples:
         positions = jnp.arange(_SET_SIZE, dtype=jnp.int32)

@@ -19,12 +19,17 @@ _PUBLISHED_WIDTHS = (384, 768, 1024, 1536)
 
 
 class Architecture(NamedTuple):
-    """What the weights' shapes do not show. The defaults are those of every published size."""
+    """What the weights' shapes do not show. The defaults are those of every published size.
+
+    With `bfloat16`, the dense layers multiply in that type on every device. That moves the features by a
+    hundredth of their length, and saves a third of the time on a CPU that has it.
+    """
 
     head_width: int = 64
     epsilon: float = 1e-6
     mean: tuple[float, ...] = tuple(MEAN.tolist())
     std: tuple[float, ...] = tuple(STD.tolist())
+    bfloat16: bool = False
 
 
 _PROJECTION = "embeddings.patch_embeddings.projection"
@@ -99,8 +104,10 @@ def _block(
 
 
 def _dense(layer: Any, values: Float[Array, "*shape a"]) -> Float[Array, "*shape b"]:
-    rows = values.reshape(-1, values.shape[-1]) @ layer["weight"] + layer["bias"]
-    return rows.reshape(*values.shape[:-1], -1)
+    rows = values.reshape(-1, values.shape[-1]).astype(layer["weight"].dtype)
+    return (jnp.matmul(rows, layer["weight"], preferred_element_type=jnp.float32) + layer["bias"]).reshape(
+        *values.shape[:-1], -1
+    )
 
 
 def _normalised(layer: Any, values: Float[Array, "*shape d"], epsilon: float) -> Float[Array, "*shape d"]:
@@ -109,7 +116,7 @@ def _normalised(layer: Any, values: Float[Array, "*shape d"], epsilon: float) ->
     return centred * scale * layer["weight"] + layer["bias"]
 
 
-def dinov2_weights(stored: Arrays, side: int) -> dict[str, Any]:
+def dinov2_weights(stored: Arrays, side: int, architecture: Architecture) -> dict[str, Any]:
     """Arranges a Transformers file's arrays for images of `side` pixels.
 
     Raises `KeyError` if the file lacks an array.
@@ -118,9 +125,13 @@ def dinov2_weights(stored: Arrays, side: int) -> dict[str, Any]:
     def layer(name: str) -> Arrays:
         return {"weight": stored[f"{name}.weight"].T, "bias": stored[f"{name}.bias"]}
 
+    def dense(name: str) -> Arrays:
+        dtype = jnp.bfloat16 if architecture.bfloat16 else np.float32
+        return layer(name) | {"weight": stored[f"{name}.weight"].astype(dtype).T}
+
     def block(name: str) -> dict[str, Any]:
         return {
-            **{ours: layer(f"{name}.{theirs}") for ours, theirs in _DENSE.items()},
+            **{ours: dense(f"{name}.{theirs}") for ours, theirs in _DENSE.items()},
             **{f"norm{n}": layer(f"{name}.norm{n}") for n in (1, 2)},
             **{f"gain{n}": stored[f"{name}.layer_scale{n}.lambda1"] for n in (1, 2)},
         }

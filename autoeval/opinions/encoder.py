@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from autoeval.core.arrays import unit_length
 from autoeval.core.defaults import is_auto
 from autoeval.core.errors import InputError, Notice, report_guess
 from autoeval.core.storage import Arrays, Content, DamagedError, PathLike, prefixed, under
-from autoeval.data.duplicates import unit_length
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import class_by_class, sample_order
 from autoeval.io.readers import is_path
@@ -246,18 +246,21 @@ def _remembering(encoder: Model, cache: dict[Any, Any] | None) -> Model:
 
 def load_encoder(
     name: PathLike = DEFAULT_ENCODER,
+    *,
+    bfloat16: bool = True,
 ) -> Callable[[Float[Array, "n h w c"]], Float[Array, "n d"]]:
     """Opens DINOv2 as `fit` uses it, to compute features yourself.
 
     Args:
         name: Its name on Hugging Face, or a folder with its model.safetensors.
+        bfloat16: False multiplies in float32, which gives Transformers' features exactly and is slower.
 
     Returns:
         A JAX function from N x H x W x C images in [0, 1], of any size, to N x D features.
     """
     if not is_path(name):
         raise InputError(f"The encoder must be a name such as {DEFAULT_ENCODER}, or a folder; got {name!r}.")
-    model = _dinov2_model(name, Preprocessing(_SIDE, _SIDE, 3))
+    model = _dinov2_model(name, Preprocessing(_SIDE, _SIDE, 3), bfloat16=bfloat16)
     return partial(model.apply, model.params)
 
 
@@ -294,7 +297,10 @@ def stored_encoder(weights: EncoderWeights, given: PathLike | None, preprocessin
 
 
 def _dinov2_model(
-    given: PathLike, preprocessing: Preprocessing, earlier: EncoderWeights | None = None
+    given: PathLike,
+    preprocessing: Preprocessing,
+    earlier: EncoderWeights | None = None,
+    bfloat16: bool = True,
 ) -> Model:
     """An evaluator's `earlier` record takes the place of the configuration."""
     path = locate_weights(given, f"a repository on Hugging Face such as {DEFAULT_ENCODER}")
@@ -305,22 +311,26 @@ def _dinov2_model(
         raise DamagedError(f"{path} is damaged: {blank[0]} is all zeros. Delete it, and fetch it again.")
     try:
         side = earlier.side if earlier else patch_size(stored) * round(_SIDE / patch_size(stored))
-        weights = dinov2_weights(stored, side)
+        if earlier:
+            architecture = Architecture(**earlier.architecture)
+        else:
+            files = (read_configuration(given, path, file) for file in (CONFIGURATION, PROCESSOR))
+            architecture = architecture_of(stored, *files)._replace(bfloat16=bfloat16)
+        weights = dinov2_weights(stored, side, architecture)
     except KeyError as error:
         raise InputError(
             f"{given} is not DINOv2 as Transformers stores it: it lacks {error.args[0]}. Pass any other "
             "encoder as a function from images to features."
         ) from error
-    if earlier:
-        architecture = Architecture(**earlier.architecture)
-    else:
-        files = (read_configuration(given, path, file) for file in (CONFIGURATION, PROCESSOR))
-        architecture = architecture_of(stored, *files)
     revision = revision_of(given, path)
     name = str(given).partition("@")[0] if revision else str(Path(given).resolve())
     record = EncoderWeights(name, sha256_of(path), side, revision, architecture._asdict())
     return Model(
-        partial(_encode, side, architecture), jax.device_put(weights), preprocessing, original=record
+        partial(_encode, side, architecture),
+        jax.device_put(weights),
+        preprocessing,
+        original=record,
+        work="products",
     )
 
 

@@ -12,7 +12,7 @@ from autoeval.core.errors import Notice
 from autoeval.core.storage import Arrays, Content, PathLike
 from autoeval.data.images import Indices
 from autoeval.data.sampling import sample_order
-from autoeval.metaset.representation import Clean, Representation
+from autoeval.metaset.representation import Clean, numpy_representation
 from autoeval.methods.builtin import Methods, direct
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.evidence import Answers, answers_of, calibrate_network
@@ -164,7 +164,9 @@ def agreement_with(model: str, name: str) -> Methods:
     def agrees(outputs: Outputs, state: Any) -> Float[Array, " n"]:
         return outputs.logits.argmax(axis=1) == outputs.others[model].argmax(axis=1)
 
-    return Methods((Representation(name, agrees, reduce="mean", requires=[model]),), (direct(name, name),))
+    return Methods(
+        (numpy_representation(name, agrees, reduce="mean", requires=[model]),), (direct(name, name),)
+    )
 
 
 def has_lead(accuracy: float, clean: Clean, tuning: Tuning) -> bool:

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 from jaxtyping import Float
 
+from autoeval.core.arrays import at_classes
 from autoeval.core.storage import Arrays, pack_states, under
 from autoeval.metaset.representation import Clean, Representation
 from autoeval.methods.class_mix import Shares
 from autoeval.methods.ensemble import JOINT
 from autoeval.methods.evidence import Answers, Network, Reading, answers_of, calibrate_network, read_classes
-from autoeval.methods.joint import at_predicted
 from autoeval.methods.signals import MOST_JUDGED
 from autoeval.methods.tuning import Tuning
 from autoeval.models.model import MAIN
@@ -75,7 +75,7 @@ def _by_image(
 ) -> Float[np.ndarray, "n 2"]:
     given = state["class_prior"] if state["class_prior"].any() else None
     reading = read_panel(opinions, tuning, state, sample, given)
-    p_correct = at_predicted(reading.probabilities, np.asarray(sample.logits).argmax(axis=1))
+    p_correct = at_classes(reading.probabilities, np.asarray(sample.logits).argmax(axis=1))
     learns = any(opinion.is_trained for opinion in members(opinions, state))
     return np.stack(
         [p_correct, np.full_like(p_correct, learns * (1 - reading.model_weight**tuning.handover))], 1

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from autoeval.core.arrays import at_classes, softmax, unit_length
 from autoeval.core.storage import Arrays
-from autoeval.data.duplicates import unit_length
 from autoeval.metaset.representation import Clean, Encoded, Representation
-from autoeval.methods.class_mix import Probabilities, Space, clustered, softmax
+from autoeval.methods.class_mix import Probabilities, Space, clustered
 from autoeval.methods.estimator import Estimator
 from autoeval.methods.evidence import class_means, matching_temperature
-from autoeval.methods.joint import at_predicted
 from autoeval.methods.signals import MOST_JUDGED
 from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs
@@ -196,7 +195,7 @@ def _signals(tuning: Tuning, outputs: Outputs, state: Any) -> Float[np.ndarray, 
     signals = []
     for opinion in (plain, softmax(probe_logits(state, centred)), adapted):
         signals += [
-            at_predicted(opinion, predicted),
+            at_classes(opinion, predicted),
             opinion.max(axis=1),
             opinion.argmax(axis=1) == predicted,
         ]

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, Int
 
+from autoeval.core.arrays import at_classes, softmax
 from autoeval.core.errors import InputError
 from autoeval.core.storage import Content, PathLike
 from autoeval.data.labels import label_key
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.sources import ArrayImages
 from autoeval.methods.builtin import Methods
-from autoeval.methods.signals import SignalGroup, at_classes
+from autoeval.methods.signals import SignalGroup
 from autoeval.methods.tuning import Tuning
 from autoeval.models.adapters import NEEDS_A_FUNCTION, as_model
 from autoeval.models.inspection import GivenModel, as_recorded, torch_record
@@ -26,7 +26,7 @@ SECOND = "second_model"
 
 
 def _signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: Tuning) -> dict[str, Array]:
-    return {"second model": at_classes(jax.nn.softmax(outputs.others[SECOND]), predicted)}
+    return {"second model": at_classes(softmax(outputs.others[SECOND]), predicted)}
 
 
 class SecondModel(Opinion):

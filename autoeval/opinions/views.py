@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from autoeval.core.arrays import at_classes, softmax
 from autoeval.core.storage import Content, PathLike
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.metaset.representation import Clean, Representation
-from autoeval.methods.signals import SignalGroup, at_classes
+from autoeval.metaset.representation import Clean, numpy_representation
+from autoeval.methods.signals import SignalGroup
 from autoeval.methods.tuning import Tuning
 from autoeval.models.model import Model, split_answer
 from autoeval.models.outputs import ClassScores, Outputs, as_logits
@@ -22,7 +23,7 @@ VIEWS = "views"
 
 
 def _signals(outputs: Outputs, predicted: Int[Array, " n"], state: Any, tuning: Tuning) -> dict[str, Array]:
-    probabilities = jax.nn.softmax(outputs.others[VIEWS] / state["temperature"])
+    probabilities = softmax(outputs.others[VIEWS] / state["temperature"])
     return {"views": at_classes(probabilities.mean(axis=1), predicted)}
 
 
@@ -47,12 +48,12 @@ def _effective_invariance(outputs: Outputs, state: Any) -> Float[Array, " n"]:
 
     A view scores the geometric mean of the two confidences if it keeps the predicted class, and otherwise 0.
     """
-    plain, views = jax.nn.softmax(outputs.logits)[:, None], jax.nn.softmax(outputs.others[VIEWS])
+    plain, views = softmax(outputs.logits)[:, None], softmax(outputs.others[VIEWS])
     kept = plain.argmax(axis=2) == views.argmax(axis=2)
-    return jnp.mean(kept * jnp.sqrt(plain.max(axis=2) * views.max(axis=2)), axis=1)
+    return (kept * (plain.max(axis=2) * views.max(axis=2)) ** 0.5).mean(axis=1)
 
 
-INVARIANCE = Representation("invariance", _effective_invariance, reduce="mean", requires=[VIEWS])
+INVARIANCE = numpy_representation("invariance", _effective_invariance, reduce="mean", requires=[VIEWS])
 
 
 # How far two of the views move the image, and how much the third cuts from each edge.

@@ -21,6 +21,7 @@ from autoeval.evaluator.alerts import Outcome
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.results import Estimate
 from autoeval.io.sources import Backgrounds
+from autoeval.metaset.summarise import sharing_programs
 from autoeval.metaset.table import Table, mean_over_labels
 from autoeval.methods.builtin import joined
 from autoeval.metrics.errors import MethodErrors, spearman
@@ -226,13 +227,14 @@ def save_sheet(
     sampler = make_sampler(
         recipe, SeedImages(convert(seed_images), renumbered(labels), masks), backgrounds, settings["seed"]
     )
+    sampler = sharing_programs(sampler, evaluator._state.models, settings["set_size"])
     ranks = np.linspace(0, len(metaset) - 1, min(_SETS, len(metaset))).round().astype(int)
     rows = np.argsort(-metaset.accuracy, kind="stable")[ranks]
     figure = Figure(figsize=(9.6, 0.55 * len(rows) + 0.45))
     figure.subplots_adjust(0.26, 0.01, 0.995, 1 - 0.4 / figure.get_figheight(), hspace=0.1)
     figure.suptitle("Sample sets, from the easiest to the hardest")
     for axes, row in zip(figure.subplots(len(rows), squeeze=False)[:, 0], rows, strict=True):
-        drawn = sampler.draw(int(metaset.numbers[row]), _IMAGES)
+        drawn = sampler.draw(int(metaset.numbers[row]), _IMAGES, with_masks=False)
         framed = np.pad(drawn.images, ((0, 0), (0, 0), (1, 1), (0, 0)), constant_values=1)
         axes.imshow(np.hstack(list(framed)), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
         label = (

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
+from autoeval.core.devices import piece_size
 from autoeval.core.errors import InputError
 from autoeval.data.images import to_float
-from autoeval.shifts.ops.base import DRAWS, Context, Image, Op, Scene, SceneOp
+from autoeval.shifts.backgrounds import crop_photograph
+from autoeval.shifts.ops.arrays import Image, zeros_for
 from autoeval.shifts.ops.geometry import LONGEST_PERIOD, times
-from autoeval.shifts.ops.packed import FLOATS, PixelFormat
-from autoeval.shifts.ops.scene import crop_photograph, replace_background
+from autoeval.shifts.ops.op import DRAWS, BuiltInOp, Context, Op, Scene
+from autoeval.shifts.ops.packed import BYTES, FLOATS, PixelFormat
 from autoeval.shifts.plan import FAR, Plan, Source, uniform
-from autoeval.shifts.recipe import Recipe
+from autoeval.shifts.recipe import Recipe, ops_need_foreground
+
+Rows = TypeVar("Rows")
 
 
 class Batch(NamedTuple):
@@ -60,6 +64,14 @@ class SlotDraws(NamedTuple):
     randomness: _Randomness
 
 
+_SMALLEST_SIDE = 3
+
+
+def check_sides(height: int, width: int) -> None:
+    if min(height, width) < _SMALLEST_SIDE:
+        raise InputError(f"Images must be at least {_SMALLEST_SIDE} pixels a side; got {height} x {width}.")
+
+
 def choose_for_images(source: Source, plan: Plan, positions: Int[Array, " b"]) -> Choices:
     positions = positions % plan.distinct
     keys = jax.vmap(jax.random.fold_in, (None, 0))(plan.key, positions)
@@ -75,10 +87,18 @@ def choose_for_images(source: Source, plan: Plan, positions: Int[Array, " b"]) -
 
 
 def draw_batch(
-    recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"], with_masks: bool = False
+    recipe: Recipe,
+    source: Source,
+    plan: Plan,
+    positions: Int[Array, " b"],
+    with_masks: bool = False,
+    seeds: Scene | None = None,
 ) -> Batch:
-    """Draws a batch in one program, which suits a CPU. An accelerator runs the same parts one by one."""
-    scenes, choices = start_batch(recipe, source, plan, positions, with_masks)
+    """Draws a batch in one program, which suits a CPU. An accelerator runs the same parts one by one.
+
+    `seeds` are the seed images at these positions, if the caller has them at hand.
+    """
+    scenes, choices = start_batch(recipe, source, plan, positions, with_masks, seeds)
 
     def apply_slot(slot: Array, scenes: Scene) -> Scene:
         draws = slot_draws(source, plan, choices, slot)
@@ -100,17 +120,61 @@ def draw_batch(
     return finish_batch(recipe, source, plan, choices, scenes, with_masks)
 
 
+def in_pieces(
+    piece: Callable[[Int[Array, ""]], Rows], size: int, length: int, filled: Int[Array, ""] | int
+) -> Rows:
+    """Joins `length` rows from `piece(start)`, which gives `size` of them. Rows from `filled` on may be 0."""
+    if size == length:
+        return piece(jnp.int32(0))
+    traced = jax.jit(piece)  # so that it is traced once
+
+    def fill(index: Int[Array, ""], rows: Rows) -> Rows:
+        start = jnp.minimum(index * size, length - size).astype(jnp.int32)  # The last piece may overlap.
+        return jax.tree.map(
+            partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0), rows, traced(start)
+        )
+
+    shapes = traced.eval_shape(jnp.int32(0))
+    empty = jax.tree.map(lambda rows: zeros_for(rows, (length, *rows.shape[1:])), shapes)
+    return jax.lax.fori_loop(0, -(-filled // size), fill, empty)
+
+
+def draw_images(
+    recipe: Recipe,
+    size: int,
+    with_masks: bool,
+    source: Source,
+    plan: Plan,
+    start: Int[Array, ""],
+    wanted: Int[Array, ""],
+) -> Batch:
+    """Draws a batch of `size` from `start` on, in pieces that fit a CPU's cache. It stops after `wanted`."""
+    positions = jnp.arange(piece_size(size, *source.images.shape[1:3]), dtype=jnp.int32)
+    return in_pieces(
+        lambda offset: draw_batch(recipe, source, plan, start + offset + positions, with_masks),
+        len(positions),
+        size,
+        wanted,
+    )
+
+
 def start_batch(
-    recipe: Recipe, source: Source, plan: Plan, positions: Int[Array, " b"], with_masks: bool
+    recipe: Recipe,
+    source: Source,
+    plan: Plan,
+    positions: Int[Array, " b"],
+    with_masks: bool,
+    seeds: Scene | None = None,
 ) -> tuple[Scene, Choices]:
     """Chooses the seed images, and replaces their backgrounds. They are in the recipe's pixel format."""
     choices, pixels = choose_for_images(source, plan, positions), recipe._pixels
-    scenes = _seed_scene(source, choices.images, pixels)
+    scenes = seeds or _seed_scene(source, choices.images, pixels)
     if recipe.background is not None and scenes.mask is not None:
         crops = pixels.hold(jax.vmap(partial(_photograph, source, plan))(choices.photograph))
-        replaced = replace_background(scenes.image, scenes.mask, crops, recipe.background.style, pixels)
+        foreground = scenes.image if recipe.background.style == "paste" else pixels.white - crops
+        replaced = jnp.where(scenes.mask.reshape(scenes.mask.shape[: crops.ndim]) > 0.5, foreground, crops)
         scenes = scenes._replace(image=jnp.where(plan.has_background, replaced, scenes.image))
-    if not with_masks and not any(isinstance(step.operation, SceneOp) for step in recipe.steps):
+    if not with_masks and not ops_need_foreground(recipe):
         # XLA does not notice that nothing reads the masks after the loop, and would still transform them.
         scenes = scenes._replace(mask=None)
     return scenes, choices
@@ -123,7 +187,7 @@ def slot_draws(source: Source, plan: Plan, choices: Choices, slot: Int[Array, ""
 
 
 def apply_op(
-    op: Op | SceneOp, pixels: PixelFormat, source: Source, plan: Plan, draws: SlotDraws, scenes: Scene
+    op: Op, pixels: PixelFormat, source: Source, plan: Plan, draws: SlotDraws, scenes: Scene
 ) -> Scene:
     apply = partial(_apply, op, pixels, source, plan, draws.set_draws)
     return jax.vmap(apply)(scenes, draws.magnitudes, draws.randomness)
@@ -220,7 +284,7 @@ def _randomness(set_key: PRNGKeyArray, slot: Array, image_key: PRNGKeyArray, lab
 
 
 def _apply(
-    op: Op | SceneOp,
+    op: Op,
     pixels: PixelFormat,
     source: Source,
     plan: Plan,
@@ -235,35 +299,20 @@ def _apply(
     def photograph() -> Image:
         return to_float(_photograph(source, plan, randomness.image_draws[-3:]))
 
-    if isinstance(op, Op) and op in pixels.forms:
-        image = pixels.forms[op](scene.image, magnitude, randomness.key)
-        return _clipped(_with_moved_masks(op, scene, magnitude, randomness.key))._replace(image=image)
+    if pixels is BYTES and isinstance(op, BuiltInOp) and op.on_bytes:
+        image = op.on_bytes(scene.image, magnitude, randomness.key)
+        return _clipped(op._on_masks(scene, magnitude, randomness.key))._replace(image=image)
 
+    context = Context(
+        randomness.image_draws, set_draws, randomness.key, randomness.class_key, photograph, seed_image
+    )
     scene = scene._replace(image=pixels.as_floats(scene.image, source.images.shape[3]))
-    if isinstance(op, SceneOp):
-        context = Context(
-            randomness.image_draws, set_draws, randomness.key, randomness.class_key, photograph, seed_image
-        )
-        result = op.apply(scene, magnitude, context)
-    else:
-        image = op.apply(scene.image, magnitude, randomness.key)
-        result = _with_moved_masks(op, scene, magnitude, randomness.key)._replace(image=image)
-    if result.image.shape != scene.image.shape:
-        raise InputError(f"The op {op.name} turned the shape {scene.image.shape} into {result.image.shape}.")
-    result = _clipped(result)
+    result = _clipped(op._on_scene(scene, magnitude, context))
     return result._replace(image=pixels.hold(result.image))
 
 
 def _clipped(scene: Scene) -> Scene:
     return jax.tree.map(lambda layer: jnp.clip(layer.astype(jnp.float32), 0, 1), scene)
-
-
-def _with_moved_masks(op: Op, scene: Scene, magnitude: Float[Array, ""], key: PRNGKeyArray) -> Scene:
-    """If an op moves pixels, applies it to each channel of the masks as a grey image."""
-    if not op.moves_pixels:
-        return scene
-    move = jax.vmap(lambda layer: op.apply(layer[..., None], magnitude, key)[..., 0], 2, 2)
-    return Scene(scene.image, *jax.tree.map(move, scene[1:]))
 
 
 # Draws a batch on an accelerator, with one small program for each op.
@@ -297,7 +346,7 @@ _finish = jax.jit(finish_batch, static_argnums=(0, 5))
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _apply_alone(
-    op: Op | SceneOp,
+    op: Op,
     pixels: PixelFormat,
     source: Source,
     plan: Plan,

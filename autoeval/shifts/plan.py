@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped, UInt8
 
 from autoeval.core.devices import accelerator_memory
+from autoeval.core.errors import InputError
 from autoeval.data import images as large_arrays
 from autoeval.data.images import Indices
 from autoeval.data.sampling import class_by_class
@@ -39,11 +40,20 @@ class HostArray:
         return array[np.asarray(index)]
 
 
-def placed(array: np.ndarray | None) -> np.ndarray | HostArray | None:
-    """Wraps an array that must stay on the host, so that `jax.device_put` leaves it there."""
+def placed(images: np.ndarray, masks: np.ndarray | None) -> tuple[Any, Any]:
+    """Wraps a seed set that must stay on the host, so that `jax.device_put` leaves it there."""
     memory = accelerator_memory()
     most = large_arrays.MOST_BYTES_IN_MEMORY if memory is None else memory * _SHARE_OF_THE_DEVICE
-    return array if array is None or array.nbytes <= most else HostArray(array)
+    if images.nbytes <= most:
+        return images, masks
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError as error:
+        raise InputError(
+            "The labelled images must stay on the host, which JAX was started without. Add it, as in "
+            "JAX_PLATFORMS=cuda,cpu, or import autoeval before JAX does any work."
+        ) from error
+    return jax.tree.map(HostArray, (images, masks))
 
 
 VALIDATION_EVERY = 4

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
 from autoeval.core.errors import InputError, check_int
 from autoeval.core.storage import PathLike
 from autoeval.data.preprocessing import Annotations
-from autoeval.shifts.ops.base import Op, SceneOp
+from autoeval.shifts.backgrounds import Background
+from autoeval.shifts.ops.corruptions import CORRUPTION_OPS
+from autoeval.shifts.ops.op import Op
 from autoeval.shifts.ops.packed import BYTES, FLOATS, PixelFormat
-from autoeval.shifts.ops.scene import Background
 from autoeval.shifts.rules import BACKGROUND, FORBID, KEEP, Rule, described
 from autoeval.shifts.steps import (
     Step,
@@ -108,6 +110,34 @@ class Recipe:
             if not 0 <= getattr(self, name) <= highest:
                 raise InputError(f"A recipe's {name} must be from 0 to {highest}; got {getattr(self, name)}.")
 
+    def apply(
+        self,
+        key: PRNGKeyArray,
+        images: Shaped[ArrayLike, "..."],
+        *,
+        masks: Shaped[ArrayLike, "..."] | None = None,
+        backgrounds: Any = None,
+    ) -> Shaped[Array, "..."]:
+        """Shifts a batch as `fit` shifts a sample set: one choice of ops, and a magnitude for each image.
+
+        It is a pure function, so it works under `jit`, `vmap` and sharding. The images keep their order and
+        their labels, so a recipe whose rules map labels is refused.
+
+        Args:
+            key: A JAX random key.
+            images: N x H x W x C with 1 or 3 channels, N x H x W, or one H x W x C image. They are bytes, or
+                floats in [0, 1].
+            masks: N x H x W foreground masks. By default, they are derived if the backgrounds are plain.
+            backgrounds: A folder of photographs, or an array of them that is at least as large as the images
+                and has their channels. By default, the two photographs that come with scikit-learn.
+
+        Returns:
+            The shifted images, in the same shape and type.
+        """
+        from autoeval.shifts.batches import apply_recipe  # It builds on this module.
+
+        return apply_recipe(self, key, images, masks, backgrounds)
+
     def with_rules(self, rules: Mapping[str, Any]) -> "Recipe":
         """Returns a copy of this recipe with label rules, which say what each op does to a label.
 
@@ -154,7 +184,7 @@ class Recipe:
     def _uses_surroundings(self) -> bool:
         """Whether sets need photographs, and foreground masks where those can be had."""
         return bool(self.background or self.companion_images) or any(
-            isinstance(s.operation, SceneOp) for s in self.steps
+            step._built_in and step._built_in.in_set for step in self.steps
         )
 
     @property
@@ -183,7 +213,8 @@ class Recipe:
         """Returns a built-in recipe, or reads one from a file.
 
         Args:
-            name: "wide", "photo", "paper", "imaging", or the path of a JSON file made from `to_dict`.
+            name: "wide", "photo", "paper", "imaging", "randaugment", "corruptions", or the path of a JSON
+                file made from `to_dict`.
             version: An earlier version of a built-in recipe. By default, the latest.
 
         Returns:
@@ -436,28 +467,64 @@ PHOTO = Recipe(
     shifts=40,
 )
 
-BUILT_IN = {recipe.name: recipe for recipe in (WIDE, PAPER, IMAGING, PHOTO)}
+# RandAugment (Cubuk and others, 2020): two of AutoAugment's ops, at any magnitude up to the usual limit.
+_RANDAUGMENT_STEPS = [
+    ("autocontrast", 1, 1),
+    ("equalise", 1, 1),
+    ("rotation", -30, 30),
+    ("solarise", 0, 1),
+    ("posterise", 3.5, 8.5),
+    *((op, 0.1, 1.9) for op in ("colour", "contrast", "brightness", "sharpness")),
+    *((op, -0.3, 0.3) for op in ("shear_x", "shear_y")),
+    *((op, -0.45, 0.45) for op in ("translate_x", "translate_y")),
+]
+
+RANDAUGMENT = Recipe(
+    "randaugment",
+    [Step(*row, spread=0.3) for row in _RANDAUGMENT_STEPS],
+    choose=2,
+    shuffle=True,
+    companion_images=0.5,
+    validation_images=0.4,
+)
+
+# A set has one corruption at one severity, as a set of ImageNet-C does.
+_CORRUPTIONS = Recipe(
+    "corruptions",
+    [Step(op, 0.5, 5.5, spread=0, family=name) for name, op in CORRUPTION_OPS.items()],
+    choose=1,
+    companion_images=0.5,
+    validation_images=0.4,
+)
+
+BUILT_IN = {recipe.name: recipe for recipe in (WIDE, PAPER, IMAGING, PHOTO, RANDAUGMENT, _CORRUPTIONS)}
 
 # By name and version.
 SUPERSEDED = {(recipe.name, recipe.version): recipe for recipe in (_PAPER_1,)}
 
 
-_ON_SURROUNDINGS = ("crop", "difference", "lines", "neighbours", "overlay", "photograph", "texture")
-
-
 def for_annotations(recipe: Recipe) -> Recipe:
     """Adapts a recipe to a segmenter.
 
-    `thickness` is switched off, since it moves edges by their brightness, which a mask cannot follow. No
-    images are kept for the companion, since it is a classifier.
+    Ops that a mask cannot follow are switched off. No images are kept for the companion, since it is a
+    classifier.
     """
-    steps = [replace(step, probability=0) if step.op == "thickness" else step for step in recipe.steps]
+    steps = [
+        replace(step, probability=0) if step._built_in and not step._built_in.fits_annotations else step
+        for step in recipe.steps
+    ]
     return replace(recipe, steps=steps, companion_images=0)
 
 
 def needs_foreground(recipe: Recipe) -> bool:
     """Whether the recipe needs photographs, or a mask of all annotated pixels."""
-    return bool(recipe.background) or any(s.probability and s.op in _ON_SURROUNDINGS for s in recipe.steps)
+    return bool(recipe.background) or ops_need_foreground(recipe)
+
+
+def ops_need_foreground(recipe: Recipe) -> bool:
+    return any(
+        step.probability and step._built_in and step._built_in.uses_surroundings for step in recipe.steps
+    )
 
 
 def pixel_values(annotations: Annotations, background: int) -> Int[np.ndarray, " values"]:

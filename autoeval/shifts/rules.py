@@ -14,33 +14,9 @@ Rule = Literal["keep", "forbid"] | tuple[tuple[str, str], ...]
 
 BACKGROUND = "background"
 
-STYLES = ("sketch", "cartoon", "paint", "spectrum")
 
-# For each property of the pictured object, the built-in ops that change it, whatever their family.
-KINDS = {
-    "colour": (
-        *("colour", "recolour", "duotone", "invert", "difference", "overlay", "binarise", "outline"),
-        *("autocontrast", *STYLES),
-    ),
-    "brightness": (
-        *("brightness", "gamma", "shading", "fade", "contrast", "autocontrast", "invert", "duotone"),
-        *("recolour", "difference", "overlay", "binarise", "outline", *STYLES),
-    ),
-    "orientation": ("rotation", "tilt", "shear", "aspect", "mirror", "flip", "quarter_turn"),
-    "position": (
-        "translation",
-        "shift",
-        "crop",
-        "rotation",
-        "tilt",
-        "shear",
-        "mirror",
-        "flip",
-        "quarter_turn",
-    ),
-    "size": ("scale", "aspect", "crop", "thickness"),
-    BACKGROUND: (BACKGROUND, "photograph", "texture", "overlay", "difference"),
-}
+# The properties of a pictured object that a rule can name. Each built-in op says which it changes.
+KINDS = ("colour", "brightness", "orientation", "position", "size", BACKGROUND)
 
 
 def checked_rule(name: str, rule: Any, period: int | None = None) -> Rule:

@@ -4,7 +4,7 @@ Running the models on an image is slow, and reusing its outputs is almost free. 
 the images of one or two earlier sets, in another class mix and perhaps with fewer distinct images.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -14,14 +14,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from autoeval.core.devices import on_cpu
-from autoeval.core.errors import InputError, Notice
+from autoeval.core.devices import on_cpu, tuned_jit
+from autoeval.core.errors import Notice
 from autoeval.data.images import Images, Indices
 from autoeval.data.preprocessing import Masks, derive_masks
 from autoeval.data.subjects import effective_count
-from autoeval.io.sources import Backgrounds, load_photographs
-from autoeval.shifts.engine import Batch, IndicesOf, choose_for_images, draw_batch, draw_in_steps, label_maps
-from autoeval.shifts.ops.scene import Background
+from autoeval.io.sources import Backgrounds
+from autoeval.shifts.backgrounds import photographs_for
+from autoeval.shifts.engine import (
+    Batch,
+    IndicesOf,
+    check_sides,
+    choose_for_images,
+    draw_images,
+    draw_in_steps,
+    label_maps,
+)
+from autoeval.shifts.ops.scene import BUSY_BACKGROUND
 from autoeval.shifts.plan import (
     FAR,
     UNLIMITED,
@@ -38,7 +47,6 @@ from autoeval.shifts.plan import (
     uniform,
 )
 from autoeval.shifts.recipe import Recipe, for_annotations, needs_foreground, pixel_values, rarest_labels
-from autoeval.shifts.steps import REPLACED_BACKGROUND, phrase_for
 
 # The one unshifted set whose images are drawn. The other unshifted sets are remixed from it.
 UNSHIFTED = -1
@@ -106,9 +114,7 @@ def _resampled(weights: Float[Array, " m"], count: int, offset: Float[Array, ""]
     return jnp.searchsorted(cumulative, points).clip(0, len(weights) - 1)
 
 
-_SMALLEST_SIDE = 3
-
-# Reports and the check of label rules both draw this many images at once, to share one compiled program.
+# How many images of a set it takes to tell its appearance.
 SMALL_DRAW = 24
 
 _SETS_READ_AT_ONCE = 1024
@@ -132,6 +138,12 @@ class SeedImages(NamedTuple):
     subject_ids: Indices | None = None
     indices_of: IndicesOf | None = None
     background: int | None = None
+
+
+class HostBatch(NamedTuple):
+    images: Float[np.ndarray, "n h w c"]
+    labels: Int[np.ndarray, " n *pixels"]
+    masks: Float[np.ndarray, "n h w 1"] | None
 
 
 @dataclass(frozen=True)
@@ -177,6 +189,7 @@ class Sampler:
         images: The seed images on the host. `source` reads them from here if they exceed the device.
         masks: Their foreground masks, likewise.
         reserved: The companion's images, which no set uses.
+        batch_size: The size of its batches, unless another is asked for. Each size is compiled anew.
     """
 
     recipe: Recipe
@@ -185,6 +198,7 @@ class Sampler:
     masks: Masks | None
     reserved: Int[np.ndarray, " reserved"]
     notices: tuple[Notice, ...]
+    batch_size: int = SMALL_DRAW
 
     @property
     def feeds_from_host(self) -> bool:
@@ -195,16 +209,26 @@ class Sampler:
 
     def batches(self, number: int, count: int, size: int, with_masks: bool = False) -> Iterator[Batch]:
         """Draws the first `count` images of a set that is no remix. The last batch may go past them."""
-        plan = _plan(self.recipe, self.source, np.int32(number))
-        draw = self._drawer(plan, partial(self._steps_of, number), with_masks)
-        return (draw(np.arange(start, start + size, dtype=np.int32)) for start in range(0, count, size))
+        return self._batches(self._plan(number), partial(self._steps_of, number), count, size, with_masks)
 
-    def _drawer(
-        self, plan: Plan, steps: Callable[[], list[int]], with_masks: bool
-    ) -> Callable[[Int[np.ndarray, " b"]], Batch]:
-        if on_cpu():
-            return lambda positions: _draw(self.recipe, self.source, plan, positions, with_masks)
-        return partial(draw_in_steps, self.recipe, self.source, plan, steps(), with_masks=with_masks)
+    def _plan(self, number: int) -> Plan:
+        return _plan(self.recipe, self.source, np.int32(number))
+
+    def _plans(self, numbers: Int[np.ndarray, " sets"]) -> Plan:
+        """Returns the sets' plans on the host, without their keys and their images' chances."""
+        plans = [self._plan(number)._replace(key=None, cumulative=None) for number in numbers.tolist()]  # type: ignore[arg-type]
+        return jax.tree.map(lambda *values: np.stack(values), *jax.device_get(plans))
+
+    def _batches(
+        self, plan: Plan, steps: Callable[[], list[int]], count: int, size: int, with_masks: bool
+    ) -> Iterator[Batch]:
+        for start in range(0, count, size):
+            if on_cpu():
+                wanted = np.int32(min(size, count - start))
+                yield _draw(self.recipe, size, with_masks, self.source, plan, np.int32(start), wanted)
+            else:
+                positions = np.arange(start, start + size, dtype=np.int32)
+                yield draw_in_steps(self.recipe, self.source, plan, steps(), positions, with_masks)
 
     def _steps_of(self, number: int) -> list[int]:
         """Reads many sets' steps at once, since each read waits for all that the device has queued."""
@@ -218,39 +242,45 @@ class Sampler:
     def _known_steps(self) -> dict[int, Int[np.ndarray, "sets slots"]]:
         return {}
 
-    def draw(self, number: int, count: int) -> SampleSet:
+    def draw(self, number: int, count: int, with_masks: bool = True) -> SampleSet:
         """Draws the first `count` images of a set. For a remix, `count` is the fit's set size."""
         if self.recipe.shifts is None or number in drawn_numbers(self.recipe):
-            parents, batch = [number], jax.device_get(next(self.batches(number, count, count, True)))
+            parents, batch = [number], self.own_images(number, count, with_masks)
         else:
             remix = self.remixes(np.array([number]), count)
             parents = list(dict.fromkeys(remix.parents[0].tolist()))
-            drawn = (self.own_images(parent, count) for parent in parents)
+            drawn = (self.own_images(parent, count, with_masks) for parent in parents)
             batch = jax.tree.map(lambda *arrays: np.concatenate(arrays)[remix.places[0]], *drawn)
-        steps = np.concatenate(
-            [_plan(self.recipe, self.source, np.int32(parent)).steps for parent in parents]
-        )
+        steps = self._plans(np.array(parents)).steps.ravel()
         ops = tuple(self.recipe.steps[index].operation.name for index in steps if index >= 0)
         masks = None if batch.masks is None else batch.masks[..., 0] > 0.5
         return SampleSet(batch.images, batch.labels, masks, ops)
 
     def remixes(self, numbers: Int[np.ndarray, " sets"], set_size: int) -> Remix:
-        return jax.device_get(_remixes(self.recipe, self.source, set_size, numbers.astype(np.int32)))
+        remixes = [_remix(self.recipe, self.source, set_size, number) for number in numbers.astype(np.int32)]
+        return jax.tree.map(lambda *values: np.stack(values), *jax.device_get(remixes))
 
-    def own_images(self, number: int, count: int) -> Batch:
-        """Draws a set that is no remix. It goes in parts, to share a compiled program with the reports."""
-        parts = list(self.batches(number, count, SMALL_DRAW, with_masks=True))
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
+    def own_images(self, number: int, count: int, with_masks: bool = False) -> HostBatch:
+        """Draws a set that is no remix, and returns it on the host."""
+        return _joined(self.batches(number, count, self.batch_size, with_masks), count)
 
-    def try_step(
-        self, step: int, magnitude: float, start: int
-    ) -> tuple[Float[np.ndarray, "n h w c"], Int[np.ndarray, " n"]]:
-        """Applies one step alone to a few images, from `start` on in `source.order`. Step -1 applies none."""
-        plan = _plan_for_step(
-            self.recipe, self.source, np.int32(step), np.float32(magnitude), np.int32(start)
+    def try_step(self, step: int, magnitude: float, count: int) -> HostBatch:
+        """Applies one step alone to the first images in `source.order`. Step -1 applies none.
+
+        The plan is an unshifted set's, which is never small, imbalanced or mixed. Every step gets the same
+        random choices.
+        """
+        plan = self._plan(UNSHIFTED)
+        first = np.arange(len(plan.steps)) == 0
+        whole, steps = (
+            np.array([0, len(self.source.order)], np.int32),
+            np.where(first, step, -1).astype(np.int32),
         )
-        draw = self._drawer(plan, lambda: [step], with_masks=True)
-        return jax.device_get(draw(np.arange(SMALL_DRAW, dtype=np.int32))[:2])
+        pool, offset, steps, low = jax.device_put(
+            (whole, np.int32(0), steps, np.full(len(first), magnitude, np.float32))
+        )
+        plan = plan._replace(pool=pool, offset=offset, steps=steps, low=low, high=low)
+        return _joined(self._batches(plan, lambda: [step], count, self.batch_size, False), count)
 
     def contents(self, numbers: Int[np.ndarray, " sets"], set_size: int) -> SetContents:
         if self.recipe.shifts is None:
@@ -267,7 +297,7 @@ class Sampler:
         )
 
     def _own_contents(self, numbers: Int[np.ndarray, " sets"]) -> SetContents:
-        plans = _plans(self.recipe, self.source, numbers.astype(np.int32))
+        plans = self._plans(numbers)
         families = {"background": np.array(plans.has_background), "class mix": np.array(plans.is_imbalanced)}
         for index, step in enumerate(self.recipe.steps):
             name = step.family or step.operation.name
@@ -278,32 +308,30 @@ class Sampler:
 
     def phrases(self, numbers: Int[np.ndarray, " sets"]) -> list[list[str]]:
         """Describes each set's shifts in everyday words."""
-        plans = _plans(self.recipe, self.source, numbers.astype(np.int32))
-        parts = jax.device_get((plans.has_background, plans.steps, plans.low, plans.high))
+        plans = self._plans(numbers)
+        parts = plans.has_background, plans.steps, plans.low, plans.high
         phrases = []
         for has_background, *slots in zip(*parts, strict=True):
             words = [
-                phrase_for(self.recipe.steps[step], low, high)
+                self.recipe.steps[step].operation._phrase(low, high)
                 for step, low, high in zip(*slots, strict=True)
                 if step >= 0
             ]
-            phrases.append(list(dict.fromkeys([REPLACED_BACKGROUND] * int(has_background) + words)))
+            phrases.append(list(dict.fromkeys([BUSY_BACKGROUND] * int(has_background) + words)))
         return phrases
 
 
 def make_sampler(recipe: Recipe, seed_images: SeedImages, backgrounds: Backgrounds, seed: int) -> Sampler:
     images, labels, masks, subject_ids, indices_of, background = seed_images
-    count, height, width, channels = images.shape
-    if min(height, width) < _SMALLEST_SIDE:
-        raise InputError(f"Images must be at least {_SMALLEST_SIDE} pixels a side; got {height} x {width}.")
+    count, height, width, _ = images.shape
+    check_sides(height, width)
     photographs, notices, surroundings, values = None, [], recipe._uses_surroundings, None
     if background is not None:
         recipe, values = for_annotations(recipe), pixel_values(labels, background)
         surroundings = needs_foreground(recipe)
         masks = (labels != background)[..., None] if surroundings else None
     if surroundings:
-        size = (recipe.background or Background()).photograph_size(height, width)
-        photographs = load_photographs(backgrounds, *size, channels)
+        photographs = photographs_for(backgrounds, recipe.background, images.shape[1:])
         masks = derive_masks(images) if masks is None else masks
         if masks is None and recipe.background is not None:
             notices.append(_NO_MASKS)
@@ -318,39 +346,21 @@ def make_sampler(recipe: Recipe, seed_images: SeedImages, backgrounds: Backgroun
         label_maps(recipe, labels if values is None else values, indices_of),
     )
     order, pools, reserved = split_pools(recipe, shuffled, classes, subject_ids)
-    arrays: Any = order, pools, placed(images), labels, classes, placed(masks), photographs, maps, values
+    on_device, masks_on_device = placed(images, masks)
+    arrays: Any = order, pools, on_device, labels, classes, masks_on_device, photographs, maps, values
     return Sampler(recipe, jax.device_put(Source(key, *arrays)), images, masks, reserved, tuple(notices))
 
 
-_draw = jax.jit(draw_batch, static_argnums=(0, 4))
+def _joined(batches: Iterable[Batch], count: int) -> HostBatch:
+    return jax.tree.map(
+        lambda *arrays: np.concatenate([np.asarray(array)[:count] for array in arrays])[:count],
+        *(HostBatch(*batch) for batch in batches),  # type: ignore[arg-type]
+    )
 
 
-@partial(jax.jit, static_argnums=(0, 2))
-def _remixes(recipe: Recipe, source: Source, set_size: int, numbers: Int[Array, " sets"]) -> Remix:
-    return jax.lax.map(partial(plan_remix, recipe, source, set_size), numbers)
-
-
-_plan = jax.jit(plan_set, static_argnums=0)
-
-
-def _plan_for_step(
-    recipe: Recipe, source: Source, step: np.int32, magnitude: np.float32, start: np.int32
-) -> Plan:
-    """Returns the plan of an unshifted set, with one step added.
-
-    Such a set is never small, imbalanced or mixed. Every step gets the same random choices.
-    """
-    plan = _plan(recipe, source, np.int32(-1))
-    first = np.arange(len(plan.steps)) == 0
-    magnitudes = np.full(len(first), magnitude)
-    changes = np.array([0, len(source.order)], np.int32), start, np.where(first, step, np.int32(-1))
-    pool, offset, steps, low = jax.device_put((*changes, magnitudes))
-    return plan._replace(pool=pool, offset=offset, steps=steps, low=low, high=low)
-
-
-@partial(jax.jit, static_argnums=0)
-def _plans(recipe: Recipe, source: Source, numbers: Int[Array, " sets"]) -> Plan:
-    return jax.lax.map(lambda number: plan_set(recipe, source, number)._replace(cumulative=None), numbers)
+_draw = tuned_jit(draw_images, "pixels", static_argnums=(0, 1, 2))
+_plan = tuned_jit(plan_set, static_argnums=0)
+_remix = tuned_jit(plan_remix, static_argnums=(0, 2))
 
 
 @partial(jax.jit, static_argnums=0)

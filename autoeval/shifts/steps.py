@@ -1,12 +1,4 @@
-"""A recipe's steps: each is an op with its range of magnitudes and its label rule.
-
-To add a built-in op, write its function in the module of `ops/` that fits, and add it to that module's list.
-The function's name becomes the op's name. Then give it everyday words below, and list it in `rules.KINDS` if
-it changes a property named there. If it needs photographs or a foreground mask, `recipe.py` must know that
-for segmenters. A built-in recipe uses it only once it lists it, which needs a new version of the recipe.
-
-Users need none of this: they pass their own `Op` to a `Step`.
-"""
+"""A recipe's steps: each is an op with its range of magnitudes and its label rule."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,31 +6,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from autoeval.core.errors import InputError
-from autoeval.shifts.ops import geometry
-from autoeval.shifts.ops import geometry as strokes
-from autoeval.shifts.ops import scene as backgrounds
-from autoeval.shifts.ops import scene as clutter
-from autoeval.shifts.ops import style as styles
-from autoeval.shifts.ops import tone as damage
-from autoeval.shifts.ops import tone as tones
-from autoeval.shifts.ops.base import OPS, Op, SceneOp
-from autoeval.shifts.ops.geometry import PERIODS, TURNS
-from autoeval.shifts.rules import BACKGROUND, FORBID, KEEP, KINDS, STYLES, Rule, checked_rule
-
-# The ops of the recipes `wide`, `photo` and `imaging`. Their sizes are shares of the image's side.
-WIDE_OPS = {
-    op.name: op
-    for op in (
-        *geometry.GEOMETRY_OPS,
-        *strokes.STROKE_OPS,
-        *clutter.CLUTTER_OPS,
-        *backgrounds.BACKGROUND_OPS,
-        *tones.TONE_OPS,
-        *damage.DAMAGE_OPS,
-        *styles.STYLE_OPS,
-    )
-}
-BUILT_IN_OPS: dict[str, Op | SceneOp] = {**OPS, **WIDE_OPS, **TURNS}
+from autoeval.shifts.ops.catalogue import OPS, TURNS
+from autoeval.shifts.ops.op import BuiltInOp, Op
+from autoeval.shifts.rules import BACKGROUND, FORBID, KEEP, KINDS, Rule, checked_rule
 
 
 @dataclass(frozen=True)
@@ -66,10 +36,11 @@ class Step:
     family: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.op, Op) and self.op not in BUILT_IN_OPS:
+        if isinstance(self.op, Op) and OPS.get(self.op.name) is self.op:
+            object.__setattr__(self, "op", self.op.name)
+        if not isinstance(self.op, Op) and self.op not in OPS:
             raise InputError(
-                f"There is no built-in op {self.op!r}; there are {', '.join(BUILT_IN_OPS)}. "
-                "Pass your own as an Op."
+                f"There is no built-in op {self.op!r}; there are {', '.join(OPS)}. Pass your own as an Op."
             )
         for name in ("low", "high", "probability", "spread"):
             object.__setattr__(self, name, float(getattr(self, name)))
@@ -81,13 +52,17 @@ class Step:
             raise InputError(f"The step {self.operation.name} needs a probability and a spread in [0, 1].")
 
     @property
-    def operation(self) -> Op | SceneOp:
+    def operation(self) -> Op:
         """The op itself, looked up by name if it is built in."""
-        return self.op if isinstance(self.op, Op) else BUILT_IN_OPS[self.op]
+        return self.op if isinstance(self.op, Op) else OPS[self.op]
 
     @property
     def _is_turn(self) -> bool:
         return isinstance(self.op, str) and self.op in TURNS
+
+    @property
+    def _built_in(self) -> BuiltInOp | None:
+        return None if isinstance(self.op, Op) else OPS[self.op]
 
 
 def describe_step(step: Step) -> dict[str, Any]:
@@ -128,7 +103,7 @@ def rules_by_op(earlier: Mapping[str, Rule], rules: Any, steps: Sequence[Step]) 
     for name in (name for name, rule in earlier.items() if rule == FORBID != by_op[name]):
         raise InputError(f"The recipe forbids {name} already. Start from the recipe without that rule.")
     # `brightness` names both an op and a kind. A rule that reached only the op must not spread to the kind.
-    return {op: KEEP for name in by_op for op in KINDS.get(name, ())} | by_op
+    return {op: KEEP for name in by_op for op in _of_kind(name, steps)} | by_op
 
 
 def checked_rules(rules: Any, steps: Sequence[Step]) -> dict[str, Rule]:
@@ -137,31 +112,33 @@ def checked_rules(rules: Any, steps: Sequence[Step]) -> dict[str, Rule]:
     A rule for `colour`, `brightness` or `background` also holds for each op of that kind without a rule.
     """
     user_ops, given = {step.op.name for step in steps if isinstance(step.op, Op)}, as_rules(rules)
-    for name in given.keys() - {*BUILT_IN_OPS, *user_ops, BACKGROUND}:
+    for name in given.keys() - {*OPS, *user_ops, BACKGROUND}:
         raise InputError(
             f"The recipe has a rule for {name!r}, which is no op. `with_rules` takes families too."
         )
-    implied = {op: rule for name, rule in given.items() if name not in user_ops for op in KINDS.get(name, ())}
+    implied = {
+        op: rule for name, rule in given.items() if name not in user_ops for op in _of_kind(name, steps)
+    }
     checked = {}
     for name, rule in sorted((implied | given).items()):
-        checked[name] = checked_rule(name, rule, None if name in user_ops else PERIODS.get(name))
+        checked[name] = checked_rule(
+            name, rule, TURNS[name].period if name in TURNS.keys() - user_ops else None
+        )
         if isinstance(checked[name], tuple) and name not in (*TURNS, *user_ops):
             raise InputError(
                 f"{name} acts by degrees, so its rule must be keep or forbid. Only {', '.join(TURNS)} and "
                 "your own ops can map labels."
             )
-    # Only recipes with a style op record rules for those.
-    unused = set(STYLES) - {step.operation.name for step in steps}
-    return {name: rule for name, rule in checked.items() if name not in unused}
+    return checked
 
 
 def steps_under_rules(steps: Sequence[Step], rules: Mapping[str, Rule]) -> tuple[Step, ...]:
     """Adds the mirrors and turns that the rules allow, and switches off the steps that they forbid."""
     names = {step.operation.name for step in steps}
     added = [
-        Step(name, -0.5, period - 0.5, probability=0.5, spread=0.3)
-        for name, period in PERIODS.items()
-        if name not in names and rules.get(name, FORBID) != FORBID
+        Step(name, -0.5, op.period - 0.5, probability=0.5, spread=0.3)
+        for name, op in TURNS.items()
+        if op.period and name not in names and rules.get(name, FORBID) != FORBID
     ]
     for name in (step.operation.name for step in steps if step.probability and not rule_of(step, rules)):
         raise InputError(
@@ -173,8 +150,7 @@ def steps_under_rules(steps: Sequence[Step], rules: Mapping[str, Rule]) -> tuple
 
 
 def rule_of(step: Step, rules: Mapping[str, Rule]) -> Rule | None:
-    op = step.operation
-    return rules.get(op.name, op.rule if isinstance(op, Op) else KEEP)
+    return rules.get(step.operation.name, step.operation.rule)
 
 
 def _ops_named(key: str, steps: Sequence[Step]) -> list[str]:
@@ -183,71 +159,26 @@ def _ops_named(key: str, steps: Sequence[Step]) -> list[str]:
     names = [
         step.operation.name for step in (*steps, *WIDE.steps) if key in (step.family, step.operation.name)
     ]
-    names += [*KINDS.get(key, ()), *([key] if key in BUILT_IN_OPS else [])]
+    names += [*_of_kind(key, steps), *([key] if key in OPS else [])]
     if not names:
         raise InputError(
             f"A rule names {key!r}, which is no op or family. The kinds are {', '.join(KINDS)}, and the ops "
-            f"{', '.join(sorted({*BUILT_IN_OPS, *(step.operation.name for step in steps)}))}."
+            f"{', '.join(sorted({*OPS, *(step.operation.name for step in steps)}))}."
         )
     return names
 
 
-_PHRASES = {
-    "aspect": "stretching",
-    "autocontrast": "high contrast",
-    "binarise": "hard edges",
-    "cartoon": "flat colours",
-    "compression": "compression damage",
-    "crop": "another framing",
-    "difference": "a photograph mixed in",
-    "duotone": "other colours",
-    "elastic": "warping",
-    "flip": "upside-down images",
-    "mirror": "mirror images",
-    "quarter_turn": "quarter turns",
-    "fade": "low contrast",
-    "invert": "inverted tones",
-    "lines": "stray lines",
-    "neighbours": "neighbours in the frame",
-    "outline": "outlines",
-    "overlay": "a photograph mixed in",
-    "paint": "brush strokes",
-    "photograph": "a busy background",
-    "recolour": "other colours",
-    "resolution": "low resolution",
-    "restyle": "another style",
-    "shading": "uneven light",
-    "shear": "slant",
-    "shift": "an off-centre subject",
-    "sketch": "line drawings",
-    "spectrum": "another texture",
-    "speckle": "noise",
-    "texture": "a busy background",
-    "tilt": "rotation",
-    "translation": "an off-centre subject",
-}
+def _of_kind(kind: str, steps: Sequence[Step]) -> list[str]:
+    """Names the built-in ops of a kind, among the steps and in the recipes that a fit may add to them.
 
-# The magnitude that changes nothing, and the words for magnitudes below and above it.
-_TWO_SIDED = {
-    "brightness": (1, "dim light", "bright light"),
-    "colour": (1, "pale colours", "strong colours"),
-    "contrast": (1, "low contrast", "high contrast"),
-    "gamma": (0, "bright light", "dim light"),
-    "scale": (0, "a smaller subject", "a larger subject"),
-    "sharpness": (1, "blur", "sharpening"),
-    "thickness": (0, "thin strokes", "thick strokes"),
-}
+    So a new built-in op changes neither a stored recipe's rules, nor those of a user's op of its name.
+    """
+    if kind not in KINDS:
+        return []
+    from autoeval.shifts.recipe import PAPER, WIDE
 
-REPLACED_BACKGROUND = _PHRASES["photograph"]
-
-
-def phrase_for(step: Step, low: float, high: float) -> str:
-    """Describes a step in everyday words, for a set whose magnitudes lie between `low` and `high`."""
-    name = step.operation.name
-    if isinstance(step.op, Op):
-        return name
-    if name not in _TWO_SIDED:
-        return _PHRASES.get(name, name)
-    neutral, below, above = _TWO_SIDED[name]
-    place = (neutral - low) / max(high - low, 1e-9)
-    return below if place > 0.7 else above if place < 0.3 else f"varied {name}"
+    in_use = {step.op for step in (*steps, *WIDE.steps, *PAPER.steps)} | TURNS.keys()
+    return [
+        *[BACKGROUND] * (kind == BACKGROUND),
+        *(name for name, op in OPS.items() if kind in op.kinds and name in in_use),
+    ]

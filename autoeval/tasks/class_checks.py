@@ -12,9 +12,8 @@ from autoeval.core.loops import track
 from autoeval.core.storage import Arrays
 from autoeval.metaset.representation import Clean
 from autoeval.models.model import Model
-from autoeval.shifts.ops.base import Op
 from autoeval.shifts.ops.geometry import LONGEST_PERIOD
-from autoeval.shifts.sampler import SMALL_DRAW, Sampler
+from autoeval.shifts.sampler import Sampler
 from autoeval.shifts.steps import Step
 
 # A working model is expected to get at least this share of the way from chance to 100%.
@@ -236,8 +235,7 @@ FEWEST_MOVED = 8
 # of the other classes' images may go to the same class.
 _MOST_FROM_OTHERS = 0.15
 TRIED_FOR_A_CLASS, FEWEST_TRIED, MOST_TRIED = 50, 500, 5000
-
-_REVERSING = ("invert", "recolour", "rotation", "tilt")
+_TRIED_IN_A_FIT = (48, 256)
 
 
 @dataclass(frozen=True)
@@ -277,7 +275,7 @@ def find_swaps(sampler: Sampler, model: Model, budget: int) -> dict[str, str]:
     # Under a recipe with a bank, trying every op would take half as long again as the bank itself.
     wanted = _may_swap if sampler.recipe.shifts else _is_used
     trials = sum(len(_magnitudes(step)) for step in sampler.recipe.steps if wanted(step))
-    tried = int(np.clip(budget // max(trials, 1), 2 * SMALL_DRAW, FEWEST_TRIED))
+    tried = int(np.clip(budget // max(trials, 1), *_TRIED_IN_A_FIT))
     return {move.op: str(move) for move in find_moves(sampler, model, tried, wanted) or () if move.mutual}
 
 
@@ -287,7 +285,7 @@ def _is_used(step: Step) -> bool:
 
 def _may_swap(step: Step) -> bool:
     """Whether an op could turn two classes into each other. The rest only distort or restyle an image."""
-    return _is_used(step) and (isinstance(step.op, Op) or step._is_turn or step.op in _REVERSING)
+    return _is_used(step) and (step._built_in is None or step._built_in.may_swap)
 
 
 def find_moves(
@@ -326,8 +324,7 @@ def _trial(
     sampler: Sampler, model: Model, step: int, magnitude: float, count: int
 ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
     """Applies one step. Returns the labels that its rule gives, and the predictions (-1 if not confident)."""
-    drawn = [sampler.try_step(step, magnitude, start) for start in range(0, count, SMALL_DRAW)]
-    images, labels = (np.concatenate(arrays)[:count] for arrays in zip(*drawn, strict=True))
+    images, labels, _ = sampler.try_step(step, magnitude, count)
     size = model.batch_size
     batches = np.resize(images, (-(-count // size), size, *images.shape[1:]))
     logits = np.concatenate([model.run(batch).logits for batch in batches])[:count]

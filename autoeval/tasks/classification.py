@@ -21,7 +21,7 @@ from autoeval.io.labelled import open_dataset
 from autoeval.io.readers import is_path
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Representation
-from autoeval.metaset.summarise import RealSet
+from autoeval.metaset.targets import RealSet
 from autoeval.methods.builtin import EXTRA_SCORES, REPRESENTATIONS, Methods, baselines, joined, regression_on
 from autoeval.methods.class_mix import Shares
 from autoeval.methods.ensemble import (
@@ -239,7 +239,8 @@ class Classification(Task):
         doubt = free.doubt._replace(
             by_mix=tuple(np.add(free.doubt.by_mix, free.accuracy - table.accuracy).tolist()),
             unknown=unknown_share(real.row) or 0,
-            learned=float(real.row[JOINT][0, 1]),
+            learned=(learned := float(real.row[JOINT][0, 1])),
+            corrected=float(np.mean(p_correct) - table.accuracy) if learned else 0,
         )
         return replace(table, doubt=doubt).with_p_correct(p_correct)
 

@@ -11,16 +11,16 @@ from functools import partial
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from autoeval.core.arrays import at_classes, softmax, unit_length
 from autoeval.core.defaults import with_default
 from autoeval.core.storage import Arrays, under
-from autoeval.data.duplicates import unit_length
 from autoeval.metaset.representation import Representation
-from autoeval.metaset.summarise import RealSet
 from autoeval.metaset.table import Table
-from autoeval.methods.class_mix import Probabilities, Shares, em_label_shift, normalised, softmax
+from autoeval.metaset.targets import RealSet
+from autoeval.methods.class_mix import Probabilities, Shares, em_label_shift, normalised
 from autoeval.methods.ensemble import ENSEMBLE, JOINT, SET_COLUMNS, correctness_network, forest
 from autoeval.methods.estimator import Estimator, ImageEstimates, fit_state
-from autoeval.methods.joint import PRESENT, JointTable, at_predicted, classes_to_keep, with_chances, with_mean
+from autoeval.methods.joint import PRESENT, JointTable, classes_to_keep, with_chances, with_mean
 from autoeval.methods.signals import SIGNALS
 from autoeval.methods.transport import TRANSPORT
 from autoeval.methods.tuning import Tuning
@@ -92,19 +92,18 @@ class Blended(Classification):
             np.searchsorted(classes, real.predicted[:count]),
             (prior * (prior > PRESENT))[classes],
         )
-        p_correct = by_image.values if by_image else at_predicted(opinion, real.predicted[:count])
+        p_correct = by_image.values if by_image else at_classes(opinion, real.predicted[:count])
         possible = np.where(prior > 0, 1, 1e-9)
         start = normalised((opinion[:count, classes] + _FLOOR / len(prior)) * possible)
         averaged = (
-            np.clip((p_correct + at_predicted(start, predicted)) / 2, _FLOOR, 1 - _FLOOR)
-            * possible[predicted]
+            np.clip((p_correct + at_classes(start, predicted)) / 2, _FLOOR, 1 - _FLOOR) * possible[predicted]
         )
         start = table = with_chances(start, predicted, with_mean(averaged, value))
         weights = np.ones(len(prior))
         for _ in range(0 if is_adapted else 8):
             weights = (weights * (prior + 1e-9) / (table.mean(axis=0) + 1e-9)) ** 0.8
             weighted = normalised(start * weights)
-            table = with_chances(weighted, predicted, with_mean(at_predicted(weighted, predicted), value))
+            table = with_chances(weighted, predicted, with_mean(at_classes(weighted, predicted), value))
         return JointTable(real.indices[:count], classes, predicted, table, prior, real.prior_source)
 
     def estimate_mix(self, states: dict[str, Arrays], tuning: Tuning, sample: Outputs) -> Shares:

@@ -19,8 +19,8 @@ from autoeval.io.dataset import Dataset
 from autoeval.io.readers import open_images
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.representation import Clean, Representation
-from autoeval.metaset.summarise import RealSet
 from autoeval.metaset.table import Table
+from autoeval.metaset.targets import RealSet
 from autoeval.methods.builtin import Methods, joined
 from autoeval.methods.estimator import Estimator, ImageEstimates
 from autoeval.methods.joint import JointTable
@@ -185,6 +185,7 @@ class Task(ABC):
         calibration_set_size: The size of the sets that calibrate a narrow recipe. By default, the fit's.
         patterns: How many test patterns an evaluator keeps, to recognise its model by.
         essential_columns: What `estimate` reads whatever the estimator, so that `only` can drop the rest.
+        small_bank: Whether a few shifts do when a pretrained opinion is good.
     """
 
     name: str
@@ -202,6 +203,7 @@ class Task(ABC):
     calibration_set_size: int | None = None
     patterns: int = 32
     essential_columns: Collection[str] = ()
+    small_bank: bool = True
 
     # Reading
 

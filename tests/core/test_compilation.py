@@ -10,25 +10,37 @@ from autoeval.core import devices as compilation
 
 
 def fusions_in(jit):
-    product = jit(lambda rows: jax.nn.relu(rows @ rows)).lower(np.ones((256, 256), np.float32))
-    return product.compile().as_text().count("__ynn_fusion")
+    """Compiles a product, and counts YNNPACK's fusions in the program that ran."""
+    rows, programs, plain = np.ones((256, 256), np.float32), [], jax.jit
+
+    def recorded(*arguments, **settings):
+        programs.append(plain(*arguments, **settings))
+        return programs[-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "jit", recorded)
+        jit(lambda rows: jax.nn.relu(rows @ rows))(rows)
+    return programs[-1].lower(rows).compile().as_text().count("__ynn_fusion")
 
 
 @pytest.fixture
 def plain_jit_fuses():
-    if not fusions_in(jax.jit):
+    if not fusions_in(lambda function: jax.jit(function)):
         pytest.skip("XLA makes no YNNPACK fusions on this device")
 
 
 def test_a_tuned_program_has_no_ynnpack_fusions(plain_jit_fuses):
     assert not fusions_in(compilation.tuned_jit)
+    assert fusions_in(lambda function: compilation.tuned_jit(function, "products"))
+
+
+def test_a_tuned_program_runs_inside_another():
+    double = compilation.tuned_jit(lambda number: 2 * number)
+    assert jax.jit(lambda number: number + double(1))(1) == 3 and jax.grad(double)(1.0) == 2
 
 
 def test_an_option_that_jax_lacks_is_left_out_and_the_others_still_hold(plain_jit_fuses, monkeypatch):
-    monkeypatch.setattr(
-        compilation, "_CPU_OPTIONS", {"xla_cpu_no_such_option": "", **compilation._CPU_OPTIONS}
-    )
-    monkeypatch.setattr(compilation, "_known_options", compilation._known_options.__wrapped__)
+    monkeypatch.setitem(compilation._CPU_OPTIONS["small steps"], "xla_cpu_no_such_option", "")
     assert not fusions_in(compilation.tuned_jit)
 
 

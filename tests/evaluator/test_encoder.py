@@ -143,18 +143,46 @@ def test_more_sets_need_no_forward_passes_and_a_stopped_bank_goes_on(own_model, 
 @pytest.mark.parametrize(
     ("side", "classes", "given", "expected"),
     [
-        (47, 7, {}, ("wide", None, 1000, 500)),
+        (47, 7, {}, ("wide", None, 200, 256)),
         (48, 7, {}, ("photo", 40, 320, 96)),
         (224, 1000, {}, ("photo", 24, 192, 480)),
         (224, 7, {"sets": 100}, ("photo", None, 100, 96)),
         (224, 7, {"set_size": 50}, ("photo", 76, 608, 50)),
-        (224, 7, {"recipe": "paper"}, ("paper", None, 1000, 500)),
+        (224, 7, {"recipe": "paper"}, ("paper", None, 200, 256)),
     ],
 )
 def test_the_default_sizes_follow_their_rule(side, classes, given, expected):
     images = SeedImages(np.zeros((1, side, side, 3)), np.arange(classes))
     settings = Options(**given).with_defaults(CLASSIFICATION, images)
     assert (settings.recipe.name, settings.recipe.shifts, settings.sets, settings.set_size) == expected
+
+
+@pytest.fixture
+def banked(own_model, seed_set, monkeypatch):
+    """Makes a meta-set of the default sizes, as for photographs, with a recipe that compiles quickly."""
+    monkeypatch.setitem(built_in.BUILT_IN, "photo", replace(BRIEF, shifts=24))
+
+    def make(encoder, **options):
+        images, labels = seed_set[0].repeat(4, axis=1).repeat(4, axis=2), seed_set[1]
+        options |= {"encoder": lambda x: encoder(x[:, ::4, ::4]), "companion": False}
+        return autoeval.make_metaset(lambda x: own_model(x[:, ::4, ::4]), images, labels, **options)
+
+    return make
+
+
+def test_a_good_encoder_makes_the_bank_small_until_another_method_is_asked_for(banked):
+    metaset = banked(ignoring_polarity, intervals=False)
+    assert (metaset.settings["recipe"]["shifts"], metaset.settings["set_size"]) == (12, 48)
+    assert len(autoeval.fit_estimators(metaset, only=["ensemble"]).metaset) == 96
+    full = autoeval.fit_estimators(metaset, only=["linear"], method="linear")
+    assert (len(full.metaset), full.settings["set_size"]) == (320, 96)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("encoder", "options"), [(useless, {}), (ignoring_polarity, {"method": "linear"})])
+def test_the_bank_stays_whole_if_an_estimator_must_learn_from_it(banked, encoder, options):
+    metaset = banked(encoder, **options)
+    assert (metaset.settings["recipe"]["shifts"], metaset.settings["set_size"]) == (40, 96)
 
 
 @pytest.fixture

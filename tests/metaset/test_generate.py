@@ -6,7 +6,7 @@ import autoeval
 from autoeval.metaset.generate import generate_table
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean
-from autoeval.metaset.summarise import FusedRowMaker
+from autoeval.metaset.summarise import QueuedRowMaker
 from autoeval.methods.paper import PAPER_REPRESENTATIONS
 from autoeval.models.model import MAIN
 from autoeval.shifts.sampler import SeedImages, make_sampler
@@ -20,7 +20,7 @@ def row_maker(model, seed_set, batch_size):
     outputs = outputs_on(classifier, seed_set[0])
     reducer = fit_reducer(PAPER_REPRESENTATIONS, Clean.of_classes(outputs, seed_set[1], outputs))
     sampler = make_sampler(autoeval.Recipe.named("paper"), SeedImages(*seed_set), None, 0)
-    return FusedRowMaker(sampler, {MAIN: classifier}, CLASSIFICATION.scorer(classifier), reducer, 101)
+    return QueuedRowMaker(sampler, {MAIN: classifier}, CLASSIFICATION.scorer(classifier), reducer, 101)
 
 
 @pytest.mark.parametrize("number", [0, 7, 199])

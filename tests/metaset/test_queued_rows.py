@@ -1,4 +1,4 @@
-"""The path of accelerators, models on the host and large seed sets, against the CPU's single program."""
+"""The path of accelerators, models on the host and large seed sets, against the CPU's."""
 
 import logging
 import math
@@ -35,16 +35,16 @@ def accelerator(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def fused(own_model, seed_set):
+def on_a_cpu(own_model, seed_set):
     return autoeval.make_metaset(own_model, *seed_set, **SETTINGS).table
 
 
 @pytest.mark.parametrize("batch_size", [200, 20])
 def test_an_accelerator_gives_the_same_table(
-    own_model, seed_set, fused, accelerator, batch_size, assert_same_table
+    own_model, seed_set, on_a_cpu, accelerator, batch_size, assert_same_table
 ):
     assert_same_table(
-        autoeval.make_metaset(own_model, *seed_set, batch_size=batch_size, **SETTINGS).table, fused, 1e-3
+        autoeval.make_metaset(own_model, *seed_set, batch_size=batch_size, **SETTINGS).table, on_a_cpu, 1e-3
     )
 
 
@@ -58,12 +58,12 @@ def test_an_accelerator_gives_the_same_default_scores(own_model, seed_set, monke
 
 
 def test_a_seed_set_on_the_host_gives_the_same_table(
-    own_model, seed_set, fused, monkeypatch, assert_same_table
+    own_model, seed_set, on_a_cpu, monkeypatch, assert_same_table
 ):
     monkeypatch.setattr(large_arrays, "MOST_BYTES_IN_MEMORY", 1000)
     generated = autoeval.make_metaset(own_model, *seed_set, **SETTINGS)
     assert make_sampler(RECIPE, SeedImages(*seed_set), None, 0).feeds_from_host
-    assert_same_table(generated.table, fused, 1e-3)
+    assert_same_table(generated.table, on_a_cpu, 1e-3)
 
 
 def test_an_accelerator_keeps_a_seed_set_that_fits(seed_set, monkeypatch):
@@ -106,17 +106,17 @@ def with_little_memory(model):
     return limited, device
 
 
-def test_the_model_gets_no_more_than_the_batch_size(own_model, seed_set, fused, assert_same_table):
+def test_the_model_gets_no_more_than_the_batch_size(own_model, seed_set, on_a_cpu, assert_same_table):
     model, device = with_little_memory(own_model)
     assert_same_table(
-        autoeval.make_metaset(model, *seed_set, batch_size=10, on_host=True, **SETTINGS).table, fused, 1e-3
+        autoeval.make_metaset(model, *seed_set, batch_size=10, on_host=True, **SETTINGS).table, on_a_cpu, 1e-3
     )
     assert device.largest == 10
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
 def test_the_batch_is_halved_when_memory_runs_out(
-    own_model, seed_set, fused, caplog, from_the_start, assert_same_table
+    own_model, seed_set, on_a_cpu, caplog, from_the_start, assert_same_table
 ):
     model, device = with_little_memory(own_model)
     settings = SETTINGS | {"sets": 30, "on_host": True}
@@ -128,7 +128,7 @@ def test_the_batch_is_halved_when_memory_runs_out(
         table = autoeval.make_metaset(model, *seed_set, **settings).table
     assert "Memory ran out on" in caplog.text
     assert table.numbers.tolist() == list(range(table.numbers[0], 30))
-    assert_same_table(select_rows(table, np.isin(table.numbers, fused.numbers)), fused, 1e-3)
+    assert_same_table(select_rows(table, np.isin(table.numbers, on_a_cpu.numbers)), on_a_cpu, 1e-3)
 
 
 def test_an_estimate_halves_the_batch_too(own_model, seed_set, held_out, quick_fit):

@@ -14,7 +14,9 @@ def row_of():
 
         @jax.jit
         def run(outputs):
-            totals = reducer.add(reducer.start(outputs, count), outputs, jax.numpy.arange(count), count)
+            rows = reducer.rows(reducer.streamed, outputs)
+            totals = jax.tree.map(jax.numpy.asarray, reducer.start(outputs, rows, count))
+            totals = reducer.add(totals, outputs, rows, jax.numpy.arange(count), count)
             return reducer.close(totals, class_prior)
 
         row = reducer.finish(jax.device_get(run(target)), count, "the set")

@@ -1,5 +1,7 @@
 """The joint table, on Gaussian classes whose style and mix are set by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +11,8 @@ from scipy.special import log_softmax, softmax
 
 import autoeval
 from autoeval.methods.class_mix import class_weights, with_mix
+from autoeval.methods.joint import JointTable
+from autoeval.methods.tuning import Tuning
 
 WIDTH = 48
 STYLE = np.random.default_rng(1).normal(size=(2, WIDTH)) / WIDTH**0.5
@@ -144,6 +148,16 @@ def test_the_margins_add_up_to_the_interval_and_grow_with_the_shift():
     below, above = np.linalg.norm(list(shifted.margins.values()), axis=0)
     assert shifted.interval == pytest.approx((shifted.value - below, shifted.value + above))
     assert shifted.margins["shift"][0] > 5 * clean.margins["shift"][0]
+
+
+@pytest.mark.parametrize(("corrected", "side"), [(0.2, 0), (-0.2, 1)])
+def test_the_interval_reaches_back_over_the_networks_correction(corrected, side, monkeypatch):
+    tables, margins, world = [], JointTable.margins, World(5)
+    monkeypatch.setattr(JointTable, "margins", lambda *given: tables.append(given[0]) or margins(*given))
+    world.estimate(world.draw(500))
+    moved = replace(tables[0], doubt=tables[0].doubt._replace(corrected=corrected))
+    before, after = (margins(each, 500, 0, Tuning())["shift"] for each in (tables[0], moved))
+    assert after[side] > 0.2 > before[side] and after[1 - side] == pytest.approx(before[1 - side])
 
 
 @pytest.mark.parametrize(

@@ -28,11 +28,14 @@ def reduce(representations, train, target, batch_size=32):
     """Padding is NaN, so it spoils any statistic that counts it."""
     reducer = fit_reducer(representations, Clean.of_classes(train, train.logits.argmax(axis=1), train))
     count, add = len(target.logits), jax.jit(reducer.add)
+    rows_of = jax.jit(lambda batch: reducer.rows(reducer.streamed, batch))
     padded = jax.tree.map(lambda a: np.pad(a, ((0, batch_size), (0, 0)), constant_values=np.nan), target)
-    totals = reducer.start(jax.tree.map(lambda a: a[:batch_size], padded), count)
+    totals = None
     for start in range(0, count, batch_size):
         positions = np.arange(start, start + batch_size, dtype=np.int32)
-        totals = add(totals, Outputs(padded.logits[positions], padded.features[positions]), positions, count)
+        batch = Outputs(padded.logits[positions], padded.features[positions])
+        rows = rows_of(batch)
+        totals = add(totals or reducer.start(batch, rows, count), batch, rows, positions, count)
     return reducer.finish(jax.device_get(reducer.close(totals)), count, "the set")
 
 

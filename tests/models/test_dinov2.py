@@ -5,7 +5,7 @@ from sklearn.datasets import load_sample_images
 
 import autoeval
 from autoeval.data.preprocessing import Preprocessing
-from autoeval.opinions.encoder import encoder_model
+from autoeval.opinions.encoder import _dinov2_model
 from tests.helpers import outputs_on
 
 SIDE = 140
@@ -19,10 +19,14 @@ def assert_equal_to_transformers(folder, tolerance, side=SIDE, mean=(0.485, 0.45
     with torch.no_grad():
         published = transformers.Dinov2Model.from_pretrained(folder).eval()
         expected = published(torch.from_numpy(normalised).permute(0, 3, 1, 2)).pooler_output.numpy()
-    found = outputs_on(encoder_model(folder, Preprocessing(side, side, 3)), images).logits
+    found = outputs_on(_dinov2_model(folder, Preprocessing(side, side, 3), bfloat16=False), images).logits
     assert np.abs(expected[0] - expected[1]).max() > 100 * tolerance
     np.testing.assert_allclose(found, expected, atol=tolerance)
-    np.testing.assert_allclose(autoeval.load_encoder(folder)(images), expected, atol=tolerance)
+    np.testing.assert_allclose(
+        autoeval.load_encoder(folder, bfloat16=False)(images), expected, atol=tolerance
+    )
+    rounding = np.linalg.norm(autoeval.load_encoder(folder)(images) - expected) / np.linalg.norm(expected)
+    assert 1e-5 < rounding < 0.02
 
 
 @pytest.mark.slow

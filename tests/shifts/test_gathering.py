@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from autoeval.shifts.ops.base import call_unfused, channel_range, take
+from autoeval.shifts.ops.arrays import call_unfused, channel_range, take
 
 RNG = np.random.default_rng(0)
 PIXELS, INDEX = RNG.random((4, 30, 3), np.float32), RNG.integers(0, 30, (4, 5, 6), np.int32)

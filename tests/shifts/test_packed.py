@@ -9,12 +9,11 @@ from PIL import Image
 
 import autoeval
 from autoeval import Background, Op, Recipe, Step
-from autoeval.shifts.ops import base as ops
 from autoeval.shifts.ops import packed
 from tests.shifts.test_ops import PICTURES, REFERENCES, TOLERANCE
 
 PAPER = Recipe.named("paper")
-LIKE_PILLOW = [each for each in REFERENCES if each[0] not in (ops.contrast, ops.translate)]
+LIKE_PILLOW = [name for name in REFERENCES if autoeval.OPS[name].on_bytes]
 
 # Pillow rounds down where we round to the nearest level.
 TOLERANCE_FOR_BYTES = TOLERANCE + 0.5 + 1e-3
@@ -29,11 +28,12 @@ def test_packing_keeps_bytes_and_rounds_floats(channels):
 
 
 @pytest.mark.parametrize("picture", PICTURES)
-@pytest.mark.parametrize(("op", "reference", "cases"), LIKE_PILLOW, ids=[r[0].__name__ for r in LIKE_PILLOW])
-def test_equals_pillow(op, reference, cases, picture):
-    pixels, on_bytes = np.atleast_3d(PICTURES[picture]), getattr(packed, op.__name__)
-    expected = [np.atleast_3d(reference(Image.fromarray(PICTURES[picture]), *case)) for case in cases]
-    found = jax.jit(jax.vmap(lambda case: on_bytes(packed.pack(pixels), *case)))(np.array(cases))
+@pytest.mark.parametrize("name", LIKE_PILLOW)
+def test_equals_pillow(name, picture):
+    reference, cases = REFERENCES[name]
+    pixels, on_bytes = np.atleast_3d(PICTURES[picture]), autoeval.OPS[name].on_bytes
+    expected = [np.atleast_3d(reference(Image.fromarray(PICTURES[picture]), case)) for case in cases]
+    found = jax.jit(jax.vmap(lambda case: on_bytes(packed.pack(pixels), case, None)))(np.array(cases))
     np.testing.assert_allclose(
         255 * packed.unpack(found, pixels.shape[2]), expected, atol=TOLERANCE_FOR_BYTES
     )
@@ -41,8 +41,8 @@ def test_equals_pillow(op, reference, cases, picture):
 
 @jax.jit
 def translated_both_ways(pixels, distance, key):
-    as_floats = ops.OPS["translation"].apply(pixels / 255, distance, key)
-    return packed.unpack(packed.translate(packed.pack(pixels), distance, key), 3), as_floats
+    as_floats = autoeval.OPS["translation"].apply(pixels / 255, distance, key)
+    return packed.unpack(packed.translation(packed.pack(pixels), distance, key), 3), as_floats
 
 
 @given(distance=st.floats(-3, 3), seed=st.integers(0, 1000))

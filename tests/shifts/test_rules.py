@@ -11,7 +11,7 @@ import autoeval
 from autoeval import InputError, Op, Recipe, Step
 from autoeval.cli.options import parse_rules
 from autoeval.opinions import companion as companion_training
-from autoeval.shifts.ops.geometry import TURNS
+from autoeval.shifts.ops.catalogue import TURNS
 from autoeval.shifts.recipe import PAPER, WIDE
 from autoeval.shifts.sampler import SeedImages, make_sampler
 
@@ -45,6 +45,7 @@ def turned(rule, low=1, high=1):
 @pytest.mark.parametrize("side", [12, 7])
 def test_turns_equal_numpys(side):
     ramp, times = np.arange(side * side * 3, dtype=np.float32).reshape(side, side, 3), np.arange(-1, 5)
+    ramp /= ramp.max()
     expected = {
         "quarter_turn": [np.rot90(ramp, k) for k in times],
         "mirror": [np.fliplr(ramp) if k % 2 else ramp for k in times],

@@ -6,8 +6,8 @@ from sklearn.datasets import load_sample_images
 
 import autoeval
 from autoeval import Recipe, Step
-from autoeval.shifts.rules import STYLES
 
+STYLES = ("sketch", "cartoon", "paint", "spectrum")
 PHOTOGRAPHS = np.stack([Image.fromarray(each).resize((64, 48)) for each in load_sample_images().images])
 
 
@@ -48,3 +48,9 @@ def test_a_rule_for_a_kind_covers_the_styles_and_leaves_older_recipes_as_they_we
     photo, wide = (Recipe.named(name).with_rules({kind: "forbid"}) for name in ("photo", "wide"))
     assert not any(step.probability for step in photo.steps if step.op in STYLES)
     assert not set(STYLES) & set(wide.to_dict()["rules"])
+
+
+def test_a_new_built_in_op_brings_no_rule_for_a_users_op_of_its_name():
+    own = Step(autoeval.Op("solarise", lambda image, *_: image), 0, 1)
+    assert Recipe("mine", [own]).with_rules({"colour": "forbid"}).rule_for("solarise") == "keep"
+    assert Recipe.named("randaugment").with_rules({"colour": "forbid"}).rule_for("solarise") == "forbid"

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import fft, ndimage
 
-from autoeval import Recipe, Step
-from autoeval.shifts.ops.base import DRAWS, Context, Scene
+from autoeval import OPS, Recipe, Step
+from autoeval.shifts.ops.op import DRAWS, Context, Scene
 from autoeval.shifts.sampler import SeedImages, make_sampler
-from autoeval.shifts.steps import WIDE_OPS
 
 WIDE = Recipe.named("wide")
+WIDE_OPS = {name: op for name, op in OPS.items() if op.in_set}
 UNSHIFTED = replace(WIDE, steps=[Step("brightness", 1, 1)], choose=None, fewest=None)
 
 RNG = np.random.default_rng(0)
@@ -27,7 +27,7 @@ def apply(name, magnitudes, scene=None):
         draws, key = np.linspace(0.55, 0.05, DRAWS, dtype=np.float32), jax.random.key(0)
         photograph = partial(jax.numpy.full, scene.image.shape, 0.5)
         context = Context(*jax.numpy.array([draws, draws]), key, key, photograph, lambda draw: scene)
-        return WIDE_OPS[name].apply(scene, magnitude, context)
+        return WIDE_OPS[name].in_set(scene, magnitude, context)
 
     return jax.device_get(
         jax.jit(jax.vmap(one, (0, None)))(np.float32(magnitudes), scene or Scene(IMAGE, MASK))

@@ -8,6 +8,8 @@ import jax
 import optax
 from jaxtyping import Array, Float
 
+from autoeval.core.devices import tuned_jit
+
 # Takes the weights and a batch.
 Loss = Callable[[Any, Any], Float[Array, ""]]
 
@@ -45,10 +47,11 @@ class Trainer(NamedTuple):
 
         This suits convolutions, whose gradients XLA's CPU backend runs ten times slower in a compiled loop.
         """
-        progress = self.start(weights)
+        progress = _compiled_start(self, weights)
         for batch, rate in zip(batches, rates or repeat(None), strict=False):
             progress = _compiled_step(self, progress, batch, rate)
         return progress.weights
 
 
-_compiled_step = jax.jit(Trainer.step, static_argnums=0)
+_compiled_step = tuned_jit(Trainer.step, "convolutions", static_argnums=0)
+_compiled_start = tuned_jit(Trainer.start, static_argnums=0)

@@ -41,15 +41,15 @@ def convolve_and_pool(layer: nnx.Conv, maps: Float[Array, "n h w c"]) -> Float[A
     assert layer.bias is not None
     kernel = layer.kernel[...]
     placed = [jnp.pad(kernel, ((y, 1 - y), (x, 1 - x), (0, 0), (0, 0))) for y in (0, 1) for x in (0, 1)]
-    blocks = _as_blocks(jnp.concatenate(placed, axis=-1).transpose(3, 0, 1, 2)).transpose(1, 2, 3, 0)
+    blocks = as_blocks(jnp.concatenate(placed, axis=-1).transpose(3, 0, 1, 2)).transpose(1, 2, 3, 0)
     convolved = jax.lax.conv_general_dilated(
-        _as_blocks(maps.astype(kernel.dtype)), blocks, (1, 1), "VALID", None, None, ("NHWC", "HWIO", "NHWC")
+        as_blocks(maps.astype(kernel.dtype)), blocks, (1, 1), "VALID", None, None, ("NHWC", "HWIO", "NHWC")
     )
     a, b, c, d = jnp.split(convolved, 4, axis=-1)
     return jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d)) + layer.bias[...]
 
 
-def _as_blocks(maps: Float[Array, "n h w c"]) -> Float[Array, "n h/2 w/2 4*c"]:
+def as_blocks(maps: Float[Array, "n h w c"]) -> Float[Array, "n h/2 w/2 4*c"]:
     count, height, width, channels = maps.shape
     rows = maps.reshape(count, height // 2, 2, width // 2, 2 * channels)
     return rows.transpose(0, 1, 3, 2, 4).reshape(count, height // 2, width // 2, 4 * channels)

@@ -15,6 +15,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from autoeval.core.defaults import Aspect
+from autoeval.core.devices import tuned_jit
 from autoeval.core.errors import InputError, check_int, checked_seed, listed, logged
 from autoeval.core.loops import track
 from autoeval.core.storage import PathLike
@@ -158,7 +159,7 @@ def record_of(recipe: Recipe) -> dict[str, Any]:
     return {"share": 0.5, "order": order, "steps": steps, "recipe": recipe.to_dict()}
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(tuned_jit, work="pixels", static_argnums=0)
 def _shift(recipe: Recipe, source: Source, number: Int[Array, ""]) -> tuple[Array, Array]:
     count = len(source.order)
     sets, whole = -(-count // _SET_SIZE), jnp.array([0, count], jnp.int32)
@@ -324,7 +325,10 @@ def train(
         logged(*data.source.notices)
         convert = _lenet_preprocessing(size, channels or data.images.shape[-1], aspect, bit_depth)
         classes, numbers = _classes_of(np.asarray(data.labels))
-        lenet, epochs = LeNet5(convert, classes, nnx.Rngs(model_key)), epochs or _default_epochs(len(numbers))
+        lenet, epochs = (
+            nnx.merge(*_new_lenet(convert, classes, model_key)),
+            epochs or _default_epochs(len(numbers)),
+        )
         inputs, augment = convert(data.images), None
         if recipe is not None:
             sample = to_float(inputs[sample_order(len(inputs))[:BATCH_SIZE]])
@@ -388,6 +392,12 @@ def _classes_of(labels: Labels) -> tuple[tuple[str, ...], Int[np.ndarray, " n"]]
 
 def _default_epochs(count: int) -> int:
     return max(_DEFAULT_EPOCHS, math.ceil(_FEWEST_DEFAULT_STEPS * min(BATCH_SIZE, count) / count))
+
+
+@partial(tuned_jit, static_argnums=(0, 1))
+def _new_lenet(convert: Preprocessing, classes: tuple[str, ...], key: PRNGKeyArray) -> tuple[Any, nnx.State]:
+    """As one program, the initialisation compiles in a third of the time."""
+    return nnx.split(LeNet5(convert, classes, nnx.Rngs(key)))
 
 
 def _lenet_preprocessing(

@@ -1,1 +1,1 @@
-"""The ops, by kind. `base.py` has the types, and `../steps.py` the table of built-in ones."""
+"""The built-in ops, by kind. To add one, declare it in the module that fits, with a decorator of `op.py`."""

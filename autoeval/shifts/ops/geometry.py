@@ -1,32 +1,32 @@
 """Ops that move pixels or change strokes. Uncovered pixels take the colour of the image's border."""
 
 from itertools import accumulate
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from autoeval.core.errors import InputError
-from autoeval.shifts.ops.base import (
-    DRAWS,
-    Context,
+from autoeval.shifts.ops.arrays import (
     Image,
     Magnitude,
-    Op,
-    Scene,
     background_colour,
     call_unfused,
     coordinates,
     grey,
-    image_op,
     mix,
-    scene_op,
     smooth_field,
     take,
 )
+from autoeval.shifts.ops.op import DRAWS, Context, Scene, TwoSided, built_in, image_op, scene_op
 
-# Applying an op this many times gives back the original image.
-PERIODS = {"mirror": 2, "flip": 2, "quarter_turn": 4}
+_TURN: dict[str, Any] = {
+    "kinds": ("orientation", "position"),
+    "moves_pixels": True,
+    "may_swap": True,
+    "rule": None,
+}
 LONGEST_PERIOD = 4
 
 
@@ -35,24 +35,24 @@ def times(magnitude: Magnitude) -> Int[Array, "..."]:
     return jnp.round(magnitude).astype(jnp.int32) % LONGEST_PERIOD
 
 
+@built_in("mirror images", 0, 1, period=2, **_TURN)
 def mirror(image: Image, magnitude: Magnitude, key: PRNGKeyArray) -> Image:
-    """Swaps left and right."""
+    """Swaps left and right, at an odd magnitude."""
     return jnp.where(times(magnitude) % 2 == 1, image[:, ::-1], image)
 
 
+@built_in("upside-down images", 0, 1, period=2, **_TURN)
 def flip(image: Image, magnitude: Magnitude, key: PRNGKeyArray) -> Image:
-    """Swaps top and bottom."""
+    """Swaps top and bottom, at an odd magnitude."""
     return jnp.where(times(magnitude) % 2 == 1, image[::-1], image)
 
 
+@built_in("quarter turns", 0, 3, period=4, **_TURN)
 def quarter_turn(image: Image, magnitude: Magnitude, key: PRNGKeyArray) -> Image:
-    """Rotates anticlockwise by quarter turns."""
+    """Rotates anticlockwise by this many quarter turns."""
     if image.shape[0] != image.shape[1]:
         raise InputError(f"quarter_turn needs square images; got {image.shape[0]} x {image.shape[1]}.")
     return jax.lax.select_n(times(magnitude), *(jnp.rot90(image, k) for k in range(LONGEST_PERIOD)))
-
-
-TURNS = {f.__name__: Op(f.__name__, f, moves_pixels=True, rule=None) for f in (mirror, flip, quarter_turn)}
 
 
 def resample(scene: Scene, y: Float[Array, "#h #w"], x: Float[Array, "#h #w"]) -> Scene:
@@ -80,36 +80,45 @@ def _read(layers: Float[Array, "h w c"], y: Float[Array, "h w"], x: Float[Array,
     return mix(mix(a, b, right), mix(c, d, right), down)
 
 
+@scene_op(TwoSided(0, "a smaller subject", "a larger subject"), -1, 1.2, kinds=("size",), moves_pixels=True)
 def scale(scene: Scene, doublings: Array, context: Context) -> Scene:
+    """Enlarges about the centre by this many doublings. A negative number shrinks."""
     y, x = coordinates(scene.image)
     return resample(scene, y / 2**doublings, x / 2**doublings)
 
 
+@scene_op("stretching", -0.8, 0.8, kinds=("orientation", "size"), moves_pixels=True)
 def aspect(scene: Scene, doublings: Array, context: Context) -> Scene:
-    """Stretches only the width."""
+    """Stretches only the width, by this many doublings."""
     y, x = coordinates(scene.image)
     return resample(scene, y, x / 2**doublings)
 
 
+@scene_op("rotation", -50, 50, kinds=("orientation", "position"), moves_pixels=True, may_swap=True)
 def tilt(scene: Scene, degrees: Array, context: Context) -> Scene:
+    """Rotates anticlockwise by these degrees. The corners take the colour of the border."""
     y, x = coordinates(scene.image)
     sin, cos = jnp.sin(jnp.deg2rad(degrees)), jnp.cos(jnp.deg2rad(degrees))
     ratio = scene.image.shape[1] / scene.image.shape[0]
     return resample(scene, sin * x * ratio + cos * y, cos * x - sin * y / ratio)
 
 
+@scene_op("slant", -0.7, 0.7, kinds=("orientation", "position"), moves_pixels=True)
 def shear(scene: Scene, slope: Array, context: Context) -> Scene:
+    """Slants the image about its centre, by this slope."""
     y, x = coordinates(scene.image)
     return resample(scene, y, x + slope * y)
 
 
+@scene_op("an off-centre subject", 0, 0.25, kinds=("position",), moves_pixels=True)
 def shift(scene: Scene, distance: Array, context: Context) -> Scene:
-    """Moves the image. Each set has a main direction, and its images deviate from it by a little or a lot."""
+    """Moves by this share of the side. A set has a main direction, from which its images deviate."""
     angle = 2 * jnp.pi * (context.set_draws[0] + context.set_draws[1] * context.image_draws[0])
     y, x = coordinates(scene.image)
     return resample(scene, y - distance * jnp.sin(angle), x - distance * jnp.cos(angle))
 
 
+@scene_op("another framing", 0.4, 1.05, kinds=("position", "size"), moves_pixels=True, uses_surroundings=True)
 def crop(scene: Scene, share: Array, context: Context) -> Scene:
     """Cuts away this share of the margin around the foreground or, without a mask, around a random box.
 
@@ -127,10 +136,13 @@ def crop(scene: Scene, share: Array, context: Context) -> Scene:
     return resample(scene, centre[0] + size[0] * y, centre[1] + size[1] * x)
 
 
+@scene_op("warping", 0.02, 0.18, moves_pixels=True)
 def elastic(scene: Scene, distance: Array, context: Context) -> Scene:
+    """Warps each image in its own way, by about this share of the side."""
     return _warp(scene, distance, context.image_draws)
 
 
+@scene_op("another style", 0.03, 0.2, moves_pixels=True)
 def restyle(scene: Scene, distance: Array, context: Context) -> Scene:
     """Warps all images of a class alike, as when a new source draws each class in its own way."""
     return _warp(scene, distance, jax.random.uniform(context.class_key, (DRAWS,), jnp.float32))
@@ -151,13 +163,11 @@ def _bounding_box(foreground: Array) -> tuple[Float[Array, "2"], Float[Array, "2
     return (start + end) / 2 - 0.5, end - start
 
 
-GEOMETRY_OPS = tuple(map(scene_op, (scale, aspect, tilt, shear, shift, crop, elastic, restyle)))
-
-
 # One step of thickness is one pixel in an image of this side, and more in a larger image.
 _SIDE_FOR_ONE_PIXEL = 28
 
 
+@scene_op(TwoSided(0, "thin strokes", "thick strokes"), -0.9, 2, kinds=("size",), fits_annotations=False)
 def thickness(scene: Scene, steps: Array, context: Context) -> Scene:
     """Thickens what stands out from the background by up to two steps. A negative number thins it."""
     polarity = jnp.where(scene.image.mean() >= background_colour(scene.image).mean(), 1.0, -1.0)
@@ -167,11 +177,13 @@ def thickness(scene: Scene, steps: Array, context: Context) -> Scene:
     )
 
 
+@image_op("outlines", 0.3, 1, kinds=("colour", "brightness"))
 def outline(image: Image, share: Array, context: Context) -> Image:
-    """Blends the image with a map of its edges."""
+    """Blends in this share of a map of the edges."""
     return mix(image, _dilate(image) + _dilate(-image), share)
 
 
+@image_op("hard edges", 0.25, 0.7, kinds=("colour", "brightness"))
 def binarise(image: Image, level: Array, context: Context) -> Image:
     """Thresholds the image to black and white, at this share of its range."""
     values = grey(image)
@@ -198,6 +210,3 @@ def _dilate(image: Image) -> Image:
     for top, left in ((0, step), (2 * step, step), (step, 0), (step, 2 * step)):
         image = jnp.maximum(image, padded[top : top + height, left : left + width])
     return image
-
-
-STROKE_OPS = (scene_op(thickness), image_op(outline), image_op(binarise))

@@ -1,4 +1,4 @@
-"""The engine's pixel formats, and the `paper` recipe's ops on bytes. `base.py` says what each op does.
+"""The engine's pixel formats, and the `paper` recipe's ops on bytes. `autoaugment.py` says what each op does.
 
 A pixel's red, green and blue bytes share one 32-bit word. An image then has a third of the size that it has
 as floats, and one read fetches a whole pixel. A grey image has the same byte three times.
@@ -6,19 +6,17 @@ as floats, and one read fetches a whole pixel. A grey image has the same byte th
 The ops work on the image as one long row of words, since XLA vectorises only a loop over the last axis.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from autoeval.data.images import to_float
 from autoeval.data.preprocessing import LUMA
-from autoeval.shifts.ops.base import OPS, Magnitude, Op, call_unfused, direction, take, without_key
+from autoeval.shifts.ops.arrays import Magnitude, call_unfused, direction, take
 
 Packed = Int[Array, "*b h w"]
 Words = Int[Array, "*pixels"]
@@ -40,7 +38,7 @@ def pack(images: Shaped[Array, "*b h w c"]) -> Packed:
         channels = [pixels[:, channel % pixels.shape[1]] for channel in range(3)]
         if pixels.dtype == jnp.uint8:
             return _joined(channel.astype(jnp.int32) for channel in channels)
-        return _rounded(255 * channel for channel in channels)
+        return rounded(255 * channel for channel in channels)
 
     return call_unfused(as_words, images).reshape(images.shape[:-1])
 
@@ -49,7 +47,7 @@ def unpack(images: Packed, channels: int) -> Float[Array, "*b h w c"]:
     return to_float((images[..., None] >> _SHIFTS[:channels]).astype(jnp.uint8))
 
 
-def autocontrast(image: Packed, strength: Magnitude) -> Packed:
+def autocontrast(image: Packed, strength: Magnitude, key: PRNGKeyArray) -> Packed:
     low, high = (_extreme_levels(image.reshape(-1), choose) for choose in (jnp.minimum, jnp.maximum))
     share = jnp.where(high > low, strength, 0)
     stretch = share * 255 / jnp.maximum(high - low, 1)
@@ -60,11 +58,11 @@ def autocontrast(image: Packed, strength: Magnitude) -> Packed:
     return _for_each_pixel(stretched, image, 1 - share + stretch, stretch * low)
 
 
-def brightness(image: Packed, factor: Magnitude) -> Packed:
+def brightness(image: Packed, factor: Magnitude, key: PRNGKeyArray) -> Packed:
     return _for_each_pixel(lambda channels, factor: (factor * channel for channel in channels), image, factor)
 
 
-def colour(image: Packed, factor: Magnitude) -> Packed:
+def colour(image: Packed, factor: Magnitude, key: PRNGKeyArray) -> Packed:
     def saturated(channels: list[Levels], factor: Array) -> Iterable[Levels]:
         grey = sum(weight * channel for weight, channel in zip(LUMA, channels, strict=True))
         return (grey + factor * (channel - grey) for channel in channels)
@@ -72,7 +70,7 @@ def colour(image: Packed, factor: Magnitude) -> Packed:
     return _for_each_pixel(saturated, image, factor)
 
 
-def sharpness(image: Packed, factor: Magnitude) -> Packed:
+def sharpness(image: Packed, factor: Magnitude, key: PRNGKeyArray) -> Packed:
     height, width = image.shape
     inner = np.pad(np.full((height - 2, width - 2), 1 / 13, np.float32), 1).reshape(-1)
 
@@ -83,15 +81,15 @@ def sharpness(image: Packed, factor: Magnitude) -> Packed:
             sum(neighbour & mask for neighbour in neighbours) for mask in (_RED_AND_BLUE, _GREEN)
         )
         sums = red_and_blue & 0xFFFF, green >> 8, red_and_blue >> 16
-        return _rounded(
+        return rounded(
             middle + (factor - 1) * inner * (9 * middle - around)
-            for middle, around in zip(_levels(neighbours[4]), sums, strict=True)
+            for middle, around in zip(levels_of(neighbours[4]), sums, strict=True)
         )
 
     return call_unfused(sharpened, jnp.pad(image.reshape(-1), width + 1), factor).reshape(image.shape)
 
 
-def rotate(image: Packed, degrees: Magnitude) -> Packed:
+def rotation(image: Packed, degrees: Magnitude, key: PRNGKeyArray) -> Packed:
     height, width = image.shape
     middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
     rows, columns = np.indices((height, width), np.float32).reshape(2, -1)
@@ -105,7 +103,7 @@ def rotate(image: Packed, degrees: Magnitude) -> Packed:
     return call_unfused(rotated, image.reshape(-1), jnp.sin(angle), jnp.cos(angle)).reshape(image.shape)
 
 
-def translate(image: Packed, distance: Magnitude, key: PRNGKeyArray) -> Packed:
+def translation(image: Packed, distance: Magnitude, key: PRNGKeyArray) -> Packed:
     height, width = image.shape
     right, down = jnp.round(distance * direction(key) * np.array([width, height])).astype(jnp.int32)
     y, x = np.indices((height, width), np.int32).reshape(2, -1)
@@ -123,7 +121,7 @@ def _for_each_pixel(
     """Applies `function(channels, *arguments)`, which returns the new channels, in one pass."""
 
     def on_words(words: Words, *arguments: Array) -> Words:
-        return _rounded(function(_levels(words), *arguments))
+        return rounded(function(levels_of(words), *arguments))
 
     return call_unfused(on_words, image.reshape(-1), *arguments).reshape(image.shape)
 
@@ -134,10 +132,13 @@ def _extreme_levels(words: Words, choose: Callable[[Array, Array], Array]) -> Fl
     def by_channel(a: Words, b: Words) -> Words:
         return reduce(jnp.bitwise_or, (choose(a & 255 << shift, b & 255 << shift) for shift in _SHIFTS))
 
-    while len(words) > 1:
+    def folded(words: Words) -> Words:
         length = -(-len(words) // _PARTS_OF_A_FOLD)
         starts = (min(start, len(words) - length) for start in range(0, len(words), length))
-        words = jax.lax.optimization_barrier(reduce(by_channel, (words[start:][:length] for start in starts)))
+        return reduce(by_channel, (words[start:][:length] for start in starts))
+
+    while len(words) > 1:
+        words = call_unfused(folded, words)
     return (words >> _SHIFTS & 255).astype(jnp.float32)
 
 
@@ -167,28 +168,17 @@ def _mixed(start: Words, end: Words, share: Words) -> Words:
     return within(_RED_AND_BLUE) | within(_GREEN)
 
 
-def _levels(words: Words) -> list[Levels]:
+def levels_of(words: Words) -> list[Levels]:
     return [(words >> shift & 255).astype(jnp.float32) for shift in _SHIFTS]
 
 
-def _rounded(channels: Iterable[Levels]) -> Words:
+def rounded(channels: Iterable[Levels]) -> Words:
     return _joined(jnp.clip(channel + 0.5, 0, 255).astype(jnp.int32) for channel in channels)
 
 
 def _joined(channels: Iterable[Words]) -> Words:
     red, green, blue = channels
     return red | green << 8 | blue << 16
-
-
-# Any other op gets floats, and its result is packed again.
-PACKED_FORMS: dict[Op, Callable[[Packed, Array, PRNGKeyArray], Packed]] = {
-    OPS["autocontrast"]: without_key(autocontrast),
-    OPS["rotation"]: without_key(rotate),
-    OPS["colour"]: without_key(colour),
-    OPS["brightness"]: without_key(brightness),
-    OPS["sharpness"]: without_key(sharpness),
-    OPS["translation"]: translate,
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,14 +189,12 @@ class PixelFormat:
         hold: Converts images of bytes, or of floats in [0, 1], to this format.
         as_floats: Converts them to floats with a given number of channels.
         white: A white pixel in this format.
-        forms: The ops that work on this format itself, as `apply(image, magnitude, key)`.
     """
 
     hold: Callable[[Shaped[Array, "*b h w c"]], Array]
     as_floats: Callable[[Array, int], Float[Array, "*b h w c"]]
     white: int
-    forms: Mapping[Any, Callable[[Array, Array, PRNGKeyArray], Array]]
 
 
-FLOATS = PixelFormat(to_float, lambda images, channels: images, 1, {})
-BYTES = PixelFormat(pack, unpack, 0xFFFFFF, PACKED_FORMS)
+FLOATS = PixelFormat(to_float, lambda images, channels: images, 1)
+BYTES = PixelFormat(pack, unpack, 0xFFFFFF)

@@ -1,124 +1,51 @@
 """Ops that replace the background or add clutter. Without a mask, a central ellipse is the foreground."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array
 
-from autoeval.core.errors import InputError, check_int
-from autoeval.io.sources import MAX_PHOTOGRAPHS
-from autoeval.shifts.ops.base import (
-    Context,
-    Image,
-    Scene,
-    background_colour,
-    coordinates,
-    grey,
-    image_op,
-    mix,
-    scene_op,
-    smooth_field,
-)
+from autoeval.shifts.ops.arrays import Image, background_colour, coordinates, grey, mix, smooth_field
 from autoeval.shifts.ops.geometry import resample
-from autoeval.shifts.ops.packed import PixelFormat
+from autoeval.shifts.ops.op import Context, Scene, image_op, scene_op
 
-# Crops take a larger share of a photograph if it would otherwise need more than this many pixels a side.
-_LARGEST_SIDE = 256
-
-
-@dataclass(frozen=True, kw_only=True)
-class Background:
-    """How a sample set's backgrounds are replaced with crops of photographs.
-
-    Attributes:
-        style: "paste" keeps the foreground's pixels. "invert" paints the foreground in the photograph's
-            negative, as the code of the paper's authors does.
-        photographs: How many photographs one set uses, from 1 to 2,000.
-        crop: The side of a crop, as a share of the photograph's side.
-        probability: The chance that a set has its backgrounds replaced.
-    """
-
-    style: Literal["paste", "invert"] = "paste"
-    photographs: int = 1
-    crop: float = 0.25
-    probability: float = 1.0
-
-    def __post_init__(self) -> None:
-        if self.style not in ("paste", "invert"):
-            raise InputError(f"A background's style must be paste or invert; got {self.style!r}.")
-        count = check_int("A background's number of photographs", self.photographs, 1, MAX_PHOTOGRAPHS)
-        if not 0 < self.crop <= 1 or not 0 <= self.probability <= 1:
-            raise InputError("A background's crop must be in (0, 1] and its probability in [0, 1].")
-        object.__setattr__(self, "photographs", count)
-        for name in ("crop", "probability"):
-            object.__setattr__(self, name, float(getattr(self, name)))
-
-    def photograph_size(self, height: int, width: int) -> tuple[int, int]:
-        """Returns the size to load photographs at, so that a crop needs no resampling.
-
-        Args:
-            height: The images' height.
-            width: The images' width.
-
-        Returns:
-            The photographs' height and width.
-        """
-        zoom = min(1 / self.crop, max(2, _LARGEST_SIDE / max(height, width)))
-        return round(height * zoom), round(width * zoom)
+BUSY_BACKGROUND = "a busy background"
 
 
-def crop_photograph(
-    photographs: UInt8[Array, "photographs big_h big_w c"],
-    index: Int[Array, ""],
-    corner: Float[Array, "2"],
-    shape: tuple[int, ...],
-) -> UInt8[Array, "h w c"]:
-    top, left = crop_corner(photographs, corner, shape).astype(index.dtype)
-    return jax.lax.dynamic_slice(photographs, (index, top, left, jnp.zeros_like(index)), (1, *shape))[0]
-
-
-def crop_corner(
-    photographs: UInt8[Array, "photographs big_h big_w c"],
-    draws: Float[Array, "*b 2"],
-    shape: tuple[int, ...],
-) -> Int[Array, "*b 2"]:
-    """Turns random numbers in [0, 1) into a crop's top left corner, anywhere that the crop fits."""
-    return (draws * (jnp.array(photographs.shape[1:3]) - jnp.array(shape[:2]) + 1)).astype(jnp.int32)
-
-
-def replace_background(
-    image: Array, mask: Float[Array, "h w 1"], crop: Array, style: str, pixels: PixelFormat
-) -> Array:
-    """`image` and `crop` are in the format `pixels`."""
-    is_foreground = mask.reshape(mask.shape[: image.ndim]) > 0.5
-    return jnp.where(is_foreground, image if style == "paste" else pixels.white - crop, crop)
-
-
+@scene_op(BUSY_BACKGROUND, 0.3, 1, kinds=("background",), uses_surroundings=True)
 def photograph(scene: Scene, opacity: Array, context: Context) -> Scene:
+    """Puts a photograph behind the foreground, at this opacity."""
     return _behind(scene, context.photograph(), opacity)
 
 
+@scene_op(BUSY_BACKGROUND, 0.2, 1, kinds=("background",), uses_surroundings=True)
 def texture(scene: Scene, opacity: Array, context: Context) -> Scene:
-    """Puts random blotches behind the foreground."""
+    """Puts random blotches behind the foreground, at this opacity."""
     knots = jax.random.uniform(context.key, (9, 9, scene.image.shape[2]), jnp.float32)
     blotches = smooth_field(scene.image, mix(grey(knots), knots, context.set_draws[0]))
     return _behind(scene, 0.5 + 0.5 * blotches, opacity)
 
 
+@image_op(
+    "a photograph mixed in", 0.1, 0.8, kinds=("colour", "brightness", "background"), uses_surroundings=True
+)
 def overlay(image: Image, opacity: Array, context: Context) -> Image:
-    """Blends a photograph over the whole image, like a reflection."""
+    """Blends this share of a photograph over the whole image, like a reflection."""
     return mix(image, context.photograph(), opacity)
 
 
+@image_op(
+    "a photograph mixed in", 0.3, 1, kinds=("colour", "brightness", "background"), uses_surroundings=True
+)
 def difference(image: Image, strength: Array, context: Context) -> Image:
+    """Takes the absolute difference to a photograph of this strength, as MNIST-M does."""
     return jnp.abs(image - strength * context.photograph())
 
 
+@image_op("other colours", 0.1, 0.9, kinds=("colour", "brightness"))
 def duotone(image: Image, gap: Array, context: Context) -> Image:
-    """Maps black and white to two colours, `gap` apart in brightness. They may vary within a set."""
+    """Maps black and white to two colours, this far apart in brightness. They may vary within a set."""
     channels = image.shape[2]
     draws = mix(
         context.set_draws[:8], context.image_draws[:8], jnp.clip(2 * context.set_draws[8] - 0.5, 0, 1)
@@ -130,8 +57,9 @@ def duotone(image: Image, gap: Array, context: Context) -> Image:
     return mix(dark + tints[0], dark + gap + tints[1], grey(image))
 
 
+@image_op("uneven light", 0.1, 0.7, kinds=("brightness",))
 def shading(image: Image, strength: Array, context: Context) -> Image:
-    """Adds uneven light and shadow."""
+    """Adds uneven light and shadow of this strength."""
     field = strength * smooth_field(image, context.image_draws[:9].reshape(3, 3, 1))
     return mix(image, (field > 0).astype(jnp.float32), jnp.abs(field))
 
@@ -143,15 +71,9 @@ def _behind(scene: Scene, background: Image, opacity: Array) -> Scene:
     return scene._replace(image=mix(scene.image, background, opacity * (1 - foreground)))
 
 
-BACKGROUND_OPS = (
-    scene_op(photograph),
-    scene_op(texture),
-    *map(image_op, (overlay, difference, duotone, shading)),
-)
-
-
+@scene_op("neighbours in the frame", 0.35, 0.65, moves_pixels=True, uses_surroundings=True)
 def neighbours(scene: Scene, distance: Array, context: Context) -> Scene:
-    """Adds other seed images behind the foreground, centred `distance` to the left and right."""
+    """Adds other seed images behind the foreground, this share of the side to the left and right."""
     y, x = coordinates(scene.image)
     zoom = 0.9 + 0.5 * context.set_draws[0]
 
@@ -169,8 +91,9 @@ def neighbours(scene: Scene, distance: Array, context: Context) -> Scene:
     return jax.lax.fori_loop(0, 2, add, scene)
 
 
+@scene_op("stray lines", 0.3, 1, uses_surroundings=True)
 def lines(scene: Scene, opacity: Array, context: Context) -> Scene:
-    """Draws up to three lines in the foreground's colour: along the edges like a frame, or anywhere."""
+    """Draws up to three lines of this opacity in the foreground's colour, like a frame or anywhere."""
     y, x = coordinates(scene.image)
     turn, place, chance = context.image_draws[:9].reshape(3, 3, 1, 1)
     framed = context.set_draws[0] < 0.6
@@ -186,8 +109,9 @@ def lines(scene: Scene, opacity: Array, context: Context) -> Scene:
     return scene._replace(image=mix(scene.image, ink, share), mask=mask)
 
 
+@image_op("occlusion", 0.15, 0.55)
 def occlusion(image: Image, side: Array, context: Context) -> Image:
-    """Hides a box with a mean side of `side`, in the background's colour or in one chosen for the set."""
+    """Hides a box of about this share of the side, in the background's colour or in one for the set."""
     y, x = coordinates(image)
     centre, ratio = 0.7 * (context.image_draws[:2] - 0.5), 2 ** (2 * context.image_draws[2] - 1)
     covered = (jnp.abs(y - centre[0]) < side * ratio / 2) & (jnp.abs(x - centre[1]) < side / ratio / 2)
@@ -195,6 +119,3 @@ def occlusion(image: Image, side: Array, context: Context) -> Image:
         context.set_draws[0] < 0.5, background_colour(image), context.set_draws[1 : 1 + image.shape[2]]
     )
     return jnp.where(covered[..., None], colour, image)
-
-
-CLUTTER_OPS = (scene_op(neighbours), scene_op(lines), image_op(occlusion))
