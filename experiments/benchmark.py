@@ -68,7 +68,7 @@ class Sizes:
 
 SIZES = {
     Preset.QUICK: Sizes((0,), 1, 0, 0, 160, 200, 0),
-    Preset.CPU: Sizes((0, 1, 2), 6, 1, 15, 1000, 500, 160),
+    Preset.CPU: Sizes((0, 1, 2), 6, 1, 15, 200, 256, 160),
     Preset.PAPER: Sizes((0, 1, 2, 3, 4), 6, 6, 30, 1000, 500, 1000),
 }
 

@@ -33,8 +33,13 @@ from experiments.render import DATA, Record, Results, render, spearman, write_te
 # The recorded results were made with this version, which does not round images to bytes.
 PAPER_RECIPE = Recipe.named("paper", version=1)
 PAPER_METHODS = ["threshold_0.7", "threshold_0.8", "threshold_0.9", "linear", "mlp"]
-# The keywords of `fit` for the paper's methods alone.
-AS_IN_THE_PAPER: dict[str, Any] = {"only": PAPER_METHODS, "encoder": None, "intervals": False}
+# The keywords of `fit` for the paper's methods alone. Its network is trained in full, even on few sets.
+AS_IN_THE_PAPER: dict[str, Any] = {
+    "only": PAPER_METHODS,
+    "encoder": None,
+    "intervals": False,
+    "tuning": {"mlp_most_epochs": 10**6},
+}
 
 
 class Preset(StrEnum):
@@ -69,6 +74,7 @@ def run(main: Callable[..., None], *, cache: bool = True) -> None:
             "jax_compilation_cache_dir", str(platformdirs.user_cache_path("autoeval") / "compiled")
         )
         jax.config.update("jax_compilation_cache_max_size", 2**30)
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")  # Fatal on a GPU, if unwritable.
     logging.basicConfig(format="%(message)s")
     logging.getLogger("autoeval").setLevel(logging.INFO)
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -35,7 +35,7 @@ LABELS = (20, 50, 200)
 # The seeds, the epochs, the sets, their size, and the draws of labels for each domain.
 SIZES = {
     Preset.QUICK: ((0,), 1, 160, 200, 30),
-    Preset.CPU: ((0, 1, 2), 6, 1000, 500, 200),
+    Preset.CPU: ((0, 1, 2), 6, 200, 256, 200),
     Preset.PAPER: ((0, 1, 2, 3, 4), 6, 1000, 500, 2000),
 }
 

@@ -1,9 +1,9 @@
-"""Our speed beside Pillow, albumentations, dm_pix, PyTorch and SciPy, and how time and memory grow."""
+"""Our speed beside other libraries and an earlier release, and how time and memory grow."""
 
 import os
 import sys
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pandas import DataFrame
+from pandas import DataFrame, concat
+from scipy.stats import gmean
 from typer import Option
 
+import autoeval
 from experiments import common
 from experiments.common import Preset, Workspace
 from experiments.render import (
@@ -28,7 +30,7 @@ from experiments.render import (
     timing_rows,
     where,
 )
-from experiments.speed.timing import in_new_processes, measure
+from experiments.speed.timing import Side, in_a_new_process, measure, side_by_side
 
 TITLE = "Speed"
 _OPS_SHOWN = 8
@@ -37,7 +39,9 @@ Figures = dict[str, Any]
 # By the name of the work, and then of the side.
 Works = dict[str, dict[str, Figures]]
 
-OURS = "autoeval"
+OURS, ALONE = "autoeval", "the networks alone"
+# The release whose waits are compared with ours.
+RELEASE = "0b495f1"
 
 # Outputs are compared on this many sets, which between them have every op.
 _COMPARED = 6
@@ -48,6 +52,8 @@ _MOST_GREY_LEVELS = 3.0
 _MOST_GREY_LEVELS_FOR_DM_PIX = 6.0
 _MOST_POINTS = 3.0
 _MOST_DISTANCE_PERCENT = 5.0
+# A few random images get fog and frost of quite different densities.
+_MOST_CHANGE = 20.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,9 @@ class Sizes:
         resnet: The images' side, and a pair, for ResNet-50's rows.
         queued: Pairs for which the accelerator's path is measured.
         weights: Sizes of a model in MB, whose compilation is timed.
-        large: The large seed set's images, their side and their classes.
+        large: For each recipe, a large seed set's images, their side and their classes.
+        corrupted: For each side, the images that each core corrupts at each severity.
+        days: The monitor's days, and their mean size.
     """
 
     images: dict[int, tuple[int, int]]
@@ -71,8 +79,12 @@ class Sizes:
     usual: tuple[int, int]
     usual_target: int
     natural: tuple[int, int]
-    large: tuple[int, int, int] = (50_000, 224, 1000)
-    files: int = 1024
+    large: dict[str, tuple[int, int, int]] = field(
+        default_factory=lambda: {"photo": (50_000, 224, 1000), "paper": (20_000, 224, 10)}
+    )
+    corrupted: dict[int, int] = field(default_factory=lambda: {32: 128, 224: 8})
+    days: tuple[int, int] = (40, 300)
+    files: int = 256
     resnet: tuple[int, int, int] = (224, 4, 32)
     queued: tuple[tuple[int, int], ...] = ((64, 500), (4, 10_000))
     weights: tuple[int, ...] = (1, 100, 400)
@@ -95,12 +107,15 @@ SIZES = {
     Preset.PAPER: replace(_CPU, rows=(4000, 10_000), files=20_000, resnet=(224, 100, 1024)),
 }
 
-_PEERS = ("albumentations", "dm_pix", "torch", "torchvision")
+_PEERS = ("albumentations", "dm_pix", "imagecorruptions", "torch", "torchvision")
 
 
 class Part(StrEnum):
     IMAGES = "images"
+    CORRUPTIONS = "corruptions"
     ROWS = "rows"
+    WAITING = "waiting"
+    MONITOR = "monitor"
     DISTANCE = "distance"
     WIDE = "wide"
     GROWTH = "growth"
@@ -117,6 +132,7 @@ def main(
     part: Annotated[
         list[Part] | None, Option(help="Run this part alone, and keep the others' results. May be repeated.")
     ] = None,
+    release: Annotated[str, Option(help="The commit that the part `waiting` compares with.")] = RELEASE,
 ) -> None:
     workspace = Workspace(out, preset)
     chosen = part or ([Part.IMAGES, Part.ROWS, Part.DISTANCE] if preset == Preset.QUICK else list(Part))
@@ -124,14 +140,26 @@ def main(
     measured = list[Record]()
     # This process starts no device before the end, so that each side has an accelerator to itself.
     with tempfile.TemporaryDirectory() as folder:
-        in_new_processes("ours:write_inputs", (data, Path(folder)))
+        in_a_new_process("ours:write_inputs", data, Path(folder))
+        if Part.WAITING in chosen:
+            print(f"The release is {release}.", flush=True)
+            in_a_new_process("waiting:write_inputs", data, Path(folder), release)
         for name in dict.fromkeys(chosen):
             print(f"Timing: {name}.", flush=True)
             measured += timing_rows(name, _PARTS[name](Path(folder), SIZES[preset]))
     missing = [name for name in _PEERS if not find_spec(name)]
-    versions = {name: version(name) for name in ("pillow", "scipy", *_PEERS) if name not in missing}
+    versions = {
+        name: version(name.replace("corruptions", "corruptions-imaug"))
+        for name in ("pillow", "scipy", *_PEERS)
+        if name not in missing
+    }
     workspace.finish(
-        "speed.benchmark", kept + measured, sizes=asdict(SIZES[preset]), peers=versions, missing=missing
+        "speed.benchmark",
+        kept + measured,
+        sizes=asdict(SIZES[preset]),
+        peers=versions,
+        missing=missing,
+        release=release,
     )
     if not all(row.get("alike", True) for row in kept + measured):
         sys.exit("Error: some outputs are not alike, so their ratios mean nothing. See the table.")
@@ -148,16 +176,17 @@ def earlier_rows(out: Path, preset: Preset) -> list[Record]:
 def images(folder: Path, sizes: Sizes) -> Works:
     results = {}
     for side, (sets, size) in sizes.images.items():
-        (script,) = in_new_processes("ours:write_script", (folder, side, sets, size))
+        script = in_a_new_process("ours:write_script", folder, side, sets, size)
         shares = [(script, numbers, _COMPARED) for numbers in _shares(sets)]
-        sides = {
-            OURS: measure("ours:images", (folder, side, sets, size, _COMPARED)),
-            "Pillow": measure("peers:images", *shares),
+        asked: dict[str, Side] = {
+            OURS: ("ours:images", (folder, side, sets, size, _COMPARED)),
+            "Pillow": ("peers:images", *shares),
         }
         if find_spec("albumentations"):
-            sides["albumentations"] = measure("with_albumentations:images", *shares)
+            asked["albumentations"] = ("with_albumentations:images", *shares)
         if find_spec("dm_pix"):
-            sides["dm_pix"] = measure("with_dm_pix:images", (folder, side, sets, size, _COMPARED))
+            asked["dm_pix"] = ("with_dm_pix:images", (folder, side, sets, size, _COMPARED))
+        sides = side_by_side(asked)
         for name, (figures, drawn) in sides.items():
             difference = np.abs(drawn.astype(np.int16) - sides[OURS][1]).mean(axis=(1, 2, 3, 4)).max()
             limit = _MOST_GREY_LEVELS_FOR_DM_PIX if name == "dm_pix" else _MOST_GREY_LEVELS
@@ -168,22 +197,26 @@ def images(folder: Path, sizes: Sizes) -> Works:
 
 def rows(folder: Path, sizes: Sizes) -> Works:
     sets, size = sizes.rows
-    (script,) = in_new_processes("ours:write_script", (folder, 28, sizes.peer_rows, size))
+    script = in_a_new_process("ours:write_script", folder, 28, sizes.peer_rows, size)
     shares = [(script, folder / "model", numbers, _COMPARED) for numbers in _shares(sizes.peer_rows)]
-    sides = {
-        OURS: measure("ours:rows", (folder, sets, size, _COMPARED)),
-        f"{OURS} in bfloat16": measure("ours:rows", (folder, sizes.peer_rows, size, _COMPARED, True)),
+    asked: dict[str, Side] = {
+        OURS: ("ours:rows", (folder, sets, size, _COMPARED)),
+        f"{OURS} in bfloat16": ("ours:rows", (folder, sizes.peer_rows, size, _COMPARED, True)),
     }
     if find_spec("torch"):
-        sides["Pillow, PyTorch and SciPy"] = measure("with_torch:rows", *shares)
+        asked["Pillow, PyTorch and SciPy"] = ("with_torch:rows", *shares)
     if find_spec("torchvision"):
-        (on_gpu,) = in_new_processes("with_torchvision:has_gpu", ())
-        whole = (script, folder / "model", range(sizes.peer_rows), _COMPARED)
-        sides["torchvision, PyTorch and SciPy"] = measure(
-            "with_torchvision:rows", *([whole] if on_gpu else shares)
+        on_gpu = in_a_new_process(
+            "with_torchvision:has_gpu",
         )
+        whole = (script, folder / "model", range(sizes.peer_rows), _COMPARED)
+        asked["torchvision, PyTorch and SciPy"] = ("with_torchvision:rows", *([whole] if on_gpu else shares))
+    asked[ALONE] = "ours:classifier_alone", (folder, sets, size)
+    sides = side_by_side(asked)
     accuracy, distance = sides[OURS][1].T
     for name, (figures, found) in sides.items():
+        if name == ALONE:
+            continue
         # With one magnitude for a batch, torchvision's sets are like ours only on average.
         across_sets = np.mean if name.startswith("torchvision") else np.abs
         off, percent = (
@@ -193,23 +226,21 @@ def rows(folder: Path, sizes: Sizes) -> Works:
         figures |= _likeness("points", off, _MOST_POINTS)
         figures["alike"] &= bool(percent <= _MOST_DISTANCE_PERCENT)
         figures["difference"] |= {"% of FD": float(percent)}
-    alone = {
-        name: measure("ours:classifier_alone", (folder, sizes.peer_rows, size, tuned))
-        for name, tuned in (("our classifier alone", True), ("the same without our compiler option", False))
-    }
-    return {f"Seed images to table rows, LeNet-5, {sets:,} sets of {size:,}": _figures(sides | alone)}
+    return {f"Seed images to table rows, LeNet-5, {sets:,} sets of {size:,}": _figures(sides)}
 
 
 def distance(folder: Path, sizes: Sizes) -> Works:
     results = {}
     for count in sizes.distance_images:
-        sides = {
-            OURS: measure("ours:distance", (count, sizes.features)),
-            "`frechet_distance`, with the work on both sets": measure(
-                "ours:distance_from_scratch", (count, sizes.features)
+        asked: dict[str, Side] = {
+            OURS: ("ours:distance", (count, sizes.features)),
+            "`frechet_distance`, with the work on both sets": (
+                "ours:distance_from_scratch",
+                (count, sizes.features),
             ),
-            "SciPy's sqrtm": measure("peers:distance", (count, sizes.features)),
+            "SciPy's sqrtm": ("peers:distance", (count, sizes.features)),
         }
+        sides = side_by_side(asked)
         for figures, value in sides.values():
             figures |= _likeness("% of FD", 100 * abs(value / sides[OURS][1] - 1), 0.01)
         results[f"FD at {sizes.features:,} features, {count:,} images, to a known training set"] = _figures(
@@ -226,7 +257,7 @@ def wide(folder: Path, sizes: Sizes) -> Works:
         "The companion and the default scores": measure("ours:wide_rows", (*arguments, True, True)),
     }
     paper = {"The `paper` recipe, LeNet-5 and its representations": measure("ours:rows", (*arguments, 2))}
-    (ops,) = in_new_processes("ours:op_costs", (folder, max(2, sizes.wide[0] // 4), sizes.wide[1]))
+    ops = in_a_new_process("ours:op_costs", folder, max(2, sizes.wide[0] // 4), sizes.wide[1])
     return {"stages": _figures(stages), "paper": _figures(paper), "ops": ops}
 
 
@@ -252,28 +283,93 @@ def growth(folder: Path, sizes: Sizes) -> Works:
 def files(folder: Path, sizes: Sizes) -> Works:
     if not find_spec("torchvision"):
         return {}
-    arguments = (folder, sizes.files)
-    in_new_processes("files:write_inputs", arguments)
-    sides = {
-        OURS: measure("files:estimate", arguments),
-        "a `DataLoader` loop": measure("files:data_loader", arguments),
-        "the model alone": measure("files:model_alone", arguments),
+    in_a_new_process("files:write_inputs", folder, sizes.files)
+    results = {}
+    for with_encoder in (False, True):
+        arguments = (folder, sizes.files, with_encoder)
+        asked: dict[str, Side] = {
+            OURS: ("files:estimate", arguments),
+            ALONE: ("files:networks_alone", arguments),
+        }
+        if not with_encoder:
+            asked["a `DataLoader` loop"] = "files:data_loader", (folder, sizes.files)
+        work = f"{sizes.files:,} JPEG files to an estimate, PyTorch's ResNet-18 at 224 px"
+        results[work + " and the encoder" * with_encoder] = _figures(side_by_side(asked))
+    return results
+
+
+def corruptions(folder: Path, sizes: Sizes) -> Works:
+    """The peer has only ImageNet-C's strengths, so both sides use those at every size."""
+    if not find_spec("imagecorruptions"):
+        return {}
+    results, cores = Works(), os.cpu_count() or 1
+    for side, count in sizes.corrupted.items():
+        (times, peer_times), changes = in_a_new_process("corruptions:both_sides", folder, side, count, cores)
+        ratios = peer_times / times
+        for place, name in enumerate(autoeval.CORRUPTIONS):
+            own = ratios[:, place]
+            results.setdefault(f"{side} px", {})[name] = {
+                "rate": 1 / np.median(times[:, place]),
+                "ratio": np.median(own),
+                "lowest": own.min(),
+                "highest": own.max(),
+                **_likeness(
+                    "% of the change", 100 * abs(changes[0, place] / changes[1, place] - 1), _MOST_CHANGE
+                ),
+            }
+    return results
+
+
+def waiting(folder: Path, sizes: Sizes) -> Works:
+    works = {
+        "Default `fit`, LeNet-5 on 10,000 digits": "digits",
+        "Default `fit`, ResNet-18 at 96 px on PACS's photographs": "photographs",
+        "`autoeval demo`": "demo",
+        "`autoeval estimate` on 10,000 digits": "estimate",
     }
-    return {f"{sizes.files:,} JPEG files to an estimate, PyTorch's ResNet-18 at 224 px": _figures(sides)}
+    return {
+        work: _figures(
+            side_by_side(
+                {
+                    OURS: (f"waiting:{name}", (folder, False)),
+                    "the release": (f"waiting:{name}", (folder, True)),
+                }
+            )
+        )
+        for work, name in works.items()
+        if name != "photographs" or (folder / "photographs").exists()
+    }
+
+
+def monitor(folder: Path, sizes: Sizes) -> Works:
+    in_a_new_process("waiting:write_days", folder, *sizes.days)
+    asked = {
+        "days of one size": ("waiting:monitor", (folder, "equal")),
+        "days of different sizes": ("waiting:monitor", (folder, "unequal")),
+    }
+    return {
+        f"`autoeval monitor` on {sizes.days[0]} days of {sizes.days[1]} digits on average": _figures(
+            side_by_side(asked)
+        )
+    }
 
 
 def resnet(folder: Path, sizes: Sizes) -> Works:
     side, sets, size = sizes.resnet
-    sides = {
-        OURS: measure("ours:resnet_rows", (folder, *sizes.resnet)),
-        "the model alone": measure("ours:resnet_alone", (folder, *sizes.resnet)),
+    asked: dict[str, Side] = {
+        OURS: ("ours:resnet_rows", (folder, *sizes.resnet)),
+        ALONE: ("ours:resnet_alone", (folder, *sizes.resnet)),
     }
-    return {f"Seed images to table rows, ResNet-50 at {side} px, {sets:,} sets of {size:,}": _figures(sides)}
+    return {
+        f"Seed images to table rows, ResNet-50 at {side} px, {sets:,} sets of {size:,}": _figures(
+            side_by_side(asked)
+        )
+    }
 
 
 def accelerator(folder: Path, sizes: Sizes) -> Works:
     def figures(function: str, *arguments: Any) -> Figures:
-        return in_new_processes(f"ours:{function}", (folder, *arguments))[0]
+        return in_a_new_process(f"ours:{function}", folder, *arguments)
 
     host = {
         f"`{recipe}`, {sets:,} sets of {size:,}": figures("host_costs", recipe, sets, size)
@@ -284,10 +380,12 @@ def accelerator(folder: Path, sizes: Sizes) -> Works:
 
 
 def large(folder: Path, sizes: Sizes) -> Works:
-    count, side, classes = sizes.large
-    in_new_processes("ours:write_seed_set", (folder, count, side, classes))
-    (figures,) = in_new_processes("ours:fit_seed_set", (folder, count, classes))
-    return {"fits": {f"{count:,} images of {side} px, {classes:,} classes": figures}}
+    fits = {}
+    for recipe, (count, side, classes) in sizes.large.items():
+        in_a_new_process("ours:write_seed_set", folder, count, side, classes)
+        name = f"`{recipe}`, {count:,} images of {side} px, {classes:,} classes"
+        fits[name] = in_a_new_process("ours:fit_seed_set", folder, count, classes, recipe)
+    return {"fits": fits}
 
 
 def _shares(sets: int) -> list[range]:
@@ -305,16 +403,60 @@ def _figures(sides: dict[str, tuple[Figures, Any]]) -> dict[str, Figures]:
 
 
 _PARTS = {
-    work.__name__: work for work in (images, rows, distance, wide, growth, files, resnet, accelerator, large)
+    work.__name__: work
+    for work in (
+        images,
+        corruptions,
+        rows,
+        waiting,
+        monitor,
+        distance,
+        wide,
+        growth,
+        files,
+        resnet,
+        accelerator,
+        large,
+    )
 }
 
 
 def page(results: Results) -> Page:
     yield (
-        "Each side runs in new processes on all cores. A rate is the median of three runs after "
-        "compilation and warm-up; memory is the peak on the host, over all of a side's processes. "
-        "The difference is to our output, for the worst of the compared sets."
+        "Each side runs in new processes on all cores, and the sides take turns. A rate is the median of "
+        "up to five rounds after compilation and warm-up. A ratio is the median over the rounds, with its "
+        "range. Memory is the peak on the host, over all of a side's processes. The difference is to our "
+        "output, for the worst of the compared sets."
     )
+    if len(waits := concat([results.of(Part.WAITING), results.of(Part.MONITOR)])):
+        yield "## Time to an answer"
+        yield f"Each is a new process with no compiled program. The release is {results.settings['release']}."
+        cells = [
+            [work, first.side, f"{1 / first.rate:.1f}", second.side, f"{1 / second.rate:.1f}", _ratio(second)]
+            for work, sides in groups(waits, "work")
+            for first, second in [sides.itertuples()]
+        ]
+        yield Table(
+            "waiting", ["Work", "Side", "Seconds", "Other side", "Its seconds", "Times as long"], cells
+        )
+    for size, rows in groups(results.of(Part.CORRUPTIONS), "work"):
+        yield f"## The corruptions at {size}"
+        yield (
+            f"Over the five severities, the geometric mean is **{gmean(rows.ratio):.1f}** times "
+            "imagecorruptions' rate. The difference is in the root mean square change of the pixels."
+        )
+        cells = [
+            [
+                row.side,
+                f"{row.rate:,.0f}",
+                _ratio(row),
+                f"{row['difference in % of the change']:.1f}" + ("" if row.alike else ": NOT ALIKE"),
+            ]
+            for _, row in rows.iterrows()
+        ]
+        yield Table(
+            f"corruptions {size}", ["Corruption", "Images/s", "Ours over theirs", "Difference, %"], cells
+        )
     for part in (Part.IMAGES, Part.ROWS, Part.RESNET, Part.FILES, Part.DISTANCE):
         for work, sides in groups(results.of(part), "work"):
             yield f"## {work}"
@@ -364,6 +506,10 @@ def page(results: Results) -> Page:
         yield Table("large", ["Seed set", "Seconds", "Memory not mapped from disk, GB"], cells)
 
 
+def _ratio(row: Any) -> str:
+    return f"{row.ratio:.2f} ({row.lowest:.2f} to {row.highest:.2f})"
+
+
 def _comparison(work: str, sides: DataFrame, unit: str) -> Table:
     (ours,), cells = where(sides, side=OURS).itertuples(), []
     for _, row in sides.iterrows():
@@ -375,7 +521,7 @@ def _comparison(work: str, sides: DataFrame, unit: str) -> Table:
             [
                 row.side,
                 f"{row.rate:,.0f}" if row.rate >= 100 else f"{row.rate:.3g}",
-                f"{ours.rate / row.rate:.2f}",
+                "-" if row.side == OURS else _ratio(row),
                 f"{ours.items / row.rate:.2f}",
                 number(row.compile_seconds, ".1f"),
                 f"{row.warm_up_seconds:.1f}",

@@ -1,10 +1,12 @@
-"""From JPEG files to an estimate, with a PyTorch ResNet-18 at 224 px, and without the encoder."""
+"""From JPEG files to an estimate, with a PyTorch ResNet-18 at 224 px."""
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import torch
 from jaxtyping import Int
@@ -15,6 +17,8 @@ from torchvision import datasets, models
 from torchvision.transforms import v2
 
 import autoeval
+from autoeval.data.preprocessing import Preprocessing
+from autoeval.opinions.encoder import DEFAULT_ENCODER, encoder_model
 from experiments.speed.ours import read_sampler
 from experiments.speed.timing import Work
 
@@ -50,15 +54,20 @@ def write_inputs(folder: Path, count: int) -> None:
         labels = network(seed_images).argmax(dim=1).numpy()
     save_file(network.state_dict(), folder / "resnet18.safetensors")
     images = seed_images.permute(0, 2, 3, 1).numpy()
-    model = _as_autoeval_takes_it(folder)
-    evaluator = autoeval.fit(
-        model, images, labels, sets=24, set_size=16, intervals=False, encoder=None, companion=False
-    )
-    evaluator.save(folder / "files.autoeval")
+    for encoder in (None, "auto"):
+        settings = {
+            "recipe": replace(autoeval.Recipe.named("photo"), shifts=4),
+            "sets": 24,
+            "set_size": 16,
+            "intervals": False,
+            "companion": False,
+        }
+        evaluator = autoeval.fit(_network(folder), images, labels, mean=0, std=1, encoder=encoder, **settings)
+        evaluator.save(folder / f"files {bool(encoder)}.autoeval")
 
 
-def estimate(folder: Path, count: int) -> Work:
-    evaluator = autoeval.load(folder / "files.autoeval", model=_as_autoeval_takes_it(folder))
+def estimate(folder: Path, count: int, with_encoder: bool) -> Work:
+    evaluator = autoeval.load(folder / f"files {with_encoder}.autoeval", model=_network(folder))
     run = partial(evaluator.estimate, folder / "files" / "all")
     return Work(count, run, lambda: run().accuracy)
 
@@ -75,29 +84,36 @@ def data_loader(folder: Path, count: int) -> Work:
     return Work(count, run, run)
 
 
-def model_alone(folder: Path, count: int) -> Work:
+def networks_alone(folder: Path, count: int, with_encoder: bool) -> Work:
     predict, batch = _predictor(folder), torch.rand(_BATCH_SIZE, 3, _SIDE, _SIDE, device=_DEVICE)
     batches = [batch.contiguous(memory_format=torch.channels_last)] * max(1, count // _BATCH_SIZE)
-    return Work(len(batches) * _BATCH_SIZE, lambda: _classes(predict, batches), lambda: predict(batch).shape)
+    encoder = encoder_model(DEFAULT_ENCODER, Preprocessing(_SIDE, _SIDE, 3)) if with_encoder else None
+    images = jax.device_put(batch.permute(0, 2, 3, 1).cpu().numpy())
+
+    def run(batches: list[torch.Tensor]) -> None:
+        _classes(predict, batches)
+        if encoder:
+            jax.block_until_ready([encoder.compiled(encoder.params, images) for _ in batches])
+
+    return Work(len(batches) * _BATCH_SIZE, partial(run, batches), partial(run, batches[:2]))
 
 
 def _classes(predict: Callable[[torch.Tensor], torch.Tensor], batches: Iterable[torch.Tensor]) -> np.ndarray:
     return torch.cat([predict(batch).argmax(dim=1) for batch in batches]).cpu().numpy()
 
 
-def _predictor(folder: Path) -> Callable[[torch.Tensor], torch.Tensor]:
-    """Every side gets the layout with channels last, which is the faster one and the one that we pass."""
+def _network(folder: Path) -> torch.nn.Module:
+    """Every side gets the layout with channels last, which is the faster one."""
     network = models.resnet18(num_classes=_CLASSES).eval()
     network.load_state_dict(load_file(folder / "resnet18.safetensors"))
-    network.to(_DEVICE, memory_format=torch.channels_last)
+    return network.to(_DEVICE, memory_format=torch.channels_last)
+
+
+def _predictor(folder: Path) -> Callable[[torch.Tensor], torch.Tensor]:
+    network = _network(folder)
 
     @torch.no_grad()
     def predict(images: torch.Tensor) -> torch.Tensor:
         return network(images.to(_DEVICE, memory_format=torch.channels_last, non_blocking=True))
 
     return predict
-
-
-def _as_autoeval_takes_it(folder: Path) -> Callable[[torch.Tensor], torch.Tensor]:
-    predict = _predictor(folder)
-    return lambda images: predict(images.permute(0, 3, 1, 2))

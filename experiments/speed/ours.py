@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -25,35 +25,36 @@ from jaxtyping import Array, Float, Int, UInt8
 import autoeval
 from autoeval import Recipe
 from autoeval.core import devices
-from autoeval.core.devices import tuned_jit
-from autoeval.data.images import Images, to_float
+from autoeval.core.devices import piece_size, tuned_jit
+from autoeval.data.images import Images, to_float, with_type
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import sample_order
 from autoeval.io.files import find_images
 from autoeval.io.readers import open_images
 from autoeval.metaset.generate import generate_table, row_maker
-from autoeval.metaset.reducer import Reduced, Reducer, fit_reducer
+from autoeval.metaset.reducer import Reducer, fit_reducer
 from autoeval.metaset.representation import Clean
-from autoeval.metaset.summarise import QueuedRowMaker, RealSet, RowMaker, Summariser
+from autoeval.metaset.summarise import QueuedRowMaker, RowMaker, pack
+from autoeval.metaset.targets import RealSet, Summariser
 from autoeval.methods.builtin import REPRESENTATIONS
 from autoeval.methods.paper import PAPER_REPRESENTATIONS, feature_statistics
 from autoeval.methods.tuning import Tuning
 from autoeval.models.inspection import GivenModel
-from autoeval.models.model import MAIN, Model, batch_size_for, outputs_of
+from autoeval.models.model import MAIN, Model, outputs_of
 from autoeval.models.model import run as run_models
 from autoeval.models.networks.network import network_model
 from autoeval.models.networks.resnet import Layout, ResNet
 from autoeval.models.outputs import ClassScores, Outputs
 from autoeval.opinions.companion import COMPANION, companion_model, initial_weights
-from autoeval.shifts.engine import choose_for_images, draw_batch, op_key, photograph_index
-from autoeval.shifts.ops.base import direction
-from autoeval.shifts.ops.scene import crop_corner
+from autoeval.shifts.backgrounds import crop_corner
+from autoeval.shifts.engine import choose_for_images, draw_batch, in_pieces, op_key, photograph_index
+from autoeval.shifts.ops.arrays import direction
 from autoeval.shifts.plan import Source, plan_set
 from autoeval.shifts.sampler import Sampler, SeedImages, make_sampler
 from autoeval.tasks.classification import CLASSIFICATION
 from experiments.datasets import backgrounds_in, read_mnist
 from experiments.speed.peers import distance_work
-from experiments.speed.timing import Work, seconds, time_work
+from experiments.speed.timing import Work, seconds
 
 # What all sides work on, kept in one folder: the seed set, a trained model and the peers' scripts.
 
@@ -116,22 +117,24 @@ def write_script(folder: Path, side: int, sets: int, set_size: int) -> Path:
 
 def images(folder: Path, side: int, sets: int, set_size: int, compared: int, recipe: Recipe = PAPER) -> Work:
     """Whole sets as uint8, which is what the peers give."""
-    source, size = read_sampler(folder, recipe, side).source, min(batch_size_for(side, side), set_size)
+    source, size = read_sampler(folder, recipe, side).source, piece_size(set_size, side, side)
 
-    def draw_set(source: Source, number: Int[Array, ""]) -> UInt8[Array, "batches b h w c"]:
-        plan = plan_set(recipe, source, number)
-        positions = jnp.arange(math.ceil(set_size / size) * size, dtype=jnp.int32).reshape(-1, size)
-        return jax.lax.map(
-            lambda p: (255 * draw_batch(recipe, source, plan, p).images + 0.5).astype(jnp.uint8), positions
+    @partial(tuned_jit, work="pixels")
+    def draw_set(source: Source, number: Int[Array, ""]) -> UInt8[Array, "n h w c"]:
+        plan, positions = plan_set(recipe, source, number), jnp.arange(size, dtype=jnp.int32)
+        return in_pieces(
+            lambda start: with_type(draw_batch(recipe, source, plan, start + positions).images, np.uint8),
+            size,
+            set_size,
+            set_size,
         )
 
-    program = cache(lambda: tuned_jit(draw_set).lower(source, np.int32(0)).compile())
-
     def first_sets() -> np.ndarray:
-        return np.stack([np.concatenate(program()(source, np.int32(n)))[:set_size] for n in range(compared)])
+        return np.stack([draw_set(source, np.int32(number)) for number in range(compared)])
 
+    draw = partial(draw_set, source)
     return Work(
-        sets * set_size, lambda: in_threads(partial(program(), source), range(sets)), first_sets, program
+        sets * set_size, partial(in_threads, draw, range(sets)), first_sets, partial(in_threads, draw, [0])
     )
 
 
@@ -153,44 +156,45 @@ def rows_work(make_rows: RowMaker, sets: int, compared: int) -> Work:
         return np.column_stack([table.accuracy, *([table.columns["fd"]] if "fd" in table.columns else [])])
 
     run = partial(generate_table, make_rows, range(sets))
-    return Work(sets * make_rows.set_size, run, first_rows, make_rows.prepare)
+    return Work(sets * make_rows.set_size, run, first_rows, partial(generate_table, make_rows, [0]))
 
 
-def classifier_alone(folder: Path, sets: int, set_size: int, tuned: bool = True) -> Work:
-    return model_alone(read_classifier(folder), read_sampler(folder).images, sets, set_size, tuned)
+def classifier_alone(folder: Path, sets: int, set_size: int) -> Work:
+    return model_alone(read_classifier(folder), read_sampler(folder).images, sets, set_size)
 
 
-def model_alone(classifier: Model, images: Images, sets: int, set_size: int, tuned: bool = True) -> Work:
+def model_alone(classifier: Model, images: Images, sets: int, set_size: int) -> Work:
     """On images that are ready, in the same batches and threads."""
-    jit: Any = tuned_jit if tuned else jax.jit
-    shape = (math.ceil(set_size / classifier.batch_size), classifier.batch_size, *images.shape[1:])
-    batches = jnp.asarray(np.resize(to_float(images), shape))
+    _, count, size = pack(set_size, classifier.batch_size)
+    batches = [
+        jnp.asarray(
+            np.resize(to_float(images[index * size % len(images) :][:size]), (size, *images.shape[1:]))
+        )
+        for index in range(count)
+    ]
 
-    def forward(weights: Any, batches: Float[Array, "batches b h w c"]) -> Outputs:
-        return jax.lax.map(partial(classifier.forward, weights), batches)
+    def run(sets: int) -> None:
+        in_threads(
+            lambda _: [classifier.compiled(classifier.params, batch) for batch in batches], range(sets)
+        )
 
-    program = cache(lambda: jit(forward).lower(classifier.params, batches).compile())
-
-    def run(count: int) -> None:
-        in_threads(lambda _: program()(classifier.params, batches), range(count))
-
-    return Work(sets * shape[0] * shape[1], partial(run, sets), partial(run, 2), program)
+    return Work(sets * count * size, partial(run, sets), partial(run, 2), partial(run, 1))
 
 
 def distance(images: int, width: int) -> Work:
-    """As for a row of the table: moments on the device, and eigenvalues on the host."""
+    """As for a target's row."""
 
     def against(training: np.ndarray) -> Callable[[np.ndarray], float]:
-        outputs = Outputs(jnp.zeros((images, 2)), jnp.asarray(training))
+        outputs = Outputs(np.zeros((images, 2), np.float32), training)  # type: ignore[arg-type]
         fd, *_ = feature_statistics(attrgetter("features"))
         reducer = fit_reducer([fd], Clean.of_classes(outputs, np.zeros(images, int), outputs))
 
-        @tuned_jit
-        def reduced(features: Float[Array, "n d"]) -> Reduced:
-            batch = replace(outputs, features=features)
-            return reducer.close(reducer.add(reducer.start(batch, images), batch, jnp.arange(images), images))
+        summariser = Summariser(reducer)
 
-        return lambda features: reducer.finish(jax.device_get(reduced(features)), images, "")["fd"].item()
+        def distance_to_training(features: Any) -> float:
+            return summariser.of_outputs(replace(outputs, features=features), "").row["fd"].item()
+
+        return distance_to_training
 
     return distance_work(against, images, width)
 
@@ -292,11 +296,11 @@ def wide_rows(folder: Path, sets: int, set_size: int, companion: bool, scores: b
 
 def op_costs(folder: Path, sets: int, set_size: int) -> dict[str, dict[str, float]]:
     """Each op's microseconds an image, beyond those of a set without ops, and the share of sets with it."""
-    source, size = read_sampler(folder, _WIDE).source, min(set_size, read_classifier(folder).batch_size)
+    source, size = read_sampler(folder, _WIDE).source, piece_size(set_size, *INPUT.shape[:2])
     positions = jnp.arange(set_size // size * size, dtype=jnp.int32).reshape(-1, size)
     ranges = jnp.array([(step.low, step.high) for step in _WIDE.steps], jnp.float32)
 
-    @tuned_jit
+    @partial(tuned_jit, work="pixels")
     def only(source: Source, index: Int[Array, ""], number: Int[Array, ""]) -> Float[Array, " batches"]:
         plan = plan_set(_WIDE, source, number)
         low, high = (jnp.full_like(plan.low, end) for end in ranges[index])
@@ -305,12 +309,8 @@ def op_costs(folder: Path, sets: int, set_size: int) -> dict[str, dict[str, floa
 
     def microseconds(index: int) -> float:
         run = partial(in_threads, partial(only, source, np.int32(index)), range(sets))
-        return (
-            1e6
-            / time_work(
-                Work(sets * positions.size, run, partial(only, source, np.int32(index), np.int32(0)))
-            )[0]["rate"]
-        )
+        only(source, np.int32(index), np.int32(0))
+        return 1e6 * min(seconds(run) for _ in range(3)) / (sets * positions.size)
 
     taken = np.asarray(
         jax.lax.map(lambda n: plan_set(_WIDE, source, n).steps, jnp.arange(_SETS_FOR_FREQUENCIES))
@@ -447,11 +447,12 @@ def write_seed_set(folder: Path, count: int, side: int, classes: int) -> None:
     for start in range(0, count, _IMAGES_IN_A_BLOCK):
         patterns = _patterns(classes)[labels[start : start + _IMAGES_IN_A_BLOCK]]
         coarse = (255 * (patterns + 0.5 * rng.standard_normal(patterns.shape)).clip(0, 1)).astype(np.uint8)
+        coarse[:, [0, -1]] = coarse[:, :, [0, -1]] = 0  # With a plain border, `fit` derives masks too.
         images[start : start + len(coarse)] = coarse.repeat(side // _KNOTS, 1).repeat(side // _KNOTS, 2)
     images.flush()
 
 
-def fit_seed_set(folder: Path, count: int, classes: int) -> dict[str, float]:
+def fit_seed_set(folder: Path, count: int, classes: int, recipe: str) -> dict[str, float]:
     """Fits with the defaults, but without the encoder and the companion. The model matches the patterns."""
     weights = (_patterns(classes) - 0.5).reshape(classes, -1).T
 
@@ -468,7 +469,14 @@ def fit_seed_set(folder: Path, count: int, classes: int) -> dict[str, float]:
             peak = max(peak, _unmapped_gigabytes())
 
     threading.Thread(target=watch, daemon=True).start()
-    autoeval.fit(model, folder / "large.npy", _labels(count, classes), encoder=None, companion=False)
+    autoeval.fit(
+        model,
+        folder / "large.npy",
+        _labels(count, classes),
+        encoder=None,
+        companion=False,
+        recipe=None if recipe == "photo" else recipe,
+    )
     done.set()
     return {"seconds": time.perf_counter() - start, "unmapped_gigabytes": peak}
 

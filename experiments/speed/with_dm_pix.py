@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from autoeval import Op, Recipe
-from autoeval.shifts.ops.base import Image, direction
+from autoeval.shifts.ops.arrays import Image, direction
 from experiments.speed import ours
 from experiments.speed.timing import Work
 
