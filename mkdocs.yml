@@ -25,6 +25,7 @@ nav:
       - how-to/sound-evaluation.md
       - how-to/large-runs.md
       - how-to/reproduce.md
+      - how-to/engine.md
       - how-to/extend.md
       - how-to/compare.md
   - Concepts:
@@ -36,6 +37,7 @@ nav:
       - reference/warnings.md
       - reference/inputs.md
       - reference/built-ins.md
+      - reference/ops.md
       - reference/formats.md
       - reference/data.md
       - reference/development.md

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -29,6 +30,7 @@ OWN_MODEL = ["how-to/own-model.md", "how-to/use-estimates.md"]
 SEGMENTATION = ["how-to/segmentation.md"]
 SOUND_EVALUATION = ["how-to/sound-evaluation.md"]
 EXTEND = ["how-to/extend.md"]
+ENGINE = ["how-to/engine.md"]
 
 # The smallest side that counts as a photograph's. With the manual's 224 px, their test would take minutes.
 SIDE = 48
@@ -82,6 +84,12 @@ def test_the_reference_has_every_kind_of_op():
     assert first_column(section) == list(KINDS)
 
 
+def test_the_gallery_is_what_its_script_writes():
+    assert read("reference/ops.md") == runpy.run_path(DOCS / "gallery.py")["page"]()
+    assert first_column(read("reference/ops.md")) == list(autoeval.OPS)
+    assert f"[{len(autoeval.OPS)} ops]" in read(ROOT / "README.md")
+
+
 def test_the_layers_are_those_that_are_enforced():
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["importlinter"][
         "contracts"
@@ -99,7 +107,7 @@ def test_the_commands_shown_have_those_options():
 
 
 def test_no_python_example_is_left_out():
-    run = {DOCS / page for page in START + OWN_MODEL + SEGMENTATION + SOUND_EVALUATION + EXTEND}
+    run = {DOCS / page for page in START + OWN_MODEL + SEGMENTATION + SOUND_EVALUATION + EXTEND + ENGINE}
     assert {page for page in PAGES if examples("python", page)} == {ROOT / "README.md", *run}
     assert examples("python", ROOT / "README.md") == examples("python", *START)
 
@@ -229,6 +237,14 @@ def test_a_sound_evaluation(run, few_ops):
 
 
 @pytest.mark.slow
+def test_the_engine_in_a_training_step(run):
+    printed, names = run(ENGINE)
+    noise, fog = (np.int32(re.findall(r"\d+", line)) for line in printed.splitlines()[:2])
+    assert noise[0] > 80 and fog[0] > fog[2] and printed.endswith("(8, 8, 1)\n")
+    assert names["varied"].shape == (16, 8, 8, 1)
+
+
+@pytest.mark.slow
 def test_a_readers_own_methods(run, few_ops):
     printed, names = run(EXTEND)
     evaluator = names["evaluator"]
@@ -237,7 +253,7 @@ def test_a_readers_own_methods(run, few_ops):
         assert re.search(rf"\| {row}\b.*(\| +\d+\.\d\d )+\|", printed)
     assert str({"nearest": evaluator.validation_rmse["nearest"]}) in printed
     assert evaluator.validation_rmse["nearest"] < evaluator.metaset.accuracy.std()
-    assert "10, 3) [" in printed and "solarise" in printed
+    assert "10, 3) [" in printed and "clipping" in printed
     assert re.search(r"^linear\\_margin & [\d.]+ & [\d.]+ ", printed, re.M)
 
 

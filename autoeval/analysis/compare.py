@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.devices import environment
-from autoeval.core.errors import InputError, listed
+from autoeval.core.errors import InputError, listed, report_guess
 from autoeval.core.storage import PathLike
 from autoeval.core.tables import Rows, latex_table, markdown_table
+from autoeval.evaluator.config import FEW_SHIFTS
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.results import Estimate
 from autoeval.evaluator.state import EvaluatorState
@@ -265,6 +266,11 @@ def compare(
         raise InputError(f"The evaluators must share a metric; they have {listed(sorted(metrics))}.")
     names = chosen_methods(methods, [list(evaluator.validation_rmse) for evaluator in evaluators])
     given = labelled_targets(targets, classes, ignore)
+    if any(evaluator._state.record.recipe.get("shifts") == FEW_SHIFTS for evaluator in evaluators):
+        report_guess(
+            "The estimators that learn from sample sets had only a small bank. For a fair comparison, name "
+            "them in `only` or `method` when you fit."
+        )
     return comparison_of([_run(evaluator, given) for evaluator in evaluators], names, evaluators[0])
 
 

@@ -15,7 +15,7 @@ from autoeval.core.options import of_group
 from autoeval.core.storage import PathLike, local_path
 from autoeval.io.sources import Backgrounds
 from autoeval.metaset.representation import Representation, checked_name_list
-from autoeval.metaset.store import stored_shifts
+from autoeval.metaset.store import ScratchFolder, stored_shifts
 from autoeval.methods.builtin import Methods, check_names, joined, needed_for, own_methods
 from autoeval.methods.estimator import Estimator, check_requirements
 from autoeval.methods.signals import SIGNALS
@@ -39,7 +39,7 @@ _SHIFTED_IMAGES = 3840
 _SET_SIZES, _BATCHES = (96, 480), 48
 _SHIFTS = (24, 240)
 # A small bank has this many shifts, in sets of half the size.
-_FEW_SHIFTS = 12
+FEW_SHIFTS = 12
 _SETS_FOR_A_SHIFT = 8
 
 
@@ -199,7 +199,9 @@ class Options:
             "are_photographs": is_large or need_encoder,
             "seed": int(self.seed),
             "has_default_bank": bool(recipe.shifts)
-            and (self.recipe, self.sets, self.set_size, self.validation_sets) == (None,) * 4,
+            and (self.recipe, self.sets, self.set_size, self.validation_sets) == (None,) * 4
+            # A folder that the user names is there to be extended, and to serve other estimators.
+            and isinstance(self.metaset, ScratchFolder | None),
         }
         return Config(**of_group(Options, vars(self)) | filled)
 
@@ -239,8 +241,8 @@ class Config(Options):
         """
         if not (self.has_default_bank and self.task.small_bank) or self.asks_for_more:
             return self
-        recipe = replace(self.recipe, shifts=_FEW_SHIFTS)
-        return replace(self, recipe=recipe, sets=_SETS_FOR_A_SHIFT * _FEW_SHIFTS, set_size=self.set_size // 2)
+        recipe = replace(self.recipe, shifts=FEW_SHIFTS)
+        return replace(self, recipe=recipe, sets=_SETS_FOR_A_SHIFT * FEW_SHIFTS, set_size=self.set_size // 2)
 
     @property
     def numbers(self) -> Int[np.ndarray, " numbers"]:

@@ -79,8 +79,9 @@ def fit(model: Any, images: Any, labels: Any = None, **options: Any) -> Evaluato
     A classifier's images count as photographs if both sides have 48 pixels or more, or if a brief trial
     shows that the encoder learns their classes much better than the companion. By default, the model
     then runs on 4,000 to 12,000 shifted images, from which all sets are remixed. If the encoder is good and
-    you name no other method than the default, a small bank of 600 to 3,000 does. For small images, or if you
-    give `sets`, it runs on `sets` x `set_size` images. Too few sets for an interval are refused at the start.
+    you name no other method than the default and no folder, a small bank of 600 to 3,000 does. For small
+    images, or if you give `sets`, it runs on `sets` x `set_size` images. Too few sets for an interval are
+    refused at the start.
 
     Args:
         model: A PyTorch module, a timm model or a Transformers image classifier, or the name of one, as
@@ -209,7 +210,7 @@ def _sample(unshifted: Unshifted, asked: Config) -> MetaSet:
     ]
     config = asked.with_small_bank() if pretrained else asked
 
-    # The shifts. The model's answers on the clean seed set show whether they keep the labels.
+    # The clean seed set. The opinions that need no training show on it whether the small bank will do.
     sampler = sampler_for(config.recipe, models)
     try_own_ops(sampler)
     if config.intervals:
@@ -217,14 +218,17 @@ def _sample(unshifted: Unshifted, asked: Config) -> MetaSet:
     state_expected_time(config, models, seed_set)
     clean = task.run_clean(seed_set, unshifted.train, config.recipe.balanced)
     notices += unshifted.notices + logged(*task.check_seed_set(seed_set, clean), *sampler.notices)
+    clean = _observed(config, models, sampler, clean, trained=False)
+    if config is not asked and not any(opinion.suffices(clean, config.tuning) for opinion in pretrained):
+        config = asked
+        sampler = sampler_for(config.recipe, models)
+        state_expected_time(config, models, seed_set)
+
+    # The model's answers show whether the shifts keep the labels.
     recipe, swaps = check_label_rules(config, sampler, model)
     sampler = sampler_for(recipe, models) if swaps else sampler
 
     # The opinions learn from their reserved images, and the representations from the clean outputs.
-    clean = _observed(config, models, sampler, clean, trained=False)
-    if config is not asked and not any(opinion.suffices(clean, config.tuning) for opinion in pretrained):
-        config, recipe = asked, replace(recipe, shifts=asked.recipe.shifts)
-        sampler = sampler_for(recipe, models)
     try_own_methods(config, models, sampler, clean)
     identity = partial(identity_of, config, unshifted, models, sampler, clean)
     learn = partial(_learn_from_clean, config, seed_set, models, sampler, clean)

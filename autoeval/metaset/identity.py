@@ -28,7 +28,7 @@ _PIXELS_A_SIDE = 16
 # Relative to the largest output. It is below retraining's effect.
 TOLERANCE = 5e-3
 # With the same weights, the outputs need only show that the images are prepared alike. This is above the
-# rounding of TF32 and of half precision.
+# rounding of TF32, and of products in half precision.
 _WITH_THE_SAME_WEIGHTS = 5e-2
 # A temperature that differs by more than this makes another model, even with the same weights.
 _SCALING = 1e-2
@@ -162,19 +162,28 @@ def models_read_by(representations: Sequence[Representation], models: Models) ->
 
 def tolerance_for(models: Models) -> float:
     """How far responses may differ. Other libraries may compute in TF32, which is a GPU's default."""
-    on_host = [model for model in models.values() if model.on_host]
-    if not on_host:
-        return _TOLERANCE
-    return _WITH_THE_SAME_WEIGHTS if all(map(weights_hash, on_host)) else TOLERANCE
+    return TOLERANCE if any(model.on_host for model in models.values()) else _TOLERANCE
 
 
 def differences(a: Content, b: Content, tolerance: float) -> list[str]:
     """Names the parts in which two identities differ."""
-    exact = [name for name, value in a.description.items() if value != b.description.get(name)]
+    # Whether a function's weights can be told apart from all else that it reaches may differ between runs.
+    ours, theirs = (each.description.get(_WEIGHTS, {}) for each in (a, b))
+    hashed = ours.keys() & theirs.keys()
+    exact = [
+        name for name, value in a.description.items() if name != _WEIGHTS and value != b.description.get(name)
+    ]
+    exact += [_WEIGHTS] * any(ours[name] != theirs[name] for name in hashed)
+
+    def tolerance_of(name: str) -> float:
+        part, _, output = name.partition("/")
+        is_hashed = (output if _OF in output else MAIN) in hashed and not part.startswith("op ")
+        return _WITH_THE_SAME_WEIGHTS if is_hashed else tolerance
+
     behaviour = [
         name
         for name, values in a.arrays.items()
-        if name in b.arrays and _differ(values, b.arrays[name], tolerance)
+        if name in b.arrays and _differ(values, b.arrays[name], tolerance_of(name))
     ]
     # A part that only one side has, such as a user's op that replaces a built-in one of the same name.
     behaviour += sorted(a.arrays.keys() ^ b.arrays.keys())

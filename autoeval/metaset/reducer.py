@@ -32,21 +32,21 @@ Rows = dict[str, Float[Array, "b ..."]]
 class RunningMoments(NamedTuple):
     """Running moments. They are taken about `pivot`, the first row, to keep float32 accurate."""
 
-    pivot: Float[Array, "*d"]
-    mean: Float[Array, "*d"]
-    scatter: Float[Array, "d d"] | None
+    pivot: Float[Array | np.ndarray, "*d"]
+    mean: Float[Array | np.ndarray, "*d"]
+    scatter: Float[Array | np.ndarray, "d d"] | None
 
 
 class KeptRows(NamedTuple):
     """Every image's row: for `by_image`, or if the rows are smaller than their scatter matrix would be."""
 
-    rows: Float[Array, "count d"]
+    rows: Float[Array | np.ndarray, "count d"]
 
 
 class Totals(NamedTuple):
     running: dict[str, RunningMoments | KeptRows]
     sample: Outputs | None
-    not_finite: Int[Array, ""]
+    not_finite: Int[Array | np.integer, ""]
 
 
 class Reduced(NamedTuple):
@@ -68,19 +68,19 @@ class Reducer:
 
     def start(self, outputs: Outputs, rows: Rows, count: int) -> Totals:
         """Empty totals on the host, for `count` images whose outputs and rows have these shapes."""
-        running, xp = dict[str, RunningMoments | KeptRows](), namespace()
+        running = dict[str, RunningMoments | KeptRows]()
         for representation in self.streamed:
-            row = xp.zeros(rows[representation.name].shape[1:], np.float32)
+            row = np.zeros(rows[representation.name].shape[1:], np.float32)
             if representation.by_image or (representation.reduce == "moments" and count < len(row)):
-                running[representation.name] = KeptRows(xp.zeros((count, *row.shape), np.float32))
+                running[representation.name] = KeptRows(np.zeros((count, *row.shape), np.float32))
             else:
-                scatter = xp.outer(row, row) if representation.reduce == "moments" else None
+                scatter = np.outer(row, row) if representation.reduce == "moments" else None
                 running[representation.name] = RunningMoments(row, row, scatter)
         sample = None
         if caps := [representation.cap for representation in self._with("sample", "host")]:
             kept = min(count, max(caps))
             sample = jax.tree.map(lambda a: np.zeros((kept, *a.shape[1:]), a.dtype), without_maps(outputs))
-        return Totals(running, sample, xp.int32(0))
+        return Totals(running, sample, np.int32(0))
 
     @property
     def streamed(self) -> list[Representation]:
@@ -121,11 +121,10 @@ class Reducer:
     @cached_property
     def _programs(self) -> dict[str, Callable[[Outputs, Any], Array]]:
         """Each representation's `compute`, which is compiled if it cannot take NumPy arrays."""
-        plain = {
-            representation: partial(self._compute, representation) for representation in self.representations
-        }
         return {
-            method.name: call if method.takes_numpy else tuned_jit(call) for method, call in plain.items()
+            method.name: call if method.takes_numpy else tuned_jit(call)
+            for method in self.representations
+            for call in [partial(self._compute, method)]
         }
 
     def finish(self, reduced: Reduced, count: int, what: str) -> Arrays:
@@ -160,9 +159,8 @@ class Reducer:
         self, representation: Representation, outputs: Any, class_prior: Array | None = None
     ) -> Array:
         xp, state = namespace(outputs), self.states[representation.name]
-        if (
-            xp is jnp
-        ):  # Without the barrier, XLA may spend seconds on folding what follows from the state alone.
+        if xp is jnp:
+            # Without the barrier, XLA may spend seconds on folding what follows from the state alone.
             state = jax.lax.optimization_barrier(jax.tree.map(jnp.asarray, state))
         try:
             # Accelerators multiply float32 at reduced precision unless told otherwise.

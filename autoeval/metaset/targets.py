@@ -72,9 +72,9 @@ class Summariser:
 
     def __init__(self, reducer: Reducer) -> None:
         self._reducer = reducer
-        self._on_host = [method for method in reducer.streamed if method.takes_numpy]
         compiled = [method for method in reducer.streamed if not method.takes_numpy]
-        self._compiled_rows = tuned_jit(partial(reducer.rows, compiled)) if compiled else lambda outputs: {}
+        self._some_rows = tuned_jit(partial(reducer.rows, compiled)) if compiled else lambda outputs: {}
+        self._all_rows = tuned_jit(partial(reducer.rows, reducer.streamed))
 
     def summarise(
         self,
@@ -88,7 +88,7 @@ class Summariser:
         for indices, outputs, rows in self._blocks(batches):
             # Outputs that are not finite are refused, when all are known. Idle BLAS threads would spin.
             with np.errstate(all="ignore"), _blas().limit(limits=1):
-                rows |= reducer.rows(self._on_host, outputs)
+                rows |= reducer.rows([each for each in reducer.streamed if each.name not in rows], outputs)
                 totals = totals or reducer.start(outputs, rows, most)
                 totals = reducer.add(totals, outputs, rows, count + np.arange(len(indices)), most)
             read.append(indices)
@@ -117,7 +117,9 @@ class Summariser:
         """Joins batches on the host, without their padding. Each block has its compiled rows."""
         waiting, count = [], 0
         for indices, outputs in batches:
-            waiting.append((indices, without_maps(outputs), self._compiled_rows(outputs)))
+            # A segmenter's maps stay on the device, so whatever may read them runs there.
+            rows = (self._some_rows if outputs.pixels is None else self._all_rows)(outputs)
+            waiting.append((indices, without_maps(outputs), rows))
             if (count := count + len(indices)) >= _IMAGES_IN_A_BLOCK:
                 yield _joined(waiting)
                 waiting, count = [], 0

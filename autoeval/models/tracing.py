@@ -81,7 +81,8 @@ def _is_installed(code: type | ModuleType) -> bool:
     """Whether a class or module is Python's own or an installed library's, and so not the user's."""
     module = inspect.getmodule(code)
     is_built_in = getattr(module, "__name__", None) in sys.builtin_module_names
-    return is_built_in or str(getattr(module, "__file__", "")).startswith(_INSTALLED)
+    is_ours = _library_of(code) == "autoeval"
+    return is_built_in or is_ours or str(getattr(module, "__file__", "")).startswith(_INSTALLED)
 
 
 def _library_of(code: Any) -> str:

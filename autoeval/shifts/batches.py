@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, get_args
+from typing import Any, NoReturn, get_args
 
 import jax
 import jax.numpy as jnp
@@ -38,24 +38,26 @@ def corrupt(
 ) -> Shaped[Array, "..."]:
     """Applies one of the common corruptions of Hendrycks and Dietterich (2019) to every image.
 
-    It is a pure function, so it works under `jit`, `vmap` and sharding.
+    It is a pure function, so it works under `jit`, `vmap` and sharding. No gradient passes through it.
 
     Args:
         key: A JAX random key.
         images: Bytes, or floats in [0, 1], in any shape that `Recipe.apply` takes.
         name: One of `CORRUPTIONS`.
-        severity: From 1 to 5. It may be traced.
+        severity: From 1 to 5. If it is traced, values beyond those count as the nearest.
         strengths: "cifar" for those of CIFAR-10-C, or "imagenet" for those of ImageNet-C. By default, images
             get ImageNet-C's if both sides have 48 pixels or more.
 
     Returns:
-        The corrupted images, in the same shape and type.
+        The corrupted images, in the same shape and type. Float64 becomes float32, as usual in JAX.
     """
     if name not in CORRUPTIONS:
         raise InputError(f"There is no corruption {name!r}; there are {', '.join(CORRUPTIONS)}.")
     check_choice("strengths", strengths, get_args(Strengths))
     if not isinstance(severity, jax.core.Tracer):
         severity = check_int("severity", np.asarray(severity).tolist(), 1, SEVERITIES)
+    elif severity.ndim:
+        raise InputError("severity must be one number. To give each image its own, use jax.vmap.")
     return _called(_corrupted, (name, strengths), key, images, severity)
 
 
@@ -80,10 +82,10 @@ def apply_recipe(recipe: Recipe, key: PRNGKeyArray, images: Any, masks: Any, bac
                 "that op here, or use `train` or `draw_set`, which map the labels too."
             )
     count, *shape = _batch_shape(images)
-    if masks is not None and jnp.size(masks) != count * shape[0] * shape[1]:
-        raise InputError(
-            f"The masks must have shape {(count, *shape[:2])}, like the images; got {jnp.shape(masks)}."
-        )
+    if masks is not None:
+        masks, wanted = jnp.asarray(masks), (count, *shape[:2])
+        if tuple(side for side in masks.shape if side != 1) != wanted[count == 1 :]:
+            raise InputError(f"The masks must have shape {wanted}, like the images; got {masks.shape}.")
     if not needs_foreground(recipe):
         masks = backgrounds = None
     elif not hasattr(backgrounds, "shape"):
@@ -93,6 +95,8 @@ def apply_recipe(recipe: Recipe, key: PRNGKeyArray, images: Any, masks: Any, bac
             f"The backgrounds must be N x H x W x {shape[2]}, and at least {shape[0]} x {shape[1]} like the "
             f"images; got {backgrounds.shape}."
         )
+    else:
+        _batch_shape(backgrounds, "backgrounds")
     return _called(_shifted, (recipe,), key, images, masks, backgrounds)
 
 
@@ -152,31 +156,49 @@ def _by_pieces(function: Callable[..., Pixels], images: Pixels, *by_image: Any) 
     return in_pieces(piece, size, count, count)
 
 
-def _batch_shape(images: Any) -> tuple[int, ...]:
+def _batch_shape(images: Any, what: str = "images") -> tuple[int, ...]:
     """Returns the images' N, H, W and C. Their values are checked where they are known."""
     if not isinstance(images, jax.Array | np.ndarray):
-        raise InputError(f"The images must be a JAX or NumPy array; got a {type(images).__name__}.")
+        raise InputError(f"The {what} must be a JAX or NumPy array; got a {type(images).__name__}.")
     if images.dtype != np.uint8 and not jnp.issubdtype(images.dtype, jnp.floating):
-        raise InputError(f"The images must be uint8, or floats in 0..1; got {images.dtype}.")
+        raise InputError(f"The {what} must be uint8, or floats in 0..1; got {images.dtype}.")
     is_single = images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3))
-    shape = shape_with_channels((1,) * is_single + images.shape, "images")
+    shape = shape_with_channels((1,) * is_single + images.shape, what)
     check_sides(*shape[1:3])
     # Reading an accelerator's array would make the caller wait for it.
     is_at_hand = isinstance(images, np.ndarray) or (on_cpu() and not isinstance(images, jax.core.Tracer))
-    if is_at_hand and images.dtype.kind == "f":
-        checked_pixels(np.asarray(images).reshape(shape), "images", np.arange(shape[0]))
+    if is_at_hand and images.dtype != np.uint8:
+        checked_pixels(np.asarray(images, np.float32).reshape(shape), what, np.arange(shape[0]))
     return shape
+
+
+def _is_one_key(key: Any) -> bool:
+    if not isinstance(key, jax.Array | np.ndarray):
+        return False
+    return (
+        key.ndim == 0
+        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+        else (key.ndim, key.dtype) == (1, np.uint32)
+    )
+
+
+@jax.custom_jvp
+def _without_gradient(images: Array) -> Array:
+    return images
+
+
+@_without_gradient.defjvp
+def _refuse_gradient(primals: Any, tangents: Any) -> NoReturn:
+    raise InputError(
+        "No gradient passes through the shifts. Shift the images first, or give stop_gradient(images)."
+    )
 
 
 def _called(
     function: Callable[..., Pixels], settings: tuple[Any, ...], key: Any, images: Any, *rest: Any
 ) -> Array:
     """Calls `function(*settings, key, batch, *rest)` as one program, inside the caller's or on its own."""
-    if (
-        not isinstance(key, jax.Array | np.ndarray)
-        or jnp.issubdtype(key.dtype, jnp.floating)
-        or key.ndim > (key.dtype == np.uint32)
-    ):
+    if not _is_one_key(key):
         raise InputError("The first argument must be one JAX random key, such as jax.random.key(0).")
     program, layout = _program(function, settings, _batch_shape(images)), jax.typeof(images).sharding
     if any(layout.spec):  # The ops' gathers do not say how to shard their results, so the compiler must.
@@ -192,7 +214,9 @@ def _program(
 ) -> Callable[..., Array]:
     def call(key: Any, images: Array, *rest: Any) -> Array:
         typed = jax.random.wrap_key_data(key) if key.dtype == np.uint32 else key
-        return function(*settings, typed, images.reshape(shape), *rest).reshape(images.shape)
+        return function(*settings, typed, _without_gradient(images).reshape(shape), *rest).reshape(
+            images.shape
+        )
 
     # Under `vmap` over keys, every key would run every op. A CPU is much faster if they take turns.
     return tuned_jit(jax.custom_batching.sequential_vmap(call) if on_cpu() else call, "pixels")

@@ -121,7 +121,7 @@ class Recipe:
         """Shifts a batch as `fit` shifts a sample set: one choice of ops, and a magnitude for each image.
 
         It is a pure function, so it works under `jit`, `vmap` and sharding. The images keep their order and
-        their labels, so a recipe whose rules map labels is refused.
+        their labels, so a recipe whose rules map labels is refused. No gradient passes through it.
 
         Args:
             key: A JAX random key.
@@ -132,7 +132,7 @@ class Recipe:
                 and has their channels. By default, the two photographs that come with scikit-learn.
 
         Returns:
-            The shifted images, in the same shape and type.
+            The shifted images, in the same shape and type. Float64 becomes float32, as usual in JAX.
         """
         from autoeval.shifts.batches import apply_recipe  # It builds on this module.
 

@@ -179,6 +179,13 @@ def test_a_good_encoder_makes_the_bank_small_until_another_method_is_asked_for(b
 
 
 @pytest.mark.slow
+def test_a_named_folder_gets_the_whole_bank_and_serves_later_fits(banked, tmp_path):
+    first = banked(ignoring_polarity, metaset=tmp_path)
+    for options in ({"sets": 340}, {"method": "linear"}):
+        assert banked(ignoring_polarity, metaset=tmp_path, **options).settings == first.settings
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("encoder", "options"), [(useless, {}), (ignoring_polarity, {"method": "linear"})])
 def test_the_bank_stays_whole_if_an_estimator_must_learn_from_it(banked, encoder, options):
     metaset = banked(encoder, **options)

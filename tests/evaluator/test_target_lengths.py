@@ -1,5 +1,7 @@
 """A target is summarised on the host, so that its length needs no compilation."""
 
+from dataclasses import dataclass
+
 import jax
 import numpy as np
 import pytest
@@ -7,8 +9,8 @@ import pytest
 import autoeval
 from autoeval.core.devices import tuned_jit
 from autoeval.metaset import targets
-from autoeval.metaset.reducer import fit_reducer
-from autoeval.metaset.representation import Clean
+from autoeval.metaset.reducer import Reducer, fit_reducer
+from autoeval.metaset.representation import Clean, Representation
 from autoeval.methods.builtin import EXTRA_SCORES, joined
 from autoeval.methods.tuning import Tuning
 from autoeval.models.outputs import Outputs
@@ -89,3 +91,21 @@ def test_numpy_gives_the_row_that_the_compiled_code_gives(count, monkeypatch):
     assert len(found) > 20
     for name, value in expected.items():
         np.testing.assert_allclose(found[name], value, rtol=1e-3, atol=1e-3, err_msg=name)
+
+
+@dataclass
+class MeanOfTheMaps:
+    """A dataclass cannot be hashed."""
+
+    def __call__(self, outputs, state):
+        return outputs.pixels.mean(axis=(1, 2))
+
+
+@pytest.mark.parametrize("takes_numpy", [False, True])
+def test_a_targets_maps_reach_a_representation(takes_numpy):
+    maps = np.random.default_rng(0).random((5, 4, 4, 2), np.float32)
+    mine = Representation("mine", MeanOfTheMaps(), reduce="mean", takes_numpy=takes_numpy)
+    top = Representation("top", lambda outputs, state: outputs.logits.max())
+    summariser = targets.Summariser(Reducer([mine, top], {"mine": {}, "top": {}}))
+    row = summariser.of_outputs(Outputs(maps[:, 0, 0], maps[:, 0, 0], pixels=maps), "").row
+    np.testing.assert_allclose(row["mine"], maps.mean(axis=(0, 1, 2)), rtol=1e-5)

@@ -16,6 +16,7 @@ from autoeval import InputError
 from autoeval.core import devices
 from autoeval.metaset.identity import check_fingerprint, take_fingerprint
 from autoeval.models.host import as_tensor
+from autoeval.models.weights import weights_hash
 from autoeval.shifts.plan import placed
 from tests.helpers import checked_model, outputs_on
 
@@ -58,6 +59,19 @@ def test_the_same_weights_are_recognised_in_another_type():
     check_fingerprint(
         checked_model(linear_module(0.01).to(torch.bfloat16), IMAGES, mean=0, std=1), {}, fingerprint
     )
+
+
+def test_a_function_gets_no_hash_if_it_reaches_more_than_one_network():
+    torch, nets, head = pytest.importorskip("torch"), [linear_module(), linear_module(seed=1)], np.eye(4)
+    net, mean = nets[0], torch.zeros(3)
+
+    def hashed(function):
+        return weights_hash(checked_model(lambda x: function(x.permute(0, 3, 1, 2)), IMAGES))
+
+    whole = weights_hash(checked_model(net, IMAGES, mean=0, std=1))
+    assert whole and hashed(lambda x: net(x - mean[:, None, None])) == whole
+    assert hashed(lambda x: nets[0](x)) is None
+    assert hashed(lambda x: net(x).detach().numpy() @ head) is None
 
 
 def test_stored_sets_go_by_the_weights(tmp_path, quick_fit):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -149,3 +150,32 @@ def test_it_works_on_shards():
         text=True,
     )
     assert ran.returncode == 0, ran.stderr
+
+
+OBLONG, WITH_BACKGROUNDS = np.zeros((2, 6, 8, 3), np.float32), Recipe.named("paper")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: WITH_BACKGROUNDS.apply(KEY, OBLONG, backgrounds=np.full((1, 9, 9, 3), 100)), "backgrounds"),
+        (lambda: WITH_BACKGROUNDS.apply(KEY, OBLONG, backgrounds=np.full((1, 9, 9, 3), 1e2)), "backgrounds"),
+        (lambda: WITH_BACKGROUNDS.apply(KEY, OBLONG, masks=np.ones((2, 8, 6))), "masks must have shape"),
+        (lambda: WITH_BACKGROUNDS.apply(KEY, jnp.full(OBLONG.shape, 200, jnp.bfloat16)), "images"),
+        (lambda: WITH_BACKGROUNDS.apply(jnp.array(0), OBLONG), "random key"),
+        (lambda: jax.jit(partial(autoeval.corrupt, KEY, OBLONG, "fog"))(jnp.ones(2, int)), "one number"),
+        (lambda: jax.grad(lambda x: autoeval.corrupt(KEY, x, "contrast").sum())(OBLONG), "No gradient"),
+        (lambda: autoeval.OPS["colour"].apply(np.zeros((3, 6, 8), np.float32), 1, KEY), "3 channels"),
+        (lambda: autoeval.OPS["colour"].apply(np.zeros((6, 8, 3), int), 1, KEY), "bytes or floats"),
+    ],
+)
+def test_input_that_would_be_misread_is_refused(call, message):
+    with pytest.raises(autoeval.InputError, match=message):
+        call()
+
+
+def test_a_loss_that_shifts_its_images_has_a_gradient_in_its_weights():
+    def loss(weight):
+        return weight * autoeval.corrupt(KEY, OBLONG + 0.5, "contrast").mean()
+
+    assert jax.jit(jax.grad(loss))(1.0) == pytest.approx(0.5)

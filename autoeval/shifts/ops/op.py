@@ -152,10 +152,19 @@ def built_in(phrase: str | TwoSided, low: float, high: float, **traits: Any) -> 
 
     def declare(function: Callable[[Image, Array, PRNGKeyArray], Image]) -> BuiltInOp:
         def apply(image: Image, magnitude: Float[Array, ""], key: PRNGKeyArray) -> Image:
-            if jnp.ndim(image) != 3:
-                raise InputError(f"An op takes one H x W x C image; got the shape {jnp.shape(image)}.")
-            floats = to_float(jnp.asarray(image)).astype(jnp.float32)
-            return jnp.clip(function(floats, jnp.asarray(magnitude, jnp.float32), key), 0, 1)
+            floats = to_float(jnp.asarray(image))
+            if (
+                floats.ndim != 3
+                or floats.shape[2] not in (1, 3)
+                or not jnp.issubdtype(floats.dtype, jnp.floating)
+            ):
+                raise InputError(
+                    "An op takes one H x W x C image of bytes or floats, with 1 or 3 channels; got "
+                    f"{floats.dtype} of shape {floats.shape}."
+                )
+            return jnp.clip(
+                function(floats.astype(jnp.float32), jnp.asarray(magnitude, jnp.float32), key), 0, 1
+            )
 
         named = named_after(function) | traits
         return BuiltInOp(apply=apply, phrase=phrase, magnitudes=(low, high), **named)
