@@ -183,4 +183,5 @@ class PixelCheck:
 def _fault_of(image: Float[np.ndarray, "h w c"]) -> str | None:
     if image.mean() >= _SATURATED and image.min() > 0.5:  # A thin line on white is a drawing.
         return "saturated"
-    return "blank" if np.ptp(image - image[0, 0]) < _BLANK else None
+    first_colour = np.tile(image[0, 0], image.shape[1])
+    return "blank" if np.ptp(image.reshape(len(image), -1) - first_colour) < _BLANK else None

@@ -33,7 +33,8 @@ def appearance_of(images: Pictures) -> Appearance:
 
     Evaluator files store the means, so the measures' definitions must never change.
     """
-    grey = images.mean(axis=3)
+    channels = np.moveaxis(images, 3, 0).copy()  # NumPy is slow along a last axis of 3.
+    grey = channels.mean(axis=0)
     spread = grey.std(axis=(1, 2))
     slope, curvature = (
         sum(np.abs(np.diff(grey, order, axis)).mean(axis=(1, 2)) for axis in (1, 2)) for order in (1, 2)
@@ -44,7 +45,7 @@ def appearance_of(images: Pictures) -> Appearance:
     measures = [
         background,
         np.log(spread + _FLOOR),
-        np.sqrt(images.std(axis=3).mean(axis=(1, 2))),
+        np.sqrt(channels.std(axis=0).mean(axis=(1, 2))),
         np.log((slope + _FLOOR) / (spread + _FLOOR)),
         np.log((curvature + _FLOOR) / (slope + _FLOOR)),
         np.sqrt(border.std(axis=1) / (spread + _FLOOR)),

@@ -6,7 +6,7 @@ gets a table and a level from 0 to 4, which may be traced, so that one program s
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -395,21 +395,22 @@ def _read_mirrored(image: Image, places: Float[Array, "2 h w"], margin: float) -
 @_corruption("low resolution", [0.95, 0.9, 0.85, 0.75, 0.65], [0.6, 0.5, 0.4, 0.3, 0.25])
 def pixelate(image: Image, table: Strength, level: Level, key: PRNGKeyArray) -> Image:
     """Averages the pixels into larger blocks."""
-    down, across = (_at(level, _block_taps(side, tuple(table))) for side in image.shape[:2])
-    return correlated(image, down, across, "constant")
+    # Smaller blocks have fewer taps, so each severity gets a branch.
+    branches = [
+        partial(correlated, down=down, across=across, mode="constant")
+        for share in table
+        for down, across in [(_block_taps(side, share) for side in image.shape[:2])]
+    ]
+    return jax.lax.switch(level, branches, image)
 
 
-@lru_cache(maxsize=8)
-def _block_taps(side: int, shares: tuple[float, ...]) -> Float[np.ndarray, "severities taps side"]:
+def _block_taps(side: int, share: float) -> Float[np.ndarray, "taps side"]:
     """Finds each pixel's weights for its neighbours, by letting Pillow shrink and enlarge impulses."""
     impulses = PIL.Image.fromarray(np.eye(side, dtype=np.float32))
-    shrunk = (
-        impulses.resize((side, max(1, int(side * share))), PIL.Image.Resampling.BOX) for share in shares
-    )
-    matrices = np.array([picture.resize((side, side), PIL.Image.Resampling.NEAREST) for picture in shrunk])
-    reach, places = np.abs(np.subtract(*np.nonzero(matrices)[1:])).max(), np.arange(side)
-    padded = np.pad(matrices, ((0, 0), (0, 0), (reach, reach)))
-    return padded[:, places, places + np.arange(2 * reach + 1)[:, None]]
+    shrunk = impulses.resize((side, max(1, int(side * share))), PIL.Image.Resampling.BOX)
+    matrix = np.asarray(shrunk.resize((side, side), PIL.Image.Resampling.NEAREST))
+    reach, places = np.abs(np.subtract(*np.nonzero(matrix))).max(), np.arange(side)
+    return np.pad(matrix, ((0, 0), (reach, reach)))[places, places + np.arange(2 * reach + 1)[:, None]]
 
 
 @_corruption("compression damage", [80, 65, 58, 50, 40], [25, 18, 15, 10, 7])
