@@ -81,7 +81,7 @@ def test_a_recorded_page_is_what_its_data_renders(folder):
 def test_the_readmes_figures_are_the_recorded_ones():
     text = " ".join((ROOT / "README.md").read_text("utf-8").replace("*", "").split())
     lenet = recorded("benchmark").of("estimate", setting=benchmark.LENET)
-    (cost,) = recorded("benchmark").of("cost").itertuples()
+    fit, fit_on_photographs, _, estimate = 1 / recorded("speed").of("waiting", side="autoeval").rate
     in_fields = recorded("fields")
     deployed, dice = recorded("deployment"), recorded("segmentation").of("estimate")
     orders = ranking.qualities(recorded("ranking").of("estimate")).groupby("method").rho.mean()
@@ -114,7 +114,8 @@ def test_the_readmes_figures_are_the_recorded_ones():
         f"validation accuracy has {orders['validation accuracy']:.2f}.",
         f"mean error of {errors(where(dice, method='expected_counts')).mean():.3f}.",
         f"soft Dice has {errors(where(dice, method='calibrated_soft_dice')).mean():.3f}.",
-        f"`estimate` {cost.command_seconds:.0f} seconds for {cost.images:,} digits",
+        f"`fit` takes {fit:.0f} seconds for LeNet-5 on digits and {fit_on_photographs:.0f} for a ResNet-18",
+        f"`estimate` takes {estimate:.0f} seconds for 10,000 digits",
         f"RMSE on digits is {digits(method=benchmark.WITHOUT_COMPANION):.0f} points",
     ]
     assert [phrase for phrase in phrases if phrase not in text] == []

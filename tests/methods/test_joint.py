@@ -157,7 +157,7 @@ def test_the_interval_reaches_back_over_the_networks_correction(corrected, side,
     world.estimate(world.draw(500))
     moved = replace(tables[0], doubt=tables[0].doubt._replace(corrected=corrected))
     before, after = (margins(each, 500, 0, Tuning())["shift"] for each in (tables[0], moved))
-    assert after[side] > 0.2 > before[side] and after[1 - side] == pytest.approx(before[1 - side])
+    assert after[side] == pytest.approx(np.hypot(0.2, before[side])) and after[1 - side] == before[1 - side]
 
 
 @pytest.mark.parametrize(
