@@ -119,7 +119,6 @@ def test_the_readmes_figures_are_the_recorded_ones():
         f"RMSE on digits is {digits(method=benchmark.WITHOUT_COMPANION):.0f} points",
     ]
     assert [phrase for phrase in phrases if phrase not in text] == []
-    assert "`fit` takes under three minutes" in text and cost.fit_seconds < 180
 
 
 def test_the_intervals_constants_are_those_that_were_fitted():

@@ -399,7 +399,7 @@ def pixelate(image: Image, table: Strength, level: Level, key: PRNGKeyArray) -> 
     branches = [
         partial(correlated, down=down, across=across, mode="constant")
         for share in table
-        for down, across in [(_block_taps(side, share) for side in image.shape[:2])]
+        for down, across in [(jnp.asarray(_block_taps(side, share)) for side in image.shape[:2])]
     ]
     return jax.lax.switch(level, branches, image)
 
