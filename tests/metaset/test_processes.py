@@ -142,7 +142,7 @@ def test_a_killed_or_interrupted_fit_goes_on_without_compiling(
     (scratch := tmp_path / "e.metaset" / f".{'0' * 32}.safetensors").touch()
 
     _, errors = finish(start(tmp_path, JAX_EXPLAIN_CACHE_MISSES="true", JAX_LOG_COMPILES="true"))
-    assert "Persistent compilation cache hit for 'jit_run_on_device'" in errors
+    assert "Persistent compilation cache hit for 'jit_draw_images'" in errors
     assert "PERSISTENT COMPILATION CACHE MISS" not in errors and not scratch.exists()
     table = table_in(tmp_path)
     assert_same_table(select_rows(table, np.isin(table.numbers, one_device.numbers)), one_device)
