@@ -21,6 +21,7 @@ if os.environ.get("JAX_PLATFORMS") and "cpu" not in os.environ["JAX_PLATFORMS"]:
 # Names are imported when first used, so that `autoeval --help` does not wait for JAX.
 _MODULES = {
     "Background": "shifts.backgrounds",
+    "Benchmark": "io.benchmarks",
     "CORRUPTIONS": "shifts.batches",
     "Comparison": "analysis.compare",
     "Estimate": "evaluator.results",
@@ -55,6 +56,7 @@ _MODULES = {
     "make_bank": "analysis.bank",
     "make_metaset": "evaluator.fit",
     "rank": "analysis.rank",
+    "read_benchmark": "io.benchmarks",
     "read_coco": "io.coco",
     "save_model": "models.networks.files",
     "score": "analysis.score",
@@ -92,6 +94,8 @@ if TYPE_CHECKING:
     from autoeval.evaluator.metaset import MetaSet as MetaSet
     from autoeval.evaluator.metaset import load_metaset as load_metaset
     from autoeval.evaluator.results import Estimate as Estimate
+    from autoeval.io.benchmarks import Benchmark as Benchmark
+    from autoeval.io.benchmarks import read_benchmark as read_benchmark
     from autoeval.io.coco import read_coco as read_coco
     from autoeval.io.files import Files as Files
     from autoeval.metaset.representation import Representation as Representation

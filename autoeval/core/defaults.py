@@ -22,12 +22,14 @@ DEFAULT_SHARES = (0.6, 0.2, 0.2)
 
 # The words that settle what is ambiguous in users' files. Those in one row exclude each other.
 OF_FOLDERS = ("outer-classes", "inner-classes", "no-classes")
+CROPPED = "cropped"
 ASSUMPTIONS = (
     OF_FOLDERS,
     ("same-images",),
     ("first-page",),
     ("on-black", "on-white"),
     ("upright", "unturned"),
+    (CROPPED,),
 )
 
 Aspect = Literal["stretch", "crop", "pad"]

@@ -1,6 +1,6 @@
 """Converts images and masks to a model's format, in the same way for training, seed and target images."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, reduce
 from typing import Any, get_args
 
@@ -54,6 +54,10 @@ class Preprocessing:
     def model_input(self, images: Pixels) -> Pixels:
         """Returns the part of converted images that the model sees."""
         return images
+
+    def of_crops(self, images: Images) -> Images:
+        """Converts images that are cropped for a model already, so that `model_input` keeps all of them."""
+        return self(images)
 
     def sparse(self) -> "Preprocessing":
         """The same conversion up to rounding, and many times faster on photographs.
@@ -151,6 +155,12 @@ class PillowPreprocessing(Preprocessing):
     def model_input(self, images: Pixels) -> Pixels:
         top, left = self._margins(self.height, self.width)
         return images[:, top : top + self.crop_height, left : left + self.crop_width]
+
+    def of_crops(self, images: Images) -> Images:
+        crops = replace(self, height=self.crop_height, width=self.crop_width)(images)
+        top, left = self._margins(self.height, self.width)
+        bottom, right = self.height - self.crop_height - top, self.width - self.crop_width - left
+        return np.pad(crops, ((0, 0), (top, bottom), (left, right), (0, 0)), mode="reflect")
 
     def sparse(self) -> Preprocessing:
         return self

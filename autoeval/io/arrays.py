@@ -129,6 +129,13 @@ def open_array(path: Path, *wanted: str) -> StoredArray:
             return _open_npy(path, archive.open(f"{matches[0]}.npy"), packed=True)
 
 
+def mapped_array(path: Path) -> np.ndarray:
+    """Maps an .npy file into memory, read-only."""
+    open_array(path)  # It refuses pickles, and files that are cut short.
+    with _decoding(path):
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
 def _open_npy(path: Path, stream: IO[bytes], packed: bool) -> StoredArray:
     formats = np.lib.format
     read = (

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image, ImageOps
 
+from autoeval.core.defaults import CROPPED
 from autoeval.core.errors import InputError, Notice, listed
 from autoeval.core.loops import prefetched, track
 from autoeval.core.storage import PathLike
@@ -192,6 +193,7 @@ class FileImages(ImageSource):
 
     def _decode(self, indices: Indices, convert: Preprocessing) -> Block:
         images, readable = np.empty((len(indices), *convert.shape), np.float32), np.ones(len(indices), bool)
+        converted = convert.of_crops if CROPPED in self.files.assume else convert
         for place, index in enumerate(indices.tolist()):
             try:
                 decoded = self.decode(index, self.bit_depth or convert.bit_depth)
@@ -199,7 +201,7 @@ class FileImages(ImageSource):
                 self._unreadable[index], readable[place] = str(error), False
             else:
                 self._require_clear(index, decoded)
-                images[place] = to_float(convert(np.asarray(decoded.picture)[None]))[0]
+                images[place] = to_float(converted(np.asarray(decoded.picture)[None]))[0]
         return Block(indices[readable], images[readable])
 
 
