@@ -55,9 +55,13 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
 def save_digits(
     path: Path, images: UInt8[np.ndarray, "n h w c"], labels: Integers, groups: Integers | None = None
 ) -> None:
-    arrays = {"images": np.ascontiguousarray(images), "labels": np.asarray(labels, np.uint8)}
+    arrays: dict[str, Shaped[np.ndarray, " n"]] = {"labels": np.asarray(labels, np.uint8)}
     if groups is not None:
         arrays["groups"] = np.asarray(groups, np.int32)
+    save_arrays(path, images, **arrays)
+
+
+def save_arrays(path: Path, images: UInt8[np.ndarray, "n h w c"], **others: Shaped[np.ndarray, " n"]) -> None:
     with atomic_path(path) as scratch:
-        np.savez_compressed(scratch, **arrays)  # type: ignore[arg-type]
+        np.savez_compressed(scratch, images=np.ascontiguousarray(images), **others)  # type: ignore[arg-type]
     print(f"Wrote {len(images):,} images to {path}")
