@@ -13,11 +13,12 @@ from autoeval.io.files import find_images
 from data_scripts.coco_photographs import BACKGROUNDS, OBJECTS, names_in, open_photographs
 from data_scripts.sources import Sources
 
+DEFAULT_COUNT = 1000
 _LONG_SIDE = 256
 _JPEG_QUALITY = 80
 
 
-def build_backgrounds(sources: Sources, out: Path, count: int) -> None:
+def build_backgrounds(sources: Sources, out: Path, count: int = DEFAULT_COUNT) -> None:
     """Writes the photographs. A larger count adds to a smaller one's, and existing files are kept."""
     folder, taken = out / BACKGROUNDS, names_in(out / OBJECTS)
     with open_photographs(sources, "train2017", "val2017") as readers:

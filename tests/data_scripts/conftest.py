@@ -15,7 +15,7 @@ from autoeval.cli.running import run
 from data_scripts import digits, picture_digits, uci_digits
 from data_scripts.command import app
 from data_scripts.repositories import digest_of
-from tests.data_scripts.small_domains import MFEAT, REPOSITORIES
+from tests.data_scripts.small_domains import MFEAT, REPOSITORIES, github_archive
 from tests.data_scripts.small_files import FILES
 
 
@@ -52,6 +52,18 @@ def server():
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def publish(server, monkeypatch):
+    """Serves small files as a repository, with their digest, beside a file that should not be read."""
+
+    def serve(repository, files):
+        # Tables hold the frozen object itself, so a copy would not reach them.
+        monkeypatch.setitem(vars(repository), "digest", digest_of(files))
+        server.files[f"{repository.commit}.zip"] = github_archive(repository, files | {"README.md": b"other"})
+
+    return serve
 
 
 @pytest.fixture

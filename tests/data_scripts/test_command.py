@@ -7,6 +7,7 @@ import io
 import re
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from PIL import Image
 
 from autoeval.data.preprocessing import Preprocessing
 from data_scripts import digits
-from data_scripts.command import DEFAULT
+from data_scripts.builders import BUILDERS, DEFAULT
 from tests.data_scripts.small_domains import EXPECTED
 from tests.data_scripts.small_files import FILES, LABELS, MNIST, PHOTOGRAPHS, SVHN, USPS
 from tests.helpers import read_images
@@ -45,12 +46,30 @@ def assert_complete(data):
     ] * 4
 
 
-def test_builds_the_whole_folder_but_the_natural_images_and_segmentation(build, tmp_path, capsys):
+def test_builds_the_digits_and_backgrounds_and_names_the_rest(build, tmp_path, capsys):
     assert not build()
     assert_complete(tmp_path / "data")
-    *_, natural, last = capsys.readouterr().out.splitlines()
-    assert "--natural adds them; ImageNet must be downloaded by hand" in natural
-    assert "segmentation" in last and "only when named" in last
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert "--all" in last and BUILDERS.keys() & re.findall(r"\w+", last) == BUILDERS.keys() - DEFAULT.keys()
+
+
+def test_all_tries_every_data_set_and_leaves_out_the_one_that_needs_a_login(build, tmp_path, capsys):
+    # The server has the files of the default data sets alone.
+    failed = re.findall(r"(\w+): The download", build("--all"))
+    assert failed == [name for name in BUILDERS if name not in (*DEFAULT, "imagenet")]
+    assert "imagenet is left out" in capsys.readouterr().out
+    assert_complete(tmp_path / "data")
+
+
+def test_an_unknown_name_is_refused_before_any_download(build, server):
+    error = build("mnist", "cifar")
+    assert "no data set cifar." in error and "cifar10" in error
+    assert server.sent == 0
+
+
+def test_the_manual_names_every_data_set():
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "data.md").read_text("utf-8")
+    assert [name for name in BUILDERS if f"`{name}`" not in manual] == []
 
 
 def test_backgrounds_need_a_small_part_of_the_archive(build, server):

@@ -1,13 +1,11 @@
 """The further digit domains: what each holds, and the checks on their sources."""
 
 import hashlib
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from data_scripts import conversion, picture_digits, uci_digits
-from data_scripts.repositories import digest_of
 from tests.data_scripts.small_domains import EXPECTED, FILES, MFEAT, REPOSITORIES, github_archive, shade
 
 CAPTCHA = picture_digits.CAPTCHA
@@ -65,12 +63,10 @@ def test_a_subset_is_fixed_keeps_the_order_and_keeps_labels_with_their_images(bu
     assert arrays["labels"].tolist() == [7, 5, 4, 2]
 
 
-def test_a_meter_folder_gives_at_most_120_images(built, server, monkeypatch):
+def test_a_meter_folder_gives_at_most_120_images(built, publish):
     files = {f"images/collected/gasmeter/many/1.0_{i}.jpg": shade(i, 8, 8, "RGB") for i in range(125)}
     files["images/collected/gasmeter/many/few/2.0_0.jpg"] = shade(255, 8, 8, "RGB")
-    meter = replace(picture_digits.METER, digest=digest_of(files))
-    monkeypatch.setattr(picture_digits, "METER", meter)
-    server.files[f"{meter.commit}.zip"] = github_archive(meter, files)
+    publish(picture_digits.METER, files)
     assert np.bincount(built("meter_haverland")["labels"]).tolist() == [0, 120, 1]
 
 
