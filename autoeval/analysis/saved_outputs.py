@@ -13,6 +13,7 @@ from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, listed, report_guess
 from autoeval.data.images import Indices
 from autoeval.data.labels import (
+    Classes,
     Labels,
     are_probabilities,
     asks_to_estimate,
@@ -165,7 +166,7 @@ def _estimate(
         mix = (
             partial(task.estimate_mix, states, tuning)
             if is_asked
-            else checked_prior(class_prior, classes, names)
+            else checked_prior(class_prior, Classes(classes, names))
         )
     real = Summariser(reducer).of_outputs(target, "the target", mix)._replace(indices=order)
     direct = {
@@ -207,7 +208,9 @@ def _estimate(
         with_class_scores(result, table, shown, method, tuning),
         warnings=with_doubt_on_the_mix(result, table, warnings),
         _images=partial(image_table, table.images, str, shown) if len(table.indices) == count else None,
-        _labeller=Labeller(table.images, table, table.indices.tolist(), (classes, names), None, tuning),
+        _labeller=Labeller(
+            table.images, table, table.indices.tolist(), Classes(classes, names), None, tuning
+        ),
     )
 
 

@@ -14,6 +14,7 @@ from autoeval.core.errors import InputError, Notice, checked_seed, listed, repor
 from autoeval.core.options import ModelOptions, with_keywords
 from autoeval.data.images import as_array
 from autoeval.data.labels import (
+    Classes,
     Labels,
     are_probabilities,
     assumed_names,
@@ -25,6 +26,7 @@ from autoeval.data.labels import (
     label_key,
 )
 from autoeval.data.subjects import checked_subjects
+from autoeval.evaluator.evaluator import Evaluator
 from autoeval.io.class_names import parse_classes
 from autoeval.io.labelled import names_a_column, open_dataset, summary
 from autoeval.io.predictions import TRUTH_VALUES, Predictions, read_predictions, speller
@@ -43,7 +45,7 @@ from autoeval.metrics.metric import mean_of_defined, run_on_labelled
 from autoeval.models.inspection import GivenModel
 from autoeval.models.outputs import ClassScores, Outputs
 from autoeval.tasks.class_checks import check_predictions
-from autoeval.tasks.classification import CLASSIFICATION, with_class_names
+from autoeval.tasks.classification import CLASSIFICATION, classifier_for, restricted_to
 
 _MOST_CLASSES_IN_A_MATRIX = 2000
 _FEWEST_FOR_A_BOOTSTRAP = 20
@@ -201,8 +203,6 @@ def _check_bootstrap(with_errors: int, subjects: int) -> list[Notice]:
     return []
 
 
-_IMAGES_TO_TRY = 128
-
 # Replaces a probability of zero, as in scikit-learn.
 _LEAST_PROBABILITY = np.finfo(float).eps
 
@@ -224,7 +224,8 @@ def score(
 ) -> Score:
     """Measures accuracy, precision, recall, cross-entropy and the confusion matrix, using labels.
 
-    The intervals treat subjects, and not images, as independent.
+    The intervals treat subjects, and not images, as independent. `restrict` also works on saved probabilities
+    or logits.
 
     Args:
         data: Without `model`, the predictions: N predicted classes, N x K probabilities or logits, or a CSV
@@ -233,6 +234,7 @@ def score(
         labels: The true labels. Leave them out if `data` is a path that holds them. For a table of
             predictions, the name of their column if that is unclear.
         model: A classifier to run on the images, as in `fit`. Images are converted as they are for estimates.
+            Or an evaluator, whose model is run as it was fitted.
         groups: Each image's subject, or the name of their column. Without subjects, each image counts as one.
         predictions: The name of a table's column of predicted classes, if that is unclear. "probability"
             takes the likeliest class.
@@ -249,12 +251,9 @@ def score(
     if predictions is not None and (model is not None or not is_table(data)):
         raise InputError("`predictions` or --predictions names a column of a table of predictions.")
     if model is not None:
-        outcomes, names, notices = _of_model(GivenModel.of(model, options), data, labels, groups, classes)
+        outcomes, names, notices = _of_model(model, data, labels, groups, classes, options)
         return score_outcomes(outcomes, names, positive, seed, notices)
-    if described := [name for name, value in options.items() if value is not getattr(ModelOptions, name)]:
-        raise InputError(
-            f"These describe a model, and none is given as `model` or --model: {listed(described)}."
-        )
+    _require_no_model_options(options, "and none is given as `model` or --model")
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):
         found = _from_arrays(data, labels, groups, known, positive)
@@ -271,24 +270,36 @@ def score(
             data, known, positive, groups and str(groups), labels and str(labels), predictions
         )
     found = _labelled_rows(found, known)
-    outcomes, names, notices = _of_predictions(found, known)
+    outcomes, names, notices = _of_predictions(found, known, options.get("restrict", False))
     report_guess(
         summary(data, len(found.labels), names, found.origin, found.subjects, found.possible_subjects)
     )
     return score_outcomes(outcomes, names, positive, seed, notices)
 
 
-def _of_model(given: GivenModel, images: Any, labels: Any, groups: Any, classes: Any) -> Measured:
-    data = open_dataset(images, labels, groups, given.known_classes(classes))
+def _require_no_model_options(options: dict[str, Any], reason: str) -> None:
+    given = [name for name, value in options.items() if value is not getattr(ModelOptions, name)]
+    if described := [name for name in given if name != "restrict"]:
+        raise InputError(f"These describe a model, {reason}: {listed(described)}.")
+
+
+def _of_model(
+    given: Any, images: Any, labels: Any, groups: Any, classes: Any, options: dict[str, Any]
+) -> Measured:
+    if isinstance(given, Evaluator):
+        if classes is not None or given._state.task.output is not ClassScores:
+            raise InputError("To be scored, an evaluator must be a classifier's. It has its own `classes`.")
+        _require_no_model_options(options, "which an evaluator has settled")
+        model, is_order_assumed = given._state.model, False
+        data = open_dataset(images, labels, groups, model.label_space.names)
+        report_guess(data.summary)
+    else:
+        opened = GivenModel.of(given, options)
+        data = open_dataset(images, labels, groups, opened.known_classes(classes))
+        report_guess(data.summary)
+        model, is_order_assumed = classifier_for(opened, data, classes)
+    model = restricted_to(model, data.labels) if options.get("restrict") else model
     source, indices = data.source, data.indices
-    report_guess(data.summary)
-    convert = given.preprocessing_for(source)
-    tried = source.read(indices[:: max(1, len(indices) // _IMAGES_TO_TRY)], convert).images
-    if not len(tried):
-        raise InputError(source.notices[0].message)
-    model, is_order_assumed = with_class_names(
-        given.checked_on(tried, convert, ClassScores(), classes), data.labels
-    )
     batches = run_on_labelled(model, replace(data, labels=model.class_indices(data.labels)))
     parts = [
         (read, batch_labels, outputs.logits.argmax(axis=1), _losses(outputs, batch_labels))
@@ -357,7 +368,7 @@ def _labelled_rows(found: Predictions, known: tuple[str, ...]) -> Predictions:
     return found._replace(**{name: column[kept] for name, column in columns.items() if column is not None})
 
 
-def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measured:
+def _of_predictions(predictions: Predictions, known: tuple[str, ...], restrict: bool) -> Measured:
     predicted, count = predictions.predicted, len(predictions.labels)
     if predicted is None:
         assert predictions.probabilities is not None
@@ -374,11 +385,14 @@ def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measure
     if not known:
         _require_distinct_spellings(names)
         _require_one_negative(labelled, predicted, names)
-    losses, notices = None, list(predictions.notices)
-    if predictions.probabilities is not None:
+    losses, notices, probabilities = None, list(predictions.notices), predictions.probabilities
+    if restrict:
+        classes = Classes(len(names), names).restricted_to(np.array(names)[labelled])
+        predicted, probabilities = _within(classes, predicted, probabilities, columns)
+    if probabilities is not None:
         column_of = np.zeros(len(names), int)
         column_of[columns] = np.arange(len(columns))
-        p_true = predictions.probabilities[np.arange(count), column_of[labelled]]
+        p_true = probabilities[np.arange(count), column_of[labelled]]
         losses = -np.log(np.maximum(p_true, _LEAST_PROBABILITY))
         if zeros := np.sum(p_true == 0):
             message = (
@@ -388,6 +402,31 @@ def _of_predictions(predictions: Predictions, known: tuple[str, ...]) -> Measure
             notices.append(Notice("zero_probability", message))
     subject_ids = np.arange(count) if predictions.subjects is None else predictions.subjects.subject_ids
     return Outcomes(labelled, predicted, subject_ids, losses), names, notices
+
+
+def _within(
+    classes: Classes,
+    predicted: Int[np.ndarray, " n"],
+    probabilities: Float[np.ndarray, "n k"] | None,
+    columns: Int[np.ndarray, " k"],
+) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, "n k"] | None]:
+    """Restricts saved predictions and probabilities, whose `columns` are these classes, to the kept ones.
+
+    A prediction of another class becomes the likeliest kept one. If all of those have 0, it stays wrong.
+    """
+    kept = classes.kept or range(classes.outputs)
+    is_outside = ~np.isin(predicted, kept)
+    if probabilities is None:
+        if is_outside.any():
+            raise InputError(
+                f"`restrict` or --restrict needs probabilities or logits, since {is_outside.sum():,} "
+                "predictions are of classes that the labels lack. Give those, or the model."
+            )
+        return predicted, None
+    left = probabilities * np.isin(columns, kept)
+    totals = left.sum(axis=1)
+    predicted = np.where(is_outside & (totals > 0), columns[left.argmax(axis=1)], predicted)
+    return predicted, left / np.where(totals > 0, totals, 1)[:, None]
 
 
 def _classes(

@@ -152,6 +152,7 @@ class ModelFlags:
     ] = None
     bfloat16: Annotated[bool, Option("--bfloat16", help="Multiply in bfloat16 inside the model.")] = False
     batch_size: BatchSize = None
+    restrict: Annotated[bool, Option("--restrict", help="Let only the labels' classes be predicted.")] = False
 
     def parsed(self) -> dict[str, Any]:
         return vars(self) | {

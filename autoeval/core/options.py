@@ -41,6 +41,8 @@ class ModelOptions:
         bfloat16: Multiply in bfloat16 inside a JAX model, also in an evaluator's estimates.
         batch_size: How many images the model gets at once. By default, what suits the device's memory. It is
             halved if memory runs out, and changes results only by rounding.
+        restrict: Only the classes that occur among the labels can be predicted, as in ImageNet-R's protocol.
+            The other logits are dropped, also in an evaluator's estimates. For classifiers only.
     """
 
     size: int | tuple[int, int] | None = None
@@ -58,6 +60,7 @@ class ModelOptions:
     on_host: bool | None = None
     bfloat16: bool = False
     batch_size: int | None = None
+    restrict: bool = False
 
 
 def with_keywords(*groups: type) -> Callable[[Function], Function]:

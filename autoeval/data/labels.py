@@ -4,16 +4,17 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cache, lru_cache
-from importlib.util import find_spec
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from autoeval.core.defaults import ESTIMATE
+from autoeval.core.defaults import ESTIMATE, with_default
 from autoeval.core.errors import InputError, listed
+from autoeval.data.imagenet import IMAGENET_CLASSES, WORDNET_ID, imagenet_synsets
 from autoeval.data.images import as_array
 
 Labels = Shaped[np.ndarray, " n"]
@@ -100,6 +101,7 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
     """
     distinct, position = np.unique(labels, return_inverse=True)
     given = [str(label) for label in distinct]
+    names = with_default(names, _imagenet_ids(given, classes))
     if names is not None:
         matched = list(map(class_finder(tuple(names)), given))
         unknown = [label for label, index in zip(given, matched, strict=True) if index is None]
@@ -123,6 +125,60 @@ def class_indices(labels: Labels, classes: int, names: Sequence[str] | None) -> 
             f"0 to {classes - 1}.{hint}"
         )
     return indices.astype(np.int32)[position]
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A classifier's outputs, and those of them that it may predict.
+
+    Labels name or number the outputs as the model has them. Its logits are those of the `kept` ones alone.
+
+    Attributes:
+        outputs: How many outputs it has.
+        names: Their names, if it has any.
+        kept: The outputs that it is restricted to, in their order. None stands for all.
+    """
+
+    outputs: int
+    names: tuple[str, ...] | None = None
+    kept: tuple[int, ...] | None = None
+
+    @property
+    def known(self) -> tuple[str, ...]:
+        """Every output's name, or else its number."""
+        return self.names or tuple(map(str, range(self.outputs)))
+
+    @property
+    def predicted(self) -> tuple[str, ...]:
+        """The name or number of each class that may be predicted."""
+        known = self.known
+        return known if self.kept is None else tuple(known[output] for output in self.kept)
+
+    def outputs_of(self, labels: Labels) -> Int[np.ndarray, " n"]:
+        return class_indices(labels, self.outputs, self.names)
+
+    def indices(self, labels: Labels) -> Int[np.ndarray, " n"]:
+        """Returns the index of each label's logit."""
+        outputs = self.outputs_of(labels)
+        if self.kept is None:
+            return outputs
+        if (outside := ~np.isin(outputs, self.kept)).any():
+            raise InputError(
+                f"The labels include {listed(class_names(labels[outside]))}, but the model is restricted to "
+                f"{len(self.kept):,} classes: {listed(self.predicted)}."
+            )
+        return np.searchsorted(self.kept, outputs).astype(np.int32)
+
+    def restricted_to(self, labels: Labels) -> "Classes":
+        """Keeps the classes that occur among the labels."""
+        self.indices(labels)  # No class comes back.
+        kept = tuple(np.unique(self.outputs_of(labels)).tolist())
+        if len(kept) < 2:
+            raise InputError(
+                f"`restrict` or --restrict needs labels of two classes or more, and all are "
+                f"{self.known[kept[0]]}."
+            )
+        return replace(self, kept=kept if len(kept) < self.outputs else None)
 
 
 @lru_cache(maxsize=16)
@@ -162,21 +218,29 @@ def _forms_of(name: str) -> list[set[str]]:
 
 
 def _by_wordnet_id(key: str, names: tuple[str, ...]) -> int | None:
-    """Transformers records ImageNet's names without their ids, by which its folders are named."""
-    if len(names) != 1000 or not re.fullmatch(r"n\d{8}", key) or not find_spec("timm"):
-        return None
-    index, first_name = _imagenet_classes().get(key, (0, ""))
-    return index if label_key(first_name) in _forms_of(names[index])[-1] else None
+    """Finds an ImageNet class among names without ids: the descriptions of Transformers, or numbers."""
+    return _imagenet_outputs(names).get(key) if WORDNET_ID.fullmatch(key) else None
 
 
-@cache
-def _imagenet_classes() -> dict[str, tuple[int, str]]:
-    from timm.data import ImageNetInfo
+@lru_cache(maxsize=16)
+def _imagenet_outputs(names: tuple[str, ...]) -> dict[str, int]:
+    """Maps WordNet ids to outputs, if the names are in ImageNet's order. Some lists begin with a background.
 
-    imagenet = ImageNetInfo()
+    Lists word some classes differently. Such a name counts unless it is another class's.
+    """
+    synsets, first = imagenet_synsets(), len(names) - IMAGENET_CLASSES
+    if first not in (0, 1):
+        return {}
+    if names == tuple(map(str, range(IMAGENET_CLASSES))):
+        return {key: synset.output for key, synset in synsets.items()}
+    usual = [label_key(synset.name) for synset in synsets.values()]
+    synonyms = [_forms_of(name)[-1] for name in names[first:]]
+    fits = [name in forms for name, forms in zip(usual, synonyms, strict=True)]
+    is_in_order = 2 * sum(fits) > len(fits)
     return {
-        key: (index, imagenet.label_name_to_description(key).partition(",")[0])
-        for index, key in enumerate(imagenet.label_names())
+        key: first + output
+        for key, (output, _) in synsets.items()
+        if fits[output] or (is_in_order and synonyms[output].isdisjoint(usual))
     }
 
 
@@ -188,10 +252,17 @@ def _spaced(key: str) -> str:
 def assumed_names(labels: Labels, classes: int) -> tuple[str, ...] | None:
     """Guesses a model's class names from the labels, if these name as many classes as the model has.
 
-    The names are taken in sorted order, as torchvision and Keras do with class folders.
+    The names are taken in sorted order, as torchvision and Keras do with class folders. If the model has
+    1,000 classes, some of ImageNet's folders stand for all.
     """
     names = class_names(labels)
-    return names if len(names) == classes and not _all_numbers(names) else None
+    return names if len(names) == classes and not _all_numbers(names) else _imagenet_ids(names, classes)
+
+
+def _imagenet_ids(labels: Sequence[str], classes: int) -> tuple[str, ...] | None:
+    """Returns all of ImageNet's WordNet ids, if the labels are among them and the model has as many."""
+    is_imagenet = classes == IMAGENET_CLASSES and imagenet_synsets().keys() >= set(labels)
+    return tuple(imagenet_synsets()) if is_imagenet else None
 
 
 def checked_names(names: Any, classes: int) -> tuple[str, ...]:
@@ -250,7 +321,7 @@ def named_shares(shares: Float[np.ndarray, " k"], names: Sequence[str] | None) -
     return dict(zip(names or map(str, range(len(shares))), shares.tolist(), strict=True))
 
 
-def checked_prior(prior: Any, classes: int, names: Sequence[str] | None) -> Float[np.ndarray, " k"]:
+def checked_prior(prior: Any, classes: Classes) -> Float[np.ndarray, " k"]:
     """Returns class shares that sum to 1.
 
     `prior` is a weight for each logit, or a dict from classes to weights. A class that the dict lacks gets 0.
@@ -263,12 +334,13 @@ def checked_prior(prior: Any, classes: int, names: Sequence[str] | None) -> Floa
         ) from error
     if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise InputError("The class prior's weights must be finite, not negative, and not all zero.")
+    count = len(classes.predicted)
     if isinstance(prior, Mapping) and weights.ndim == 1:
-        indices = class_indices(checked_labels(list(prior), len(prior)), classes, names)
-        weights = np.bincount(indices, weights, classes).astype(np.float64)
-    if weights.shape != (classes,):
+        indices = classes.indices(checked_labels(list(prior), len(prior)))
+        weights = np.bincount(indices, weights, count).astype(np.float64)
+    if weights.shape != (count,):
         raise InputError(
-            f"The class prior must have a weight for each of {classes} classes; got {weights.size}."
+            f"The class prior must have a weight for each of {count} classes; got {weights.size}."
         )
     return (weights / weights.sum()).astype(np.float32)
 

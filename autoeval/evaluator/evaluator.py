@@ -117,10 +117,7 @@ class Evaluator:
             result = replace(result, _images=run.image_table(table.images, real.indices))
         if known is None and table and judged.by_image:
             names = [name_or_number(source, index) for index in table.indices.tolist()]
-            classes, subject_ids = (
-                (model.classes, model.class_names),
-                subjects.subject_ids if subjects else None,
-            )
+            classes, subject_ids = model.label_space, subjects.subject_ids if subjects else None
             result = replace(
                 result, _labeller=Labeller(judged.by_image, table, names, classes, subject_ids, tuning)
             )
@@ -243,7 +240,7 @@ class Evaluator:
         if asks_to_estimate(class_prior):
             prior = partial(state.task.estimate_mix, state.representation_states, state.record.tuning)
         elif class_prior is not None:
-            prior = checked_prior(class_prior, state.model.classes, state.model.class_names)
+            prior = checked_prior(class_prior, state.model.label_space)
         return summarise_target(state, self._summariser, source, sample_order(len(source)), prior, hashed)
 
     def save(self, path: PathLike) -> None:

@@ -13,7 +13,7 @@ from autoeval.core.errors import InputError, Notice, check_int, checked_seed, li
 from autoeval.core.storage import PathLike
 from autoeval.core.tables import check_replaceable, write_table
 from autoeval.data.images import Indices
-from autoeval.data.labels import Labels, checked_labels, class_indices, has_label, plain_label
+from autoeval.data.labels import Classes, Labels, checked_labels, has_label, plain_label
 from autoeval.data.subjects import effective_count
 from autoeval.evaluator.estimating import Judged, with_class_scores
 from autoeval.evaluator.results import Estimate
@@ -125,8 +125,8 @@ def read_known(source: ImageSource, labels: Any, model: Model) -> KnownLabels:
 
 def known_labels_of(source: ImageSource, labels: Any, model: Model) -> tuple[Indices, Labels]:
     """Returns the images that have a label, and those labels. A cell such as "?" is none."""
-    indices, found = labels_for(source, labels, model.class_names, partly=True)
-    if not (kept := has_label(found, model.class_names or range(model.classes))).any():
+    indices, found = labels_for(source, labels, model.label_space.names, partly=True)
+    if not (kept := has_label(found, model.label_space.known)).any():
         raise InputError("No image has a label.")
     if not kept.all():
         report_guess(f"{np.sum(~kept):,} rows say that they have no label, and are left out.")
@@ -314,13 +314,12 @@ class Labeller:
     Attributes:
         by_image: Each image's estimate by the estimator alone.
         names: The names of the table's images, in its order, or their numbers if they are in an array.
-        classes: The number of classes, and their names if they have any.
     """
 
     by_image: ImageEstimates
     table: JointTable
     names: Sequence[str | int]
-    classes: tuple[int, tuple[str, ...] | None]
+    classes: Classes
     subject_ids: Indices | None
     tuning: Tuning
 
@@ -349,18 +348,17 @@ class Labeller:
         )
         if not weights and _is_stratified(self.table.images, indices):
             raise InputError("These images come from `choose`, so give its result as `weights` too.")
-        count, names = self.classes
-        if not (kept := has_label(given, names or range(count))).any():
+        if not (kept := has_label(given, self.classes.known)).any():
             raise InputError("No image has a label.")
         sizes = weights and [check_int("A weight", weights[image], 1, MOST_JUDGED) for image in labels]
-        classes = class_indices(checked_labels(given[kept], kept.sum()), count, names)
+        classes = self.classes.indices(checked_labels(given[kept], kept.sum()))
         known = KnownLabels(indices[kept], classes, np.array(sizes, float)[kept] if sizes else None)
         judged = _combined(
             Judged(result, self.by_image, self.table), known, len(self.names), self.subject_ids, self.tuning
         )
         assert judged.table is not None
         return with_class_scores(
-            judged.result, judged.table, names or list(map(str, range(count))), result.method, self.tuning
+            judged.result, judged.table, self.classes.predicted, result.method, self.tuning
         )
 
     @cached_property

@@ -135,10 +135,12 @@ def _pack_model(model: Model) -> Content:
         "output_layout": model.output.layout,
         "on_host": model.on_host_asked,
         "bfloat16": model.bfloat16,
-        "class_names": model.class_names,
+        "class_names": model.label_space.names,
         "onnx": model.original.options if isinstance(model.original, OnnxModel) else None,
         "pytorch": torch_record(model),
     }
+    if model.restriction:
+        description["restriction"] = {"outputs": model.restriction.outputs, "kept": model.restriction.kept}
     return Content(description, prefixed("model", weights))
 
 
@@ -162,7 +164,12 @@ def _unpack_model(content: Content, task: Task, path: PathLike, model: Any, opti
         description["class_names"],
     )
     adapted = given.adapted(stored_preprocessing(description["preprocessing"]))
-    return replace(adapted, output=output, class_names=names and tuple(names))
+    whole = replace(adapted, output=output, class_names=names and tuple(names))
+    if not (stored := description.get("restriction")):
+        return whole
+    if whole.classes != stored["outputs"]:
+        raise InputError(f"This evaluator was fitted for another model, with {stored['outputs']:,} outputs.")
+    return whole.restricted(replace(whole.label_space, kept=tuple(stored["kept"])))
 
 
 def _numbers_of(learned: Learned) -> dict[str, Any]:

@@ -135,6 +135,7 @@ def identify(
         "release": _RELEASE,
         "recipe": recipe.to_dict(),
         "bfloat16": model.bfloat16,
+        "restrict": model.label_space.kept,
         _WEIGHTS: _hashes(model, others),
         "preprocessing": model.preprocessing.to_dict(),
     }

@@ -66,6 +66,7 @@ class GivenModel(ModelOptions):
             self.model = open_model_file(self.model)
         check_choice("channels", self.channels, (1, 3))
         check_choice("on_host", self.on_host, (True, False))
+        check_choice("restrict", self.restrict, (True, False))
         check_choice("returns", self.returns, get_args(Returns))
         check_choice("output_layout", self.output_layout, get_args(Layout))
         if self.bfloat16 and self.on_host:

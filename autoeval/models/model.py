@@ -24,7 +24,7 @@ from autoeval.core.devices import (
 from autoeval.core.errors import InputError, check_int, one_line
 from autoeval.core.loops import side_by_side, track
 from autoeval.data.images import Images, Indices
-from autoeval.data.labels import Labels, class_indices
+from autoeval.data.labels import Classes, Labels
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.readers import open_images
 from autoeval.io.sources import Block, ImageSource
@@ -107,6 +107,8 @@ class Model:
         host_reason: Why JAX cannot trace the model, which then runs on the host. None if it can.
         on_host_asked: The user's `on_host`, which `load` repeats. None if they left the choice to us.
         bfloat16: Whether matrix products and convolutions take bfloat16 operands.
+        class_names: The names of the classes that it predicts.
+        restriction: Its outputs, if only some of them may be predicted. The other logits are dropped.
         original: The object that the user passed. If it is one of the library's networks, it can be saved.
         work: What takes most of its time, which decides how it is compiled.
     """
@@ -119,6 +121,7 @@ class Model:
     on_host_asked: bool | None = None
     bfloat16: bool = False
     class_names: tuple[str, ...] | None = None
+    restriction: Classes | None = None
     original: Any = None
     batching: Batching = field(default_factory=Batching)
     work: Work = "convolutions"
@@ -147,7 +150,11 @@ class Model:
 
     def forward(self, argument: Any, images: Float[Array, "b h w c"]) -> Outputs:
         """Runs the model under `jit`, checks the shapes of its answer and converts it to `Outputs`."""
-        return self.output.read(*split_answer(self.answer(argument, images), len(images)), self.preprocessing)
+        answer = split_answer(self.answer(argument, images), len(images))
+        outputs = self.output.read(*answer, self.preprocessing)
+        if self.restriction is None:
+            return outputs
+        return replace(outputs, logits=outputs.logits[..., np.array(self.restriction.kept)])
 
     def run(self, images: Float[np.ndarray, "b h w c"]) -> Outputs:
         """Runs the model on one batch as it is, and returns the outputs as NumPy arrays."""
@@ -196,8 +203,19 @@ class Model:
     def classes(self) -> int:
         return self.output_shapes.logits.shape[1]
 
+    @property
+    def label_space(self) -> Classes:
+        """The classes as labels name them, which includes any that it may not predict."""
+        return self.restriction or Classes(self.classes, self.class_names)
+
     def class_indices(self, labels: Labels) -> Int[np.ndarray, " n"]:
-        return class_indices(labels, self.classes, self.class_names)
+        return self.label_space.indices(labels)
+
+    def restricted(self, classes: Classes) -> "Model":
+        """Returns the model that predicts only those of its outputs that `classes` keeps."""
+        if classes.kept is None:
+            return self
+        return replace(self, restriction=classes, class_names=classes.predicted)
 
     @cached_property
     def in_float32(self) -> "Model":

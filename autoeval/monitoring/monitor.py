@@ -86,10 +86,10 @@ def truth_of(
     given: Path | dict[str, str] | None
     if table := (given := _label_table(source, scan.tables)):
         if is_thinned and not is_from_choose(table):  # What is left of those is no random sample.
-            given = _labels_of_those_left(table, source, model.class_names)
+            given = _labels_of_those_left(table, source, model.label_space.names)
         (indices, labels), origin = known_labels_of(source, given, model), table.name
     elif _has_class_folders(source, evaluator):
-        found = open_dataset(source, None, NO_SUBJECTS, task.label_names(model))
+        found = open_dataset(source, None, NO_SUBJECTS, model.label_space.known)
         indices, labels, origin = found.indices, found.labels, "its subfolders"
     else:
         return None
@@ -152,10 +152,9 @@ def _has_class_folders(source: FileImages, evaluator: Evaluator) -> bool:
     if asked := set(source.files.assume).intersection(OF_FOLDERS):
         return "no-classes" not in asked
     state, paths = evaluator._state, {tuple(name.split("/")[:-1]) for name in source.names}
-    names, in_seed_set = (
-        tuple(state.task.label_names(state.model)),
-        np.flatnonzero(state.record.seed_class_mix),
-    )
+    space = state.model.label_space
+    names = space.known
+    in_seed_set = np.array(space.kept or range(space.outputs))[np.flatnonzero(state.record.seed_class_mix)]
     for level in (set(pair) - {None} for pair in zip_longest(*paths)):
         classes = set(map(class_finder(names), level)).intersection(in_seed_set)
         if all(map(str.isdecimal, level)):

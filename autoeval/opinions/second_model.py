@@ -43,11 +43,12 @@ class SecondModel(Opinion):
         if is_torch_model(given) and convert.input_shape == main.preprocessing.input_shape:
             convert = main.preprocessing
         model = second.checked_on(images, convert, ClassScores())
-        if convert.shape != main.preprocessing.shape or model.classes != main.classes:
+        if convert.shape != main.preprocessing.shape or model.classes != main.label_space.outputs:
             raise InputError(
                 "The second model must take images of the model's size and have the same classes."
             )
-        return replace(model, output=_InOrder(model.output.probabilities, order=_order_of(model, main)))
+        output = _InOrder(model.output.probabilities, order=_order_of(model, main))
+        return replace(model, output=output).restricted(main.label_space)
 
     def methods(self, tuning: Tuning) -> Methods:
         return agreement_with(SECOND, "agreement")
@@ -64,7 +65,8 @@ class SecondModel(Opinion):
                 f"{path} was fitted with a second model. Pass it again: load(path, second_model=...)."
             )
         output = _InOrder(record["probabilities"], order=tuple(record["order"]))
-        return replace(as_model(given, main.preprocessing, main.on_host_asked or None), output=output)
+        model = as_model(given, main.preprocessing, main.on_host_asked or None)
+        return replace(model, output=output).restricted(main.label_space)
 
     def response(self, model: Model) -> str:
         return "second model's logits"
@@ -83,6 +85,6 @@ class _InOrder(ClassScores):
 
 def _order_of(second: Model, main: Model) -> tuple[int, ...]:
     """Finds each of the main model's classes among the second's, if both have the same names for them."""
-    theirs, ours = ([label_key(name) for name in model.class_names or ()] for model in (second, main))
+    theirs, ours = ([label_key(name) for name in model.label_space.names or ()] for model in (second, main))
     is_permuted = theirs != ours and sorted(theirs) == sorted(set(ours))
     return tuple(map(theirs.index, ours)) if is_permuted else ()

@@ -16,10 +16,15 @@ TASKS = {task.name: task for task in (CLASSIFICATION, SEGMENTATION)}
 def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, quiet: bool = False) -> Task:
     """Returns the task that the user named, or else infers it from the model and the labels."""
     if isinstance(wanted, Task):
-        return wanted
-    check_choice("task", wanted, list(TASKS))
-    if wanted is not None:
-        return TASKS[wanted]
+        task = wanted
+    else:
+        check_choice("task", wanted, list(TASKS))
+        task = _inferred(model, data, quiet) if wanted is None else TASKS[wanted]
+    task.require(restrict=model.restrict)
+    return task
+
+
+def _inferred(model: GivenModel, data: GivenData, quiet: bool) -> Task:
     if masks_for(data.images, data.labels, None if model.model is None else data.masks) is None:
         task, reason = CLASSIFICATION, "no masks are given"
     elif model.model is None:

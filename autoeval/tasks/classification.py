@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from operator import itemgetter
+from typing import Any
 
 import jax
 import numpy as np
@@ -72,6 +73,8 @@ from autoeval.tasks.task import (
     plain_pictures,
 )
 
+_IMAGES_TO_TRY = 128
+
 
 def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
     if is_path(data.masks):
@@ -81,6 +84,7 @@ def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
     read, convert = _read(given, data, quiet=False)
     model = given.checked_on(read.images, convert, ClassScores(), parse_classes(data.classes))
     model, names_assumed = with_class_names(model, read.labels)
+    model = restricted_to(model, read.labels) if given.restrict else model
     labels = model.class_indices(read.labels)
     images = SeedImages(convert(read.images), labels, read.masks, read.subject_ids, model.class_indices)
     return SeedSet(model, images, read, names_assumed)
@@ -100,6 +104,25 @@ def with_class_names(model: Model, labels: Labels) -> tuple[Model, bool]:
         "To override that, give `classes` or --classes."
     )
     return replace(model, class_names=assumed), True
+
+
+def restricted_to(model: Model, labels: Labels) -> Model:
+    """Lets a model predict only the classes that occur among the labels."""
+    classes = model.label_space.restricted_to(labels)
+    report_guess(
+        f"Only the labels' {len(classes.predicted):,} classes can be predicted, of the model's "
+        f"{classes.outputs:,}."
+    )
+    return model.restricted(classes)
+
+
+def classifier_for(given: GivenModel, data: Dataset, classes: Any) -> tuple[Model, bool]:
+    """Tries a classifier on a few images of a set that stays on disk. The results are `with_class_names`'."""
+    source, convert = data.source, given.preprocessing_for(data.source)
+    tried = source.read(data.indices[:: max(1, len(data.indices) // _IMAGES_TO_TRY)], convert).images
+    if not len(tried):
+        raise InputError(source.notices[0].message)
+    return with_class_names(given.checked_on(tried, convert, ClassScores(), classes), data.labels)
 
 
 def read_without_model(given: GivenModel, data: GivenData) -> tuple[SeedImages, Labels]:
@@ -149,7 +172,7 @@ class Classification(Task):
         return read_without_model(model, data)
 
     def open_labelled(self, model: Model, data: GivenData) -> Dataset:
-        opened = open_dataset(data.images, data.labels, NO_SUBJECTS, model.class_names)
+        opened = open_dataset(data.images, data.labels, NO_SUBJECTS, model.label_space.names)
         return replace(opened, labels=model.class_indices(opened.labels))
 
     def scorer(self, model: Model) -> Scorer:

@@ -158,7 +158,7 @@ class Findings(NamedTuple):
 # The arguments and functions that only some tasks take.
 FOR_CLASSIFIERS = (
     *("encoder", "second_model", "extra_scores", "balanced", "class_prior", "labels"),
-    *("choose", "make_bank", "--predictions"),
+    *("choose", "make_bank", "--predictions", "restrict"),
 )
 FOR_SEGMENTERS = ("ignore", "output_layout")
 

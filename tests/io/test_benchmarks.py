@@ -26,10 +26,10 @@ def save(folder, **arrays):
 
 def test_imagenet_v2_has_numbers_for_folders(tmp_path):
     name = "imagenetv2-matched-frequency-format-val"
-    folders(tmp_path / name, [10, 100, 2, 999])
+    folders(tmp_path / name, [10, 100, 2, 998])
     found = read_benchmark(tmp_path)
     assert (found.layout, list(found.targets), found.restricted) == ("ImageNet-V2", [name], ())
-    assert class_indices(open_labelled(found.targets[name])[2], 1000, None).tolist() == [10, 100, 2, 999]
+    assert class_indices(open_labelled(found.targets[name])[2], 1000, None).tolist() == [10, 100, 2, 998]
 
 
 def test_imagenet_r_and_a_are_restricted_and_sketch_is_not(tmp_path):
