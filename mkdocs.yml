@@ -28,6 +28,7 @@ nav:
       - how-to/engine.md
       - how-to/extend.md
       - how-to/compare.md
+      - how-to/benchmarks.md
   - Concepts:
       - concepts/method.md
       - concepts/glossary.md

@@ -39,6 +39,7 @@ _MODULES = {
     "Score": "analysis.score",
     "Split": "analysis.split",
     "Step": "shifts.steps",
+    "benchmark": "analysis.benchmark",
     "check_recipe": "analysis.recipes",
     "compare": "analysis.compare",
     "corrupt": "shifts.batches",
@@ -72,6 +73,7 @@ __all__ = list(_MODULES)
 if TYPE_CHECKING:
     from autoeval.analysis.bank import make_bank as make_bank
     from autoeval.analysis.bank import try_methods as try_methods
+    from autoeval.analysis.benchmark import benchmark as benchmark
     from autoeval.analysis.compare import Comparison as Comparison
     from autoeval.analysis.compare import compare as compare
     from autoeval.analysis.rank import RankedModel as RankedModel

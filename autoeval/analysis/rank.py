@@ -1,13 +1,12 @@
 """`rank`: orders several models by their estimated accuracy on one unlabelled target."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from autoeval.core.errors import InputError, report_guess
+from autoeval.core.errors import InputError, naming, report_guess
 from autoeval.core.options import ModelOptions, of_group, with_keywords
 from autoeval.evaluator.config import Options
 from autoeval.evaluator.fit import fit, open_arguments
@@ -81,7 +80,7 @@ def rank(
     rows = []
     for place, (name, model) in enumerate(opened.items(), 1):
         report_guess(f"Model {place} of {len(opened)}: {name}.")
-        with _naming(name):
+        with naming(name):
             evaluator = fit(model, images, labels, **settings)
             result = evaluator.estimate(target, class_prior=class_prior)
         rows.append(RankedModel(name, result.value, result.interval, evaluator.seed_accuracy, result))
@@ -109,7 +108,7 @@ def _open_all(
     tasks, opened = set(), {}
     shared = options_for_each(list(models.values()), options, [is_bare, lacks_normalisation])
     for (name, model), own in zip(models.items(), shared, strict=True):
-        with _naming(name):
+        with naming(name):
             task, given, _, _ = open_arguments(model, images, labels, own)
             given.adapted(given.preprocessing_for(task.open_images(images, "labelled images")))
         tasks.add(task)
@@ -117,11 +116,3 @@ def _open_all(
     if len(tasks) > 1:
         raise InputError("The models must all be classifiers, or all be segmenters.")
     return task, opened
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error

@@ -13,7 +13,7 @@ from autoeval.cli import options as o
 from autoeval.cli import segmentation
 from autoeval.cli.running import check_output, new_app, start
 from autoeval.core import defaults as d
-from autoeval.core.defaults import AUTO, DEFAULT_RECIPE, DEFAULT_SHARES, Aspect
+from autoeval.core.defaults import AUTO, DEFAULT_RECIPE, DEFAULT_SHARES, Aspect, Grouping
 from autoeval.core.options import with_keywords
 
 app = new_app()
@@ -439,21 +439,77 @@ def compare(
     classes: Annotated[str | None, Option(help="The classes in a segmenter's masks, as in `fit`.")] = None,
     ignore: o.Ignore = None,
     batch_size: o.BatchSize = None,
-    latex: Annotated[Path | None, Option(help="A file to write the table to, for LaTeX's booktabs.")] = None,
-    plot: Annotated[Path | None, Option(help="A .png, .pdf or .svg file to write.")] = None,
+    latex: o.Latex = None,
+    plot: o.Plot = None,
+    group_by: Annotated[Grouping | None, Option(help=o.GROUP_BY)] = None,
     as_json: o.AsJson = False,
     where: o.Where = None,
     assume: o.Assume = None,
 ) -> None:
     """Measure each estimator's error, on targets whose labels you have."""
-    from autoeval.cli.comparing import run_compare, show_comparison
+    from autoeval.cli.comparing import Presentation, run_compare
 
     start()
     settings = {"methods": method, "classes": classes, "ignore": ignore}
-    evaluators, files = [evaluator, *(also or ())], {"--latex": latex, "--plot": plot}
+    evaluators, shown = [evaluator, *(also or ())], Presentation(latex, plot, group_by, as_json)
     loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
     targets = [o.files(target, where, assume) for target in labelled]
-    show_comparison(run_compare(evaluators, targets, model or [], loading, settings, files), as_json)
+    run_compare(evaluators, targets, model or [], loading, settings, shown)
+
+
+@app.command()
+@with_keywords(o.ModelFlags)
+def benchmark(
+    folders: Annotated[
+        list[Path],
+        Argument(
+            metavar="FOLDER...",
+            help="ImageNet-V2, -R, -A, -Sketch or -C, CIFAR-10-C, CIFAR-10.1, DataCV's targets or a WILDS "
+            "data set, unpacked.",
+        ),
+    ],
+    model: o.Model,
+    labelled: Annotated[
+        Path | None,
+        Option(help=f"{o.LABELLED} The model must not have been trained on them. WILDS brings its own."),
+    ] = None,
+    labels: o.Labels = None,
+    groups: o.Groups = None,
+    classes: o.Classes = None,
+    train: Annotated[Path | None, Option(help="The model's training images.")] = None,
+    method: Annotated[
+        list[str] | None, Option(help="Fit and show this estimator alone. May be repeated.")
+    ] = None,
+    parts: o.Parts = None,
+    recipe: o.FitRecipe = None,
+    backgrounds: o.Backgrounds = None,
+    sets: o.Sets = None,
+    set_size: o.SetSize = None,
+    seed: o.Seed = 0,
+    encoder: o.Encoder = AUTO,
+    companion: o.Companion = True,
+    metaset: Annotated[Path | None, Option(help="A folder to store the sets in, to resume from.")] = None,
+    latex: o.Latex = None,
+    plot: o.Plot = None,
+    group_by: Annotated[
+        Grouping | None, Option(help=f"{o.GROUP_BY} By default parent, for many such targets.")
+    ] = None,
+    as_json: o.AsJson = False,
+    where: o.Where = None,
+    assume: o.Assume = None,
+    **flags: Any,
+) -> None:
+    """Fit every estimator, and measure its error on public benchmarks as their publishers ship them."""
+    from autoeval.cli.comparing import Presentation, run_benchmark
+    from autoeval.cli.models import own_parts_in
+
+    start(shared=True)
+    settings = o.ModelFlags(**flags).parsed() | own_parts_in(parts, recipe, encoder)
+    settings |= {"groups": groups, "classes": classes, "train": train, "methods": method}
+    settings |= {"sets": sets, "set_size": set_size, "seed": seed, "backgrounds": backgrounds}
+    settings |= {"companion": companion, "metaset": metaset}
+    shown = Presentation(latex, plot, group_by, as_json)
+    run_benchmark(model, folders, o.files(labelled, where, assume), labels, parts, settings, shown)
 
 
 @app.command()
@@ -468,10 +524,10 @@ def rank(
     class_prior: o.ClassPrior = None,
     method: o.Method = None,
     parts: o.Parts = None,
-    recipe: Annotated[str | None, Option(help=f"{o.RECIPE} By default, as in `fit`.")] = None,
+    recipe: o.FitRecipe = None,
     rule: o.Rules = None,
-    sets: Annotated[int | None, Option(help="How many sample sets to make, as in `fit`.")] = None,
-    set_size: Annotated[int | None, Option(help="Images in a sample set, as in `fit`.")] = None,
+    sets: o.Sets = None,
+    set_size: o.SetSize = None,
     seed: o.Seed = 0,
     encoder: o.Encoder = AUTO,
     companion: o.Companion = True,

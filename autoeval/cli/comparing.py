@@ -1,9 +1,10 @@
-"""Runs the commands `compare` and `rank`, and prints their results."""
+"""Runs the commands `compare`, `benchmark` and `rank`, and prints their results."""
 
 import json
 import logging
+import os
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from itertools import cycle, repeat
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ import autoeval
 from autoeval.analysis.compare import Comparison
 from autoeval.analysis.rank import RankedModel
 from autoeval.cli.estimating import open_evaluator, require_paths
-from autoeval.cli.models import open_together
+from autoeval.cli.models import model_file, named_model, open_together
 from autoeval.cli.running import check_output, stdout_to_stderr
+from autoeval.core.cluster import from_first
+from autoeval.core.defaults import Grouping
 from autoeval.core.errors import InputError, listed
 from autoeval.core.storage import would_be_lost, write_text
 from autoeval.core.tables import defined, is_bare_table, print_table
@@ -22,6 +25,40 @@ from autoeval.report.charts import figure_format
 
 _log = logging.getLogger("autoeval")
 
+# With more nested targets than this, `benchmark` groups them.
+_MOST_COLUMNS = 8
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """What --latex, --plot, --group-by and --json ask of a comparison."""
+
+    latex: Path | None
+    plot: Path | None
+    group_by: Grouping | None
+    as_json: bool
+
+    def check(self, *inputs: os.PathLike[str] | None) -> None:
+        """Refuses, before the long work, a file that cannot or should not be written."""
+        if self.plot is not None:
+            figure_format(self.plot)
+            check_output("--plot", self.plot, *inputs)
+        if (latex := self.latex) is not None:
+            check_output("--latex", latex, *inputs)
+            if latex.exists() and not is_bare_table(latex.read_text("utf-8", "replace")):
+                raise would_be_lost(latex, "more than a table from `compare`")
+
+    def present(self, comparison: Comparison) -> None:
+        if self.group_by not in (None, "none"):
+            comparison = comparison.grouped(self.group_by)
+        if self.latex is not None:
+            write_text(self.latex, comparison.to_latex())
+            _log.info(f"Saved {self.latex}.")
+        if self.plot is not None:
+            comparison.plot(self.plot)
+            _log.info(f"Saved {self.plot}.")
+        show_comparison(comparison, self.as_json)
+
 
 def run_compare(
     evaluators: list[Path],
@@ -29,31 +66,36 @@ def run_compare(
     models: list[str],
     loading: dict[str, Any],
     settings: dict[str, Any],
-    files: dict[str, Path | None],
-) -> Comparison:
-    """Compares, and writes the `files`. `loading` is for `open_evaluator`, and `settings` for `compare`."""
+    shown: Presentation,
+) -> None:
+    """Compares and prints. `loading` is for `open_evaluator`, and `settings` for `compare`."""
     require_paths(targets)
     if len(models) not in (0, 1, len(evaluators)):
         raise InputError(f"--model must be given once, or once for each of the {len(evaluators)} evaluators.")
-    latex, plot = files["--latex"], files["--plot"]
-    if plot is not None:
-        figure_format(plot)
-    for option, path in files.items():
-        if path is not None:
-            check_output(option, path, *evaluators, *map(Path, targets), loading["parts"])
-    if latex is not None and latex.exists() and not is_bare_table(latex.read_text("utf-8", "replace")):
-        raise would_be_lost(latex, "more than a table from `compare`")
+    shown.check(*evaluators, *targets, loading["parts"])
     with stdout_to_stderr():
         names = zip(evaluators, cycle(models)) if models else zip(evaluators, repeat(None))
         opened = [open_evaluator(path, name, **loading) for path, name in names]
         comparison = autoeval.compare(opened, {str(target): target for target in targets}, **settings)
-    if latex is not None:
-        write_text(latex, comparison.to_latex())
-        _log.info(f"Saved {latex}.")
-    if plot is not None:
-        comparison.plot(plot)
-        _log.info(f"Saved {plot}.")
-    return comparison
+    shown.present(comparison)
+
+
+def run_benchmark(
+    model: str,
+    folders: list[Path],
+    labelled: Files | None,
+    labels: Path | None,
+    parts: Path | None,
+    settings: dict[str, Any],
+    shown: Presentation,
+) -> None:
+    """Fits, compares and prints. `settings` are further arguments of `benchmark`."""
+    shown.check(model_file(model), labelled, labels, parts)
+    with stdout_to_stderr():
+        comparison = autoeval.benchmark(named_model(model), folders, labelled, labels, **settings)
+    if shown.group_by is None and sum("/" in name for name in comparison.truth) > _MOST_COLUMNS:
+        shown = replace(shown, group_by="parent")
+    from_first(lambda: shown.present(comparison))
 
 
 def show_comparison(comparison: Comparison, as_json: bool) -> None:

@@ -76,12 +76,18 @@ Rules = Annotated[
 Ignore = Annotated[
     list[str] | None, Option(help="A value or colour whose annotated pixels do not count. May be repeated.")
 ]
+Sets = Annotated[int | None, Option(help="How many sample sets to make, as in `fit`.")]
+SetSize = Annotated[int | None, Option(help="Images in a sample set, as in `fit`.")]
+FitRecipe = Annotated[str | None, Option(help=f"{RECIPE} By default, as in `fit`.")]
 Seed = Annotated[int, Option(help="The random seed.")]
 AsJson = Annotated[bool, Option("--json", help="Write only JSON to standard output.")]
 ClassPrior = Annotated[
     str | None, Option(help="The targets' class mix: 3,1,1 in the classes' order, cat=3,dog=1, or estimate.")
 ]
 Report = Annotated[Path | None, Option(help="An .html or .pdf file to write.")]
+Latex = Annotated[Path | None, Option(help="A file to write the table to, for LaTeX's booktabs.")]
+Plot = Annotated[Path | None, Option(help="A .png, .pdf or .svg file to write.")]
+GROUP_BY = "Give the RMSE of groups of targets, by the parent or the last name in their paths, as in fog/3."
 Methods = Annotated[bool, Option("--methods", help="Show every method's estimate for several targets too.")]
 FailUnder = Annotated[
     str | None, Option(metavar="ACCURACY", help="Exit with status 3 if an estimate is lower: 0.9 or 90%.")

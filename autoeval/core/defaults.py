@@ -33,6 +33,7 @@ ASSUMPTIONS = (
 )
 
 Aspect = Literal["stretch", "crop", "pad"]
+Grouping = Literal["parent", "name", "none"]
 Layout = Literal["nchw", "nhwc"]
 Returns = Literal["logits", "probabilities"]
 

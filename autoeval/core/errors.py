@@ -3,7 +3,8 @@
 import logging
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -69,3 +70,12 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """Checks that `value` is one of `choices`, or None, which leaves the choice to the library."""
     if value is not None and value not in choices:
         raise InputError(f"{name} must be {' or '.join(map(str, choices))}; got {value!r}.")
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Starts the message of any `InputError` with the name of what it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error

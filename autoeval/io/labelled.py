@@ -53,6 +53,8 @@ _FOLDERS = "the subfolders' names"
 
 def open_dataset(images: Any, labels: Any, groups: Any, classes: Any, needs_labels: bool = True) -> Dataset:
     """Opens images with their labels and subjects, from the arguments or else from the files at `images`."""
+    if isinstance(images, Dataset):
+        return images
     found = _find_labels(images, labels, classes, needs_labels)
     subjects = read_subjects(images, found.source, groups, found.tables)
     columns = [

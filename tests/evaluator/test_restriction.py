@@ -69,7 +69,7 @@ def test_labels_and_priors_keep_the_models_own_numbers(restricted, held_out):
     truth = autoeval.score(images, labels, model=restricted).accuracy
     assert autoeval.compare(restricted, {"held": (images, labels)}).truth["held"] == pytest.approx(truth)
     assert restricted.estimate(images, labels=dict(enumerate(labels))).value == pytest.approx(truth, abs=0.01)
-    with pytest.raises(InputError, match="include 0, 1, .* restricted to 3 classes: three, five, eight"):
+    with pytest.raises(InputError, match=r"include 0, 1, .* restricted to 3 classes: three, five, eight"):
         autoeval.compare(restricted, {"all": held_out})
 
 
