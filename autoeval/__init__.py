@@ -29,6 +29,7 @@ _MODULES = {
     "Evaluator": "evaluator.evaluator",
     "Files": "io.files",
     "InputError": "core.errors",
+    "METHODS": "methods.references",
     "MaskScores": "analysis.score_masks",
     "MetaSet": "evaluator.metaset",
     "OPS": "shifts.ops.catalogue",
@@ -103,6 +104,7 @@ if TYPE_CHECKING:
     from autoeval.metaset.representation import Representation as Representation
     from autoeval.methods.estimator import Estimator as Estimator
     from autoeval.methods.frechet import frechet_distance as frechet_distance
+    from autoeval.methods.references import METHODS as METHODS
     from autoeval.models.networks.files import load_model as load_model
     from autoeval.models.networks.files import save_model as save_model
     from autoeval.models.networks.resnet import load_resnet as load_resnet

@@ -1,9 +1,12 @@
 """`compare`: measures evaluators' methods on targets whose labels are known, as tables and plots."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass, field
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,19 +15,26 @@ from jaxtyping import Float
 from autoeval.core.devices import environment
 from autoeval.core.errors import InputError, listed, report_guess
 from autoeval.core.storage import PathLike
-from autoeval.core.tables import Rows, latex_table, markdown_table
+from autoeval.core.tables import Rows, latex_table, markdown_table, with_best
 from autoeval.evaluator.config import FEW_SHIFTS
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.results import Estimate
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.io.readers import is_path
 from autoeval.metaset.table import Table
+from autoeval.methods.references import title_of
 from autoeval.metrics.errors import Difference, MethodErrors, with_spread
 from autoeval.metrics.metric import Metric, measure
 from autoeval.tasks.task import GivenData
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+_PARTS_OF_A_NAME: dict[str, Callable[[str], str]] = {
+    "parent": lambda name: PurePath(str(name)).parent.name or name,
+    "name": lambda name: PurePath(str(name)).name,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +55,9 @@ class Comparison:
     """The result of `compare` and `try_methods`. Printing it gives a Markdown table.
 
     Each figure is taken over the targets. With several seeds, tables give its mean and standard deviation
-    over them. The rank correlation is Spearman's, between the targets' estimates and true values. The
-    coverage and the width are those of the 90% intervals.
+    over them. The rank correlation is Spearman's rho between the targets' estimates and true values, and
+    R² is the square of Pearson's. The coverage and the width are those of the 90% intervals. Tables have
+    the methods' published names, and each column's best figure in bold.
 
     Attributes:
         truth: The true accuracy or mean Dice of each target, by name, for the first seed.
@@ -63,9 +74,30 @@ class Comparison:
     evaluator: Evaluator | None = field(repr=False)
     provenance: dict[str, Any] = field(repr=False, compare=False)
     _runs: Sequence[Run] = field(repr=False, compare=False)
+    _groups: dict[str, str] = field(default_factory=dict, repr=False, compare=False, kw_only=True)
 
     def __str__(self) -> str:
         return markdown_table(self._rows(targets=True))
+
+    def grouped(self, by: str | Mapping[str, Any] | Callable[[str], Any]) -> "Comparison":
+        """Groups the targets, so that tables have each group's RMSE in the place of each target's estimate.
+
+        Args:
+            by: "parent" or "name" groups a target such as "fog/3" as "fog" or as "3". A target without a
+                parent is its own group. Or give a dict or a function from the targets' names to their groups.
+
+        Returns:
+            The same comparison, with these groups.
+        """
+        if isinstance(by, Mapping):
+            if lacking := [name for name in self.truth if name not in by]:
+                raise InputError(f"The groups lack some targets: {listed(lacking)}.")
+            by = by.__getitem__
+        elif isinstance(by, str):
+            by = _PARTS_OF_A_NAME.get(by, by)
+        if not callable(by):
+            raise InputError(f'Targets are grouped by "parent", "name", a dict or a function; got {by!r}.')
+        return replace(self, _groups={name: str(by(name)) for name in self.truth})
 
     def difference(self, method: str, other: str) -> Difference:
         """Compares two methods' errors, target by target.
@@ -90,9 +122,9 @@ class Comparison:
                 its interval's `low` and `high`.
 
         Returns:
-            By default, a row for each method: `rmse`, `mean_error`, `rank_correlation`, `coverage` and
-                `width`, each with its `_std` over the seeds, and the `difference` from the headline method's
-                RMSE.
+            By default, a row for each method: `rmse`, `mean_error`, `rank_correlation`, `r_squared`,
+                `coverage` and `width`, each with its `_std` over the seeds, and the `difference` from the
+                headline method's RMSE. Groups add a column "rmse GROUP" each, or in the long form `group`.
         """
         import pandas  # slow to import
 
@@ -100,6 +132,8 @@ class Comparison:
             frame = pandas.DataFrame(
                 self._cases(), columns=["seed", "target", "method", "truth", "estimate", "low", "high"]
             )
+            if self._groups:
+                frame["group"] = frame["target"].map(self._groups)
         else:
             frame = pandas.DataFrame.from_dict(self._figures(), orient="index").rename_axis("method")
         frame.attrs.update(self.provenance)
@@ -109,7 +143,7 @@ class Comparison:
         """Returns the table for LaTeX's booktabs package. A comment above it has the provenance.
 
         Args:
-            targets: Whether each target gets a column of estimates.
+            targets: Whether each target gets a column of estimates, or each group one of RMSEs.
 
         Returns:
             A `tabular` environment, in which every name is plain text.
@@ -153,6 +187,13 @@ class Comparison:
     def _errors(self) -> MethodErrors:
         return _errors_of(self._runs, list(self.rmse))
 
+    @cached_property
+    def _by_group(self) -> dict[str, MethodErrors]:
+        places = defaultdict(list)
+        for place, group in enumerate(self._groups.values()):
+            places[group].append(place)
+        return {group: self._errors.on(members) for group, members in places.items()}
+
     @property
     def _metric(self) -> Metric:
         return self._runs[0].metric
@@ -170,6 +211,10 @@ class Comparison:
         return {
             method: self._errors.figures(method, self._reference)
             | {"validation_rmse": float(np.mean(self._validation_rmse(method)))}
+            | {
+                f"rmse {group}": float(errors.by_seed(method)["rmse"].mean())
+                for group, errors in self._by_group.items()
+            }
             for method in self.rmse
         }
 
@@ -182,25 +227,62 @@ class Comparison:
 
     def _rows(self, targets: bool) -> Rows:
         """The last column is the validation RMSE."""
-        errors, shown, title = self._errors, self._metric.in_a_table, self._metric.title.capitalize()
-        header, *figures = errors.rows(self._reference, shown)
+        errors, shown, methods = self._errors, self._metric.in_a_table, list(self.rmse)
 
-        def by_target(values: np.ndarray) -> list[str]:
-            return [with_spread(column, shown) for column in values.T[: len(self.truth)]] if targets else []
-
-        rows = [
-            [
-                f"{title}{', %' * self._metric.percent}",
-                *map(str, self.truth if targets else ()),
-                *header[1:],
-                "Validation RMSE",
+        def column(
+            title: str,
+            figure: str,
+            best: int = 0,
+            show: Callable[[float], str] = shown,
+            of: MethodErrors = errors,
+        ) -> list[str]:
+            """With `best` at 1 the lowest figure is bold, and at -1 the highest."""
+            values = [of.by_seed(method)[figure] for method in methods]
+            cells = [with_spread(by_seed, show) for by_seed in values]
+            return [
+                title,
+                *(with_best(cells, [best * by_seed.mean() for by_seed in values]) if best else cells),
             ]
+
+        def difference(method: str) -> str:
+            value, low, high = errors.difference(method, self._reference)
+            bounds = "" if math.isnan(low) else f" ({shown(low)} to {shown(high)})"
+            return "" if method == self._reference else shown(value) + bounds
+
+        # Each target's or group's true value, and its column.
+        if self._groups:
+            parts = [
+                (part.truth.mean(axis=1), column(f"RMSE, {group}", "rmse", 1, of=part))
+                for group, part in self._by_group.items()
+            ]
+        else:
+            parts = [
+                (
+                    errors.truth[:, at],
+                    [str(name), *(with_spread(errors.estimates[method][:, at], shown) for method in methods)],
+                )
+                for at, name in enumerate(self.truth)
+            ]
+        columns = [
+            [f"{self._metric.title.capitalize()}{', %' * self._metric.percent}", *map(title_of, methods)],
+            *(cells for _, cells in parts if targets),
+            column("RMSE", "rmse", 1),
+            column("Mean error", "mean_error", 1),
+            column("Rank correlation", "rank_correlation", -1, "{:.2f}".format),
+            column("R²", "r_squared", -1, "{:.2f}".format),
+            column("Coverage, %", "coverage", show=lambda share: f"{100 * share:.0f}"),
+            column("Width", "width"),
+            [f"RMSE minus {title_of(self._reference)}'s", *map(difference, methods)],
+            ["Validation RMSE", *(with_spread(self._validation_rmse(method), shown) for method in methods)],
         ]
-        rows += [["true", *by_target(errors.truth), *[""] * len(header)]] if targets else []
-        for method, *cells in figures:
-            validation = with_spread(self._validation_rmse(method), shown)
-            rows.append([method, *by_target(errors.estimates[method]), *cells, validation])
-        return rows
+        header, *rows = map(list, zip(*columns, strict=True))
+        if targets:
+            truth = [
+                "true, mean" if self._groups else "true",
+                *(with_spread(values, shown) for values, _ in parts),
+            ]
+            rows.insert(0, truth + [""] * (len(header) - len(truth)))
+        return [header, *rows]
 
 
 def comparison_of(runs: Sequence[Run], methods: Sequence[str], evaluator: Evaluator | None) -> Comparison:
@@ -243,6 +325,7 @@ def compare(
     classes: Any = None,
     ignore: Any = None,
     methods: Sequence[str] | None = None,
+    class_prior: Any = None,
 ) -> Comparison:
     """Compares estimators with the truth, on targets whose labels you have.
 
@@ -255,6 +338,8 @@ def compare(
         classes: For a segmenter, the classes in the masks, as in `fit`.
         ignore: For a segmenter, values or colours in the masks whose pixels are not counted.
         methods: The names of the estimators to show, in order. By default, all.
+        class_prior: The class mix of every target, as in `Evaluator.estimate`. Give it only if a benchmark
+            states it, since counting it from a target's labels would flatter the estimates.
 
     Returns:
         The estimates, the true values and each estimator's errors.
@@ -271,7 +356,9 @@ def compare(
             "The estimators that learn from sample sets had only a small bank. For a fair comparison, name "
             "them in `only` or `method` when you fit."
         )
-    return comparison_of([_run(evaluator, given) for evaluator in evaluators], names, evaluators[0])
+    return comparison_of(
+        [_run(evaluator, given, class_prior) for evaluator in evaluators], names, evaluators[0]
+    )
 
 
 def labelled_targets(targets: Any, classes: Any = None, ignore: Any = None) -> dict[str, GivenData]:
@@ -300,12 +387,12 @@ def provenance_of(state: EvaluatorState) -> dict[str, Any]:
     }
 
 
-def _run(evaluator: Evaluator, targets: dict[str, GivenData]) -> Run:
+def _run(evaluator: Evaluator, targets: dict[str, GivenData], class_prior: Any) -> Run:
     task, model, truth, estimates = evaluator._state.task, evaluator._state.model, {}, {}
     # A target whose labels are wrong fails before any is estimated.
     labelled = {name: task.open_labelled(model, target) for name, target in targets.items()}
     for name, target in targets.items():
-        estimates[name] = evaluator.estimate(target.images)
+        estimates[name] = evaluator.estimate(target.images, class_prior=class_prior)
         truth[name] = _as_estimated(measure(model, task.scorer(model), labelled[name]), estimates[name])
     about_the_fit = evaluator.validation_rmse, evaluator.metaset, provenance_of(evaluator._state)
     return Run(task.metric, evaluator.method, truth, estimates, *about_the_fit)

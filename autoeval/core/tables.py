@@ -29,8 +29,20 @@ _IN_LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "±": r"$\pm$",
+        "²": r"$^2$",
     }
 )
+
+
+class Bold(str):
+    """A cell that Markdown and LaTeX set in bold."""
+
+
+def with_best(cells: Sequence[str], values: Sequence[float]) -> list[str]:
+    """Makes the cell of the lowest value bold, with any that show the same figure, if there are several."""
+    ranked = [(value, cell) for value, cell in zip(values, cells, strict=True) if not math.isnan(value)]
+    best = min(ranked)[1].split()[0] if len(ranked) > 1 else None
+    return [Bold(cell) if cell.split()[0] == best else cell for cell in cells]
 
 
 def points(share: float | None) -> str:
@@ -60,7 +72,10 @@ def print_table(rows: Rows) -> None:
 
 
 def markdown_table(rows: Rows) -> str:
-    cells = [[cell.replace("|", r"\|") for cell in row] for row in rows]
+    cells = [
+        [("**{}**" if isinstance(cell, Bold) else "{}").format(cell.replace("|", r"\|")) for cell in row]
+        for row in rows
+    ]
     widths = [max(4, *map(len, column)) for column in zip(*cells, strict=True)]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     lines = (
@@ -73,10 +88,12 @@ def markdown_table(rows: Rows) -> str:
 def latex_table(rows: Rows, comment: str = "") -> str:
     """Formats a table for LaTeX's booktabs package. Every cell is text, whatever characters it has."""
 
+    def escaped(cell: str) -> str:
+        text = " ".join(cell.split()).translate(_IN_LATEX).replace("--", "-{}-{}")
+        return rf"\textbf{{{text}}}" if isinstance(cell, Bold) else text
+
     def line(row: Sequence[str]) -> str:
-        cells = " & ".join(
-            " ".join(cell.split()).translate(_IN_LATEX).replace("--", "-{}-{}") for cell in row
-        )
+        cells = " & ".join(map(escaped, row))
         # After a line break or a rule, LaTeX would read these characters as its option.
         return ("{}" if cells.startswith(("[", "*")) else "") + cells + r" \\"
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +27,6 @@ from autoeval.metaset.targets import Summariser
 from autoeval.methods.builtin import needed_for
 from autoeval.methods.estimator import Estimator, columns_for, fit_states, predict, tables_to_learn
 from autoeval.methods.intervals import FEWEST_TRIALS, error_scales, has_many_families, sets_to_test
-from autoeval.methods.tuning import Tuning
 from autoeval.models.host import user_error
 from autoeval.models.model import MAIN, Model, Models, outputs_of
 from autoeval.models.outputs import Outputs
@@ -44,7 +42,7 @@ _CLEAR_LEAD = 0.1
 
 def try_opinions(task: Task, options: Options, seed_set: SeedSet) -> tuple[bool, tuple[Notice, ...]]:
     """Says whether small images need the slowest opinion, by brief trials on the seed set."""
-    images, tuning = seed_set.images, cast(Tuning, options.tuning)
+    images, tuning = seed_set.images, options.tuned()
     learners = [opinion for opinion in task.opinions if opinion.learns]
     reserves = as_recipe(with_default(options.recipe, task.recipe)).companion_images
     is_open = options.companion and is_auto(options.encoder)

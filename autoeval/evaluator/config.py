@@ -19,7 +19,7 @@ from autoeval.metaset.store import ScratchFolder, stored_shifts
 from autoeval.methods.builtin import Methods, check_names, joined, needed_for, own_methods
 from autoeval.methods.estimator import Estimator, check_requirements
 from autoeval.methods.signals import SIGNALS
-from autoeval.methods.tuning import Tuning
+from autoeval.methods.tuning import FOR_SMALL_PHOTOGRAPHS, Tuning
 from autoeval.opinions.opinion import Opinion
 from autoeval.shifts.plan import VALIDATION_EVERY, is_validation
 from autoeval.shifts.recipe import Recipe, as_recipe
@@ -141,8 +141,11 @@ class Options:
             raise InputError(
                 "The training images' subjects are given, but not the images, as `train` or --train."
             )
-        if not isinstance(self.tuning, Tuning):
-            object.__setattr__(self, "tuning", Tuning().changed(self.tuning))
+        self.tuned()
+
+    def tuned(self, defaults: Tuning | None = None) -> Tuning:
+        """Returns the tuned constants, with the user's values in the place of the `defaults`."""
+        return self.tuning if isinstance(self.tuning, Tuning) else (defaults or Tuning()).changed(self.tuning)
 
     @cached_property
     def own(self) -> Methods:
@@ -196,6 +199,7 @@ class Options:
             "set_size": int(set_size),
             "recipe": replace(recipe, balanced=recipe.balanced or self.balanced),
             "rules": None,
+            "tuning": self.tuned(FOR_SMALL_PHOTOGRAPHS if need_encoder else None),
             "are_photographs": is_large or need_encoder,
             "seed": int(self.seed),
             "has_default_bank": bool(recipe.shifts)

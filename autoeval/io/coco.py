@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,11 @@ class Annotation:
     @property
     def sides(self) -> tuple[float, float]:
         return self.box[2] - self.box[0], self.box[3] - self.box[1]
+
+    @property
+    def least_share(self) -> float:
+        """The shorter side of the box, as a share of the photograph's longer side."""
+        return min(self.sides) / max(self.photograph.width, self.photograph.height)
 
 
 def is_coco(path: Path) -> bool:
@@ -402,6 +408,7 @@ def read_coco(
     classes: Sequence[str] | Mapping[str, str] | None = None,
     most: Mapping[str, int] | None = None,
     seed: int = 0,
+    smallest: float | None = None,
 ) -> Objects:
     """Reads the objects of a COCO file as labelled crops with masks, for a training set or a seed set.
 
@@ -420,12 +427,14 @@ def read_coco(
         most: The most objects to take of some classes, such as `{"person": 600}`. By default, there is no
             limit.
         seed: The random seed that picks the objects of a limited class.
+        smallest: If given, an object is large if both sides of its box are over this share of the
+            photograph's longer side. The code of the paper's authors has 120 pixels, which is 0.1875.
 
     Returns:
         The objects' `images`, `labels` and `masks`, and as `groups` the ids of their photographs.
     """
     side = check_int("size", size, 1, 4096)
-    source = choose_objects(Path(annotations), images, classes, most, seed).read_as(annotations)
+    source = choose_objects(Path(annotations), images, classes, most, seed, smallest).read_as(annotations)
     return read_objects(source, Preprocessing(side, side, 3))
 
 
@@ -446,9 +455,14 @@ def choose_objects(
     classes: Sequence[str] | Mapping[str, str] | None = None,
     most: Mapping[str, int] | None = None,
     seed: int = 0,
+    smallest: float | None = None,
 ) -> CocoImages:
+    if not (smallest is None or (isinstance(smallest, Real) and 0 <= float(smallest) < 1)):
+        raise InputError(f"smallest must be a share of a photograph's side, from 0 to 1; got {smallest!r}.")
     annotations = read_annotations(path)
     require_categories(annotations, path)
+    if smallest is not None:
+        annotations = [replace(one, large=one.least_share > smallest) for one in annotations]
     objects = _chosen(_of_classes(annotations, classes, path), most or {}, checked_seed(seed))
     return as_images(path, objects, annotations, folder)
 

@@ -178,7 +178,7 @@ class _Examples(NamedTuple):
 def network(name: str, tuning: Tuning, suffix: str = "") -> Estimator:
     """Makes the network's estimator, which reads the columns of `feature_statistics(..., suffix)`.
 
-    The validation sets choose the weight decay and the checkpoint.
+    It averages `mlp_networks` networks. The validation sets choose each one's weight decay and checkpoint.
     """
 
     required = [kind + suffix for kind in ("fd", "mean", "covariance")]
@@ -188,7 +188,8 @@ def network(name: str, tuning: Tuning, suffix: str = "") -> Estimator:
         return _Inputs(np.concatenate([fd, mean], axis=1), covariance)
 
     def predict(columns: Arrays, state: Arrays) -> Float[Array, " sets"]:
-        return _forward(state, _scaled(raw_inputs(columns), state))
+        inputs = _scaled(raw_inputs(columns), state)
+        return _forward(state, inputs).reshape(-1, len(inputs.covariance)).mean(axis=0)
 
     def fit(training: Table, validation: Table, key: PRNGKeyArray) -> Arrays:
         scaling = _fit_scaling(raw_inputs(training.columns), tuning.mlp_damping)
@@ -198,15 +199,11 @@ def network(name: str, tuning: Tuning, suffix: str = "") -> Estimator:
         ]
         steps = tuning.mlp_most_epochs * len(training) // _BATCH_SIZE // tuning.mlp_checkpoints
         spacing = np.int32(np.clip(steps, *_STEPS_BETWEEN_CHECKPOINTS))
+        decays = np.array(tuning.mlp_weight_decays, np.float32)
+        keys = [key, *(jax.random.fold_in(key, number) for number in range(1, tuning.mlp_networks))]
         with jax.default_matmul_precision("highest"):
-            weights = _train(
-                tuning.mlp_checkpoints,
-                spacing,
-                key,
-                np.array(tuning.mlp_weight_decays, np.float32),
-                *examples,
-            )
-        return {**scaling, **jax.device_get(weights)}
+            networks = [_train(tuning.mlp_checkpoints, spacing, own, decays, *examples) for own in keys]
+        return {**scaling, **jax.tree.map(lambda *weights: np.stack(weights), *networks)}
 
     return Estimator(name, predict, fit=fit, requires=required)
 
@@ -247,15 +244,17 @@ def _scaled(inputs: _Inputs, scaling: Arrays) -> _Inputs:
     )
 
 
-def _forward(weights: Any, inputs: _Inputs) -> Float[Array, " sets"]:
+def _forward(weights: Any, inputs: _Inputs) -> Float[Array, "*networks sets"]:
     xp, (sets, side, _) = namespace(weights, inputs), inputs.covariance.shape
-    rows = (inputs.covariance.reshape(-1, side) @ weights["row_weights"]).reshape(sets, side)
-    values = xp.concatenate([inputs.fd_and_mean, rows], axis=1)
+    rows = (inputs.covariance.reshape(-1, side) @ weights["row_weights"].T).T
+    rows = rows.reshape(*rows.shape[:-1], sets, side)
+    shared = xp.broadcast_to(inputs.fd_and_mean, rows.shape[:-2] + inputs.fd_and_mean.shape)
+    values = xp.concatenate([shared, rows], axis=-1)
     for layer in range(len(_HIDDEN) + 1):
-        values = values @ weights[f"kernel{layer}"] + weights[f"bias{layer}"]
+        values = values @ weights[f"kernel{layer}"] + weights[f"bias{layer}"][..., None, :]
         if layer < len(_HIDDEN):  # GELU
             values *= 0.5 + 0.5 * xp.tanh((2 / np.pi) ** 0.5 * values * (1 + 0.044715 * values * values))
-    return 0.5 + 0.5 * xp.tanh(values[:, 0] / 2)
+    return 0.5 + 0.5 * xp.tanh(values[..., 0] / 2)
 
 
 def _initial_weights(key: PRNGKeyArray, inputs: _Inputs) -> Weights:

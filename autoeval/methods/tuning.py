@@ -162,6 +162,8 @@ class Tuning(RowTuning):
     # The paper's network. The validation sets choose among the weight decays and the checkpoints.
     mlp_weight_decays: tuple[float, ...] = (0.03, 0.3, 1.0)
     mlp_checkpoints: int = 30
+    # The estimate is the mean of so many networks, which agree on sample sets far better than on real ones.
+    mlp_networks: int = 1
     # They are 10 to 100 steps apart: as many as keep training within this many passes over the sets.
     mlp_most_epochs: int = 256
     # The mean and the covariance are scaled down by this, so that their many entries do not drown out FD.
@@ -178,8 +180,20 @@ class Tuning(RowTuning):
     dice_smoothing: float = 0.05
 
 
+# Photographs of a few dozen pixels are enlarged for the encoder, whose features then follow noise and blur.
+# So their clusters show a collapse more often than the classes, and count for less.
+FOR_SMALL_PHOTOGRAPHS = Tuning(readable_doubt=0.2, cluster_share=0.15)
+
 # With 0 for another count, its step is skipped.
-_AT_LEAST_ONE = ("images_a_neighbour", "network_steps", "trees", "mlp_checkpoints", "folds", "dice_trees")
+_AT_LEAST_ONE = (
+    "images_a_neighbour",
+    "network_steps",
+    "trees",
+    "mlp_checkpoints",
+    "mlp_networks",
+    "folds",
+    "dice_trees",
+)
 
 _SHARES = ("clear_quantile", "probe_anchoring", "independence", "cluster_share", "good_trial")
 _DIVISORS = (

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from autoeval.core.tables import Rows, points
+from autoeval.core.tables import points
 
 
 def rmse(estimates: ArrayLike, truths: ArrayLike) -> float:
@@ -24,6 +24,15 @@ def spearman(scores: np.ndarray, truths: np.ndarray) -> float:
 
     return (
         float(spearmanr(scores, truths).statistic) if np.ptp(scores) > 0 and np.ptp(truths) > 0 else math.nan
+    )
+
+
+def r_squared(scores: np.ndarray, truths: np.ndarray) -> float:
+    """The square of Pearson's correlation, or NaN if either side is constant."""
+    return (
+        float(np.corrcoef(scores, truths)[0, 1] ** 2)
+        if np.ptp(scores) > 0 and np.ptp(truths) > 0
+        else math.nan
     )
 
 
@@ -80,6 +89,14 @@ class MethodErrors:
         order = sorted(self.estimates, key=lambda name: self.by_seed(name)["rmse"].mean())
         return replace(self, estimates={name: self.estimates[name] for name in order})
 
+    def on(self, targets: Sequence[int]) -> "MethodErrors":
+        """Keeps the targets at these places."""
+        estimates, intervals = (
+            {name: values[:, targets] for name, values in part.items()}
+            for part in (self.estimates, self.intervals)
+        )
+        return MethodErrors(self.truth[:, targets], estimates, intervals)
+
     def by_seed(self, method: str) -> dict[str, Float[np.ndarray, " seeds"]]:
         """Returns each figure over the targets. `mean_error` is of the absolute errors."""
         errors, (low, high) = self.estimates[method] - self.truth, np.moveaxis(self.intervals[method], 2, 0)
@@ -88,6 +105,7 @@ class MethodErrors:
             "rmse": np.sqrt(np.mean(errors**2, axis=1)),
             "mean_error": np.abs(errors).mean(axis=1),
             "rank_correlation": np.array([*map(spearman, self.estimates[method], self.truth)]),
+            "r_squared": np.array([*map(r_squared, self.estimates[method], self.truth)]),
             "coverage": is_covered.mean(axis=1),
             "width": (high - low).mean(axis=1),
         }
@@ -126,23 +144,6 @@ class MethodErrors:
         freedom = variances.sum() ** 2 / np.sum(variances**2 / [len(sample) - 1 for sample in samples])
         half = float(t.ppf((1 + _LEVEL) / 2, freedom) * np.sqrt(variances.sum()))
         return Difference(value, value - half, value + half)
-
-    def rows(self, reference: str, shown: Callable[[float], str] = points) -> Rows:
-        """Makes a table with a row for each method. `shown` formats a value of the metric."""
-        columns: dict[str, tuple[str, Callable[[float], str]]] = {
-            "rmse": ("RMSE", shown),
-            "mean_error": ("Mean error", shown),
-            "rank_correlation": ("Rank correlation", lambda value: f"{value:.2f}"),
-            "coverage": ("Coverage, %", lambda value: f"{100 * value:.0f}"),
-            "width": ("Width", shown),
-        }
-        rows = [["Method", *(title for title, _ in columns.values()), f"RMSE minus {reference}'s"]]
-        for method in self.estimates:
-            by_seed, (value, low, high) = self.by_seed(method), self.difference(method, reference)
-            cells = [with_spread(by_seed[name], show) for name, (_, show) in columns.items()]
-            bounds = "" if math.isnan(low) else f" ({shown(low)} to {shown(high)})"
-            rows.append([method, *cells, "" if method == reference else shown(value) + bounds])
-        return rows
 
 
 def with_spread(values: Sequence[float] | np.ndarray, shown: Callable[[float], str] = points) -> str:

@@ -24,6 +24,7 @@ from autoeval.io.sources import Backgrounds
 from autoeval.metaset.summarise import sharing_programs
 from autoeval.metaset.table import Table, mean_over_labels
 from autoeval.methods.builtin import joined
+from autoeval.methods.references import title_of
 from autoeval.metrics.errors import MethodErrors, spearman
 from autoeval.metrics.metric import ACCURACY, Metric
 from autoeval.shifts.plan import renumbered
@@ -203,7 +204,7 @@ def _panel(axes: Axes, errors: MethodErrors, method: str, metric: Metric) -> Non
         axes.vlines(truth[:, target], *bounds[:, target].T, color=colour, alpha=0.5, linewidth=1.2)
         axes.plot(truth[:, target], estimates[:, target], marker, color=colour, markersize=5, clip_on=False)
     error = metric.in_a_table(float(np.mean(errors.by_seed(method)["rmse"])))
-    axes.set_title(f"{method}\nRMSE {error}", fontsize=10, parse_math=False)
+    axes.set_title(f"{title_of(method)}\nRMSE {error}", fontsize=10, parse_math=False)
     axes.set(xlim=(0, unit), ylim=(0, unit))
     axes.spines[["top", "right"]].set_visible(False)
 
