@@ -30,7 +30,7 @@ from autoeval import Comparison, Estimator, Evaluator, InputError, MetaSet, Reci
 from experiments.datasets import Labelled
 from experiments.render import DATA, Record, Results, render, spearman, write_text
 
-# The recorded results were made with this version, which does not round images to bytes.
+# The recipe of the paper's text. The recorded results have this version, which does not round to bytes.
 PAPER_RECIPE = Recipe.named("paper", version=1)
 PAPER_METHODS = ["threshold_0.7", "threshold_0.8", "threshold_0.9", "linear", "mlp"]
 # The keywords of `fit` for the paper's methods alone. Its network is trained in full, even on few sets.
@@ -40,6 +40,8 @@ AS_IN_THE_PAPER: dict[str, Any] = {
     "intervals": False,
     "tuning": {"mlp_most_epochs": 10**6},
 }
+# The constants of the network in the paper's tables. `digit_choices` compares them with others.
+AVERAGED_NETWORKS = {"mlp_networks": 8, "mlp_weight_decays": [3.0]}
 
 
 class Preset(StrEnum):
@@ -250,12 +252,15 @@ def _machine() -> str:
 
 
 def compare(
-    evaluator: Evaluator, targets: Mapping[str, Labelled], methods: Iterable[str] | None = None
+    evaluator: Evaluator,
+    targets: Mapping[str, Labelled],
+    methods: Iterable[str] | None = None,
+    **options: Any,
 ) -> Comparison:
     """Calls `autoeval.compare` for those of `methods` that the evaluator has, or else for all."""
     known = methods and [name for name in methods if name in evaluator.validation_rmse]
     pairs = {name: (target.images, target.labels) for name, target in targets.items()}
-    return autoeval.compare(evaluator, pairs, methods=known)  # type: ignore[arg-type]
+    return autoeval.compare(evaluator, pairs, methods=known, **options)  # type: ignore[arg-type]
 
 
 def estimate_rows(comparison: Comparison, **columns: Any) -> list[Record]:

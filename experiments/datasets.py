@@ -75,8 +75,17 @@ def existing(paths: dict[str, Path]) -> tuple[dict[str, Path], list[str]]:
     return {name: path for name, path in paths.items() if name not in missing}, missing
 
 
+_MOST_BACKGROUNDS = 2000
+
+
 def backgrounds_in(data: Path) -> Path | None:
     return data / "backgrounds" if (data / "backgrounds").exists() else None
+
+
+def middles_of(folder: Path) -> list[np.ndarray]:
+    """Reads the middle half of each photograph, so that a crop shows less of it and is smoother."""
+    pictures = map(open_rgb, image_files(folder)[:_MOST_BACKGROUNDS])
+    return [np.asarray(ImageOps.crop(ImageOps.fit(picture, (256, 256)), 64)) for picture in pictures]
 
 
 def describe_backgrounds(data: Path) -> str:
@@ -110,6 +119,7 @@ COLLECTIONS = {
 
 # Held out: these domains played no part in any design choice.
 DIGITS_KEPT_BACK = ("mfeat_pix", "meter_haverland", "sudoku_antognini")
+DIGITS_IN_THE_PAPER = {"svhn_test": "SVHN", "usps_test": "USPS"}
 _DARK_ON_LIGHT = ("chars74k_font", "captcha", "sudoku_wicht", "sudoku_antognini")
 
 
@@ -139,7 +149,7 @@ def read_npz(path: Path, side: int | None = DIGIT_SIDE) -> Labelled:
 def read_digit_targets(data: Path) -> tuple[dict[str, Labelled], list[str]]:
     """Returns the paper's test sets that the folder has, and the names of those that it lacks."""
     paths, missing = existing(
-        {name: data / "digits" / f"{name.lower()}_test.npz" for name in ("SVHN", "USPS")}
+        {name: data / "digits" / f"{file}.npz" for file, name in DIGITS_IN_THE_PAPER.items()}
     )
     return {name: read_npz(path) for name, path in paths.items()}, missing
 
@@ -184,11 +194,11 @@ WITH_MASKS, WITH_BOXES = "instances.json", "instances_boxes_only.json"
 
 
 def read_coco(
-    data: Path, side: int, seed: int
+    data: Path, side: int, seed: int, smallest: float | None = None
 ) -> tuple[Labelled, Labelled, Bool[np.ndarray, "n side side"] | None]:
     """Returns the objects with only a box to train on, those with masks as the seed set, and their masks.
 
-    `seed` picks which of the many people are used.
+    `seed` picks which of the many people are used. `smallest` is that of `read_coco`, for the seed set.
     """
     files = [data / "coco" / name for name in (WITH_BOXES, WITH_MASKS)]
     if missing := [file for file in files if not file.is_file()]:
@@ -196,8 +206,8 @@ def read_coco(
             f"COCO is missing: there is no {missing[0]}. Run python -m data_scripts coco --out {data}"
         )
     objects = [
-        autoeval.read_coco(file, size=side, classes=CLASSES, most={"person": 600}, seed=seed)
-        for file in files
+        autoeval.read_coco(file, size=side, classes=CLASSES, most={"person": 600}, seed=seed, smallest=share)
+        for file, share in zip(files, (None, smallest), strict=True)
     ]
     training, seed_set = (Labelled(part.images, part.labels, part.groups) for part in objects)
     # Objects of one photograph share their light and surroundings, so each photograph has one role.
@@ -251,6 +261,20 @@ def two_fifths(domain: Labelled, seed: int) -> tuple[Labelled, Labelled]:
         members = rng.permutation(np.flatnonzero(domain.labels == label))
         is_first[members[: max(1, round(0.4 * len(members)))]] = True
     return domain.take(is_first), domain.take(~is_first)
+
+
+# CIFAR-10.
+
+
+def read_cifar(data: Path, models: Iterable[str]) -> tuple[Labelled, dict[str, Path]]:
+    """Returns CIFAR-10's test set, and the weights of some ResNets by their depths' names."""
+    weights = {name: data / "cifar10" / f"{name.lower().replace('-', '')}.safetensors" for name in models}
+    for path in (test := data / "cifar10" / "test.npz", *weights.values()):
+        if not path.is_file():
+            raise InputError(
+                f"CIFAR-10 is missing: there is no {path}. Run python -m data_scripts cifar10 --out {data}"
+            )
+    return read_npz(test, None), weights
 
 
 # Retinal images.

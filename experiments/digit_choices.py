@@ -1,138 +1,170 @@
-"""Effects on the digit meta-set of the choices that the paper leaves open. No real target is read."""
+"""Compares what the paper leaves open for digits, on other domains than SVHN, USPS and the kept-back ones."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
+from pandas import DataFrame
 
 import autoeval
-from autoeval import Background, MetaSet, Recipe
-from experiments import common, datasets
-from experiments.common import AS_IN_THE_PAPER, PAPER_RECIPE, Preset, Workspace, fit_row
-from experiments.render import Page, Record, Results, Table, groups, points
+from autoeval import Background, InputError, MetaSet, Op, Recipe, Step
+from experiments import common, datasets, settings
+from experiments.common import AVERAGED_NETWORKS, Preset, Workspace, compare, estimate_rows, fit_row
+from experiments.datasets import Labelled
+from experiments.render import Page, Record, Results, Table, by_seed, groups, spread, where
+from experiments.settings import AUTHORS_RECIPE, Setting
 
 TITLE = "Open choices"
-# Epochs, sets and images in a set.
-SIZES = {Preset.QUICK: (1, 60, 100), Preset.CPU: (6, 1000, 1000), Preset.PAPER: (6, 4000, 10_000)}
-
-
-def _with_step(op: str | None, **changes: Any) -> Recipe:
-    """The paper's recipe with one step changed, or with all of them."""
-    return replace(
-        PAPER_RECIPE, steps=[replace(s, **changes) if op in (s.op, None) else s for s in PAPER_RECIPE.steps]
-    )
-
-
-RECIPES = {
-    "`paper`": PAPER_RECIPE,
-    "inverted foreground": replace(PAPER_RECIPE, background=Background(style="invert")),
-    "3 photographs a set": replace(PAPER_RECIPE, background=Background(photographs=3)),
-    "20 photographs a set": replace(PAPER_RECIPE, background=Background(photographs=20)),
-    "crops of half the photograph's side": replace(PAPER_RECIPE, background=Background(crop=0.5)),
-    "translation to 20%": _with_step("translation", high=0.2),
-    "translation to 30%": _with_step("translation", high=0.3),
-    "rotation to 60 degrees": _with_step("rotation", low=-60, high=60),
-    "a set keeps to a fifth of each range": _with_step(None, spread=0.2),
-    "backgrounds alone": replace(PAPER_RECIPE, steps=[], choose=None),
-    "ops alone": replace(PAPER_RECIPE, background=None),
+SIZES = {
+    preset: settings.Sizes(seeds, {"epochs": epochs}, {"sets": sets, "set_size": set_size}, as_authors=True)
+    for preset, (seeds, epochs, sets, set_size) in {
+        Preset.QUICK: ((0,), 1, 60, 100),
+        Preset.CPU: ((0, 1, 2), 6, 600, 500),
+        Preset.PAPER: ((0, 1, 2, 3, 4), 6, 4000, 1250),
+    }.items()
 }
-
-
-_LAYERS = ("before the ReLU", "after the ReLU", "logits")
-_WEIGHT_DECAYS = (0.0, 0.03, 0.3, 1.0, 10.0)
-_DAMPINGS = (1.0, 8.0, 64.0)
+CHOSEN, ONE_NETWORK = "As chosen", "One network"
+_REFERENCE_IMAGES = 10_000
 # The built-in statistics scale features to unit length. Beside one more feature that is constant and far
 # longer than they are, that divides all of them by nearly the same number, which no regressor notices.
 _LONG_FEATURE = 1000.0
 
 
+@dataclass(frozen=True)
+class Choice:
+    """How a meta-set differs from the chosen one, and further constants to fit its network with, by name."""
+
+    recipe: Recipe = AUTHORS_RECIPE
+    size_factor: float = 1
+    unscaled: bool = False
+    networks: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def _to_white(image: Float[Array, "h w c"], unused: Array, key: PRNGKeyArray) -> Float[Array, "h w c"]:
+    return image / jnp.maximum(image.max(), 1e-3)
+
+
+def _with_background(**changes: Any) -> Choice:
+    return Choice(replace(AUTHORS_RECIPE, background=Background(**changes)))
+
+
+_SINGLE = {ONE_NETWORK: {"mlp_networks": 1}}
+_FARTHER = [replace(step, high=0.2) if step.op == "translation" else step for step in AUTHORS_RECIPE.steps]
+CHOICES = {
+    CHOSEN: Choice(
+        networks=_SINGLE | {f"Weight decay {decay}": {"mlp_weight_decays": [decay]} for decay in (0.3, 10)}
+    ),
+    "Sets of a quarter the size": Choice(size_factor=1 / 4, networks=_SINGLE),
+    "Sets of eight times the size": Choice(size_factor=8, networks=_SINGLE),
+    "Digits pasted on larger crops, as in the paper's text": _with_background(),
+    "Negatives on larger crops": _with_background(style="invert"),
+    "No ops, and each image scaled to white, as in the authors' code": Choice(
+        replace(AUTHORS_RECIPE, steps=[Step(Op("to_white", _to_white), 0, 0)], choose=None)
+    ),
+    "Translation to 20%": Choice(replace(AUTHORS_RECIPE, steps=_FARTHER)),
+    "Features not scaled to unit length": Choice(unscaled=True),
+}
+
+
 def main(data: common.DataOption, out: common.OutOption, preset: common.PresetOption = Preset.QUICK) -> None:
-    (epochs, sets, set_size), (training, seed_set) = SIZES[preset], datasets.read_mnist(data)
-    workspace = Workspace(out, preset)
-    lenet = workspace.lenet(training, epochs, seed=0)
-    options = AS_IN_THE_PAPER | {
-        "sets": sets,
-        "set_size": set_size,
-        "train": training.images,
-        "backgrounds": datasets.backgrounds_in(data),
-    }
-
-    def metaset(name: str, model: Any = lenet, recipe: Recipe = PAPER_RECIPE) -> MetaSet:
-        return workspace.metaset(name, model, seed_set, recipe=recipe, **options)
-
-    def row(kind: str, choice: str, **changes: Any) -> Record:
-        evaluator = autoeval.fit_estimators(metaset(choice, **changes))
-        validated = {f"{method}_rmse": evaluator.validation_rmse[method] for method in ("linear", "mlp")}
-        return fit_row(evaluator, kind=kind, choice=choice, **validated)
-
-    rows = [
-        row(
-            "features", layer + " at unit length" * scaled, model=partial(with_features, lenet, layer, scaled)
+    workspace, sizes, rows = Workspace(out, preset), SIZES[preset], []
+    setting, (domains, missing) = (
+        settings.digits(data, workspace, sizes),
+        datasets.read_digit_domains(data, False),
+    )
+    domains = {name: domain for name, domain in domains.items() if name not in datasets.DIGITS_IN_THE_PAPER}
+    if not domains:
+        raise InputError(
+            f"{data} has no digit domain but SVHN and USPS. Run python -m data_scripts --out {data}"
         )
-        for scaled, layer in product((False, True), _LAYERS)
-    ]
-    rows += [row("recipe", name, recipe=recipe) for name, recipe in RECIPES.items()]
-    usual = metaset("`paper`")
-    for damping, decay in product(_DAMPINGS, _WEIGHT_DECAYS):
-        evaluator = autoeval.fit_estimators(
-            usual, tuning={"mlp_damping": damping, "mlp_weight_decays": [decay]}
-        )
-        rows.append(
-            {
-                "kind": "network",
-                "damping": damping,
-                "weight_decay": decay,
-                "mlp_rmse": evaluator.validation_rmse["mlp"],
-            }
-        )
-    recipes = {name: recipe.to_dict() for name, recipe in RECIPES.items()}
+    workspace.depend_on(sizes, data / "digits", data / "backgrounds")
+    for seed, name in product(sizes.seeds, CHOICES):
+        rows += workspace.rows(partial(_try, setting, domains, name, seed), choice=name, seed=seed)
+    recipes = {name: choice.recipe.to_dict() for name, choice in CHOICES.items()}
     workspace.finish(
-        "digit_choices",
-        rows,
-        sets=sets,
-        set_size=set_size,
-        backgrounds=datasets.describe_backgrounds(data),
-        recipes=recipes,
+        "digit_choices", rows, **sizes.paper, network=AVERAGED_NETWORKS, recipes=recipes, missing=missing
     )
 
 
-def with_features(
-    lenet: Any, layer: str, scaled: bool, images: Float[Array, "n h w c"]
-) -> tuple[Float[Array, "n k"], Float[Array, "n d"]]:
-    """Runs LeNet-5, with one of `_LAYERS` as its features."""
-    hidden = lenet.before_last_relu(images)
-    logits = lenet.head(jax.nn.relu(hidden))
-    features = {"before the ReLU": hidden, "after the ReLU": jax.nn.relu(hidden), "logits": logits}[layer]
-    return logits, features if scaled else jnp.pad(features, ((0, 0), (0, 1)), constant_values=_LONG_FEATURE)
+def _try(setting: Setting, domains: dict[str, Labelled], name: str, seed: int) -> Iterator[Record]:
+    choice, metaset = CHOICES[name], _metaset(setting, name, seed)
+    for network in (CHOSEN, *choice.networks):
+        evaluator = autoeval.fit_estimators(
+            metaset, tuning=AVERAGED_NETWORKS | choice.networks.get(network, {})
+        )
+        yield fit_row(evaluator, network=network, validation_rmse=evaluator.validation_rmse["mlp"])
+        yield from estimate_rows(compare(evaluator, domains, ["linear", "mlp"]), network=network)
+
+
+def _metaset(setting: Setting, name: str, seed: int) -> MetaSet:
+    choice, (model, seed_set, options), sizes = CHOICES[name], setting.source(seed), setting.sizes.paper
+    options = (
+        options
+        | common.AS_IN_THE_PAPER
+        | sizes
+        | {
+            "recipe": choice.recipe,
+            "set_size": round(choice.size_factor * sizes["set_size"]),
+            "train": options["train"][:_REFERENCE_IMAGES],
+            "tuning": None,
+        }
+    )
+    model = partial(_unscaled, model) if choice.unscaled else model
+    return setting.workspace.metaset(name, model, seed_set, seed=seed, **options)
+
+
+def _unscaled(model: Any, images: Float[Array, "n h w c"]) -> tuple[Float[Array, "n k"], Float[Array, "n d"]]:
+    logits, features = model(images)
+    return logits, jnp.pad(features, ((0, 0), (0, 1)), constant_values=_LONG_FEATURE)
 
 
 def page(results: Results) -> Page:
+    sizes, fits, rows = results.settings, results.of("fit"), results.of("estimate")
     yield (
-        f"One classifier, and {results.settings['sets']:,} sets of {results.settings['set_size']:,} images "
-        "for each row. RMSE is in points, on the validation sets."
+        f"As chosen, there are {sizes['sets']:,} sets of {sizes['set_size']:,} images with the authors' "
+        f"backgrounds and the paper's ops, and the mean of {sizes['network']['mlp_networks']} networks with "
+        f"a weight decay of {sizes['network']['mlp_weight_decays'][0]:g}. Real errors are RMSEs on "
+        f"{', '.join(rows.target.unique())}. Cells are in points: the mean ± standard deviation over the "
+        f"seeds {', '.join(map(str, fits.seed.unique()))}."
     )
-    validated = {"linear_rmse": "Linear RMSE", "mlp_rmse": "Network RMSE"}
-    of_sets = {"lowest": "Lowest set, %", "highest": "Highest, %", "deviation": "Std. deviation"}
-    for kind, columns in {"features": validated, "recipe": validated | of_sets}.items():
-        cells = [
-            [row["choice"], f"{row['rho']:.3f}", *(points(row[name]) for name in columns)]
-            for row in results.of(kind).to_dict("records")
-        ]
-        yield Table(kind, [kind.capitalize(), "Spearman's rho", *columns.values()], cells)
-    networks = results.of("network")
-    header = ["Network RMSE", *(f"Weight decay {decay:g}" for decay in networks.weight_decay.unique())]
-    yield Table(
-        "network",
-        header,
+    cells = [
         [
-            [f"damping {damping:g}", *map(points, own.mlp_rmse)]
-            for damping, own in groups(networks, "damping")
-        ],
+            choice,
+            spread(own.rho, 1),
+            spread(own.deviation),
+            spread(by_seed(rows, choice=choice, network=CHOSEN, method="linear")),
+            *_network_errors(own, where(rows, choice=choice, network=CHOSEN)),
+        ]
+        for choice, own in groups(where(fits, network=CHOSEN), "choice")
+    ]
+    errors = ["Network, validation", "Network, real"]
+    yield Table(
+        "sets", ["Sample sets", "Spearman's rho", "Spread of the sets", "Linear, real", *errors], cells
     )
+    yield "The last column is the root mean square of the gap to the chosen network's real estimates:"
+    cells = [
+        [
+            choice,
+            network,
+            *_network_errors(own, where(rows, choice=choice, network=network)),
+            spread(by_seed(_gaps(where(rows, choice=choice, method="mlp"), network))),
+        ]
+        for (choice, network), own in groups(fits[fits.network != CHOSEN], ["choice", "network"])
+    ]
+    yield Table("networks", ["Sample sets", "Network", *errors, "Gap"], cells)
+
+
+def _network_errors(fits: DataFrame, rows: DataFrame) -> list[str]:
+    return [spread(fits.validation_rmse), spread(by_seed(rows, method="mlp"))]
+
+
+def _gaps(rows: DataFrame, network: str) -> DataFrame:
+    """Puts the chosen network's estimates in the place of the truth."""
+    return where(rows, network=network).assign(truth=where(rows, network=CHOSEN).estimate.to_numpy())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The paper's digit experiment: train on MNIST, and estimate the accuracy on SVHN and USPS."""
+"""The paper's digit experiment: train on MNIST, and estimate on SVHN, USPS and 14 more domains."""
 
 import math
 import time
@@ -8,22 +8,31 @@ from pandas import DataFrame
 import autoeval
 from experiments import common, datasets, settings
 from experiments.common import PAPER_METHODS, Preset, Workspace, compare, estimate_rows, fit_row
-from experiments.render import Page, Record, Results, Table, by_seed, groups, number, points, spread, where
+from experiments.render import (
+    Page,
+    Record,
+    Results,
+    Table,
+    by_seed,
+    groups,
+    number,
+    points,
+    r_squared,
+    rank_correlation,
+    seed_titles,
+    spread,
+    title_of,
+    where,
+)
 
 TITLE = "Digits"
 SIZES = {
-    Preset.QUICK: settings.Sizes((0,), {"epochs": 2}, {"sets": 600, "set_size": 500}),
-    Preset.CPU: settings.Sizes((0, 1, 2), {"epochs": 6}, {"sets": 4000, "set_size": 1000}),
-    Preset.PAPER: settings.Sizes((0,), {"epochs": 6}, {"sets": 4000, "set_size": 10_000}),
-}
-# Deng and Zheng's SVHN, USPS and RMSE, in points. Recalled, and not checked against the paper.
-_PUBLISHED = {
-    "true": (25.46, 64.08, math.nan),
-    "threshold_0.7": (10.09, 43.60, 18.11),
-    "threshold_0.8": (7.97, 37.22, 22.66),
-    "threshold_0.9": (7.03, 32.94, 25.59),
-    "linear": (26.28, 50.14, 9.87),
-    "mlp": (27.52, 64.11, 1.46),
+    preset: settings.Sizes(seeds, {"epochs": epochs}, {"sets": sets, "set_size": set_size}, as_authors=True)
+    for preset, (seeds, epochs, sets, set_size) in {
+        Preset.QUICK: ((0,), 2, 600, 500),
+        Preset.CPU: ((0, 1, 2, 3, 4), 6, 4000, 1000),
+        Preset.PAPER: ((0,), 6, 4000, 10_000),
+    }.items()
 }
 
 
@@ -36,10 +45,12 @@ def main(
 ) -> None:
     workspace, sizes = Workspace(out, preset, parts), SIZES[preset]
     setting, rows = settings.digits(data, workspace, sizes), list[Record]()
+    domains, missing = datasets.read_digit_domains(data, kept_back=preset != Preset.QUICK)
+    targets = {datasets.DIGITS_IN_THE_PAPER.get(name, name): domain for name, domain in domains.items()}
     for index, run_seed in enumerate(common.chosen_seeds(seed, sizes.seeds)):
-        start = time.perf_counter()
-        evaluator = autoeval.fit_estimators(setting.paper(run_seed, **workspace.parts_without_default))
-        comparison = compare(evaluator, setting.targets, [*PAPER_METHODS, *workspace.own_methods])
+        start, metaset = time.perf_counter(), setting.paper(run_seed, **workspace.parts_without_default)
+        evaluator = autoeval.fit_estimators(metaset, tuning=common.AVERAGED_NETWORKS)
+        comparison = compare(evaluator, targets, [*PAPER_METHODS, *workspace.own_methods])
         rows.append(
             fit_row(evaluator, seconds=math.nan if workspace.resumed else time.perf_counter() - start)
         )
@@ -48,9 +59,8 @@ def main(
             rows.append({"kind": "validation", "seed": run_seed, "method": method, "rmse": error})
         rows += estimate_rows(comparison)
         if index == 0:
-            comparison.plot_metaset(out / "fd_accuracy.png")
+            compare(evaluator, setting.targets).plot_metaset(out / "fd_accuracy.png")
             setting.save_sheet(evaluator, out / "sample_sets.png")
-    backgrounds = datasets.describe_backgrounds(data)
     workspace.finish(
         "digits",
         rows,
@@ -58,28 +68,34 @@ def main(
         **sizes.paper,
         seeds=common.chosen_seeds(seed, sizes.seeds),
         recipe=evaluator.settings["recipe"],
-        backgrounds=backgrounds,
-        missing=setting.missing,
+        networks=evaluator.tuning["mlp_networks"],
+        backgrounds=datasets.describe_backgrounds(data),
+        missing=missing,
     )
+
+
+def in_the_paper(rows: DataFrame) -> DataFrame:
+    return where(rows, target=list(datasets.DIGITS_IN_THE_PAPER.values()))
 
 
 def page(results: Results) -> Page:
     sizes, fits, validation = results.settings, results.of("fit"), results.of("validation")
-    rows = results.of("estimate").reindex(columns=["seed", "target", "method", "truth", "estimate", "images"])
-    counts = " and ".join(f"{own.images.max():,} {target} images" for target, own in groups(rows, "target"))
+    rows = results.of("estimate")
+    two = in_the_paper(rows)
+    counts = " and ".join(f"{own.images.max():,} {target} images" for target, own in groups(two, "target"))
     yield (
-        f"{sizes['sets']:,} sample sets of {sizes['set_size']:,} images, a quarter of them for validation, "
-        f"with backgrounds from {sizes['backgrounds']}. Targets: {counts or 'none'}. With several seeds, "
-        "cells are their mean ± standard deviation."
+        f"LeNet-5, and {sizes['sets']:,} sample sets of {sizes['set_size']:,} images, a quarter of them for "
+        f"validation. Each digit is the negative of its background, which comes from {sizes['backgrounds']}. "
+        f"Network regression is the mean of {sizes['networks']} networks. With several seeds, cells are "
+        "their mean ± standard deviation."
     )
-    table = _accuracy_table("digits", rows, validation)
-    published = {name: [number(value, ".2f") for value in values] for name, values in _PUBLISHED.items()}
-    header = [*table.header, "Paper: SVHN", "Paper: USPS", "Paper: RMSE"]
-    yield Table("digits", header, [[*row, *published.get(row[0], "---")] for row in table.rows])
-    yield (
-        "The paper's figures are recalled and were not checked against it. It uses all 26,032 images of "
-        "SVHN's test set."
-    )
+    if len(two):
+        yield f"## The paper's table\n\nOn {counts}:"
+        yield _accuracy_table("digits", two, validation)
+        for seed in fits.seed if len(fits) > 1 else ():
+            yield f"Seed {seed}:"
+            yield _accuracy_table(f"seed {seed}", where(two, seed=seed), where(validation, seed=seed))
+    yield from _on_all_domains(rows)
     yield "## The meta-set"
     columns = {
         "lowest": "Lowest set, %",
@@ -102,9 +118,6 @@ def page(results: Results) -> Page:
     yield Table("metaset", ["Seed", "MNIST test, %", "Spearman's rho", *columns.values(), "Minutes"], cells)
     yield "![Accuracy against Fréchet distance](fd_accuracy.png)"
     yield "The run also writes `sample_sets.png`, a sheet of sets from the easiest to the hardest."
-    for seed in fits.seed if len(fits) > 1 else ():
-        yield f"## Seed {seed}"
-        yield _accuracy_table(f"seed {seed}", where(rows, seed=seed), where(validation, seed=seed))
 
 
 def _accuracy_table(name: str, rows: DataFrame, validation: DataFrame) -> Table:
@@ -114,6 +127,34 @@ def _accuracy_table(name: str, rows: DataFrame, validation: DataFrame) -> Table:
         estimates = (spread(where(own, method=method).estimate) for own in targets.values())
         cells.append([method, *estimates, spread(by_seed(rows, method=method)), spread(validated.rmse)])
     return Table(name, ["Accuracy, %", *targets, "RMSE", "Validation RMSE"], cells)
+
+
+def _on_all_domains(rows: DataFrame) -> Page:
+    yield f"## All {rows.target.nunique()} domains"
+    yield "The kept-back domains, like SVHN and USPS, played no part in the choice of backgrounds or network."
+    cells = [
+        [
+            method,
+            spread(by_seed(own)),
+            spread(by_seed(own[own.target.str.startswith(datasets.DIGITS_KEPT_BACK)])),
+            spread(by_seed(own, rank_correlation), 1),
+            spread(by_seed(own, r_squared), 1),
+            *map(points, by_seed(own)),
+        ]
+        for method, own in groups(rows, "method")
+    ]
+    seeds = [f"RMSE, {title.lower()}" for title in seed_titles(rows)]
+    yield Table("domains", ["Method", "RMSE", "RMSE, kept back", "Rank correlation", "R²", *seeds], cells)
+    methods = rows.method.unique()
+    cells = [
+        [
+            target,
+            spread(where(own, method=methods[0]).truth),
+            *(spread(where(own, method=method).estimate) for method in methods),
+        ]
+        for target, own in groups(rows, "target")
+    ]
+    yield Table("every domain", ["Domain", "True, %", *map(title_of, methods)], cells)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ from pandas import DataFrame
 from typer import Option
 
 import autoeval
-from autoeval import InputError
-from experiments import common, datasets, held_out, settings
+from autoeval import Comparison, Evaluator, InputError
+from experiments import common, datasets, settings
 from experiments.common import PAPER_METHODS, Preset, Workspace, compare, estimate_rows, fit_row
 from experiments.render import (
     DEFAULT,
@@ -21,7 +21,6 @@ from experiments.render import (
     best_first,
     by_seed,
     groups,
-    number,
     points,
     seed_titles,
     spread,
@@ -29,19 +28,26 @@ from experiments.render import (
     where,
     with_interval,
 )
-from experiments.settings import Name
+from experiments.settings import Sizes
 
 TITLE = "Natural images"
-# Deng and Zheng's PASCAL, Caltech, ImageNet and RMSE, in points. Recalled, and not checked against the paper.
-_PUBLISHED = {
-    "true": (86.13, 93.40, 88.83, math.nan),
-    "threshold_0.7": (88.34, 93.28, 90.17, 1.49),
-    "threshold_0.8": (84.32, 90.78, 86.50, 2.28),
-    "threshold_0.9": (78.61, 87.71, 81.33, 6.96),
-    "linear": (83.87, 79.77, 83.19, 8.62),
-    "mlp": (87.76, 89.39, 91.82, 3.04),
-}
 
+
+def _tuned(depth: int, side: int) -> dict[str, Any]:
+    """The paper's classifier starts from torchvision's weights."""
+    return {"pretrained": f"timm/resnet{depth}.tv_in1k", "size": side, "fine_tune": True}
+
+
+_FASTER = {"bfloat16": True}
+SIZES = {
+    Preset.QUICK: Sizes((0,), _tuned(18, 48), {"sets": 40, "set_size": 96}, as_authors=True),
+    Preset.CPU: Sizes(
+        (0, 1, 2), _tuned(18, 96), {"sets": 80, "set_size": 504} | _FASTER, _FASTER, as_authors=True
+    ),
+    Preset.PAPER: Sizes(
+        (0, 1, 2), _tuned(50, 224), {"sets": 1600, "set_size": 2000, "validation_sets": 600}, as_authors=True
+    ),
+}
 
 # `fit` refuses to calibrate intervals on very few sets.
 _FEWEST_FOR_INTERVALS = 100
@@ -66,28 +72,26 @@ def main(
         )
     workspace, sizes, start = (
         Workspace(out, preset, parts, work),
-        settings.SIZES[Name.NATURAL][preset],
+        SIZES[preset],
         time.perf_counter(),
     )
     setting, rows = settings.natural(data, workspace, sizes, domain), list[Record]()
-    targets = held_out.with_transformed(setting.targets)
     given: dict[str, Any] = {"set_size": set_size} if set_size else {}
     if sets:
         given |= {"sets": sets, "validation_sets": None}
     for index, run_seed in enumerate(common.chosen_seeds(seed, sizes.seeds)):
         metasets = setting.paper(run_seed, **given), setting.default(run_seed, **given)
-        paper = autoeval.fit_estimators(metasets[0])
+        paper = autoeval.fit_estimators(metasets[0], tuning=common.AVERAGED_NETWORKS)
         default = autoeval.fit_estimators(metasets[1], intervals=not sets or sets >= _FEWEST_FOR_INTERVALS)
         others = [method for method in default.validation_rmse if method not in PAPER_METHODS]
-        rows += estimate_rows(compare(default, targets, others)) + estimate_rows(
-            compare(paper, targets, PAPER_METHODS)
-        )
-        rows += [fit_row(paper), fit_row(default)]
+        for evaluator, methods, plot in ((default, others, "_default"), (paper, PAPER_METHODS, "")):
+            comparison = compare(evaluator, setting.targets, methods)
+            rows += [*estimate_rows(comparison), fit_row(evaluator, **_inside(evaluator, comparison))]
+            if index == 0:
+                comparison.plot_metaset(out / f"fd_accuracy{plot}.png")
         if index == 0:
             rows.append(setting.row(*metasets))
             objects = np.unique(setting.source(run_seed)[1].labels, return_counts=True)[1].tolist()
-            compare(paper, setting.targets).plot_metaset(out / "fd_accuracy.png")
-            compare(default, setting.targets).plot_metaset(out / "fd_accuracy_default.png")
             setting.save_sheet(paper, out / "sample_sets.png")
     seconds = None if workspace.resumed else time.perf_counter() - start
     workspace.finish(
@@ -101,17 +105,34 @@ def main(
     )
 
 
+def _inside(evaluator: Evaluator, comparison: Comparison) -> Record:
+    """Counts the targets that lie within the sample sets' range of accuracy, and of distance."""
+    sets, distances = (
+        evaluator.metaset,
+        [result.representations["fd"][0] for result in comparison.estimates.values()],
+    )
+    ranges = {
+        "accuracy": (sets.accuracy, comparison.truth.values()),
+        "distance": (sets.columns["fd"], distances),
+    }
+    return {
+        f"inside_{name}": sum(bool(of_sets.min() <= value <= of_sets.max()) for value in of_targets)
+        for name, (of_sets, of_targets) in ranges.items()
+    }
+
+
 def page(results: Results) -> Page:
     objects, seconds = results.settings["seed_objects"], results.settings["seconds"]
     yield settings.describe(results) + (f" The run took {seconds / 60:.0f} minutes." if seconds else "")
     yield (
-        f"The paper's methods are the thresholds, `linear` and `mlp`. The seed set has {sum(objects):,} COCO "
-        f"objects, {min(objects):,} to {max(objects):,} of a class. Sets are drawn class by class, and "
-        f"estimates assume that the {len(objects)} classes have equal shares of a target."
+        "The paper's methods are the predicted scores and the two regressions. The seed set has "
+        f"{sum(objects):,} COCO objects, {min(objects):,} to {max(objects):,} of a class. Sets are drawn "
+        f"class by class, and estimates assume that the {len(objects)} classes have equal shares of a target."
     )
     if domains := results.settings["domains"]:
         yield from _estimates(results.of("estimate"), domains)
     yield "## The meta-sets"
+    yield f"The last two columns count those of the {len(domains)} targets that lie within the sets' range."
     cells = [
         [
             recipe,
@@ -119,54 +140,44 @@ def page(results: Results) -> Page:
             points(fit.seed_accuracy),
             f"{fit.rho:.3f}",
             *map(points, (fit.lowest, fit.p50, fit.highest)),
+            fit.inside_accuracy,
+            fit.inside_distance,
         ]
         for recipe, fits in groups(results.of("fit"), "recipe")
         for fit in fits.itertuples()
     ]
-    yield Table(
-        "metasets",
-        ["Recipe", "Seed", "Seed set, %", "Spearman's rho", "Lowest set, %", "Median", "Highest"],
-        cells,
-    )
+    of_sets = ["Spearman's rho", "Lowest set, %", "Median", "Highest", "By accuracy", "By distance"]
+    yield Table("metasets", ["Recipe", "Seed", "Seed set, %", *of_sets], cells)
     yield (
         "Accuracy against Fréchet distance for the first seed, by the paper's recipe and by the default one:"
     )
     yield "![The paper's recipe](fd_accuracy.png)\n![The default recipe](fd_accuracy_default.png)"
-    yield "## The paper's table"
-    yield "These figures are recalled and were not checked against it. Its classifier and test sets differ."
-    published = [[name, *(number(value, ".2f") for value in values)] for name, values in _PUBLISHED.items()]
-    yield Table("published", ["Accuracy, %", "PASCAL", "Caltech", "ImageNet", "RMSE"], published)
 
 
 def _estimates(rows: DataFrame, domains: list[str]) -> Page:
     yield (
         "Cells are in points: the mean over the seeds, ± their standard deviation. The sampling error is "
-        "the standard error of a true accuracy, as a sample of its domain. **With -A and -B** is the "
-        "RMSE over the domains and their transformed versions. **Kept back** is that on "
+        "the standard error of a true accuracy, as a sample of its domain. The kept-back domains are "
         f"{' and '.join(datasets.NATURAL_KEPT_BACK)}, which played no part in the design."
     )
     default, methods = dict(groups(where(rows, method=DEFAULT), "target")), best_first(rows)
-    plain, blank = [default[name] for name in domains], ["", "", ""]
-    parts = [
-        domains,
-        list(default),
-        [name for name in default if name.startswith(datasets.NATURAL_KEPT_BACK)],
+    sampling = (points(_sampling_error(own.truth.mean(), own.images.max())) for own in default.values())
+    about = [
+        ["images", *(own.images.max() for own in default.values()), "", ""],
+        ["true", *(spread(own.truth) for own in default.values()), "", ""],
+        ["sampling error", *sampling, "", ""],
     ]
-    cells = [
-        ["images", *(own.images.max() for own in plain), *blank],
-        ["true", *(spread(own.truth) for own in plain), *blank],
-        [
-            "sampling error",
-            *(points(_sampling_error(own.truth.mean(), own.images.max())) for own in plain),
-            *blank,
-        ],
-    ]
-    for method in methods:
+
+    def line(method: str) -> list[str]:
         estimates = (spread(where(rows, method=method, target=name).estimate) for name in domains)
-        cells.append(
-            [method, *estimates, *(spread(by_seed(rows, method=method, target=part)) for part in parts)]
-        )
-    yield Table("natural", ["Accuracy, %", *domains, "RMSE", "With -A and -B", "Kept back"], cells)
+        parts = domains, list(datasets.NATURAL_KEPT_BACK)
+        return [method, *estimates, *(spread(by_seed(rows, method=method, target=part)) for part in parts)]
+
+    header = ["Accuracy, %", *domains, "RMSE", "RMSE, kept back"]
+    yield "## The paper's table"
+    yield Table("natural", header, [*about, *map(line, PAPER_METHODS)])
+    yield "## Every method"
+    yield Table("methods", header, list(map(line, methods)))
 
     def case(row: Any) -> str:
         error = _sampling_error(row.truth, row.images)
@@ -176,12 +187,9 @@ def _estimates(rows: DataFrame, domains: list[str]) -> Page:
     yield "True accuracy ± its sampling error, then the estimate and its 90% interval:"
     cells = [[name, *map(case, own.itertuples()), warning_codes(own)] for name, own in default.items()]
     yield Table("default", ["Target", *seed_titles(rows), "Warnings"], cells)
-    yield "## Every seed's RMSE with -A and -B"
-    yield Table(
-        "seeds",
-        ["Method", *seed_titles(rows)],
-        [[name, *map(points, by_seed(rows, method=name))] for name in methods],
-    )
+    yield "## Every seed's RMSE"
+    cells = [[name, *map(points, by_seed(rows, method=name))] for name in methods]
+    yield Table("seeds", ["Method", *seed_titles(rows)], cells)
 
 
 def _sampling_error(accuracy: float, count: int) -> float:

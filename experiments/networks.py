@@ -1,6 +1,7 @@
-"""The networks that `autoeval.train` does not have: the authors' digit classifier, and a U-Net."""
+"""The networks that `autoeval.train` lacks: the authors' digit classifier, CIFAR's ResNets and a U-Net."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
+from safetensors.numpy import load_file
 
 from experiments.datasets import DIGIT_SIDE, Labelled, converted, to_float
 
@@ -65,6 +67,47 @@ class ConvNet(nnx.Module):
         batches = ((to_float(images[rows]), training.labels[rows]) for rows in chosen)
         loss = optax.softmax_cross_entropy_with_integer_labels
         return _optimised(ConvNet(nnx.Rngs(weight_key)), loss, _adamw(3e-3, len(chosen)), batches)
+
+
+_IMAGENET_MEAN, _IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+
+
+class CifarResNet(nnx.Module):
+    """He and others' ResNet for CIFAR-10, from Idelbayev's weights, with batch normalisation folded in."""
+
+    def __init__(self, path: Path) -> None:
+        stored = load_file(path)
+        blocks = sorted(name.removesuffix(".bn1.bias") for name in stored if name.endswith(".bn1.bias"))
+        self.stem = nnx.data(_folded(stored, "conv1", "bn1"))
+        self.blocks = nnx.data(
+            [[_folded(stored, f"{block}.conv{k}", f"{block}.bn{k}") for k in (1, 2)] for block in blocks]
+        )
+        self.head = nnx.data((nnx.Param(stored["linear.weight"].T), nnx.Param(stored["linear.bias"])))
+
+    def __call__(
+        self, images: Float[Array, "n 32 32 3"]
+    ) -> tuple[Float[Array, "n 10"], Float[Array, "n 64"]]:
+        maps = nnx.relu(_convolved((images - _IMAGENET_MEAN) / _IMAGENET_STD, *self.stem))
+        for first, second in self.blocks:
+            # A wider block takes every second pixel, and its shortcut gets channels of zeros on both sides.
+            added = first[1].shape[0] - maps.shape[3]
+            stride = 2 if added else 1
+            shortcut = jnp.pad(maps[:, ::stride, ::stride], [(0, 0)] * 3 + [(added // 2,) * 2])
+            maps = nnx.relu(_convolved(nnx.relu(_convolved(maps, *first, stride)), *second) + shortcut)
+        features = maps.mean(axis=(1, 2))
+        return features @ self.head[0][...] + self.head[1][...], features
+
+
+def _folded(stored: dict[str, np.ndarray], convolution: str, norm: str) -> tuple[nnx.Param, nnx.Param]:
+    gain = stored[f"{norm}.weight"] / np.sqrt(stored[f"{norm}.running_var"] + 1e-5)
+    bias = stored[f"{norm}.bias"] - stored[f"{norm}.running_mean"] * gain
+    return nnx.Param(stored[f"{convolution}.weight"].transpose(2, 3, 1, 0) * gain), nnx.Param(bias)
+
+
+def _convolved(maps: Float[Array, "n h w c"], kernel: nnx.Param, bias: nnx.Param, stride: int = 1) -> Array:
+    padding, layouts = [(1, 1)] * 2, ("NHWC", "HWIO", "NHWC")
+    convolved = jax.lax.conv_general_dilated(maps, kernel[...], (stride,) * 2, padding, None, None, layouts)
+    return convolved + bias[...]
 
 
 _WIDTHS = (8, 16, 32)

@@ -23,6 +23,8 @@ from matplotlib.figure import Figure
 from pandas import DataFrame, Series
 from scipy import stats
 
+import autoeval
+
 # One row of the long table. Its `kind` says what was measured, such as "estimate" or "fit".
 Record = dict[str, Any]
 DATA = "results.csv"
@@ -101,18 +103,54 @@ def write_text(path: Path, text: str) -> None:
     unfinished.replace(path)
 
 
+# A table of methods has one of these titles over its first column.
+_OF_METHODS = ("Method", "Estimator", "Accuracy, %", "RMSE")
+# Its columns that have a best figure, by the start of their titles.
+_BEST = {r"RMSE(?! minus)|Mean error|Validation RMSE": min, r"Rank correlation|R²": max}
+
+
+def title_of(method: str) -> str:
+    """Returns a built-in method's published name, also where a remark follows it after a comma."""
+    name, comma, remark = method.partition(",")
+    return autoeval.METHODS[name].title + comma + remark if name in autoeval.METHODS else method
+
+
 class Table(NamedTuple):
+    """A table of methods gets their published names, and its best figures in bold."""
+
     name: str
     header: Sequence[Any]
     rows: Sequence[Sequence[Any]]
 
     @property
     def cells(self) -> list[list[str]]:
-        return [list(map(str, row)) for row in (self.header, *self.rows)]
+        header, *rows = (list(map(str, row)) for row in (self.header, *self.rows))
+        return [
+            header,
+            *(
+                [title_of(first), *rest] if header[0] in _OF_METHODS else [first, *rest]
+                for first, *rest in rows
+            ),
+        ]
+
+    def _styled(self, escape: Callable[[str], str], bold: str) -> list[tuple[str, ...]]:
+        columns = []
+        for title, *cells in zip(*self.cells, strict=True):
+            figures = [
+                float(found[0]) if (found := re.match(r"-?\d+\.?\d*", cell)) else None for cell in cells
+            ]
+            shown = [figure for figure in figures if figure is not None]
+            is_contest = self.header[0] in _OF_METHODS and len(shown) > 1
+            best = [pick(shown) for start, pick in _BEST.items() if is_contest and re.match(start, title)]
+            styles = (bold if figure in best else "%s" for figure in figures)
+            columns.append(
+                [escape(title), *(style % escape(cell) for style, cell in zip(styles, cells, strict=True))]
+            )
+        return list(zip(*columns, strict=True))
 
     def markdown(self) -> str:
-        header, *rows = ([cell.replace("|", r"\|") for cell in row] for row in self.cells)
-        rule = ["---", *["---:"] * (len(header) - 1)]
+        header, *rows = self._styled(lambda cell: cell.replace("|", r"\|"), "**%s**")
+        rule = ("---", *["---:"] * (len(header) - 1))
         return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
     def csv(self) -> str:
@@ -124,7 +162,8 @@ class Table(NamedTuple):
 
     def latex(self) -> str:
         """For the booktabs package."""
-        header, *rows = (" & ".join(cell.translate(_IN_LATEX) for cell in row) + r" \\" for row in self.cells)
+        styled = self._styled(lambda cell: cell.translate(_IN_LATEX), r"\textbf{%s}")
+        header, *rows = (" & ".join(row) + r" \\" for row in styled)
         begin = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
         # After a line break, LaTeX would read these characters as its option.
         rows = ["{}" * row.startswith(("[", "*")) + row for row in rows]
@@ -141,6 +180,7 @@ _IN_LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "±": r"$\pm$",
+        "²": r"$^2$",
     }
 )
 
@@ -253,6 +293,15 @@ def spearman(values: Any, truth: Any) -> float:
     return float(stats.spearmanr(values, truth).statistic) if np.ptp(values) and np.ptp(truth) else math.nan
 
 
+def rank_correlation(rows: DataFrame) -> float:
+    return spearman(rows.estimate, rows.truth)
+
+
+def r_squared(rows: DataFrame) -> float:
+    """The square of Pearson's correlation between estimates and truth, or NaN if either is constant."""
+    return rows.estimate.corr(rows.truth) ** 2 if np.ptp(rows.estimate) and np.ptp(rows.truth) else math.nan
+
+
 def by_seed(rows: DataFrame, figure: Callable[[DataFrame], float] = rmse, **wanted: Any) -> Series:
     return Series({seed: figure(run) for seed, run in groups(where(rows, **wanted), "seed")}, dtype=float)
 
@@ -271,7 +320,7 @@ PAIRED = (
 
 def paired_table(name: str, rows: DataFrame) -> Table:
     """Tabulates each method's errors, and its difference from the default, as `autoeval.compare` does."""
-    header = ["Method", "RMSE", "Mean error", "Rank correlation", "Coverage, %", "Width"]
+    header = ["Method", "RMSE", "Mean error", "Rank correlation", "R²", "Coverage, %", "Width"]
     cells = []
     for method in best_first(rows):
         own = where(rows, method=method)
@@ -280,13 +329,14 @@ def paired_table(name: str, rows: DataFrame) -> Table:
                 method,
                 spread(by_seed(own)),
                 spread(by_seed(own, lambda run: errors(run).mean())),
-                spread(by_seed(own, lambda run: spearman(run.estimate, run.truth)), 1),
+                spread(by_seed(own, rank_correlation), 1),
+                spread(by_seed(own, r_squared), 1),
                 spread(by_seed(own, coverage), form=".0f"),
                 spread(by_seed(own, width)),
                 "" if method == DEFAULT else _paired_difference(own, where(rows, method=DEFAULT)),
             ]
         )
-    return Table(name, [*header, f"RMSE minus {DEFAULT}'s"], cells)
+    return Table(name, [*header, f"RMSE minus {title_of(DEFAULT)}'s"], cells)
 
 
 def _paired_difference(rows: DataFrame, others: DataFrame) -> str:
@@ -326,7 +376,7 @@ def estimated_against_true(rows: DataFrame, by: str, own_methods: Sequence[str])
             axes.vlines(100 * default.truth, 100 * default.low, 100 * default.high, COLOURS[0], alpha=0.35)
             for place, method in enumerate([DEFAULT, "cot", "atc_mc", *own_methods]):
                 own, style = where(cases, method=method), place % len(COLOURS)
-                label = f"{method}, 90% interval" if method == DEFAULT else method
+                label = title_of(method) + ", 90% interval" * (method == DEFAULT)
                 axes.scatter(
                     100 * own.truth,
                     100 * own.estimate,

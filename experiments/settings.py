@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from typer import Option
@@ -28,12 +28,16 @@ NamesOption = Annotated[list[Name] | None, Option(help="Run this setting alone. 
 
 @dataclass(frozen=True)
 class Sizes:
-    """`paper` and `default` are keywords of `fit` for each recipe, and `training` those of `train`."""
+    """`paper` and `default` are keywords of `fit` for each recipe, and `training` those of `train`.
+
+    With `as_authors`, the paper's sets are made as its authors' code makes them where its text is silent.
+    """
 
     seeds: Sequence[int]
     training: dict[str, Any]
     paper: dict[str, Any]
     default: dict[str, Any] = field(default_factory=dict)
+    as_authors: bool = False
 
 
 SIZES = {
@@ -58,6 +62,13 @@ SIZES = {
 NATURAL_RECIPE = replace(PAPER_RECIPE, name="paper natural", background=Background(photographs=20))
 # Distances are measured to a random part of a larger training set.
 _MOST_TRAINING_OBJECTS = 5000
+
+# The authors' code paints a digit in the negative of a crop, which it takes at the photograph's full size.
+AUTHORS_RECIPE = replace(
+    Recipe.named("paper"), name="paper authors", background=Background(style="invert", crop=28 / 256)
+)
+# It takes objects of over 120 pixels from photographs of 640, and puts them on crops of 120.
+_AUTHORS_SHARE = 120 / 640
 
 
 @dataclass(frozen=True)
@@ -125,7 +136,8 @@ def describe(results: Results, **wanted: str) -> str:
 
 def digits(data: Path, workspace: Workspace, sizes: Sizes) -> Setting:
     training, seed_set = datasets.read_mnist(data)
-    options = {"recipe": PAPER_RECIPE, "train": training.images, "backgrounds": datasets.backgrounds_in(data)}
+    recipe = AUTHORS_RECIPE if sizes.as_authors else PAPER_RECIPE
+    options = {"recipe": recipe, "train": training.images, "backgrounds": datasets.backgrounds_in(data)}
 
     @lru_cache(maxsize=1)
     def source(seed: int) -> tuple[Any, Labelled, dict[str, Any]]:
@@ -135,15 +147,30 @@ def digits(data: Path, workspace: Workspace, sizes: Sizes) -> Setting:
 
 
 def natural(data: Path, workspace: Workspace, sizes: Sizes, domains: Sequence[str] | None = None) -> Setting:
-    side = sizes.training["size"]
+    side, backgrounds = sizes.training["size"], cast(Any, datasets.backgrounds_in(data))
+    if sizes.as_authors and backgrounds:
+        backgrounds = datasets.middles_of(backgrounds)
 
     @lru_cache(maxsize=1)
     def source(seed: int) -> tuple[Any, Labelled, dict[str, Any]]:
-        training, seed_set, masks = datasets.read_coco(data, side, seed)
-        some = np.random.default_rng(seed).permutation(len(training.labels))[:_MOST_TRAINING_OBJECTS]
-        options = {"recipe": NATURAL_RECIPE, "train": training.images[some], "masks": masks, "balanced": True}
+        training, seed_set, masks = datasets.read_coco(
+            data, side, seed, _AUTHORS_SHARE if sizes.as_authors else None
+        )
+        some = np.random.default_rng(seed).permutation(len(training.labels))
+        if sizes.as_authors:
+            # Their training set has nearly equal classes. To a skewed one, a collapsed model seems closer.
+            by_class = [some[training.labels[some] == label] for label in np.unique(training.labels)]
+            some = np.stack(
+                [np.resize(rows, len(some) // len(by_class)) for rows in by_class], axis=1
+            ).ravel()
+        options = {
+            "recipe": NATURAL_RECIPE,
+            "train": training.images[some[:_MOST_TRAINING_OBJECTS]],
+            "masks": masks,
+            "balanced": True,
+        }
         model = workspace.train(training, seed=seed, balanced=True, **sizes.training)
-        return model, seed_set, options | {"backgrounds": datasets.backgrounds_in(data)}
+        return model, seed_set, options | {"backgrounds": backgrounds}
 
     if domains is None:
         # The quick preset is for trying designs, so it leaves out the held-out domains.
