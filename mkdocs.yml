@@ -43,10 +43,11 @@ nav:
       - reference/data.md
       - reference/development.md
   - Results:
+      - results/paper.md
+      - results/cifar.md
       - results/digits.md
       - results/photographs.md
       - results/deployment.md
-      - results/paper.md
       - results/ranking.md
       - results/dice.md
       - results/leaks.md

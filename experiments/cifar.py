@@ -131,14 +131,14 @@ def main(
     test, weights = datasets.read_cifar(data, sizes.models)
     folders = targets or sorted(path for path in (data / "cifar10").glob("[!.]*") if path.is_dir())
     seed_half, scored_half = np.split(np.random.default_rng(0).permutation(len(test.labels)), 2)
-    found = _read(folders, test, scored_half)
+    found = read_targets(folders, test, scored_half)
     is_drawn = not any(_is_of_cifar_10_c(name) for name in found)
     found |= _drawn(test.take(scored_half), sizes.severities) if is_drawn else {}
     workspace.depend_on(sizes, data / "cifar10", *folders)
     models = {name: _remembering(CifarResNet(path)) for name, path in weights.items()}
-    for kind in dict.fromkeys(map(_kind_of, found)):
+    for kind in dict.fromkeys(map(kind_of, found)):
         chosen = {
-            name: make(_sample(name, sizes.images)) for name, make in found.items() if _kind_of(name) == kind
+            name: make(_sample(name, sizes.images)) for name, make in found.items() if kind_of(name) == kind
         }
         work = partial(_estimate, workspace, sizes, test.take(seed_half), kind, chosen, {})
         for run_seed, name in product(common.chosen_seeds(seed, sizes.seeds), models):
@@ -169,7 +169,9 @@ def _drawn(clean: Labelled, severities: Sequence[int]) -> dict[str, Target]:
     }
 
 
-def _read(folders: Sequence[Path], test: Labelled, scored: Int[np.ndarray, " half"]) -> dict[str, Target]:
+def read_targets(
+    folders: Sequence[Path], test: Labelled, scored: Int[np.ndarray, " half"]
+) -> dict[str, Target]:
     """Opens published targets. Of CIFAR-10-C, only the copies of the `scored` test images count."""
     pairs: dict[str, Any] = {}
     for folder in folders:
@@ -210,7 +212,7 @@ def _is_of_cifar_10_c(name: str) -> bool:
     return severity.isdecimal() and any(corruption in names.split() for names, _ in KINDS.values())
 
 
-def _kind_of(name: str) -> str:
+def kind_of(name: str) -> str:
     """The challenge's corrupted targets have their corruption in their names too."""
     kinds = (kind for kind, (names, _) in KINDS.items() if any(each in name for each in names.split()))
     return next(kinds, NEW_IMAGES)

@@ -12,11 +12,14 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
+import yaml
 from PIL import Image, ImageFilter
 
 import autoeval
 from autoeval.cli import main
+from autoeval.methods.builtin import joined
 from autoeval.shifts.rules import KINDS
+from autoeval.tasks.choice import TASKS
 from tests.fixtures.interface import public_interface
 
 ROOT = Path(__file__).parents[1]
@@ -82,6 +85,23 @@ def test_the_reference_has_every_warning_code():
 def test_the_reference_has_every_kind_of_op():
     section = read("reference/built-ins.md").partition("### Kinds of ops")[2].partition("\n## ")[0]
     assert first_column(section) == list(KINDS)
+
+
+def test_every_built_in_estimator_has_its_published_name_and_reference():
+    methods = joined(
+        group for task in TASKS.values() for group in (task.every_method(), *task.extra_scores.values())
+    )
+    assert {estimator.name for estimator in methods.estimators} == set(autoeval.METHODS)
+    lines = read("reference/built-ins.md").partition("## References")[2].splitlines()
+    for name, (title, reference) in autoeval.METHODS.items():
+        (line,) = (line for line in lines if f"`{name}`" in line)
+        assert title in line and (reference or "This library") in line
+
+
+def test_the_citation_names_this_release_and_the_paper():
+    citation = yaml.safe_load((ROOT / "CITATION.cff").read_text("utf-8"))
+    assert citation["version"] == autoeval.__version__
+    assert citation["references"][0]["title"] in autoeval.METHODS["mlp"].reference
 
 
 def test_the_gallery_is_what_its_script_writes():

@@ -4,7 +4,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, root_mean_squared_error
 
 import autoeval
-from autoeval.core.tables import latex_table, markdown_table, print_table
+from autoeval.core.tables import is_bare_table, latex_table, markdown_table, print_table
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +60,64 @@ def test_the_tables_agree(comparison):
     )
     latex = comparison.to_latex()
     assert rf"{100 * frame.rmse['cot']:.2f} $\pm$ 0.00" in latex and r"moved \$\textbackslash{}x\$" in latex
+
+
+def cells_of(comparison):
+    header, _, *rows = (
+        [cell.strip() for cell in line.split("|")[1:-1]] for line in str(comparison).splitlines()
+    )
+    return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+
+
+def test_tables_have_published_names_and_the_best_in_bold(comparison):
+    cells, (best, other) = cells_of(comparison), sorted(comparison.rmse, key=comparison.rmse.get)
+    assert list(cells) == ["true", "COT", "autoeval"]
+    figure = f"{100 * comparison.rmse[best]:.2f} ± 0.00"
+    assert cells[autoeval.METHODS[best].title]["RMSE"] == f"**{figure}**"
+    assert "*" not in cells[autoeval.METHODS[other].title]["RMSE"]
+    assert r"\textbf{" + figure.replace("±", r"$\pm$") + "}" in comparison.to_latex()
+    assert "& Rank correlation & R$^2$ &" in comparison.to_latex() and is_bare_table(comparison.to_latex())
+
+
+@pytest.fixture(scope="module")
+def nested(evaluator, held_out):
+    targets = {
+        f"{name}/{by}": (np.roll(held_out[0], by, axis), held_out[1])
+        for name, axis in (("down", 1), ("across", 2))
+        for by in (1, 2)
+    }
+    return autoeval.compare(evaluator, targets | {"clean": held_out}, methods=["cot", "ensemble"])
+
+
+@pytest.mark.parametrize(
+    ("by", "groups"),
+    [
+        ("parent", ["down", "down", "across", "across", "clean"]),
+        ("name", ["1", "2", "1", "2", "clean"]),
+        (len, ["6", "6", "8", "8", "5"]),
+        ({"down/1": "a", "down/2": "b", "across/1": "b", "across/2": "b", "clean": "a"}, list("abbba")),
+    ],
+)
+def test_a_groups_rmse_is_that_of_its_targets(nested, by, groups):
+    grouped = nested.grouped(by)
+    cases, cells = grouped.to_pandas(long=True).query("method == 'cot'"), cells_of(grouped)["COT"]
+    assert cases["group"].tolist() == groups and grouped.rmse == nested.rmse and "down/1" not in cells
+    for group, own in cases.groupby("group"):
+        expected = root_mean_squared_error(own.truth, own.estimate)
+        assert grouped.to_pandas()[f"rmse {group}"]["cot"] == pytest.approx(expected)
+        assert cells[f"RMSE, {group}"].strip("*") == f"{100 * expected:.2f}"
+
+
+@pytest.mark.parametrize(("by", "message"), [("folder", "grouped by"), (3, "grouped by"), ({}, "lack")])
+def test_groups_that_do_not_fit_are_refused(nested, by, message):
+    with pytest.raises(autoeval.InputError, match=message):
+        nested.grouped(by)
+
+
+def test_a_class_prior_reaches_every_estimate(evaluator, held_out):
+    prior = np.arange(1, 11)
+    found = autoeval.compare(evaluator, {"clean": held_out}, class_prior=prior).estimates["clean"]
+    assert found.mix_source == "given" and found == evaluator.estimate(held_out[0], class_prior=prior)
 
 
 def test_an_unknown_method_is_refused(evaluator, targets):

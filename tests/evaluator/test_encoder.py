@@ -18,7 +18,7 @@ from autoeval.evaluator.checks import try_opinions
 from autoeval.evaluator.config import Options
 from autoeval.evaluator.fit import open_arguments
 from autoeval.metaset.representation import Encoded
-from autoeval.methods.tuning import Tuning
+from autoeval.methods.tuning import FOR_SMALL_PHOTOGRAPHS, Tuning
 from autoeval.models.adapters import as_model
 from autoeval.opinions.probe import fit_probe, probe_logits
 from autoeval.shifts import recipe as built_in
@@ -237,6 +237,11 @@ def test_small_images_get_the_encoder_if_only_it_can_learn_their_classes(seed_se
     assert needs_encoder(lambda x: colour(x)[:, ::2], images.clip(0, 1), labels)
     settings = Options(sets=100).with_defaults(CLASSIFICATION, SeedImages(images, labels), need_encoder=True)
     assert settings.are_photographs and (settings.recipe.name, settings.recipe.shifts) == ("photo", 40)
+    assert settings.tuning == FOR_SMALL_PHOTOGRAPHS != Tuning()
+    own = Options(tuning={"cluster_share": 0.7}).with_defaults(
+        CLASSIFICATION, SeedImages(images, labels), True
+    )
+    assert (own.tuning.cluster_share, own.tuning.readable_doubt) == (0.7, settings.tuning.readable_doubt)
 
 
 def test_saved_outputs_and_features_give_the_default_of_a_fit(quick_fit, lenet, seed_set, held_out):

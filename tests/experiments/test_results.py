@@ -152,6 +152,21 @@ def test_a_table_comes_as_markdown_csv_and_latex():
     assert " ".join(table.latex().split()).startswith(start)
 
 
+def test_a_table_of_methods_has_their_published_names_and_the_best_in_bold():
+    rows = [
+        ["true", "-", "-", "9.00"],
+        ["cot", "10.50 ± 1.00", "0.90", "1.00"],
+        ["ensemble, mix given", "9.50", "0.80", "2.00"],
+    ]
+    table = Table("errors", ["Method", "RMSE", "R²", "Width"], rows)
+    assert (
+        "| COT | 10.50 ± 1.00 | **0.90** | 1.00 |\n| autoeval, mix given | **9.50** | 0.80 |"
+        in table.markdown()
+    )
+    assert r"autoeval, mix given & \textbf{9.50} & 0.80 &" in table.latex() and "*" not in table.csv()
+    assert "| cot | 10.50 ± 1.00 | 0.90 |" in table._replace(header=["Domain", *table.header[1:]]).markdown()
+
+
 def test_a_long_table_is_stored_exactly_and_rendered_in_every_form(tmp_path):
     stamp = {
         "study": "mask_speed",

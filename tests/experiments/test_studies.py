@@ -14,6 +14,7 @@ from experiments import (
     ablations,
     bars,
     benchmark,
+    common,
     datasets,
     deployment,
     digit_choices,
@@ -34,7 +35,7 @@ from experiments import (
     settings,
 )
 from experiments.common import PAPER_RECIPE, Preset, Workspace
-from experiments.render import DATA, errors, read_results, rmse, where
+from experiments.render import DATA, errors, read_results, rmse, title_of, where
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_studies")]
 QUICK = Preset.QUICK
@@ -66,47 +67,54 @@ def lenet_for_all(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(Workspace, "train", lenet)
 
 
-def test_digits_has_a_users_parts_and_resumes_without_any_target(small_data, parts, tmp_path, monkeypatch):
-    monkeypatch.setitem(digits.SIZES, QUICK, settings.Sizes((0,), {"epochs": 1}, SETS))
+def test_digits_has_a_users_parts_and_resumes(small_data, parts, tmp_path, monkeypatch):
+    monkeypatch.setitem(digits.SIZES, QUICK, settings.Sizes((0,), {"epochs": 1}, SETS, as_authors=True))
     digits.main(small_data, tmp_path, parts=parts)
     first, page = written(tmp_path)
-    assert (
-        first.settings["missing"] == ["SVHN"] and Recipe.from_dict(first.settings["recipe"]) == PAPER_RECIPE
-    )
-    for method in ("mlp", "linear_top"):
+    assert "svhn_test" in first.settings["missing"]
+    assert Recipe.from_dict(first.settings["recipe"]) == settings.AUTHORS_RECIPE
+    for method, title in {"mlp": "Network regression", "linear_top": "linear_top"}.items():
         (row,) = first.of("estimate", method=method).itertuples()
-        assert f"| {method} | {100 * row.estimate:.2f} | {100 * abs(row.estimate - row.truth):.2f} |" in page
+        line = f"| {title} | {100 * row.estimate:.2f} | {100 * abs(row.estimate - row.truth):.2f} |"
+        assert row.target == "USPS" and line in page.replace("*", "")
     assert {"fd_accuracy.png", "sample_sets.png"} < {path.name for path in tmp_path.iterdir()}
 
-    monkeypatch.setattr(datasets, "read_digit_targets", lambda data: ({}, ["SVHN", "USPS"]))
     digits.main(small_data, tmp_path, parts=parts)
-    again, page = written(tmp_path)
-    assert list(again.of("validation").rmse) == list(first.of("validation").rmse) and "Targets: none" in page
+    again, _ = written(tmp_path)
+    assert list(again.of("validation").rmse) == list(first.of("validation").rmse)
     assert first.of("fit").seconds.notna().all() and again.of("fit").seconds.isna().all()
 
 
 def test_the_choices_and_the_replication_agree_on_unscaled_features(small_data, tmp_path, monkeypatch):
-    monkeypatch.setitem(digit_choices.SIZES, QUICK, (1, *SETS.values()))
-    monkeypatch.setattr(digit_choices, "RECIPES", {"`paper`": PAPER_RECIPE})
-    monkeypatch.setattr(digit_choices, "_LAYERS", ["after the ReLU"])
-    monkeypatch.setattr(digit_choices, "_WEIGHT_DECAYS", (0.3,))
-    digit_choices.main(small_data, tmp_path)
-    choices = written(tmp_path)[0]
-    assert choices.of("network").mlp_rmse.nunique() == 3
+    monkeypatch.setitem(digit_choices.SIZES, QUICK, settings.Sizes((0,), {"epochs": 1}, SETS))
+    chosen = digit_choices.Choice(PAPER_RECIPE, networks={"One": {"mlp_networks": 1}})
+    choices = {"Unscaled": digit_choices.Choice(PAPER_RECIPE, unscaled=True), digit_choices.CHOSEN: chosen}
+    monkeypatch.setattr(digit_choices, "CHOICES", choices)
+    with pytest.raises(autoeval.InputError, match="no digit domain but SVHN and USPS"):
+        digit_choices.main(small_data, tmp_path)
+    data = shutil.copytree(small_data, tmp_path / "data")
+    shutil.copy(data / "digits" / "usps_test.npz", data / "digits" / "mnist_m.npz")
+    digit_choices.main(data, tmp_path)
+    results, page = written(tmp_path)
+    rows = results.of("estimate", choice=digit_choices.CHOSEN, method="mlp")
+    assert list(rows.target) == ["mnist_m"] * 2 and f"| {100 * np.ptp(rows.estimate):.2f} |\n" in page
+    rhos = list(results.of("fit", network=digit_choices.CHOSEN).rho)
 
     ours = replication.Setup(PAPER_RECIPE, *SETS.values())
     monkeypatch.setattr(replication, "digit_setups", lambda *sizes: {replication.OURS: ours})
     replication.main(small_data, tmp_path, setting=[settings.Name.DIGITS])
     results, page = written(tmp_path)
     (fit,) = results.of("fit").itertuples()
-    assert list(choices.of("features").rho) == pytest.approx([fit.rho_unscaled, fit.rho], abs=1e-3)
+    assert rhos == pytest.approx([fit.rho_unscaled, fit.rho], abs=1e-3)
     assert fit.rho != pytest.approx(fit.rho_unscaled, abs=1e-3)
     assert results.of("estimate").estimate.nunique() == 4 and "authors_mlp on unit features" in page
 
 
 def test_the_natural_studies_agree_where_they_overlap(coco_data, tmp_path, monkeypatch):
     paper, default = {"sets": 16, "set_size": 24, "validation_sets": 6}, {"sets": 48, "set_size": 24}
-    sizes = settings.Sizes((0,), {"pretrained": "LeNet-5", "size": 12}, paper, default)
+    sizes = settings.Sizes((0,), {"pretrained": "LeNet-5", "size": 12}, paper, default, as_authors=True)
+    monkeypatch.setitem(natural.SIZES, QUICK, sizes)
+    monkeypatch.setattr(common, "AVERAGED_NETWORKS", {})
     monkeypatch.setitem(settings.SIZES[settings.Name.NATURAL], QUICK, sizes)
     monkeypatch.setattr(ablations, "_FEWER", (2, 1))
 
@@ -124,7 +132,9 @@ def test_the_natural_studies_agree_where_they_overlap(coco_data, tmp_path, monke
 
     results, _ = run(robustness)
     assert results.settings["missing"] == ["digits/mnist", "pascal"]
-    assert list(results.of("estimate").estimate) == pytest.approx(list(rows.estimate), abs=1e-6)
+    assert list(results.of("estimate", target="caltech").estimate) == pytest.approx(
+        list(rows.estimate), abs=1e-6
+    )
 
     ablated, _ = run(ablations)
     found = ablated.of("estimate", method="ensemble").groupby(["sets", "set_size"]).estimate.first()
@@ -147,7 +157,7 @@ def test_the_benchmark_runs_on_the_domains_that_are_there(small_data, tmp_path, 
     assert "svhn_test" in results.settings["missing"] and f"## {benchmark.CONVNET}" in page
     for method in ("ensemble", "cott", "mlp", "agreement"):
         rows = results.of("estimate", setting=benchmark.LENET, method=method)
-        assert f"| {method} | {100 * rmse(rows):.2f} |" in page
+        assert f"| {title_of(method)} | {100 * rmse(rows):.2f} |" in page.replace("*", "")
         assert results.of("unseen families", method=method).rmse.item() > 0
     assert not (tmp_path / "work" / "rows").exists()
 
@@ -253,7 +263,7 @@ def test_segmentation_runs_on_two_domains(retinas, tmp_path, monkeypatch):
     rows = results.of("estimate", method="soft_dice")
     assert list(rows.target) == ["CHASE_DB1"] * 6 + ["DRIVE"] * 6 and results.settings["missing"] == ["STARE"]
     assert results.of("fit").seed_dice.min() > 0.8 and where(rows, version="as it is").truth.min() > 0.8
-    assert f"| soft_dice | {errors(rows).mean():.3f} |" in page
+    assert f"| Soft Dice | {errors(rows).mean():.3f} |" in page
 
 
 def test_bars_show_the_leak_and_the_wrong_rule(tmp_path, monkeypatch):

@@ -82,6 +82,15 @@ def test_large_objects_come_first_and_a_limit_follows_the_seed(tmp_path):
     assert first.groups.tolist() == again.groups.tolist() != other.groups.tolist()
 
 
+def test_smallest_asks_for_both_sides_as_a_share_of_the_photograph(tmp_path):
+    side = max(HEIGHT, WIDTH) / 4
+    square, thin = {"bbox": [0, 0, side + 1, side + 1]}, {"bbox": [0, 0, WIDTH, side], "large": 1}
+    path = written(tmp_path, thin, *[square] * 21)
+    assert autoeval.read_coco(path, size=4, smallest=0.25).groups.tolist() == list(range(1, 22))
+    with pytest.raises(autoeval.InputError, match="share of a photograph's side"):
+        autoeval.read_coco(path, smallest=120)
+
+
 @pytest.mark.parametrize(
     "layout",
     [

@@ -49,6 +49,16 @@ def test_the_network_uses_all_three_inputs():
     assert np.std(predictions(network("n", Tuning())) - table(2).accuracy) < 0.015
 
 
+def test_several_networks_give_the_mean_of_their_estimates():
+    one, three = (network("n", Tuning(mlp_checkpoints=2, mlp_networks=count)) for count in (1, 3))
+    state, target = three.fit(table(0), table(1), KEY), table(2).columns
+    of_networks = [name for name in state if name.startswith(("kernel", "bias", "row_weights"))]
+    alone = [one.predict(target, state | {name: state[name][k] for name in of_networks}) for k in range(3)]
+    np.testing.assert_allclose(three.predict(target, state), np.mean(alone, axis=0), atol=1e-6)
+    np.testing.assert_allclose(alone[0], one.predict(target, one.fit(table(0), table(1), KEY)), atol=1e-6)
+    assert np.abs(alone[0] - alone[1]).max() > 1e-3
+
+
 def test_estimators_fit_on_training_sets_and_are_measured_on_validation_sets():
     def fit(training, validation, key):
         return {"training": training.numbers, "validation": validation.numbers}

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 
-from autoeval.metrics.errors import MethodErrors
+from autoeval.metrics.errors import MethodErrors, with_spread
 
 
 def errors_of(truth, **estimates):
@@ -54,5 +55,13 @@ def test_the_interval_of_two_equally_good_methods_holds_zero(seeds):
 
 
 def test_what_is_undefined_is_shown_as_a_dash():
-    errors = MethodErrors.of([[0.5]], [[{"a": 0.6, "b": 0.7}]], [[{"a": None}]])
-    assert errors.rows("a")[2] == ["b", "20.00", "20.00", "-", "-", "-", "10.00"]
+    figures = MethodErrors.of([[0.5]], [[{"a": 0.6, "b": 0.7}]], [[{"a": None}]]).by_seed("b")
+    assert list(map(with_spread, figures.values())) == ["20.00", "20.00", "-", "-", "-", "-"]
+
+
+def test_r_squared_is_that_of_a_fitted_line():
+    truth, estimates = np.random.default_rng(0).random((2, 1, 12))
+    line = LinearRegression().fit(estimates.T, truth[0])
+    assert errors_of(truth, a=estimates).by_seed("a")["r_squared"] == pytest.approx(
+        [line.score(estimates.T, truth[0])]
+    )
