@@ -9,6 +9,7 @@ from typing import NamedTuple
 from PIL import Image, ImageOps
 
 from autoeval.core.loops import track
+from autoeval.core.storage import would_be_lost
 from data_scripts.conversion import atomic_folder, decode, random_subset
 from data_scripts.repositories import Repository, read_repository
 from data_scripts.sources import Sources
@@ -53,6 +54,7 @@ def build_collection(collection: Collection, place: str, sources: Sources, out: 
     """Writes the collection to `place` in the data folder, whole or not at all."""
     # Domains often share a repository.
     read, folder = cache(partial(read_repository, sources)), out / place
+    _require_our_own(folder, collection)
     with atomic_folder(folder) as new:
         for domain, list_pictures in collection.domains.items():
             for picture in track(_chosen(collection, list_pictures(read)), domain):
@@ -60,6 +62,15 @@ def build_collection(collection: Collection, place: str, sources: Sources, out: 
                 reduced = _reduced(picture, collection.side)
                 reduced.save(of_class / f"{picture.stem}.jpg", quality=collection.quality)
     print(f"Wrote {len(list(folder.glob('*/*/*.jpg'))):,} images to {folder}")
+
+
+def _require_our_own(folder: Path, collection: Collection) -> None:
+    """The folder is replaced whole, and a user's own data may have a name such as "imagenet"."""
+    for path in folder.rglob("[!.]*"):
+        parts = path.relative_to(folder).parts
+        is_picture = len(parts) == 3 and parts[0] in collection.domains and path.suffix == ".jpg"
+        if path.is_symlink() or not (is_picture or path.is_dir()):
+            raise would_be_lost(folder, f"other files than this collection's, such as {Path(*parts)}")
 
 
 def _chosen(collection: Collection, pictures: Iterable[Picture]) -> list[Picture]:

@@ -189,6 +189,15 @@ def test_a_white_cell_is_cut_out_within_its_smear(built, publish, box, centre):
     np.testing.assert_allclose(cell[..., :2].mean((0, 1)), np.array(centre) / 4, atol=1.5)
 
 
+def test_only_an_earlier_build_is_replaced(build, built, publish, tmp_path):
+    publish(repositories.PACS, {"PACS/photo/dog/1.jpg": shade(0, 8, 8, "L")})
+    assert list(built("pacs")) == list(built("pacs")) == ["photo/dog/1"]
+    (own := tmp_path / "data/imagenet/val/n01440764/ILSVRC2012_val_00000293.JPEG").parent.mkdir(parents=True)
+    own.write_bytes(b"the user's")
+    assert "would be lost" in build("stock_imagenet")
+    assert own.read_bytes() == b"the user's"
+
+
 def test_a_collection_with_a_missing_domain_is_not_written(build, publish, tmp_path):
     publish(repositories.ANKARA, {"Dataset/3/IMG_1.JPG": shade(0, 8, 8, "L")})
     assert "404" in build("hand_signs")
