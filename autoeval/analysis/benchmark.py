@@ -14,9 +14,10 @@ from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, listed, naming, report_guess
 from autoeval.core.options import ModelOptions, of_group, with_keywords
 from autoeval.core.storage import PathLike
+from autoeval.data.imagenet import IMAGENET_CLASSES, imagenet_synsets
 from autoeval.evaluator.config import Options
 from autoeval.evaluator.fit import fit
-from autoeval.io.benchmarks import Benchmark, own_name, read_benchmark
+from autoeval.io.benchmarks import Benchmark, is_imagenet_v2, own_name, read_benchmark
 from autoeval.io.class_names import parse_classes
 from autoeval.io.dataset import Dataset
 from autoeval.io.labelled import open_dataset
@@ -61,13 +62,15 @@ def benchmark(
             several fits, the validation RMSE is their mean, and the evaluator and meta-set are the first's.
     """
     settings = _for_every_method(methods, options)
-    found = _read_all(folders)
+    found = [_without(one, [images, options.get("train")]) for one in _read_all(folders)]
     targets, restricted = _named_targets(found)
     if images is None:
         images, labels = _own_seed_set(found, labels)
     given, classes = GivenModel.of(model, options), parse_classes(options.get("classes"))
     seed_set = open_dataset(images, labels, options.get("groups"), given.known_classes(classes))
     whole, _ = classifier_for(given, seed_set, classes)
+    if whole.classes == IMAGENET_CLASSES + 1:
+        targets = {name: _with_wordnet_ids(target) for name, target in targets.items()}
 
     comparisons = []
     groups = _by_classes(whole, seed_set, targets, list(targets) if given.restrict else restricted)
@@ -110,6 +113,27 @@ def _read_all(folders: Any) -> list[Benchmark]:
     for one in found:
         report_guess(str(one))
     return found
+
+
+def _without(found: Benchmark, fitted_on: Sequence[Any]) -> Benchmark:
+    """A folder above the benchmarks may hold the seed set or the training images, which are no targets."""
+    paths = {Path(path).resolve() for path in fitted_on if is_path(path)} - {found.folder.resolve()}
+    own = [name for name, path in found.targets.items() if is_path(path) and Path(path).resolve() in paths]
+    if not own:
+        return found
+    if len(own) == len(found.targets):
+        raise InputError(f"There is no benchmark in {found.folder}, but only the fit's own {listed(own)}.")
+    report_guess(f"Left out of the targets, since the fit has their images: {listed(own)}.")
+    return replace(found, targets={name: one for name, one in found.targets.items() if name not in own})
+
+
+def _with_wordnet_ids(target: Any) -> Any:
+    """ImageNet-V2's folders number 1,000 classes, which a model with a background class has one later."""
+    if not (is_path(target) and is_imagenet_v2(Path(target))):
+        return target
+    opened, ids = open_dataset(target, None, None, None), np.array(list(imagenet_synsets()))
+    numbers = opened.labels.astype(int)
+    return (opened.source, ids[numbers]) if numbers.max() < IMAGENET_CLASSES else target
 
 
 def _named_targets(found: Sequence[Benchmark]) -> tuple[dict[str, Any], list[str]]:

@@ -139,7 +139,7 @@ def _of_class_folders(folder: Path, classes: list[str], name: str) -> _Part | No
         return None
     if all(map(str.isdecimal, classes)):
         has_images = any(is_image_name(path.name) for path in (folder / classes[0]).iterdir())
-        layout = "ImageNet-V2" if "imagenetv2" in _plain(folder) else "numbered class folders"
+        layout = "ImageNet-V2" if is_imagenet_v2(folder) else "numbered class folders"
         return _Part(folder, layout, {name: folder}) if has_images else None
     if not all(map(WORDNET_ID.fullmatch, classes)):
         return None
@@ -151,6 +151,10 @@ def _of_class_folders(folder: Path, classes: list[str], name: str) -> _Part | No
         return _Part(folder, f"ImageNet-{named[1].upper()}", {name: folder}, is_restricted=True)
     layout = "ImageNet-Sketch" if "sketch" in _plain(folder) else f"{len(classes):,} WordNet folders"
     return _Part(folder, layout, {name: folder}, is_restricted=len(classes) == _RESTRICTED_CLASSES)
+
+
+def is_imagenet_v2(folder: Path) -> bool:
+    return "imagenetv2" in _plain(folder) and all(map(str.isdecimal, subfolders_of(folder)))
 
 
 def _plain(folder: Path) -> str:

@@ -8,6 +8,7 @@ import pytest
 
 import autoeval
 from autoeval import InputError
+from autoeval.data.imagenet import imagenet_synsets
 from tests.benchmark_copies import WORDNET_IDS, class_folders, wilds_copy
 from tests.helpers import BRIEF_TUNING, DIMMING
 
@@ -57,6 +58,27 @@ def test_each_set_of_classes_has_one_fit(stock_model, folder, caplog):
     assert result.truth[names[0]] == pytest.approx(accuracy(names[0], True))
     assert result.truth[names[0]] > accuracy(names[0], False)
     assert result.truth[names[1]] == pytest.approx(accuracy(names[1], False))
+
+
+def test_the_seed_set_below_the_folder_is_no_target(own_model, held_out, tmp_path):
+    images, labels = held_out
+    for name, rows in [("val", slice(100)), ("new", slice(100, 140))]:
+        class_folders(tmp_path / name, images[rows], labels[rows])
+    result = autoeval.benchmark(own_model, tmp_path, tmp_path / "val", methods=["atc_mc"], **QUICK)
+    assert list(result.truth) == ["new"]
+    with pytest.raises(InputError, match="only the fit's own new, val"):
+        autoeval.benchmark(own_model, tmp_path, tmp_path / "val", train=tmp_path / "new")
+
+
+def test_imagenet_v2_skips_a_models_background_class(stock_model, own_model, folder, held_out):
+    def model(images):
+        return stock_model(images) @ np.eye(1000, 1001, 1, np.float32)
+
+    classes = ["background", *(synset.name for synset in imagenet_synsets().values())]
+    target = folder / "imagenetv2-top-images-format-val"
+    result = autoeval.benchmark(model, target, folder / "val", classes=classes, methods=["atc_mc"], **QUICK)
+    expected = np.mean(own_model(held_out[0][:60] / 255).argmax(axis=1) == held_out[1][:60])
+    assert result.truth[target.name] == pytest.approx(expected)
 
 
 def test_wilds_brings_its_seed_set(tmp_path):
