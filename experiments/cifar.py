@@ -1,6 +1,7 @@
 """CIFAR-10 as in the DataCV challenge: two published ResNets, on the common corruptions and on new images."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -129,11 +130,16 @@ def main(
 ) -> None:
     workspace, sizes, rows = Workspace(out, preset, parts), SIZES[preset], []
     test, weights = datasets.read_cifar(data, sizes.models)
-    folders = targets or sorted(path for path in (data / "cifar10").glob("[!.]*") if path.is_dir())
+    folders = targets or [data / "cifar10"] * any(path.is_dir() for path in (data / "cifar10").glob("[!.]*"))
     seed_half, scored_half = np.split(np.random.default_rng(0).permutation(len(test.labels)), 2)
     found = read_targets(folders, test, scored_half)
     is_drawn = not any(_is_of_cifar_10_c(name) for name in found)
     found |= _drawn(test.take(scored_half), sizes.severities) if is_drawn else {}
+    found = {
+        name: make
+        for name, make in found.items()
+        if not _is_of_cifar_10_c(name) or int(name[-1]) in sizes.severities
+    }
     workspace.depend_on(sizes, data / "cifar10", *folders)
     models = {name: _remembering(CifarResNet(path)) for name, path in weights.items()}
     for kind in dict.fromkeys(map(kind_of, found)):
@@ -214,7 +220,8 @@ def _is_of_cifar_10_c(name: str) -> bool:
 
 def kind_of(name: str) -> str:
     """The challenge's corrupted targets have their corruption in their names too."""
-    kinds = (kind for kind, (names, _) in KINDS.items() if any(each in name for each in names.split()))
+    words = re.sub(r"\W", "_", name.lower())
+    kinds = (kind for kind, (names, _) in KINDS.items() if any(each in words for each in names.split()))
     return next(kinds, NEW_IMAGES)
 
 
@@ -280,8 +287,8 @@ def page(results: Results) -> Page:
     sizes, rows = results.settings, results.of("estimate")
     if sizes["drawn"]:
         yield (
-            "**The corruptions were drawn by this library's engine, at CIFAR-10-C's strengths.** They are "
-            "not the published files."
+            "**The test set's corruptions were drawn by this library's engine, at CIFAR-10-C's strengths.** "
+            "They are not the published files."
         )
     yield (
         f"The fits have {sizes['seed_images']:,} of CIFAR-10's test images, and corruptions are scored on "
@@ -298,23 +305,34 @@ def page(results: Results) -> Page:
     )
     for model, own in groups(rows, "model"):
         clean = points(results.of("fit", model=model).seed_accuracy.mean())
+        is_copy = own.target.map(_is_of_cifar_10_c)
         yield f"## {model}\n\nIt has {clean}% on the clean half. {PAIRED}"
-        yield paired_table(model, own)
-        yield "RMSE by the kind of target:"
-        yield _by_group(f"{model} kinds", own, best_first(own))
-        corrupted = own[own.target.map(_is_of_cifar_10_c)]
-        names = corrupted.target.str.partition("/")
-        yield "By severity:"
-        yield _by_group(
-            f"{model} severities", corrupted.assign(group="severity " + names[2]), best_first(own)
-        )
-        yield "The best methods' RMSE on each corruption:"
-        best, cells = best_first(own)[:_SHOWN], []
-        for corruption, cases in groups(corrupted.assign(group=names[0]), "group"):
-            errors = (spread(by_seed(cases, method=method)) for method in best)
-            cells.append([corruption, points(cases.truth.mean()), *errors])
-        yield Table(f"{model} corruptions", ["Corruption", "True, %", *map(title_of, best)], cells)
+        yield from _on_the_corruptions(model, own[is_copy])
+        if len(others := own[~is_copy]):
+            yield f"### {model} on the published targets beyond the test set"
+            yield f"These are {', '.join(others.target.unique())}."
+            yield paired_table(f"{model} beyond", others)
+            yield _by_group(f"{model} beyond by kind", others, best_first(others))
     yield estimated_against_true(rows, "model", [MIX_GIVEN])
+
+
+def _on_the_corruptions(model: str, rows: DataFrame) -> Page:
+    methods, names = best_first(rows), rows.target.str.partition("/")
+    yield paired_table(model, rows)
+    yield "By the kind of corruption:"
+    yield _by_group(f"{model} kinds", rows, methods)
+    yield "By severity:"
+    yield _by_group(f"{model} severities", rows.assign(group="severity " + names[2]), methods)
+    yield "The best methods' RMSE on each corruption:"
+    cells = [
+        [
+            corruption,
+            points(own.truth.mean()),
+            *(spread(by_seed(own, method=name)) for name in methods[:_SHOWN]),
+        ]
+        for corruption, own in groups(rows.assign(group=names[0]), "group")
+    ]
+    yield Table(f"{model} corruptions", ["Corruption", "True, %", *map(title_of, methods[:_SHOWN])], cells)
 
 
 def _by_group(name: str, rows: DataFrame, methods: Sequence[str]) -> Table:

@@ -1,6 +1,7 @@
 """The CIFAR-10 study: its networks, its halves, its held-out ops, and a run on a small made copy."""
 
 import os
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -97,7 +98,7 @@ def test_cifar_10_c_is_scored_on_one_half_whatever_its_order(tmp_path):
 @pytest.mark.parametrize("corruption", autoeval.CORRUPTIONS)
 def test_a_corruption_has_a_kind_whose_recipe_lacks_the_ops_like_it(corruption):
     kind = cifar.kind_of(f"{corruption}/3")
-    assert kind == cifar.kind_of(f"cifar-10.1-c/{corruption}_3") != cifar.NEW_IMAGES
+    assert kind == cifar.kind_of(f"cifar-10.1-c/{corruption.title().replace('_', '-')}_3") != cifar.NEW_IMAGES
     used = {
         step.op for step in cifar.without_resembling(Recipe.named("photo"), kind).steps if step.probability
     }
@@ -120,16 +121,18 @@ def test_the_study_scores_published_and_drawn_targets(weights, tmp_path, monkeyp
         BUILT_IN, "photo", Recipe("light", steps, companion_images=0.5, validation_images=0.4)
     )
     monkeypatch.setattr(autoeval, "make_metaset", partial(autoeval.make_metaset, encoder=colours))
-    (new := tmp_path / "new").mkdir()
+    data = shutil.copytree(weights.parents[1], tmp_path / "data")
+    (data / "cifar10" / "train_data").mkdir()
+    (new := data / "cifar10" / "new").mkdir()
     np.save(new / "cifar10.1_v6_data.npy", TEST.images[:30, ::-1])
     np.save(new / "cifar10.1_v6_labels.npy", TEST.labels[:30])
-    cifar.main(weights.parents[1], tmp_path, targets=[new])
+    cifar.main(data, tmp_path)
     results, page = read_results(tmp_path / DATA), (tmp_path / "results.md").read_text("utf-8")
     rows = results.of("estimate", method=cifar.MIX_GIVEN)
     assert list(rows.target) == ["cifar10.1_v6", "fog/2", "snow/2"] and list(rows.images) == [30, 50, 50]
     truth = autoeval.score(TEST.images[:30, ::-1], TEST.labels[:30], model=CifarResNet(weights)).accuracy
     assert rows.truth.iloc[0] == pytest.approx(truth) and "drawn by this library's engine" in page
-    by_kind = " | ".join(
-        f"{100 * rmse(where(rows, group=kind)):.2f}" for kind in (cifar.NEW_IMAGES, "weather")
-    )
-    assert f"| autoeval, mix given | {by_kind} |" in page.replace("*", "")
+    for kind in (cifar.NEW_IMAGES, "weather"):  # They are never pooled.
+        assert f"| autoeval, mix given | {100 * rmse(where(rows, group=kind)):.2f} |\n" in page.replace(
+            "*", ""
+        )
