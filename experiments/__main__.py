@@ -23,15 +23,15 @@ class Study(NamedTuple):
 _SHARING = ("data", "preset", "work")
 STUDIES = {
     "digits": Study(10, "The paper's digit table"),
-    "cifar": Study(20, "CIFAR-10 and its corruptions"),
-    "natural": Study(15, "The paper's natural-image table", _SHARING),
+    "cifar": Study(30, "CIFAR-10 and its corruptions"),
+    "natural": Study(18, "The paper's natural-image table", _SHARING),
     "benchmark": Study(8, "Every method on 16 digit domains"),
     "fields": Study(25, "Photographs from eight fields", _SHARING),
     "ranking": Study(25, "Ranking models", ("collection", "preset", "work")),
     "few_labels": Study(6, "Estimates with a few labels"),
     "deployment": Study(6, "Classes, chosen labels and alerts"),
     "segmentation": Study(45, "Dice"),
-    "digit_choices": Study(10, "What the paper leaves open"),
+    "digit_choices": Study(11, "What the paper leaves open"),
     "replication": Study(40, "Our set-up and the authors'"),
     "robustness": Study(40, "Transformed test sets", _SHARING),
     "ablations": Study(40, "Fewer and smaller sets", _SHARING),

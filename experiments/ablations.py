@@ -20,7 +20,6 @@ from experiments.render import (
     Plot,
     Record,
     Results,
-    Table,
     by_seed,
     groups,
     panels,
@@ -30,6 +29,7 @@ from experiments.render import (
     where,
 )
 from experiments.settings import Setting
+from experiments.tables import Table
 
 TITLE = "Ablations"
 # The preset's number of sets, and their size, are divided by these.

@@ -13,8 +13,9 @@ import numpy as np
 
 from experiments import common
 from experiments.common import Preset, Workspace
-from experiments.render import Page, Record, Results, Table, groups, number
+from experiments.render import Page, Record, Results, groups, number
 from experiments.speed.timing import Side, in_a_new_process, side_by_side
+from experiments.tables import Table
 
 TITLE = "Accelerator"
 

@@ -17,7 +17,8 @@ import autoeval
 from autoeval import Recipe, Step
 from experiments import common
 from experiments.common import Preset, Workspace
-from experiments.render import COLOURS, DEFAULT, Page, Record, Results, Table, groups, panels, points
+from experiments.render import COLOURS, DEFAULT, Page, Record, Results, groups, panels, points
+from experiments.tables import Table
 
 TITLE = "Bars"
 # The seeds, and the number and size of the sample sets.

@@ -29,7 +29,6 @@ from experiments.render import (
     Page,
     Record,
     Results,
-    Table,
     beside_truth,
     best_first,
     by_seed,
@@ -46,6 +45,7 @@ from experiments.render import (
     where,
     width,
 )
+from experiments.tables import Table
 
 TITLE = "Benchmark"
 LENET, CONVNET, SVHN = "LeNet-5 from MNIST", "32-64-128 network from MNIST", "LeNet-5 from SVHN"

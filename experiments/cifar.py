@@ -32,7 +32,6 @@ from experiments.render import (
     Page,
     Record,
     Results,
-    Table,
     best_first,
     by_seed,
     estimated_against_true,
@@ -40,8 +39,8 @@ from experiments.render import (
     paired_table,
     points,
     spread,
-    title_of,
 )
+from experiments.tables import Table, title_of
 
 TITLE = "CIFAR-10"
 NEW_IMAGES = "new images"

@@ -27,17 +27,8 @@ from experiments.common import Preset, Workspace
 from experiments.datasets import Collection, Images, Labelled
 from experiments.few_labels import MISLED_BY, Labelling, labels_row
 from experiments.photographs import Classifier, photo_recipe, train_classifier
-from experiments.render import (
-    DEFAULT,
-    Page,
-    Record,
-    Results,
-    Table,
-    errors,
-    groups,
-    points,
-    where,
-)
+from experiments.render import DEFAULT, Page, Record, Results, errors, groups, points, where
+from experiments.tables import Table
 
 TITLE = "Classes, chosen labels and alerts"
 DIGITS = "digits"

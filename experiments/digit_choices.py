@@ -15,8 +15,9 @@ from autoeval import Background, InputError, MetaSet, Op, Recipe, Step
 from experiments import common, datasets, settings
 from experiments.common import AVERAGED_NETWORKS, Preset, Workspace, compare, estimate_rows, fit_row
 from experiments.datasets import Labelled
-from experiments.render import Page, Record, Results, Table, by_seed, groups, spread, where
+from experiments.render import Page, Record, Results, by_seed, groups, spread, where
 from experiments.settings import AUTHORS_RECIPE, Setting
+from experiments.tables import Table
 
 TITLE = "Open choices"
 SIZES = {

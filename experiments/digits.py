@@ -12,7 +12,6 @@ from experiments.render import (
     Page,
     Record,
     Results,
-    Table,
     by_seed,
     groups,
     number,
@@ -21,9 +20,9 @@ from experiments.render import (
     rank_correlation,
     seed_titles,
     spread,
-    title_of,
     where,
 )
+from experiments.tables import Table, title_of
 
 TITLE = "Digits"
 SIZES = {
@@ -137,8 +136,8 @@ def _on_all_domains(rows: DataFrame) -> Page:
             method,
             spread(by_seed(own)),
             spread(by_seed(own[own.target.str.startswith(datasets.DIGITS_KEPT_BACK)])),
-            spread(by_seed(own, rank_correlation), 1),
-            spread(by_seed(own, r_squared), 1),
+            spread(by_seed(own, rank_correlation), 1, ".3f"),
+            spread(by_seed(own, r_squared), 1, ".3f"),
             *map(points, by_seed(own)),
         ]
         for method, own in groups(rows, "method")

@@ -13,14 +13,8 @@ import autoeval
 from experiments import common, datasets
 from experiments.common import Preset, Workspace
 from experiments.datasets import Images
-from experiments.render import (
-    Page,
-    Record,
-    Results,
-    Table,
-    groups,
-    points,
-)
+from experiments.render import Page, Record, Results, groups, points
+from experiments.tables import Table
 
 TITLE = "Duplicates"
 # The scale, and the JPEG quality if any.

@@ -15,19 +15,8 @@ from autoeval import Estimate, Evaluator, InputError
 from experiments import common, datasets
 from experiments.common import Preset, Workspace
 from experiments.datasets import Labelled
-from experiments.render import (
-    DEFAULT,
-    Page,
-    Record,
-    Results,
-    Table,
-    coverage,
-    groups,
-    points,
-    rmse,
-    where,
-    width,
-)
+from experiments.render import DEFAULT, Page, Record, Results, coverage, groups, points, rmse, where, width
+from experiments.tables import Table
 
 TITLE = "A few labels"
 LABELS = (20, 50, 200)

@@ -29,7 +29,6 @@ from experiments.render import (
     Plot,
     Record,
     Results,
-    Table,
     beside_truth,
     coverage,
     groups,
@@ -39,6 +38,7 @@ from experiments.render import (
     where,
     width,
 )
+from experiments.tables import Table
 
 TITLE = "Eight fields"
 # Each classifier's backbone, and the side of the images that it and the encoder get.

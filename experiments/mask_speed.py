@@ -10,7 +10,8 @@ from sklearn.metrics import confusion_matrix
 from autoeval.metrics.masks import count_pixels
 from experiments import common
 from experiments.common import Preset, Workspace
-from experiments.render import Page, Results, Table
+from experiments.render import Page, Results
+from experiments.tables import Table
 
 TITLE = "Counting pixels"
 _SIDE = 2000

@@ -17,7 +17,6 @@ from experiments.render import (
     Page,
     Record,
     Results,
-    Table,
     best_first,
     by_seed,
     groups,
@@ -29,6 +28,7 @@ from experiments.render import (
     with_interval,
 )
 from experiments.settings import Sizes
+from experiments.tables import Table
 
 TITLE = "Natural images"
 

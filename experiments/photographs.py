@@ -25,7 +25,6 @@ from experiments.render import (
     Page,
     Record,
     Results,
-    Table,
     beside_truth,
     coverage,
     estimated_against_true,
@@ -36,6 +35,7 @@ from experiments.render import (
     where,
     width,
 )
+from experiments.tables import Table
 
 TITLE = "Photographs"
 # The seeds, and the number of shifts if it is not the default recipe's.

@@ -31,18 +31,8 @@ from experiments.features import (
     roles,
     trained,
 )
-from experiments.render import (
-    DEFAULT,
-    Page,
-    Record,
-    Results,
-    Table,
-    coverage,
-    groups,
-    points,
-    spearman,
-    where,
-)
+from experiments.render import DEFAULT, Page, Record, Results, coverage, groups, points, spearman, where
+from experiments.tables import Table
 
 TITLE = "Ranking models"
 SEEDS = {Preset.QUICK: (0,), Preset.CPU: (0, 1, 2), Preset.PAPER: (0, 1, 2, 3, 4)}

@@ -28,7 +28,6 @@ from experiments.render import (
     Page,
     Record,
     Results,
-    Table,
     by_seed,
     groups,
     points,
@@ -38,6 +37,7 @@ from experiments.render import (
     where,
 )
 from experiments.settings import Name, Setting
+from experiments.tables import Table
 
 TITLE = "Our set-up and the authors'"
 OURS = "Ours"

@@ -17,7 +17,6 @@ from experiments.render import (
     Plot,
     Record,
     Results,
-    Table,
     best_first,
     by_seed,
     errors,
@@ -29,6 +28,7 @@ from experiments.render import (
     where,
 )
 from experiments.settings import Setting
+from experiments.tables import Table
 
 TITLE = "Robustness"
 

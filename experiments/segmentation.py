@@ -24,7 +24,6 @@ from experiments.render import (
     Plot,
     Record,
     Results,
-    Table,
     coverage,
     errors,
     groups,
@@ -34,6 +33,7 @@ from experiments.render import (
     where,
     width,
 )
+from experiments.tables import Table
 
 TITLE = "Dice on retinal vessels"
 AS_IT_IS, UNCHANGED = "as it is", "seed set's Dice"

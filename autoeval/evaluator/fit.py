@@ -53,6 +53,7 @@ from autoeval.evaluator.metaset import (
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned, fingerprint_of
 from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.generate import generate_table, row_maker
+from autoeval.metaset.identity import tolerance_for
 from autoeval.metaset.reducer import Reducer, fit_reducer
 from autoeval.metaset.representation import Clean
 from autoeval.metaset.summarise import sharing_programs
@@ -232,7 +233,7 @@ def _sample(unshifted: Unshifted, asked: Config) -> MetaSet:
     try_own_methods(config, models, sampler, clean)
     identity = partial(identity_of, config, unshifted, models, sampler, clean)
     learn = partial(_learn_from_clean, config, seed_set, models, sampler, clean)
-    store, shared = made_once(config.metaset, models, identity, learn)
+    store, shared = made_once(config.metaset, tolerance_for(models), identity, learn)
     refusals = [Notice(**notice) for notice in shared.description["notices"]]
     skipped = among(task.opinions, shared.description["skipped"])
     models = _with_trained_weights(task, models, shared.arrays)

@@ -22,7 +22,7 @@ from autoeval.evaluator.overlap import (
 )
 from autoeval.io.dataset import Dataset, hold
 from autoeval.io.labelled import read_subjects
-from autoeval.metaset.identity import differences, identify, tolerance_for
+from autoeval.metaset.identity import differences, identify
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean
 from autoeval.metaset.store import Store, open_store, read_store
@@ -195,7 +195,7 @@ def identity_of(
 
 
 def made_once(
-    folder: PathLike | None, models: Models, identity: Callable[[], Content], make: Callable[[], Content]
+    folder: PathLike | None, tolerance: float, identity: Callable[[], Content], make: Callable[[], Content]
 ) -> tuple[Store | None, Content]:
     """Makes or loads what all rows share: the trained opinions and the representations' states.
 
@@ -204,7 +204,7 @@ def made_once(
     """
     if folder is None and jax.process_count() == 1:
         return None, make()
-    (first, *others), tolerance = from_all(identity), tolerance_for(models)
+    first, *others = from_all(identity)
     for index, other in enumerate(others, 1):
         if changed := differences(first, other, tolerance):
             raise InputError(f"Process {index} differs from process 0 in: {', '.join(changed)}.")

@@ -85,9 +85,9 @@ class RowMaker(ABC):
         counts = jax.eval_shape(self.scorer.count, shapes, batch)
         hits = jax.eval_shape(self.scorer.hits, counts)
         rows = jax.eval_shape(partial(reducer.rows, reducer.streamed), shapes)
-        no_hits = np.zeros((min(self.set_size, IMAGES_KEPT), *hits.shape[1:]), hits.dtype)
-        on_host: Any = np.zeros(counts.shape[1:], np.float32), no_hits
-        return SetTotals(on_host[0], on_host[1], reducer.start(shapes, rows, self.set_size))
+        no_hits: Any = np.zeros((min(self.set_size, IMAGES_KEPT), *hits.shape[1:]), hits.dtype)
+        no_counts: Any = np.zeros(counts.shape[1:], np.float32)
+        return SetTotals(no_counts, no_hits, reducer.start(shapes, rows, self.set_size))
 
     def _add(
         self,

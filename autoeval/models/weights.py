@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autoeval.models.host import has_torch
+from autoeval.models.host import has_torch, is_tensor
 from autoeval.models.model import Model
 from autoeval.models.onnx import OnnxModel
 from autoeval.models.pytorch import TorchModel
@@ -58,8 +58,7 @@ def _is_keras(held: Any) -> bool:
 
 
 def _is_array(held: Any) -> bool:
-    is_tensor = has_torch() and isinstance(held, sys.modules["torch"].Tensor)
-    return is_tensor or isinstance(held, np.ndarray | jax.Array)
+    return is_tensor(held) or isinstance(held, np.ndarray | jax.Array)
 
 
 def _values_of(weight: Any) -> np.ndarray:

@@ -58,7 +58,7 @@ def corrupt(
         severity = check_int("severity", np.asarray(severity).tolist(), 1, SEVERITIES)
     elif severity.ndim:
         raise InputError("severity must be one number. To give each image its own, use jax.vmap.")
-    return _called(_corrupted, (name, strengths), key, images, severity)
+    return _called(_corrupted, (name, strengths), _batch_shape(images), key, images, severity)
 
 
 def _corrupted(
@@ -97,7 +97,7 @@ def apply_recipe(recipe: Recipe, key: PRNGKeyArray, images: Any, masks: Any, bac
         )
     else:
         _batch_shape(backgrounds, "backgrounds")
-    return _called(_shifted, (recipe,), key, images, masks, backgrounds)
+    return _called(_shifted, (recipe,), (count, *shape), key, images, masks, backgrounds)
 
 
 def _shifted(
@@ -195,12 +195,17 @@ def _refuse_gradient(primals: Any, tangents: Any) -> NoReturn:
 
 
 def _called(
-    function: Callable[..., Pixels], settings: tuple[Any, ...], key: Any, images: Any, *rest: Any
+    function: Callable[..., Pixels],
+    settings: tuple[Any, ...],
+    shape: tuple[int, ...],
+    key: Any,
+    images: Any,
+    *rest: Any,
 ) -> Array:
     """Calls `function(*settings, key, batch, *rest)` as one program, inside the caller's or on its own."""
     if not _is_one_key(key):
         raise InputError("The first argument must be one JAX random key, such as jax.random.key(0).")
-    program, layout = _program(function, settings, _batch_shape(images)), jax.typeof(images).sharding
+    program, layout = _program(function, settings, shape), jax.typeof(images).sharding
     if any(layout.spec):  # The ops' gathers do not say how to shard their results, so the compiler must.
         with jax.sharding.use_abstract_mesh(layout.mesh):
             program = jax.sharding.auto_axes(program, axes=layout.mesh.explicit_axes, out_sharding=layout)

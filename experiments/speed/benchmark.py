@@ -18,19 +18,9 @@ from typer import Option
 import autoeval
 from experiments import common
 from experiments.common import Preset, Workspace
-from experiments.render import (
-    DATA,
-    Page,
-    Record,
-    Results,
-    Table,
-    groups,
-    number,
-    read_results,
-    timing_rows,
-    where,
-)
+from experiments.render import DATA, Page, Record, Results, groups, number, read_results, timing_rows, where
 from experiments.speed.timing import Side, in_a_new_process, measure, side_by_side
+from experiments.tables import Table
 
 TITLE = "Speed"
 _OPS_SHOWN = 8

@@ -17,7 +17,6 @@ from experiments import benchmark, features, fields, ranking
 from experiments.render import (
     DATA,
     Results,
-    Table,
     by_seed,
     coverage,
     errors,
@@ -30,6 +29,7 @@ from experiments.render import (
     where,
 )
 from experiments.speed.benchmark import earlier_rows
+from experiments.tables import Table
 
 ROOT = Path(__file__).parents[2]
 RECORDED = ROOT / "experiments" / "results"

@@ -35,7 +35,8 @@ from experiments import (
     settings,
 )
 from experiments.common import PAPER_RECIPE, Preset, Workspace
-from experiments.render import DATA, errors, read_results, rmse, title_of, where
+from experiments.render import DATA, errors, read_results, rmse, where
+from experiments.tables import title_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_studies")]
 QUICK = Preset.QUICK
