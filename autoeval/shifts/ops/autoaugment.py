@@ -51,7 +51,7 @@ def colour(image: Image, factor: Array, key: PRNGKeyArray) -> Image:
 @built_in(TwoSided(1, "low contrast", "high contrast"), 0.1, 1.9, kinds=("brightness",))
 def contrast(image: Image, factor: Array, key: PRNGKeyArray) -> Image:
     """Scales the contrast: the mean grey at 0, unchanged at 1."""
-    return jnp.clip(mix(grey(image).mean(), image, factor), 0, 1)
+    return _blend(grey(image).mean(), image, factor)
 
 
 @built_in(TwoSided(1, "blur", "sharpening"), 0.1, 6, on_bytes=packed.sharpness)
@@ -85,6 +85,10 @@ def translate(image: Image, right: Magnitude, down: Magnitude) -> Image:
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     index = jnp.where(inside, y * width + x, 0)
     return jnp.where(inside[..., None], take(image.reshape(-1, channels), index), 0)
+
+
+def _blend(start: Array, end: Image, share: Magnitude) -> Image:
+    return jnp.clip(mix(start, end, share), 0, 1)
 
 
 @built_in(_OFF_CENTRE, 0, 0.1, kinds=("position",), moves_pixels=True, on_bytes=packed.translation)
