@@ -88,7 +88,7 @@ def translate(image: Image, right: Magnitude, down: Magnitude) -> Image:
 
 
 def _blend(start: Array, end: Image, share: Magnitude) -> Image:
-    return jnp.clip(mix(start, end, share), 0, 1)
+    return jnp.clip(start + share * (end - start), 0, 1)
 
 
 @built_in(_OFF_CENTRE, 0, 0.1, kinds=("position",), moves_pixels=True, on_bytes=packed.translation)
