@@ -13,7 +13,8 @@ from pandas.testing import assert_frame_equal
 
 import autoeval
 from autoeval.methods.tuning import Tuning
-from experiments import benchmark, features, fields, ranking
+from experiments import benchmark, digits, features, fields, ranking
+from experiments.common import PAPER_METHODS
 from experiments.render import (
     DATA,
     Results,
@@ -29,7 +30,7 @@ from experiments.render import (
     where,
 )
 from experiments.speed.benchmark import earlier_rows
-from experiments.tables import Table
+from experiments.tables import Table, title_of
 
 ROOT = Path(__file__).parents[2]
 RECORDED = ROOT / "experiments" / "results"
@@ -86,7 +87,7 @@ def test_the_readmes_figures_are_the_recorded_ones():
     deployed, dice = recorded("deployment"), recorded("segmentation").of("estimate")
     orders = ranking.qualities(recorded("ranking").of("estimate")).groupby("method").rho.mean()
 
-    def digits(figure=rmse, method="ensemble"):
+    def of_lenet(figure=rmse, method="ensemble"):
         return 100 * by_seed(lenet, figure, method=method).mean()
 
     def on_photographs(case, column="rmse"):
@@ -99,9 +100,9 @@ def test_the_readmes_figures_are_the_recorded_ones():
     cot = fields.by_collection(in_fields.of("peer", classifier=features.RESNET, method="cot")).rmse.mean()
     phrases = [
         f"{lenet.target.nunique()} real digit domains",
-        f"an RMSE of {digits():.1f} points, and of {digits(benchmark.FIGURES['Kept back']):.1f} on",
-        f"COT and COTT has {min(digits(method=name) for name in ('atc_mc', 'atc_ne', 'cot', 'cott')):.1f}.",
-        f"intervals cover {digits(coverage):.0f}%",
+        f"an RMSE of {of_lenet():.1f} points, and of {of_lenet(benchmark.FIGURES['Kept back']):.1f} on",
+        f"COT and COTT has {min(of_lenet(method=name) for name in ('atc_mc', 'atc_ne', 'cot', 'cott')):.1f}.",
+        f"intervals cover {of_lenet(coverage):.0f}%",
         f"is {whole.mean():.1f} points, where COT has {100 * cot:.1f}.",
         f"from {whole.min():.1f} on everyday objects to {whole.max():.1f} on blood cells",
         f"{on_photographs(fields.GIVEN).mean():.1f} if you give the class mix",
@@ -116,9 +117,24 @@ def test_the_readmes_figures_are_the_recorded_ones():
         f"soft Dice has {errors(where(dice, method='calibrated_soft_dice')).mean():.3f}.",
         f"`fit` takes {fit:.0f} seconds for LeNet-5 on digits and {fit_on_photographs:.0f} for a ResNet-18",
         f"`estimate` takes {estimate:.0f} seconds for 10,000 digits",
-        f"RMSE on digits is {digits(method=benchmark.WITHOUT_COMPANION):.0f} points",
+        f"RMSE on digits is {of_lenet(method=benchmark.WITHOUT_COMPANION):.0f} points",
     ]
     assert [phrase for phrase in phrases if phrase not in text] == []
+
+
+def test_the_readmes_tables_are_the_recorded_ones():
+    text, on_digits = (
+        (ROOT / "README.md").read_text("utf-8").replace("*", ""),
+        recorded("digits_cpu").of("estimate"),
+    )
+    on_cifar = [rows for _, rows in recorded("cifar").of("estimate").groupby("model")]
+    for columns, methods in (
+        ([digits.in_the_paper(on_digits), on_digits], PAPER_METHODS),
+        (on_cifar, ["linear", "atc_ne", "cot", "cott", "ensemble"]),
+    ):
+        for method in methods:
+            cells = (f"{100 * by_seed(rows, method=method).mean():.1f}" for rows in columns)
+            assert f"| {title_of(method)} | {' | '.join(cells)} |" in text
 
 
 def test_the_intervals_constants_are_those_that_were_fitted():
