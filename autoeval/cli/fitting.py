@@ -29,8 +29,8 @@ def run_demo_command(out: Path) -> None:
     print(f"\nAccuracy on clean digits: {comparison.evaluator.seed_accuracy:.1%}.")
     print("Estimates, made without labels, for four shifts that the sample sets never had:")
     print_table([[*row[: len(comparison.truth) + 2], row[-1]] for row in comparison._rows(targets=True)])
-    print("RMSE is in points. `linear` and `mlp` are the paper's methods, and the report has the rest.")
-    print(f"The default is {comparison.evaluator.method}:")
+    print("RMSE is in points. The two regressions are the paper's methods, and the report has the rest.")
+    print("The default, in the row autoeval:")
     for name, result in comparison.estimates.items():
         print(f"  {name}: {with_interval(result)}; true {comparison.truth[name]:.1%}")
     print(f"Saved {demo.REPORT}, {demo.SHEET}, {demo.SCATTER} and {demo.EVALUATOR} in {out}.")

@@ -184,10 +184,13 @@ def test_the_demo_runs_the_default_recipe_as_users_compile_it(folder):
     assert ran.returncode == 0, ran.stderr
     printed = ran.stdout
     rows = {
-        name: np.float64(cells.split()) for name, cells in re.findall(r"(\w+)((?: +\d+\.\d\d){4})", printed)
+        name: np.float64(cells.split())
+        for name, cells in re.findall(r"^ ?([^\d\n]+?)((?: +\d+\.\d\d){4})", printed, re.M)
     }
-    assert {"true", "ensemble", "cott", "linear", "mlp"} < set(rows) and len(rows) < 10
-    errors = np.abs(rows["ensemble"] - rows["true"])
+    assert {"true", "autoeval", "COTT", "Linear regression (FD)", "Network regression"} < set(rows) and len(
+        rows
+    ) < 10
+    errors = np.abs(rows["autoeval"] - rows["true"])
     bounds = re.findall(r"interval ([\d.]+)% to ([\d.]+)%; true ([\d.]+)%", printed)
     assert len(bounds) == 4 and all(float(low) <= float(true) <= float(high) for low, high, true in bounds)
     assert np.delete(errors, 1).max() < 15
