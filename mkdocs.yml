@@ -21,6 +21,7 @@ nav:
       - how-to/photographs.md
       - how-to/use-estimates.md
       - how-to/monitor.md
+      - how-to/export.md
       - how-to/segmentation.md
       - how-to/sound-evaluation.md
       - how-to/large-runs.md

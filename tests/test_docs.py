@@ -34,6 +34,7 @@ SEGMENTATION = ["how-to/segmentation.md"]
 SOUND_EVALUATION = ["how-to/sound-evaluation.md"]
 EXTEND = ["how-to/extend.md"]
 ENGINE = ["how-to/engine.md"]
+EXPORT = ["how-to/export.md"]
 
 # The smallest side that counts as a photograph's. With the manual's 224 px, their test would take minutes.
 SIDE = 48
@@ -127,7 +128,9 @@ def test_the_commands_shown_have_those_options():
 
 
 def test_no_python_example_is_left_out():
-    run = {DOCS / page for page in START + OWN_MODEL + SEGMENTATION + SOUND_EVALUATION + EXTEND + ENGINE}
+    run = {
+        DOCS / page for page in START + OWN_MODEL + SEGMENTATION + SOUND_EVALUATION + EXTEND + ENGINE + EXPORT
+    }
     assert {page for page in PAGES if examples("python", page)} == {ROOT / "README.md", *run}
     assert examples("python", ROOT / "README.md") == examples("python", *START)
 
@@ -262,6 +265,22 @@ def test_the_engine_in_a_training_step(run):
     noise, fog = (np.int32(re.findall(r"\d+", line)) for line in printed.splitlines()[:2])
     assert noise[0] > 80 and fog[0] > fog[2] and printed.endswith("(8, 8, 1)\n")
     assert names["varied"].shape == (16, 8, 8, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")  # MLflow's own.
+def test_an_estimate_reaches_mlflow_and_prometheus(run, evaluator, held_out, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/runs.db")
+    mlflow, parser = pytest.importorskip("mlflow"), pytest.importorskip("prometheus_client.parser")
+    result = evaluator.estimate(held_out[0])
+    with mlflow.start_run() as active:
+        run(EXPORT, result=result)
+    logged = mlflow.get_run(active.info.run_id).data.metrics
+    assert [logged[name] for name in ("accuracy", "low", "high")] == [result.value, *result.interval]
+    assert mlflow.artifacts.load_dict(f"{active.info.artifact_uri}/estimate.json") == result.to_dict()
+    (gauge,) = parser.text_string_to_metric_families(Path("autoeval.prom").read_text("utf-8"))
+    assert gauge.samples[0].value == result.value
 
 
 @pytest.mark.slow

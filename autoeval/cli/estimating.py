@@ -19,7 +19,6 @@ from autoeval.cli.running import check_output, stdout_to_stderr, typed_command
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike, check_writable, write_text
 from autoeval.core.tables import check_replaceable, escape_formula, print_table, write_table
-from autoeval.evaluator import results as result_json
 from autoeval.evaluator.alerts import Outcome
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.results import Estimate, class_rows, label_rows, metric_lines, summary
@@ -99,11 +98,7 @@ def open_evaluator(
 def show(results: Results, as_json: bool, fail_under: float | None, methods: bool = False) -> None:
     """One target is shown in full. Of several, each gets one line, and its warnings go to standard error."""
     if as_json:
-        print(
-            json.dumps(
-                [{"target": name, **result_json.as_json(result)} for name, result in results], indent=2
-            )
-        )
+        print(json.dumps([{"target": name, **result.to_dict()} for name, result in results], indent=2))
     else:
         for target, result in results:
             print(f"{target}: estimated {result._metric.title} {summary(result)}", flush=True)

@@ -1,5 +1,6 @@
 """The `Estimate` type: what it keeps of its target, and how it is printed and written as JSON."""
 
+import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -22,6 +23,10 @@ from autoeval.tasks.task import Findings, RankedImage, Target
 _IMAGES_LOOKED_AT = 64
 _MOST_PIXELS = 2**24
 _LIKELY_ERRORS = 12
+
+
+# With more classes, the confusion matrix would make up nearly all of the text.
+_MOST_CLASSES_IN_A_MATRIX = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,6 +208,50 @@ class Estimate:
             )
         return self._labeller
 
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the estimate in plain JSON values, as `autoeval estimate --json` writes it for a target.
+
+        Returns:
+            A new dict with the attributes' names as keys. Intervals are lists. With over 100 classes, the
+                confusion matrix is None.
+        """
+        by_label = {
+            "by_label": {label: defined(dice) for label, dice in self.by_label.items()},
+            "interval_by_label": self.interval_by_label,
+            "ranking": [ranked._asdict() for ranked in self.ranking],
+        }
+
+        def matrix(values: np.ndarray | None) -> Any:
+            return None if values is None or len(values) > _MOST_CLASSES_IN_A_MATRIX else values.tolist()
+
+        described = {
+            "images": self.images,
+            "subjects": self.subjects,
+            "labels": self.labels,
+            "metric": self.metric,
+            "method": self.method,
+            "value": self.value,
+            "accuracy": defined(self.accuracy),
+            "interval": self.interval,
+            "warnings": [asdict(warning) for warning in self.warnings],
+            "by_method": self.by_method,
+            "interval_by_method": self.interval_by_method,
+            "class_mix": self.class_mix,
+            "mix_source": self.mix_source,
+            "by_mix": self.by_mix,
+            "margins": self.margins,
+            "unknown_share": self.unknown_share,
+            "metrics": self.metrics,
+            "interval_by_metric": self.interval_by_metric,
+            "by_class": self.by_class,
+            "interval_by_class": self.interval_by_class,
+            "classes": self.classes,
+            "confusion": matrix(self.confusion),
+            "interval_by_cell": matrix(self.interval_by_cell),
+            **(by_label if self.by_label else {}),
+        }
+        return json.loads(json.dumps(described))
+
     def to_pandas(self) -> "pandas.DataFrame":
         """Returns a classifier's prediction for each image, and the chance that it is right.
 
@@ -289,48 +338,6 @@ def class_rows(result: Estimate, most: int) -> Rows:
 
 def _label_lines(result: Estimate) -> list[str]:
     return [f"{label}: {value} ({bounds})" for label, value, bounds in label_rows(result)[1:]]
-
-
-# With more classes, the confusion matrix would make up nearly all of the text.
-_MOST_CLASSES_IN_A_MATRIX = 100
-
-
-def as_json(result: Estimate) -> dict[str, Any]:
-    by_label = {
-        "by_label": {label: defined(dice) for label, dice in result.by_label.items()},
-        "interval_by_label": result.interval_by_label,
-        "ranking": [ranked._asdict() for ranked in result.ranking],
-    }
-
-    def matrix(values: np.ndarray | None) -> Any:
-        return None if values is None or len(values) > _MOST_CLASSES_IN_A_MATRIX else values.tolist()
-
-    return {
-        "images": result.images,
-        "subjects": result.subjects,
-        "labels": result.labels,
-        "metric": result.metric,
-        "method": result.method,
-        "value": result.value,
-        "accuracy": defined(result.accuracy),
-        "interval": result.interval,
-        "warnings": [asdict(warning) for warning in result.warnings],
-        "by_method": result.by_method,
-        "interval_by_method": result.interval_by_method,
-        "class_mix": result.class_mix,
-        "mix_source": result.mix_source,
-        "by_mix": result.by_mix,
-        "margins": result.margins,
-        "unknown_share": result.unknown_share,
-        "metrics": result.metrics,
-        "interval_by_metric": result.interval_by_metric,
-        "by_class": result.by_class,
-        "interval_by_class": result.interval_by_class,
-        "classes": result.classes,
-        "confusion": matrix(result.confusion),
-        "interval_by_cell": matrix(result.interval_by_cell),
-        **(by_label if result.by_label else {}),
-    }
 
 
 def from_json(stored: dict[str, Any], metric: Metric) -> Estimate:

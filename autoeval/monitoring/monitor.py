@@ -21,7 +21,6 @@ from autoeval.data.labels import class_finder
 from autoeval.evaluator.alerts import Outcome, Truth, baseline_of
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.known_labels import is_from_choose, known_labels_of
-from autoeval.evaluator.results import as_json
 from autoeval.io.files import Files, files_below, is_image_name, subfolders_of
 from autoeval.io.label_tables import (
     NO_SUBJECTS,
@@ -407,7 +406,7 @@ def _update_day(
         _log.info(f"Estimating {folder}.")
         result = evaluator.estimate(folder, **settings)
         assert result._details is not None
-        found = Day("", as_json(result), None, [], scan.contents._asdict(), result._details.unreadable)
+        found = Day("", result.to_dict(), None, [], scan.contents._asdict(), result._details.unreadable)
         found.faults = _check_other_files(scan)
         if day is None or not _takes_in(found, day, lost):
             day = replace(found, earlier=_set_aside(day))

@@ -73,7 +73,8 @@ def test_estimate_writes_json_alone_and_a_folder_equals_its_arrays(command, eval
         arrays
     )
     assert (arrays["target"], files["target"], files["images"]) == ("target.npz", "all classes", 297)
-    assert arrays["by_method"] == evaluator.estimate(held_out[0]).by_method
+    result = evaluator.estimate(held_out[0])
+    assert arrays["by_method"] == result.by_method and arrays == {"target": "target.npz", **result.to_dict()}
     assert files["by_method"] == pytest.approx(arrays["by_method"], abs=1e-3)
 
 
