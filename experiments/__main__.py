@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 from autoeval import InputError
-from experiments import common
+from experiments import common, datasets
 from experiments.common import Preset
 
 
@@ -92,12 +92,11 @@ def main(
 
 
 def command_for(name: str, data: Path, folder: Path, preset: Preset) -> list[str]:
-    collections = sorted(path for path in (data / "photos").glob("[!.]*") if path.is_dir())
     values: dict[str, list[Any]] = {
         "data": [data],
         "preset": [preset],
         "work": [folder],
-        "collection": collections,
+        "collection": datasets.subfolders(data / "photos"),
         "out": [folder / name],
     }
     options = (

@@ -129,7 +129,7 @@ def main(
 ) -> None:
     workspace, sizes, rows = Workspace(out, preset, parts), SIZES[preset], []
     test, weights = datasets.read_cifar(data, sizes.models)
-    folders = targets or [data / "cifar10"] * any(path.is_dir() for path in (data / "cifar10").glob("[!.]*"))
+    folders = targets or ([data / "cifar10"] if datasets.subfolders(data / "cifar10") else [])
     seed_half, scored_half = np.split(np.random.default_rng(0).permutation(len(test.labels)), 2)
     found = read_targets(folders, test, scored_half)
     is_drawn = not any(_is_of_cifar_10_c(name) for name in found)

@@ -54,6 +54,10 @@ def image_files(folder: Path) -> list[Path]:
     return sorted(path for path in files if "/." not in f"/{path.relative_to(folder).as_posix()}")
 
 
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
+
+
 def open_rgb(path: Path) -> Image.Image:
     with Image.open(path) as picture:
         return ImageOps.exif_transpose(picture).convert("RGB")
@@ -235,7 +239,7 @@ class Collection(NamedTuple):
 
     @staticmethod
     def read(folder: Path, side: int | None = None) -> "Collection":
-        paths = sorted(path for path in folder.glob("[!.]*") if path.is_dir())
+        paths = subfolders(folder)
         if len(paths) < 2:
             raise InputError(f"{folder} needs two or more domains, as DOMAIN/CLASS/IMAGE.")
         domains = {path.name: read_class_folders(path, side or PHOTOGRAPH_SIDE) for path in paths}

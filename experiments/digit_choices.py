@@ -29,7 +29,6 @@ SIZES = {
     }.items()
 }
 CHOSEN, ONE_NETWORK = "As chosen", "One network"
-_REFERENCE_IMAGES = 10_000
 # The built-in statistics scale features to unit length. Beside one more feature that is constant and far
 # longer than they are, that divides all of them by nearly the same number, which no regressor notices.
 _LONG_FEATURE = 1000.0
@@ -54,7 +53,6 @@ def _with_background(**changes: Any) -> Choice:
 
 
 _SINGLE = {ONE_NETWORK: {"mlp_networks": 1}}
-_FARTHER = [replace(step, high=0.2) if step.op == "translation" else step for step in AUTHORS_RECIPE.steps]
 CHOICES = {
     CHOSEN: Choice(
         networks=_SINGLE | {f"Weight decay {decay}": {"mlp_weight_decays": [decay]} for decay in (0.3, 10)}
@@ -66,7 +64,7 @@ CHOICES = {
     "No ops, and each image scaled to white, as in the authors' code": Choice(
         replace(AUTHORS_RECIPE, steps=[Step(Op("to_white", _to_white), 0, 0)], choose=None)
     ),
-    "Translation to 20%": Choice(replace(AUTHORS_RECIPE, steps=_FARTHER)),
+    "Translation to 20%": Choice(settings.with_farther_translation(AUTHORS_RECIPE)),
     "Features not scaled to unit length": Choice(unscaled=True),
 }
 
@@ -110,7 +108,7 @@ def _metaset(setting: Setting, name: str, seed: int) -> MetaSet:
         | {
             "recipe": choice.recipe,
             "set_size": round(choice.size_factor * sizes["set_size"]),
-            "train": options["train"][:_REFERENCE_IMAGES],
+            "train": options["train"][: settings.REFERENCE_DIGITS],
             "tuning": None,
         }
     )

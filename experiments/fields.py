@@ -76,7 +76,7 @@ def main(
     work: common.WorkOption = None,
 ) -> None:
     (seeds, backbones, draws), workspace = SIZES[preset], Workspace(out, preset, work=work)
-    folders = collection or sorted(path for path in (data / "photos").glob("[!.]*") if path.is_dir())
+    folders = collection or datasets.subfolders(data / "photos")
     if len(folders) < 2:
         raise InputError("Each collection is left out in turn, so two or more are needed.")
     workspace.depend_on(preset, *folders)

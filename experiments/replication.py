@@ -42,8 +42,6 @@ from experiments.tables import Table
 TITLE = "Our set-up and the authors'"
 OURS = "Ours"
 _LARGER = 3
-# Distances are measured to this many training digits.
-_REFERENCE_IMAGES = 10_000
 _METHODS = ["linear", "mlp", "authors_mlp"]
 
 
@@ -95,14 +93,13 @@ def digit_setups(sets: int, set_size: int) -> dict[str, Setup]:
 
 def natural_setups(recipe: Recipe, sets: int, set_size: int) -> dict[str, Setup]:
     ours = Setup(recipe, sets, set_size)
-    farther = [replace(step, high=0.2) if step.op == "translation" else step for step in recipe.steps]
     alike_in_a_set = [replace(step, spread=0) for step in recipe.steps]
     return {
         OURS: ours,
         "Classifier: fine-tuned": replace(ours, their_classifier=True),
         "Backgrounds: one photograph a set": replace(ours, recipe=replace(recipe, background=Background())),
         "Backgrounds: not replaced": replace(ours, recipe=replace(recipe, background=None)),
-        "Ops: translation to 20%": replace(ours, recipe=replace(recipe, steps=farther)),
+        "Ops: translation to 20%": replace(ours, recipe=settings.with_farther_translation(recipe)),
         "Ops: one magnitude for a whole set": replace(ours, recipe=replace(recipe, steps=alike_in_a_set)),
         f"Sizes: {_LARGER} times the images in a set": replace(ours, set_size=_LARGER * set_size),
     }
@@ -149,7 +146,7 @@ def _on_digits(
     workspace, (model, seed_set, options) = setting.workspace, setting.source(seed)
     if setup.their_classifier:
         model = workspace.network(ConvNet, training, epochs, seed)
-    options = options | _options(setup, seed) | {"train": training.images[:_REFERENCE_IMAGES]}
+    options = options | _options(setup, seed) | {"train": training.images[: settings.REFERENCE_DIGITS]}
     metaset = workspace.metaset(name, model, seed_set, **options, **workspace.parts_without_default)
     evaluator = autoeval.fit_estimators(metaset)
     yield _metaset_row(evaluator, metaset)

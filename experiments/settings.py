@@ -62,6 +62,8 @@ SIZES = {
 NATURAL_RECIPE = replace(PAPER_RECIPE, name="paper natural", background=Background(photographs=20))
 # Distances are measured to a random part of a larger training set.
 _MOST_TRAINING_OBJECTS = 5000
+# The studies with many meta-sets measure distances to this many training digits.
+REFERENCE_DIGITS = 10_000
 
 # The authors' code paints a digit in the negative of a crop, which it takes at the photograph's full size.
 AUTHORS_RECIPE = replace(
@@ -69,6 +71,12 @@ AUTHORS_RECIPE = replace(
 )
 # It takes objects of over 120 pixels from photographs of 640, and puts them on crops of 120.
 _AUTHORS_SHARE = 120 / 640
+
+
+def with_farther_translation(recipe: Recipe) -> Recipe:
+    """The authors' code for photographs translates by up to 20%."""
+    steps = [replace(step, high=0.2) if step.op == "translation" else step for step in recipe.steps]
+    return replace(recipe, steps=steps)
 
 
 @dataclass(frozen=True)

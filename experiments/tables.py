@@ -32,13 +32,8 @@ class Table(NamedTuple):
     @property
     def cells(self) -> list[list[str]]:
         header, *rows = (list(map(str, row)) for row in (self.header, *self.rows))
-        return [
-            header,
-            *(
-                [title_of(first), *rest] if header[0] in _OF_METHODS else [first, *rest]
-                for first, *rest in rows
-            ),
-        ]
+        named = title_of if header[0] in _OF_METHODS else str
+        return [header, *([named(first), *rest] for first, *rest in rows)]
 
     def _styled(self, escape: Callable[[str], str], bold: str) -> list[tuple[str, ...]]:
         columns = []

@@ -228,16 +228,17 @@ class Comparison:
     def _rows(self, targets: bool) -> Rows:
         """The last column is the validation RMSE."""
         errors, shown, methods = self._errors, self._metric.in_a_table, list(self.rmse)
+        overall = list(map(errors.by_seed, methods))
 
         def column(
             title: str,
             figure: str,
             best: int = 0,
             show: Callable[[float], str] = shown,
-            of: MethodErrors = errors,
+            of: Sequence[dict[str, np.ndarray]] = overall,
         ) -> list[str]:
             """With `best` at 1 the lowest figure is bold, and at -1 the highest."""
-            values = [of.by_seed(method)[figure] for method in methods]
+            values = [figures[figure] for figures in of]
             cells = [with_spread(by_seed, show) for by_seed in values]
             return [
                 title,
@@ -252,7 +253,10 @@ class Comparison:
         # Each target's or group's true value, and its column.
         if self._groups:
             parts = [
-                (part.truth.mean(axis=1), column(f"RMSE, {group}", "rmse", 1, of=part))
+                (
+                    part.truth.mean(axis=1),
+                    column(f"RMSE, {group}", "rmse", 1, of=list(map(part.by_seed, methods))),
+                )
                 for group, part in self._by_group.items()
             ]
         else:

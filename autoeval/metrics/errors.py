@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -84,10 +84,6 @@ class MethodErrors:
                 for name in names
             },
         )
-
-    def best_first(self) -> "MethodErrors":
-        order = sorted(self.estimates, key=lambda name: self.by_seed(name)["rmse"].mean())
-        return replace(self, estimates={name: self.estimates[name] for name in order})
 
     def on(self, targets: Sequence[int]) -> "MethodErrors":
         """Keeps the targets at these places."""
