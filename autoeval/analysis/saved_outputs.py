@@ -26,9 +26,10 @@ from autoeval.data.labels import (
     label_key,
 )
 from autoeval.data.sampling import sample_order
-from autoeval.evaluator.estimating import image_table, with_class_scores, with_doubt_on_the_mix, with_table
+from autoeval.evaluator.estimating import with_class_scores, with_doubt_on_the_mix, with_table
 from autoeval.evaluator.known_labels import Labeller
 from autoeval.evaluator.results import Estimate
+from autoeval.evaluator.target_run import image_table
 from autoeval.io.class_names import parse_classes
 from autoeval.io.files import FileFinder
 from autoeval.io.label_tables import LabelTable, is_label_table, read_label_table

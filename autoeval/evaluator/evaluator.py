@@ -16,14 +16,8 @@ from autoeval.data.duplicates import PerceptualHashes, distinct_images, find_cop
 from autoeval.data.labels import asks_to_estimate, checked_prior
 from autoeval.data.sampling import sample_order
 from autoeval.evaluator.alerts import baseline_of, baselines_by_day
-from autoeval.evaluator.estimating import (
-    TargetRun,
-    check_distance,
-    judge,
-    summarise_target,
-    with_class_scores,
-    with_doubt_on_the_mix,
-)
+from autoeval.evaluator.details import gather_details
+from autoeval.evaluator.estimating import check_distance, judge, with_class_scores, with_doubt_on_the_mix
 from autoeval.evaluator.known_labels import (
     Labeller,
     check_no_labels_lost,
@@ -33,9 +27,10 @@ from autoeval.evaluator.known_labels import (
     write_chosen,
 )
 from autoeval.evaluator.overlap import check_overlap
-from autoeval.evaluator.results import Estimate, gather_details
+from autoeval.evaluator.results import Estimate
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.evaluator.storage import read_state, write_state
+from autoeval.evaluator.target_run import TargetRun, summarise_target
 from autoeval.io.labelled import read_subjects, subjects_beside
 from autoeval.io.sources import ImageSource, with_bit_depth
 from autoeval.metaset.reducer import Reducer

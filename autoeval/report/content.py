@@ -6,7 +6,8 @@ import numpy as np
 
 from autoeval.core.version import __version__
 from autoeval.evaluator.alerts import Outcome
-from autoeval.evaluator.results import Details, Estimate, summary
+from autoeval.evaluator.details import Details
+from autoeval.evaluator.results import Estimate, summary
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.table import mean_over_labels
 from autoeval.methods.ensemble import ENSEMBLE, JOINT
