@@ -19,6 +19,7 @@ from autoeval.analysis.compare import (
 )
 from autoeval.core.errors import InputError
 from autoeval.core.options import ModelOptions, with_keywords
+from autoeval.core.paths import is_path
 from autoeval.core.storage import (
     Arrays,
     Content,
@@ -42,7 +43,6 @@ from autoeval.evaluator.state import Learned
 from autoeval.io.class_names import parse_classes
 from autoeval.io.label_tables import NO_SUBJECTS
 from autoeval.io.labelled import open_dataset, read_subjects
-from autoeval.io.readers import is_path
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Encoded, Representation
 from autoeval.metaset.summarise import Bank

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from autoeval.analysis.compare import Comparison, compare, comparison_of, labell
 from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, listed, naming, report_guess
 from autoeval.core.options import ModelOptions, of_group, with_keywords
+from autoeval.core.paths import as_path, is_path
 from autoeval.core.storage import PathLike
 from autoeval.data.imagenet import IMAGENET_CLASSES, imagenet_synsets
 from autoeval.evaluator.config import Options
@@ -21,7 +21,6 @@ from autoeval.io.benchmarks import Benchmark, is_imagenet_v2, own_name, read_ben
 from autoeval.io.class_names import parse_classes
 from autoeval.io.dataset import Dataset
 from autoeval.io.labelled import open_dataset
-from autoeval.io.readers import is_path
 from autoeval.metaset.representation import checked_name_list
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Model
@@ -81,7 +80,7 @@ def benchmark(
         if kept is not None:  # A part of the labels no longer shows which outputs they name.
             its_settings["classes"] = whole.class_names
         if settings.get("metaset") is not None:
-            its_settings["metaset"] = Path(settings["metaset"], names[0] if kept else "all classes")
+            its_settings["metaset"] = as_path(settings["metaset"]) / (names[0] if kept else "all classes")
         evaluator = fit(its_model, _of_classes(seed_set, whole, kept), **its_settings)
         comparisons.append(compare(evaluator, {name: targets[name] for name in names}, methods=methods))
     return _joined(comparisons, list(targets))
@@ -117,8 +116,8 @@ def _read_all(folders: Any) -> list[Benchmark]:
 
 def _without(found: Benchmark, fitted_on: Sequence[Any]) -> Benchmark:
     """A folder above the benchmarks may hold the seed set or the training images, which are no targets."""
-    paths = {Path(path).resolve() for path in fitted_on if is_path(path)} - {found.folder.resolve()}
-    own = [name for name, path in found.targets.items() if is_path(path) and Path(path).resolve() in paths]
+    paths = {as_path(path).resolve() for path in fitted_on if is_path(path)} - {found.folder.resolve()}
+    own = [name for name, path in found.targets.items() if is_path(path) and as_path(path).resolve() in paths]
     if not own:
         return found
     if len(own) == len(found.targets):
@@ -129,7 +128,7 @@ def _without(found: Benchmark, fitted_on: Sequence[Any]) -> Benchmark:
 
 def _with_wordnet_ids(target: Any) -> Any:
     """ImageNet-V2's folders number 1,000 classes, which a model with a background class has one later."""
-    if not (is_path(target) and is_imagenet_v2(Path(target))):
+    if not (is_path(target) and is_imagenet_v2(as_path(target))):
         return target
     opened, ids = open_dataset(target, None, None, None), np.array(list(imagenet_synsets()))
     numbers = opened.labels.astype(int)

@@ -14,13 +14,13 @@ from jaxtyping import Float
 
 from autoeval.core.devices import environment
 from autoeval.core.errors import InputError, listed, report_guess
+from autoeval.core.paths import is_path
 from autoeval.core.storage import PathLike
 from autoeval.core.tables import Rows, latex_table, markdown_table, with_best
 from autoeval.evaluator.config import FEW_SHIFTS
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.results import Estimate
 from autoeval.evaluator.state import EvaluatorState
-from autoeval.io.readers import is_path
 from autoeval.metaset.table import Table
 from autoeval.methods.references import title_of
 from autoeval.metrics.errors import Difference, MethodErrors, with_spread

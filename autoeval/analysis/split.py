@@ -14,6 +14,7 @@ from jaxtyping import Int
 from autoeval.core.defaults import DEFAULT_SHARES, ROLES
 from autoeval.core.errors import InputError, Notice, checked_seed, listed, logged, report_guess
 from autoeval.core.loops import track
+from autoeval.core.paths import as_path, is_address, is_path, is_remote
 from autoeval.core.storage import PathLike, atomic_path, check_writable, digest
 from autoeval.core.tables import Rows, as_csv, markdown_table
 from autoeval.data.duplicates import THUMBNAIL, PerceptualHashes, connected, duplicate_sets, perceptual_hashes
@@ -26,7 +27,6 @@ from autoeval.io.coco import CocoImages
 from autoeval.io.dataset import Dataset
 from autoeval.io.labelled import open_dataset
 from autoeval.io.masks.pairs import images_in
-from autoeval.io.readers import is_path
 from autoeval.io.sources import ArrayImages, FileImages, with_bit_depth
 
 
@@ -61,11 +61,11 @@ def write_split(folder: Path, data_sets: Sequence[Part], roles: Mapping[str, Ind
                     part.only(np.isin(start + part.indices, numbers))
                     for start, part in zip(starts, data_sets, strict=True)
                 ]
-                write(stack.enter_context(atomic_path(paths[role])), chosen)
+                write(stack.enter_context(atomic_path(paths[role])), chosen, folder)
     return [paths[role] for role, numbers in roles.items() if len(numbers)]
 
 
-def _format_for(data_sets: Sequence[Part]) -> tuple[str, Callable[[Path, Sequence[Part]], None]]:
+def _format_for(data_sets: Sequence[Part]) -> tuple[str, Callable[[Path, Sequence[Part], Path], None]]:
     sources = [data_set.source for data_set in data_sets]
     if all(type(source) is FileImages for source in sources):
         return ".csv", _write_table
@@ -94,7 +94,7 @@ def _columns(data_sets: Sequence[Part]) -> dict[str, np.ndarray]:
     }
 
 
-def _write_arrays(path: Path, data_sets: Sequence[Part]) -> None:
+def _write_arrays(path: Path, data_sets: Sequence[Part], folder: Path) -> None:
     sources = [
         (data_set.source, data_set.indices)
         for data_set in data_sets
@@ -105,10 +105,10 @@ def _write_arrays(path: Path, data_sets: Sequence[Part]) -> None:
     if len(sources[0][0].array.shape) == 3:
         arrays["images"] = arrays["images"][..., 0]
     if all(
-        is_path(data_set.given) and "masks" in array_names(Path(data_set.given)) for data_set in data_sets
+        is_path(data_set.given) and "masks" in array_names(as_path(data_set.given)) for data_set in data_sets
     ):
         arrays["masks"] = np.concatenate(
-            [open_array(Path(part.given), "masks")[part.indices] for part in data_sets]
+            [open_array(as_path(part.given), "masks")[part.indices] for part in data_sets]
         )
     groups = arrays.get("groups")
     if groups is not None and np.char.isdecimal(groups).all() and np.char.str_len(groups).max() < 19:
@@ -116,9 +116,9 @@ def _write_arrays(path: Path, data_sets: Sequence[Part]) -> None:
     np.savez_compressed(path, **arrays)  # type: ignore[arg-type]
 
 
-def _write_table(path: Path, data_sets: Sequence[Part]) -> None:
+def _write_table(path: Path, data_sets: Sequence[Part], folder: Path) -> None:
     files = [
-        _relative(data_set.source.folder, data_set.source.names[index], path)
+        _relative(data_set.source.folder, data_set.source.names[index], folder)
         for data_set in data_sets
         if isinstance(data_set.source, FileImages)
         for index in data_set.indices
@@ -140,14 +140,19 @@ def _write_table(path: Path, data_sets: Sequence[Part]) -> None:
         raise InputError(f"A table cannot list a file whose name is not UTF-8: {near!a}.") from error
 
 
-def _write_coco(path: Path, data_sets: Sequence[Part]) -> None:
+def _write_coco(path: Path, data_sets: Sequence[Part], folder: Path) -> None:
     """Writes the objects' whole photographs, with all their annotations."""
-    source, content = data_sets[0].source, json.loads(Path(data_sets[0].given).read_bytes())
+    source, content = data_sets[0].source, json.loads(as_path(data_sets[0].given).read_bytes())
     assert isinstance(source, CocoImages)
     photographs = [source.objects[index].photograph for index in data_sets[0].indices]
     files = {
-        str(photograph.number): _relative(source.folder, photograph.name, path) for photograph in photographs
+        str(photograph.number): _relative(source.folder, photograph.name, folder)
+        for photograph in photographs
     }
+    if any(map(is_address, files.values())):
+        raise InputError(
+            f"A COCO file lists its photographs by relative paths. Save it beside {source.folder}."
+        )
     content["images"] = [
         entry | {"file_name": files[str(entry["id"])]}
         for entry in content["images"]
@@ -157,9 +162,15 @@ def _write_coco(path: Path, data_sets: Sequence[Part]) -> None:
     path.write_text(json.dumps(content), encoding="utf-8")
 
 
-def _relative(folder: Path, name: str, table: Path) -> str:
-    """Returns a file's path from the table. It starts with a dot, so no spreadsheet reads it as a formula."""
-    relative = Path(os.path.relpath(folder.resolve() / name, table.parent.resolve())).as_posix()
+def _relative(folder: Path, name: str, start: Path) -> str:
+    """Returns a file's path from `start`. It begins with a dot, so no spreadsheet reads it as a formula.
+
+    A file on other storage gets its address.
+    """
+    file, start = as_path(name) if is_address(name) else folder.resolve() / name, start.resolve()
+    if (is_remote(file) or is_remote(start)) and str(file).split("/")[:3] != str(start).split("/")[:3]:
+        return str(file) if is_remote(file) else f"file://{file.as_posix()}"
+    relative = Path(os.path.relpath(file, start)).as_posix()
     return relative if relative.startswith("../") else f"./{relative}"
 
 
@@ -209,7 +220,7 @@ class Split:
         Returns:
             The paths of the files written.
         """
-        return write_split(Path(folder), self._parts, {role: getattr(self, role) for role in ROLES})
+        return write_split(as_path(folder), self._parts, {role: getattr(self, role) for role in ROLES})
 
     def __str__(self) -> str:
         return markdown_table(self._rows)
@@ -253,7 +264,7 @@ def open_parts(images: Any, labels: Any, groups: Any, bit_depth: int | None, cla
         raise InputError("Several data sets must each hold their own labels and subjects.")
     if len(given) > 1 and not all(map(is_path, given)):
         raise InputError("Several data sets must all be given as paths.")
-    if len(given) > 1 and len({Path(given_path).resolve() for given_path in given}) < len(given):
+    if len(given) > 1 and len({as_path(given_path).resolve() for given_path in given}) < len(given):
         raise InputError("A data set is given twice.")
     parts = [_read_part(images_in(given_path), labels, groups, bit_depth, classes) for given_path in given]
     if len({part.labels is None for part in parts}) > 1:
@@ -329,7 +340,7 @@ def _read_part(given: Any, labels: Any, groups: Any, bit_depth: int | None, clas
     subjects = found.subjects or Subjects(blank, blank)
     # Unrelated data sets often share a file name, so the collection's name includes a hash of some images.
     first = perceptual_hashes(source.read(indices[:_IMAGES_IN_A_NAME], THUMBNAIL).images)
-    name = f"{Path(given).absolute().stem if is_path(given) else 'images'} {digest('', {'': first})[:6]}"
+    name = f"{as_path(given).absolute().stem if is_path(given) else 'images'} {digest('', {'': first})[:6]}"
     collections = np.where(subjects.is_local, name, subjects.collections)
     named = replace(found, subjects=Subjects(collections, subjects.names))
     return Part(**vars(named), given=given, collection=name)

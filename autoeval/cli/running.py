@@ -5,14 +5,17 @@ import logging
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import typer
 
 from autoeval.core.errors import InputError
 from autoeval.core.interrupts import exit_on_interrupt
+from autoeval.core.paths import as_path, is_same_file
 
 
 class _Formatter(logging.Formatter):
@@ -20,8 +23,30 @@ class _Formatter(logging.Formatter):
         return f"{'Warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}"
 
 
+class _App(typer.Typer):
+    """Its commands take addresses such as s3://bucket wherever they take a path."""
+
+    def command(self, *names: Any, **settings: Any) -> Callable[[Any], Any]:
+        register = super().command(*names, **settings)
+
+        def with_addresses(function: Callable[..., None]) -> Callable[..., None]:
+            @wraps(function)
+            def command(**arguments: Any) -> None:
+                function(**{name: _with_address(value) for name, value in arguments.items()})
+
+            return register(command)
+
+        return with_addresses
+
+
+def _with_address(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_address, value))
+    return as_path(value) if isinstance(value, Path) else value
+
+
 def new_app() -> typer.Typer:
-    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    return _App(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def start(shared: bool = False) -> None:
@@ -48,9 +73,11 @@ def stdout_to_stderr() -> Iterator[None]:
 
 
 def check_output(option: str, out: Path, *inputs: os.PathLike[str] | None) -> None:
-    from autoeval.core.storage import check_writable  # loads NumPy
+    from autoeval.core.storage import check_writable, path_to_write  # loads NumPy
 
-    if out.exists() and any(path and Path(path).exists() and out.samefile(path) for path in inputs):
+    out = path_to_write(out)
+    others = [as_path(path) for path in inputs if path and not str(path).startswith(("hf:", "timm:"))]
+    if out.exists() and any(is_same_file(out, path) for path in others):
         raise InputError(f"{option} {out} is also an input, and would be overwritten. Choose another name.")
     check_writable(out)
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -54,7 +55,7 @@ def score(
     names = parse_label_names("--labels", labels)
     for path in report or ():
         check_mask_report(path)
-        check_output("--report", path, regions, names if isinstance(names, Path) else None)
+        check_output("--report", path, regions, names if isinstance(names, os.PathLike) else None)
     if images is not None and not images.exists():
         raise InputError(f"There is no file or folder at {images}.")
     scores = autoeval.score_masks(

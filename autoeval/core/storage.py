@@ -5,12 +5,13 @@ import json
 import os
 import re
 import stat
+import tempfile
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import safetensors
@@ -18,12 +19,10 @@ import safetensors.numpy
 
 from autoeval.core.errors import InputError
 from autoeval.core.interrupts import UNFINISHED
+from autoeval.core.paths import as_path, is_on_the_web, is_remote, on_disk
 
 Arrays = dict[str, np.ndarray]
 PathLike = str | os.PathLike[str]
-
-# As in s3://bucket, of which `Path` drops one slash. A single letter is a drive.
-_ADDRESS = re.compile(r"[A-Za-z][\w+.:-]+:[/\\]")
 
 # safetensors allows no longer header.
 _LONGEST_HEADER = 100_000_000
@@ -50,12 +49,19 @@ class Content(NamedTuple):
 
 
 def local_path(path: PathLike) -> Path:
-    """Refuses a name that would be written to a local folder called `s3:` or `~`."""
-    if _ADDRESS.match(text := os.fspath(path)):
-        raise InputError(f"Cannot write {text}: it is no local path. Write a local file, and copy that.")
-    if Path(text).parts[:1] == ("~",):
-        raise InputError(f"Cannot write {text}: only a shell expands ~. Give {Path(text).expanduser()}.")
-    return Path(text)
+    """Is `path_to_write` for a file that must be on a disk, as one that is locked must."""
+    if is_remote(found := path_to_write(path)):
+        raise InputError(f"Cannot write {found}: it must be a local path. Write a local file, and copy that.")
+    return found
+
+
+def path_to_write(path: PathLike) -> Path:
+    """Refuses a web address, and a name that would be written to a local folder called `~`."""
+    if is_on_the_web(path):
+        raise InputError(f"Cannot write {path}: a web address can only be read.")
+    if (found := as_path(path)).parts[:1] == ("~",):
+        raise InputError(f"Cannot write {found}: only a shell expands ~. Give {found.expanduser()}.")
+    return found
 
 
 def check_writable(path: PathLike) -> Path:
@@ -63,17 +69,18 @@ def check_writable(path: PathLike) -> Path:
 
     Returns the file that is written, which for a symbolic link is the one that it points to.
     """
-    path = local_path(path)
-    real = Path(os.path.realpath(path))
+    path = path_to_write(path)
+    real = path if is_remote(path) else Path(os.path.realpath(path))
     if real.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
     if real.is_symlink() or (path.exists() and not real.is_file()):
         raise InputError(f"Cannot write {path}: it is a device, a pipe or a loop of links. Give a file name.")
     try:
-        real.parent.mkdir(parents=True, exist_ok=True)
+        if not real.parent.is_dir():
+            real.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}.") from error
-    if not os.access(real.parent, os.W_OK) or (real.exists() and not os.access(real, os.W_OK)):
+        raise InputError(f"Cannot make the folder {path.parent}: {error.strerror or error}.") from error
+    if not is_remote(real) and not all(os.access(at, os.W_OK) for at in (real.parent, real) if at.exists()):
         raise InputError(f"Cannot write {path}: it or its folder is not writable.")
     return real
 
@@ -83,11 +90,17 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yields a scratch file that replaces `path` only when the block succeeds. All writing goes through it.
 
     It follows links, keeps the file's mode and owner, and removes what a killed write to `path` left.
+    Remote storage gets the finished file in one upload.
     """
-    real = check_writable(path)
+    if is_remote(real := check_writable(path)):
+        with tempfile.TemporaryDirectory() as folder:
+            yield (scratch := Path(folder, real.name))
+            with naming_errors(real):
+                cast(Any, real).upload(scratch)
+        return
     earlier = real.stat() if real.exists() else None
     mark = f".{zlib.crc32(os.fsencode(real.name)):08x}"
-    scratch = real.with_name(f"{mark}{uuid.uuid4().hex[:24]}{Path(path).suffix}")
+    scratch = real.with_name(f"{mark}{uuid.uuid4().hex[:24]}{as_path(path).suffix}")
     UNFINISHED.add(scratch)
     try:
         with naming_errors(path, scratch):
@@ -183,7 +196,7 @@ def _opened(path: Path, kind: str) -> Iterator[Any]:
     if not path.is_file():
         raise InputError(f"There is no {kind} file at {path}.")
     try:
-        with safetensors.safe_open(path, framework="numpy") as file:
+        with on_disk(path) as copy, safetensors.safe_open(copy, framework="numpy") as file:
             yield file
     except safetensors.SafetensorError as error:
         raise _damaged(path, kind) from error
@@ -197,7 +210,7 @@ def read_container(
     path: PathLike, kind: str, newest_version: int, upgrades: Sequence[Callable[[Content], Content]] = ()
 ) -> Content:
     """`upgrades` lead from version 1 to the newest, one version each."""
-    with _opened(path := Path(path), kind) as file:
+    with _opened(path := as_path(path), kind) as file:
         metadata = file.metadata() or {}
         _check_format(path, metadata, kind, newest_version)
         arrays = {name: file.get_tensor(name) for name in list(file.keys())}
@@ -211,7 +224,7 @@ def read_container(
 
 def stored_checksum(path: PathLike, kind: str) -> str:
     """Returns the checksum that a container states, without reading its arrays."""
-    with _opened(path := Path(path), kind) as file:
+    with _opened(path := as_path(path), kind) as file:
         metadata = file.metadata() or {}
     if "sha256" not in metadata:
         raise _damaged(path, kind)

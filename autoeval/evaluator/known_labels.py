@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from autoeval.core.errors import InputError, Notice, check_int, checked_seed, listed, report_guess
+from autoeval.core.paths import as_path
 from autoeval.core.storage import PathLike
 from autoeval.core.tables import check_replaceable, write_table
 from autoeval.data.images import Indices
@@ -119,7 +120,7 @@ def read_known(source: ImageSource, labels: Any, model: Model) -> KnownLabels:
     known = KnownLabels(indices, model.class_indices(known_labels))
     if not is_label_table(labels):
         return known
-    table = matched_table(Path(labels), source)
+    table = matched_table(as_path(labels), source)
     return known._replace(sampling_weights=read_stands_for(table, indices), listed=np.unique(table[1]))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 
 from autoeval.core.cluster import from_all, from_first
 from autoeval.core.errors import InputError, Notice, logged
+from autoeval.core.paths import as_path
 from autoeval.core.storage import Content, PathLike
 from autoeval.evaluator.config import Config, Options
 from autoeval.evaluator.overlap import (
@@ -127,7 +127,7 @@ def load_metaset(folder: PathLike) -> MetaSet:
     Returns:
         The stored sets and their settings.
     """
-    shared, pieces = read_store(Path(folder))
+    shared, pieces = read_store(as_path(folder))
     if not pieces:
         raise InputError(f"The meta-set in {folder} has no sets yet. Run the fit again to finish it.")
     return MetaSet(merged(pieces), shared["settings"])

@@ -7,7 +7,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from autoeval.core.errors import InputError
+from autoeval.core.paths import on_disk
 from autoeval.core.storage import naming_errors
 
 # The limits for an array that is read whole, and for one that is streamed.
@@ -104,7 +105,7 @@ def array_names(path: Path) -> list[str]:
     """Returns the names of the arrays in an .npz file. Other files hold one array, which has no name."""
     if path.suffix.lower() != ".npz":
         return []
-    with _decoding(path), zipfile.ZipFile(path) as archive:
+    with _decoding(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
         return [name.removesuffix(".npy") for name in archive.namelist()]
 
 
@@ -113,9 +114,9 @@ def open_array(path: Path, *wanted: str) -> StoredArray:
     with _decoding(path):
         if is_idx(path):
             packed = path.suffix.lower() == ".gz"
-            return _open_idx(path, gzip.open(path) if packed else path.open("rb"), packed)  # type: ignore[arg-type]
+            return _open_idx(path, _opened(path, gzip.open if packed else open), packed)
         if path.suffix.lower() == ".npy":
-            return _open_npy(path, path.open("rb"), packed=False)
+            return _open_npy(path, _opened(path), packed=False)
         names = array_names(path)
         # `numpy.savez(path, array)` calls its only array arr_0.
         matches = [name for name in wanted if name in names] or (names if names == ["arr_0"] else [])
@@ -124,7 +125,7 @@ def open_array(path: Path, *wanted: str) -> StoredArray:
                 f"{path} has no array named {' or '.join(map(repr, wanted))}; "
                 f"it has: {', '.join(names) or 'nothing'}."
             )
-        with zipfile.ZipFile(path) as archive:
+        with on_disk(path) as copy, zipfile.ZipFile(copy) as archive:
             # An open member keeps the file open.
             return _open_npy(path, archive.open(f"{matches[0]}.npy"), packed=True)
 
@@ -132,8 +133,14 @@ def open_array(path: Path, *wanted: str) -> StoredArray:
 def mapped_array(path: Path) -> np.ndarray:
     """Maps an .npy file into memory, read-only."""
     open_array(path)  # It refuses pickles, and files that are cut short.
-    with _decoding(path):
-        return np.load(path, mmap_mode="r", allow_pickle=False)
+    with _decoding(path), on_disk(path) as copy:
+        return np.load(copy, mmap_mode="r", allow_pickle=False)
+
+
+def _opened(path: Path, opener: Callable[..., Any] = open) -> IO[bytes]:
+    """Rows are read in random order, so a remote file is copied. The copy lasts for as long as it is open."""
+    with on_disk(path) as copy:
+        return opener(copy, "rb")
 
 
 def _open_npy(path: Path, stream: IO[bytes], packed: bool) -> StoredArray:

@@ -11,6 +11,7 @@ from jaxtyping import Shaped
 
 from autoeval.core.defaults import CROPPED
 from autoeval.core.errors import InputError, listed
+from autoeval.core.paths import as_path
 from autoeval.core.storage import PathLike
 from autoeval.data.imagenet import WORDNET_ID
 from autoeval.data.images import shape_with_channels
@@ -71,7 +72,7 @@ def read_benchmark(folder: PathLike) -> Benchmark:
         The targets by name. A corruption's are named as "fog/3", and a WILDS data set's by their splits.
             Others are named by their path in `folder`, or else by its own name.
     """
-    root = Path(folder)
+    root = as_path(folder)
     parts = list(_search(root, root, set()))
     if not parts:
         raise InputError(

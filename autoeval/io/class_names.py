@@ -1,7 +1,6 @@
 """Reads lists of class names: typed with commas, or in a file that a tool has numbered or coloured."""
 
 import csv
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,17 +10,18 @@ import numpy as np
 import yaml
 
 from autoeval.core.errors import InputError, listed
+from autoeval.core.paths import as_path, is_file, is_path
 from autoeval.data.labels import plain_label
 from autoeval.io.tables import header_key, line_delimiter, read_json, read_table, read_text
 
 
 def parse_classes(given: Any) -> Any:
     """Turns text or a path into a list of names. Anything else is returned as it is."""
-    if not isinstance(given, str | os.PathLike):
+    if not is_path(given):
         return given
     text = str(given)
-    if os.path.isfile(text):  # noqa: PTH113, since a long list is too long for a path
-        names = in_order(read_name_list(Path(text)))
+    if is_file(as_path(text)):
+        names = in_order(read_name_list(as_path(text)))
         if len(names) != 1:
             return names
         text = names[0]
@@ -33,8 +33,8 @@ def parse_classes(given: Any) -> Any:
 def parse_label_names(option: str, text: str | None) -> Path | list[str] | dict[str, str] | None:
     if text is None:
         return None
-    if os.path.isfile(text) or ("=" not in text and "," not in text and Path(text).suffix):  # noqa: PTH113
-        return Path(text)
+    if is_file(as_path(text)) or ("=" not in text and "," not in text and as_path(text).suffix):
+        return as_path(text)
     items = [item.strip() for item in text.split(",")]
     pairs = dict(item.split("=", 1) for item in items if "=" in item)
     if len(pairs) not in (0, len(items)):

@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 
 from autoeval.core.errors import InputError, check_int, checked_seed, listed, logged
+from autoeval.core.paths import as_path, is_file
 from autoeval.core.storage import PathLike
 from autoeval.data.images import MOST_PIXELS, Indices
 from autoeval.data.labels import Labels
@@ -327,10 +327,10 @@ def as_images(
     # COCO itself has annotations/instances_val2017.json beside val2017.
     above, split = path.absolute().parent.parent, path.stem.rpartition("_")[2]
     usual = [path.parent / "images", path.parent, above / split, above / "images" / split, above / "images"]
-    folders = usual if folder is None else [Path(folder)]
+    folders = usual if folder is None else [as_path(folder)]
     for named in (objects, _without_folders(objects)):
         for candidate in folders:
-            if any(os.path.isfile(candidate / annotation.photograph.name) for annotation in named[:100]):  # noqa: PTH113
+            if any(is_file(candidate / annotation.photograph.name) for annotation in named[:100]):
                 return CocoImages(candidate, named)
     raise InputError(
         f"The photographs of {path}, such as {objects[0].photograph.name}, are not in any of: "
@@ -434,7 +434,7 @@ def read_coco(
         The objects' `images`, `labels` and `masks`, and as `groups` the ids of their photographs.
     """
     side = check_int("size", size, 1, 4096)
-    source = choose_objects(Path(annotations), images, classes, most, seed, smallest).read_as(annotations)
+    source = choose_objects(as_path(annotations), images, classes, most, seed, smallest).read_as(annotations)
     return read_objects(source, Preprocessing(side, side, 3))
 
 

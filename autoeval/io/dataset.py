@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from autoeval.core.errors import InputError, Notice
+from autoeval.core.paths import as_path
 from autoeval.data.images import Images, Indices, checked_images
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.subjects import Subjects
@@ -104,7 +104,7 @@ def hold(data: Dataset, convert: Preprocessing, with_masks: bool = False, may_ro
     any masks that its files hold.
     """
     source, indices, shape = data.source, data.indices, (len(data.indices), *convert.shape)
-    path = Path(source.files)
+    path = as_path(source.files)
     in_its_file = isinstance(source, ArrayImages) and is_array_file(path) and "masks" in array_names(path)
     has_masks = with_masks and (in_its_file or isinstance(source, CocoImages))
     is_large = math.prod(source.shape if isinstance(source, ArrayImages) else shape) > MOST_VALUES

@@ -1,5 +1,7 @@
 """Decodes an image file as a viewer shows it, by what its header says about the pixels."""
 
+import io
+import os
 import re
 import struct
 import sys
@@ -15,6 +17,7 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from autoeval.core.errors import InputError
+from autoeval.core.paths import is_remote
 from autoeval.data.images import MOST_PIXELS
 from autoeval.io.files import to_assume
 
@@ -65,7 +68,7 @@ class StoredImage:
 def open_stored(file: Path | BinaryIO, what: str) -> StoredImage:
     """`what` names the file in errors, as in "The image a.png"."""
     try:
-        with Image.open(file) as opened:
+        with Image.open(_local(file)) as opened:
             if opened.width * opened.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             return _decoded(opened)
@@ -76,9 +79,14 @@ def open_stored(file: Path | BinaryIO, what: str) -> StoredImage:
         raise InputError(f"{what} is damaged or cannot be read{cause}.") from error
 
 
+def _local(file: Path | BinaryIO) -> Any:
+    """A remote file is fetched in one request, and not in Pillow's many small reads."""
+    return io.BytesIO(file.read_bytes()) if isinstance(file, os.PathLike) and is_remote(file) else file
+
+
 def low_bytes(file: Path | BinaryIO) -> UInt8[np.ndarray, "h w 3"] | None:
     """Returns what Pillow drops from 16-bit RGB, by having it decode the file in the other byte order."""
-    with Image.open(file) as opened:
+    with Image.open(_local(file)) as opened:
         channels, _, order = _raw_mode(opened).partition(";16")
         if not channels.startswith("RGB") or not order:
             return None

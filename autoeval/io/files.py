@@ -10,11 +10,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 from autoeval.core.defaults import ASSUMPTIONS, ROLES
 from autoeval.core.errors import InputError, listed
+from autoeval.core.paths import is_path, is_remote
 from autoeval.data.labels import label_key
 from autoeval.io.tables import TextTable, header_key
 
@@ -45,7 +46,7 @@ def image_names(folder: Path, *, quiet: bool = False, also: tuple[str, ...] = ()
     images: list[str] = []
     others: list[str] = []
     for parent, names in _walk(folder):
-        inside = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        inside = "".join(f"{part}/" for part in parent.relative_to(folder).parts)
         for name in filter(_is_visible, names):
             (images if is_image_name(name) or name.lower().endswith(also) else others).append(inside + name)
     if not images:
@@ -63,7 +64,7 @@ def subfolders_of(folder: Path) -> list[str]:
 
 def files_below(folder: Path) -> list[Path]:
     """Lists the visible files of every kind, at any depth."""
-    return [Path(parent, name) for parent, names in _walk(folder) for name in filter(_is_visible, names)]
+    return [parent / name for parent, names in _walk(folder) for name in filter(_is_visible, names)]
 
 
 def is_image_name(name: str) -> bool:
@@ -75,8 +76,13 @@ def name_order(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("/", "\0")
 
 
-def _walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
+def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     """Yields each visible folder with its files, once. Links come last, so a real folder keeps its name."""
+    if is_remote(folder):
+        for remote, subfolders, names in cast(Any, folder).walk(on_error=_raise):
+            subfolders[:] = filter(_is_visible, subfolders)
+            yield remote, names
+        return
     seen = {parent.resolve() for parent in (*folder.absolute().parents, *folder.resolve().parents)}
     seen.discard(folder.resolve())
     tops = [folder]
@@ -88,7 +94,7 @@ def _walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
             seen.add(real)
             subfolders[:] = sorted(filter(_is_visible, subfolders))
             tops += filter(Path.is_symlink, (Path(parent, name) for name in subfolders))
-            yield parent, names
+            yield Path(parent), names
 
 
 def _is_visible(name: str) -> bool:
@@ -120,7 +126,7 @@ class Files(os.PathLike[str]):
     """A path with instructions for reading it. Give it wherever a path of images or a table is taken.
 
     Attributes:
-        path: The folder or file.
+        path: The folder or file, or its address.
         where: Which images to use, as a dict from a table's columns to a value, a list of values, or "*" for
             all. `{"split": "val"}` also chooses among folders such as `train` and `val`.
         assume: How to read what is ambiguous, as one or more of the words that the error names.
@@ -132,7 +138,7 @@ class Files(os.PathLike[str]):
     assume: str | Collection[str] = ()
 
     def __post_init__(self) -> None:
-        if not isinstance(self.path, str | os.PathLike) or not isinstance(self.where, Mapping):
+        if not is_path(self.path) or not isinstance(self.where, Mapping):
             raise InputError('Files takes a path and a dict, as in Files("a.csv", where={"split": "val"}).')
         words = {self.assume} if isinstance(self.assume, str) else set(self.assume)
         if words.difference(*ASSUMPTIONS) or any(
@@ -144,7 +150,7 @@ class Files(os.PathLike[str]):
         object.__setattr__(self, "where", {header_key(name): wanted for name, wanted in self.where.items()})
 
     def __fspath__(self) -> str:
-        return os.fspath(self.path)
+        return os.fspath(self.path) if isinstance(self.path, os.PathLike) else str(self.path)
 
     def __str__(self) -> str:
         return self.__fspath__()
@@ -263,7 +269,7 @@ def as_files(given: Any) -> Files:
     """Returns the instructions that come with a path. An array has none."""
     if isinstance(given, Files):
         return given
-    return Files(given if isinstance(given, str | os.PathLike) else "The data set")
+    return Files(given if is_path(given) else "The data set")
 
 
 def to_assume(*words: str) -> str:

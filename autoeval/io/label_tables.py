@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from autoeval.core.errors import InputError, listed
+from autoeval.core.paths import as_path, is_path
 from autoeval.data.labels import MISSING, Labels, label_key, plain_label
 from autoeval.data.subjects import Subjects, checked_subjects
 from autoeval.io.files import SPLIT, Files, is_image_name, splits_in
@@ -230,7 +230,7 @@ def columns_differ(one: Sequence[str], other: Sequence[str]) -> bool:
 
 def is_label_table(given: Any) -> bool:
     """As labels, a JSON file is a table. As images, it is a COCO file."""
-    return is_table(given) or (isinstance(given, str | PathLike) and Path(given).suffix.lower() == ".json")
+    return is_table(given) or (is_path(given) and as_path(given).suffix.lower() == ".json")
 
 
 def read_label_table(path: Path) -> LabelTable:

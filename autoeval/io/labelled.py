@@ -10,6 +10,7 @@ import numpy as np
 
 from autoeval.core.defaults import OF_FOLDERS
 from autoeval.core.errors import InputError, listed
+from autoeval.core.paths import as_path, is_path
 from autoeval.data.images import Indices
 from autoeval.data.labels import MISSING, Labels, checked_labels, class_names, has_label, label_key
 from autoeval.data.subjects import Subjects, checked_subjects
@@ -42,7 +43,7 @@ from autoeval.io.layouts import (
     selected,
     tables_in,
 )
-from autoeval.io.readers import is_path, open_images, open_whole
+from autoeval.io.readers import open_images, open_whole
 from autoeval.io.sources import FileImages, ImageSource
 from autoeval.io.tables import is_table
 
@@ -80,14 +81,14 @@ def _find_labels(given: Any, labels: Any, classes: Any, required: bool) -> Datas
         found = _from_tables(source, [listing], classes, required) if required or listing[0].labels else found
     elif is_label_table(labels):
         whole = open_whole(given)
-        listing = matched_table(Path(labels), whole)
+        listing = matched_table(as_path(labels), whole)
         selected(whole, [listing])
         found = _from_tables(whole, [listing], classes, required)
-    elif labels is None and (type(given) is FileImages or (is_path(given) and Path(given).is_dir())):
+    elif labels is None and (type(given) is FileImages or (is_path(given) and as_path(given).is_dir())):
         found = _from_folder(cast(FileImages, open_whole(given)), classes, required)
     else:
         found = _from_values(given, open_images(given), labels, classes, required)
-    if labels is not None and is_path(given) and Path(given).is_dir():
+    if labels is not None and is_path(given) and as_path(given).is_dir():
         folders = split_folders([found.source.name(at) for at in found.indices])
         if not any(states_its_split(table.table) for table, _ in found.tables):
             found = replace(found, splits=pooled(found.source.files, folders))
@@ -175,7 +176,7 @@ def _require_agreement(source: FileImages, table: LabelTable, folders: list[str]
 def _from_values(given: Any, source: ImageSource, labels: Any, classes: Any, required: bool) -> Dataset:
     origin = str(labels) if is_path(labels) else "`labels`"
     if labels is None and is_path(given):
-        labels, origin = _stored_labels(Path(given), source), "the data set's own labels"
+        labels, origin = _stored_labels(as_path(given), source), "the data set's own labels"
     if labels is None and not required:
         return Dataset.of(source)
     try:
@@ -193,11 +194,11 @@ def labels_for(source: ImageSource, labels: Any, classes: Any, *, partly: bool) 
     labels.
     """
     if is_label_table(labels):
-        table, images = matched_table(Path(labels), source)
+        table, images = matched_table(as_path(labels), source)
         require_labels_in_their_column(table)
         return _in_image_order(table.labelled(images, classes, partly=partly))
     if is_path(labels):
-        labels = read_label_array(Path(labels))
+        labels = read_label_array(as_path(labels))
     elif isinstance(labels, Mapping):
         try:
             by_image = _by_image(labels, finder_for(source))
@@ -275,13 +276,13 @@ def read_subjects(
 
 
 def names_a_column(groups: Any) -> bool:
-    return is_path(groups) and not Path(groups).suffix and not Path(groups).exists()
+    return is_path(groups) and not as_path(groups).suffix and not as_path(groups).exists()
 
 
 def subjects_beside(labels: Any, source: ImageSource) -> Subjects | None:
     """Returns the subject of each image, if `labels` is a table with a column of subjects."""
     return (
-        _subjects_from_tables([matched_table(Path(labels), source)], source)
+        _subjects_from_tables([matched_table(as_path(labels), source)], source)
         if is_label_table(labels)
         else None
     )
@@ -300,8 +301,8 @@ def _from_data_set(
         )
     if isinstance(source, CocoImages):
         return replace(checked_subjects(source.groups, len(source)), origin="the photographs' ids")
-    if is_path(given) and Path(given).is_file() and {*_ARRAY_NAMES} & {*array_names(Path(given))}:
-        return _from_array_file(Path(given), len(source))
+    if is_path(given) and as_path(given).is_file() and {*_ARRAY_NAMES} & {*array_names(as_path(given))}:
+        return _from_array_file(as_path(given), len(source))
     return None
 
 
@@ -326,7 +327,7 @@ def _subjects_from_tables(
 
 def _from_groups(groups: Any, source: ImageSource) -> Subjects:
     if is_label_table(groups):
-        table, images = matched_table(Path(groups), source)
+        table, images = matched_table(as_path(groups), source)
         rows = subjects_in(table.table, [])
         if rows is None and table.labels is not None and len(table.table.header) == 2:
             rows = replace(checked_subjects(table.labels, len(table.labels)), origin=str(groups))
@@ -334,9 +335,9 @@ def _from_groups(groups: Any, source: ImageSource) -> Subjects:
             raise InputError(f"{groups} has no column named subject.")
         return _subjects_by_image(rows, images, source)
     if is_path(groups):
-        if not Path(groups).is_file() or not is_array_file(Path(groups)):
+        if not as_path(groups).is_file() or not is_array_file(as_path(groups)):
             raise InputError(f"There is no CSV table, .npy or .npz file of subjects at {groups}.")
-        return _from_array_file(Path(groups), len(source))
+        return _from_array_file(as_path(groups), len(source))
     if isinstance(groups, Mapping):
         images = list(map(finder_for(source), map(str, groups)))
         return _subjects_by_image(checked_subjects(list(groups.values()), len(groups)), images, source)

@@ -1,9 +1,9 @@
 """Works out a folder's layout: its class folders, its splits, and the images that its tables name."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from autoeval.core.errors import InputError, listed
+from autoeval.core.paths import as_path, is_address, is_file, is_on_the_web
 from autoeval.data.images import Indices
 from autoeval.data.labels import class_finder
 from autoeval.io.files import (
@@ -71,7 +72,7 @@ def label_tables_in(source: FileImages) -> list[Path]:
     """Returns the files that are named as tables of labels, in the images' folders and those above them."""
     parents = {Path(name.rpartition("/")[0]) for name in source.names}
     folders = sorted(
-        {source.folder / ancestor for parent in parents for ancestor in (parent, *parent.parents)}
+        {source.folder / ancestor.as_posix() for parent in parents for ancestor in (parent, *parent.parents)}
     )
     return [
         path
@@ -137,15 +138,24 @@ MatchedTable = tuple[LabelTable, Sequence[int]]
 
 def listed_files(given: Any, strict: bool = True) -> tuple[FileImages, MatchedTable]:
     """Opens a table's files, sorted as a folder's would be. If `strict`, it must have `where`'s columns."""
-    files, table = as_files(given), read_label_table(Path(given))
+    files, table = as_files(given), read_label_table(as_path(given))
     if strict:
         part_of(files, table.table)
     table, folder = table.only(rows_of(files, table.table)), table.table.path.parent
     below = cache(partial(image_names, folder, quiet=True))
     finder = cache(lambda: _finder(below(), folder, files))
 
+    @cache
+    def has_copies() -> bool:
+        """A table that was exported with addresses may lie beside copies of their files."""
+        with suppress(InputError):
+            return finder()(next(filter(is_address, table.names or ()))) >= 0
+        return False
+
     def file_of(name: str) -> str:
-        return Path(name).as_posix() if os.path.isfile(folder / name) else below()[finder()(name)]  # noqa: PTH113
+        if is_address(name) and not is_on_the_web(name) and not has_copies():
+            return name
+        return Path(name).as_posix() if is_file(folder / name) else below()[finder()(name)]
 
     names = table.found_by(file_of)
     places = {name: place for place, name in enumerate(sorted(set(names), key=name_order))}

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Shaped
 
 from autoeval.core.errors import InputError, Notice, listed, report_guess
+from autoeval.core.paths import as_path, is_path
 from autoeval.core.storage import PathLike
 from autoeval.data.images import as_array
 from autoeval.data.labels import (
@@ -36,7 +36,6 @@ from autoeval.io.label_tables import (
     repeating_columns,
     subjects_in,
 )
-from autoeval.io.readers import is_path
 from autoeval.io.tables import (
     LABEL_HEADERS,
     PREDICTION_HEADER,
@@ -75,7 +74,7 @@ def read_outputs(given: Any, what: str, classes: Any = None, *, labelled: bool) 
     """Reads logits or probabilities. Labels are read only if `labelled`, which a target never is."""
     if not is_path(given):
         return SavedOutputs(_checked(as_array(given, f"The {what}"), f"The {what}"))
-    path = Path(given)
+    path = as_path(given)
     if is_table(path):
         return _from_table(as_files(given), classes, labelled)
     if not path.is_file() or not is_array_file(path):
@@ -104,7 +103,7 @@ def _checked(scores: np.ndarray, what: str) -> Shaped[np.ndarray, "n k"]:
 
 
 def _from_table(files: Files, classes: Any, labelled: bool) -> SavedOutputs:
-    path, expected = Path(files), "a column of logits or probabilities for each class"
+    path, expected = as_path(files), "a column of logits or probabilities for each class"
     table = part_of(files, read_table(path, _header_of, expected, headed=True))
     require_one_split(files, splits_in(files, table, table.column(LABEL_HEADERS)))
     headers = list(map(header_key, table.header))
@@ -404,7 +403,11 @@ def read_predictions(
     prediction_column: str | None = None,
 ) -> Predictions:
     """Reads a table of predictions. A name in `classes` is a class, even if it looks like a missing value."""
-    files, path, names = as_files(given), Path(given), [header_key(label_column)] if label_column else _LABELS
+    files, path, names = (
+        as_files(given),
+        as_path(given),
+        [header_key(label_column)] if label_column else _LABELS,
+    )
     table = read_table(
         path, partial(_header_with, names), f"columns named {label_column or 'label'} and prediction"
     )

@@ -1,13 +1,13 @@
 """Opens images from an array, an array file, a folder, a CSV table or a COCO file."""
 
 import logging
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from autoeval.core.errors import InputError
+from autoeval.core.paths import as_path, is_path
 from autoeval.data.images import as_array
 from autoeval.io.arrays import (
     is_array_file,
@@ -79,10 +79,6 @@ def _looks_like_a_mask(folder: Path, mask: str, photograph: str) -> bool:
 _log = logging.getLogger("autoeval")
 
 
-def is_path(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike)
-
-
 def open_images(given: Any, what: str = "images") -> ImageSource:
     """Opens the images that are meant. Labels are not used, so a target's cannot affect an estimate."""
     if isinstance(given, ImageSource):
@@ -113,7 +109,7 @@ def _opened(given: Any, what: str) -> ImageSource:
         )
     if not is_path(given):
         return ArrayImages(as_array(given, f"The {what}"), what)
-    path = Path(given)
+    path = as_path(given)
     if not path.exists():
         raise InputError(f"There is no file or folder at {path}.")
     if path.is_dir():

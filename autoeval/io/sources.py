@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 from autoeval.core.defaults import CROPPED
 from autoeval.core.errors import InputError, Notice, listed
 from autoeval.core.loops import prefetched, track
+from autoeval.core.paths import as_path, is_address, is_path
 from autoeval.core.storage import PathLike
 from autoeval.data.images import (
     Indices,
@@ -146,8 +147,11 @@ class FileImages(ImageSource):
     def name(self, index: int) -> str:
         return self.names[index]
 
+    def file(self, index: int) -> Path:
+        return as_path(name) if is_address(name := self.names[index]) else self.folder / name
+
     def decode(self, index: int, bit_depth: int | None = None) -> Decoded:
-        return decode(self.folder / self.names[index], self.names[index], bit_depth, self.files.assume)
+        return decode(self.file(index), self.names[index], bit_depth, self.files.assume)
 
     def _blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
         threads = min(_MOST_DECODERS, os.cpu_count() or 1)
@@ -224,10 +228,10 @@ def load_photographs(
     sources: Sequence[Path] | Sequence[np.ndarray] | np.ndarray
     if backgrounds is None:
         sources = _bundled_tiles()
-    elif isinstance(backgrounds, str | os.PathLike):
-        sources = find_images(Path(backgrounds))
+    elif is_path(backgrounds):
+        sources = find_images(as_path(backgrounds))
     else:
-        sources = backgrounds
+        sources = cast(Sequence[np.ndarray], backgrounds)
     if len(sources) == 0:
         raise InputError("There are no images among the backgrounds.")
     chosen = np.linspace(0, len(sources) - 1, min(len(sources), MAX_PHOTOGRAPHS)).round().astype(int)
@@ -239,8 +243,8 @@ def load_photographs(
 
 
 def _as_picture(source: Path | str | np.ndarray) -> Image.Image:
-    if isinstance(source, str | Path):
-        return open_rgb(Path(source))
+    if is_path(source):
+        return open_rgb(as_path(source))
     pixels = np.rint(to_float(checked_images([source], "backgrounds"))[0] * 255).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 

@@ -6,13 +6,13 @@ import json
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bs4 import UnicodeDammit
 
 from autoeval.core.errors import InputError
+from autoeval.core.paths import as_path, is_path
 from autoeval.core.tables import FORMULA
 
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -75,7 +75,7 @@ class TextTable:
 
 
 def is_table(given: Any) -> bool:
-    return isinstance(given, str | PathLike) and Path(given).suffix.lower() in _SUFFIXES
+    return is_path(given) and as_path(given).suffix.lower() in _SUFFIXES
 
 
 def header_key(cell: str) -> str:

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import os
-import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any
 from autoeval import migrations
 from autoeval.core.cluster import from_first
 from autoeval.core.errors import InputError
+from autoeval.core.paths import as_path
 from autoeval.core.storage import (
     Arrays,
     Content,
@@ -99,7 +99,7 @@ def open_store(
     A stored meta-set with another identity is refused, unless the folder is a `ScratchFolder`.
     """
     description, arrays = from_first(partial(_read_or_begin, folder, identity, tolerance, make_shared))
-    store = Store(Path(folder), description["token"])
+    store = Store(as_path(folder), description["token"])
     return store, Content(description[_SHARED], under(_SHARED, arrays))
 
 
@@ -107,7 +107,9 @@ def stored_shifts(folder: PathLike | None) -> int | None:
     """Returns how many shifts the sets in a named folder are remixed from, which more sets must keep."""
 
     def read() -> Content | None:
-        header = None if folder is None or isinstance(folder, ScratchFolder) else _intact_header(Path(folder))
+        header = (
+            None if folder is None or isinstance(folder, ScratchFolder) else _intact_header(as_path(folder))
+        )
         return header and Content(header.description[_SHARED]["settings"]["recipe"], {})
 
     return from_first(read).description.get("shifts")
@@ -135,7 +137,7 @@ def _intact_header(folder: Path) -> Content | None:
 def _read_or_begin(
     folder: PathLike, identity: Content, tolerance: float, make_shared: Callable[[], Content]
 ) -> Content:
-    check_writable(path := Path(folder, _HEADER))
+    check_writable(path := as_path(folder) / _HEADER)
     remove_scratch(path.parent)
     if header := _intact_header(path.parent):
         stored = Content(header.description["identity"], under("identity", header.arrays))
@@ -164,5 +166,5 @@ def _move_aside(folder: Path) -> Path:
     aside.mkdir()
     # The header goes last, so that an interrupted move leaves no pieces that the next run would delete.
     for path in [*folder.glob(_PIECES), *folder.glob(_OUTPUTS), folder / _HEADER]:
-        shutil.move(path, aside)
+        path.rename(aside / path.name)
     return aside

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from jaxtyping import Float
 from autoeval.core.defaults import Layout
 from autoeval.core.devices import own_gpu
 from autoeval.core.errors import InputError, check_choice, listed, one_line, report_guess
+from autoeval.core.paths import as_path, is_path, on_disk
 from autoeval.core.storage import PathLike
 from autoeval.models.host import HostFunction
 from autoeval.models.hubs import sha256_of
@@ -44,8 +44,9 @@ class OnnxModel(HostFunction):
 
     def __init__(self, path: Path, options: dict[str, Any], is_stored: bool = False) -> None:
         super().__init__(self._run)
-        self.options, self._session, self.configuration = options, _open_session(path), Configuration()
-        self.sha256, inputs = _sha256(path), self._session.get_inputs()
+        with on_disk(path := as_path(path)) as copy:
+            self._session, self.sha256 = _open_session(copy), _sha256(copy)
+        self.options, self.configuration, inputs = options, Configuration(), self._session.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) not in (2, 3, 4) or inputs[0].type not in _INPUT_TYPES:
             found = [f"{candidate.name}: {candidate.type} {candidate.shape}" for candidate in inputs]
             raise InputError(f"{path} must have one input, a batch of images; it has {listed(found)}.")
@@ -132,18 +133,19 @@ def load_onnx(
         "std": std,
         "outputs": None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs),
     }
-    return OnnxModel(Path(path), options)
+    return OnnxModel(as_path(path), options)
 
 
 def is_onnx_path(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".onnx"
+    return is_path(model) and str(model).lower().endswith(".onnx")
 
 
 def lacks_normalisation(model: Any) -> bool:
     """Whether this is the path of an ONNX file that does not say how its input is normalised."""
     if not is_onnx_path(model):
         return False
-    session = _open_session(path := Path(model))
+    with on_disk(path := as_path(model)) as copy:
+        session = _open_session(copy)
     metadata = session.get_modelmeta().custom_metadata_map
     return not any(
         onnx_configuration(path, metadata, first_input.name, first_input.shape).normalisation

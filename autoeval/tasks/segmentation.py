@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from autoeval.core import defaults
 from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, listed, report_guess
 from autoeval.core.loops import track
+from autoeval.core.paths import as_path, is_path
 from autoeval.core.storage import Arrays
 from autoeval.data.labels import background_of, class_indices, is_background
 from autoeval.data.preprocessing import Annotations
@@ -23,7 +23,7 @@ from autoeval.io.class_names import parse_label_names
 from autoeval.io.dataset import Dataset, HeldImages, hold
 from autoeval.io.labelled import read_subjects, summary
 from autoeval.io.masks.pairs import images_in, masks_for, open_annotated
-from autoeval.io.readers import is_path, open_images
+from autoeval.io.readers import open_images
 from autoeval.io.sources import ArrayImages, ImageSource
 from autoeval.metaset.representation import Clean
 from autoeval.metaset.table import Table
@@ -75,7 +75,7 @@ def explain_missing_masks(given: GivenModel, data: GivenData) -> None:
             return
     except InputError:
         return
-    if is_path(data.labels) and not Path(data.labels).exists():
+    if is_path(data.labels) and not as_path(data.labels).exists():
         raise InputError(f"There is no file or folder at {data.labels}.")
     raise InputError(
         "The model returns a map for each image, and a segmenter needs masks. Give the images, "

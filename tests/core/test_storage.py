@@ -96,13 +96,18 @@ def test_two_writes_to_one_file_may_overlap(stored):
 
 @pytest.mark.parametrize("kind", [str, Path])
 @pytest.mark.parametrize(
-    "name", ["memory://b/e", "s3://b/e", "file:///b/e", "simplecache::gs://b/e", "https://b/e", "~/e"]
+    ("name", "cause"),
+    [
+        ("nowhere://b/e", "cannot be opened with fsspec"),
+        ("https://b/e", "can only be read"),
+        ("~/e", "a shell"),
+    ],
 )
-def test_what_is_no_local_path_is_refused(name, kind, tmp_path, monkeypatch, lenet, seed_set):
+def test_what_cannot_be_written_is_refused(name, cause, kind, tmp_path, monkeypatch, lenet, seed_set):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(InputError, match="Cannot write"):
+    with pytest.raises(InputError, match=cause):
         autoeval.save_model(lenet, kind(name))
-    with pytest.raises(InputError, match="Cannot write"):
+    with pytest.raises(InputError, match=cause):
         autoeval.fit(lenet, *seed_set, metaset=kind(name))
     assert not list(tmp_path.iterdir())
 

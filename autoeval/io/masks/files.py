@@ -13,12 +13,13 @@ import numpy as np
 from jaxtyping import Int
 
 from autoeval.core.errors import InputError, listed
+from autoeval.core.paths import as_path, is_path
 from autoeval.data.images import as_array
 from autoeval.io.arrays import open_array
 from autoeval.io.coco import PhotographAnnotations, is_coco, read_by_photograph
 from autoeval.io.decoding import StoredImage, open_stored
 from autoeval.io.files import image_names, is_image_name, name_order, undecorated
-from autoeval.io.readers import is_path, separate_masks, without_mask_words
+from autoeval.io.readers import separate_masks, without_mask_words
 
 # A colour's code is this plus 0xRRGGBB. A grey's code is its level, since tools save grey masks in RGB too.
 COLOUR = 2**24
@@ -43,7 +44,7 @@ def code_name(code: int) -> str:
 
 
 def read_mask(given: Any, name: str) -> StoredMask:
-    if not isinstance(given, Path):
+    if not is_path(given):
         return StoredMask(_from_array(as_array(given, f"The mask {name}"), name))
     if given.suffix.lower() == ".npy":
         return StoredMask(_from_array(open_array(given).whole(), name))
@@ -130,7 +131,7 @@ class MaskSource:
 
     def where(self, name: str) -> str:
         item = self.items[name]
-        return str(item) if isinstance(item, Path) else f"{name} of the {self.what}"
+        return str(item) if is_path(item) else f"{name} of the {self.what}"
 
     @property
     def is_coco(self) -> bool:
@@ -146,7 +147,7 @@ def open_mask_source(
     that a list of results refers to.
     """
     if is_path(given):
-        path = Path(given)
+        path = as_path(given)
         if path.is_dir():
             others, masks = separate_masks(path, image_names(path, also=(".npy",)))
             names = sorted(others if photographs else masks or others, key=_counting_order)
@@ -160,7 +161,7 @@ def open_mask_source(
         )
     elif isinstance(given, Mapping):
         source = MaskSource(
-            what, {str(name): Path(entry) if is_path(entry) else entry for name, entry in given.items()}
+            what, {str(name): as_path(entry) if is_path(entry) else entry for name, entry in given.items()}
         )
     elif isinstance(given, list | tuple) and given and is_path(given[0]):
         raise InputError(f"The {what} are a list of paths. Give their folder, or a dict from names to paths.")

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +12,11 @@ from PIL import ImageColor
 
 from autoeval.core.errors import InputError, listed
 from autoeval.core.loops import track
+from autoeval.core.paths import as_path, is_path
 from autoeval.data.labels import background_of, checked_names, is_background, label_key, plain_label
 from autoeval.data.preprocessing import MOST_LABELS
 from autoeval.io.class_names import Entry, entries_of, read_name_list
 from autoeval.io.masks.files import COLOUR, MaskSource, StoredMask, code_name, code_of, read_mask
-from autoeval.io.readers import is_path
 
 
 def code_from(given: Any) -> int:
@@ -47,7 +46,7 @@ def read_names(labels: Any) -> dict[int, str]:
     if not is_path(labels):
         return _by_code(_pairs_of(entries_of(labels, "labels")))
     try:
-        return _by_code(_pairs_of(read_name_list(Path(labels))))
+        return _by_code(_pairs_of(read_name_list(as_path(labels))))
     except InputError as error:
         raise InputError(str(error) if str(labels) in str(error) else f"{labels}: {error}") from error
 

@@ -1,5 +1,6 @@
 """Reads annotated masks in pairs: with a model's predicted masks, or with their images."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -11,6 +12,7 @@ from jaxtyping import Bool, Int
 from PIL import Image
 
 from autoeval.core.errors import InputError, listed, report_guess
+from autoeval.core.paths import as_path, is_path
 from autoeval.data.images import Indices
 from autoeval.data.labels import background_of, label_key
 from autoeval.data.preprocessing import Annotations, Preprocessing
@@ -27,7 +29,7 @@ from autoeval.io.masks.legend import (
     read_ignored,
     read_names,
 )
-from autoeval.io.readers import is_path, open_images, separate_masks
+from autoeval.io.readers import open_images, separate_masks
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 
 _USUAL_SCORE = 0.5
@@ -105,7 +107,7 @@ def open_pairs(
 ) -> Pairs:
     names, ignored = read_names(labels), read_ignored(ignore)
     truth = open_mask_source(annotated, "annotated masks")
-    coco_file = Path(annotated) if truth.is_coco else None
+    coco_file = as_path(annotated) if truth.is_coco else None
     sources = (
         _confident(open_mask_source(predicted, "predicted masks", annotated=coco_file), min_score),
         truth,
@@ -161,15 +163,19 @@ def masks_for(images: Any, labels: Any, masks: Any) -> Any:
         return labels if _are_masks(labels) else masks
     if folders := _images_and_masks(images):
         return folders[1]
-    if is_path(images) and Path(images).is_dir():
-        return images if separate_masks(Path(images), image_names(Path(images), quiet=True))[1] else None
+    if is_path(images) and as_path(images).is_dir():
+        return (
+            images if separate_masks(as_path(images), image_names(as_path(images), quiet=True))[1] else None
+        )
     return (
-        images if is_path(images) and Path(images).suffix.lower() == ".npz" and _are_masks(images) else None
+        images
+        if is_path(images) and as_path(images).suffix.lower() == ".npz" and _are_masks(images)
+        else None
     )
 
 
 def _images_and_masks(given: Any) -> tuple[Path, Path] | None:
-    inside = Path(given).iterdir() if is_path(given) and Path(given).is_dir() else ()
+    inside = as_path(given).iterdir() if is_path(given) and as_path(given).is_dir() else ()
     subfolders = {entry.name.lower(): entry for entry in inside if entry.is_dir()}
     masks = [subfolders[name] for name in _MASK_FOLDERS if name in subfolders]
     return (subfolders["images"], masks[0]) if masks and "images" in subfolders else None
@@ -177,7 +183,7 @@ def _images_and_masks(given: Any) -> tuple[Path, Path] | None:
 
 def _are_masks(labels: Any) -> bool:
     if is_path(labels):
-        path = Path(labels)
+        path = as_path(labels)
         if not path.is_file() or not is_array_file(path):
             return path.is_dir() or (path.is_file() and is_coco(path))
         names = array_names(path)
@@ -186,7 +192,7 @@ def _are_masks(labels: Any) -> bool:
         )
     if isinstance(labels, Mapping | list | tuple):
         first = next(iter(labels.values() if isinstance(labels, Mapping) else labels), None)
-        return isinstance(first, Path) or np.ndim(np.asarray(first, object)) > 1
+        return isinstance(first, os.PathLike) or np.ndim(np.asarray(first, object)) > 1
     return len(getattr(labels, "shape", ())) > 2
 
 
@@ -255,8 +261,8 @@ def open_annotated(images: Any, masks: Any) -> Annotated:
     if masks is None:
         raise InputError("A segmenter's labels must be masks: an N x H x W array, a folder or a COCO file.")
     source = open_images(images_in(images))
-    if is_path(masks) and Path(masks).is_file() and is_array_file(Path(masks)):
-        masks = open_array(Path(masks), "masks", "labels").whole()
+    if is_path(masks) and as_path(masks).is_file() and is_array_file(as_path(masks)):
+        masks = open_array(as_path(masks), "masks", "labels").whole()
     mask_source = open_mask_source(masks, "masks")
     if not is_path(masks) and not isinstance(masks, Mapping):
         if len(mask_source.items) != len(source):
@@ -264,7 +270,7 @@ def open_annotated(images: Any, masks: Any) -> Annotated:
         return Annotated(source, mask_source, list(mask_source.items))
     by_name: dict[str, Any] = dict.fromkeys(map(str, range(len(source))))
     if isinstance(source, FileImages):
-        by_name = {name: source.folder / name for name in source.names}
+        by_name = {name: source.file(index) for index, name in enumerate(source.names)}
     partner = partners(mask_source, MaskSource("images", by_name), spare=True)
     return Annotated(source, mask_source, [partner[name] for name in by_name])
 

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Bool
 
 from autoeval.core.errors import InputError
+from autoeval.core.paths import as_path, is_path
 from autoeval.io.coco import PhotographAnnotations, is_coco
 from autoeval.io.label_tables import IMAGE_HEADERS
 from autoeval.io.masks.files import MaskSource, code_name, open_mask_source, partners, read_mask
 from autoeval.io.predictions import is_number, number_in
-from autoeval.io.readers import is_path
 from autoeval.io.tables import header_key, is_table, read_json, read_table
 
 Pixels = Bool[np.ndarray, "h w"]
@@ -41,13 +41,13 @@ def _read(given: Any) -> dict[str, Any]:
     if given is None:
         return {}
     if is_table(given):
-        return _from_table(Path(given))
-    if is_path(given) and is_coco(Path(given)):
-        content = read_json(Path(given))
+        return _from_table(as_path(given))
+    if is_path(given) and is_coco(as_path(given)):
+        content = read_json(as_path(given))
         given = given if isinstance(content, dict) and "annotations" in content else content
     if is_path(given):
         source = open_mask_source(given, "regions")
-        return {EVERY_IMAGE: Path(given)} if source.single else source.items
+        return {EVERY_IMAGE: as_path(given)} if source.single else source.items
     if not isinstance(given, Mapping):
         raise InputError(
             'regions must be a dict, as in {"a.png": {"left": [x, y, width, height]}}, or a path.'
@@ -93,7 +93,7 @@ def _region_masks(regions: Any, image: str, shape: tuple[int, ...]) -> Iterator[
     elif isinstance(regions, Mapping):
         yield from ((str(name), _pixels(region, str(name), image, shape)) for name, region in regions.items())
     elif is_path(regions):
-        values = read_mask(Path(regions), str(regions)).values
+        values = read_mask(as_path(regions), str(regions)).values
         codes = np.setdiff1d(values, 0).tolist()
         for code in codes:
             yield (
@@ -113,7 +113,9 @@ def _pixels(region: Any, name: str, image: str, shape: tuple[int, ...]) -> Pixel
     """
     what = f"The region {name} of {image}"
     try:
-        values = read_mask(Path(region), str(region)).values != 0 if is_path(region) else np.asarray(region)
+        values = (
+            read_mask(as_path(region), str(region)).values != 0 if is_path(region) else np.asarray(region)
+        )
         points = values if values.shape == shape or values.dtype == bool else values.astype(float)
     except InputError:
         raise
