@@ -41,8 +41,8 @@ from autoeval.metaset.representation import Clean, Encoded
 from autoeval.metaset.targets import Prior, PriorEstimator, Summariser
 from autoeval.methods.ensemble import JOINT
 from autoeval.methods.estimator import columns_for, predict
-from autoeval.methods.tuning import Tuning
-from autoeval.models.outputs import Outputs, as_logits
+from autoeval.methods.tuning import Tuning, suited_to
+from autoeval.models.outputs import ClassScores, Outputs, as_logits, checked_thresholds
 from autoeval.opinions.probe import ENCODER, ENCODER_SIGNALS, unknown_share
 from autoeval.tasks.class_checks import (
     check_class_mix,
@@ -73,6 +73,7 @@ def estimate_from_outputs(
     features: Any = None,
     encoded: Any = None,
     tuning: Mapping[str, Any] | None = None,
+    threshold: float | None = None,
 ) -> Estimate:
     """Estimates accuracy from a classifier's saved logits or probabilities, without the model.
 
@@ -90,6 +91,7 @@ def estimate_from_outputs(
         features: The model's features, as a pair of N x D arrays: for `labelled`, and for `target`.
         encoded: Likewise, the features of an encoder such as `load_encoder`'s, for a second opinion.
         tuning: Other values for tuned constants, as in `fit`.
+        threshold: With two classes, the probability from which the second is predicted, as in `fit`.
 
     Returns:
         The estimate. From the scores alone, its `method` is "cot" and its `interval` is None.
@@ -109,6 +111,9 @@ def estimate_from_outputs(
     count = seed_logits.shape[1]
     if logits.shape[1] != count:
         raise InputError(f"The labelled outputs have {count} classes, and the target's {logits.shape[1]}.")
+    if thresholds := checked_thresholds(threshold):
+        offsets = ClassScores().offsets(thresholds, count)
+        seed_logits, logits = seed_logits + offsets, logits + offsets
     names = _named_by_columns(seed, labels) if classes is None else checked_names(classes, count)
     assumed = None if names else assumed_names(labels, count)
     names, order = names or assumed, sample_order(len(logits))
@@ -120,7 +125,9 @@ def estimate_from_outputs(
         shuffled = replace(shuffled, others={ENCODER: cast(Any, pair[1])})
     notices = list(check_seed_outputs(clean, names, assumed is not None))
     is_default = features is not None or encoded is not None
-    result = _estimate(clean, shuffled, order, names, class_prior, is_default, Tuning().changed(tuning))
+    suited = suited_to(np.bincount(clean.labels, minlength=count).tolist(), bool(thresholds))
+    tuned = Tuning().changed(suited).changed(tuning)
+    result = _estimate(clean, shuffled, order, names, class_prior, is_default, tuned)
     return replace(result, warnings=[*[_WEAKER] * (not is_default), *notices, *result.warnings])
 
 

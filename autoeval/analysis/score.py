@@ -2,17 +2,19 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, checked_seed, listed, report_guess
 from autoeval.core.options import ModelOptions, with_keywords
-from autoeval.data.images import as_array
+from autoeval.data.images import Indices, as_array
 from autoeval.data.labels import (
     Classes,
     Labels,
@@ -40,10 +42,13 @@ from autoeval.metrics.by_subject import (
     error_upper_bound,
     rates_of,
     resampled_rates,
+    resampled_weights,
 )
+from autoeval.metrics.figures import scale_of
 from autoeval.metrics.metric import mean_of_defined, run_on_labelled
+from autoeval.metrics.ranking import measured_ranking, ranks_of
 from autoeval.models.inspection import GivenModel
-from autoeval.models.outputs import ClassScores, Outputs
+from autoeval.models.outputs import ClassScores, checked_thresholds
 from autoeval.tasks.class_checks import check_predictions
 from autoeval.tasks.classification import CLASSIFICATION, classifier_for, restricted_to
 
@@ -64,14 +69,18 @@ class Score:
             is defined.
         recall: The recall of the class `positive`, or likewise the mean over the classes.
         cross_entropy: The mean cross-entropy in nats, if there are probabilities or logits.
+        auroc: The area under the ROC curve, if there are probabilities or logits of two classes.
+        average_precision: Likewise the average precision of the class `positive`, or else of the second.
+        top5_accuracy: With the scores of over ten classes, how often the true one is among the five highest.
+            Classes that tie for the fifth place share it.
         positive: The name of the positive class, if there is one.
         classes: The class names, in the order of `confusion`.
         confusion: The confusion matrix, with a row for each true class and a column for each predicted class.
             It is None if there are more than 2,000 classes.
         by_class: For each class, a dict with its `images`, `precision` and `recall`.
-        intervals: 95% bootstrap intervals for "accuracy", "precision", "recall" and "cross_entropy". They
-            come from 2,000 resamples of whole subjects, or fewer beyond 50,000 subjects. An interval is None
-            if all resamples agree, as they do when there are no errors.
+        intervals: 95% bootstrap intervals for "accuracy", "precision", "recall", "cross_entropy" and any
+            other `metrics`. They come from 2,000 resamples of whole subjects, or fewer beyond 50,000 images.
+            An interval is None if all resamples agree, as they do when there are no errors.
         subjects_with_errors: How many subjects have at least one wrong prediction.
         error_upper_bound: The exact one-sided 95% Clopper-Pearson bound on the chance that a subject has any
             error.
@@ -84,6 +93,9 @@ class Score:
     precision: float | None
     recall: float | None
     cross_entropy: float | None
+    auroc: float | None = None
+    average_precision: float | None = None
+    top5_accuracy: float | None = None
     positive: str | None
     classes: list[str]
     confusion: list[list[int]] | None
@@ -93,20 +105,33 @@ class Score:
     error_upper_bound: float
     warnings: list[Notice]
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The scores of the whole set that are defined, by their names, as in `Estimate.metrics`."""
+        return {name: value for name in self.intervals if (value := getattr(self, name)) is not None}
+
     def __str__(self) -> str:
         return "\n".join(
             [*summary_lines(self), *(f"Warning: {warning.message}" for warning in self.warnings)]
         )
 
 
-def score_outcomes(
-    outcomes: Outcomes, names: Sequence[str], positive: Any, seed: int, notices: Sequence[Notice]
-) -> Score:
+class Measured(NamedTuple):
+    """`second` is the class that `Outcomes.ranks` are the log-odds of, if they are that."""
+
+    outcomes: Outcomes
+    names: Sequence[str]
+    notices: list[Notice]
+    second: int | None
+
+
+def score_outcomes(measured: Measured, positive: Any, seed: int) -> Score:
     """Computes a `Score` from each image's label, prediction, subject and loss.
 
     A class that occurs in neither the labels nor the predictions is left out, unless there are only two.
     """
-    labelled, predicted, subject_ids, _ = outcomes
+    outcomes, names, notices, second = measured
+    labelled, predicted, subject_ids, _, ranks = outcomes
     chosen, count = positive_class(names, positive), len(names)
 
     def headline(rates: Rates) -> dict[str, np.ndarray]:
@@ -125,14 +150,21 @@ def score_outcomes(
         cells = np.searchsorted(shown, labelled) * len(shown) + np.searchsorted(shown, predicted)
         confusion = np.bincount(cells, minlength=len(shown) ** 2).reshape(len(shown), -1).tolist()
     subjects, with_errors = int(subject_ids.max()) + 1, len(np.unique(subject_ids[labelled != predicted]))
-    values = {name: _defined(value) for name, value in headline(rates).items()}
+    values: dict[str, Any] = {name: _defined(value) for name, value in headline(rates).items()}
+    intervals = {name: _interval(np.concatenate([block[name] for block in blocks])) for name in values}
+    if ranks is not None:
+        wanted = second if second is None else with_default(chosen, second)
+        ranking = partial(
+            measured_ranking,
+            ranks if wanted == second else -ranks,
+            None if second is None else labelled == wanted,
+        )
+        ranked, bounds = _bootstrapped(ranking, subject_ids, 1, seed)
+        values, intervals = values | ranked, intervals | bounds
     return Score(
+        **values,
         images=len(subject_ids),
         subjects=subjects,
-        accuracy=float(rates.accuracy),
-        precision=values["precision"],
-        recall=values["recall"],
-        cross_entropy=values["cross_entropy"],
         positive=None if chosen is None else names[chosen],
         classes=[names[k] for k in shown],
         confusion=confusion,
@@ -144,11 +176,20 @@ def score_outcomes(
             }
             for k in shown
         },
-        intervals={name: _interval(np.concatenate([block[name] for block in blocks])) for name in values},
+        intervals=intervals,
         subjects_with_errors=with_errors,
         error_upper_bound=error_upper_bound(with_errors, subjects),
         warnings=[*notices, *_check_bootstrap(with_errors, subjects)],
     )
+
+
+def _bootstrapped(
+    scores_of: Callable[[np.ndarray], dict[str, np.ndarray]], subject_ids: Indices, columns: int, seed: int
+) -> tuple[dict[str, Any], dict[str, tuple[float, float] | None]]:
+    """Returns scores and their intervals. `scores_of` takes a weight for each image."""
+    values = {name: _defined(value) for name, value in scores_of(np.ones(len(subject_ids))).items()}
+    blocks = list(map(scores_of, resampled_weights(subject_ids, columns, seed)))
+    return values, {name: _interval(np.concatenate([block[name] for block in blocks])) for name in values}
 
 
 def summary_lines(score: Score) -> list[str]:
@@ -163,6 +204,7 @@ def summary_lines(score: Score) -> list[str]:
         line("Accuracy", "accuracy", ".2%"),
         line(f"Precision{of}", "precision", ".2%"),
         line(f"Recall{of}", "recall", ".2%"),
+        *(line(scale_of(name).heading, name, ".2%") for name in score.intervals if name not in Rates._fields),
         *([] if score.cross_entropy is None else [line("Cross-entropy", "cross_entropy", ".4f")]),
         f"Of {score.subjects:,} subjects{single or ','} {score.subjects_with_errors:,} had an error. "
         f"The chance that a subject has any is at most {score.error_upper_bound:.1%}, with 95% confidence.",
@@ -206,8 +248,6 @@ def _check_bootstrap(with_errors: int, subjects: int) -> list[Notice]:
 # Replaces a probability of zero, as in scikit-learn.
 _LEAST_PROBABILITY = np.finfo(float).eps
 
-Measured = tuple[Outcomes, Sequence[str], list[Notice]]
-
 
 @with_keywords(ModelOptions)
 def score(
@@ -222,10 +262,10 @@ def score(
     seed: int = 0,
     **options: Any,
 ) -> Score:
-    """Measures accuracy, precision, recall, cross-entropy and the confusion matrix, using labels.
+    """Measures accuracy, precision, recall, AUROC, cross-entropy and the confusion matrix, using labels.
 
-    The intervals treat subjects, and not images, as independent. `restrict` also works on saved probabilities
-    or logits.
+    The intervals treat subjects, and not images, as independent. `restrict` and `threshold` also work on
+    saved probabilities or logits. A single column of those is the second class's.
 
     Args:
         data: Without `model`, the predictions: N predicted classes, N x K probabilities or logits, or a CSV
@@ -251,8 +291,7 @@ def score(
     if predictions is not None and (model is not None or not is_table(data)):
         raise InputError("`predictions` or --predictions names a column of a table of predictions.")
     if model is not None:
-        outcomes, names, notices = _of_model(model, data, labels, groups, classes, options)
-        return score_outcomes(outcomes, names, positive, seed, notices)
+        return score_outcomes(_of_model(model, data, labels, groups, classes, options), positive, seed)
     _require_no_model_options(options, "and none is given as `model` or --model")
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):
@@ -270,16 +309,18 @@ def score(
             data, known, positive, groups and str(groups), labels and str(labels), predictions
         )
     found = _labelled_rows(found, known)
-    outcomes, names, notices = _of_predictions(found, known, options.get("restrict", False))
+    measured = _of_predictions(found, known, options.get("restrict", False), options.get("threshold"))
     report_guess(
-        summary(data, len(found.labels), names, found.origin, found.subjects, found.possible_subjects)
+        summary(
+            data, len(found.labels), measured.names, found.origin, found.subjects, found.possible_subjects
+        )
     )
-    return score_outcomes(outcomes, names, positive, seed, notices)
+    return score_outcomes(measured, positive, seed)
 
 
 def _require_no_model_options(options: dict[str, Any], reason: str) -> None:
     given = [name for name, value in options.items() if value is not getattr(ModelOptions, name)]
-    if described := [name for name in given if name != "restrict"]:
+    if described := [name for name in given if name not in ("restrict", "threshold")]:
         raise InputError(f"These describe a model, {reason}: {listed(described)}.")
 
 
@@ -299,24 +340,25 @@ def _of_model(
         report_guess(data.summary)
         model, is_order_assumed = classifier_for(opened, data, classes)
     model = restricted_to(model, data.labels) if options.get("restrict") else model
-    source, indices = data.source, data.indices
+    model, source, indices = model.deciding_at(options.get("threshold")), data.source, data.indices
     batches = run_on_labelled(model, replace(data, labels=model.class_indices(data.labels)))
     parts = [
-        (read, batch_labels, outputs.logits.argmax(axis=1), _losses(outputs, batch_labels))
-        for read, outputs, batch_labels in batches
+        (read, truth, outputs.logits.argmax(axis=1), _losses(logits, truth), ranks_of(logits, truth))
+        for read, outputs, truth in batches
+        for logits in [np.asarray(outputs.logits, float) - model.offsets]
     ]
-    read, labelled, predicted, losses = map(np.concatenate, zip(*parts, strict=True))
+    read, labelled, predicted, losses, ranks = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
     subject_ids = with_default(data.only(np.isin(indices, read)).subject_ids, np.arange(len(read)))
     notices = [
         *source.notices,
         *check_predictions(predicted, labelled, model.classes, model.class_names, is_order_assumed),
     ]
-    return Outcomes(labelled, predicted, subject_ids, losses), CLASSIFICATION.label_names(model), notices
+    outcomes = Outcomes(labelled, predicted, subject_ids, losses, ranks)
+    return Measured(outcomes, CLASSIFICATION.label_names(model), notices, 1 if model.classes == 2 else None)
 
 
-def _losses(outputs: Outputs, labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+def _losses(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     """Each image's cross-entropy."""
-    logits = np.asarray(outputs.logits, float)
     return np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels]
 
 
@@ -341,13 +383,12 @@ def _from_arrays(data: Any, labels: Any, groups: Any, known: tuple[str, ...], po
     count, kept = values.shape[1], _labelled(labels, known or None)
     labels, values, subjects = labels[kept], values[kept], subjects and subjects[kept]
     names = checked_names(known, count) if known else assumed_names(labels, count)
+    is_reversed = False
     if single and positive is not None and len(two := names or class_names(labels)) == 2:
-        names = two
-        values = values[:, ::-1] if positive_class(two, positive) == 0 else values
+        names, is_reversed = two, positive_class(two, positive) == 0
     columns = names or tuple(map(str, range(count)))
-    return Predictions(
-        np.array(columns)[class_indices(labels, count, names)], None, values, columns, subjects
-    )
+    labels = np.array(columns)[class_indices(labels, count, names)]
+    return Predictions(labels, None, values, columns[::-1] if is_reversed else columns, subjects)
 
 
 def _labelled(labels: Labels, classes: Any, literal: Collection[str] = ()) -> Bool[np.ndarray, " n"]:
@@ -368,7 +409,9 @@ def _labelled_rows(found: Predictions, known: tuple[str, ...]) -> Predictions:
     return found._replace(**{name: column[kept] for name, column in columns.items() if column is not None})
 
 
-def _of_predictions(predictions: Predictions, known: tuple[str, ...], restrict: bool) -> Measured:
+def _of_predictions(
+    predictions: Predictions, known: tuple[str, ...], restrict: bool, threshold: Any
+) -> Measured:
     predicted, count = predictions.predicted, len(predictions.labels)
     if predicted is None:
         assert predictions.probabilities is not None
@@ -389,11 +432,26 @@ def _of_predictions(predictions: Predictions, known: tuple[str, ...], restrict: 
     if restrict:
         classes = Classes(len(names), names).restricted_to(np.array(names)[labelled])
         predicted, probabilities = _within(classes, predicted, probabilities, columns)
+        if probabilities is not None:
+            is_kept = np.isin(columns, labelled)
+            probabilities, columns = probabilities[:, is_kept], columns[is_kept]
+    thresholds, ranks = checked_thresholds(threshold), None
+    if thresholds and probabilities is None:
+        raise InputError(
+            "`threshold` or --threshold needs probabilities or logits. Give those, or the model."
+        )
     if probabilities is not None:
         column_of = np.zeros(len(names), int)
         column_of[columns] = np.arange(len(columns))
         p_true = probabilities[np.arange(count), column_of[labelled]]
         losses = -np.log(np.maximum(p_true, _LEAST_PROBABILITY))
+        logits = np.log(np.maximum(probabilities, np.finfo(float).tiny))
+        ranks = ranks_of(logits, column_of[labelled])
+        if thresholds:
+            predicted = columns[(logits + ClassScores().offsets(thresholds, len(columns))).argmax(axis=1)]
+            report_guess(
+                f"The class {names[columns[1]]} is predicted from a probability of {thresholds[0]:g} up."
+            )
         if zeros := np.sum(p_true == 0):
             message = (
                 f"The true class has a probability of 0 for {zeros:,} images, perhaps by rounding. Each "
@@ -401,7 +459,8 @@ def _of_predictions(predictions: Predictions, known: tuple[str, ...], restrict: 
             )
             notices.append(Notice("zero_probability", message))
     subject_ids = np.arange(count) if predictions.subjects is None else predictions.subjects.subject_ids
-    return Outcomes(labelled, predicted, subject_ids, losses), names, notices
+    second = int(columns[1]) if len(columns) == 2 else None
+    return Measured(Outcomes(labelled, predicted, subject_ids, losses, ranks), names, notices, second)
 
 
 def _within(

@@ -231,6 +231,7 @@ def estimate_outputs(
     as_json: o.AsJson = False,
     where: o.Where = None,
     labelled_where: Annotated[list[str] | None, Option(help="The same as --where, for --labelled.")] = None,
+    threshold: o.Threshold = None,
 ) -> None:
     """Estimate from saved outputs, without the model. This is less accurate."""
     from autoeval.cli.estimating import show
@@ -238,6 +239,7 @@ def estimate_outputs(
     start()
     floor = o.parse_accuracy(fail_under)
     given: dict[str, Any] = {"labels": labels, "classes": classes, "class_prior": o.parse_prior(class_prior)}
+    given["threshold"] = o.parse_threshold(threshold)
     seed = o.files(labelled, labelled_where, None)
     show(
         [

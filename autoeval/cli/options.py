@@ -113,6 +113,13 @@ BitDepth = Annotated[
 BatchSize = Annotated[
     int | None, Option(help="How many images the model gets at once. By default, what suits the device.")
 ]
+Threshold = Annotated[
+    str | None,
+    Option(
+        help="The probability from which the second of two classes is predicted: 0.3. For a multi-label "
+        "model, also one for each label: 0.3,0.5,0.2 or cat=0.3,dog=0.5."
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -159,6 +166,7 @@ class ModelFlags:
     bfloat16: Annotated[bool, Option("--bfloat16", help="Multiply in bfloat16 inside the model.")] = False
     batch_size: BatchSize = None
     restrict: Annotated[bool, Option("--restrict", help="Let only the labels' classes be predicted.")] = False
+    threshold: Threshold = None
 
     def parsed(self) -> dict[str, Any]:
         return vars(self) | {
@@ -166,6 +174,7 @@ class ModelFlags:
             "mean": None if self.mean is None else parse_numbers("--mean", self.mean),
             "std": None if self.std is None else parse_numbers("--std", self.std),
             "outputs": None if self.outputs is None else [name.strip() for name in self.outputs.split(",")],
+            "threshold": parse_threshold(self.threshold),
         }
 
 
@@ -183,17 +192,27 @@ def files(path: Any, where: list[str] | None, assume: list[str] | None) -> Any:
 def parse_prior(text: str | None) -> list[float] | dict[str, float] | str | None:
     if text is None or text == ESTIMATE:
         return text
+    return _parse_by_class("--class-prior", text, f"3,1,1 or cat=3,dog=1, or be {ESTIMATE}")
+
+
+def parse_threshold(text: str | None) -> Any:
+    if text is None:
+        return None
+    values = _parse_by_class("--threshold", text, "0.3, or for several labels 0.3,0.5 or cat=0.3,dog=0.5")
+    return values[0] if isinstance(values, list) and len(values) == 1 else values
+
+
+def _parse_by_class(option: str, text: str, example: str) -> list[float] | dict[str, float]:
+    """Parses numbers in the classes' order, or each after its class's name."""
     pairs = [item.rpartition("=")[::2] for item in text.split(",")]
     names = [name.strip() for name, _ in pairs]
     try:
-        weights = [float(weight) for _, weight in pairs]
+        values = [float(value.strip().removesuffix("%")) / (100 if "%" in value else 1) for _, value in pairs]
     except ValueError as error:
-        raise InputError(
-            f"--class-prior must look like 3,1,1 or cat=3,dog=1, or be {ESTIMATE}; got {text!r}."
-        ) from error
+        raise InputError(f"{option} must look like {example}; got {text!r}.") from error
     if any(names) and len(set(filter(None, names))) < len(names):
-        raise InputError(f"--class-prior must name each class once, or none of them; got {text!r}.")
-    return dict(zip(names, weights, strict=True)) if any(names) else weights
+        raise InputError(f"{option} must name each class once, or none of them; got {text!r}.")
+    return dict(zip(names, values, strict=True)) if any(names) else values
 
 
 def parse_rules(texts: list[str] | None) -> dict[str, str | dict[str, str]] | None:

@@ -43,6 +43,9 @@ class ModelOptions:
             halved if memory runs out, and changes results only by rounding.
         restrict: Only the classes that occur among the labels can be predicted, as in ImageNet-R's protocol.
             The other logits are dropped, also in an evaluator's estimates. For classifiers only.
+        threshold: With two classes or a single output, the second class is predicted from this probability
+            up. A multi-label model takes one number, one for each label, or a dict from labels to numbers.
+            By default 0.5. An evaluator keeps it.
     """
 
     size: int | tuple[int, int] | None = None
@@ -61,6 +64,7 @@ class ModelOptions:
     bfloat16: bool = False
     batch_size: int | None = None
     restrict: bool = False
+    threshold: float | Sequence[float] | Mapping[str, float] | None = None
 
 
 def with_keywords(*groups: type) -> Callable[[Function], Function]:

@@ -16,7 +16,7 @@ from autoeval.core.defaults import is_auto, is_photograph, with_default
 from autoeval.core.errors import InputError, Notice, listed, logged, report_guess
 from autoeval.core.storage import Arrays
 from autoeval.data.images import Images, to_float
-from autoeval.data.sampling import sample_order
+from autoeval.data.sampling import class_by_class, sample_order
 from autoeval.evaluator.config import Config, Options, set_numbers
 from autoeval.metaset.identity import models_read_by
 from autoeval.metaset.reducer import fit_reducer
@@ -27,12 +27,13 @@ from autoeval.metaset.targets import Summariser
 from autoeval.methods.builtin import needed_for
 from autoeval.methods.estimator import Estimator, columns_for, fit_states, predict, tables_to_learn
 from autoeval.methods.intervals import FEWEST_TRIALS, error_scales, has_many_families, sets_to_test
+from autoeval.methods.tuning import has_a_rare_class
 from autoeval.models.host import user_error
 from autoeval.models.model import MAIN, Model, Models, outputs_of
 from autoeval.models.outputs import Outputs
 from autoeval.shifts.ops.op import Op
 from autoeval.shifts.recipe import Recipe, as_recipe
-from autoeval.shifts.sampler import Sampler
+from autoeval.shifts.sampler import Sampler, SeedImages
 from autoeval.tasks.task import SeedSet, Task
 
 _MOST_SETS = 1000
@@ -48,6 +49,10 @@ def try_opinions(task: Task, options: Options, seed_set: SeedSet) -> tuple[bool,
     is_open = options.companion and is_auto(options.encoder)
     if len(learners) < 2 or not (reserves and is_open) or is_photograph(*images.images.shape[1:3]):
         return False, ()
+    if has_a_rare_class((counts := np.bincount(images.labels)).tolist()) and counts.all():
+        # Guessing is nearly always right then, so the trials get as many images of each class.
+        equal = class_by_class(sample_order(len(images.labels)), images.labels)[: 2 * counts.min()]
+        images = SeedImages(images.images[equal], images.labels[equal])
     guessing = np.bincount(images.labels).max() / len(images.labels)
     quick, slow = (
         partial(opinion.trial, seed_set.model, images, tuning) for opinion in (learners[0], learners[-1])

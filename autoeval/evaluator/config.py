@@ -176,8 +176,17 @@ class Options:
             joined([task.every_method(), with_joined_defaults(self.own, task, (), Tuning())]).estimators,
         )
 
-    def with_defaults(self, task: Task, seed_images: SeedImages, need_encoder: bool = False) -> "Config":
-        """Fills in what was not given. Small images that `need_encoder` are treated as photographs."""
+    def with_defaults(
+        self,
+        task: Task,
+        seed_images: SeedImages,
+        need_encoder: bool = False,
+        suited: Mapping[str, float] | None = None,
+    ) -> "Config":
+        """Fills in what was not given. Small images that `need_encoder` are treated as photographs.
+
+        `suited` are the constants from `Task.tuning_for`.
+        """
         is_large = is_photograph(*seed_images.images.shape[1:3])
         recipe = as_recipe(
             with_default(self.recipe, ((is_large or need_encoder) and task.photograph_recipe) or task.recipe),
@@ -199,7 +208,7 @@ class Options:
             "set_size": int(set_size),
             "recipe": replace(recipe, balanced=recipe.balanced or self.balanced),
             "rules": None,
-            "tuning": self.tuned(FOR_SMALL_PHOTOGRAPHS if need_encoder else None),
+            "tuning": self.tuned((FOR_SMALL_PHOTOGRAPHS if need_encoder else Tuning()).changed(suited)),
             "are_photographs": is_large or need_encoder,
             "seed": int(self.seed),
             "has_default_bank": bool(recipe.shifts)

@@ -33,7 +33,7 @@ _LIKELY, _SEVERAL = 0.5, 3
 def with_class_scores(
     result: Estimate, table: JointTable, names: Sequence[str], method: str, tuning: Tuning
 ) -> Estimate:
-    """Adds the class mix, the confusion matrix, and the scores that follow from it.
+    """Adds the class mix, the confusion matrix, the scores that follow from it, and those of the ranking.
 
     `names` are those of all classes, and `method` is the estimator that needs no labels.
     """
@@ -46,13 +46,17 @@ def with_class_scores(
     present = np.flatnonzero(images >= min(_LIKELY, images.max()))
     scores = {name: of_class.of(present) for name, of_class in class_scores(confusion).items()}
     means = {metric: float(scores[name].values.mean()) for metric, name in _MEANS.items()}
+    ranked = {
+        name: score._replace(images=score.images * result.images)
+        for name, score in table.ranking_scores().items()
+    }
     result = replace(
         result,
         class_mix=named_shares(table.mix_over(len(names)), names),
         mix_source=table.mix_source,
         classes=classes,
         confusion=confusion,
-        metrics=means,
+        metrics=means | {name: score.values.item() for name, score in ranked.items()},
         by_class={
             classes[k]: {name: float(score.values[place]) for name, score in scores.items()}
             for place, k in enumerate(present)
@@ -67,11 +71,14 @@ def with_class_scores(
     bounds = {name: class_intervals(score, overall).tolist() for name, score in scores.items()}
     # The default's interval is for accuracy alone, and rare classes weigh more in a mean over the classes.
     for_means = overall._replace(half_width=overall.half_width * (overall.class_factor if table.doubt else 1))
+    by_metric: dict[str, Interval] = {
+        metric: mean_interval(scores[name], for_means) for metric, name in _MEANS.items()
+    }
+    for name, score in ranked.items():
+        by_metric[name] = tuple(class_intervals(score, overall)[0].tolist())
     return replace(
         result,
-        interval_by_metric={
-            metric: mean_interval(scores[name], for_means) for metric, name in _MEANS.items()
-        },
+        interval_by_metric=by_metric,
         interval_by_class={
             classes[k]: {name: tuple(bound[place]) for name, bound in bounds.items()}
             for place, k in enumerate(present)

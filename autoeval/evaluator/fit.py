@@ -123,7 +123,9 @@ def make_metaset(model: Any, images: Any, labels: Any = None, **options: Any) ->
     state_devices()
     unshifted = read_unshifted(task, given, data, asked)
     need_encoder, notices = try_opinions(task, asked, unshifted.seed_set)
-    config = asked.with_defaults(task, unshifted.seed_set.images, need_encoder)
+    config = asked.with_defaults(
+        task, unshifted.seed_set.images, need_encoder, task.tuning_for(unshifted.seed_set)
+    )
     return _sample(unshifted._replace(notices=unshifted.notices + notices), config)
 
 

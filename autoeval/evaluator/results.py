@@ -14,6 +14,7 @@ from autoeval.core.errors import InputError, Notice
 from autoeval.core.storage import Arrays
 from autoeval.core.tables import Rows, defined
 from autoeval.evaluator.details import Details
+from autoeval.metrics.figures import scale_of
 from autoeval.metrics.metric import ACCURACY, Metric
 from autoeval.tasks.task import RankedImage
 
@@ -63,7 +64,9 @@ class Estimate:
         unknown_share: The share of the images that seem to belong to none of the classes. They count as
             wrong. It is None without an encoder. Under a strong shift, most such images go unnoticed.
         metrics: `value` under the name of its `metric`. A classifier also has "macro_f1" and
-            "balanced_accuracy", which are the means of the F1 scores and of the recalls in `by_class`.
+            "balanced_accuracy", which are the means of the F1 scores and of the recalls in `by_class`. With
+            two classes it has "auroc" and the second class's "average_precision", unless a given mix has
+            only one. With over ten it has "top5_accuracy".
         interval_by_metric: The 90% interval of each of the `metrics`.
         by_class: For each class that the target is taken to have, its "precision", "recall" and "f1". They
             follow from `confusion`. A class that is never predicted has a precision of 0.
@@ -259,15 +262,12 @@ def label_rows(result: Estimate) -> Rows:
 
 def metric_lines(result: Estimate) -> list[str]:
     """Describes the `metrics` other than `value`."""
-    lines = []
-    for name, title in {"macro_f1": "Macro F1", "balanced_accuracy": "Balanced accuracy"}.items():
-        if name in result.metrics:
-            bounds = result.interval_by_metric[name]
-            lines.append(
-                f"{title} {ACCURACY.shown(result.metrics[name])}"
-                + (f" ({ACCURACY.shown_range(bounds)})" if bounds else "")
-            )
-    return lines
+    return [
+        f"{scale.heading} {scale.shown(value)}" + (f" ({scale.shown_range(bounds)})" if bounds else "")
+        for name, value in result.metrics.items()
+        if name != result.metric
+        for scale, bounds in [(scale_of(name), result.interval_by_metric[name])]
+    ]
 
 
 def class_rows(result: Estimate, most: int) -> Rows:
@@ -287,7 +287,8 @@ def class_rows(result: Estimate, most: int) -> Rows:
 
 
 def _label_lines(result: Estimate) -> list[str]:
-    return [f"{label}: {value} ({bounds})" for label, value, bounds in label_rows(result)[1:]]
+    by_label = [f"{label}: {value} ({bounds})" for label, value, bounds in label_rows(result)[1:]]
+    return by_label + ["; ".join(metric_lines(result))] * (len(result.metrics) > 1)
 
 
 def from_json(stored: dict[str, Any], metric: Metric) -> Estimate:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from autoeval import migrations
-from autoeval.core.errors import InputError, Notice
+from autoeval.core.errors import InputError, Notice, naming
 from autoeval.core.options import ModelOptions
 from autoeval.core.storage import (
     Content,
@@ -128,7 +128,7 @@ def read_state(
 
 def _pack_model(model: Model) -> Content:
     network, weights = pack_model(model.original) if can_be_stored(model.original) else (None, {})
-    description = {
+    description: dict[str, Any] = {
         "model": network,
         "preprocessing": model.preprocessing.to_dict(),
         "probabilities": model.output.probabilities,
@@ -141,6 +141,8 @@ def _pack_model(model: Model) -> Content:
     }
     if model.restriction:
         description["restriction"] = {"outputs": model.restriction.outputs, "kept": model.restriction.kept}
+    if model.thresholds:
+        description["thresholds"] = model.thresholds
     return Content(description, prefixed("model", weights))
 
 
@@ -165,11 +167,14 @@ def _unpack_model(content: Content, task: Task, path: PathLike, model: Any, opti
     )
     adapted = given.adapted(stored_preprocessing(description["preprocessing"]))
     whole = replace(adapted, output=output, class_names=names and tuple(names))
-    if not (stored := description.get("restriction")):
-        return whole
-    if whole.classes != stored["outputs"]:
-        raise InputError(f"This evaluator was fitted for another model, with {stored['outputs']:,} outputs.")
-    return whole.restricted(replace(whole.label_space, kept=tuple(stored["kept"])))
+    if stored := description.get("restriction"):
+        if whole.classes != stored["outputs"]:
+            raise InputError(
+                f"This evaluator was fitted for another model, with {stored['outputs']:,} outputs."
+            )
+        whole = whole.restricted(replace(whole.label_space, kept=tuple(stored["kept"])))
+    with naming("This evaluator was fitted for another model"):
+        return whole.deciding_at(description.get("thresholds"))
 
 
 def _numbers_of(learned: Learned) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Each class's scores from a confusion matrix, with their intervals."""
+"""The scores of a confusion matrix and of a ranking, with their intervals."""
 
 from typing import Any, NamedTuple
 
@@ -8,8 +8,20 @@ from jaxtyping import Float
 from autoeval.data.images import Indices
 from autoeval.methods.intervals import NORMAL_QUANTILE, spread_at
 from autoeval.metrics.metric import f1, precision, recall
+from autoeval.metrics.ranking import (
+    MOST_CLASSES_WITHOUT_TOP_FIVE,
+    TOP_FIVE,
+    in_top_five,
+    log_odds_of_second,
+    ranking_scores,
+)
 
 Confusion = Float[np.ndarray, "true predicted"]
+
+# A class with a smaller share has been ruled out.
+_RAREST = 1e-9
+# So many images are ranked at a time, to bound the memory.
+_BLOCK = 2048
 
 
 class Scores(NamedTuple):
@@ -30,6 +42,30 @@ def class_scores(confusion: Confusion) -> dict[str, Scores]:
         "precision": Scores(np.nan_to_num(precision(counts)), predicted),
         "recall": Scores(np.nan_to_num(recall(counts)), labelled),
         "f1": Scores(np.nan_to_num(f1(counts)), (predicted + labelled) / 2),
+    }
+
+
+def ranking_scores_of(
+    logits: Float[np.ndarray, "n all"], classes: Indices, probabilities: Float[np.ndarray, "n k"]
+) -> dict[str, Scores]:
+    """Scores a model's ranking, given each image's probabilities of being in some `classes`.
+
+    Those that are undefined are left out. `Scores.images` is for a single image, so it is a share.
+    """
+    if logits.shape[1] > MOST_CLASSES_WITHOUT_TOP_FIVE:
+        blocks = (slice(start, start + _BLOCK) for start in range(0, len(logits), _BLOCK))
+        found = [
+            np.sum(in_top_five(logits[rows])[:, classes] * probabilities[rows], dtype=float)
+            for rows in blocks
+        ]
+        return {TOP_FIVE: Scores(np.clip([sum(found) / len(logits)], 0, 1), np.ones(1))}
+    if logits.shape[1] != 2 or not _RAREST < (share := probabilities[:, 1].mean()) < 1 - _RAREST:
+        return {}
+    # Hanley and McNeil's variance of AUROC is close to that of a share of twice the rarer class's images.
+    images = {"auroc": 2 * share * (1 - share), "average_precision": share}
+    return {
+        name: Scores(np.array([value]), np.array([images[name]]))
+        for name, value in ranking_scores(log_odds_of_second(logits), probabilities[:, 1]).items()
     }
 
 

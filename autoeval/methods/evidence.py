@@ -29,6 +29,7 @@ from autoeval.methods.class_mix import (
 )
 from autoeval.methods.intervals import NORMAL_QUANTILE
 from autoeval.methods.tuning import Tuning
+from autoeval.metrics.ranking import log_odds_of_second
 
 _LEAST_DOUBT = 0.01
 _CHECKED = 1000
@@ -61,9 +62,14 @@ def calibrate_network(answers: Answers, labels: Int[np.ndarray, " n"], tuning: T
     logits, count = answers.logits, len(labels)
     counts = np.bincount(labels, minlength=logits.shape[1])
     present = np.flatnonzero(counts)
-    temperature = matching_temperature(logits, labels)
-    weights = class_weights(softmax(logits / temperature), counts, 1, tuning.mix_steps)
-    state = {"temperature": temperature, "bias": np.log(weights / (counts + 1)), "counts": counts}
+    if tuning.platt_scaling and len(present) == len(counts) == 2:
+        temperature, intercept = platt_scaling(log_odds_of_second(logits), labels)
+        bias = np.array([0, intercept]) - np.log(counts)
+    else:
+        temperature = matching_temperature(logits, labels)
+        weights = class_weights(softmax(logits / temperature), counts, 1, tuning.mix_steps)
+        bias = np.log(weights / (counts + 1))
+    state = {"temperature": temperature, "bias": bias, "counts": counts}
     if answers.features is not None and count > len(present) > 1:
         rows = unit_length(answers.features)
         means = class_means(rows, labels, len(counts))
@@ -101,6 +107,27 @@ def matching_temperature(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarra
     low, high = _LOG_TEMPERATURES
     best = low if excess(low) <= 0 else high if excess(high) >= 0 else brentq(excess, low, high, xtol=1e-4)
     return scale * math.exp(best)
+
+
+def platt_scaling(scores: Float[np.ndarray, " n"], labels: Int[np.ndarray, " n"]) -> tuple[float, float]:
+    """Fits a logistic curve to labels of 0 and 1 (Platt, 1999). Returns its temperature and its intercept.
+
+    Its targets are a little short of 0 and 1, which leaves a faultless network some doubt.
+    """
+    from scipy.optimize import minimize  # slow to import, and only `fit` needs it
+
+    counts, centre, spread = np.bincount(labels), scores.mean(), scores.std() or 1.0
+    targets = np.where(labels, 1 - 1 / (counts[1] + 2), 1 / (counts[0] + 2))
+    inputs = np.stack([(scores - centre) / spread, np.ones(len(scores))], axis=1)
+
+    def loss(weights: Float[np.ndarray, "2"]) -> tuple[float, Float[np.ndarray, "2"]]:
+        log_odds = inputs @ weights
+        slopes = (1 + np.tanh(log_odds / 2)) / 2 - targets
+        return float(np.sum(np.logaddexp(0, log_odds) - targets * log_odds)), slopes @ inputs
+
+    bounds = [(math.exp(-_LOG_TEMPERATURES[1]), None), (None, None)]
+    slope, intercept = minimize(loss, np.array([1.0, 0.0]), jac=True, bounds=bounds).x
+    return float(spread / slope), float(intercept - slope * centre / spread)
 
 
 def class_means(

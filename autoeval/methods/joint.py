@@ -22,11 +22,13 @@ from autoeval.methods.class_mix import (
     normalised,
     with_mix,
 )
+from autoeval.methods.confusion import Scores, ranking_scores_of
 from autoeval.methods.estimator import ImageEstimates
 from autoeval.methods.evidence import Reading
 from autoeval.methods.few_labels import ValueWithInterval, possible_accuracies
 from autoeval.methods.intervals import COVERAGE, NORMAL_QUANTILE, spread_at
 from autoeval.methods.tuning import Tuning
+from autoeval.metrics.ranking import TOP_FIVE
 
 # An estimated mix gives every class something. A class counts as present from this share up.
 PRESENT = 1e-6
@@ -78,6 +80,7 @@ class JointTable:
         predicted: Each image's prediction, as a place in `classes`.
         mix: The class mix that is reported: the given one, or else the table's own.
         doubt: None if the table only spreads another method's estimate over the images.
+        logits: The model's own, for all of its classes. They give the ranking that some scores are about.
     """
 
     indices: Indices
@@ -87,6 +90,7 @@ class JointTable:
     mix: Shares
     mix_source: MixSource
     doubt: Doubt | None = None
+    logits: Float[np.ndarray, "n all"] | None = None
 
     @property
     def p_correct(self) -> Float[np.ndarray, " n"]:
@@ -103,6 +107,18 @@ class JointTable:
     def mix_over(self, classes: int) -> Shares:
         """Returns the share of each of the model's classes."""
         return np.bincount(self.classes, self.mix, classes)
+
+    def ranking_scores(self) -> dict[str, Scores]:
+        """Returns the expected scores of the model's ranking, with the share of the images behind each."""
+        if self.logits is None:
+            return {}
+        scores = ranking_scores_of(self.logits, self.classes, self.probabilities)
+        if TOP_FIVE in scores:
+            # An image of no known class is in the table under the classes that it resembles.
+            known = 1 - (self.doubt.unknown if self.doubt else 0)
+            value = np.maximum(known * scores[TOP_FIVE].values, self.accuracy)
+            scores[TOP_FIVE] = scores[TOP_FIVE]._replace(values=value)
+        return scores
 
     def with_p_correct(self, p_correct: Float[np.ndarray, " n"]) -> "JointTable":
         """Gives the predictions these chances, as far as a given mix allows."""

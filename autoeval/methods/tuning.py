@@ -6,7 +6,7 @@ value in `migrations/`.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -34,6 +34,7 @@ class RowTuning:
     largest_leak: float = 0.05
 
     # An opinion must reach this share of the model's lead over always guessing the commonest class.
+    # With 0, every opinion is kept.
     smallest_lead: float = 0.5
 
     # Small images get the encoder if the companion's trial gets less far than this from guessing to 100%.
@@ -73,6 +74,8 @@ class RowTuning:
     # One class can collapse without a change of style. It is told from an absent class if each of its images
     # adds this much to the scatter around the other classes' means, in units of the usual scatter.
     stray_scatter: float = 0.25
+    # With 1, two classes are calibrated by Platt's scaling, which does not depend on where a network decides.
+    platt_scaling: int = 0
     # A network's weight falls with this power of its doubt. Under a shift, the main model's is also divided.
     weight_steepness: float = 1.6
     model_discount: float = 3.0
@@ -183,6 +186,22 @@ class Tuning(RowTuning):
 # Photographs of a few dozen pixels are enlarged for the encoder, whose features then follow noise and blur.
 # So their clusters show a collapse more often than the classes, and count for less.
 FOR_SMALL_PHOTOGRAPHS = Tuning(readable_doubt=0.2, cluster_share=0.15)
+
+# A model with a threshold tells one class from everything else, so no image is of an unknown class.
+FOR_A_THRESHOLD = {"platt_scaling": 1, "unknown_in_class": 0, "unknown_in_set": 0}
+# Nothing beats guessing by much if one of two classes is rare. The other is varied, and has the clusters.
+FOR_A_RARE_CLASS = FOR_A_THRESHOLD | {"smallest_lead": 0, "independence": 1, "readable_style": 0.5}
+_RARE = 0.2
+
+
+def has_a_rare_class(counts: Sequence[int]) -> bool:
+    return len(counts) == 2 and min(counts) < _RARE * sum(counts)
+
+
+def suited_to(counts: Sequence[int], has_threshold: bool) -> Mapping[str, float]:
+    """Returns the constants that differ for a classifier with so many seed images of each class."""
+    return FOR_A_RARE_CLASS if has_a_rare_class(counts) else FOR_A_THRESHOLD if has_threshold else {}
+
 
 # With 0 for another count, its step is skipped.
 _AT_LEAST_ONE = (

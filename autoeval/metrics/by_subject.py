@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from autoeval.data.images import Indices
 from autoeval.metrics.metric import accuracy, precision, recall
@@ -17,12 +17,17 @@ _DRAWS_IN_A_BLOCK = 2**21
 
 
 class Outcomes(NamedTuple):
-    """Each image's true class, predicted class and subject, numbered from 0, and its cross-entropy."""
+    """Each image's true class, predicted class and subject, numbered from 0, and its cross-entropy.
+
+    `ranks` has the second class's log-odds if there are two, and with over ten whether the true class is in
+    the top five.
+    """
 
     labelled: Indices
     predicted: Indices
     subject_ids: Indices
     losses: Float[np.ndarray, " n"] | None
+    ranks: Float[np.ndarray, " n"] | None = None
 
 
 class Rates(NamedTuple):
@@ -49,13 +54,28 @@ def rates_of(counts: Any) -> Rates:
 
 def resampled_rates(counts: Any, seed: int) -> Iterator[Rates]:
     """Bootstraps over whole subjects, and yields the resamples' scores a block at a time."""
-    subjects, rng = counts.shape[0], np.random.default_rng(seed)
-    resamples = int(np.clip(_MOST_DRAWS // subjects, _FEWEST_RESAMPLES, _RESAMPLES))
-    step = max(1, _DRAWS_IN_A_BLOCK // max(counts.shape))
+    return (
+        _rates(draws @ counts) for draws in _draws(counts.shape[0], counts.shape[0], max(counts.shape), seed)
+    )
+
+
+def resampled_weights(subject_ids: Indices, columns: int, seed: int) -> Iterator[Int[np.ndarray, "b n"]]:
+    """Likewise yields how often each resample has each image. Each is to be scored on so many `columns`."""
+    subjects, images = int(subject_ids.max()) + 1, len(subject_ids)
+    return (draws[:, subject_ids] for draws in _draws(subjects, images * columns, images, seed))
+
+
+def _draws(subjects: int, cost: int, width: int, seed: int) -> Iterator[Int[np.ndarray, "b subjects"]]:
+    """Counts each subject's draws. One resample takes `cost` steps, and holds `width` numbers in memory."""
+    rng, resamples = (
+        np.random.default_rng(seed),
+        int(np.clip(_MOST_DRAWS // cost, _FEWEST_RESAMPLES, _RESAMPLES)),
+    )
+    step = max(1, _DRAWS_IN_A_BLOCK // width)
     for start in range(0, resamples, step):
         rows = min(step, resamples - start)
         drawn = rng.integers(subjects, size=(rows, subjects)) + subjects * np.arange(rows)[:, None]
-        yield _rates(np.bincount(drawn.ravel(), minlength=drawn.size).reshape(rows, -1) @ counts)
+        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(rows, -1)
 
 
 def counts_by_subject(outcomes: Outcomes, classes: int) -> Any:
@@ -65,7 +85,7 @@ def counts_by_subject(outcomes: Outcomes, classes: int) -> Any:
     """
     from scipy.sparse import csr_array  # slow to import
 
-    labelled, predicted, subject_ids, losses = outcomes
+    labelled, predicted, subject_ids, losses, _ = outcomes
     ones = np.ones(len(subject_ids))
     values = [ones, ones, labelled == predicted, np.nan * ones if losses is None else losses]
     columns = [labelled, classes + predicted, 2 * classes + labelled, np.full(len(subject_ids), 3 * classes)]

@@ -22,22 +22,24 @@ Counts = Float[np.ndarray, "*sets classes 3"]
 
 
 @dataclass(frozen=True)
-class Metric:
-    """A score from 0 to 1 that is a function of summed counts.
+class Scale:
+    """How a score from 0 to 1 is named and shown.
 
     Attributes:
         name: Its name in results and files.
         title: Its name in sentences.
-        of_counts: Computes the score from the counts, or NaN where it is undefined. If it gives a value for
-            each class, each is estimated on its own.
         percent: Whether it is shown as a percentage.
     """
 
     name: str
     title: str
-    of_counts: Callable[[Counts], Float[np.ndarray, "..."]]
     _: KW_ONLY
     percent: bool = True
+
+    @property
+    def heading(self) -> str:
+        """The title at the start of a sentence."""
+        return self.title[:1].upper() + self.title[1:]
 
     def shown(self, value: float, extra_digits: int = 0) -> str:
         if math.isnan(value):
@@ -56,6 +58,18 @@ class Metric:
     def in_a_table(self, value: float) -> str:
         """Formats a value without a percent sign, which belongs in the column's title."""
         return points(value) if self.percent else self.shown(value)
+
+
+@dataclass(frozen=True)
+class Metric(Scale):
+    """A score that is a function of summed counts.
+
+    Attributes:
+        of_counts: Computes the score from the counts, or NaN where it is undefined. If it gives a value for
+            each class, each is estimated on its own.
+    """
+
+    of_counts: Callable[[Counts], Float[np.ndarray, "..."]]
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from autoeval.models.model import TRIAL_IMAGES, Batching, Model, grey_images, is
 from autoeval.models.networks.files import open_model_file
 from autoeval.models.networks.network import Network
 from autoeval.models.onnx import OnnxModel, is_onnx_path, load_onnx
-from autoeval.models.outputs import OutputFormat
+from autoeval.models.outputs import OutputFormat, checked_thresholds
 from autoeval.models.published import Configuration, Normalisation
 from autoeval.models.pytorch import TorchModel, is_torch_model, torch_model
 
@@ -67,6 +67,7 @@ class GivenModel(ModelOptions):
         check_choice("channels", self.channels, (1, 3))
         check_choice("on_host", self.on_host, (True, False))
         check_choice("restrict", self.restrict, (True, False))
+        checked_thresholds(self.threshold)
         check_choice("returns", self.returns, get_args(Returns))
         check_choice("output_layout", self.output_layout, get_args(Layout))
         if self.bfloat16 and self.on_host:

@@ -32,6 +32,7 @@ from autoeval.models.outputs import (
     ClassScores,
     OutputFormat,
     Outputs,
+    checked_thresholds,
     concatenated,
     is_finite,
     require_finite,
@@ -109,6 +110,8 @@ class Model:
         bfloat16: Whether matrix products and convolutions take bfloat16 operands.
         class_names: The names of the classes that it predicts.
         restriction: Its outputs, if only some of them may be predicted. The other logits are dropped.
+        thresholds: The probabilities at which it decides, if the user gave any. Its logits are moved by them,
+            so that all else can take the highest logit, or a positive one, for the prediction.
         original: The object that the user passed. If it is one of the library's networks, it can be saved.
         work: What takes most of its time, which decides how it is compiled.
     """
@@ -122,6 +125,7 @@ class Model:
     bfloat16: bool = False
     class_names: tuple[str, ...] | None = None
     restriction: Classes | None = None
+    thresholds: tuple[float, ...] = ()
     original: Any = None
     batching: Batching = field(default_factory=Batching)
     work: Work = "convolutions"
@@ -152,9 +156,12 @@ class Model:
         """Runs the model under `jit`, checks the shapes of its answer and converts it to `Outputs`."""
         answer = split_answer(self.answer(argument, images), len(images))
         outputs = self.output.read(*answer, self.preprocessing)
-        if self.restriction is None:
-            return outputs
-        return replace(outputs, logits=outputs.logits[..., np.array(self.restriction.kept)])
+        logits = outputs.logits
+        if self.restriction:
+            logits = logits[..., np.array(self.restriction.kept)]
+        if self.thresholds:
+            logits = logits + self.output.offsets(self.thresholds, logits.shape[-1])
+        return replace(outputs, logits=logits)
 
     def run(self, images: Float[np.ndarray, "b h w c"]) -> Outputs:
         """Runs the model on one batch as it is, and returns the outputs as NumPy arrays."""
@@ -216,6 +223,18 @@ class Model:
         if classes.kept is None:
             return self
         return replace(self, restriction=classes, class_names=classes.predicted)
+
+    def deciding_at(self, threshold: Any) -> "Model":
+        """Returns the model that decides at the user's `threshold`, which may be None."""
+        if not (thresholds := checked_thresholds(threshold)):
+            return self
+        self.output.offsets(thresholds, self.classes)  # It refuses what does not fit.
+        return replace(self, thresholds=thresholds)
+
+    @property
+    def offsets(self) -> Float[np.ndarray, " k"] | float:
+        """What its thresholds have added to its own logits."""
+        return self.output.offsets(self.thresholds, self.classes) if self.thresholds else 0
 
     @cached_property
     def in_float32(self) -> "Model":

@@ -2,9 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from numbers import Real
 from operator import and_
 from typing import Any, ClassVar, Self
 
@@ -63,6 +64,10 @@ class OutputFormat(ABC):
     ) -> Self:
         """Returns the format that a batch of real scores has. `returns` overrides what is inferred."""
 
+    def offsets(self, thresholds: Sequence[float], classes: int) -> Float[np.ndarray, " k"]:
+        """Returns what must be added to the logits for the usual decision to be the one at the thresholds."""
+        raise InputError("`threshold` or --threshold is for two classes, or for a multi-label model.")
+
 
 def concatenated(parts: Sequence[Outputs]) -> Outputs:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
@@ -114,6 +119,33 @@ class ClassScores(OutputFormat):
         self, scores: np.ndarray, preprocessing: Preprocessing, returns: Returns | None
     ) -> Self:
         return replace(self, probabilities=read_as_probabilities(scores, returns))
+
+    def offsets(self, thresholds: Sequence[float], classes: int) -> Float[np.ndarray, " k"]:
+        if classes != 2:
+            raise InputError(
+                f"`threshold` or --threshold is for two classes, and there are {classes:,}. If an image may "
+                'have several of them, give task="multilabel" or --task multilabel.'
+            )
+        if len(thresholds) != 1:
+            raise InputError("With two classes, `threshold` or --threshold is one number, for the second.")
+        return np.append(np.float32(0), _offsets_at(thresholds))
+
+
+# A probability that equals its threshold passes it, whichever way their logarithms are rounded.
+_ROUNDING = 2e-6
+
+
+def _offsets_at(thresholds: Sequence[float]) -> Float[np.ndarray, " k"]:
+    return (np.log1p(np.negative(thresholds)) - np.log(thresholds) + _ROUNDING).astype(np.float32)
+
+
+def checked_thresholds(given: Any) -> tuple[float, ...]:
+    """Checks one threshold or several. It returns none for None."""
+    values = list(given.values()) if isinstance(given, Mapping) else [] if given is None else given
+    values = np.array(values, object).ravel().tolist()
+    if given is not None and not (values and all(isinstance(v, Real) and 0 < float(v) < 1 for v in values)):
+        raise InputError(f"`threshold` or --threshold is a probability between 0 and 1; got {given!r}.")
+    return tuple(map(float, values))
 
 
 def read_as_probabilities(scores: np.ndarray, returns: Returns | None) -> bool:

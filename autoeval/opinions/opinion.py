@@ -172,4 +172,5 @@ def agreement_with(model: str, name: str) -> Methods:
 def has_lead(accuracy: float, clean: Clean, tuning: Tuning) -> bool:
     """Whether an opinion with this accuracy on the seed set is far enough ahead of guessing."""
     guessing = clean.class_mix.max()
-    return bool(accuracy - guessing >= tuning.smallest_lead * max(clean.accuracy - guessing, 0))
+    needed = tuning.smallest_lead * max(clean.accuracy - guessing, 0)
+    return not tuning.smallest_lead or bool(accuracy - guessing >= needed)

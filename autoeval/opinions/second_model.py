@@ -48,7 +48,7 @@ class SecondModel(Opinion):
                 "The second model must take images of the model's size and have the same classes."
             )
         output = _InOrder(model.output.probabilities, order=_order_of(model, main))
-        return replace(model, output=output).restricted(main.label_space)
+        return replace(model, output=output, thresholds=main.thresholds).restricted(main.label_space)
 
     def methods(self, tuning: Tuning) -> Methods:
         return agreement_with(SECOND, "agreement")
@@ -66,7 +66,7 @@ class SecondModel(Opinion):
             )
         output = _InOrder(record["probabilities"], order=tuple(record["order"]))
         model = as_model(given, main.preprocessing, main.on_host_asked or None)
-        return replace(model, output=output).restricted(main.label_space)
+        return replace(model, output=output, thresholds=main.thresholds).restricted(main.label_space)
 
     def response(self, model: Model) -> str:
         return "second model's logits"

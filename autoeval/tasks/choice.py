@@ -20,7 +20,7 @@ def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, q
     else:
         check_choice("task", wanted, list(TASKS))
         task = _inferred(model, data, quiet) if wanted is None else TASKS[wanted]
-    task.require(restrict=model.restrict)
+    task.require(restrict=model.restrict, threshold=model.threshold is not None)
     return task
 
 

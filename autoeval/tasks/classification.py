@@ -1,6 +1,6 @@
 """The classification task: a classifier's seed set and its default methods."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
@@ -38,7 +38,7 @@ from autoeval.methods.ensemble import (
 from autoeval.methods.estimator import Estimator, ImageEstimates
 from autoeval.methods.joint import JointTable, table_of
 from autoeval.methods.signals import MOST_JUDGED, SIGNALS, signals_for
-from autoeval.methods.tuning import Tuning
+from autoeval.methods.tuning import Tuning, suited_to
 from autoeval.metrics.metric import ACCURACY, Scorer, count_classes, is_right
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Model
@@ -85,6 +85,7 @@ def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
     model = given.checked_on(read.images, convert, ClassScores(), parse_classes(data.classes))
     model, names_assumed = with_class_names(model, read.labels)
     model = restricted_to(model, read.labels) if given.restrict else model
+    model = model.deciding_at(given.threshold)
     labels = model.class_indices(read.labels)
     images = SeedImages(convert(read.images), labels, read.masks, read.subject_ids, model.class_indices)
     return SeedSet(model, images, read, names_assumed)
@@ -192,6 +193,10 @@ class Classification(Task):
             tuple(estimator for estimator in estimators if estimator.fit or self.metric is ACCURACY),
         )
 
+    def tuning_for(self, seed_set: SeedSet) -> Mapping[str, float]:
+        counts = np.bincount(seed_set.images.labels, minlength=seed_set.model.classes)
+        return suited_to(counts.tolist(), bool(seed_set.model.thresholds))
+
     def default_with(self, joined: Representation, models: Collection[str], tuning: Tuning) -> Estimator:
         columns = self._image_columns(models)
         by_image, by_set = (
@@ -288,9 +293,9 @@ class Classification(Task):
     ) -> JointTable:
         sample = jax.tree.map(itemgetter(slice(MOST_JUDGED)), jax.device_get(real.sample))
         count, reading = len(sample.logits), read_panel(self.opinions, tuning, states[JOINT], sample, given)
-        return table_of(
-            reading, real.indices[:count], real.predicted[:count], seed_counts(states[JOINT]), given
-        )
+        counts = seed_counts(states[JOINT])
+        table = table_of(reading, real.indices[:count], real.predicted[:count], counts, given)
+        return replace(table, logits=sample.logits)
 
     def estimate_mix(self, states: dict[str, Arrays], tuning: Tuning, sample: Outputs) -> Shares:
         return read_panel(

@@ -104,7 +104,10 @@ class Blended(Classification):
             weights = (weights * (prior + 1e-9) / (table.mean(axis=0) + 1e-9)) ** 0.8
             weighted = normalised(start * weights)
             table = with_chances(weighted, predicted, with_mean(at_classes(weighted, predicted), value))
-        return JointTable(real.indices[:count], classes, predicted, table, prior, real.prior_source)
+        logits = np.asarray(real.sample.logits[:count])
+        return JointTable(
+            real.indices[:count], classes, predicted, table, prior, real.prior_source, logits=logits
+        )
 
     def estimate_mix(self, states: dict[str, Arrays], tuning: Tuning, sample: Outputs) -> Shares:
         probabilities, is_adapted = _best_probabilities(states, tuning, sample)

@@ -158,7 +158,7 @@ class Findings(NamedTuple):
 # The arguments and functions that only some tasks take.
 FOR_CLASSIFIERS = (
     *("encoder", "second_model", "extra_scores", "balanced", "class_prior", "labels"),
-    *("choose", "make_bank", "--predictions", "restrict"),
+    *("choose", "make_bank", "--predictions", "restrict", "threshold"),
 )
 FOR_SEGMENTERS = ("ignore", "output_layout")
 
@@ -267,6 +267,10 @@ class Task(ABC):
     @abstractmethod
     def methods(self, models: Collection[str], tuning: Tuning) -> Methods:
         """Returns the representations and estimators that every evaluator with these models has."""
+
+    def tuning_for(self, seed_set: SeedSet) -> Mapping[str, float]:
+        """Returns the tuned constants whose defaults do not suit this seed set and its model."""
+        return {}
 
     def default_with(self, joined: Representation, models: Collection[str], tuning: Tuning) -> Estimator:
         """Returns the default estimator with one more input, for a representation that `joins_default`."""
