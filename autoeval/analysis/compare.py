@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -21,6 +21,9 @@ from autoeval.evaluator.config import FEW_SHIFTS
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.results import Estimate
 from autoeval.evaluator.state import EvaluatorState
+from autoeval.io.readers import collected
+from autoeval.io.shards import shards_at
+from autoeval.io.sources import ImageSource
 from autoeval.metaset.table import Table
 from autoeval.methods.references import title_of
 from autoeval.metrics.errors import Difference, MethodErrors, with_spread
@@ -337,8 +340,8 @@ def compare(
 
     Args:
         evaluator: An evaluator from `fit` or `load`, or a list with one for each seed.
-        targets: A dict from names to `(images, labels)` pairs, or to paths that hold both, such as a folder
-            for each class. For a segmenter, the labels are masks.
+        targets: A dict from names to `(images, labels)` pairs, or to paths or data sets that hold both,
+            such as a folder for each class. For a segmenter, the labels are masks.
         classes: For a segmenter, the classes in the masks, as in `fit`.
         ignore: For a segmenter, values or colours in the masks whose pixels are not counted.
         methods: The names of the estimators to show, in order. By default, all.
@@ -365,13 +368,21 @@ def compare(
     )
 
 
-def labelled_targets(targets: Any, classes: Any = None, ignore: Any = None) -> dict[str, GivenData]:
-    def is_labelled(target: Any) -> bool:
-        return is_path(target) or (isinstance(target, Sized) and len(target) == 2)
+_TARGETS = "The targets must be a dict from names to (images, labels) pairs, or to paths or data sets."
 
-    if not isinstance(targets, Mapping) or not all(map(is_labelled, targets.values())):
-        raise InputError("The targets must be a dict from names to (images, labels) pairs, or to paths.")
-    pairs = {name: (target, None) if is_path(target) else target for name, target in targets.items()}
+
+def labelled_targets(targets: Any, classes: Any = None, ignore: Any = None) -> dict[str, GivenData]:
+    def as_pair(target: Any) -> tuple[Any, Any]:
+        is_pair = isinstance(target, list | tuple) and len(target) == 2 and not shards_at(target)
+        images, labels = target if is_pair else (target, None)
+        # The truth and the estimates each read the images, and a generator can be read only once.
+        if not isinstance(images := collected(images), ImageSource) and not (is_pair or is_path(images)):
+            raise InputError(_TARGETS)
+        return images, labels
+
+    if not isinstance(targets, Mapping):
+        raise InputError(_TARGETS)
+    pairs = {name: as_pair(target) for name, target in targets.items()}
     return {
         name: GivenData(images, labels, classes=classes, ignore=ignore)
         for name, (images, labels) in pairs.items()

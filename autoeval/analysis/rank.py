@@ -11,6 +11,7 @@ from autoeval.core.options import ModelOptions, of_group, with_keywords
 from autoeval.evaluator.config import Options
 from autoeval.evaluator.fit import fit, open_arguments
 from autoeval.evaluator.results import Estimate
+from autoeval.io.readers import collected
 from autoeval.models.inspection import GivenModel, options_for_each
 from autoeval.models.onnx import lacks_normalisation
 from autoeval.models.pytorch import is_bare
@@ -63,7 +64,7 @@ def rank(
     Args:
         models: A dict from names to models, each as in `fit`. None may have been trained on the seed set.
         images: The seed set, as in `fit`.
-        labels: Its labels, or None if the path in `images` holds them.
+        labels: Its labels, or None if `images` holds them.
         target: The unlabelled images, as in `Evaluator.estimate`.
         class_prior: The target's class mix, as in `Evaluator.estimate`.
         **options: Any other keywords of `fit`, except `metaset`.
@@ -71,8 +72,10 @@ def rank(
     Returns:
         A row for each model, with the best first.
     """
+    # Every model reads these, and a generator can be read only once.
+    images, options["train"] = collected(images), collected(options.get("train"), "training images")
     task, opened = _open_all(models, images, labels, options)
-    task.open_images(target)  # A wrong path fails before any fit.
+    task.open_images(target := collected(target))  # A wrong path fails before any fit.
     method, own = options.get("method"), Options(**of_group(Options, options)).own
     # A user's estimator may read columns that it does not name.
     only = None if method in [estimator.name for estimator in own.estimators] else [method or task.method]

@@ -11,6 +11,7 @@ from autoeval.core.errors import InputError, check_int, checked_seed, logged
 from autoeval.core.options import ModelOptions, with_keywords
 from autoeval.core.storage import PathLike
 from autoeval.evaluator.config import LARGEST_SET, Options
+from autoeval.io.readers import collected
 from autoeval.io.sources import Backgrounds
 from autoeval.models.inspection import GivenModel
 from autoeval.shifts.recipe import Recipe, as_recipe
@@ -54,8 +55,8 @@ def check_recipe(
 
     Args:
         model: The classifier, as in `fit`.
-        images: Labelled images, as an array or a path.
-        labels: Their labels. By default they are read from the path in `images`.
+        images: Labelled images, as in `fit`.
+        labels: Their labels. By default they are read from `images`.
         recipe: The recipe to check: a built-in recipe's name, a `Recipe`, its dict or a JSON file.
         rules: What each op does to labels, as in `fit`. A move that a rule predicts is not flagged.
         seed: The random seed for picking and shifting the images.
@@ -69,7 +70,7 @@ def check_recipe(
     """
     recipe = replace(as_recipe(recipe, rules), balanced=False)
     given = GivenModel.of(model, options)
-    seed_set = read_class_seed_set(given, GivenData(images, labels, masks, classes=classes))
+    seed_set = read_class_seed_set(given, GivenData(collected(images), labels, masks, classes=classes))
     logged(*seed_set.as_read.source.notices)
     sampler = make_sampler(
         recipe, seed_set.images._replace(subject_ids=None), backgrounds, checked_seed(seed)
@@ -128,7 +129,10 @@ def draw_set(
             A segmenter's `labels` are masks of the model's classes.
     """
     number = check_int("number", number, 0, 2**31 - 1)
-    given, labelled = GivenModel.of(model, options), GivenData(images, labels, masks, groups, classes, ignore)
+    given, labelled = (
+        GivenModel.of(model, options),
+        GivenData(collected(images), labels, masks, groups, classes, ignore),
+    )
     task = choose_task(task, given, labelled, quiet=True)
     count = None if set_size is None else check_int("set_size", set_size, 1, LARGEST_SET)
     asked = Options(set_size=count and max(count, 2), recipe=recipe, seed=seed)

@@ -25,9 +25,12 @@ from autoeval.io.arrays import array_names, check_size, open_array
 from autoeval.io.class_names import parse_classes
 from autoeval.io.coco import CocoImages
 from autoeval.io.dataset import Dataset
+from autoeval.io.files import is_image_name
 from autoeval.io.labelled import open_dataset
 from autoeval.io.masks.pairs import images_in
+from autoeval.io.shards import write_shard
 from autoeval.io.sources import ArrayImages, FileImages, with_bit_depth
+from autoeval.io.streams import sample_of
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,6 +75,10 @@ def _format_for(data_sets: Sequence[Part]) -> tuple[str, Callable[[Path, Sequenc
     if len(sources) == 1 and isinstance(sources[0], CocoImages):
         return ".json", _write_coco
     arrays = [source for source in sources if isinstance(source, ArrayImages)]
+    if all(source.manifest for source in sources) and (
+        len(arrays) < len(sources) or any(source.manifest and source.manifest.masks for source in sources)
+    ):
+        return ".tar", _write_shard
     if len(arrays) < len(sources) or len({(a.shape[1:], a.array.dtype == np.uint8) for a in arrays}) > 1:
         raise InputError(
             "Several data sets are saved together only if all are image files, or all are arrays of one "
@@ -79,6 +86,9 @@ def _format_for(data_sets: Sequence[Part]) -> tuple[str, Callable[[Path, Sequenc
         )
     check_size((sum(map(len, arrays)), *arrays[0].shape[1:]), "The images")
     return ".npz", _write_arrays
+
+
+_HEADERS = {"labels": "label", "groups": "subject", "collections": "collection"}
 
 
 def _columns(data_sets: Sequence[Part]) -> dict[str, np.ndarray]:
@@ -116,6 +126,19 @@ def _write_arrays(path: Path, data_sets: Sequence[Part], folder: Path) -> None:
     np.savez_compressed(path, **arrays)  # type: ignore[arg-type]
 
 
+def _write_shard(path: Path, data_sets: Sequence[Part], folder: Path) -> None:
+    columns = {_HEADERS[name]: values.tolist() for name, values in _columns(data_sets).items()}
+    images = [(data_set.source, index) for data_set in data_sets for index in data_set.indices.tolist()]
+    write_shard(
+        path,
+        (
+            sample_of(source, index)
+            | {"json": json.dumps({name: cells[at] for name, cells in columns.items()}).encode()}
+            for at, (source, index) in enumerate(images)
+        ),
+    )
+
+
 def _write_table(path: Path, data_sets: Sequence[Part], folder: Path) -> None:
     files = [
         _relative(data_set.source.folder, data_set.source.names[index], folder)
@@ -123,10 +146,7 @@ def _write_table(path: Path, data_sets: Sequence[Part], folder: Path) -> None:
         if isinstance(data_set.source, FileImages)
         for index in data_set.indices
     ]
-    headers, columns = (
-        {"labels": "label", "groups": "subject", "collections": "collection"},
-        _columns(data_sets),
-    )
+    columns = _columns(data_sets)
     if "labels" in columns:
         labels = columns["labels"].astype(str)
         columns["labels"] = np.where(
@@ -134,7 +154,7 @@ def _write_table(path: Path, data_sets: Sequence[Part], folder: Path) -> None:
         )
     rows = zip(files, *(column.astype(str) for column in columns.values()), strict=True)
     try:
-        path.write_text(as_csv([["file", *map(headers.get, columns)], *rows]), encoding="utf-8")
+        path.write_text(as_csv([["file", *map(_HEADERS.get, columns)], *rows]), encoding="utf-8")
     except UnicodeEncodeError as error:
         near = error.object[max(0, error.start - 30) : error.end + 10].splitlines()[-1]
         raise InputError(f"A table cannot list a file whose name is not UTF-8: {near!a}.") from error
@@ -211,8 +231,8 @@ class Split:
     def save(self, folder: PathLike) -> list[Path]:
         """Writes a file for each of the three sets that has images.
 
-        Image files are listed in a CSV table, and not copied. Arrays are written to an .npz file. An earlier
-        split is never overwritten.
+        Image files are listed in a CSV table, and not copied. Arrays are written to an .npz file, and other
+        records to a tar shard. An earlier split is never overwritten.
 
         Args:
             folder: The folder to write to.
@@ -242,8 +262,8 @@ def split(
     Each set gets about its share of each class. Split before any augmentation.
 
     Args:
-        images: Up to 2,000,000 images, as an array or a path. It may also be a list of paths to several data
-            sets, each of which holds its labels and subjects.
+        images: Up to 2,000,000 images, as in `fit`. It may also be a list of paths to several data sets,
+            each of which holds its labels and subjects.
         labels: The labels, as in `fit`. They are optional.
         groups: Each image's subject, as in `fit`. Without subjects, each image counts as one.
         shares: The relative sizes of the training, validation and test sets. By default 60%, 20% and 20%.
@@ -259,7 +279,8 @@ def split(
 
 
 def open_parts(images: Any, labels: Any, groups: Any, bit_depth: int | None, classes: Any) -> list[Part]:
-    given = list(images) if isinstance(images, list | tuple) and images and is_path(images[0]) else [images]
+    are_paths = isinstance(images, list | tuple) and images and is_path(images[0])
+    given = list(images) if are_paths and not is_image_name(str(images[0])) else [images]
     if len(given) > 1 and (labels is not None or groups is not None):
         raise InputError("Several data sets must each hold their own labels and subjects.")
     if len(given) > 1 and not all(map(is_path, given)):
@@ -333,7 +354,9 @@ def split_parts(parts: Sequence[Part], shares: Sequence[float], seed: int, dupli
 
 
 def _read_part(given: Any, labels: Any, groups: Any, bit_depth: int | None, classes: Any) -> Part:
-    found = open_dataset(given, labels, groups, parse_classes(classes), needs_labels=False)
+    found = open_dataset(
+        given, labels, groups, parse_classes(classes), needs_labels=False
+    ).with_named_labels()
     report_guess(found.summary)
     source, indices = with_bit_depth(found.source, bit_depth), found.indices
     blank = np.full(len(indices), "")

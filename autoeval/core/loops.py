@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import track as rich_track
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Sliced = TypeVar("Sliced", bound=Any)
 
 
 def prefetched(
@@ -38,6 +39,10 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item], threads:
     rest = iter(items)
     yield from map(work, islice(rest, 1))
     yield from prefetched(work, rest, threads)
+
+
+def in_parts(items: Sliced, size: int) -> Iterator[Sliced]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 T = TypeVar("T")

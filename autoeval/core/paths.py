@@ -32,8 +32,11 @@ def is_on_the_web(name: Any) -> bool:
     return (address := _ADDRESS.match(str(name))) is not None and address[1].rpartition("::")[2] in _WEB
 
 
-def as_path(given: Any) -> Path:
-    """Returns a `Path` or, for an address on other storage, a `RemotePath`, which has the same methods."""
+def as_path(given: Any, like: Any = None) -> Path:
+    """Returns a `Path` or, for an address on other storage, a `RemotePath`, which has the same methods.
+
+    It is opened with the credentials of `like`, or else with any that come with it.
+    """
     if not (address := _ADDRESS.match(text := str(given) if _is_upath(given) else os.fspath(given))):
         return Path(text)
     protocol, rest = address[1], text[address.end() :]
@@ -41,8 +44,14 @@ def as_path(given: Any) -> Path:
 
     if protocol in _LOCAL:
         return Path(local_name(text))
-    # A `UPath` may carry credentials, and may be inside a `Files`.
-    options = getattr(given, "storage_options", getattr(getattr(given, "path", None), "storage_options", {}))
+    holders: tuple[Any, ...] = (
+        like,
+        given,
+        getattr(given, "path", None),
+    )  # A `UPath` may be inside a `Files`.
+    options: dict[str, Any] = next(
+        (one.storage_options for one in holders if hasattr(one, "storage_options")), {}
+    )
     try:
         path = RemotePath(f"{protocol}://{rest}", **options)
         path.fs  # noqa: B018, since this imports the storage's package

@@ -23,18 +23,35 @@ MOST_PIXELS = 80_000_000
 _ROUNDING = 1e-3
 
 
+_NORMALISED = (
+    "They seem to be normalised already, by a mean and a standard deviation or to -1..1, and cannot be "
+    "shifted so. Normalise inside the model, not before it: take `Normalize` or the image processor out of "
+    "the data's transform, and for a PyTorch module give its numbers as `mean` and `std`."
+)
+
+
 def as_array(values: Any, what: str) -> np.ndarray:
     is_loader = isinstance(values, Iterable) or hasattr(values, "__getitem__")
     if is_loader and not (isinstance(values, Sequence) or hasattr(values, "__array__")):
-        raise InputError(
-            f"{what} are a {type(values).__name__}, and must be an array, a list or a path. Give the folder "
-            "that a data set or a loader reads, or collect its images, unnormalised, and its labels in "
-            "arrays."
-        )
+        raise InputError(f"{what} are a {type(values).__name__}, and must be an array, a list or a path.")
     try:
-        return np.asarray(values)
+        return from_tensor(values)
     except (ValueError, TypeError) as error:
         raise InputError(f"{what} must form one array, with items of one size.") from error
+
+
+def from_tensor(values: Any) -> np.ndarray:
+    """Is `np.asarray`, also for a PyTorch tensor that is on a GPU, has gradients or is in bfloat16."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if "bfloat" in str(values.dtype) else values
+    return np.asarray(values)
+
+
+def channels_last(images: np.ndarray) -> np.ndarray:
+    """Turns N x C x H x W images, as PyTorch has them, to N x H x W x C."""
+    is_first = images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] not in (1, 3)
+    return np.moveaxis(images, 1, 3) if is_first else images
 
 
 def checked_images(images: Any, what: str = "images") -> Images:
@@ -45,6 +62,10 @@ def checked_images(images: Any, what: str = "images") -> Images:
 def to_float(images: Pixels) -> Pixels:
     """Scales uint8 images to [0, 1]. NumPy and JAX arrays go through exactly the same arithmetic."""
     return images.astype(np.float32) * np.float32(1 / 255) if images.dtype == np.uint8 else images
+
+
+def as_bytes(images: np.ndarray) -> np.ndarray:
+    return images if images.dtype == np.uint8 else np.rint(255 * images).astype(np.uint8)
 
 
 def with_type(images: Array, dtype: Any) -> Array:
@@ -90,7 +111,7 @@ def checked_pixels(array: np.ndarray, what: str, numbers: Int[np.ndarray, " n"])
             )
         return array.astype(np.uint8)
     if low < -_ROUNDING or high > 1 + _ROUNDING:
-        hint = "Divide by 255." if low >= 0 and high > 16 else "Normalise inside the model, not before it."
+        hint = "Divide by 255." if low >= 0 and high > 16 else _NORMALISED
         raise InputError(f"The {what} hold floats from {low:.4g} to {high:.4g}; expected 0..1. {hint}")
     array = array.astype(np.float32, copy=False)
     return array.clip(0, 1) if low < 0 or high > 1 else array

@@ -11,7 +11,7 @@ from PIL import Image
 from autoeval.core.arrays import namespace
 from autoeval.core.defaults import Aspect
 from autoeval.core.errors import InputError, check_int
-from autoeval.data.images import Images, Indices, Pixels, as_array, joined, to_float
+from autoeval.data.images import Images, Indices, Pixels, as_array, as_bytes, joined, to_float
 
 # ITU-R 601-2, as in Pillow.
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -166,9 +166,8 @@ class PillowPreprocessing(Preprocessing):
         return self
 
     def _convert(self, images: Images) -> Float[np.ndarray, "n height width c"]:
-        pixels = images if images.dtype == np.uint8 else np.rint(255 * images).astype(np.uint8)
         # Only Pillow gives Pillow's pixels, and it takes one image at a time.
-        return to_float(np.stack(list(map(self._resized, pixels))))
+        return to_float(np.stack(list(map(self._resized, as_bytes(images)))))
 
     def _resized(self, pixels: UInt8[np.ndarray, "h w c"]) -> UInt8[np.ndarray, "height width c"]:
         picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

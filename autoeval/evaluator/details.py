@@ -44,6 +44,8 @@ def gather_details(
     count = np.clip(_MOST_PIXELS // (convert.height * convert.width), IMAGES_IN_A_STRIP, _IMAGES_LOOKED_AT)
     sample = target.source.read(indices[:count], convert.sparse()).images
     if by_image is not None:
+        at_hand = target.source.has_pixels(by_image.indices)
+        by_image = ImageEstimates(*(array[at_hand] for array in by_image))
         worst = np.argsort(by_image.values, kind="stable")[:_LIKELY_ERRORS]
         findings = state.task.findings(target, ImageEstimates(*(array[worst] for array in by_image)))
     examined = len(by_image.indices) if by_image else 0
@@ -53,5 +55,5 @@ def gather_details(
         strip_of(sample[:IMAGES_IN_A_STRIP]),
         findings,
         examined,
-        len(target.source) - len(indices),
+        target.source.unreadable,
     )

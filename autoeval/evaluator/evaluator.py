@@ -14,7 +14,6 @@ from autoeval.core.options import ModelOptions
 from autoeval.core.storage import PathLike
 from autoeval.data.duplicates import PerceptualHashes, distinct_images, find_copies, perceptual_hashes
 from autoeval.data.labels import asks_to_estimate, checked_prior
-from autoeval.data.sampling import sample_order
 from autoeval.evaluator.alerts import baseline_of, baselines_by_day
 from autoeval.evaluator.details import gather_details
 from autoeval.evaluator.estimating import check_distance, judge, with_class_scores, with_doubt_on_the_mix
@@ -30,9 +29,12 @@ from autoeval.evaluator.overlap import check_overlap
 from autoeval.evaluator.results import Estimate
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.evaluator.storage import read_state, write_state
+from autoeval.evaluator.streamed import StreamedTarget
 from autoeval.evaluator.target_run import TargetRun, summarise_target
 from autoeval.io.labelled import read_subjects, subjects_beside
+from autoeval.io.loaders import open_loader
 from autoeval.io.sources import ImageSource, with_bit_depth
+from autoeval.io.streams import StreamImages
 from autoeval.metaset.reducer import Reducer
 from autoeval.metaset.representation import Representation
 from autoeval.metaset.table import Table
@@ -69,7 +71,9 @@ class Evaluator:
         """Estimates the model's accuracy or Dice on one target.
 
         Args:
-            images: An array with images of any size, or the path of a folder, a CSV table or an array file.
+            images: Images of any sizes: an array; any iterable of images, pairs, dicts or batches, which is
+                read once; or the path or address of a folder, a CSV table, an array file, Parquet files or
+                tar shards. Labels that come with them are not used.
             class_prior: The target's class mix. Give a weight for each class in the order of the logits, or a
                 dict from classes to weights, in which a missing class has weight 0. By default, `ensemble`
                 reads the mix from the images as far as it can. Otherwise it assumes the seed set's, or equal
@@ -86,11 +90,11 @@ class Evaluator:
         """
         state, task, model = self._state, self._state.task, self._state.model
         task.require(class_prior=class_prior is not None, labels=labels is not None)
-        source = with_bit_depth(task.open_images(images), bit_depth)
+        given_prior, source = self._prior(class_prior), self._open(images, bit_depth)
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
 
-        real, phashes = self._run(source, class_prior, _CHECKED_FOR_OVERLAP)
+        real, phashes = self._run(source, given_prior, _CHECKED_FOR_OVERLAP)
         distinct = distinct_images(phashes, len(real.indices)) if JOINT in real.row else None
         judged, tuning = (
             judge(state, real, subjects[real.indices].subject_ids if subjects else None, distinct),
@@ -173,10 +177,10 @@ class Evaluator:
         """
         state, rng = self._state, np.random.default_rng(checked_seed(seed))
         state.task.require("choose")
-        source = with_bit_depth(state.task.open_images(images), bit_depth)
-        count = check_int("count", count, 1, min(len(source), MOST_JUDGED))
         check_no_labels_lost(out)
-        judged = judge(state, self._run(source, class_prior)[0])
+        prior, source = self._prior(class_prior), self._open(images, bit_depth)
+        count = check_int("count", count, 1, min(len(source), MOST_JUDGED))
+        judged = judge(state, self._run(source, prior)[0])
         if judged.by_image is None or (sample := judged.images) is None:
             raise InputError("`choose` needs an evaluator of accuracy.")
         logged(*source.notices)
@@ -212,31 +216,38 @@ class Evaluator:
             images: The images, as in `estimate`. An unreadable one counts as no copy.
 
         Returns:
-            Whether each is an exact or near-duplicate, in the order of the array or of the files' names.
+            Whether each is an exact or near-duplicate, in the order of the images or of the files' names.
         """
         state = self._state
         if not any(keys.images.values.size for keys in state.overlap_keys.values()):
             raise InputError("This evaluator holds no hashes of its images. Fit again to get them.")
-        source = state.task.open_images(images)
-        found = np.zeros(len(source), bool)
-        for indices, block in source.blocks(np.arange(len(source)), state.model.preprocessing):
+        loader, copies = open_loader(images, "images"), list[int]()
+        source = StreamImages(loader, most_kept=0) if loader else state.task.open_images(images)
+        for indices, block in source.blocks(source.in_turn(), state.model.preprocessing):
             if len(indices):
                 phashes = perceptual_hashes(block)
                 for keys in state.overlap_keys.values():
-                    found[indices] |= find_copies(phashes, keys.images)[:, 1]
-        return found
+                    copies += indices[find_copies(phashes, keys.images)[:, 1]].tolist()
+        return np.isin(np.arange(len(source)), copies)
+
+    def _open(self, images: Any, bit_depth: int | None) -> ImageSource:
+        """A target that comes as records is read here, once, and the models run on it as it comes."""
+        if (loader := open_loader(images, "images")) is None:
+            return with_bit_depth(self._state.task.open_images(images), bit_depth)
+        with_bit_depth(stream := StreamedTarget(loader), bit_depth)
+        return stream.read_by(self._state.models, self._summariser)
+
+    def _prior(self, class_prior: Any) -> Prior | PriorEstimator:
+        """Returns a target's class mix as given, assumed or estimated."""
+        state = self._state
+        if asks_to_estimate(class_prior):
+            return partial(state.task.estimate_mix, state.representation_states, state.record.tuning)
+        return None if class_prior is None else checked_prior(class_prior, state.model.label_space)
 
     def _run(
-        self, source: ImageSource, class_prior: Any, hashed: int = 0
+        self, source: ImageSource, prior: Prior | PriorEstimator, hashed: int = 0
     ) -> tuple[RealSet, PerceptualHashes]:
-        """Runs the models on a whole target, with its class mix as given, assumed or estimated."""
-        state = self._state
-        prior: Prior | PriorEstimator = None
-        if asks_to_estimate(class_prior):
-            prior = partial(state.task.estimate_mix, state.representation_states, state.record.tuning)
-        elif class_prior is not None:
-            prior = checked_prior(class_prior, state.model.label_space)
-        return summarise_target(state, self._summariser, source, sample_order(len(source)), prior, hashed)
+        return summarise_target(self._state, self._summariser, source, source.at_random(), prior, hashed)
 
     def save(self, path: PathLike) -> None:
         """Writes the evaluator to a file, which `load` opens.

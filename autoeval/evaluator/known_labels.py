@@ -18,10 +18,10 @@ from autoeval.data.labels import Classes, Labels, checked_labels, has_label, pla
 from autoeval.data.subjects import effective_count
 from autoeval.evaluator.estimating import Judged, with_class_scores
 from autoeval.evaluator.results import Estimate
-from autoeval.io.label_tables import is_label_table, read_label_table
+from autoeval.io.label_tables import MatchedTable, is_label_table, read_label_table
 from autoeval.io.labelled import labels_for
-from autoeval.io.layouts import MatchedTable, matched_table
-from autoeval.io.sources import FileImages, ImageSource
+from autoeval.io.layouts import matched_table
+from autoeval.io.sources import ImageSource
 from autoeval.io.tables import header_key
 from autoeval.methods.estimator import ImageEstimates
 from autoeval.methods.few_labels import (
@@ -368,4 +368,4 @@ class Labeller:
 
 
 def name_or_number(source: ImageSource, index: int) -> str | int:
-    return source.name(index) if isinstance(source, FileImages) else index
+    return source.name(index) if source.is_named else index

@@ -1,25 +1,21 @@
 """Runs the models on a target, or on further parts of it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from autoeval.data.duplicates import PerceptualHashes, perceptual_hashes
+from autoeval.data.duplicates import PerceptualHashes
 from autoeval.data.images import Indices
 from autoeval.evaluator.estimating import Judged, judge
 from autoeval.evaluator.results import ImageTable
 from autoeval.evaluator.state import EvaluatorState
+from autoeval.evaluator.streamed import Hasher, StreamedTarget
 from autoeval.io.sources import ImageSource
-from autoeval.metaset.targets import Prior, PriorEstimator, RealSet, Summariser
+from autoeval.metaset.targets import OutputBlock, Prior, PriorEstimator, RealSet, Summariser
 from autoeval.methods.estimator import ImageEstimates
 from autoeval.models.model import batching_model, run
-from autoeval.models.outputs import Outputs
-
-# The models may be this far ahead of the thread that hashes the images.
-_BATCHES_AHEAD = 8
 
 
 def summarise_target(
@@ -31,25 +27,20 @@ def summarise_target(
     hashed: int = 0,
 ) -> tuple[RealSet, PerceptualHashes]:
     """Runs the models on a target, and makes its row. Also returns the first `hashed` images' hashes."""
-    phashes: list[Future[PerceptualHashes]] = []
+    hasher = source.hasher if isinstance(source, StreamedTarget) else Hasher()
 
-    def batches(hasher: ThreadPoolExecutor) -> Iterator[tuple[Indices, Outputs]]:
-        phashes.clear()
-        left = hashed
-        for indices, images, outputs in run(state.models, source, order, "the images of the target"):
-            if left > 0:
-                wait(phashes[-_BATCHES_AHEAD - 1 : -_BATCHES_AHEAD])
-                phashes.append(hasher.submit(perceptual_hashes, images[: min(left, len(indices))]))
-            left -= len(indices)
-            yield indices, outputs
+    def blocks() -> Iterator[OutputBlock]:
+        if isinstance(source, StreamedTarget):
+            return source.outputs(order)
+        is_hashed = np.zeros(len(source), bool)
+        is_hashed[order[:hashed]] = True
+        answers = run(state.models, source, order, "the images of the target")
+        return summariser.blocks(hasher.beside(answers, is_hashed.__getitem__))
 
-    with ThreadPoolExecutor(1) as hasher:
-        real = batching_model(state.models).within_memory(
-            lambda: summariser.summarise(batches(hasher), len(order), "the target", class_prior)
-        )
-    return real, np.concatenate(
-        [perceptual_hashes(np.zeros((0, 1, 1, 1))), *(part.result() for part in phashes)]
+    real = batching_model(state.models).within_memory(
+        lambda: summariser.reduce(blocks(), len(order), "the target", class_prior)
     )
+    return real, hasher.of(real.indices[:hashed])
 
 
 @dataclass(frozen=True, eq=False)

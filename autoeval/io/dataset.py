@@ -21,7 +21,7 @@ from autoeval.io.arrays import (
     open_array,
 )
 from autoeval.io.coco import CocoImages
-from autoeval.io.layouts import MatchedTable
+from autoeval.io.label_tables import MatchedTable
 from autoeval.io.sources import ArrayImages, Block, ImageSource
 
 
@@ -35,6 +35,7 @@ class Dataset:
         tables: The tables that say something of the images.
         splits: The name of a column or of the folders that divide the images into splits, and its values.
         masks: The images' foreground masks, once they are held.
+        class_names: The names of the classes, if the labels number them and the data set has any.
         summary: A line for the user on what was found.
     """
 
@@ -46,6 +47,7 @@ class Dataset:
     splits: tuple[str, list[str]] | None = None
     subjects: Subjects | None = None
     masks: np.ndarray | None = None
+    class_names: Sequence[str] | None = None
     summary: str = ""
 
     @staticmethod
@@ -62,6 +64,11 @@ class Dataset:
             "masks": self.masks,
         }
         return replace(self, **{name: array[rows] for name, array in lined_up.items() if array is not None})
+
+    def with_named_labels(self) -> Self:
+        if self.class_names is None:
+            return self
+        return replace(self, labels=np.array(self.class_names)[self.labels])
 
     def labels_of(self, indices: Indices) -> np.ndarray:
         return (
@@ -138,4 +145,4 @@ def _as_bytes(source: ImageSource, indices: Indices, convert: Preprocessing) -> 
             f"At the model's size, the images make an array of shape {shape}, which is past the limit of "
             "32 GiB. Use a random part of them."
         )
-    return source.read(indices, convert.sparse(), as_bytes=True)
+    return source.read(indices, convert.sparse(), rounded=True)

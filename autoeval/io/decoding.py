@@ -95,7 +95,7 @@ def low_bytes(file: Path | BinaryIO) -> UInt8[np.ndarray, "h w 3"] | None:
             tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
             for tile in opened.tile
         ]
-        return np.asarray(_upright(opened))[..., :3]
+        return np.asarray(upright(opened))[..., :3]
 
 
 def turned(picture: Image.Image, orientation: int, back: bool = False) -> Image.Image:
@@ -104,7 +104,7 @@ def turned(picture: Image.Image, orientation: int, back: bool = False) -> Image.
     return picture.copy() if turn is None else picture.transpose(turn)
 
 
-def _upright(opened: Any) -> Image.Image:
+def upright(opened: Any) -> Image.Image:
     """Pillow's `exif_transpose` also rewrites the tags, and fails on one of an unusual type."""
     opened.load()  # This turns a TIFF, and drops its tag.
     return turned(opened, _orientation(opened))
@@ -122,7 +122,7 @@ def _decoded(opened: Any) -> StoredImage:
     tags, largest = dict(getattr(opened, "tag_v2", {})), _largest_value(opened)
     opened.fp.seek(0)
     header = opened.fp.read(_HEADER_BYTES)
-    orientation, picture = _orientation(opened), _upright(opened)
+    orientation, picture = _orientation(opened), upright(opened)
     return StoredImage(
         picture,
         orientation,

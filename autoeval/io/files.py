@@ -47,7 +47,7 @@ def image_names(folder: Path, *, quiet: bool = False, also: tuple[str, ...] = ()
     others: list[str] = []
     for parent, names in _walk(folder):
         inside = "".join(f"{part}/" for part in parent.relative_to(folder).parts)
-        for name in filter(_is_visible, names):
+        for name in filter(is_visible, names):
             (images if is_image_name(name) or name.lower().endswith(also) else others).append(inside + name)
     if not images:
         raise InputError(f"There are no images in the folder {folder} (PNG, JPEG, WebP, BMP or TIFF).")
@@ -59,12 +59,12 @@ def image_names(folder: Path, *, quiet: bool = False, also: tuple[str, ...] = ()
 def subfolders_of(folder: Path) -> list[str]:
     if not folder.is_dir():
         raise InputError(f"There is no folder at {folder}.")
-    return [entry.name for entry in folder.iterdir() if entry.is_dir() and _is_visible(entry.name)]
+    return [entry.name for entry in folder.iterdir() if entry.is_dir() and is_visible(entry.name)]
 
 
-def files_below(folder: Path) -> list[Path]:
+def files_below(folder: Path) -> Iterator[Path]:
     """Lists the visible files of every kind, at any depth."""
-    return [parent / name for parent, names in _walk(folder) for name in filter(_is_visible, names)]
+    return (parent / name for parent, names in _walk(folder) for name in filter(is_visible, names))
 
 
 def is_image_name(name: str) -> bool:
@@ -80,7 +80,7 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     """Yields each visible folder with its files, once. Links come last, so a real folder keeps its name."""
     if is_remote(folder):
         for remote, subfolders, names in cast(Any, folder).walk(on_error=_raise):
-            subfolders[:] = filter(_is_visible, subfolders)
+            subfolders[:] = filter(is_visible, subfolders)
             yield remote, names
         return
     seen = {parent.resolve() for parent in (*folder.absolute().parents, *folder.resolve().parents)}
@@ -92,12 +92,12 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
                 subfolders.clear()
                 continue
             seen.add(real)
-            subfolders[:] = sorted(filter(_is_visible, subfolders))
+            subfolders[:] = sorted(filter(is_visible, subfolders))
             tops += filter(Path.is_symlink, (Path(parent, name) for name in subfolders))
             yield Path(parent), names
 
 
-def _is_visible(name: str) -> bool:
+def is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
 
 

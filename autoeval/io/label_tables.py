@@ -122,7 +122,7 @@ IMAGE_HEADERS = (
 )
 
 # Label Studio calls the label a choice.
-_LABELS = (*LABEL_HEADERS, "choice", "ground truth", "label name", "category name")
+LABELS = (*LABEL_HEADERS, "choice", "ground truth", "label name", "category name")
 _TRUTH = re.compile(r"(true|actual|correct|corrected|gold|gt) (label|class)|(ground )?truth|y true|actual|gt")
 _EXPECTED = "columns named file and label"
 _WITHOUT_HEADER = {1: ["label"], 2: ["file", "value"]}
@@ -180,7 +180,7 @@ class LabelTable:
         """Refuses a second column of labels that differs. One with coarser classes does not count."""
         classes = set(map(label_key, set(labels)))
         for place, name in enumerate(map(header_key, self.table.header)):
-            if (name in _LABELS or _TRUTH.fullmatch(name)) and (cells := self.table.cells(place)) != labels:
+            if (name in LABELS or _TRUTH.fullmatch(name)) and (cells := self.table.cells(place)) != labels:
                 filled = [
                     (a, b) for a, b in zip(labels, cells or (), strict=True) if b and not is_image_name(b)
                 ]
@@ -220,6 +220,10 @@ class LabelTable:
         return results
 
 
+# The rows of a table that are meant, and the index of each one's image.
+MatchedTable = tuple[LabelTable, Sequence[int]]
+
+
 def columns_differ(one: Sequence[str], other: Sequence[str]) -> bool:
     """Whether two columns differ, other than by one numbering the classes that the other names."""
     pairs = {(label_key(a), label_key(b)) for a, b in set(zip(one, other, strict=True))}
@@ -238,7 +242,7 @@ def read_label_table(path: Path) -> LabelTable:
         table = read_table(path, _header_of, _EXPECTED)
     except NoHeaderError:
         table = read_table(path, lambda cells: _WITHOUT_HEADER.get(sum(map(bool, cells))), _EXPECTED)
-    name, label = image_column(table), table.column(_LABELS)
+    name, label = image_column(table), table.column(LABELS)
     if table.header[:2] == ["target", "image"] and label == 0:
         label = None  # In the table of `estimate --predictions`, that column names the folder.
     if marked := _class_columns(table, name, label):
@@ -313,7 +317,7 @@ def _header_of(cells: list[str]) -> list[str] | None:
         return ["file" if is_image_name(cell) else "" for cell in cells]
     if len(cells) == 2 and re.search(r"\d", cells[0]) and header_key(cells[0]) != "unnamed 0":
         return None  # In "img_4,y", y is a label.
-    known = (*IMAGE_HEADERS, *_LABELS, *_PLAIN_SUBJECTS)
+    known = (*IMAGE_HEADERS, *LABELS, *_PLAIN_SUBJECTS)
     return cells if any(header_key(cell) in known for cell in cells) else None
 
 

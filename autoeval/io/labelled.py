@@ -29,42 +29,43 @@ from autoeval.io.files import (
 from autoeval.io.label_tables import (
     NO_SUBJECTS,
     LabelTable,
+    MatchedTable,
     is_label_table,
     repeating_columns,
     require_labels_in_their_column,
     subjects_in,
 )
-from autoeval.io.layouts import (
-    MatchedTable,
-    class_folders,
-    finder_for,
-    listed_files,
-    matched_table,
-    selected,
-    tables_in,
-)
-from autoeval.io.readers import open_images, open_whole
+from autoeval.io.layouts import class_folders, finder_for, listed_files, matched_table, selected, tables_in
+from autoeval.io.manifest import Manifest
+from autoeval.io.readers import collected, open_images, open_whole
 from autoeval.io.sources import FileImages, ImageSource
 from autoeval.io.tables import is_table
 
 _log = logging.getLogger("autoeval")
 
-_FOLDERS = "the subfolders' names"
+_FOLDERS, _OWN_LABELS = "the subfolders' names", "the data set's own labels"
 
 
 def open_dataset(images: Any, labels: Any, groups: Any, classes: Any, needs_labels: bool = True) -> Dataset:
     """Opens images with their labels and subjects, from the arguments or else from the files at `images`."""
     if isinstance(images, Dataset):
         return images
-    found = _find_labels(images, labels, classes, needs_labels)
+    found = _find_labels(images := collected(images), labels, classes, needs_labels)
     subjects = read_subjects(images, found.source, groups, found.tables)
     columns = [
         table.table.header[place]
         for table, _ in [table for table in found.tables if table[1]][:1]
         for place in repeating_columns(table.table, table.labels or [])
     ]
-    names = () if found.labels is None else class_names(found.labels)
-    line = summary(images, len(found.indices), names, found.origin, subjects, columns)
+    names = () if found.labels is None else class_names(found.with_named_labels().labels)
+    line = summary(
+        found.source.files if found.source.manifest else images,
+        len(found.indices),
+        names,
+        found.origin,
+        subjects,
+        columns,
+    )
     return replace(found, subjects=subjects and subjects[found.indices], summary=line)
 
 
@@ -79,11 +80,15 @@ def _find_labels(given: Any, labels: Any, classes: Any, required: bool) -> Datas
         source, listing = listed_files(given)
         found = Dataset.of(source, tables=[listing])
         found = _from_tables(source, [listing], classes, required) if required or listing[0].labels else found
+    elif isinstance(given, ImageSource) and given.manifest and (labels is None or names_a_column(labels)):
+        found = _from_records(given, given.manifest, labels and str(labels), classes, required)
     elif is_label_table(labels):
         whole = open_whole(given)
         listing = matched_table(as_path(labels), whole)
-        selected(whole, [listing])
+        own = [whole.manifest.listing] if whole.manifest else []
+        selected(whole, [listing, *own])
         found = _from_tables(whole, [listing], classes, required)
+        found = replace(found, tables=[listing, *own])
     elif labels is None and (type(given) is FileImages or (is_path(given) and as_path(given).is_dir())):
         found = _from_folder(cast(FileImages, open_whole(given)), classes, required)
     else:
@@ -103,10 +108,8 @@ def _only_those_meant(found: Dataset, classes: Any, required: bool, selects: boo
     meant = selected(source, found.tables) if selects else np.arange(len(source))
     kept = np.isin(found.indices, meant)
     if found.labels is not None:
-        from_folders = found.origin == _FOLDERS
-        kept[kept] = has_label(
-            found.labels[kept], classes, MISSING if found.tables and not from_folders else ()
-        )
+        from_text = found.tables and found.origin not in (_FOLDERS, _OWN_LABELS)
+        kept[kept] = has_label(found.labels[kept], classes, MISSING if from_text else ())
     if not kept.any():
         raise InputError("No image has a label.")
     if left_out := len(meant) - kept.sum():
@@ -130,6 +133,21 @@ def _from_tables(
                 )
     origin = listed([str(table.table.path) for table, _ in tables], 3)
     return Dataset(source, *_in_image_order(by_image), origin, tables)
+
+
+def _from_records(
+    source: ImageSource, manifest: Manifest, column: str | None, classes: Any, required: bool
+) -> Dataset:
+    indices, labels, names = manifest.labels(column, classes)
+    if not labels and not required:
+        return Dataset.of(source, tables=[manifest.listing])
+    if not labels:
+        raise InputError(
+            "No image has a label. Give (image, label) pairs or a column `label`. Or give the labels, or "
+            "the name of their column, as `labels` or --labels."
+        )
+    checked = checked_labels(labels, len(labels))
+    return Dataset(source, indices, checked, _OWN_LABELS, [manifest.listing], class_names=names)
 
 
 def _from_folder(source: FileImages, classes: Any, required: bool) -> Dataset:
@@ -176,7 +194,7 @@ def _require_agreement(source: FileImages, table: LabelTable, folders: list[str]
 def _from_values(given: Any, source: ImageSource, labels: Any, classes: Any, required: bool) -> Dataset:
     origin = str(labels) if is_path(labels) else "`labels`"
     if labels is None and is_path(given):
-        labels, origin = _stored_labels(as_path(given), source), "the data set's own labels"
+        labels, origin = _stored_labels(as_path(given), source), _OWN_LABELS
     if labels is None and not required:
         return Dataset.of(source)
     try:
@@ -293,8 +311,8 @@ def _from_data_set(
 ) -> Subjects | None:
     if beside := _subjects_from_tables(labels, source, column, are_labels=True):
         return beside
-    if is_table(given):
-        return _subjects_from_tables([listed_files(given, strict=False)[1]], source, column)
+    if source.listing:
+        return _subjects_from_tables([source.listing], source, column)
     if column is not None:
         raise InputError(
             f"There is no file of subjects at {column}, and no table that could have that column."

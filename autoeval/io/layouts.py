@@ -28,7 +28,7 @@ from autoeval.io.files import (
     rows_of,
     to_assume,
 )
-from autoeval.io.label_tables import LabelTable, image_number, read_label_table
+from autoeval.io.label_tables import LabelTable, MatchedTable, image_number, read_label_table
 from autoeval.io.sources import FileImages, ImageSource
 from autoeval.io.tables import header_key
 
@@ -132,10 +132,6 @@ def _is_structure(name: str) -> bool:
     return bool(_SPLIT.fullmatch(header_key(name)) or _CONTAINER.fullmatch(header_key(name)))
 
 
-# The rows of a table that are meant, and the index of each one's image.
-MatchedTable = tuple[LabelTable, Sequence[int]]
-
-
 def listed_files(given: Any, strict: bool = True) -> tuple[FileImages, MatchedTable]:
     """Opens a table's files, sorted as a folder's would be. If `strict`, it must have `where`'s columns."""
     files, table = as_files(given), read_label_table(as_path(given))
@@ -159,14 +155,16 @@ def listed_files(given: Any, strict: bool = True) -> tuple[FileImages, MatchedTa
 
     names = table.found_by(file_of)
     places = {name: place for place, name in enumerate(sorted(set(names), key=name_order))}
-    return FileImages(folder, list(places)).read_as(given), (table, [places[name] for name in names])
+    source = FileImages(folder, list(places)).read_as(given)
+    source.listing = table, [places[name] for name in names]
+    return source, source.listing
 
 
 def matched_table(path: Path, source: ImageSource) -> MatchedTable:
     """Reads a table about the images of `source`. For an array, it may simply have a row for each."""
     whole = read_label_table(path)
     table = whole.only(rows := rows_of(source.files, whole.table))
-    if table.names is not None or isinstance(source, FileImages):
+    if table.names is not None or (source.is_named and not source.manifest):
         return table, table.found_by(finder_for(source))
     if (count := len(whole.table.rows)) != len(source):
         raise InputError(f"There are {len(source):,} images, but {path} has {count:,} rows.")
@@ -194,6 +192,24 @@ def tables_in(source: FileImages, must_fit: bool = False) -> Iterator[MatchedTab
                 raise
 
 
+def column_of(source: ImageSource, column: str) -> list[str]:
+    """Returns each image's cell in a column, which is empty if it has none. A stream must have been read.
+
+    The column is one of the table, the Parquet file or the records that gave the images, or of a table in
+    their folder.
+    """
+    in_its_folder = tables_in(source) if type(source) is FileImages else ()
+    tables, cells = [source.listing] if source.listing else list(in_its_folder), dict[int, str]()
+    for table, images in tables:
+        cells |= zip(images, table.table.cells(table.table.column([header_key(column)])) or (), strict=False)
+    if not cells:
+        names = list(dict.fromkeys(name for table, _ in tables for name in table.table.header if name))
+        raise InputError(
+            f"{source.files} has no column {column}." + f" It has: {listed(names)}." * bool(names)
+        )
+    return [cells.get(index, "") for index in range(len(source))]
+
+
 def selected(source: ImageSource, tables: Sequence[MatchedTable]) -> Indices:
     """Returns the images that `where` asks for, by the columns of the `tables` or by the splits' folders."""
     files, chosen = source.files, np.arange(len(source))
@@ -212,7 +228,9 @@ def selected(source: ImageSource, tables: Sequence[MatchedTable]) -> Indices:
 
 
 def finder_for(source: ImageSource) -> Callable[[str], int]:
-    if isinstance(source, FileImages):
+    if source.manifest and source.is_named:
+        return FileFinder(source.manifest.names)
+    if isinstance(source, FileImages) and source.is_named:
         return _finder(source.names, source.folder, source.files)
     return partial(image_number, count=len(source))
 

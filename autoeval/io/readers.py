@@ -1,4 +1,4 @@
-"""Opens images from an array, an array file, a folder, a CSV table or a COCO file."""
+"""Opens images from an array, an array file, a folder, a CSV table, a COCO file or records."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 from autoeval.core.errors import InputError
 from autoeval.core.paths import as_path, is_path
-from autoeval.data.images import as_array
+from autoeval.data.images import as_array, channels_last
 from autoeval.io.arrays import (
     is_array_file,
     open_array,
@@ -17,7 +17,9 @@ from autoeval.io.coco import is_coco, open_coco
 from autoeval.io.decoding import open_stored
 from autoeval.io.files import image_names, require_one_split
 from autoeval.io.layouts import listed_files, selected, tables_in
+from autoeval.io.loaders import open_loader
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
+from autoeval.io.streams import collect
 from autoeval.io.tables import is_table
 
 _FOR_A_MASK = r"mask|seg|segmentation|gt|ground[-_ ]?truth|label|anno|annotation|manual|pred|prediction"
@@ -74,21 +76,23 @@ def _looks_like_a_mask(folder: Path, mask: str, photograph: str) -> bool:
 # To add a file format, write a module in this folder that opens it as `ArrayImages` or as a subclass of
 # `FileImages` (see `sources.py`; `coco.py` is an example), and add a branch to `_opened`. If the format holds
 # labels, add it to `_stored_labels` in `labelled.py`. A new image suffix goes in `files.py`, an array format
-# in `arrays.py`, and a mask format in `masks/files.py`.
+# in `arrays.py`, and a mask format in `masks/files.py`. A format that is read row by row goes in
+# `shards.py`, and another library's data set in `loaders.py`.
 
 _log = logging.getLogger("autoeval")
 
 
+def collected(given: Any, what: str = "images") -> Any:
+    """Reads images that come as records, so that they can be opened many times. Others stay as they are."""
+    return collect(loader) if (loader := open_loader(given, what)) else given
+
+
 def open_images(given: Any, what: str = "images") -> ImageSource:
     """Opens the images that are meant. Labels are not used, so a target's cannot affect an estimate."""
-    if isinstance(given, ImageSource):
-        return given
-    if is_table(given):
-        source, (table, _) = listed_files(given)
-        require_one_split(source.files, table.splits(source.files))
-        return source
-    whole = open_whole(given, what)
-    if not whole.files.where:
+    whole = listed_files(given)[0] if is_table(given) else open_whole(given, what)
+    if whole.listing:
+        require_one_split(whole.files, whole.listing[0].splits(whole.files))
+    if whole is given or whole.listing or not whole.files.where:
         return whole
     chosen = selected(whole, list(tables_in(whole)) if type(whole) is FileImages else [])
     assert isinstance(whole, FileImages)
@@ -96,19 +100,15 @@ def open_images(given: Any, what: str = "images") -> ImageSource:
 
 
 def open_whole(given: Any, what: str = "images") -> ImageSource:
-    """Opens all images of an array or a path, and leaves `where` to the caller."""
-    if isinstance(given, ImageSource) or is_table(given):
-        return given if isinstance(given, ImageSource) else listed_files(given, strict=False)[0]
-    return _opened(given, what).read_as(given)
+    """Opens all images of an array or a path, and leaves `where` to the caller. Records obey it at once."""
+    if isinstance(given := collected(given, what), ImageSource):
+        return given
+    return listed_files(given, strict=False)[0] if is_table(given) else _opened(given, what).read_as(given)
 
 
 def _opened(given: Any, what: str) -> ImageSource:
-    if isinstance(given, list | tuple) and any(map(is_path, given)):
-        raise InputError(
-            f"The {what} are a list of paths. Give their folder, or a CSV table that lists them."
-        )
     if not is_path(given):
-        return ArrayImages(as_array(given, f"The {what}"), what)
+        return ArrayImages(channels_last(as_array(given, f"The {what}")), what)
     path = as_path(given)
     if not path.exists():
         raise InputError(f"There is no file or folder at {path}.")
@@ -119,7 +119,8 @@ def _opened(given: Any, what: str) -> ImageSource:
     if is_array_file(path):
         return ArrayImages(open_array(path, "images"), f"images in {path}")
     raise InputError(
-        f"{path} is not a folder of images, a CSV table, a COCO file, or an .npz, .npy or idx file."
+        f"{path} is not a folder of images, a CSV table, a COCO file, or an .npz, .npy, idx, Parquet or "
+        "tar file."
     )
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib.metadata import distribution
@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, Shaped, UInt8
 from PIL import Image, ImageOps
 
 from autoeval.core.defaults import CROPPED
 from autoeval.core.errors import InputError, Notice, listed
-from autoeval.core.loops import prefetched, track
+from autoeval.core.loops import in_parts, prefetched, track
 from autoeval.core.paths import as_path, is_address, is_path
 from autoeval.core.storage import PathLike
 from autoeval.data.images import (
     Indices,
     PixelCheck,
+    as_bytes,
     checked_images,
     checked_pixels,
     joined,
@@ -29,12 +30,15 @@ from autoeval.data.images import (
     to_float,
 )
 from autoeval.data.preprocessing import Preprocessing, checked_bit_depth
+from autoeval.data.sampling import sample_order
 from autoeval.io.arrays import StoredArray
 from autoeval.io.decoding import Decoded, decode, open_rgb
 from autoeval.io.files import as_files, find_images
+from autoeval.io.label_tables import MatchedTable
+from autoeval.io.manifest import Manifest
 
 _BLOCK_VALUES = 2**20
-_FILES_IN_A_BLOCK = 16
+FILES_IN_A_BLOCK = 16
 
 # Limits memory use, since each thread may hold a full-size photograph.
 _MOST_DECODERS = 8
@@ -50,7 +54,18 @@ class Block(NamedTuple):
 
 
 class ImageSource(ABC):
-    """Images by index. `files` has the user's instructions for reading them."""
+    """Images by index.
+
+    Attributes:
+        files: The user's instructions for reading them.
+        is_named: Whether tables call them by names, and not by numbers.
+        listing: The table that lists them, if they come from one or from records.
+        manifest: What else those records say.
+    """
+
+    is_named: bool = False
+    listing: MatchedTable | None = None
+    manifest: Manifest | None = None
 
     def __init__(self, count: int) -> None:
         self._count, self._pixel_check, self.files = count, PixelCheck(count), as_files(None)
@@ -62,8 +77,29 @@ class ImageSource(ABC):
     def __len__(self) -> int:
         return self._count
 
-    @abstractmethod
-    def name(self, index: int) -> str: ...
+    def described_by(self, manifest: Manifest) -> Self:
+        self.manifest, self.listing, self.is_named = manifest, manifest.listing, manifest.is_named
+        return self.read_as(manifest.loader.files)
+
+    def name(self, index: int) -> str:
+        return self.manifest.names[index] if self.manifest and self.is_named else f"image {index}"
+
+    def in_turn(self) -> Indices:
+        """The order in which to read all images once."""
+        return np.arange(len(self))
+
+    def at_random(self) -> Indices:
+        """The order in which all images are sampled."""
+        return sample_order(len(self))
+
+    def has_pixels(self, indices: Indices) -> Bool[np.ndarray, " n"]:
+        """Whether each image can be read again. Of a long stream, only a sample can."""
+        return np.ones(len(indices), bool)
+
+    @property
+    def unreadable(self) -> int:
+        """How many of the images that were tried could not be read."""
+        return 0
 
     @abstractmethod
     def _blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]: ...
@@ -83,15 +119,15 @@ class ImageSource(ABC):
         """Warnings about the images read so far."""
         return tuple(self._pixel_check.notices())
 
-    def read(self, order: Indices, convert: Preprocessing, as_bytes: bool = False) -> Block:
+    def read(self, order: Indices, convert: Preprocessing, rounded: bool = False) -> Block:
         indices: list[int] = []
 
         def pixels() -> Iterator[np.ndarray]:
             for block in self.blocks(order, convert):
                 indices.extend(block.indices.tolist())
-                yield np.rint(255 * block.images) if as_bytes else block.images
+                yield as_bytes(block.images) if rounded else block.images
 
-        images = joined(pixels(), (len(order), *convert.shape), np.uint8 if as_bytes else np.float32)
+        images = joined(pixels(), (len(order), *convert.shape), np.uint8 if rounded else np.float32)
         return Block(np.array(indices, int), images)
 
     def batches(self, order: Indices, convert: Preprocessing, size: int) -> Iterator[Block]:
@@ -120,13 +156,9 @@ class ArrayImages(ImageSource):
         self.shape = shape_with_channels(array.shape, what)
         super().__init__(self.shape[0])
 
-    def name(self, index: int) -> str:
-        return f"image {index}"
-
     def _blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
         step = max(1, _BLOCK_VALUES // max(math.prod(self.shape[1:]), math.prod(convert.shape)))
-        for start in range(0, len(order), step):
-            indices = order[start : start + step]
+        for indices in in_parts(order, step):
             pixels = self.array[indices].reshape(-1, *self.shape[1:])
             yield Block(indices, to_float(convert(checked_pixels(pixels, self.what, indices))))
 
@@ -138,6 +170,8 @@ class FileImages(ImageSource):
         bit_depth: These files' own, where it differs from that of the model's preprocessing.
     """
 
+    is_named = True
+
     def __init__(self, folder: Path, names: Sequence[str]) -> None:
         super().__init__(len(names))
         self.folder, self.names = folder, names
@@ -145,7 +179,7 @@ class FileImages(ImageSource):
         self._unreadable: dict[int, str] = {}
 
     def name(self, index: int) -> str:
-        return self.names[index]
+        return self.names[index] if self.is_named else super().name(index)
 
     def file(self, index: int) -> Path:
         return as_path(name) if is_address(name := self.names[index]) else self.folder / name
@@ -154,11 +188,17 @@ class FileImages(ImageSource):
         return decode(self.file(index), self.names[index], bit_depth, self.files.assume)
 
     def _blocks(self, order: Indices, convert: Preprocessing) -> Iterator[Block]:
+        return self._decoded(in_parts(order, FILES_IN_A_BLOCK), convert)
+
+    def _decoded(self, parts: Iterable[Indices], convert: Preprocessing) -> Iterator[Block]:
         threads = min(_MOST_DECODERS, os.cpu_count() or 1)
-        parts = (order[start:][:_FILES_IN_A_BLOCK] for start in range(0, len(order), _FILES_IN_A_BLOCK))
         yield from prefetched(partial(self._decode, convert=convert), parts, threads)
         if len(self._unreadable) == len(self):
             raise InputError(f"No image in {self.folder} can be read. {self._unreadable[0]}")
+
+    @property
+    def unreadable(self) -> int:
+        return len(self._unreadable)
 
     @property
     def notices(self) -> tuple[Notice, ...]:
@@ -176,12 +216,15 @@ class FileImages(ImageSource):
     def _brightest(self) -> int:
         """The largest value in a sample of the 16-bit files, or the first that needs all of their bits."""
         brightest = 0
-        for index in np.unique(np.linspace(0, len(self) - 1, _SAMPLE_FOR_DEPTH).astype(int)).tolist():
+        for index in self._sampled_for_depth():
             with suppress(InputError):
                 brightest = max(brightest, self.decode(index).brightest or 0)
             if brightest >= 2 ** _CAMERA_BITS[-1]:
                 break
         return brightest
+
+    def _sampled_for_depth(self) -> Iterable[int]:
+        return np.unique(np.linspace(0, len(self) - 1, _SAMPLE_FOR_DEPTH).astype(int)).tolist()
 
     def _require_clear(self, index: int, decoded: Decoded) -> None:
         if decoded.doubt:
@@ -199,14 +242,21 @@ class FileImages(ImageSource):
         images, readable = np.empty((len(indices), *convert.shape), np.float32), np.ones(len(indices), bool)
         converted = convert.of_crops if CROPPED in self.files.assume else convert
         for place, index in enumerate(indices.tolist()):
-            try:
-                decoded = self.decode(index, self.bit_depth or convert.bit_depth)
-            except InputError as error:
-                self._unreadable[index], readable[place] = str(error), False
+            if (pixels := self._pixels(index, self.bit_depth or convert.bit_depth)) is None:
+                readable[place] = False
             else:
-                self._require_clear(index, decoded)
-                images[place] = to_float(converted(np.asarray(decoded.picture)[None]))[0]
+                images[place] = to_float(converted(pixels[None]))[0]
         return Block(indices[readable], images[readable])
+
+    def _pixels(self, index: int, bit_depth: int | None) -> Shaped[np.ndarray, "h w c"] | None:
+        """Returns None for an image that cannot be read."""
+        try:
+            decoded = self.decode(index, bit_depth)
+        except InputError as error:
+            self._unreadable[index] = str(error)
+            return None
+        self._require_clear(index, decoded)
+        return np.asarray(decoded.picture)
 
 
 def with_bit_depth(source: ImageSource, bit_depth: int | None) -> ImageSource:
@@ -245,7 +295,7 @@ def load_photographs(
 def _as_picture(source: Path | str | np.ndarray) -> Image.Image:
     if is_path(source):
         return open_rgb(as_path(source))
-    pixels = np.rint(to_float(checked_images([source], "backgrounds"))[0] * 255).astype(np.uint8)
+    pixels = as_bytes(checked_images([source], "backgrounds")[0])
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 

@@ -147,11 +147,11 @@ def _from_records(path: Path) -> TextTable:
         at: record if isinstance(record, dict) else {"label": record} for at, record in records.items()
     }
     header = list(dict.fromkeys(key for record in records.values() for key in record))
-    rows = [Row(at, [_as_cell(record.get(key)) for key in header]) for at, record in records.items()]
+    rows = [Row(at, [as_cell(record.get(key)) for key in header]) for at, record in records.items()]
     return _table(path, header, rows)
 
 
-def _as_cell(value: Any) -> str:
+def as_cell(value: Any) -> str:
     if isinstance(value, list):
         return "".join(map(str, value)) if len(value) < 2 else str(list(map(str, value)))
     return "" if value is None else str(value).strip()

@@ -61,7 +61,10 @@ class RealSet(NamedTuple):
 
 
 # Batches are fetched from the device and reduced once they have this many images.
-_IMAGES_IN_A_BLOCK = 2048
+IMAGES_IN_A_BLOCK = 2048
+
+
+OutputBlock = tuple[Indices, Outputs, Rows]
 
 
 class Summariser:
@@ -84,8 +87,14 @@ class Summariser:
         class_prior: Prior | PriorEstimator = None,
     ) -> RealSet:
         """Reduces the outputs on up to `most` images in random order. `what` names the set in errors."""
+        return self.reduce(self.blocks(batches), most, what, class_prior)
+
+    def reduce(
+        self, blocks: Iterable[OutputBlock], most: int, what: str, class_prior: Prior | PriorEstimator
+    ) -> RealSet:
+        """Is `summarise` for what `blocks` gave."""
         reducer, read, totals, count = self._reducer, [], None, 0
-        for indices, outputs, rows in self._blocks(batches):
+        for indices, outputs, rows in blocks:
             # Outputs that are not finite are refused, when all are known. Idle BLAS threads would spin.
             with np.errstate(all="ignore"), _blas().limit(limits=1):
                 rows |= reducer.rows([each for each in reducer.streamed if each.name not in rows], outputs)
@@ -113,21 +122,21 @@ class Summariser:
         count = len(outputs.logits)
         return self.summarise([(np.arange(count), outputs)], count, what, class_prior)
 
-    def _blocks(self, batches: Iterable[tuple[Indices, Outputs]]) -> Iterator[tuple[Indices, Outputs, Rows]]:
+    def blocks(self, batches: Iterable[tuple[Indices, Outputs]]) -> Iterator[OutputBlock]:
         """Joins batches on the host, without their padding. Each block has its compiled rows."""
         waiting, count = [], 0
         for indices, outputs in batches:
             # A segmenter's maps stay on the device, so whatever may read them runs there.
             rows = (self._some_rows if outputs.pixels is None else self._all_rows)(outputs)
             waiting.append((indices, without_maps(outputs), rows))
-            if (count := count + len(indices)) >= _IMAGES_IN_A_BLOCK:
+            if (count := count + len(indices)) >= IMAGES_IN_A_BLOCK:
                 yield _joined(waiting)
                 waiting, count = [], 0
         if waiting:
             yield _joined(waiting)
 
 
-def _joined(batches: list[tuple[Indices, Outputs, Rows]]) -> tuple[Indices, Outputs, Rows]:
+def _joined(batches: list[OutputBlock]) -> OutputBlock:
     parts = (jax.tree.map(itemgetter(slice(len(batch[0]))), batch) for batch in jax.device_get(batches))
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 

@@ -1,5 +1,6 @@
 """Turns what a user passes as a model into a `Model`, and decides whether JAX may trace it."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -139,14 +140,39 @@ def _progress(error: Exception) -> list[int]:
     return places
 
 
+# How a Linen module's call is told that it is not being trained.
+_FOR_INFERENCE = {
+    **dict.fromkeys(("train", "training", "is_training"), False),
+    **dict.fromkeys(("deterministic", "use_running_average"), True),
+}
+
+
+def _linen_function(
+    apply: Callable[..., Answer], weights: Mapping[str, Any], others: dict[str, Any]
+) -> Callable[[Any], Answer]:
+    module = getattr(apply, "__self__", None)
+    taken = inspect.signature(module.__call__ if callable(module) else apply).parameters
+    variables = others | (dict(weights) if "params" in weights else {"params": weights})
+    return partial(apply, variables, **{name: off for name, off in _FOR_INFERENCE.items() if name in taken})
+
+
 def _as_function(model: Any) -> Callable[[Any], Answer]:
+    if hasattr(model, "graphdef") and hasattr(model, "params"):  # an NNX `TrainState`
+        held = [
+            value for name, value in vars(model).items() if isinstance(value, nnx.State) and name != "params"
+        ]
+        model = nnx.merge(model.graphdef, model.params, *held)
     if isinstance(model, nnx.Module):
         # Dropout and batch statistics are switched off in a copy, so the user's module stays as it is.
         model = nnx.clone(model)
         model.eval()
     elif is_pair(model) and hasattr(model[0], "apply") and isinstance(model[1], Mapping):
-        module, variables = model
-        return partial(module.apply, variables if "params" in variables else {"params": variables})
+        return _linen_function(model[0].apply, model[1], {})
+    elif hasattr(model, "apply_fn") and isinstance(getattr(model, "params", None), Mapping):
+        statistics = getattr(model, "batch_stats", None)
+        return _linen_function(
+            model.apply_fn, model.params, {"batch_stats": statistics} if statistics else {}
+        )
     elif hasattr(model, "bind") and getattr(model, "scope", True) is None:
         raise InputError("A Linen module needs its variables: pass (module, variables) as the model.")
     elif hasattr(model, "named_parameters"):

@@ -67,7 +67,7 @@ def outputs_for(labels, seed):
 
 @pytest.mark.parametrize("count", [7, 450])
 def test_numpy_gives_the_row_that_the_compiled_code_gives(count, monkeypatch):
-    monkeypatch.setattr(targets, "_IMAGES_IN_A_BLOCK", 100)
+    monkeypatch.setattr(targets, "IMAGES_IN_A_BLOCK", 100)
     labels = np.arange(450) % 4
     methods = joined(
         [CLASSIFICATION.methods(["companion", "second_model"], Tuning()), *EXTRA_SCORES.values()]

@@ -211,7 +211,7 @@ def test_saved_outputs_have_no_further_class(tmp_path):
 def test_an_input_that_cannot_be_used_names_the_true_cause(own_model, seed_set, tmp_path):
     (tmp_path / "net.pth").touch()
     for given, message in [
-        ((own_model, (each for each in seed_set[0]), seed_set[1]), "are a generator.*Give the folder"),
+        ((own_model, seed_set[0], (each for each in seed_set[1])), "labels are a generator"),
         ((own_model, seed_set[0], np.ones((500, 3), int)), "multi-hot"),
         ((own_model, seed_set[0], np.eye(10)[seed_set[1]]), "one-hot"),
         ((tmp_path / "net.pth", *seed_set), "load_state_dict.*weights_only"),

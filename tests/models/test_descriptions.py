@@ -493,10 +493,3 @@ def test_an_unknown_keyword_is_a_type_error(own_model, seed_set):
     ):
         with pytest.raises(TypeError, match="unexpected keyword argument 'chanels'"):
             call(chanels=1)
-
-
-def test_a_data_loader_is_named_as_the_cause(own_model, seed_set):
-    pairs = torch.utils.data.TensorDataset(*map(torch.tensor, seed_set))
-    for given in (pairs, torch.utils.data.DataLoader(pairs)):
-        with pytest.raises(InputError, match=f"are a {type(given).__name__}"):
-            autoeval.fit(own_model, given)

@@ -161,6 +161,8 @@ def masks_for(images: Any, labels: Any, masks: Any) -> Any:
     """Returns the argument or path that may hold a segmenter's masks, or None."""
     if masks is not None or labels is not None:
         return labels if _are_masks(labels) else masks
+    if isinstance(images, ImageSource):
+        return images.manifest and images.manifest.masks
     if folders := _images_and_masks(images):
         return folders[1]
     if is_path(images) and as_path(images).is_dir():
@@ -269,7 +271,9 @@ def open_annotated(images: Any, masks: Any) -> Annotated:
             raise InputError(f"There are {len(source):,} images but {len(mask_source.items):,} masks.")
         return Annotated(source, mask_source, list(mask_source.items))
     by_name: dict[str, Any] = dict.fromkeys(map(str, range(len(source))))
-    if isinstance(source, FileImages):
+    if source.is_named:
+        by_name = dict.fromkeys(map(source.name, range(len(source))))
+    if isinstance(source, FileImages) and not source.manifest:
         by_name = {name: source.file(index) for index, name in enumerate(source.names)}
     partner = partners(mask_source, MaskSource("images", by_name), spare=True)
     return Annotated(source, mask_source, [partner[name] for name in by_name])

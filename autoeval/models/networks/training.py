@@ -20,7 +20,7 @@ from autoeval.core.errors import InputError, check_int, checked_seed, listed, lo
 from autoeval.core.loops import track
 from autoeval.core.storage import PathLike
 from autoeval.data.images import to_float
-from autoeval.data.labels import Labels, class_indices, class_names
+from autoeval.data.labels import class_indices, class_names
 from autoeval.data.preprocessing import Preprocessing, derive_masks
 from autoeval.data.sampling import class_by_class, sample_order
 from autoeval.io.class_names import parse_classes
@@ -319,12 +319,11 @@ def train(
         if fine_tune:
             raise InputError("Fine-tuning needs pretrained weights, such as resnet18.")
         convert = _lenet_preprocessing(size, 3 if channels is None else channels, aspect, bit_depth)
-        data = hold(
-            open_dataset(images, labels, NO_SUBJECTS, parse_classes(classes)), convert, may_round=False
-        )
+        data = hold(_labelled(images, labels, classes), convert, may_round=False)
         logged(*data.source.notices)
         convert = _lenet_preprocessing(size, channels or data.images.shape[-1], aspect, bit_depth)
-        classes, numbers = _classes_of(np.asarray(data.labels))
+        classes, numbers = _classes_of(data)
+        _log.info(f"Training on {len(numbers):,} images.")
         lenet, epochs = (
             nnx.merge(*_new_lenet(convert, classes, model_key)),
             epochs or _default_epochs(len(numbers)),
@@ -341,10 +340,8 @@ def train(
         raise InputError(
             f"A ResNet takes 3 channels, and grey images are converted to those; got {channels!r}."
         )
-    data = open_dataset(images, labels, NO_SUBJECTS, parse_classes(classes))
-    source, indices, named = data.source, data.indices, class_names(data.labels)
-    if len(named) < 2:
-        _classes_of(data.labels)  # raises now, before the slow feature extraction
+    data = _labelled(images, labels, classes)
+    source, indices, named = data.source, data.indices, _classes_of(data)[0]
     model = read_resnet(pretrained, SIDE if size is None else size, aspect, bit_depth, with_head=False)
     augmentation = None
     if recipe is not None:  # early, so that a rule with an unknown class fails at once
@@ -352,7 +349,8 @@ def train(
         augmentation = augmentation_for(recipe, sample, named, backgrounds, seed)
     data, features = extract_features(model, data)
     logged(*source.notices)
-    classes, numbers = _classes_of(data.labels)
+    classes, numbers = _classes_of(data)
+    _log.info(f"Training on {len(numbers):,} images.")
     data, for_head = replace(data, labels=numbers), (features, numbers)
     if augmentation is not None:
         if lost := sorted(set(named) - set(classes)):
@@ -365,6 +363,9 @@ def train(
         epochs, augment = epochs or _FINE_TUNING_EPOCHS, augmentation.half_shifted if augmentation else None
         model = fine_tuned(model, data, epochs, order_key, balanced, augment)
     return with_record(model, record)
+
+
+_log = logging.getLogger("autoeval")
 
 
 def _recipe_for(recipe: Any, rules: Mapping[str, Any] | None, backgrounds: Backgrounds) -> Recipe | None:
@@ -381,12 +382,17 @@ def _recipe_for(recipe: Any, rules: Mapping[str, Any] | None, backgrounds: Backg
     return Recipe("turns", steps, rules={step.op: rules[str(step.op)] for step in steps})
 
 
-def _classes_of(labels: Labels) -> tuple[tuple[str, ...], Int[np.ndarray, " n"]]:
-    classes = class_names(labels)
+def _labelled(images: Any, labels: Any, classes: Any) -> Dataset:
+    return open_dataset(images, labels, NO_SUBJECTS, parse_classes(classes)).with_named_labels()
+
+
+def _classes_of(data: Dataset) -> tuple[tuple[str, ...], Int[np.ndarray, " n"]]:
+    """The classes keep the data set's own order, if it has one."""
+    classes = class_names(labels := np.asarray(data.labels))
+    classes = tuple(sorted(classes, key=list(data.class_names or classes).index))
     if len(classes) < 2:
         found = f"every label is {classes[0]}" if classes else "no labelled image can be read"
         raise InputError(f"Training needs at least two classes; {found}.")
-    logging.getLogger("autoeval").info(f"Training on {len(labels):,} images.")
     return classes, class_indices(labels, len(classes), classes)
 
 
