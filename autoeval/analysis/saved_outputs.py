@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Shaped
 
 from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, listed, report_guess
+from autoeval.core.paths import is_path
 from autoeval.data.images import Indices
 from autoeval.data.labels import (
     Classes,
@@ -35,14 +36,13 @@ from autoeval.io.files import FileFinder
 from autoeval.io.label_tables import LabelTable, is_label_table, read_label_table
 from autoeval.io.labelled import read_label_array
 from autoeval.io.predictions import SavedOutputs, read_outputs
-from autoeval.io.readers import is_path
 from autoeval.metaset.reducer import Reducer, fit_reducer
 from autoeval.metaset.representation import Clean, Encoded
 from autoeval.metaset.targets import Prior, PriorEstimator, Summariser
 from autoeval.methods.ensemble import JOINT
 from autoeval.methods.estimator import columns_for, predict
 from autoeval.methods.tuning import Tuning, suited_to
-from autoeval.models.outputs import ClassScores, Outputs, as_logits, checked_thresholds
+from autoeval.models.outputs import ClassScores, Outputs, as_logits, thresholds_for
 from autoeval.opinions.probe import ENCODER, ENCODER_SIGNALS, unknown_share
 from autoeval.tasks.class_checks import (
     check_class_mix,
@@ -111,12 +111,12 @@ def estimate_from_outputs(
     count = seed_logits.shape[1]
     if logits.shape[1] != count:
         raise InputError(f"The labelled outputs have {count} classes, and the target's {logits.shape[1]}.")
-    if thresholds := checked_thresholds(threshold):
-        offsets = ClassScores().offsets(thresholds, count)
-        seed_logits, logits = seed_logits + offsets, logits + offsets
     names = _named_by_columns(seed, labels) if classes is None else checked_names(classes, count)
     assumed = None if names else assumed_names(labels, count)
     names, order = names or assumed, sample_order(len(logits))
+    if thresholds := thresholds_for(threshold, Classes(count, names)):
+        offsets = ClassScores().offsets(thresholds, count)
+        seed_logits, logits = seed_logits + offsets, logits + offsets
     rows, target_rows = _pair("features", features, kept, order) or (seed_logits, logits[order])
     outputs, shuffled = Outputs(seed_logits, rows), Outputs(logits[order], target_rows)  # type: ignore[arg-type]
     clean = Clean.of_classes(outputs, class_indices(labels, count, names), outputs)

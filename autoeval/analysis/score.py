@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from autoeval.core.defaults import with_default
-from autoeval.core.errors import InputError, Notice, checked_seed, listed, report_guess
+from autoeval.core.errors import InputError, Notice, check_choice, checked_seed, listed, report_guess
 from autoeval.core.options import ModelOptions, with_keywords
+from autoeval.core.paths import is_path
 from autoeval.data.images import Indices, as_array
 from autoeval.data.labels import (
     Classes,
@@ -31,8 +32,8 @@ from autoeval.data.subjects import checked_subjects
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.io.class_names import parse_classes
 from autoeval.io.labelled import names_a_column, open_dataset, summary
+from autoeval.io.multilabel import LabelNames, Marks, checked_marks, is_multi_hot, open_multilabel
 from autoeval.io.predictions import TRUTH_VALUES, Predictions, read_predictions, speller
-from autoeval.io.readers import is_path
 from autoeval.io.tables import is_table
 from autoeval.metrics.by_subject import (
     LEVEL,
@@ -46,11 +47,15 @@ from autoeval.metrics.by_subject import (
 )
 from autoeval.metrics.figures import scale_of
 from autoeval.metrics.metric import mean_of_defined, run_on_labelled
+from autoeval.metrics.multilabel import MEANS_OVER_LABELS, label_scores
 from autoeval.metrics.ranking import measured_ranking, ranks_of
 from autoeval.models.inspection import GivenModel
-from autoeval.models.outputs import ClassScores, checked_thresholds
+from autoeval.models.model import Model
+from autoeval.models.outputs import ClassScores, LabelScores, as_log_odds, thresholds_for
 from autoeval.tasks.class_checks import check_predictions
-from autoeval.tasks.classification import CLASSIFICATION, classifier_for, restricted_to
+from autoeval.tasks.classification import CLASSIFICATION, classifier_for, restricted_to, tried_on
+from autoeval.tasks.multilabel import MULTILABEL, with_label_names
+from autoeval.tasks.task import GivenData
 
 _MOST_CLASSES_IN_A_MATRIX = 2000
 _FEWEST_FOR_A_BOOTSTRAP = 20
@@ -60,6 +65,8 @@ _FEWEST_WITH_ERRORS = 5
 @dataclass(frozen=True, kw_only=True)
 class Score:
     """The result of `score`. Rates run from 0 to 1, and an undefined value is None.
+
+    For a multi-label model, each score is a mean over the labels, and an image has an error if any label has.
 
     Attributes:
         images: How many images were scored.
@@ -73,11 +80,13 @@ class Score:
         average_precision: Likewise the average precision of the class `positive`, or else of the second.
         top5_accuracy: With the scores of over ten classes, how often the true one is among the five highest.
             Classes that tie for the fifth place share it.
+        macro_f1: For a multi-label model, the mean F1 score of the labels that occur.
         positive: The name of the positive class, if there is one.
         classes: The class names, in the order of `confusion`.
         confusion: The confusion matrix, with a row for each true class and a column for each predicted class.
-            It is None if there are more than 2,000 classes.
-        by_class: For each class, a dict with its `images`, `precision` and `recall`.
+            It is None if there are more than 2,000 classes, and for a multi-label model.
+        by_class: For each class, a dict with its `images`, `precision` and `recall`. A multi-label model's
+            also have `f1`, `accuracy`, `auroc` and `average_precision`.
         intervals: 95% bootstrap intervals for "accuracy", "precision", "recall", "cross_entropy" and any
             other `metrics`. They come from 2,000 resamples of whole subjects, or fewer beyond 50,000 images.
             An interval is None if all resamples agree, as they do when there are no errors.
@@ -96,6 +105,7 @@ class Score:
     auroc: float | None = None
     average_precision: float | None = None
     top5_accuracy: float | None = None
+    macro_f1: float | None = None
     positive: str | None
     classes: list[str]
     confusion: list[list[int]] | None
@@ -116,7 +126,7 @@ class Score:
         )
 
 
-class Measured(NamedTuple):
+class Observed(NamedTuple):
     """`second` is the class that `Outcomes.ranks` are the log-odds of, if they are that."""
 
     outcomes: Outcomes
@@ -125,12 +135,12 @@ class Measured(NamedTuple):
     second: int | None
 
 
-def score_outcomes(measured: Measured, positive: Any, seed: int) -> Score:
+def score_outcomes(observed: Observed, positive: Any, seed: int) -> Score:
     """Computes a `Score` from each image's label, prediction, subject and loss.
 
     A class that occurs in neither the labels nor the predictions is left out, unless there are only two.
     """
-    outcomes, names, notices, second = measured
+    outcomes, names, notices, second = observed
     labelled, predicted, subject_ids, _, ranks = outcomes
     chosen, count = positive_class(names, positive), len(names)
 
@@ -175,6 +185,51 @@ def score_outcomes(measured: Measured, positive: Any, seed: int) -> Score:
                 "recall": _defined(rates.recall[k]),
             }
             for k in shown
+        },
+        intervals=intervals,
+        subjects_with_errors=with_errors,
+        error_upper_bound=error_upper_bound(with_errors, subjects),
+        warnings=[*notices, *_check_bootstrap(with_errors, subjects)],
+    )
+
+
+def score_labels(
+    logits: Float[np.ndarray, "n k"],
+    offsets: Any,
+    marks: Marks,
+    names: Sequence[str],
+    subject_ids: Indices,
+    seed: int,
+    notices: Sequence[Notice],
+) -> Score:
+    """Computes a multi-label model's `Score`. Its `logits` include the `offsets` of its thresholds."""
+    losses = np.logaddexp(0, (1 - 2 * marks) * (logits - offsets)).mean(axis=1)
+
+    def means(weights: np.ndarray) -> dict[str, np.ndarray]:
+        scores = label_scores(logits, marks, weights)
+        of_scores = MEANS_OVER_LABELS | {"precision": "precision", "recall": "recall"}
+        found = {metric: mean_of_defined(scores[score]) for metric, score in of_scores.items()}
+        return found | {"cross_entropy": weights @ losses / weights.sum(axis=-1)}
+
+    (values, intervals), scores = (
+        _bootstrapped(means, subject_ids, len(names), seed),
+        label_scores(logits, marks, np.ones(len(marks))),
+    )
+    subjects = int(subject_ids.max()) + 1
+    with_errors = len(np.unique(subject_ids[np.any((logits > 0) != marks, axis=1)]))
+    return Score(
+        **values,
+        images=len(marks),
+        subjects=subjects,
+        positive=None,
+        classes=list(names),
+        confusion=None,
+        by_class={
+            name: {
+                "images": int(marks[:, k].sum()),
+                **{score: _defined(of[k]) for score, of in scores.items()},
+            }
+            for k, name in enumerate(names)
         },
         intervals=intervals,
         subjects_with_errors=with_errors,
@@ -260,6 +315,7 @@ def score(
     positive: Any = None,
     classes: Sequence[Any] | None = None,
     seed: int = 0,
+    task: str | None = None,
     **options: Any,
 ) -> Score:
     """Measures accuracy, precision, recall, AUROC, cross-entropy and the confusion matrix, using labels.
@@ -282,6 +338,8 @@ def score(
             1 or -1 and 1, and true if they are false and true. Otherwise, means over the classes are given.
         classes: The class names, in the order of the model's outputs or of the columns of scores.
         seed: The random seed of the bootstrap.
+        task: "classification" or "multilabel". By default it is inferred, as in `fit`. Without `model`, a
+            multi-label model's N x K scores and labels must be arrays.
         **options: The keywords that describe the model, as in `fit`.
 
     Returns:
@@ -290,9 +348,12 @@ def score(
     seed, classes = checked_seed(seed), parse_classes(classes)
     if predictions is not None and (model is not None or not is_table(data)):
         raise InputError("`predictions` or --predictions names a column of a table of predictions.")
-    if model is not None:
-        return score_outcomes(_of_model(model, data, labels, groups, classes, options), positive, seed)
-    _require_no_model_options(options, "and none is given as `model` or --model")
+    given = _opened(model, classes, options)
+    if _is_multilabel(task, given, labels):
+        MULTILABEL.require(restrict=options.get("restrict", False), positive=positive is not None)
+        return _of_multilabel(given, GivenData(data, labels, groups=groups, classes=classes), seed, options)
+    if given is not None:
+        return score_outcomes(_of_model(given, data, labels, groups, classes, options), positive, seed)
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):
         found = _from_arrays(data, labels, groups, known, positive)
@@ -309,13 +370,13 @@ def score(
             data, known, positive, groups and str(groups), labels and str(labels), predictions
         )
     found = _labelled_rows(found, known)
-    measured = _of_predictions(found, known, options.get("restrict", False), options.get("threshold"))
+    observed = _of_predictions(found, known, options.get("restrict", False), options.get("threshold"))
     report_guess(
         summary(
-            data, len(found.labels), measured.names, found.origin, found.subjects, found.possible_subjects
+            data, len(found.labels), observed.names, found.origin, found.subjects, found.possible_subjects
         )
     )
-    return score_outcomes(measured, positive, seed)
+    return score_outcomes(observed, positive, seed)
 
 
 def _require_no_model_options(options: dict[str, Any], reason: str) -> None:
@@ -324,21 +385,76 @@ def _require_no_model_options(options: dict[str, Any], reason: str) -> None:
         raise InputError(f"These describe a model, {reason}: {listed(described)}.")
 
 
+def _opened(model: Any, classes: Any, options: dict[str, Any]) -> GivenModel | Model | None:
+    """Returns the user's model, or the one that an evaluator has settled."""
+    if model is None:
+        _require_no_model_options(options, "and none is given as `model` or --model")
+        return None
+    if not isinstance(model, Evaluator):
+        return GivenModel.of(model, options)
+    if classes is not None or not issubclass(model._state.task.output, ClassScores):
+        raise InputError("To be scored, an evaluator must be a classifier's. It has its own `classes`.")
+    _require_no_model_options(options, "which an evaluator has settled")
+    return model._state.model
+
+
+def _is_multilabel(task: str | None, given: GivenModel | Model | None, labels: Any) -> bool:
+    check_choice("task", task, (CLASSIFICATION.name, MULTILABEL.name))
+    if isinstance(given, Model):
+        if task and (task == MULTILABEL.name) != given.output.independent:
+            raise InputError(f"The evaluator was fitted for another task than {task}.")
+        return given.output.independent
+    return task == MULTILABEL.name if task else bool(given and given.is_multilabel) or is_multi_hot(labels)
+
+
+def _of_multilabel(
+    given: GivenModel | Model | None, data: GivenData, seed: int, options: dict[str, Any]
+) -> Score:
+    if given is None:
+        return _of_saved_label_scores(data, options.get("threshold"), seed)
+    known = given.class_names if isinstance(given, Model) else given.known_classes(data.classes)
+    opened, named = open_multilabel(data.images, data.labels, data.groups, known)
+    report_guess(opened.summary)
+    model = given if isinstance(given, Model) else tried_on(given, opened, LabelScores(), data.classes)
+    model = with_label_names(model, named).deciding_at(options.get("threshold"))
+    batches = run_on_labelled(model, replace(opened, labels=named.aligned(opened.labels, model.label_space)))
+    parts = [(read, outputs.logits, marks) for read, outputs, marks in batches]
+    read, logits, marks = map(np.concatenate, zip(*parts, strict=True))
+    subject_ids = with_default(opened.only(np.isin(opened.indices, read)).subject_ids, np.arange(len(read)))
+    names = MULTILABEL.label_names(model)
+    return score_labels(logits, model.offsets, marks, names, subject_ids, seed, opened.source.notices)
+
+
+def _of_saved_label_scores(data: GivenData, threshold: Any, seed: int) -> Score:
+    values = np.zeros(0) if is_path(data.images) else as_array(data.images, "The predictions")
+    if values.ndim != 2 or values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+        raise InputError(
+            "Without a model, a multi-label model's predictions must be an N x K array of scores."
+        )
+    count, marks = values.shape[1], checked_marks(data.labels, len(values))
+    classes = Classes(count, None if data.classes is None else checked_names(data.classes, count))
+    thresholds = thresholds_for(threshold, classes)
+    offsets = LabelScores().offsets(thresholds, count) if thresholds else 0
+    logits = np.asarray(as_log_odds(values, are_probabilities(values.reshape(-1, 1)))) + offsets
+    subject_ids = (
+        np.arange(len(values))
+        if data.groups is None
+        else checked_subjects(data.groups, len(values)).subject_ids
+    )
+    return score_labels(
+        logits, offsets, LabelNames().aligned(marks, classes), classes.known, subject_ids, seed, ()
+    )
+
+
 def _of_model(
-    given: Any, images: Any, labels: Any, groups: Any, classes: Any, options: dict[str, Any]
-) -> Measured:
-    if isinstance(given, Evaluator):
-        if classes is not None or given._state.task.output is not ClassScores:
-            raise InputError("To be scored, an evaluator must be a classifier's. It has its own `classes`.")
-        _require_no_model_options(options, "which an evaluator has settled")
-        model, is_order_assumed = given._state.model, False
-        data = open_dataset(images, labels, groups, model.label_space.names)
-        report_guess(data.summary)
-    else:
-        opened = GivenModel.of(given, options)
-        data = open_dataset(images, labels, groups, opened.known_classes(classes))
-        report_guess(data.summary)
-        model, is_order_assumed = classifier_for(opened, data, classes)
+    given: GivenModel | Model, images: Any, labels: Any, groups: Any, classes: Any, options: dict[str, Any]
+) -> Observed:
+    known = given.label_space.names if isinstance(given, Model) else given.known_classes(classes)
+    data = open_dataset(images, labels, groups, known)
+    report_guess(data.summary)
+    model, is_order_assumed = (
+        (given, False) if isinstance(given, Model) else classifier_for(given, data, classes)
+    )
     model = restricted_to(model, data.labels) if options.get("restrict") else model
     model, source, indices = model.deciding_at(options.get("threshold")), data.source, data.indices
     batches = run_on_labelled(model, replace(data, labels=model.class_indices(data.labels)))
@@ -354,7 +470,7 @@ def _of_model(
         *check_predictions(predicted, labelled, model.classes, model.class_names, is_order_assumed),
     ]
     outcomes = Outcomes(labelled, predicted, subject_ids, losses, ranks)
-    return Measured(outcomes, CLASSIFICATION.label_names(model), notices, 1 if model.classes == 2 else None)
+    return Observed(outcomes, CLASSIFICATION.label_names(model), notices, 1 if model.classes == 2 else None)
 
 
 def _losses(logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
@@ -411,7 +527,7 @@ def _labelled_rows(found: Predictions, known: tuple[str, ...]) -> Predictions:
 
 def _of_predictions(
     predictions: Predictions, known: tuple[str, ...], restrict: bool, threshold: Any
-) -> Measured:
+) -> Observed:
     predicted, count = predictions.predicted, len(predictions.labels)
     if predicted is None:
         assert predictions.probabilities is not None
@@ -435,7 +551,7 @@ def _of_predictions(
         if probabilities is not None:
             is_kept = np.isin(columns, labelled)
             probabilities, columns = probabilities[:, is_kept], columns[is_kept]
-    thresholds, ranks = checked_thresholds(threshold), None
+    thresholds, ranks = thresholds_for(threshold, Classes(len(names), names)), None
     if thresholds and probabilities is None:
         raise InputError(
             "`threshold` or --threshold needs probabilities or logits. Give those, or the model."
@@ -460,7 +576,7 @@ def _of_predictions(
             notices.append(Notice("zero_probability", message))
     subject_ids = np.arange(count) if predictions.subjects is None else predictions.subjects.subject_ids
     second = int(columns[1]) if len(columns) == 2 else None
-    return Measured(Outcomes(labelled, predicted, subject_ids, losses, ranks), names, notices, second)
+    return Observed(Outcomes(labelled, predicted, subject_ids, losses, ranks), names, notices, second)
 
 
 def _within(

@@ -115,7 +115,9 @@ def fit(
     ] = None,
     ignore: o.Ignore = None,
     classes: o.Classes = None,
-    task: Annotated[str | None, Option(help="classification or segmentation. By default, inferred.")] = None,
+    task: Annotated[
+        str | None, Option(help="classification, multilabel or segmentation. By default, inferred.")
+    ] = None,
     method: o.Method = None,
     train: Annotated[Path | None, Option(help="The model's training images.")] = None,
     groups: o.Groups = None,
@@ -346,6 +348,7 @@ def score(
     predictions: Annotated[
         str | None, Option(help="The table's column of predicted classes, or probability for the likeliest.")
     ] = None,
+    task: Annotated[str | None, Option(help="classification or multilabel. By default, inferred.")] = None,
     where: o.Where = None,
     assume: o.Assume = None,
     **flags: Any,
@@ -360,6 +363,7 @@ def score(
         "seed": seed,
         "classes": classes,
         "predictions": predictions,
+        "task": task,
     }
     run_score(o.files(data, where, assume), labels, model, o.ModelFlags(**flags).parsed() | settings, as_json)
 

@@ -128,13 +128,13 @@ def _show_details(result: Estimate) -> None:
         print_table(label_rows(result))
     if result.ranking:
         worst = ([ranked.image, metric.shown(ranked.dice)] for ranked in result.ranking[:_WORST_IMAGES])
-        print_table([["Most likely to be wrong", metric.title.capitalize()], *worst])
+        print_table([["Most likely to be wrong", metric.heading], *worst])
 
 
 def _show_methods(result: Estimate) -> None:
     metric = result._metric
     methods = ([name, metric.in_a_table(value)] for name, value in result.by_method.items())
-    print_table([["Method", "Estimate, %" if metric.percent else metric.title.capitalize()], *methods])
+    print_table([["Method", "Estimate, %" if metric.percent else metric.heading], *methods])
 
 
 def _write_predictions(path: Path, results: Results) -> None:

@@ -93,7 +93,7 @@ def _save_and_show(state: EvaluatorState, out: Path) -> None:
 
 def _show_fit(state: EvaluatorState) -> None:
     metric, record, sets = state.task.metric, state.record, state.metaset.accuracy
-    title, lowest, highest = metric.title.capitalize(), np.fmin.reduce(sets), np.fmax.reduce(sets)
+    title, lowest, highest = metric.heading, np.fmin.reduce(sets), np.fmax.reduce(sets)
     if None not in state.learned:
         clean = {label: learned.seed_value for label, learned in state.learned.items()}
         rows = [

@@ -82,7 +82,11 @@ FitRecipe = Annotated[str | None, Option(help=f"{RECIPE} By default, as in `fit`
 Seed = Annotated[int, Option(help="The random seed.")]
 AsJson = Annotated[bool, Option("--json", help="Write only JSON to standard output.")]
 ClassPrior = Annotated[
-    str | None, Option(help="The targets' class mix: 3,1,1 in the classes' order, cat=3,dog=1, or estimate.")
+    str | None,
+    Option(
+        help="The targets' class mix: 3,1,1 in the classes' order, cat=3,dog=1, or estimate. For a "
+        "multi-label model, each label's share of the images: cat=0.1,dog=0.3."
+    ),
 ]
 Report = Annotated[Path | None, Option(help="An .html or .pdf file to write.")]
 Latex = Annotated[Path | None, Option(help="A file to write the table to, for LaTeX's booktabs.")]

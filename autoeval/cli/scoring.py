@@ -29,7 +29,8 @@ def run_score(data: Path, labels: Path | None, model: str, settings: dict[str, A
         print(json.dumps({"target": str(data), **asdict(result)}, indent=2))
         return
     print(f"{data}: accuracy {result.accuracy:.2%} ({result.images:,} images)")
-    print_table(_matrix(result) if len(result.classes) <= _MOST_IN_A_MATRIX else _worst_classes(result))
+    is_small = result.confusion and len(result.classes) <= _MOST_IN_A_MATRIX
+    print_table(_matrix(result) if is_small else _worst_classes(result))
     print("\n".join(summary_lines(result)), flush=True)
     logged(*result.warnings)
 

@@ -48,8 +48,8 @@ def checked_labels(labels: Any, count: int) -> Labels:
         hint = " For one-hot labels, take argmax(axis=1)." if array.ndim == 2 else ""
         if array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) != 1).any():
             raise InputError(
-                "The labels are multi-hot: an image has several or none. A classifier has one class for "
-                "each image. Evaluate each label apart, with its column and a model that returns its score."
+                "The labels are multi-hot: an image has several or none. For a multi-label model, give "
+                'task="multilabel" or --task multilabel to `fit` or `score`.'
             )
         raise InputError(f"The labels must have one value for each image; got shape {array.shape}.{hint}")
     if len(array) != count:
@@ -137,11 +137,13 @@ class Classes:
         outputs: How many outputs it has.
         names: Their names, if it has any.
         kept: The outputs that it is restricted to, in their order. None stands for all.
+        independent: Whether an image may have several of them, or none.
     """
 
     outputs: int
     names: tuple[str, ...] | None = None
     kept: tuple[int, ...] | None = None
+    independent: bool = False
 
     @property
     def known(self) -> tuple[str, ...]:
@@ -325,6 +327,7 @@ def checked_prior(prior: Any, classes: Classes) -> Float[np.ndarray, " k"]:
     """Returns class shares that sum to 1.
 
     `prior` is a weight for each logit, or a dict from classes to weights. A class that the dict lacks gets 0.
+    Independent labels each have a share of their own instead, which is NaN if the dict lacks it.
     """
     try:
         weights = np.array(list(prior.values()) if isinstance(prior, Mapping) else prior, np.float64)
@@ -332,6 +335,8 @@ def checked_prior(prior: Any, classes: Classes) -> Float[np.ndarray, " k"]:
         raise InputError(
             f'The class prior must be "{ESTIMATE}", a list of numbers, or a dict from classes to numbers.'
         ) from error
+    if classes.independent:
+        return _checked_shares(weights, prior, classes)
     if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise InputError("The class prior's weights must be finite, not negative, and not all zero.")
     count = len(classes.predicted)
@@ -343,6 +348,19 @@ def checked_prior(prior: Any, classes: Classes) -> Float[np.ndarray, " k"]:
             f"The class prior must have a weight for each of {count} classes; got {weights.size}."
         )
     return (weights / weights.sum()).astype(np.float32)
+
+
+def _checked_shares(given: Float[np.ndarray, " m"], prior: Any, classes: Classes) -> Float[np.ndarray, " k"]:
+    shares = given
+    if isinstance(prior, Mapping) and given.ndim == 1:
+        shares = np.full(classes.outputs, np.nan)
+        shares[classes.indices(checked_labels(list(prior), len(prior)))] = given
+    if shares.shape != (classes.outputs,) or not np.all((given >= 0) & (given <= 1)):
+        raise InputError(
+            f"For a multi-label model, the class prior is the share of the images that have each of its "
+            f"{classes.outputs:,} labels, from 0 to 1. A dict may have only some."
+        )
+    return shares.astype(np.float32)
 
 
 def are_probabilities(scores: Any) -> bool:

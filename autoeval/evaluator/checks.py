@@ -47,8 +47,10 @@ def try_opinions(task: Task, options: Options, seed_set: SeedSet) -> tuple[bool,
     learners = [opinion for opinion in task.opinions if opinion.learns]
     reserves = as_recipe(with_default(options.recipe, task.recipe)).companion_images
     is_open = options.companion and is_auto(options.encoder)
-    if len(learners) < 2 or not (reserves and is_open) or is_photograph(*images.images.shape[1:3]):
+    if not (learners and reserves and is_open) or is_photograph(*images.images.shape[1:3]):
         return False, ()
+    if len(learners) == 1:
+        return not learners[0].is_trained, ()
     if has_a_rare_class((counts := np.bincount(images.labels)).tolist()) and counts.all():
         # Guessing is nearly always right then, so the trials get as many images of each class.
         equal = class_by_class(sample_order(len(images.labels)), images.labels)[: 2 * counts.min()]

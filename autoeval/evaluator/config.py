@@ -48,8 +48,9 @@ class Options:
     """The keywords of `fit` that say how sample sets are made, and what learns from them.
 
     Attributes:
-        task: "classification" or "segmentation". By default it is segmentation if there are masks and the
-            model returns maps.
+        task: "classification", "multilabel" or "segmentation". By default it is multi-label if the model's
+            configuration says so or the labels are a multi-hot array, and segmentation if there are masks
+            and the model returns maps.
         sets: How many sample sets to make, from 4 to 100,000. By default 200, for photographs eight for
             each shift, and for a segmenter 600.
         validation_sets: How many of them are validation sets. By default, every fourth is.

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,21 @@ from autoeval.evaluator.results import Estimate
 from autoeval.evaluator.state import EvaluatorState, Interval
 from autoeval.metaset.table import select_label
 from autoeval.metaset.targets import RealSet
-from autoeval.methods.confusion import Overall, cell_intervals, class_intervals, class_scores, mean_interval
+from autoeval.methods.confusion import (
+    MEANS_OVER_CLASSES,
+    Overall,
+    cell_intervals,
+    class_intervals,
+    class_scores,
+    interval_of_mean,
+    mean_interval,
+)
 from autoeval.methods.estimator import Estimator, ImageEstimates, columns_for
 from autoeval.methods.intervals import novelty, spread_at
 from autoeval.methods.joint import JointTable, Margins, interval_from
 from autoeval.methods.tuning import Tuning
-
-# The scores whose means over the classes are in `Estimate.metrics`.
-_MEANS = {"macro_f1": "f1", "balanced_accuracy": "recall"}
+from autoeval.metrics.metric import ACCURACY
+from autoeval.metrics.multilabel import LABEL_SCORES, MEANS_OVER_LABELS
 
 # Two readings of the class mix are worth telling apart if their accuracies differ by this much.
 _LARGE_GAP = 0.1
@@ -45,7 +52,7 @@ def with_class_scores(
     images = np.maximum(confusion.sum(axis=1), table.mix * result.images * _LIKELY / _SEVERAL)
     present = np.flatnonzero(images >= min(_LIKELY, images.max()))
     scores = {name: of_class.of(present) for name, of_class in class_scores(confusion).items()}
-    means = {metric: float(scores[name].values.mean()) for metric, name in _MEANS.items()}
+    means = {metric: float(scores[name].values.mean()) for metric, name in MEANS_OVER_CLASSES.items()}
     ranked = {
         name: score._replace(images=score.images * result.images)
         for name, score in table.ranking_scores().items()
@@ -72,7 +79,7 @@ def with_class_scores(
     # The default's interval is for accuracy alone, and rare classes weigh more in a mean over the classes.
     for_means = overall._replace(half_width=overall.half_width * (overall.class_factor if table.doubt else 1))
     by_metric: dict[str, Interval] = {
-        metric: mean_interval(scores[name], for_means) for metric, name in _MEANS.items()
+        metric: mean_interval(scores[name], for_means) for metric, name in MEANS_OVER_CLASSES.items()
     }
     for name, score in ranked.items():
         by_metric[name] = tuple(class_intervals(score, overall)[0].tolist())
@@ -84,6 +91,58 @@ def with_class_scores(
             for place, k in enumerate(present)
         },
         interval_by_cell=cell_intervals(confusion, overall),
+    )
+
+
+def with_label_scores(
+    result: Estimate,
+    tables: Sequence[JointTable],
+    names: Sequence[str],
+    method: str,
+    independent: float,
+    tuning: Tuning,
+) -> Estimate:
+    """Adds each label's scores as those of the second of two classes, and their means over the labels.
+
+    `method` is the estimator behind the `tables`. The target is worth `independent` images.
+    """
+    by_class, bounds = {}, {}
+    for name, table in zip(names, tables, strict=True):
+        two = replace(result, metric=ACCURACY.name, method=method, metrics={})
+        two = with_table(two, method, table, table.margins(independent, 0, tuning))
+        two = with_class_scores(two, table, ("", name), method, tuning)
+        # A label that the target seems to lack has an accuracy, and no other score.
+        scores = two.metrics | two.by_class[name] if name in two.by_class else {two.metric: two.value}
+        by_class[name] = {score: scores[score] for score in LABEL_SCORES if score in scores}
+        if two.interval:
+            ends: dict[str, Any] = two.interval_by_metric | two.interval_by_class.get(name, {})
+            bounds[name] = {score: ends[score] for score in by_class[name]}
+    means: dict[str, float] = {}
+    intervals: dict[str, Interval] = {}
+    for metric, score in MEANS_OVER_LABELS.items():
+        if having := [name for name in names if score in by_class[name]]:
+            values = np.array([by_class[name][score] for name in having])
+            means[metric] = float(values.mean())
+            if bounds:
+                ranges = np.array([bounds[name][score] for name in having])
+                intervals[metric] = interval_of_mean(values, ranges, tuning.label_correlation)
+    by_method = result.by_method | {method: means.get(result.metric, 0.0)}
+    interval_by_method = result.interval_by_method | {method: intervals.get(result.metric)}
+    present = [name for name in names if "f1" in by_class[name]]
+    sources = [table.mix_source for table in tables]
+    return replace(
+        result,
+        value=by_method[result.method],
+        interval=interval_by_method[result.method],
+        by_method=by_method,
+        interval_by_method=interval_by_method,
+        metrics=means,
+        interval_by_metric=intervals,
+        by_class={name: by_class[name] for name in present},
+        interval_by_class={name: bounds[name] for name in present if bounds},
+        classes=present,
+        class_mix={name: float(table.mix[1]) for name, table in zip(names, tables, strict=True)},
+        mix_source=max(sources, key=sources.count),
     )
 
 
@@ -190,10 +249,14 @@ def judge(
     """`distinct` is the number of images that the set is worth once its near-copies are allowed for."""
     result, task = estimate_from_row(state, real, subject_ids), state.task
     states, tuning = state.representation_states, state.record.tuning
+    subjects = result.images if subject_ids is None else effective_count(subject_ids)
+    independent = min(subjects, distinct or math.inf)
     default = [estimator for estimator in state.methods.estimators if estimator.name == task.method]
     own = estimate_images(state, real, default) if None in state.learned else None
+    if tables := task.tables_by_label(states, tuning, real):
+        names = task.label_names(state.model)
+        return Judged(with_label_scores(result, tables, names, task.method, independent, tuning), own, None)
     if own and (table := task.joint_table(states, tuning, real, own.values)):
-        subjects = result.images if subject_ids is None else effective_count(subject_ids)
         held_out_error = state.learned[None].error_quantiles.get(task.method, 0) * float(
             spread_at(table.accuracy)
         )
@@ -201,7 +264,7 @@ def judge(
             result,
             task.method,
             table,
-            table.margins(min(subjects, distinct or math.inf), held_out_error, tuning),
+            table.margins(independent, held_out_error, tuning),
         )
         if result.method == task.method:
             return Judged(result, table.images, table)

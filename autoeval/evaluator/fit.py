@@ -74,8 +74,9 @@ from autoeval.tasks.task import GivenData, SeedSet, Task
 def fit(model: Any, images: Any, labels: Any = None, **options: Any) -> Evaluator:
     """Learns to estimate a model's accuracy, from shifted copies of labelled images.
 
-    With a segmenter for `model` and masks for `labels`, it learns each label's Dice instead. `fit` prints
-    whatever it infers about the model to standard error, and an argument below overrides each inference.
+    With a segmenter for `model` and masks for `labels`, it learns each label's Dice instead, and with a
+    multi-label model its macro F1 and each label's scores. `fit` prints whatever it infers about the model to
+    standard error, and an argument below overrides each inference.
 
     A classifier's images count as photographs if both sides have 48 pixels or more, or if a brief trial
     shows that the encoder learns their classes much better than the companion. By default, the model
@@ -94,7 +95,9 @@ def fit(model: Any, images: Any, labels: Any = None, **options: Any) -> Evaluato
         images: The seed set: labelled images that the model was not trained on. Give an array, or the path of
             a folder, a CSV table, a COCO file or an array file. `Files` chooses a part of one.
         labels: A list, a dict from file names to labels, or a file of them. By default they are read from the
-            path in `images`. A segmenter's masks are an N x H x W array, a folder or a COCO file.
+            path in `images`. A segmenter's masks are an N x H x W array, a folder or a COCO file. A
+            multi-label model's are an N x K array of 0 and 1, a list of names for each image, a table or a
+            COCO file.
         **options: The keywords for the sets and methods, for the labelled data, and for the model.
 
     Returns:
@@ -380,6 +383,7 @@ def _state(
         unshifted_deviation=deviation,
         environment=environment(),
         saves_pictures=bool(config.pictures),
+        seed_figures=dict(task.figures(models[MAIN], [(clean.seed, clean.labels)])),
     )
     gallery = None
     if config.only is None:

@@ -43,7 +43,7 @@ class Estimate:
     Attributes:
         value: The estimate, which equals `by_method[method]`. For a segmenter, it is the mean over the
             labels, as are the intervals and `by_method`.
-        metric: What is estimated: "accuracy" or "dice".
+        metric: What is estimated: "accuracy", a multi-label model's "macro_f1", or "dice".
         method: The estimator behind `value`. It is the evaluator's `method`, or "with_labels" if a few labels
             were given.
         interval: The 90% interval of `value`, as (low, high). It is None from logits alone.
@@ -53,7 +53,8 @@ class Estimate:
         images: How many images were read.
         labels: How many of the target's labels went into `value` and `interval`.
         subjects: How many subjects the images show, if the target records them or `groups` gives them.
-        class_mix: For a classifier, the share of each class that the estimate rests on.
+        class_mix: For a classifier, the share of each class that the estimate rests on. For a multi-label
+            model, the share of the images that have each label.
         mix_source: Where that comes from. It is "given" by you, learned from your "labels", mostly
             "estimated" from the images, or mostly "assumed" to be the seed set's.
         by_mix: Empty, unless a collapse of the model cannot be told from a change of the class mix. It then
@@ -66,15 +67,17 @@ class Estimate:
         metrics: `value` under the name of its `metric`. A classifier also has "macro_f1" and
             "balanced_accuracy", which are the means of the F1 scores and of the recalls in `by_class`. With
             two classes it has "auroc" and the second class's "average_precision", unless a given mix has
-            only one. With over ten it has "top5_accuracy".
+            only one. With over ten it has "top5_accuracy". A multi-label model has its labels' mean
+            "accuracy", "auroc" and "average_precision".
         interval_by_metric: The 90% interval of each of the `metrics`.
         by_class: For each class that the target is taken to have, its "precision", "recall" and "f1". They
-            follow from `confusion`. A class that is never predicted has a precision of 0.
+            follow from `confusion`. A class that is never predicted has a precision of 0. A multi-label
+            model's labels also have their "accuracy", "auroc" and "average_precision".
         interval_by_class: The 90% interval of each score in `by_class`, if `value` has an interval.
         classes: The classes in `by_class` and any others that are predicted, in the order of `confusion`.
         confusion: The expected numbers of images, with a row for each true class and a column for each
             predicted class. Its diagonal sums to `value` x `images`. An image of no known class counts as a
-            mistake on the class that it most resembles. It is None for a segmenter.
+            mistake on the class that it most resembles. It is None unless the model is a classifier.
         interval_by_cell: The 90% interval of each cell of `confusion`, along a last axis of size 2.
         by_label: For a segmenter, each label's total Dice. It is NaN for a label that too few annotated
             images have.
@@ -124,8 +127,8 @@ class Estimate:
 
     @property
     def accuracy(self) -> float:
-        """The same as `value` for a classifier, and NaN for a segmenter."""
-        return self.value if self.metric == "accuracy" else math.nan
+        """A classifier's `value`, a multi-label model's mean over its labels, and NaN for a segmenter."""
+        return self.metrics.get("accuracy", math.nan)
 
     def choose(self, count: int, seed: int = 0) -> dict[str | int, int]:
         """Picks the images whose labels say most, as `Evaluator.choose` does, but without running the model.
@@ -257,7 +260,7 @@ def label_rows(result: Estimate) -> Rows:
         [label, result._metric.shown(value), result._metric.shown_range(result.interval_by_label[label])]
         for label, value in result.by_label.items()
     )
-    return [["Label", result._metric.title.capitalize(), "90% interval"], *rows]
+    return [["Label", result._metric.heading, "90% interval"], *rows]
 
 
 def metric_lines(result: Estimate) -> list[str]:
@@ -276,14 +279,19 @@ def class_rows(result: Estimate, most: int) -> Rows:
     def cell(name: str, score: str) -> str:
         bounds = result.interval_by_class.get(name, {}).get(score)
         shown = f" ({100 * bounds[0]:.0f} to {100 * bounds[1]:.0f})" if bounds else ""
-        return f"{100 * result.by_class[name][score]:.0f}{shown}"
+        return f"{100 * result.by_class[name][score]:.0f}{shown}" if score in result.by_class[name] else "-"
 
     names, title = list(result.by_class), "Class"
     if len(names) > most:
         names = sorted(names, key=lambda name: result.by_class[name]["f1"])[:most]
         title = f"Worst {most} classes"
-    rows = ([name, *(cell(name, score) for score in ("recall", "precision", "f1"))] for name in names)
-    return [[title, "Recall, %", "Precision, %", "F1, %"], *rows]
+    shown = [
+        score
+        for score in ("recall", "precision", "f1", "auroc")
+        if any(score in result.by_class[name] for name in names)
+    ]
+    rows = ([name, *(cell(name, score) for score in shown)] for name in names)
+    return [[title, *(f"{scale_of(score).heading}, %" for score in shown)], *rows]
 
 
 def _label_lines(result: Estimate) -> list[str]:

@@ -1,7 +1,8 @@
 """The state of a fitted evaluator, which is what its file holds."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from autoeval.core.errors import Notice
@@ -28,6 +29,7 @@ class FitRecord:
 
     `unshifted_bias` and `unshifted_deviation` are the mean error and the standard deviation of `method` on
     the unshifted sets. `saves_pictures` says that the user asked for pictures in the file.
+    `seed_figures` has the fields of `Measured` for each figure, unless an earlier release made the fit.
     """
 
     recipe: dict[str, Any]
@@ -46,6 +48,7 @@ class FitRecord:
     environment: dict[str, Any]
     saves_pictures: bool
     command: str | None = None
+    seed_figures: dict[str, Sequence[float]] = field(default_factory=dict)
 
 
 class Learned(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from autoeval import migrations
 from autoeval.core.errors import InputError, Notice, naming
 from autoeval.core.options import ModelOptions
+from autoeval.core.paths import is_path
 from autoeval.core.storage import (
     Content,
     PathLike,
@@ -20,7 +21,6 @@ from autoeval.data.preprocessing import stored_preprocessing
 from autoeval.evaluator.config import with_joined_defaults
 from autoeval.evaluator.overlap import pack_overlap_keys, unpack_overlap_keys
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned, fingerprint_of
-from autoeval.io.readers import is_path
 from autoeval.metaset.gallery import pack_gallery, unpack_gallery
 from autoeval.metaset.identity import check_fingerprint
 from autoeval.metaset.representation import Representation

@@ -9,14 +9,18 @@ from autoeval.data.images import Indices
 from autoeval.methods.intervals import NORMAL_QUANTILE, spread_at
 from autoeval.metrics.metric import f1, precision, recall
 from autoeval.metrics.ranking import (
-    MOST_CLASSES_WITHOUT_TOP_FIVE,
     TOP_FIVE,
     in_top_five,
     log_odds_of_second,
+    ranking_names,
     ranking_scores,
 )
 
 Confusion = Float[np.ndarray, "true predicted"]
+
+CLASS_SCORES = ("precision", "recall", "f1")
+# The metrics of the whole set, each with the classes' score that it is the mean of.
+MEANS_OVER_CLASSES = {"macro_f1": "f1", "balanced_accuracy": "recall"}
 
 # A class with a smaller share has been ruled out.
 _RAREST = 1e-9
@@ -35,8 +39,13 @@ class Scores(NamedTuple):
 
 
 def class_scores(confusion: Confusion) -> dict[str, Scores]:
-    """A score that is a share of no images is 0, as in scikit-learn."""
-    right, predicted, labelled = np.diag(confusion), confusion.sum(axis=0), confusion.sum(axis=1)
+    return scores_of_counts(np.diag(confusion), confusion.sum(axis=0), confusion.sum(axis=1))
+
+
+def scores_of_counts(
+    right: Float[np.ndarray, " k"], predicted: Float[np.ndarray, " k"], labelled: Float[np.ndarray, " k"]
+) -> dict[str, Scores]:
+    """Returns the `CLASS_SCORES`. One that is a share of no images is 0, as in scikit-learn."""
     counts = np.stack([right, predicted - right, labelled - right], axis=1)
     return {
         "precision": Scores(np.nan_to_num(precision(counts)), predicted),
@@ -52,7 +61,7 @@ def ranking_scores_of(
 
     Those that are undefined are left out. `Scores.images` is for a single image, so it is a share.
     """
-    if logits.shape[1] > MOST_CLASSES_WITHOUT_TOP_FIVE:
+    if TOP_FIVE in ranking_names(logits.shape[1]):
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(logits), _BLOCK))
         found = [
             np.sum(in_top_five(logits[rows])[:, classes] * probabilities[rows], dtype=float)
@@ -89,6 +98,17 @@ def mean_interval(scores: Scores, overall: Overall) -> tuple[float, float]:
     sampling_error = np.linalg.norm(_sampling_errors(scores)) / len(scores.values)
     low, high = _around(scores.values.mean(), np.hypot(overall.half_width, sampling_error)).tolist()
     return low, high
+
+
+def interval_of_mean(
+    values: Float[np.ndarray, " k"], intervals: Float[np.ndarray, "k 2"], correlation: float
+) -> tuple[float, float]:
+    """Returns the interval of a mean of values, any two of whose errors have this correlation."""
+    margins = np.abs(intervals - values[:, None]) / len(values)
+    below, above = np.sqrt(
+        correlation * margins.sum(axis=0) ** 2 + (1 - correlation) * np.sum(margins**2, axis=0)
+    )
+    return max(0.0, float(values.mean() - below)), min(1.0, float(values.mean() + above))
 
 
 def cell_intervals(confusion: Confusion, overall: Overall) -> Float[np.ndarray, "true predicted 2"]:

@@ -155,6 +155,8 @@ class Tuning(RowTuning):
     shared_collapse: float = 0.025
     # One class's error is larger than the accuracy's, in which the classes' errors partly cancel.
     class_error_factor: float = 1.5
+    # A multi-label model's labels share their images and their shift, so their errors do not quite cancel.
+    label_correlation: float = 0.3
     # With labels, each class's weight has a prior that is worth this many images.
     label_prior: float = 1.5
     # The labels then serve twice, which multiplies the variance of their mean.
@@ -214,7 +216,14 @@ _AT_LEAST_ONE = (
     "dice_trees",
 )
 
-_SHARES = ("clear_quantile", "probe_anchoring", "independence", "cluster_share", "good_trial")
+_SHARES = (
+    "clear_quantile",
+    "probe_anchoring",
+    "independence",
+    "cluster_share",
+    "good_trial",
+    "label_correlation",
+)
 _DIVISORS = (
     *(
         "mlp_damping",

@@ -14,7 +14,14 @@ from autoeval.metrics.metric import ratio
 TOP = 5
 TOP_FIVE = "top5_accuracy"
 # With up to this many classes, five guesses say little.
-MOST_CLASSES_WITHOUT_TOP_FIVE = 10
+_MOST_WITHOUT_TOP_FIVE = 10
+
+
+def ranking_names(classes: int) -> tuple[str, ...]:
+    """The scores that a model with so many classes has."""
+    return (
+        ("auroc", "average_precision") if classes == 2 else (TOP_FIVE,) * (classes > _MOST_WITHOUT_TOP_FIVE)
+    )
 
 
 def ranking_scores(
@@ -60,7 +67,7 @@ def ranks_of(
     logits: Float[np.ndarray, "n k"], labels: Int[np.ndarray, " n"]
 ) -> Float[np.ndarray, " n"] | None:
     """Returns all that `measured_ranking` needs of each image, or None if k classes have no such score."""
-    if logits.shape[1] > MOST_CLASSES_WITHOUT_TOP_FIVE:
+    if TOP_FIVE in ranking_names(logits.shape[1]):
         return at_classes(in_top_five(logits), labels).astype(float)
     return log_odds_of_second(logits) if logits.shape[1] == 2 else None
 

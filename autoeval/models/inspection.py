@@ -13,10 +13,10 @@ from jaxtyping import Array
 from autoeval.core.defaults import Layout, Returns, with_default
 from autoeval.core.errors import InputError, check_choice, check_int, listed, report_guess
 from autoeval.core.options import ModelOptions, of_group
+from autoeval.core.paths import is_path
 from autoeval.data.images import Images, to_float
 from autoeval.data.labels import checked_names
 from autoeval.data.preprocessing import PillowPreprocessing, Preprocessing
-from autoeval.io.readers import is_path
 from autoeval.io.sources import ArrayImages, FileImages, ImageSource
 from autoeval.models.adapters import as_model
 from autoeval.models.model import TRIAL_IMAGES, Batching, Model, grey_images, is_pair, split_answer
@@ -24,7 +24,7 @@ from autoeval.models.networks.files import open_model_file
 from autoeval.models.networks.network import Network
 from autoeval.models.onnx import OnnxModel, is_onnx_path, load_onnx
 from autoeval.models.outputs import OutputFormat, checked_thresholds
-from autoeval.models.published import Configuration, Normalisation
+from autoeval.models.published import MULTI_LABEL, Configuration, Normalisation
 from autoeval.models.pytorch import TorchModel, is_torch_model, torch_model
 
 _LARGEST_SIDE = 4096
@@ -155,6 +155,10 @@ class GivenModel(ModelOptions):
         preprocessing = Preprocessing(int(height), int(width), int(channels or 3), aspect, bit_depth)
         return preprocessing if channels or self.model is None else self._with_channels_taken(preprocessing)
 
+    @property
+    def is_multilabel(self) -> bool:
+        return self._configuration.is_multilabel
+
     def known_classes(self, classes: Any) -> Any:
         """The names that labels should have: the user's `classes`, else any that the model records."""
         recorded = self.model.classes if isinstance(self.model, Network) else self._configuration.classes
@@ -178,6 +182,11 @@ class GivenModel(ModelOptions):
 
         `classes` are the names of its logits.
         """
+        if self.is_multilabel and not output.independent:
+            raise InputError(
+                f"The model says that its problem is {MULTI_LABEL}, and this needs one class for each image. "
+                'Give it to `fit` or `score` with task="multilabel", or with no task.'
+            )
         model = replace(self.adapted(preprocessing), output=output)
         model = replace(model, class_names=self._class_names(classes, model.classes))
         if isinstance(self.model, Network):

@@ -32,10 +32,10 @@ from autoeval.models.outputs import (
     ClassScores,
     OutputFormat,
     Outputs,
-    checked_thresholds,
     concatenated,
     is_finite,
     require_finite,
+    thresholds_for,
 )
 from autoeval.models.tracing import in_bfloat16
 
@@ -213,7 +213,9 @@ class Model:
     @property
     def label_space(self) -> Classes:
         """The classes as labels name them, which includes any that it may not predict."""
-        return self.restriction or Classes(self.classes, self.class_names)
+        return self.restriction or Classes(
+            self.classes, self.class_names, independent=self.output.independent
+        )
 
     def class_indices(self, labels: Labels) -> Int[np.ndarray, " n"]:
         return self.label_space.indices(labels)
@@ -226,7 +228,7 @@ class Model:
 
     def deciding_at(self, threshold: Any) -> "Model":
         """Returns the model that decides at the user's `threshold`, which may be None."""
-        if not (thresholds := checked_thresholds(threshold)):
+        if not (thresholds := thresholds_for(threshold, self.label_space)):
             return self
         self.output.offsets(thresholds, self.classes)  # It refuses what does not fit.
         return replace(self, thresholds=thresholds)

@@ -15,10 +15,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from autoeval.core.arrays import namespace
-from autoeval.core.defaults import Layout, Returns
-from autoeval.core.errors import InputError, listed, report_guess
+from autoeval.core.defaults import Layout, Returns, with_default
+from autoeval.core.errors import InputError, listed, naming, report_guess
 from autoeval.core.storage import Arrays, under
-from autoeval.data.labels import are_probabilities
+from autoeval.data.labels import Classes, are_probabilities
 from autoeval.data.preprocessing import Preprocessing
 
 
@@ -47,9 +47,11 @@ class OutputFormat(ABC):
     Attributes:
         probabilities: Whether its scores are probabilities, and not logits.
         layout: Whether maps have their channels first or last. If None, their shape decides.
+        independent: Whether each score is a label's own, so that an image may have several labels or none.
     """
 
     largest_batch: ClassVar[int | None] = None
+    independent: ClassVar[bool] = False
 
     probabilities: bool = False
     layout: Layout | None = None
@@ -131,6 +133,51 @@ class ClassScores(OutputFormat):
         return np.append(np.float32(0), _offsets_at(thresholds))
 
 
+@dataclass(frozen=True)
+class LabelScores(ClassScores):
+    """A multi-label model's output format: each label's log-odds, or its probability."""
+
+    independent: ClassVar[bool] = True
+
+    def read(self, scores: Any, features: Any | None, preprocessing: Preprocessing) -> Outputs:
+        logits = as_log_odds(scores, self.probabilities)
+        return Outputs(
+            logits, jnp.asarray(with_default(features, logits), jnp.float32).reshape(len(logits), -1)
+        )
+
+    def inferred_from(
+        self, scores: np.ndarray, preprocessing: Preprocessing, returns: Returns | None
+    ) -> Self:
+        return super().inferred_from(scores.reshape(-1, 1), preprocessing, returns)
+
+    def offsets(self, thresholds: Sequence[float], classes: int) -> Float[np.ndarray, " k"]:
+        if len(thresholds) not in (1, classes):
+            raise InputError(
+                f"`threshold` or --threshold must be one number, or one for each of {classes:,} labels; got "
+                f"{len(thresholds):,}."
+            )
+        return np.resize(_offsets_at(thresholds), classes)
+
+
+def as_log_odds(scores: Any, probabilities: bool) -> Float[Array, "n k"]:
+    if any(side != 1 for side in scores.shape[2:]):
+        raise InputError(
+            f"A multi-label model must return N x K logits or probabilities; got shape {scores.shape}."
+        )
+    xp = namespace(scores)
+    values = xp.asarray(scores, np.float32).reshape(len(scores), -1)
+    if not probabilities:
+        return values
+    return xp.log(xp.maximum(values, np.exp(_LOG_OF_ZERO))) - xp.log(
+        xp.maximum(1 - values, _LEAST_PROBABILITY / 2)
+    )
+
+
+def two_classes(log_odds: Float[np.ndarray, " n"]) -> Float[np.ndarray, "n 2"]:
+    """Returns the logits of lacking a label, and of having it."""
+    return np.stack([np.zeros_like(log_odds), log_odds], axis=1)
+
+
 # A probability that equals its threshold passes it, whichever way their logarithms are rounded.
 _ROUNDING = 2e-6
 
@@ -146,6 +193,17 @@ def checked_thresholds(given: Any) -> tuple[float, ...]:
     if given is not None and not (values and all(isinstance(v, Real) and 0 < float(v) < 1 for v in values)):
         raise InputError(f"`threshold` or --threshold is a probability between 0 and 1; got {given!r}.")
     return tuple(map(float, values))
+
+
+def thresholds_for(given: Any, classes: Classes) -> tuple[float, ...]:
+    """Likewise, but puts a dict's in the order of the classes. Those that it lacks get 0.5."""
+    thresholds = checked_thresholds(given)
+    if not isinstance(given, Mapping):
+        return thresholds
+    by_class = np.full(len(classes.predicted), 0.5)
+    with naming("In `threshold` or --threshold"):
+        by_class[classes.indices(np.array(list(map(str, given))))] = thresholds
+    return tuple(by_class.tolist())
 
 
 def read_as_probabilities(scores: np.ndarray, returns: Returns | None) -> bool:

@@ -66,6 +66,7 @@ _PIXEL_RANGES = {
     "normalized_0_1": (1, 0, 1),
     "normalized_1_1": (1, 0.5, 0.5),
 }
+_SINGLE_LABEL, MULTI_LABEL = "single_label_classification", "multi_label_classification"
 _NAME_KEYS = ("names", "id2label", "class_names", "classes", "labels", "class_to_idx", "label2id")
 
 
@@ -77,6 +78,7 @@ class Configuration(NamedTuple):
         obstacle: Why `preprocessing` is not exactly the model's own.
         scale: The value of white in the terms in which an ONNX file states its mean and std.
         unread: Why `normalisation` is None although an ONNX file states one.
+        is_multilabel: Whether it says that an image may have several of its labels.
     """
 
     normalisation: Normalisation | None = None
@@ -86,6 +88,7 @@ class Configuration(NamedTuple):
     obstacle: str | None = None
     scale: float = 1
     unread: str | None = None
+    is_multilabel: bool = False
 
 
 def configuration_of(module: Any, revision: str | None = None) -> Configuration:
@@ -205,15 +208,18 @@ def _of_pretrained(settings: dict[str, Any], location: str, revision: str | None
             "regression. If its output is the logit of the second of two classes, set problem_type to "
             '"multi_label_classification" in its configuration, or pass a function that returns that logit.'
         )
-    if not (has_one_score and problem == "multi_label_classification"):
-        _require_classifier(problem, "single_label_classification")
+    _require_classifier(problem, _SINGLE_LABEL, MULTI_LABEL)
     records = by_index, {index: name for name, index in (settings.get("label2id") or {}).items()}
     named = [
         record for record in records if not all(re.fullmatch(r"LABEL_\d+", str(n)) for n in record.values())
     ]
     classes = _first_names(named) if named and len(by_index) != 1 else None
-    if not location:
-        return Configuration(classes=classes)
+    is_multilabel = problem == MULTI_LABEL and not has_one_score
+    own = _of_processor(location, revision) if location else Configuration()
+    return own._replace(classes=classes, is_multilabel=is_multilabel)
+
+
+def _of_processor(location: str, revision: str | None) -> Configuration:
     try:
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
@@ -222,22 +228,22 @@ def _of_pretrained(settings: dict[str, Any], location: str, revision: str | None
         )
     except (OSError, ValueError, ImportError) as error:
         obstacle = f"the image processor of {location} cannot be opened ({one_line(error, 200)})"
-        return Configuration(classes=classes, obstacle=obstacle)
+        return Configuration(obstacle=obstacle)
     if hasattr(processor, "data_config"):  # It wraps a timm model.
-        return _from_data_config(processor.data_config)._replace(classes=classes)
+        return _from_data_config(processor.data_config)
     normalisation, preprocessing = _measured_normalisation(processor), _resizing_of(processor)
     is_copied = (
         _agrees_with(processor, normalisation, preprocessing) if preprocessing else _keeps_size(processor)
     )
     unusual = None if is_copied else "it resizes or crops images in an unusual way"
-    return Configuration(normalisation, preprocessing, classes, obstacle=unusual)
+    return Configuration(normalisation, preprocessing, obstacle=unusual)
 
 
-def _require_classifier(problem: Any, usual: str) -> None:
-    if problem not in (None, usual):
+def _require_classifier(problem: Any, *usual: str) -> None:
+    if problem not in (None, *usual):
         raise InputError(
-            f"The model says that its problem is {problem}. Only classifiers with one class for each image, "
-            "and segmenters with one for each pixel, can be evaluated."
+            f"The model says that its problem is {problem}. Only classifiers, multi-label models and "
+            "segmenters can be evaluated, and no detector or regression."
         )
 
 
@@ -250,13 +256,14 @@ def onnx_configuration(
         folder for folder in folders if input_name == "pixel_values" and (folder / CONFIGURATION).is_file()
     ):
         return _of_pretrained(read_json(folder / CONFIGURATION), str(folder), None)
-    _require_classifier(metadata.get("problem_type"), "single_label_classification")
+    _require_classifier(metadata.get("problem_type"), _SINGLE_LABEL, MULTI_LABEL)
     records = [_parsed_names(key, metadata[key].strip()) for key in _NAME_KEYS if metadata.get(key)]
     if metadata.get("author") == "Ultralytics" or {"task", "imgsz"} <= metadata.keys():
         own = _of_ultralytics(metadata, shape)
     else:
         own = _stated_normalisation(metadata)
-    return own._replace(classes=_first_names(records) if records else None)
+    is_multilabel = metadata.get("problem_type") == MULTI_LABEL
+    return own._replace(classes=_first_names(records) if records else None, is_multilabel=is_multilabel)
 
 
 def _parsed_names(key: str, text: str) -> Any:

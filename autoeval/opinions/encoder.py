@@ -15,10 +15,10 @@ from jaxtyping import Array, Float
 from autoeval.core.arrays import unit_length
 from autoeval.core.defaults import is_auto
 from autoeval.core.errors import InputError, Notice, report_guess
+from autoeval.core.paths import is_path
 from autoeval.core.storage import Arrays, Content, DamagedError, PathLike, prefixed, under
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import class_by_class, sample_order
-from autoeval.io.readers import is_path
 from autoeval.metaset.representation import Clean, Encoded
 from autoeval.methods.builtin import Methods
 from autoeval.methods.class_mix import FLOOR

@@ -1,17 +1,22 @@
 """The panel: the model and the second opinions whose evidence makes a set's joint table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.arrays import at_classes
 from autoeval.core.storage import Arrays, pack_states, under
 from autoeval.metaset.representation import Clean, Representation
+from autoeval.metaset.targets import RealSet
 from autoeval.methods.class_mix import Shares
 from autoeval.methods.ensemble import JOINT
 from autoeval.methods.evidence import Answers, Network, Reading, answers_of, calibrate_network, read_classes
+from autoeval.methods.joint import JointTable, table_of
 from autoeval.methods.signals import MOST_JUDGED
 from autoeval.methods.tuning import Tuning
 from autoeval.models.model import MAIN
@@ -68,6 +73,32 @@ def read_panel(
     reach = max([opinion.reach(tuning) for opinion in opinions], default=tuning.readable_style_alone)
     counts = seed_counts(state)
     return read_classes(networks, counts / counts.sum(), given, None if believed else reach, tuning)
+
+
+def believed_mix(opinions: Sequence[Opinion], tuning: Tuning, state: Arrays, sample: Outputs) -> Shares:
+    return read_panel(opinions, tuning, state, sample, None, believed=True).probabilities.mean(axis=0)
+
+
+def table_for(
+    opinions: Sequence[Opinion], tuning: Tuning, state: Arrays, real: RealSet, given: Shares | None
+) -> JointTable:
+    """Returns a target's joint table, under the `given` class mix if there is one."""
+    sample = jax.tree.map(itemgetter(slice(MOST_JUDGED)), jax.device_get(real.sample))
+    count, reading = len(sample.logits), read_panel(opinions, tuning, state, sample, given)
+    table = table_of(reading, real.indices[:count], real.predicted[:count], seed_counts(state), given)
+    return replace(table, logits=sample.logits)
+
+
+def table_with_doubt(opinions: Sequence[Opinion], tuning: Tuning, state: Arrays, real: RealSet) -> JointTable:
+    """Returns it under the target's own prior."""
+    table = table_for(opinions, tuning, state, real, real.class_prior)
+    if not real.is_prior_estimated:
+        return table
+    # The user asks for the target's own mix to be believed, which makes it no surer.
+    free = table_for(opinions, tuning, state, real, None)
+    assert free.doubt is not None
+    by_mix = tuple(np.add(free.doubt.by_mix, free.accuracy - table.accuracy).tolist())
+    return replace(table, mix_source="estimated", doubt=free.doubt._replace(by_mix=by_mix))
 
 
 def _by_image(

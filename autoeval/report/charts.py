@@ -40,7 +40,7 @@ STYLES = list(
 
 def axis_for(metric: Metric) -> tuple[str, int]:
     """Returns the title of the metric's axis, and the factor that values are multiplied by on it."""
-    title = metric.title.capitalize()
+    title = metric.heading
     return (f"{title}, %", 100) if metric.percent else (title, 1)
 
 

@@ -12,6 +12,7 @@ from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.table import mean_over_labels
 from autoeval.methods.ensemble import ENSEMBLE, JOINT
 from autoeval.metrics.metric import ACCURACY, Metric
+from autoeval.metrics.multilabel import MACRO_F1
 from autoeval.report.blocks import Bar, Bars, Block, Chart, Grid, Heading, Key, Picture, Pictures, Text
 from autoeval.report.charts import position_chart, timeline_chart
 from autoeval.report.verdict import (
@@ -145,7 +146,11 @@ def _position(state: EvaluatorState, results: Sequence[Estimate]) -> Iterator[Bl
     yield Heading("How the estimate is made", 2)
     sets = f"{len(state.metaset):,} shifted copies of the labelled images"
     sets += f", on which the model's {metric.title} is known"
-    if JOINT in state.representation_states and state.record.method == ENSEMBLE and metric is ACCURACY:
+    if (
+        JOINT in state.representation_states
+        and state.record.method == ENSEMBLE
+        and metric in (ACCURACY, MACRO_F1)
+    ):
         yield Text(
             "The model and any second opinion are calibrated on the labelled images. Their answers on the "
             "target, held to its class mix, give each prediction's chance of being right. The method was "

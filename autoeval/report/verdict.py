@@ -97,7 +97,7 @@ def verdict_on(outcome: Outcome, opening: str = "") -> Text:
         words = f"The estimate is {value}, against {validation} in validation. But {_NO_INTERVAL}."
     elif outcome.has_dropped:
         before = metric.rounded(outcome.level_before)
-        words = f"{metric.title.capitalize()} has fallen from {before} to about {value}."
+        words = f"{metric.heading} has fallen from {before} to about {value}."
         words += f" Also, {_COLLAPSE}." * (_COLLAPSE in _doubts(outcome))
     else:
         words = f"No clear drop in {metric.title}: it is about {value}, against {validation} in validation."
@@ -124,7 +124,7 @@ def verdict_on_several(outcomes: Sequence[Outcome]) -> Text:
     targets = f"{dropped or 'any'} of the {len(outcomes)} targets"
     words = f"No clear drop in {metric.title} from {validation} on {targets}."
     if dropped:
-        words = f"{metric.title.capitalize()} has fallen from {validation} on {targets}."
+        words = f"{metric.heading} has fallen from {validation} on {targets}."
     words += f" The worst is {worst.name}, at about {value}."
     doubtful = [outcome for outcome in outcomes if _doubts(outcome)]
     if doubtful and not dropped:

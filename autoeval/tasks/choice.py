@@ -4,13 +4,15 @@ from collections.abc import Collection
 
 from autoeval.core.errors import InputError, check_choice, report_guess
 from autoeval.io.masks.pairs import masks_for
+from autoeval.io.multilabel import is_multi_hot
 from autoeval.models.inspection import GivenModel
 from autoeval.tasks.classification import CLASSIFICATION
+from autoeval.tasks.multilabel import MULTILABEL
 from autoeval.tasks.retired import as_fitted
 from autoeval.tasks.segmentation import SEGMENTATION, returns_maps
 from autoeval.tasks.task import GivenData, Task
 
-TASKS = {task.name: task for task in (CLASSIFICATION, SEGMENTATION)}
+TASKS = {task.name: task for task in (CLASSIFICATION, MULTILABEL, SEGMENTATION)}
 
 
 def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, quiet: bool = False) -> Task:
@@ -25,7 +27,11 @@ def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, q
 
 
 def _inferred(model: GivenModel, data: GivenData, quiet: bool) -> Task:
-    if masks_for(data.images, data.labels, None if model.model is None else data.masks) is None:
+    if model.is_multilabel:
+        task, reason = MULTILABEL, "the model's configuration says so"
+    elif is_multi_hot(data.labels):
+        task, reason = MULTILABEL, "the labels are multi-hot"
+    elif masks_for(data.images, data.labels, None if model.model is None else data.masks) is None:
         task, reason = CLASSIFICATION, "no masks are given"
     elif model.model is None:
         task, reason = SEGMENTATION, "the labels are masks"

@@ -1,17 +1,16 @@
 """The classification task: a classifier's seed set and its default methods."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from autoeval.core import defaults
 from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, listed, report_guess
+from autoeval.core.paths import is_path
 from autoeval.core.storage import Arrays
 from autoeval.data.labels import Labels, assumed_names, checked_names, class_indices
 from autoeval.data.preprocessing import Preprocessing, checked_masks
@@ -19,12 +18,12 @@ from autoeval.io.class_names import parse_classes
 from autoeval.io.dataset import Dataset, hold
 from autoeval.io.label_tables import NO_SUBJECTS
 from autoeval.io.labelled import open_dataset
-from autoeval.io.readers import is_path
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Representation
 from autoeval.metaset.targets import RealSet
 from autoeval.methods.builtin import EXTRA_SCORES, REPRESENTATIONS, Methods, baselines, joined, regression_on
 from autoeval.methods.class_mix import Shares
+from autoeval.methods.confusion import CLASS_SCORES, MEANS_OVER_CLASSES
 from autoeval.methods.ensemble import (
     ENSEMBLE,
     JOINT,
@@ -36,17 +35,26 @@ from autoeval.methods.ensemble import (
     with_gain,
 )
 from autoeval.methods.estimator import Estimator, ImageEstimates
-from autoeval.methods.joint import JointTable, table_of
-from autoeval.methods.signals import MOST_JUDGED, SIGNALS, signals_for
+from autoeval.methods.joint import JointTable
+from autoeval.methods.measured import figures_of_classes
+from autoeval.methods.signals import SIGNALS, signals_for
 from autoeval.methods.tuning import Tuning, suited_to
+from autoeval.metrics.figures import Measured, figure_name
 from autoeval.metrics.metric import ACCURACY, Scorer, count_classes, is_right
+from autoeval.metrics.ranking import ranking_names
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Model
-from autoeval.models.outputs import ClassScores, Outputs
+from autoeval.models.outputs import ClassScores, OutputFormat, Outputs
 from autoeval.opinions.companion import Companion
 from autoeval.opinions.encoder import Encoder
 from autoeval.opinions.opinion import among
-from autoeval.opinions.panel import joint_representation, read_panel, seed_counts
+from autoeval.opinions.panel import (
+    believed_mix,
+    joint_representation,
+    seed_counts,
+    table_for,
+    table_with_doubt,
+)
 from autoeval.opinions.probe import ENCODER_SIGNALS, unknown_share
 from autoeval.opinions.second_model import SecondModel
 from autoeval.opinions.views import INVARIANCE, Views
@@ -70,6 +78,7 @@ from autoeval.tasks.task import (
     SeedSet,
     Target,
     Task,
+    joined_logits,
     plain_pictures,
 )
 
@@ -81,7 +90,7 @@ def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
         raise InputError(
             "Masks in files are for a segmenter, but the model does not return a map for an image."
         )
-    read, convert = _read(given, data, quiet=False)
+    read, convert = read_held(given, data, quiet=False)
     model = given.checked_on(read.images, convert, ClassScores(), parse_classes(data.classes))
     model, names_assumed = with_class_names(model, read.labels)
     model = restricted_to(model, read.labels) if given.restrict else model
@@ -119,11 +128,15 @@ def restricted_to(model: Model, labels: Labels) -> Model:
 
 def classifier_for(given: GivenModel, data: Dataset, classes: Any) -> tuple[Model, bool]:
     """Tries a classifier on a few images of a set that stays on disk. The results are `with_class_names`'."""
+    return with_class_names(tried_on(given, data, ClassScores(), classes), data.labels)
+
+
+def tried_on(given: GivenModel, data: Dataset, output: OutputFormat, classes: Any) -> Model:
     source, convert = data.source, given.preprocessing_for(data.source)
     tried = source.read(data.indices[:: max(1, len(data.indices) // _IMAGES_TO_TRY)], convert).images
     if not len(tried):
         raise InputError(source.notices[0].message)
-    return with_class_names(given.checked_on(tried, convert, ClassScores(), classes), data.labels)
+    return given.checked_on(tried, convert, output, classes)
 
 
 def read_without_model(given: GivenModel, data: GivenData) -> tuple[SeedImages, Labels]:
@@ -131,7 +144,7 @@ def read_without_model(given: GivenModel, data: GivenData) -> tuple[SeedImages, 
 
     Their labels are indices into the second result, which lists the classes that occur.
     """
-    read, convert = _read(given, data, quiet=True)
+    read, convert = read_held(given, data, quiet=True)
     present, labels = np.unique(np.asarray(read.labels), return_inverse=True)
     classes = parse_classes(data.classes)
     names = given.known_classes(None) if classes is None else checked_names(classes, len(classes))
@@ -147,7 +160,7 @@ def read_without_model(given: GivenModel, data: GivenData) -> tuple[SeedImages, 
     return SeedImages(convert(read.images), labels, read.masks, read.subject_ids, indices_of), present
 
 
-def _read(given: GivenModel, data: GivenData, quiet: bool) -> tuple[Dataset, Preprocessing]:
+def read_held(given: GivenModel, data: GivenData, quiet: bool) -> tuple[Dataset, Preprocessing]:
     """Reads the images, and finds their preprocessing. Masks are converted to the model's size."""
     opened = open_dataset(
         data.images, data.labels, data.groups, given.known_classes(parse_classes(data.classes))
@@ -178,6 +191,17 @@ class Classification(Task):
 
     def scorer(self, model: Model) -> Scorer:
         return Scorer(self.metric, count_classes, is_right)
+
+    def figure_names(self, classes: Sequence[str]) -> list[str]:
+        by_class = (figure_name(score, name) for score in CLASS_SCORES for name in classes)
+        if self.metric is not ACCURACY:
+            return [self.metric.name]
+        return [self.metric.name, *MEANS_OVER_CLASSES, *ranking_names(len(classes)), *by_class]
+
+    def figures(self, model: Model, batches: Iterable[tuple[Outputs, np.ndarray]]) -> dict[str, Measured]:
+        if self.metric is not ACCURACY:
+            return super().figures(model, batches)
+        return figures_of_classes(*joined_logits(batches), self.label_names(model))
 
     def methods(self, models: Collection[str], tuning: Tuning) -> Methods:
         default = self._default(models, tuning)
@@ -259,15 +283,14 @@ class Classification(Task):
     def joint_table(
         self, states: dict[str, Arrays], tuning: Tuning, real: RealSet, p_correct: Float[np.ndarray, " n"]
     ) -> JointTable | None:
-        table = free = self._table(states, tuning, real, real.class_prior)
-        if real.is_prior_estimated:
-            # The user asks for the target's own mix to be believed, which makes it no surer.
-            table, free = replace(table, mix_source="estimated"), self._table(states, tuning, real, None)
-        assert free.doubt is not None
-        doubt = free.doubt._replace(
-            by_mix=tuple(np.add(free.doubt.by_mix, free.accuracy - table.accuracy).tolist()),
+        table, learned = (
+            table_with_doubt(self.opinions, tuning, states[JOINT], real),
+            float(real.row[JOINT][0, 1]),
+        )
+        assert table.doubt is not None
+        doubt = table.doubt._replace(
             unknown=unknown_share(real.row) or 0,
-            learned=(learned := float(real.row[JOINT][0, 1])),
+            learned=learned,
             corrected=float(np.mean(p_correct) - table.accuracy) if learned else 0,
         )
         return replace(table, doubt=doubt).with_p_correct(p_correct)
@@ -283,24 +306,14 @@ class Classification(Task):
         if self.metric is not ACCURACY or real.sample is None:
             return None
         counts = seed_counts(states[JOINT])
-        table = self._table(states, tuning, real, with_default(real.class_prior, counts / counts.sum()))
+        mix = with_default(real.class_prior, counts / counts.sum())
+        table = table_for(self.opinions, tuning, states[JOINT], real, mix)
         if by_image is not None and len(by_image.values) == len(table.indices):
             table = table.with_p_correct(by_image.values.clip(0, 1))
         return replace(table.with_accuracy(value), mix_source=real.prior_source, doubt=None)
 
-    def _table(
-        self, states: dict[str, Arrays], tuning: Tuning, real: RealSet, given: Shares | None
-    ) -> JointTable:
-        sample = jax.tree.map(itemgetter(slice(MOST_JUDGED)), jax.device_get(real.sample))
-        count, reading = len(sample.logits), read_panel(self.opinions, tuning, states[JOINT], sample, given)
-        counts = seed_counts(states[JOINT])
-        table = table_of(reading, real.indices[:count], real.predicted[:count], counts, given)
-        return replace(table, logits=sample.logits)
-
     def estimate_mix(self, states: dict[str, Arrays], tuning: Tuning, sample: Outputs) -> Shares:
-        return read_panel(
-            self.opinions, tuning, states[JOINT], sample, None, believed=True
-        ).probabilities.mean(axis=0)
+        return believed_mix(self.opinions, tuning, states[JOINT], sample)
 
     def _warnings(self, target: Target) -> Iterator[Notice]:
         yield from check_target_size(target.images, None if target.is_from_table else target.prior)

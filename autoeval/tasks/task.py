@@ -25,6 +25,7 @@ from autoeval.methods.builtin import Methods, joined
 from autoeval.methods.estimator import Estimator, ImageEstimates
 from autoeval.methods.joint import JointTable
 from autoeval.methods.tuning import Tuning
+from autoeval.metrics.figures import Measured, figure_name
 from autoeval.metrics.metric import Metric, Scorer, recall, summed_counts
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import MAIN, Model, Models, outputs_of
@@ -158,7 +159,7 @@ class Findings(NamedTuple):
 # The arguments and functions that only some tasks take.
 FOR_CLASSIFIERS = (
     *("encoder", "second_model", "extra_scores", "balanced", "class_prior", "labels"),
-    *("choose", "make_bank", "--predictions", "restrict", "threshold"),
+    *("choose", "make_bank", "--predictions", "restrict", "threshold", "positive"),
 )
 FOR_SEGMENTERS = ("ignore", "output_layout")
 
@@ -231,6 +232,7 @@ class Task(ABC):
         for name in (*names, *(name for name, is_given in given.items() if is_given)):
             if name not in self.takes:
                 kind = "classifiers" if name in FOR_CLASSIFIERS else "segmenters"
+                kind = "single-label " * (self.output.independent and kind == "classifiers") + kind
                 raise InputError(f"`{name}` is for {kind}, and the model is a {self.noun}.")
 
     # Counting
@@ -241,6 +243,22 @@ class Task(ABC):
     def label_names(self, model: Model) -> Sequence[str]:
         """The names of the classes that `scorer` counts."""
         return model.class_names or [str(index) for index in range(model.classes)]
+
+    def figure_names(self, classes: Sequence[str]) -> list[str]:
+        """The figures that an estimate may have, for a model with these `label_names`."""
+        is_by_class = np.ndim(self.metric.of_counts(np.ones((len(classes), 3))))
+        return [self.metric.name, *(figure_name(self.metric.name, name) for name in classes if is_by_class)]
+
+    def figures(self, model: Model, batches: Iterable[tuple[Outputs, np.ndarray]]) -> dict[str, Measured]:
+        """Measures those figures that are defined, on batches of outputs with their labels.
+
+        A metric by class has no figure for the whole, since an estimate's mean may leave out some classes.
+        """
+        scorer = self.scorer(model)
+        values = self.metric.of_counts(np.sum([summed_counts(scorer, *batch) for batch in batches], axis=0))
+        names = self.figure_names(self.label_names(model))[np.ndim(values) :]
+        found = zip(names, np.ravel(values).tolist(), strict=True)
+        return {name: Measured(value) for name, value in found if not np.isnan(value)}
 
     def run_clean(self, seed_set: SeedSet, train: Dataset | None, balanced: bool) -> Clean:
         """Runs the model on the unshifted seed set and training set. `balanced` needs one class an image."""
@@ -314,6 +332,10 @@ class Task(ABC):
         """Returns the table behind the default estimator, if any. `p_correct` are its images' chances."""
         return None
 
+    def tables_by_label(self, states: dict[str, Arrays], tuning: Tuning, real: RealSet) -> list[JointTable]:
+        """Returns a table of two classes for each label, if an image may have several."""
+        return []
+
     def spread(
         self,
         states: dict[str, Arrays],
@@ -335,6 +357,14 @@ class Task(ABC):
         """Prepares a report's pictures of the likeliest errors. `worst` has the worst image first."""
         captions = [f"Estimated {self.metric.title} {self.metric.shown(value)}" for value in worst.values]
         return Findings(plain_pictures(target, worst.indices, captions), "Images as the model gets them.")
+
+
+def joined_logits(
+    batches: Iterable[tuple[Outputs, np.ndarray]],
+) -> tuple[Float[np.ndarray, "n k"], np.ndarray]:
+    """Returns the logits and the labels of all batches."""
+    logits, labels = zip(*((outputs.logits, labels) for outputs, labels in batches), strict=True)
+    return np.concatenate(logits), np.concatenate(labels)
 
 
 def plain_pictures(target: Target, indices: Indices, captions: Sequence[str]) -> list[LikelyError]:

@@ -107,13 +107,25 @@ def test_one_label_is_regression_unless_it_is_declared_or_a_segmenters(tmp_path)
     assert autoeval.score(images, positive.long().numpy(), model=net).accuracy == 1
 
 
-@pytest.mark.parametrize("problem", ["multi_label_classification", "regression"])
-def test_another_kind_of_problem_is_refused_by_name(tmp_path, problem):
-    (net := loaded_transformer(tmp_path)).config.problem_type = problem
+def test_regression_is_refused_by_name(tmp_path):
+    (net := loaded_transformer(tmp_path)).config.problem_type = "regression"
     net.save_pretrained(tmp_path)
     for given in (net, f"hf:{tmp_path}"):
-        with pytest.raises(InputError, match=problem):
+        with pytest.raises(InputError, match="its problem is regression"):
             GivenModel(given)
+
+
+def test_a_multilabel_configuration_decides_the_task(tmp_path, quick_fit):
+    (net := loaded_transformer(tmp_path)).config.problem_type = "multi_label_classification"
+    net.save_pretrained(tmp_path)
+    images = np.random.default_rng(0).random((24, 32, 32, 3), np.float32)
+    with torch.no_grad():
+        marks = (net(torch.tensor(2 * images - 1).permute(0, 3, 1, 2)).logits > 0).numpy()
+    lists = [np.flatnonzero(row).tolist() for row in marks]  # Not multi-hot, so they show no task.
+    assert autoeval.score(images, lists, model=f"hf:{tmp_path}").macro_f1 == 1
+    assert quick_fit(net, images, lists, sets=8, set_size=8).metric == "macro_f1"
+    with pytest.raises(InputError, match="multi_label_classification"):
+        autoeval.score(images, marks.argmax(axis=1), model=net, task="classification")
 
 
 @pytest.mark.parametrize("settings", [{"num_classes": 0}, {"features_only": True}])
