@@ -43,7 +43,7 @@ from autoeval.evaluator.state import Learned
 from autoeval.io.class_names import parse_classes
 from autoeval.io.label_tables import NO_SUBJECTS
 from autoeval.io.labelled import open_dataset, read_subjects
-from autoeval.io.readers import collected
+from autoeval.io.readers import collected, with_images_collected
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Encoded, Representation
 from autoeval.metaset.summarise import Bank
@@ -173,7 +173,8 @@ def make_bank(
     """
     given = labelled_targets(targets)
     check_container(path, "bank")
-    task, opened, data, _ = open_arguments(model, images := collected(images), labels, options)
+    images, options = collected(images), with_images_collected(options)
+    task, opened, data, _ = open_arguments(model, images, labels, options)
     task.require("make_bank")
     for target in given.values():  # Labels that cannot be read fail before the long work.
         open_dataset(

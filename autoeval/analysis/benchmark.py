@@ -21,7 +21,7 @@ from autoeval.io.benchmarks import Benchmark, is_imagenet_v2, own_name, read_ben
 from autoeval.io.class_names import parse_classes
 from autoeval.io.dataset import Dataset
 from autoeval.io.labelled import open_dataset
-from autoeval.io.readers import collected
+from autoeval.io.readers import with_images_collected
 from autoeval.metaset.representation import checked_name_list
 from autoeval.models.inspection import GivenModel
 from autoeval.models.model import Model
@@ -66,7 +66,7 @@ def benchmark(
     targets, restricted = _named_targets(found)
     if images is None:
         images, labels = _own_seed_set(found, labels)
-    settings["train"] = collected(settings.get("train"), "training images")
+    settings = with_images_collected(settings)
     given, classes = GivenModel.of(model, options), parse_classes(options.get("classes"))
     seed_set = open_dataset(images, labels, options.get("groups"), given.known_classes(classes))
     whole, _ = classifier_for(given, seed_set, classes)

@@ -11,7 +11,7 @@ from autoeval.core.options import ModelOptions, of_group, with_keywords
 from autoeval.evaluator.config import Options
 from autoeval.evaluator.fit import fit, open_arguments
 from autoeval.evaluator.results import Estimate
-from autoeval.io.readers import collected
+from autoeval.io.readers import collected, with_images_collected
 from autoeval.models.inspection import GivenModel, options_for_each
 from autoeval.models.onnx import lacks_normalisation
 from autoeval.models.pytorch import is_bare
@@ -73,7 +73,7 @@ def rank(
         A row for each model, with the best first.
     """
     # Every model reads these, and a generator can be read only once.
-    images, options["train"] = collected(images), collected(options.get("train"), "training images")
+    images, options = collected(images), with_images_collected(options)
     task, opened = _open_all(models, images, labels, options)
     task.open_images(target := collected(target))  # A wrong path fails before any fit.
     method, own = options.get("method"), Options(**of_group(Options, options)).own

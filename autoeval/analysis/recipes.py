@@ -73,7 +73,10 @@ def check_recipe(
     seed_set = read_class_seed_set(given, GivenData(collected(images), labels, masks, classes=classes))
     logged(*seed_set.as_read.source.notices)
     sampler = make_sampler(
-        recipe, seed_set.images._replace(subject_ids=None), backgrounds, checked_seed(seed)
+        recipe,
+        seed_set.images._replace(subject_ids=None),
+        collected(backgrounds, "backgrounds"),
+        checked_seed(seed),
     )
     tried = int(np.clip(TRIED_FOR_A_CLASS * seed_set.model.classes, FEWEST_TRIED, MOST_TRIED))
     if (moves := find_moves(sampler, seed_set.model, tried)) is None:
@@ -138,6 +141,6 @@ def draw_set(
     asked = Options(set_size=count and max(count, 2), recipe=recipe, seed=seed)
     seed_images, label_values = task.read_for_drawing(given, labelled)
     settings = asked.with_defaults(task, seed_images)
-    sampler = make_sampler(settings.recipe, seed_images, backgrounds, settings.seed)
+    sampler = make_sampler(settings.recipe, seed_images, collected(backgrounds, "backgrounds"), settings.seed)
     drawn = sampler.draw(number, count or settings.set_size)
     return drawn if label_values is None else replace(drawn, labels=label_values[drawn.labels])

@@ -15,12 +15,14 @@ from autoeval.data.imagenet import WORDNET_ID
 from autoeval.data.images import Indices
 from autoeval.data.labels import class_finder
 from autoeval.io.decoding import open_stored
+from autoeval.io.files import is_image_name
 from autoeval.io.label_tables import LABELS, LabelTable, MatchedTable
 from autoeval.io.loaders import Loader, scalars
-from autoeval.io.records import LABEL, MASK, Record
+from autoeval.io.records import Record, is_annotation
 from autoeval.io.tables import Row, TextTable, header_key
 
 _LABEL_COLUMNS = (*LABELS, "cls", "fine label", "targets")
+_MOST_TAGS = 255
 
 
 @dataclass(eq=False)
@@ -28,20 +30,26 @@ class Manifest:
     """It grows as records are read, and is asked only once all have been.
 
     Attributes:
-        keeps_arrays: Whether masks and other arrays are kept, which a target has no use for.
+        keeps_annotations: Whether masks, and labels that are arrays, are kept. A target has no use for them.
         names: Each image's name, or words for its number.
         columns: The values of each field. One that a record lacks is None.
     """
 
     loader: Loader
-    keeps_arrays: bool
+    keeps_annotations: bool
     names: list[str] = field(default_factory=list)
     columns: dict[str, list[Any]] = field(default_factory=dict)
     _lacks_names: bool = False
 
     def add(self, record: Record) -> int:
         """Returns the record's index."""
-        index, fields = len(self.names), record.fields if self.keeps_arrays else scalars(record.fields)
+        index, fields = len(self.names), scalars(record.fields)
+        if self.keeps_annotations:
+            fields |= {
+                name: value
+                for name, value in record.fields.items()
+                if is_annotation(name) or _is_short(value)
+            }
         self.names.append(record.name or f"image {index}")
         self._lacks_names |= not record.name
         for name in [name for name in fields if name not in self.columns]:
@@ -60,7 +68,7 @@ class Manifest:
         cells = {"index": list(map(str, range(len(self.names))))} | {
             name: [self.loader.cell(name, value) for value in values]
             for name, values in self.columns.items()
-            if name != MASK and not any(isinstance(value, np.ndarray | bytes) for value in values)
+            if not any(isinstance(value, np.ndarray | bytes) for value in values)
         }
         rows = [Row(at + 1, [column[at] for column in cells.values()]) for at in range(len(self.names))]
         table = TextTable(as_path(self.loader.files), list(cells), rows)
@@ -97,13 +105,29 @@ class Manifest:
 
     @cached_property
     def masks(self) -> list[np.ndarray] | None:
-        name = next(filter(self._has_masks, (MASK, LABEL)), None)
-        return None if name is None else list(map(_mask, self.columns[name], self.names))
+        name = next(filter(self._has_masks, self.columns), None)
+        return None if name is None else list(map(self._mask, self.columns[name], self.names))
+
+    def _mask(self, value: Any, image: str) -> np.ndarray:
+        if value is None:
+            raise InputError(f"There is no mask for {image}.")
+        if isinstance(value, bytes | str):
+            file = io.BytesIO(value) if isinstance(value, bytes) else self.loader.unpacker.file(value)
+            value = open_stored(file, f"The mask of {image}").picture
+        mask = np.asarray(value)
+        return mask[0] if mask.ndim == 3 and len(mask) == 1 else mask
 
     def _has_masks(self, column: str) -> bool:
-        first: Any = next((value for value in self.columns.get(column, ()) if value is not None), None)
-        is_file = isinstance(first, bytes) or (column == MASK and first is not None)
-        return is_file or np.ndim(first) > 1
+        first: Any = next((value for value in self.columns[column] if value is not None), None)
+        is_file = isinstance(first, bytes) or (isinstance(first, str) and is_image_name(first))
+        is_nested = isinstance(first, list) and any(isinstance(row, list) for row in first[:1])
+        return is_annotation(column) and (is_file or is_nested or getattr(first, "ndim", 0) > 1)
+
+
+def _is_short(value: Any) -> bool:
+    """A list of tags may be asked for as labels. An embedding or a second image would only fill memory."""
+    is_flat = getattr(value, "ndim", 0) == 1 or (isinstance(value, list) and all(map(np.isscalar, value[:1])))
+    return is_flat and len(value) <= _MOST_TAGS
 
 
 def _is_given(label: Any) -> bool:
@@ -122,21 +146,11 @@ def _go_by_name(names: Sequence[str], used: set[int], classes: Any) -> bool:
             return find(name)
         return None
 
+    if all(name.removeprefix("LABEL_").isdecimal() for name in known):
+        return None not in map(place_of, names)
     found = {number: place_of(names[number]) for number in used}
     if None not in found.values():
         return True
-    if all(name.removeprefix("LABEL_").isdecimal() for name in known):
-        return False
     moved = sum(place not in (None, number) for number, place in found.items())
     # Long lists word a few classes differently, which then seem to be others.
     return len(known) != len(names) or moved > len(found) // 100
-
-
-def _mask(value: Any, image: str) -> np.ndarray:
-    if value is None:
-        raise InputError(f"There is no mask for {image}.")
-    if isinstance(value, bytes | str):
-        file = io.BytesIO(value) if isinstance(value, bytes) else as_path(value)
-        value = open_stored(file, f"The mask of {image}").picture
-    mask = np.asarray(value)
-    return mask[0] if mask.ndim == 3 and len(mask) == 1 else mask

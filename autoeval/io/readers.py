@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +85,14 @@ _log = logging.getLogger("autoeval")
 def collected(given: Any, what: str = "images") -> Any:
     """Reads images that come as records, so that they can be opened many times. Others stay as they are."""
     return collect(loader) if (loader := open_loader(given, what)) else given
+
+
+def with_images_collected(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Collects the keywords of `fit` that hold images."""
+    kinds = {"train": "training images", "backgrounds": "backgrounds"}
+    return {
+        name: collected(value, kinds[name]) if name in kinds else value for name, value in options.items()
+    }
 
 
 def open_images(given: Any, what: str = "images") -> ImageSource:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from numbers import Number
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,19 +24,31 @@ from autoeval.io.tables import header_key
 # An image file's content, its path, or checked pixels.
 Stored = bytes | Path | Shaped[np.ndarray, "h w c"]
 
-LABEL, MASK = "label", "mask"
+LABEL = "label"
 
 # An array with no two longer sides, such as one of boxes, is taken for an image only under a usual name.
 _NARROWEST = 4
 
 # The fields that hold the image, best first. A transform leaves the image beside its normalised pixel_values.
 _IMAGE_FIELDS = ("image", "img", "images", "pixel values", "pixels", "x", "input", "inputs")
-_MASK_WORDS = {"mask", "masks", "seg", "segmentation", "annotation", "label", "labels", "target", "gt", "y"}
+_ANNOTATIONS = {
+    "mask",
+    "masks",
+    "seg",
+    "segmentation",
+    "annotation",
+    "label",
+    "labels",
+    "target",
+    "targets",
+    "gt",
+    "y",
+}
 _NAME_FIELDS = ("file name", "filename", "file", "path", "file path", "image path", "image id", "id")
 
 
 class Record(NamedTuple):
-    """`fields` has the image's other columns. A pair's second part is under `LABEL` or `MASK`."""
+    """`fields` has the image's other columns. A pair's second part is under `LABEL`, even a mask."""
 
     image: Stored
     name: str | None
@@ -57,7 +70,7 @@ class Unpacker:
     grey_batches: bool | None = None
     _count: int = 0
     _tuples_are_batches: bool = False
-    _roles: dict[tuple[str, ...], tuple[str, str | None]] = field(default_factory=dict)
+    _image_fields: dict[tuple[str, ...], str] = field(default_factory=dict)
 
     def records(self, items: Iterable[Any]) -> Iterator[Record]:
         """The records share no memory with the items, which their maker may close or overwrite."""
@@ -73,6 +86,9 @@ class Unpacker:
             for place, image in enumerate(batch):
                 yield self._record(image, {name: values[place] for name, values in columns.items()})
 
+    def file(self, name: Any) -> Path:
+        return as_path(name) if is_address(str(name)) else self.folder / str(name)
+
     def _is_batch(self, items: Any) -> bool:
         """A batch's items are of one kind, unlike a pair's. An image and its mask may be too, in a tuple."""
         kinds = {_kind(item) for item in items}
@@ -83,29 +99,25 @@ class Unpacker:
 
     def _of_dict(self, item: Mapping[Any, Any]) -> tuple[Any, dict[str, Any]]:
         fields = {str(name): value for name, value in item.items()}
-        if (names := tuple(fields)) not in self._roles:
-            self._roles[names] = self._image_and_mask(fields)
-        image_field, mask_field = self._roles[names]
-        image, key = fields.pop(image_field), fields.get("__key__")
-        if mask_field:
-            fields[MASK] = fields.pop(mask_field)
+        if (names := tuple(fields)) not in self._image_fields:
+            self._image_fields[names] = self._image_field(fields)
+        image, key = fields.pop(image_field := self._image_fields[names]), fields.get("__key__")
         if isinstance(key, str) and is_image_name(f".{image_field}"):
             fields["__key__"] = f"{key}.{image_field}"
         return image, _flat(fields)
 
-    def _image_and_mask(self, fields: dict[str, Any]) -> tuple[str, str | None]:
+    def _image_field(self, fields: dict[str, Any]) -> str:
         usual = [name for key in _IMAGE_FIELDS for name in fields if header_key(name) == key]
         found = [name for name, value in fields.items() if is_image_name(f".{name}") or _is_picture(value)]
-        masks = [name for name in found if _MASK_WORDS.intersection(header_key(name).split())]
-        others = [name for name in found if name not in masks]
         files = [name for name, value in fields.items() if _is_image_path(value)]
+        others, files = ([name for name in names if not is_annotation(name)] for names in (found, files))
         best = [
             name
             for name in usual
             if name in found or _kind(fields[name]) in (2, 3, 4) or fields[name] is None
         ][:1]
         if len(images := best or others or files) == 1:
-            return images[0], next(iter(masks), None)
+            return images[0]
         if images:
             raise InputError(f"The {self.what} have several images each: {listed(images)}. Name one `image`.")
         raise InputError(
@@ -134,8 +146,8 @@ class Unpacker:
         values = values if isinstance(values, list | tuple) or not _kind(values) else _plain(values)
         if isinstance(values, list | tuple | np.ndarray) and len(values) == count:
             return values
-        if name in (LABEL, MASK):
-            raise InputError(f"A batch of {count:,} {self.what} must have as many {name}s.")
+        if name == LABEL:
+            raise InputError(f"A batch of {count:,} {self.what} must have as many labels.")
         return [None] * count
 
     def _record(self, image: Any, fields: dict[str, Any]) -> Record:
@@ -152,7 +164,7 @@ class Unpacker:
         if image is None or isinstance(image, bytes):
             return image or b""
         if _is_image_path(image):
-            return as_path(image) if is_address(str(image)) else self.folder / str(image)
+            return self.file(image)
         if isinstance(image, Image.Image):
             return _of_picture(image)
         if _kind(image) not in (2, 3):
@@ -163,12 +175,18 @@ class Unpacker:
             )
         array = np.atleast_3d(as_array(image, f"The {self.what}"))
         if array.shape[2] not in (1, 3, 4) and len(array) in (1, 3, 4):
-            array = np.moveaxis(array, 0, 2)
+            array = np.stack(list(array), axis=2)  # This is three times as fast as a transposed copy.
         shape_with_channels((1, *array.shape[:2], 3 if array.shape[2] == 4 else array.shape[2]), self.what)
         pixels = checked_pixels(array[None], self.what, np.array([self._count]))[0]
         if pixels.shape[2] < 4:
             return np.array(pixels)
         return _of_picture(Image.fromarray(as_bytes(pixels)))
+
+
+@cache
+def is_annotation(name: str) -> bool:
+    """Whether a field is named as labels or masks are."""
+    return bool(_ANNOTATIONS.intersection(header_key(name).split()))
 
 
 _PAIR, _DICT, _PICTURE, _SEVERAL_IMAGES = "pair", "dict", "picture", "several images"

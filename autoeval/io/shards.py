@@ -6,12 +6,14 @@ import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import Any
 
 from braceexpand import braceexpand
 
 from autoeval.core.errors import InputError
+from autoeval.core.loops import prefetched
 from autoeval.core.paths import as_path, is_path
 from autoeval.io.files import (
     SPLIT,
@@ -96,6 +98,13 @@ def _of_one_split(paths: Sequence[Path], files: Files) -> Shards:
 
 
 def rows_of_shards(shards: Shards) -> Iterator[dict[str, Any]]:
+    """A thread reads ahead, so that the models do not wait for the storage."""
+    rows = _rows(shards)
+    for part in takewhile(bool, prefetched(lambda _: list(islice(rows, _ROWS_AT_ONCE)), count())):
+        yield from part
+
+
+def _rows(shards: Shards) -> Iterator[dict[str, Any]]:
     for path, split in shards.items():
         rows = _parquet_rows(path) if _is_shard(path, _PARQUET) else _tar_samples(path)
         yield from ({SPLIT: split} | row for row in rows) if split else rows

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped, UInt8
@@ -265,7 +265,7 @@ def with_bit_depth(source: ImageSource, bit_depth: int | None) -> ImageSource:
     return source
 
 
-Backgrounds = PathLike | Sequence[np.ndarray] | np.ndarray | None
+Backgrounds = PathLike | Iterable[Any] | ImageSource | None
 
 # All photographs stay on the device, so only this many are taken from a larger collection, evenly spaced.
 MAX_PHOTOGRAPHS = 2000
@@ -275,24 +275,25 @@ def load_photographs(
     backgrounds: Backgrounds, height: int, width: int, channels: int
 ) -> UInt8[np.ndarray, "photographs height width channels"]:
     """Loads centre crops of the photographs at one size. Without `backgrounds`, uses the bundled ones."""
-    sources: Sequence[Path] | Sequence[np.ndarray] | np.ndarray
+    sources: Any = backgrounds
     if backgrounds is None:
         sources = _bundled_tiles()
     elif is_path(backgrounds):
         sources = find_images(as_path(backgrounds))
-    else:
-        sources = cast(Sequence[np.ndarray], backgrounds)
     if len(sources) == 0:
         raise InputError("There are no images among the backgrounds.")
     chosen = np.linspace(0, len(sources) - 1, min(len(sources), MAX_PHOTOGRAPHS)).round().astype(int)
     photographs = np.empty((len(chosen), height, width, channels), np.uint8)
     for slot, index in enumerate(track(chosen, "Reading backgrounds")):
-        picture = ImageOps.fit(_as_picture(sources[index]), (width, height), Image.Resampling.BILINEAR)
+        picture = ImageOps.fit(_picture(sources, index), (width, height), Image.Resampling.BILINEAR)
         photographs[slot] = np.atleast_3d(np.asarray(picture.convert("L" if channels == 1 else "RGB")))
     return photographs
 
 
-def _as_picture(source: Path | str | np.ndarray) -> Image.Image:
+def _picture(sources: Any, index: int) -> Image.Image:
+    if isinstance(sources, FileImages):
+        return sources.decode(index).picture
+    source = sources.array[index] if isinstance(sources, ArrayImages) else sources[index]
     if is_path(source):
         return open_rgb(as_path(source))
     pixels = as_bytes(checked_images([source], "backgrounds")[0])

@@ -84,7 +84,7 @@ class Spool:
 
 def collect(loader: Loader) -> ImageSource:
     """Reads all records, and keeps their images as they came. Arrays of one shape become one array."""
-    manifest, spool = Manifest(loader, keeps_arrays=True), Spool()
+    manifest, spool = Manifest(loader, keeps_annotations=True), Spool()
     for record in track(loader.records(), "Reading the images"):
         manifest.add(record)
         spool.append(record.image)
@@ -103,7 +103,7 @@ class StreamImages(RecordImages):
     """
 
     def __init__(self, loader: Loader, most_kept: int) -> None:
-        self._manifest, self._waiting = Manifest(loader, keeps_arrays=False), dict[int, Stored]()
+        self._manifest, self._waiting = Manifest(loader, keeps_annotations=False), dict[int, Stored]()
         super().__init__(self._manifest, self._waiting)
         self.sample, self._is_started = Reservoir(most_kept), False
         self._forgetting = threading.Lock()

@@ -14,6 +14,7 @@ import autoeval
 from autoeval import Files, InputError
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.labelled import open_dataset
+from autoeval.io.readers import collected
 from tests.io.test_streams import assert_same, picture, png
 
 torch, datasets, webdataset = map(pytest.importorskip, ("torch", "datasets", "webdataset"))
@@ -204,3 +205,21 @@ def test_the_files_of_several_splits_are_not_pooled_unasked(evaluator, data, tmp
         evaluator.estimate(tmp_path)
     for wanted, count in {"test": 50, "*": COUNT}.items():
         assert evaluator.estimate(Files(tmp_path, where={"split": wanted})).images == count
+
+
+def test_an_image_folder_s_numbers_follow_its_names(data, own_model, tmp_path):
+    vision = pytest.importorskip("torchvision")
+    for number, (image, label) in enumerate(zip(*data, strict=True)):
+        (tmp_path / NAMES[label]).mkdir(exist_ok=True)
+        picture(image).save(tmp_path / NAMES[label] / f"{number}.png")
+    loader = DataLoader(vision.datasets.ImageFolder(tmp_path, vision.transforms.ToTensor()), 32, shuffle=True)
+    score = autoeval.score(loader, model=own_model, classes=NAMES, channels=1)
+    assert score.accuracy == autoeval.score(*data, model=own_model).accuracy
+
+
+def test_a_loader_s_lists_of_labels_stay_with_their_images():
+    """There are as many labels as images in a batch, so their transpose would fit too."""
+    marks = np.triu(np.ones((6, 6), int)).tolist()
+    loader = DataLoader([{"image": torch.zeros(3, 8, 8), "labels": row} for row in marks], 6)
+    manifest = collected(loader).manifest
+    assert np.array(manifest.labels(None, None)[1]).tolist() == marks and manifest.masks is None

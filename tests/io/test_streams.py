@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy.stats import kstest
 
 import autoeval
@@ -14,7 +14,8 @@ from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import Reservoir
 from autoeval.evaluator import streamed
 from autoeval.io.layouts import column_of
-from autoeval.io.readers import open_images
+from autoeval.io.readers import collected, open_images
+from autoeval.io.sources import load_photographs
 from tests.helpers import DIMMING
 
 
@@ -226,3 +227,10 @@ MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, 
 def test_what_cannot_be_used_is_refused_with_its_cause(images, cause, evaluator):
     with pytest.raises(InputError, match=cause):
         evaluator.estimate(images)
+
+
+def test_backgrounds_come_from_an_iterable_too():
+    photographs = [np.uint8(255 * image.T[:, at:]) for at, image in enumerate(COLOUR)]
+    loaded = load_photographs(collected(map(Image.fromarray, photographs)), 6, 6, 3)
+    expected = [ImageOps.fit(Image.fromarray(one), (6, 6), Image.Resampling.BILINEAR) for one in photographs]
+    np.testing.assert_array_equal(loaded, np.stack(expected))

@@ -27,6 +27,7 @@ from autoeval.io.class_names import parse_classes
 from autoeval.io.dataset import Dataset, hold
 from autoeval.io.label_tables import NO_SUBJECTS
 from autoeval.io.labelled import open_dataset
+from autoeval.io.readers import collected
 from autoeval.io.sources import Backgrounds
 from autoeval.models.model import MAIN, batches_for, run
 from autoeval.models.networks.descent import Trainer
@@ -286,8 +287,9 @@ def train(
     """Trains LeNet-5 from scratch, or a pretrained ResNet on your classes.
 
     Args:
-        images: The training images, as an array or a path, as in `fit`.
-        labels: Their labels, as in `fit`. The model's classes are the labels that occur, sorted.
+        images: The training images, as in `fit`.
+        labels: Their labels, as in `fit`. The model's classes are the labels that occur, sorted unless
+            the data set numbers them.
         seed: The random seed for the initial weights, the order of the images and the augmentation.
         epochs: From 1 to 10,000. By default 6, or enough for 400 steps if that is longer. With `fine_tune`,
             it counts the epochs of fine-tuning, and is 3 by default.
@@ -311,7 +313,7 @@ def train(
     Returns:
         The trained model, with its class names and its preprocessing.
     """
-    recipe = _recipe_for(recipe, rules, backgrounds)
+    recipe, backgrounds = _recipe_for(recipe, rules, backgrounds), collected(backgrounds, "backgrounds")
     record = None if recipe is None else record_of(recipe)
     model_key, order_key = jax.random.split(jax.random.key(checked_seed(seed)))
     epochs = None if epochs is None else check_int("epochs", epochs, 1, 10_000)
