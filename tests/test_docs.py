@@ -35,6 +35,8 @@ SOUND_EVALUATION = ["how-to/sound-evaluation.md"]
 EXTEND = ["how-to/extend.md"]
 ENGINE = ["how-to/engine.md"]
 EXPORT = ["how-to/export.md"]
+DATA = ["how-to/data.md"]
+CHECKPOINTS = ["how-to/checkpoints.md"]
 
 # The smallest side that counts as a photograph's. With the manual's 224 px, their test would take minutes.
 SIDE = 48
@@ -129,7 +131,16 @@ def test_the_commands_shown_have_those_options():
 
 def test_no_python_example_is_left_out():
     run = {
-        DOCS / page for page in START + OWN_MODEL + SEGMENTATION + SOUND_EVALUATION + EXTEND + ENGINE + EXPORT
+        DOCS / page
+        for page in START
+        + OWN_MODEL
+        + SEGMENTATION
+        + SOUND_EVALUATION
+        + EXTEND
+        + ENGINE
+        + EXPORT
+        + DATA
+        + CHECKPOINTS
     }
     assert {page for page in PAGES if examples("python", page)} == {ROOT / "README.md", *run}
     assert examples("python", ROOT / "README.md") == examples("python", *START)
@@ -309,3 +320,33 @@ def test_the_notebook_ends_in_a_table_with_the_readers_representation(few_ops, t
     for name in ("ensemble+margin", "forest"):
         assert re.search(rf"^{re.escape(name)} .* {100 * errors[name]:.2f} &", table, re.M)
     assert errors["ensemble+margin"] != errors["ensemble"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("few_ops")
+def test_data_where_it_lies(run, net, tmp_path, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    settings = {"size": SIDE, "mean": 0.45, "std": 0.225, "encoder": None, "companion": False}
+    printed, names = run(DATA, net=net, settings=settings | {"sets": 200, "set_size": 50})
+    evaluator = names["evaluator"]
+    assert evaluator.seed_accuracy == pytest.approx(autoeval.score("validation", model=evaluator).accuracy)
+    assert re.search(ESTIMATE, printed)[1] == f"{100 * evaluator.estimate('validation').value:.1f}"
+
+
+def test_a_timm_checkpoint_becomes_a_folder(run, tmp_path):
+    timm, torch = map(pytest.importorskip, ("timm", "torch"))
+    trained = timm.create_model("resnet10t", num_classes=2).eval()
+    torch.save({"epoch": 3, "state_dict": trained.state_dict()}, tmp_path / "model_best.pth.tar")
+    pictures = [
+        *map(Image.fromarray, np.random.default_rng(0).integers(256, size=(4, 60, 80, 3), dtype="u1"))
+    ]
+    for number, picture in enumerate(pictures):
+        (folder := tmp_path / "validation" / ["cat", "dog"][number % 2]).mkdir(parents=True, exist_ok=True)
+        picture.save(folder / f"{number}.png")
+    _, names = run(CHECKPOINTS)
+    transform = timm.data.create_transform(**names["trained_with"], interpolation="bicubic")
+    logits = trained(torch.stack([*map(transform, pictures)]))
+    expected = torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1, 0, 1])).item()
+    assert autoeval.score("validation", model="timm:best").cross_entropy == pytest.approx(expected, abs=1e-5)
