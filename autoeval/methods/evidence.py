@@ -38,6 +38,8 @@ _LOG_TEMPERATURES = (-12.0, 5.0)
 # A class counts as absent under this part of an equal share.
 _RAREST = 0.01
 _MOST_STRAYS = 3
+# Platt imagines one wrong label in each class. Beside a dozen positives, that would cost points of AUROC.
+_IMAGINED = 0.1
 
 
 class Answers(NamedTuple):
@@ -117,7 +119,8 @@ def platt_scaling(scores: Float[np.ndarray, " n"], labels: Int[np.ndarray, " n"]
     from scipy.optimize import minimize  # slow to import, and only `fit` needs it
 
     counts, centre, spread = np.bincount(labels), scores.mean(), scores.std() or 1.0
-    targets = np.where(labels, 1 - 1 / (counts[1] + 2), 1 / (counts[0] + 2))
+    doubts = _IMAGINED / (counts + 2 * _IMAGINED)
+    targets = np.where(labels, 1 - doubts[1], doubts[0])
     inputs = np.stack([(scores - centre) / spread, np.ones(len(scores))], axis=1)
 
     def loss(weights: Float[np.ndarray, "2"]) -> tuple[float, Float[np.ndarray, "2"]]:

@@ -191,8 +191,14 @@ FOR_SMALL_PHOTOGRAPHS = Tuning(readable_doubt=0.2, cluster_share=0.15)
 
 # A model with a threshold tells one class from everything else, so no image is of an unknown class.
 FOR_A_THRESHOLD = {"platt_scaling": 1, "unknown_in_class": 0, "unknown_in_set": 0}
-# Nothing beats guessing by much if one of two classes is rare. The other is varied, and has the clusters.
-FOR_A_RARE_CLASS = FOR_A_THRESHOLD | {"smallest_lead": 0, "independence": 1, "readable_style": 0.5}
+# For two classes of which one is rare, and for each label of a multi-label model.
+FOR_A_RARE_CLASS = FOR_A_THRESHOLD | {
+    "smallest_lead": 0,  # Nothing beats guessing by much.
+    "independence": 1,
+    "model_discount": 4,
+    "readable_style": 0.5,  # The clusters are those of the common class.
+    "handover": 0,  # The meta-set's network would double the intervals, and gain nothing.
+}
 _RARE = 0.2
 
 

@@ -78,7 +78,7 @@ def test_platts_scaling_is_a_logistic_regression_on_its_soft_targets():
     rng = np.random.default_rng(0)
     labels = (rng.random(400) < 0.1).astype(int)
     scores = 7 * labels + 4 * rng.normal(size=400) + 30
-    soft = np.where(labels, (labels.sum() + 1) / (labels.sum() + 2), 1 / (402 - labels.sum()))
+    soft = np.where(labels, (labels.sum() + 0.1) / (labels.sum() + 0.2), 0.1 / (400.2 - labels.sum()))
     both = np.tile(scores, 2)[:, None], np.repeat([1, 0], 400), np.append(soft, 1 - soft)
     expected = LogisticRegression(C=1e9, tol=1e-9).fit(*both).predict_proba(scores[:, None])[:, 1]
     temperature, intercept = platt_scaling(scores, labels)
