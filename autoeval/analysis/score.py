@@ -32,7 +32,14 @@ from autoeval.data.subjects import checked_subjects
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.io.class_names import parse_classes
 from autoeval.io.labelled import names_a_column, open_dataset, summary
-from autoeval.io.multilabel import LabelNames, Marks, checked_marks, is_multi_hot, open_multilabel
+from autoeval.io.multilabel import (
+    LabelNames,
+    Marks,
+    checked_marks,
+    is_multi_hot,
+    open_multilabel,
+    suggesting_multilabel,
+)
 from autoeval.io.predictions import TRUTH_VALUES, Predictions, read_predictions, speller
 from autoeval.io.tables import is_table
 from autoeval.metrics.by_subject import (
@@ -353,7 +360,8 @@ def score(
         MULTILABEL.require(restrict=options.get("restrict", False), positive=positive is not None)
         return _of_multilabel(given, GivenData(data, labels, groups=groups, classes=classes), seed, options)
     if given is not None:
-        return score_outcomes(_of_model(given, data, labels, groups, classes, options), positive, seed)
+        with suggesting_multilabel(data, labels, classes):
+            return score_outcomes(_of_model(given, data, labels, groups, classes, options), positive, seed)
     known = () if classes is None else checked_names(classes, len(np.ravel(classes)))
     if not is_path(data):
         found = _from_arrays(data, labels, groups, known, positive)

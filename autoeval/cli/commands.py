@@ -203,10 +203,9 @@ def estimate(
     from autoeval.cli.estimating import run_estimate, show
 
     start()
-    floor = o.parse_accuracy(fail_under)
     settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
     loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
-    results = run_estimate(
+    results, floors = run_estimate(
         evaluator,
         [o.files(target, where, assume) for target in targets],
         model,
@@ -216,9 +215,9 @@ def estimate(
         settings,
         report,
         predictions,
-        floor,
+        o.parse_floors(fail_under),
     )
-    show(results, as_json, floor, methods)
+    show(results, as_json, floors, methods)
 
 
 @app.command()
@@ -236,22 +235,18 @@ def estimate_outputs(
     threshold: o.Threshold = None,
 ) -> None:
     """Estimate from saved outputs, without the model. This is less accurate."""
-    from autoeval.cli.estimating import show
+    from autoeval.cli.estimating import for_classifier, show
 
     start()
-    floor = o.parse_accuracy(fail_under)
+    floors = o.parse_floors(fail_under)
     given: dict[str, Any] = {"labels": labels, "classes": classes, "class_prior": o.parse_prior(class_prior)}
     given["threshold"] = o.parse_threshold(threshold)
     seed = o.files(labelled, labelled_where, None)
-    show(
-        [
-            (target, autoeval.estimate_from_outputs(seed, o.files(target, where, None), **given))
-            for target in targets
-        ],
-        as_json,
-        floor,
-        methods,
-    )
+    results = [
+        (target, autoeval.estimate_from_outputs(seed, o.files(target, where, None), **given))
+        for target in targets
+    ]
+    show(results, as_json, for_classifier(floors, list(results[0][1].class_mix)), methods)
 
 
 @app.command()
@@ -269,11 +264,18 @@ def monitor(
     batch_size: o.BatchSize = None,
     report: o.Report = None,
     fail_under: Annotated[
-        str | None,
-        Option(metavar="ACCURACY", help="Also raise an alert if an estimate is lower: 0.9 or 90%."),
+        list[str] | None,
+        Option(metavar="[METRIC=]VALUE", help=f"Also raise an alert if an estimate is lower: {o.FLOORS}"),
     ] = None,
     as_json: o.AsJson = False,
     assume: o.Assume = None,
+    watch: Annotated[
+        list[str] | None,
+        Option(
+            metavar="METRIC",
+            help="Also raise an alert if this drops: auroc or recall:CLASS. May be repeated.",
+        ),
+    ] = None,
 ) -> None:
     """Estimate each new or changed subfolder. If there is an alert, exit with status 3."""
     from autoeval.cli.estimating import open_evaluator, run_monitor
@@ -288,7 +290,7 @@ def monitor(
         opening,
         settings,
         report,
-        o.parse_accuracy(fail_under),
+        dict.fromkeys(watch or ()) | o.parse_floors(fail_under),
         as_json,
     )
 

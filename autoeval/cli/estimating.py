@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import zip_longest
@@ -19,14 +19,24 @@ from autoeval.cli.running import check_output, stdout_to_stderr, typed_command
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike, check_writable, write_text
 from autoeval.core.tables import check_replaceable, escape_formula, print_table, write_table
-from autoeval.evaluator.alerts import Outcome
+from autoeval.evaluator.alerts import Outcome, checked_for, why_lacking
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.results import Estimate, class_rows, label_rows, metric_lines, summary
+from autoeval.evaluator.results import (
+    Estimate,
+    about_figure,
+    class_rows,
+    label_rows,
+    metric_lines,
+    summary,
+    with_interval,
+)
 from autoeval.io.files import Files
 from autoeval.io.predictions import is_number
+from autoeval.metrics.figures import Watched, checked_watched, scale_of
 from autoeval.monitoring.history import Day, locked, write_history
 from autoeval.monitoring.monitor import Concern, concerns_of, update_history
 from autoeval.report.writing import check_report, save_history_report, save_report
+from autoeval.tasks.choice import TASKS
 
 Results = list[tuple[str, Estimate]]
 
@@ -50,9 +60,12 @@ def run_estimate(
     settings: dict[str, Any],
     report: Path | None,
     predictions: Path | None,
-    fail_under: float | None,
-) -> Results:
-    """Estimates, and writes any files. `loading` is for `open_evaluator`, and `settings` for `estimate`."""
+    typed: Watched,
+) -> tuple[Results, Watched]:
+    """Estimates, and writes any files. Also returns the `typed` floors under their figures' names.
+
+    `loading` is for `open_evaluator`, and `settings` for `estimate`.
+    """
     require_paths([*targets, *labels, *(group for group in groups if group.suffix)])
     for option, files in {"--labels": labels, "--groups": groups}.items():
         if len(files) not in (0, len(targets)):
@@ -68,6 +81,7 @@ def run_estimate(
     with stdout_to_stderr():
         loaded = open_evaluator(evaluator, model, **loading)
         loaded._state.task.require(**{"--predictions": predictions is not None})
+        floors = checked_for(loaded._state, typed)
         results = [
             (str(target), loaded.estimate(target, labels=known, groups=subjects, **settings))
             for target, known, subjects in zip_longest(targets, labels, groups)
@@ -76,9 +90,14 @@ def run_estimate(
             _write_predictions(predictions, results)
             _log.info(f"Saved {predictions}.")
     if report is not None:
-        save_report(report, loaded, dict(results), typed_command(), fail_under)
+        save_report(report, loaded, dict(results), typed_command(), floors.get(loaded.metric))
         _log.info(f"Saved {report}.")
-    return results
+    return results, floors
+
+
+def for_classifier(typed: Watched, classes: Sequence[str]) -> Watched:
+    """Likewise names the floors without an evaluator."""
+    return checked_watched(typed, TASKS["classification"].figure_names(classes))
 
 
 def require_paths(paths: Sequence[PathLike]) -> None:
@@ -95,7 +114,7 @@ def open_evaluator(
     return autoeval.load(path, model=opened, encoder=open_encoder(encoder), batch_size=batch_size, **own)
 
 
-def show(results: Results, as_json: bool, fail_under: float | None, methods: bool = False) -> None:
+def show(results: Results, as_json: bool, floors: Watched, methods: bool = False) -> None:
     """One target is shown in full. Of several, each gets one line, and its warnings go to standard error."""
     if as_json:
         print(json.dumps([{"target": name, **result.to_dict()} for name, result in results], indent=2))
@@ -109,12 +128,22 @@ def show(results: Results, as_json: bool, fail_under: float | None, methods: boo
                     _log.warning(f"{target}: {warning.message}")
             if len(results) == 1 or methods:
                 _show_methods(result)
-    shown = partial(results[0][1]._metric.shown, extra_digits=1)
-    if fail_under and (
-        low := [f"{name} ({shown(result.value)})" for name, result in results if result.value < fail_under]
-    ):
-        _log.info(f"Estimated under {shown(fail_under)}: {', '.join(low)}.")
+    failures = [
+        line for figure, floor in floors.items() if floor for line in _failures(results, figure, floor)
+    ]
+    if failures:
+        _log.info("\n".join(failures))
         raise typer.Exit(TOO_LOW)
+
+
+def _failures(results: Results, figure: str, floor: float) -> Iterator[str]:
+    """A figure without an estimate meets no requirement."""
+    views, scale = [(name, about_figure(result, figure)) for name, result in results], scale_of(figure)
+    shown, which = partial(scale.shown, extra_digits=1), f" {scale.title}" * (figure != results[0][1].metric)
+    if low := [f"{name} ({shown(view.value)})" for name, view in views if view and view.value < floor]:
+        yield f"Estimated{which} under {shown(floor)}: {', '.join(low)}."
+    if lacking := [name for name, view in views if view is None]:
+        yield f"{why_lacking(figure)}: {', '.join(lacking)}."
 
 
 def _show_details(result: Estimate) -> None:
@@ -162,7 +191,7 @@ def run_monitor(
     open_evaluator: Callable[[], Evaluator],
     settings: dict[str, Any],
     report: Path | None,
-    fail_under: float | None,
+    watched: Watched,
     as_json: bool,
 ) -> None:
     """Updates the history, and prints. `settings` are for `estimate`."""
@@ -177,10 +206,10 @@ def run_monitor(
         _log.setLevel(logging.ERROR)
     with locked(history_file):
         with stdout_to_stderr():
-            history, present, errors = update_history(
-                history_file, folder, evaluator, open_evaluator, settings, report
+            history, present, errors, outcomes = update_history(
+                history_file, folder, evaluator, open_evaluator, settings, report, watched
             )
-        outcomes, records = history.outcomes(fail_under), history.records()
+        records = history.records()
         concerns = {outcome.name: concerns_of(outcome, records[outcome.name]) for outcome in outcomes}
         # A concern is raised only once, and the newest day's for as long as it is the newest.
         news = {
@@ -223,10 +252,12 @@ def run_monitor(
 
 
 def _as_json(folder: Files, day: Day, outcome: Outcome) -> dict[str, Any]:
+    by_metric = {own.result.metric: own.is_alert for own in (outcome, *outcome.watched)}
     return {
         "target": str(Path(folder, outcome.name)),
         **day.estimate,
-        "alert": outcome.is_alert,
+        "alert": any(own.is_alert for own in (outcome, *outcome.watched)),
+        **({"alert_by_metric": by_metric} if outcome.watched else {}),
         "truth": day.truth,
     }
 
@@ -236,4 +267,7 @@ def _print_lines(outcomes: Sequence[Outcome], concerns: dict[str, list[Concern]]
         metric = outcome.result._metric
         line = f"{outcome.name}: estimated {metric.title} {summary(outcome.result)}"
         line += f"; with labels {metric.shown(outcome.truth.value)}" if outcome.truth else ""
+        for own in outcome.watched:
+            line += f"; {own.result._metric.title} {with_interval(own.result)}"
+            line += f", with labels {own.result._metric.shown(own.truth.value)}" if own.truth else ""
         print(". ".join([line, *(concern.text for concern in concerns[outcome.name])]), flush=True)

@@ -93,8 +93,10 @@ Latex = Annotated[Path | None, Option(help="A file to write the table to, for La
 Plot = Annotated[Path | None, Option(help="A .png, .pdf or .svg file to write.")]
 GROUP_BY = "Give the RMSE of groups of targets, by the parent or the last name in their paths, as in fog/3."
 Methods = Annotated[bool, Option("--methods", help="Show every method's estimate for several targets too.")]
+FLOORS = "0.9 or 90%, or for another metric auroc=0.9 or recall:CLASS=80%. May be repeated."
 FailUnder = Annotated[
-    str | None, Option(metavar="ACCURACY", help="Exit with status 3 if an estimate is lower: 0.9 or 90%.")
+    list[str] | None,
+    Option(metavar="[METRIC=]VALUE", help=f"Exit with status 3 if an estimate is lower: {FLOORS}"),
 ]
 
 Model = Annotated[
@@ -246,15 +248,19 @@ def parse_shares(text: str) -> list[float]:
     return parse_numbers("--shares", re.sub(r"[%/:;]", " ", text))
 
 
-def parse_accuracy(text: str | None) -> float | None:
-    if text is None:
-        return None
-    typed = re.fullmatch(r"\s*(\d+[.,]?\d*|[.,]\d+)\s*(%?)\s*", text)
-    if typed is None or (value := float(typed[1].replace(",", ".")) / (100 if typed[2] else 1)) > 1:
-        raise InputError(
-            f"--fail-under must be a share from 0 to 1, as 0.9, or a percentage, as 90%; got {text!r}."
-        )
-    return value
+def parse_floors(texts: list[str] | None) -> dict[str, float]:
+    """Parses --fail-under. A value alone is for the estimate's own metric, and gets an empty name."""
+    floors = {}
+    for text in texts or ():
+        name, _, number = text.rpartition("=")
+        typed = re.fullmatch(r"\s*(\d+[.,]?\d*|[.,]\d+)\s*(%?)\s*", number)
+        if typed is None or (value := float(typed[1].replace(",", ".")) / (100 if typed[2] else 1)) > 1:
+            raise InputError(
+                "--fail-under must be a share from 0 to 1, as 0.9, or a percentage, as 90%. A metric may "
+                f"stand before it, as in recall:cat=0.9. Got {text!r}."
+            )
+        floors[name.strip()] = value
+    return floors
 
 
 def parse_size(text: str | None) -> tuple[int, int] | None:

@@ -19,6 +19,8 @@ from autoeval.data.images import as_array
 
 Labels = Shaped[np.ndarray, " n"]
 
+MULTILABEL_HINT = 'For a multi-label model, give task="multilabel" or --task multilabel to `fit` or `score`.'
+
 # What programs and spreadsheets write for a missing value.
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
 
@@ -47,10 +49,7 @@ def checked_labels(labels: Any, count: int) -> Labels:
     if array.ndim != 1:
         hint = " For one-hot labels, take argmax(axis=1)." if array.ndim == 2 else ""
         if array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) != 1).any():
-            raise InputError(
-                "The labels are multi-hot: an image has several or none. For a multi-label model, give "
-                'task="multilabel" or --task multilabel to `fit` or `score`.'
-            )
+            raise InputError(f"The labels are multi-hot: an image has several or none. {MULTILABEL_HINT}")
         raise InputError(f"The labels must have one value for each image; got shape {array.shape}.{hint}")
     if len(array) != count:
         raise InputError(f"There are {count:,} images but {len(array):,} labels.")

@@ -1,15 +1,17 @@
 """Decides whether an estimate lies below what is required, or below the usual level by more than chance."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from autoeval.evaluator.results import Estimate
-from autoeval.evaluator.state import EvaluatorState
+from autoeval.core.errors import InputError
+from autoeval.evaluator.results import Estimate, about_figure
+from autoeval.evaluator.state import EvaluatorState, Interval
 from autoeval.methods.intervals import spread_at
+from autoeval.metrics.figures import Measured, Watched, checked_watched, figure_name, scale_of
 
 # By chance, an unshifted target falls this many standard errors short once in 160 times.
 _STANDARD_ERRORS = 2.5
@@ -28,6 +30,8 @@ class Baseline:
         subjects: How many subjects `usual` rests on.
         scatter: The standard deviation of estimates on unshifted sets, times the root of their size.
         recall: Each class's recall on the seed set, if the evaluator has it.
+        share: The share of the subjects that the metric rests on, as a class's recall does on that class.
+        figures: The fields of `Measured` for each figure that is known on the seed set.
     """
 
     validation: float
@@ -35,16 +39,23 @@ class Baseline:
     subjects: float
     scatter: float
     recall: dict[str, float]
+    share: float = 1
+    figures: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+    def of(self, figure: str) -> "Baseline":
+        """Returns another figure's baseline. An unknown one has NaN for its levels, and finds no drop."""
+        value, share = self.figures.get(figure, Measured(math.nan))
+        return replace(self, validation=value, usual=value, scatter=0, share=share)
 
     def threshold(self, result: Estimate) -> float:
         """A label-free estimate under this is a drop. Both the target and the seed set are finite samples."""
-        scatter = max(self.scatter, float(spread_at(self.usual)))
+        scatter = max(self.scatter, float(spread_at(self.usual)) / math.sqrt(self.share))
         return self.usual - _STANDARD_ERRORS * scatter * math.sqrt(1 / _subjects(result) + 1 / self.subjects)
 
     def has_dropped(self, result: Estimate) -> bool:
         if result.labels and result.interval:
             # Labels take the estimator's own error out, and leave that of the seed set.
-            by_chance = spread_at(self.validation) / math.sqrt(self.subjects)
+            by_chance = spread_at(self.validation) / math.sqrt(self.share * self.subjects)
             return bool(result.interval[1] < self.validation - by_chance)
         return result.value < self.threshold(result)
 
@@ -54,13 +65,45 @@ def baseline_of(state: EvaluatorState) -> Baseline:
     subjects = min(
         record.seed_images, *(learned.seed_subjects or math.inf for learned in state.learned.values())
     )
+    recall = dict(zip(names, record.seed_recall, strict=True)) if record.seed_recall else {}
     return Baseline(
         validation=record.seed_accuracy,
         usual=float(np.clip(record.seed_accuracy + record.unshifted_bias, 0, 1)),
         subjects=subjects,
         scatter=record.unshifted_deviation * math.sqrt(record.set_size),
-        recall=dict(zip(names, record.seed_recall, strict=True)) if record.seed_recall else {},
+        recall=recall,
+        share=Measured(*record.seed_figures.get(state.task.metric.name, [0])).share,
+        figures=record.seed_figures or _earlier_figures(state, recall),
     )
+
+
+def _earlier_figures(state: EvaluatorState, recall: Mapping[str, float]) -> dict[str, Measured]:
+    """The figures that follow from the rest of an evaluator, for one that has no `seed_figures`."""
+    names, shares = state.task.label_names(state.model), state.record.seed_class_mix
+    if None not in state.learned:
+        return {
+            figure_name(state.task.metric.name, names[label]): Measured(learned.seed_value)
+            for label, learned in state.learned.items()
+            if label is not None
+        }
+    return {
+        figure_name("recall", name): Measured(value, share)
+        for (name, value), share in zip(recall.items(), shares, strict=False)
+        if share
+    }
+
+
+def checked_for(state: EvaluatorState, typed: Watched) -> dict[str, float | None]:
+    """Refuses a figure that the estimates lack, and one that could raise no alert."""
+    watched = checked_watched(typed, state.task.figure_names(state.task.label_names(state.model)))
+    known = {state.task.metric.name, *baseline_of(state).figures}
+    if unknown := [name for name, floor in watched.items() if floor is None and name not in known]:
+        raise InputError(
+            f"The evaluator does not know the {scale_of(unknown[0]).title} on its labelled images, so it "
+            "cannot tell a drop. Fit it again, on images that include the class. Or require a value, as in "
+            f"--fail-under {unknown[0]}=0.9."
+        )
+    return watched
 
 
 def baselines_by_day(baseline: Baseline, days: Iterable[Estimate]) -> Iterator[Baseline]:
@@ -84,21 +127,38 @@ _MOST_UNREADABLE = 0.1
 
 
 class Truth(NamedTuple):
-    """The metric by `labels` that came later, from `origin`. It has an interval if some images lack one."""
+    """The metric by `labels` that came later, from `origin`. It has an interval if some images lack one.
+
+    `figures` has the same value and interval for each other figure.
+    """
 
     value: float
     interval: tuple[float, float] | None
     labels: int
     origin: str
+    figures: Mapping[str, tuple[float, Interval]] | None = None
+
+    def of(self, figure: str) -> "Truth | None":
+        found = (self.figures or {}).get(figure)
+        return found and Truth(*found, self.labels, self.origin)
 
 
 class Outcome(NamedTuple):
+    """An estimate beside what it should be.
+
+    Attributes:
+        watched: The same for each other figure that the user watches.
+        lacking: The figures for which the user requires a value, and the estimate has none.
+    """
+
     name: str
     result: Estimate
     baseline: Baseline
     truth: Truth | None = None
     fail_under: float | None = None
     unreadable: int = 0
+    watched: tuple["Outcome", ...] = ()
+    lacking: tuple[str, ...] = ()
 
     @property
     def is_incomplete(self) -> bool:
@@ -123,7 +183,7 @@ class Outcome(NamedTuple):
         if self.truth is None:
             return self.is_alert
         low, high = self.truth.interval or (self.truth.value, self.truth.value)
-        limit = max(self.baseline.threshold(self.result), self.fail_under or 0)
+        limit = float(np.fmax(self.baseline.threshold(self.result), self.fail_under or 0))
         return low < limit if self.is_alert else high < limit
 
     @property
@@ -132,3 +192,26 @@ class Outcome(NamedTuple):
         return (
             self.baseline.validation if self.result.value < self.baseline.validation else self.baseline.usual
         )
+
+
+def watching(days: Sequence[Outcome], watched: Watched) -> list[Outcome]:
+    """Judges further figures of outcomes in order of time. Each figure learns its own usual level."""
+    days = list(days)
+    for figure, floor in watched.items() if days else ():
+        if figure == days[0].result.metric:
+            days = [day._replace(fail_under=floor) for day in days]
+            continue
+        results = [about_figure(day.result, figure) for day in days]
+        baselines = baselines_by_day(days[0].baseline.of(figure), filter(None, results))
+        for place, (day, result) in enumerate(zip(days, results, strict=True)):
+            if result:
+                truth = day.truth and day.truth.of(figure)
+                own = Outcome(day.name, result, next(baselines), truth, floor, day.unreadable)
+                days[place] = day._replace(watched=(*day.watched, own))
+            elif floor:
+                days[place] = day._replace(lacking=(*day.lacking, figure))
+    return days
+
+
+def why_lacking(figure: str) -> str:
+    return f"The {scale_of(figure).title} has no estimate, as happens if a class seems to be absent"

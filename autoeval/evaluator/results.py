@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice
 from autoeval.core.storage import Arrays
 from autoeval.core.tables import Rows, defined
 from autoeval.evaluator.details import Details
 from autoeval.metrics.figures import scale_of
-from autoeval.metrics.metric import ACCURACY, Metric
+from autoeval.metrics.metric import ACCURACY, Metric, Scale
 from autoeval.tasks.task import RankedImage
 
 # With more classes, the confusion matrix would make up nearly all of the text.
@@ -112,7 +113,7 @@ class Estimate:
     interval_by_label: dict[str, tuple[float, float] | None] = field(default_factory=dict)
     ranking: list[RankedImage] = field(default_factory=list, repr=False)
     representations: Arrays = field(repr=False, compare=False)
-    _metric: Metric = field(default=ACCURACY, repr=False, compare=False)
+    _metric: Scale = field(default=ACCURACY, repr=False, compare=False)
     _details: Details | None = field(default=None, repr=False, compare=False)
     _images: Callable[[], ImageTable] | None = field(default=None, repr=False, compare=False)
     _labeller: "Labeller | None" = field(default=None, repr=False, compare=False)
@@ -240,6 +241,23 @@ class Estimate:
         )
 
 
+def about_figure(result: Estimate, figure: str) -> Estimate | None:
+    """Returns the estimate with one of its figures for its `value`, or None if it lacks that."""
+    if figure == result.metric:
+        return result
+    score, _, name = figure.partition(":")
+    if not name:
+        value, bounds = result.metrics.get(score), result.interval_by_metric.get(score)
+    elif score == result.metric and result.by_label:
+        value, bounds = result.by_label.get(name), result.interval_by_label.get(name)
+    else:
+        value = result.by_class.get(name, {}).get(score)
+        bounds = result.interval_by_class.get(name, {}).get(score)
+    if value is None or math.isnan(value):
+        return None
+    return replace(result, metric=figure, value=value, interval=bounds, by_mix={}, _metric=scale_of(figure))
+
+
 def summary(result: Estimate) -> str:
     labels = f", {result.labels:,} of them labelled" if result.labels else ""
     return f"{with_interval(result)} ({counted(result.images, result.subjects)}{labels})"
@@ -308,7 +326,9 @@ def from_json(stored: dict[str, Any], metric: Metric) -> Estimate:
     }
     left_out: dict[str, Any] = {
         "interval_by_cell": None,
-        "by_label": {},
+        "by_label": {
+            name: with_default(value, math.nan) for name, value in stored.get("by_label", {}).items()
+        },
         "ranking": [],
         "representations": {},
     }

@@ -1,7 +1,8 @@
 """Reads images that have any number of labels each: from multi-hot arrays, lists, tables and COCO's JSON."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from jaxtyping import Int
 from autoeval.core.errors import InputError, listed, report_guess
 from autoeval.core.paths import as_path, is_path
 from autoeval.data.images import Indices
-from autoeval.data.labels import Classes, class_finder, class_names, label_key, plain_label
+from autoeval.data.labels import MULTILABEL_HINT, Classes, class_finder, class_names, label_key, plain_label
 from autoeval.io.arrays import array_names
 from autoeval.io.coco import Annotation, Photograph, as_images, is_coco
 from autoeval.io.dataset import Dataset
@@ -86,6 +87,26 @@ def is_multi_hot(labels: Any) -> bool:
     return bool(is_table_of_marks and (array.sum(axis=1) != 1).any())
 
 
+@contextmanager
+def suggesting_multilabel(images: Any, labels: Any, classes: Any) -> Iterator[None]:
+    """Adds the remedy to a classifier's `InputError`, if a file gives some image several labels."""
+    try:
+        yield
+    except InputError as error:
+        most = 0
+        if (is_path(labels) or (labels is None and is_path(images))) and MULTILABEL_HINT not in str(error):
+            with suppress(InputError):
+                table = _table_for(images, labels)
+                most = _from_table(*table, _known(classes))[0].labels.sum(axis=1).max() if table else 0
+        if most > 1:
+            raise InputError(f"{error} {MULTILABEL_HINT}") from error
+        raise
+
+
+def _known(classes: Any) -> tuple[str, ...]:
+    return () if classes is None else tuple(map(str, np.ravel(classes)))
+
+
 def open_photographs(given: Any, what: str = "images") -> ImageSource:
     """Opens images as `open_images` does, but a COCO file's whole photographs in the place of its objects."""
     if not (is_path(given) and is_coco(path := as_path(given))):
@@ -100,7 +121,7 @@ def open_photographs(given: Any, what: str = "images") -> ImageSource:
 
 def open_multilabel(images: Any, labels: Any, groups: Any, classes: Any) -> tuple[Dataset, LabelNames]:
     """Opens images with their marks and subjects. `classes` are the model's names, or None."""
-    known, images = () if classes is None else tuple(map(str, np.ravel(classes))), collected(images)
+    known, images = _known(classes), collected(images)
     if labels is None and is_path(images) and is_coco(as_path(images)):
         source = open_photographs(images)
         by_name, names = _read_coco(as_path(images))

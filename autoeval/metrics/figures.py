@@ -1,8 +1,9 @@
 """The names of an estimate's figures: a metric such as "auroc", or a class's score such as "recall:cat"."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, listed
 from autoeval.data.labels import class_finder
 from autoeval.metrics.metric import ACCURACY, DICE, Scale
@@ -56,3 +57,17 @@ def checked_figure(typed: str, known: Collection[str]) -> str:
         f"There is no metric {typed!r} here. There are: {listed(list(choices), 20)}."
         + f" CLASS is one of: {listed(classes, 20)}." * bool(classes)
     )
+
+
+# The figures that the user watches, each with its least acceptable value if there is one. As typed, the
+# name "" stands for the estimate's own metric.
+Watched = Mapping[str, float | None]
+
+
+def checked_watched(typed: Watched, known: Sequence[str]) -> dict[str, float | None]:
+    """Gives each figure its name among the `known` ones, of which the estimate's own metric is the first."""
+    checked: dict[str, float | None] = {}
+    for text, floor in typed.items():
+        name = checked_figure(text, known) if text else known[0]
+        checked[name] = with_default(floor, checked.get(name))
+    return checked

@@ -18,9 +18,10 @@ from filelock import FileLock
 from autoeval import migrations
 from autoeval.core.errors import InputError, one_line
 from autoeval.core.storage import check_writable, write_text
-from autoeval.evaluator.alerts import Baseline, Outcome, Truth, baselines_by_day
+from autoeval.evaluator.alerts import Baseline, Outcome, Truth, baselines_by_day, watching
 from autoeval.evaluator.results import from_json
 from autoeval.io.files import is_image_name
+from autoeval.metrics.figures import Watched
 from autoeval.metrics.metric import Metric
 from autoeval.tasks.choice import TASKS
 
@@ -226,18 +227,16 @@ class History:
             records[name] = self.days[name]
         return records
 
-    def outcomes(self, fail_under: float | None) -> list[Outcome]:
+    def outcomes(self, watched: Watched) -> list[Outcome]:
         """Judges every record, in order."""
         records = self.records()
         results = [from_json(day.estimate, self.metric) for day in records.values()]
-        return [
-            Outcome(
-                name, result, baseline, Truth(**day.truth) if day.truth else None, fail_under, day.unreadable
-            )
-            for (name, day), result, baseline in zip(
-                records.items(), results, baselines_by_day(self.baseline, results), strict=True
-            )
+        days = zip(records.items(), results, baselines_by_day(self.baseline, results), strict=True)
+        outcomes = [
+            Outcome(name, result, baseline, Truth(**day.truth) if day.truth else None, None, day.unreadable)
+            for (name, day), result, baseline in days
         ]
+        return watching(outcomes, watched)
 
 
 @contextmanager
@@ -261,7 +260,7 @@ def read_history(path: Path, evaluator: str) -> History | None:
         stored = migrations.upgraded_history(stored)
         days = {name: _stored_day(**stored_day) for name, stored_day in stored["days"].items()}
         history = History(stored["evaluator"], stored["task"], Baseline(**stored["baseline"]), days)
-        history.outcomes(None)
+        history.outcomes({})
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:

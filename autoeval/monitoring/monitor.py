@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,9 +18,10 @@ from autoeval.core.defaults import OF_FOLDERS
 from autoeval.core.errors import InputError, listed, one_line, report_guess
 from autoeval.core.storage import digest, stored_checksum
 from autoeval.data.labels import class_finder
-from autoeval.evaluator.alerts import Outcome, Truth, baseline_of
+from autoeval.evaluator.alerts import Outcome, Truth, baseline_of, checked_for, why_lacking
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.known_labels import is_from_choose, known_labels_of
+from autoeval.evaluator.results import about_figure
 from autoeval.io.files import Files, files_below, is_image_name, subfolders_of
 from autoeval.io.label_tables import (
     NO_SUBJECTS,
@@ -35,7 +36,8 @@ from autoeval.io.readers import without_mask_words
 from autoeval.io.sources import FileImages, with_bit_depth
 from autoeval.methods.intervals import COVERAGE
 from autoeval.methods.signals import MOST_JUDGED
-from autoeval.metrics.metric import measure
+from autoeval.metrics.figures import Measured, Watched, checked_watched, figure_name
+from autoeval.metrics.metric import run_on_labelled
 from autoeval.monitoring.history import (
     Contents,
     Day,
@@ -79,9 +81,12 @@ def truth_of(
     task, model = evaluator._state.task, evaluator._state.model
     source, bit_depth = task.open_images(folder), settings["bit_depth"]
     assert isinstance(source, FileImages)
+    measured = partial(_measured, evaluator, bit_depth=bit_depth, is_thinned=is_thinned)
+    if model.output.independent:
+        table = _multilabel_table(source, scan.tables)
+        return measured(GivenData(source, table), table.name) if table else None
     if "labels" not in task.takes:
-        has_masks = masks_for(folder, None, None) is not None
-        return _measured(evaluator, GivenData(folder), "its masks", bit_depth) if has_masks else None
+        return None if masks_for(folder, None, None) is None else measured(GivenData(folder), "its masks")
     given: Path | dict[str, str] | None
     if table := (given := _label_table(source, scan.tables)):
         if is_thinned and not is_from_choose(table):  # What is left of those is no random sample.
@@ -95,16 +100,26 @@ def truth_of(
     by_name = dict(zip(map(source.name, indices.tolist()), labels.tolist(), strict=True))
     if len(indices) < len(source) and len(indices) <= MOST_JUDGED:
         result = evaluator.estimate(folder, labels=given or by_name, **settings)
-        return Truth(result.value, result.interval, result.labels, origin)
-    return _measured(evaluator, GivenData(source, by_name), origin, bit_depth)
+        views = (about_figure(result, name) for name in task.figure_names(task.label_names(model)))
+        figures = {view.metric: (view.value, view.interval) for view in views if view}
+        return Truth(result.value, result.interval, result.labels, origin, figures)
+    return measured(GivenData(source, by_name), origin)
 
 
-def for_a_whole_day(truth: Truth) -> Truth:
-    """Takes what is left of a thinned day for a sample of it, with Clopper and Pearson's interval."""
-    from scipy.stats import binomtest  # slow to import
+def _multilabel_table(source: FileImages, beside: list[Path]) -> Path | None:
+    """A table with nothing but the images' names is not filled in yet."""
+    tables = {
+        path: read_label_table(path).table for path in (*beside, *label_tables_in(source)) if path.is_file()
+    }
+    return _only_one(
+        [path for path, table in tables.items() if any(sum(map(bool, row.cells)) > 1 for row in table.rows)]
+    )
 
-    low, high = binomtest(round(truth.value * truth.labels), truth.labels).proportion_ci(COVERAGE)
-    return truth._replace(interval=truth.interval or (float(low), float(high)))
+
+def _only_one(filled: list[Path]) -> Path | None:
+    if len(filled) > 1:
+        raise InputError(f"There are labels in {listed(list(map(str, filled)))}. Keep them in one table.")
+    return filled[0] if filled else None
 
 
 def _labels_of_those_left(path: Path, source: FileImages, classes: Any) -> dict[str, str]:
@@ -139,11 +154,10 @@ def _label_table(source: FileImages, beside: list[Path]) -> Path | None:
         require_labels_in_their_column(
             table, is_for_labels=path in beside or path.stem.casefold() == "labels"
         )
-    if len(filled := [path for path, table in tables.items() if any(table.labels or ())]) > 1:
-        raise InputError(f"There are labels in {listed(list(map(str, filled)))}. Keep them in one table.")
+    filled = _only_one([path for path, table in tables.items() if any(table.labels or ())])
     if not filled and (others := list(filter(_may_have_labels, source.folder.glob("*[lL]abel*")))):
         raise InputError(f"{others[0]} is not read. If it has the day's labels, save it as labels.csv.")
-    return filled[0] if filled else None
+    return filled
 
 
 def _has_class_folders(source: FileImages, evaluator: Evaluator) -> bool:
@@ -170,13 +184,41 @@ def _has_class_folders(source: FileImages, evaluator: Evaluator) -> bool:
     return False
 
 
-def _measured(evaluator: Evaluator, given: GivenData, origin: str, bit_depth: int | None) -> Truth | None:
-    state = evaluator._state
-    labelled = state.task.open_labelled(state.model, given)
+def _measured(
+    evaluator: Evaluator, given: GivenData, origin: str, bit_depth: int | None, is_thinned: bool
+) -> Truth | None:
+    """What is left of a thinned day, or a labelled part of one, is taken for a sample of it."""
+    state, task = evaluator._state, evaluator._state.task
+    labelled = task.open_labelled(state.model, given)
     with_bit_depth(labelled.source, bit_depth)
-    values = measure(state.model, state.task.scorer(state.model), labelled)
-    value = float(np.mean([values if label is None else values[label] for label in state.learned]))
-    return None if np.isnan(value) else Truth(value, None, len(labelled.indices), origin)
+    batches = (batch[1:] for batch in run_on_labelled(state.model, labelled))
+    found, names, count = (
+        task.figures(state.model, batches),
+        task.label_names(state.model),
+        len(labelled.indices),
+    )
+    parts = [
+        task.metric.name if k is None else figure_name(task.metric.name, names[k]) for k in state.learned
+    ]
+    if not found.keys() >= set(parts):
+        return None
+    found[task.metric.name] = Measured(*np.mean([found[name] for name in parts], axis=0).tolist())
+    is_sample = is_thinned or (state.model.output.independent and count < len(labelled.source))
+    figures = {
+        name: (value, _clopper_pearson(value, share * count) if is_sample else None)
+        for name, (value, share) in found.items()
+    }
+    return Truth(*figures[task.metric.name], count, origin, figures)
+
+
+def _clopper_pearson(share: float, images: float) -> tuple[float, float]:
+    from scipy.special import betaincinv  # slow to import
+
+    right, wrong, tail = share * images, (1 - share) * images, (1 - COVERAGE) / 2
+    return (
+        float(betaincinv(right, wrong + 1, tail)) if right else 0.0,
+        float(betaincinv(right + 1, wrong, 1 - tail)) if wrong else 1.0,
+    )
 
 
 # With these warnings, the model may be failing although the estimate has not dropped.
@@ -195,14 +237,12 @@ class Concern(NamedTuple):
 
 
 def concerns_of(outcome: Outcome, day: Day) -> list[Concern]:
-    result, shown = outcome.result, outcome.result._metric.shown
-    warnings, concerns = {warning.code: warning.message.removesuffix(".") for warning in result.warnings}, []
-    if outcome.has_dropped:
-        concerns.append(Concern("alert", f"ALERT: a drop from {shown(outcome.level_before)}"))
-    elif outcome.is_too_low:
-        concerns.append(Concern("alert", f"ALERT: under the required {shown(outcome.fail_under or 0)}"))
-    if _is_contradicted(outcome):
-        concerns.append(Concern("labels", "ALERT: the labels contradict the estimate"))
+    result = outcome.result
+    warnings = {warning.code: warning.message.removesuffix(".") for warning in result.warnings}
+    concerns = list(_alerts(outcome, "", ""))
+    for own in outcome.watched:
+        concerns += _alerts(own, f" {own.result.metric}", f" in {own.result._metric.title}")
+    concerns += [Concern(f"no {figure}", why_lacking(figure), is_alert=False) for figure in outcome.lacking]
     if "small_target" in warnings:  # A few images look unusual by chance.
         warnings.pop("outside_metaset", None)
     concerns += [Concern(code, warnings[code]) for code in _OF_THE_MODEL if code in warnings]
@@ -212,6 +252,17 @@ def concerns_of(outcome: Outcome, day: Day) -> list[Concern]:
     if "blank_images" in warnings:
         concerns.append(Concern("blank_images", warnings["blank_images"], is_alert=False))
     return concerns + [Concern(text, text, is_alert=False) for text in day.faults.values()]
+
+
+def _alerts(outcome: Outcome, kind: str, which: str) -> Iterator[Concern]:
+    """`kind` and `which` tell one figure's alerts from another's, in the history and in words."""
+    shown = outcome.result._metric.shown
+    if outcome.has_dropped:
+        yield Concern(f"alert{kind}", f"ALERT: a drop{which} from {shown(outcome.level_before)}")
+    elif outcome.is_too_low:
+        yield Concern(f"alert{kind}", f"ALERT: under the required {shown(outcome.fail_under or 0)}{which}")
+    if _is_contradicted(outcome):
+        yield Concern(f"labels{kind}", f"ALERT: the labels contradict the estimate{which}")
 
 
 def _is_contradicted(outcome: Outcome) -> bool:
@@ -240,6 +291,7 @@ class Update(NamedTuple):
     history: History
     present: list[str]
     errors: list[str]
+    outcomes: list[Outcome]
 
 
 def update_history(
@@ -249,6 +301,7 @@ def update_history(
     open_evaluator: Callable[[], Evaluator],
     settings: dict[str, Any],
     report: Path | None,
+    typed: Watched,
 ) -> Update:
     """Estimates subfolders, and saves the history after each. `settings` are for `Evaluator.estimate`.
 
@@ -266,6 +319,11 @@ def update_history(
     history = read_history(path, checksum)
     if history is None:
         history = History(checksum, evaluator()._state.task.name, baseline_of(evaluator()._state))
+    try:
+        watched = checked_watched(typed, [history.metric.name, *history.baseline.figures])
+    except InputError:  # The evaluator knows more figures than an earlier release's history does.
+        watched = checked_for(evaluator()._state, typed)
+        history.baseline = replace(history.baseline, figures=baseline_of(evaluator()._state).figures)
     tables = _tables_by_day(root, {*names, *history.days})
     errors, scans = list(_check_strays(root, tables[None], history)), dict[str, Scan]()
     signed = settings | ({"assume": folder.assume} if folder.assume else {})
@@ -295,7 +353,9 @@ def update_history(
         with _noting_failure(root / name, errors):
             _update_day(history, name, scan, evaluator(), replace(folder, path=root / name), settings)
         write_history(path, history)
-    return Update(history, [name for name in scans if name in history.days], errors)
+    return Update(
+        history, [name for name in scans if name in history.days], errors, history.outcomes(watched)
+    )
 
 
 @contextmanager
@@ -456,7 +516,7 @@ def _check_other_files(scan: Scan) -> dict[str, str]:
 
 def _record_truth(day: Day, truth: Truth, is_thinned: bool, history: History) -> None:
     """Keeps the true value that has more labels. A thinned day's fewer are news only if they differ."""
-    kept, truth = day.truth and Truth(**day.truth), for_a_whole_day(truth) if is_thinned else truth
+    kept = day.truth and Truth(**day.truth)
     low, high = truth.interval or (truth.value, truth.value)
     if not kept or truth.labels >= (kept.labels + 1 if is_thinned else _CORRECTED * kept.labels):
         day.truth = truth._asdict()

@@ -26,7 +26,7 @@ from autoeval.metaset.table import Table, mean_over_labels
 from autoeval.methods.builtin import joined
 from autoeval.methods.references import title_of
 from autoeval.metrics.errors import MethodErrors, spearman
-from autoeval.metrics.metric import ACCURACY, Metric
+from autoeval.metrics.metric import ACCURACY, Metric, Scale
 from autoeval.shifts.plan import renumbered
 from autoeval.shifts.recipe import as_recipe
 from autoeval.shifts.sampler import SeedImages, make_sampler
@@ -38,7 +38,7 @@ STYLES = list(
 )
 
 
-def axis_for(metric: Metric) -> tuple[str, int]:
+def axis_for(metric: Scale) -> tuple[str, int]:
     """Returns the title of the metric's axis, and the factor that values are multiplied by on it."""
     title = metric.heading
     return (f"{title}, %", 100) if metric.percent else (title, 1)
@@ -93,7 +93,7 @@ def position_chart(metaset: Table, results: Sequence[Estimate], metric: Metric) 
 
 
 _BLUE, _RED, _GREEN = "#0072B2", "#D55E00", "#009E73"
-_MOST_TICKS, _LONGEST_TICK = 6, 12
+_MOST_TICKS, _LONGEST_TICK, _LONGEST_TITLE = 6, 12, 36
 
 
 def timeline_chart(outcomes: Sequence[Outcome]) -> bytes:
@@ -120,7 +120,10 @@ def timeline_chart(outcomes: Sequence[Outcome]) -> bytes:
         style: dict[str, Any] = {"color": _GREEN, "mew": 1.6, "label": None if number else "With labels"}
         axes.plot(place, unit * truth.value, "x", ms=1.2 * size, **style)
     axes.use_sticky_edges = False
-    axes.set(ylabel=title, xlim=(0.3, len(outcomes) + 0.7), ymargin=0.08)
+    # A class's name may be long, or have letters that the chart's font lacks.
+    is_plain = title.isascii() and title.isprintable() and len(title) <= _LONGEST_TITLE
+    axes.set_ylabel(title if is_plain else "Estimate" + ", %" * (unit > 1), parse_math=False)
+    axes.set(xlim=(0.3, len(outcomes) + 0.7), ymargin=0.08)
     _label_places(axes, [outcome.name for outcome in outcomes])
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, loc="outside upper center", ncols=3, fontsize=9)

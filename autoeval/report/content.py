@@ -1,5 +1,6 @@
 """What a report says: on some targets, or on a monitor's history."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from autoeval.evaluator.results import Estimate, summary
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.table import mean_over_labels
 from autoeval.methods.ensemble import ENSEMBLE, JOINT
-from autoeval.metrics.metric import ACCURACY, Metric
+from autoeval.metrics.metric import ACCURACY, Scale
 from autoeval.metrics.multilabel import MACRO_F1
 from autoeval.report.blocks import Bar, Bars, Block, Chart, Grid, Heading, Key, Picture, Pictures, Text
 from autoeval.report.charts import position_chart, timeline_chart
@@ -19,8 +20,10 @@ from autoeval.report.verdict import (
     about_classes,
     headline,
     next_steps,
+    on_watched,
     verdict_on,
     verdict_on_several,
+    worst_first,
     worst_of,
 )
 from autoeval.shifts.recipe import PHOTO
@@ -30,7 +33,7 @@ _MOST_CLASSES = 20
 
 
 def interval_bar(
-    title: str, value: float, bounds: tuple[float, float] | None, clean: float, metric: Metric
+    title: str, value: float, bounds: tuple[float, float] | None, clean: float, metric: Scale
 ) -> Bar:
     low, high = bounds or (0, 1)
     return Bar(title, f"{metric.shown(value)} ({metric.shown_range((low, high))})", low, high, clean, value)
@@ -118,7 +121,11 @@ def report_blocks(state: EvaluatorState, outcomes: Sequence[Outcome], command: s
 def _first_screen(titled: Mapping[str, Outcome]) -> Iterator[Block]:
     outcomes, worst = list(titled.values()), worst_of(list(titled.values()))
     metric, validation = worst.result._metric, worst.baseline.validation
-    yield verdict_on_several(outcomes) if len(outcomes) > 1 else verdict_on(worst)
+    verdicts = [verdict_on_several(outcomes) if len(outcomes) > 1 else verdict_on(worst)]
+    for outcome in outcomes:
+        found = on_watched(outcome, f"{outcome.name}: " * (len(outcomes) > 1))
+        verdicts += [verdict for verdict in found if verdict.style == "bad" or outcome is worst]
+    yield from worst_first(verdicts)
     yield headline(worst, " for the worst target," * (len(outcomes) > 1))
     bars = Bars(
         [
@@ -276,26 +283,26 @@ def _reproduction(state: EvaluatorState, command: str | None) -> Iterator[Block]
 
 def history_blocks(outcomes: Sequence[Outcome], errors: Sequence[str], command: str) -> Iterator[Block]:
     latest, metric = outcomes[-1], outcomes[-1].result._metric
-    alerts = [outcome for outcome in outcomes if outcome.is_alert]
+    alerts = [day for day in outcomes if any(own.is_alert for own in (day, *day.watched))]
+    by_figure = defaultdict(list)
+    for own in (own for outcome in outcomes for own in outcome.watched):
+        by_figure[own.result._metric.heading].append(own)
     yield Heading(f"Estimated {metric.title} over time", 1)
     yield from (Text(f"Not up to date: {error}", "warning") for error in errors)
-    yield verdict_on(latest, f"{latest.name}: ")
-    yield headline(latest)
-    description = (
-        f"The estimated {metric.title} of each folder, with its interval, the validation level and alerts"
-    )
-    yield Chart(timeline_chart(outcomes), description)
+    yield from worst_first([verdict_on(latest, f"{latest.name}: "), *on_watched(latest, f"{latest.name}: ")])
+    yield from _over_time(outcomes)
     yield from next_steps(latest, latest.name)
     last = f" The last was on {alerts[-1].name}." if alerts else ""
     yield Text(f"{len(alerts):,} of {len(outcomes):,} folders raised an alert.{last}")
     yield from (Text(f"{latest.name}: {warning.message}", "warning") for warning in latest.result.warnings)
+    for heading, days in by_figure.items():
+        yield Heading(f"{heading} over time", 2)
+        yield from _over_time(days, f" for {days[-1].name}" * (days[-1].name != latest.name))
+        yield _every_folder(days)
     yield from about_classes(latest, 2)
 
-    yield Heading("Every folder", 2)
-    header = ["Folder", "Alert", "Estimate", "90% interval", "With labels", "Images", "Warned"]
-    yield Grid(
-        [header, *reversed([_row(number, outcome) for number, outcome in enumerate(outcomes, start=1)])]
-    )
+    yield Heading(f"{metric.heading} of every folder" if by_figure else "Every folder", 2)
+    yield _every_folder(outcomes)
 
     yield Heading("Method", 2)
     required = (
@@ -309,6 +316,18 @@ def history_blocks(outcomes: Sequence[Outcome], errors: Sequence[str], command: 
         "a drop. The intervals also allow for changes in the images that mislead the estimate."
     )
     yield Text(command, "code")
+
+
+def _over_time(days: Sequence[Outcome], which: str = "") -> Iterator[Block]:
+    title = days[-1].result._metric.title
+    yield headline(days[-1], which)
+    description = f"The estimated {title} of each folder, with its interval, the validation level and alerts"
+    yield Chart(timeline_chart(days), description)
+
+
+def _every_folder(days: Sequence[Outcome]) -> Grid:
+    header = ["Folder", "Alert", "Estimate", "90% interval", "With labels", "Images", "Warned"]
+    return Grid([header, *reversed([_row(number, day) for number, day in enumerate(days, start=1)])])
 
 
 def _row(number: int, outcome: Outcome) -> list[str]:

@@ -1,13 +1,16 @@
 """A report's first screen: the verdict, the classes that suffer and what to do next, in plain words."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from autoeval.core.errors import listed
-from autoeval.evaluator.alerts import Outcome
+from autoeval.evaluator.alerts import Outcome, why_lacking
 from autoeval.evaluator.results import Estimate, class_rows, counted, metric_lines
+from autoeval.metrics.metric import ACCURACY
+from autoeval.metrics.multilabel import MACRO_F1
 from autoeval.report.blocks import Block, Figures, Grid, Heading, Text
 
 _MOST_SUFFERING, _MOST_IN_THE_TABLE, _MOST_MISTAKES = 5, 30, 3
@@ -44,7 +47,8 @@ def about_classes(outcome: Outcome, level: int) -> Iterator[Block]:
             ]
             for name in suffering
         )
-        yield Grid([["Class", "Recognised", "Most likely mistaken for"], *rows], prose=True)
+        table = [["Class", "Recognised", "Most likely mistaken for"], *rows]
+        yield Grid([row[: 2 if result.metric == MACRO_F1.name else 3] for row in table], prose=True)
     else:
         yield Text("No class is clearly recognised less often than in validation.")
     yield Heading("Scores by class", level)
@@ -95,6 +99,8 @@ def verdict_on(outcome: Outcome, opening: str = "") -> Text:
     value, validation = metric.rounded(result.value), metric.rounded(level)
     if _says_nothing(outcome):
         words = f"The estimate is {value}, against {validation} in validation. But {_NO_INTERVAL}."
+    elif math.isnan(level):
+        words = f"{metric.heading} is about {value}."
     elif outcome.has_dropped:
         before = metric.rounded(outcome.level_before)
         words = f"{metric.heading} has fallen from {before} to about {value}."
@@ -115,6 +121,16 @@ def verdict_on(outcome: Outcome, opening: str = "") -> Text:
         about = "about " if truth.interval else ""
         words += f" The labels from {truth.origin} show {about}{metric.rounded(truth.value)}."
     return Text(opening + words, "bad" if outcome.needs_action else "unsure" if _doubts(outcome) else "good")
+
+
+def on_watched(outcome: Outcome, opening: str = "") -> list[Text]:
+    """The verdicts on the other figures that the user watches."""
+    lacking = [Text(f"{opening}{why_lacking(figure)}.", "bad") for figure in outcome.lacking]
+    return [*(verdict_on(own, opening) for own in outcome.watched), *lacking]
+
+
+def worst_first(verdicts: Sequence[Text]) -> list[Text]:
+    return sorted(verdicts, key=lambda verdict: verdict.style != "bad")
 
 
 def verdict_on_several(outcomes: Sequence[Outcome]) -> Text:
@@ -143,7 +159,14 @@ def verdict_on_several(outcomes: Sequence[Outcome]) -> Text:
 
 
 def worst_of(outcomes: Sequence[Outcome]) -> Outcome:
-    return min(outcomes, key=lambda outcome: (not outcome.is_alert, outcome.result.value))
+    return min(
+        outcomes,
+        key=lambda outcome: (not outcome.is_alert, not _any_needs_action(outcome), outcome.result.value),
+    )
+
+
+def _any_needs_action(outcome: Outcome) -> bool:
+    return any(own.needs_action for own in (outcome, *outcome.watched))
 
 
 def headline(outcome: Outcome, which: str = "") -> Figures:
@@ -169,9 +192,9 @@ def next_steps(outcome: Outcome, name: str = "") -> Iterator[Block]:
     check = f"Have 50 images{where} labelled, picked by the command 'autoeval choose'"
     if result.by_mix:
         check = f"Have 20 random images{where} labelled, which would settle whether the class mix has changed"
-    if not result.by_class:
+    if result.metric != ACCURACY.name:
         check = f"Have a few images{where} annotated"
-    if not outcome.needs_action:
+    if not _any_needs_action(outcome):
         steps = (
             f"{check}{'' if result.by_mix else ', to be sure'}."
             if _doubts(outcome) and not has_labels
@@ -182,7 +205,7 @@ def next_steps(outcome: Outcome, name: str = "") -> Iterator[Block]:
             "" if has_labels else f"{check}{'' if result.by_mix else ', to confirm'}. "
         )
         steps = f"{first}Find out what changed in the images, and undo that or retrain on such images."
-    if (outcome.needs_action or _doubts(outcome)) and (worst := suffering_classes(outcome)):
+    if (_any_needs_action(outcome) or _doubts(outcome)) and (worst := suffering_classes(outcome)):
         names = listed([f"'{short_name(name)}'" for name in worst[:3]])
         steps += f" Look first at the class{'es' * (len(worst) > 1)} {names}."
     yield Text(f"What to do next: {steps}", "advice")

@@ -18,6 +18,7 @@ from autoeval.io.class_names import parse_classes
 from autoeval.io.dataset import Dataset, hold
 from autoeval.io.label_tables import NO_SUBJECTS
 from autoeval.io.labelled import open_dataset
+from autoeval.io.multilabel import suggesting_multilabel
 from autoeval.metaset.reducer import fit_reducer
 from autoeval.metaset.representation import Clean, Representation
 from autoeval.metaset.targets import RealSet
@@ -177,7 +178,10 @@ def read_held(given: GivenModel, data: GivenData, quiet: bool) -> tuple[Dataset,
 class Classification(Task):
     def read_seed_set(self, model: GivenModel, data: GivenData) -> SeedSet:
         try:
-            return read_class_seed_set(model, data)
+            with suggesting_multilabel(
+                data.images, data.labels, model.known_classes(parse_classes(data.classes))
+            ):
+                return read_class_seed_set(model, data)
         except InputError:
             explain_missing_masks(model, data)
             raise

@@ -450,7 +450,7 @@ def test_a_segmenter_is_monitored_and_scored_by_later_masks(tmp_path, capsys):
         lambda: evaluator,
         settings,
         tmp_path / "r.pdf",
-        None,
+        {},
         True,
     )
     (day,) = json.loads(capsys.readouterr().out)
@@ -483,7 +483,7 @@ def test_a_second_run_waits_for_the_first(folder, evaluator, estimated):
     with ThreadPoolExecutor(2) as pool:
         with locked(paths[2]):
             runs = [
-                pool.submit(run_monitor, *paths, lambda: evaluator, settings, None, None, False)
+                pool.submit(run_monitor, *paths, lambda: evaluator, settings, None, {}, False)
                 for _ in range(2)
             ]
             with pytest.raises(TimeoutError):
