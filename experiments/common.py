@@ -292,3 +292,11 @@ def fit_row(evaluator: Evaluator, **columns: Any) -> Record:
 
 def codes(warnings: Iterable[Any]) -> str:
     return " ".join(warning.code for warning in warnings)
+
+
+def open_nannyml() -> Any:
+    # NannyML reports its use to its makers unless these are set.
+    os.environ.update(NML_DISABLE_USAGE_LOGGING="1", NML_DISABLE_USER_ANALYTICS="1")
+    import nannyml
+
+    return nannyml

@@ -1,7 +1,6 @@
 """Measures scores by class against NannyML, chosen labels against random ones, and a monitor's alerts."""
 
 import math
-import os
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
@@ -262,12 +261,8 @@ def _corrupted(
 
 def fit_cbpe(logits: Logits, labels: Int[np.ndarray, " n"]) -> Cbpe:
     """Calibrates NannyML's confidence-based performance estimation on the seed set."""
-    # NannyML reports its use to its makers unless these are set.
-    os.environ.update(NML_DISABLE_USAGE_LOGGING="1", NML_DISABLE_USER_ANALYTICS="1")
-    import nannyml
-
     classes = range(logits.shape[1])
-    estimator = nannyml.CBPE(
+    estimator = common.open_nannyml().CBPE(
         metrics=["f1", "confusion_matrix"],
         y_pred_proba={k: f"p{k}" for k in classes},
         y_pred="predicted",

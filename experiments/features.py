@@ -1,7 +1,7 @@
 """Frozen networks' features of the collections, which are computed once, and heads on those features."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -116,6 +116,18 @@ def read_encoded(workspace: Workspace, folder: Path, name: str, side: int) -> di
         domain: Encoded(labels, *(features_of(workspace, network, images) for network in (name, ENCODER)))
         for domain, (images, labels, _) in read_domains(folder, side).items()
     }
+
+
+def stock_outputs(workspace: Workspace, folder: Path, name: str) -> dict[str, tuple[np.ndarray, ...]]:
+    """Returns each domain's labels, with a published ImageNet model's logits and features."""
+    from timm.data import ImageNetInfo  # Only the order of the classes needs it.
+
+    network, classes, outputs = autoeval.load_resnet(name), ImageNetInfo().label_names(), {}
+    both = jax.jit(lambda images: jax.numpy.concatenate(network(images), axis=1))
+    for domain, (images, labels, _) in Collection.read(folder, 224).domains.items():
+        rows = workspace.stored(name, partial(in_batches, both, images), images)
+        outputs[domain] = np.searchsorted(classes, labels), *np.split(rows, [len(classes)], axis=1)
+    return outputs
 
 
 class Classifier(NamedTuple):

@@ -7,7 +7,6 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
@@ -20,7 +19,7 @@ from autoeval import Estimate, InputError
 from experiments import common, datasets
 from experiments.common import Preset, Workspace, codes
 from experiments.datasets import Labelled
-from experiments.features import RESNET, SIGLIP, Classifier, Encoded, in_batches, read_encoded, trained
+from experiments.features import RESNET, SIGLIP, Classifier, Encoded, read_encoded, stock_outputs, trained
 from experiments.few_labels import Labelling, labels_row
 from experiments.render import (
     COLOURS,
@@ -261,13 +260,7 @@ def fit_constants(margins: DataFrame) -> dict[str, float]:
 
 def _stock_rows(workspace: Workspace, folder: Path, name: str) -> Iterator[Record]:
     """A published ImageNet model with no second opinion, from each domain to each other one."""
-    from timm.data import ImageNetInfo  # Only the order of the classes needs it.
-
-    network, classes, outputs = autoeval.load_resnet(name), ImageNetInfo().label_names(), {}
-    both = jax.jit(lambda images: jax.numpy.concatenate(network(images), axis=1))
-    for domain, (images, labels, _) in datasets.Collection.read(folder, 224).domains.items():
-        rows = workspace.stored(name, partial(in_batches, both, images), images)
-        outputs[domain] = np.searchsorted(classes, labels), *np.split(rows, [len(classes)], axis=1)
+    outputs = stock_outputs(workspace, folder, name)
     for (source, (labels, logits, features)), (target, (truth, *own)) in product(outputs.items(), repeat=2):
         if source != target:
             result = autoeval.estimate_from_outputs(
