@@ -252,13 +252,23 @@ def run_monitor(
 
 
 def _as_json(folder: Files, day: Day, outcome: Outcome) -> dict[str, Any]:
-    by_metric = {own.result.metric: own.is_alert for own in (outcome, *outcome.watched)}
+    def verdict(own: Outcome, is_alert: bool) -> dict[str, Any]:
+        truth = own.truth and {key: value for key, value in own.truth._asdict().items() if key != "figures"}
+        return {"alert": is_alert, "truth": truth}
+
+    watched = {
+        own.result.metric: {
+            "value": own.result.value,
+            "interval": own.result.interval,
+            **verdict(own, own.is_alert),
+        }
+        for own in outcome.watched
+    }
     return {
         "target": str(Path(folder, outcome.name)),
         **day.estimate,
-        "alert": any(own.is_alert for own in (outcome, *outcome.watched)),
-        **({"alert_by_metric": by_metric} if outcome.watched else {}),
-        "truth": day.truth,
+        **verdict(outcome, any(own.is_alert for own in (outcome, *outcome.watched))),
+        **({"watched": watched} if watched else {}),
     }
 
 

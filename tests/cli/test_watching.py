@@ -141,6 +141,9 @@ def test_a_monitor_catches_a_fall_in_one_classs_recall(run, dim, weights, held_o
     assert f", with labels {truth:.1%}; AUROC" in run(*watching)[1]
     save(Path("days/day 3"), held_out[0][::-1])
     assert run(*watching) == (0, ""), "an alert is raised once"
+    day = json.loads(run(*watching, "--json")[1])[1]
+    assert day["alert"] and [own["alert"] for own in day["watched"].values()] == [True, False]
+    assert day["watched"][NINE]["truth"]["value"] == pytest.approx(truth)
     assert run(*watching, "--fail-under", "auroc=1")[0] == 3
 
 
