@@ -34,7 +34,7 @@ def class_by_class(order: Int[np.ndarray, " n"], labels: Int[np.ndarray, " all"]
     return by_class[starts + turns % counts][:, first.argsort()].ravel()
 
 
-_HELD_IN_MEMORY = 2**26
+_HELD_IN_MEMORY = 2**23
 
 
 class Reservoir:

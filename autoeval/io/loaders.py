@@ -14,7 +14,8 @@ from autoeval.io.records import LABEL, Record, Unpacker
 from autoeval.io.shards import parquet_class_names, rows_of_shards, shards_at
 from autoeval.io.tables import as_cell, header_key
 
-_ROWS_AT_ONCE = 64
+_ROWS_AT_ONCE, _VALUES_NAMED = 64, 64
+_IN_MEMORY = Files("the data set")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Loader:
 
     items: Iterable[Any]
     unpacker: Unpacker
-    files: Files = field(default_factory=lambda: as_files(None))
+    files: Files = _IN_MEMORY
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def records(self) -> Iterator[Record]:
@@ -51,7 +52,7 @@ class Loader:
     def _is_meant(self, record: Record, seen: dict[str, set[str]]) -> bool:
         cells = {header_key(name): self.cell(name, value) for name, value in scalars(record.fields).items()}
         for column, cell in cells.items():
-            if len(values := seen.setdefault(column, set())) < _ROWS_AT_ONCE:
+            if len(values := seen.setdefault(column, set())) < _VALUES_NAMED:
                 values.add(cell)
         return all(admits(self.files, column, cells.get(column, "")) for column in self.files.where)
 

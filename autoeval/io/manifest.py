@@ -50,7 +50,7 @@ class Manifest:
                 for name, value in record.fields.items()
                 if is_annotation(name) or _is_short(value)
             }
-        self.names.append(record.name or f"image {index}")
+        self.names.append(record.name or f"number {index}")
         self._lacks_names |= not record.name
         for name in [name for name in fields if name not in self.columns]:
             self.columns[name] = [None] * index
@@ -110,10 +110,10 @@ class Manifest:
 
     def _mask(self, value: Any, image: str) -> np.ndarray:
         if value is None:
-            raise InputError(f"There is no mask for {image}.")
+            raise InputError(f"There is no mask for the image {image}.")
         if isinstance(value, bytes | str):
             file = io.BytesIO(value) if isinstance(value, bytes) else self.loader.unpacker.file(value)
-            value = open_stored(file, f"The mask of {image}").picture
+            value = open_stored(file, f"The mask of the image {image}").picture
         mask = np.asarray(value)
         return mask[0] if mask.ndim == 3 and len(mask) == 1 else mask
 

@@ -91,6 +91,8 @@ class Unpacker:
 
     def _is_batch(self, items: Any) -> bool:
         """A batch's items are of one kind, unlike a pair's. An image and its mask may be too, in a tuple."""
+        if isinstance(items, list) and all(isinstance(item, tuple) and len(item) == 2 for item in items):
+            return True
         kinds = {_kind(item) for item in items}
         if len(kinds) > 1 or kinds & {4, _SEVERAL_IMAGES}:
             return False

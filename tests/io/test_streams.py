@@ -229,6 +229,18 @@ def test_what_cannot_be_used_is_refused_with_its_cause(images, cause, evaluator)
         evaluator.estimate(images)
 
 
+def test_masks_stay_with_their_images_in_any_batch():
+    images, masks = np.uint8(255 * COLOUR.transpose(0, 2, 3, 1)), np.uint8(COLOUR[:, 0] > 0.5)
+    pairs = list(zip(map(Image.fromarray, images), map(Image.fromarray, masks), strict=True))
+    for given in (
+        pairs,
+        parts(pairs, 3),
+        [[COLOUR, masks[:, None]]],
+        [{"image": images, "annotation": masks}],
+    ):
+        np.testing.assert_array_equal(collected(given).manifest.masks, masks)
+
+
 def test_backgrounds_come_from_an_iterable_too():
     photographs = [np.uint8(255 * image.T[:, at:]) for at, image in enumerate(COLOUR)]
     loaded = load_photographs(collected(map(Image.fromarray, photographs)), 6, 6, 3)
