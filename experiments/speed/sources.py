@@ -27,7 +27,7 @@ import autoeval
 
 ALONE, FOLDER = "The network alone", "A folder"
 
-_CLASSES, _SEED_IMAGES, _SHARDS, _BATCH_SIZE = 4, 32, 4, 16
+_CLASSES, _SEED_IMAGES, _SHARDS = 4, 32, 4
 
 # The sources hold the same files, so their estimates may differ only by rounding.
 _MOST_DIFFERENCE = 1e-3
@@ -37,15 +37,16 @@ def main(
     images: Annotated[int, typer.Option(help="The images in each source.")] = 256,
     side: Annotated[int, typer.Option(help="The side of the network's input.")] = 224,
     width: Annotated[int, typer.Option(help="The files' width. 500 is ImageNet's usual one.")] = 500,
+    batch_size: Annotated[int, typer.Option(help="How many images the network gets at once.")] = 16,
     rounds: Annotated[int, typer.Option(help="How often the sources take turns.")] = 5,
 ) -> None:
     logging.getLogger("autoeval").setLevel("ERROR")
     datasets.disable_progress_bars()
     with tempfile.TemporaryDirectory() as folder:
         files = _write_files(Path(folder, "files", "all"), images, (width, width * 3 // 4))
-        network, evaluator = _fitted(files[:_SEED_IMAGES], side)
-        sources = _sources(Path(folder), files)
-        works = {ALONE: partial(_run_alone, network, images, side)} | {
+        network, evaluator = _fitted(files[:_SEED_IMAGES], side, batch_size)
+        sources = _sources(Path(folder), files, batch_size)
+        works = {ALONE: partial(_run_alone, network, images, side, batch_size)} | {
             name: partial(_estimate, evaluator, source) for name, source in sources.items()
         }
         _, *values = (work() for work in works.values())
@@ -64,7 +65,7 @@ def _write_files(folder: Path, count: int, size: tuple[int, int]) -> list[Path]:
     return sorted(folder.iterdir())
 
 
-def _fitted(files: list[Path], side: int) -> tuple[torch.nn.Module, autoeval.Evaluator]:
+def _fitted(files: list[Path], side: int, batch_size: int) -> tuple[torch.nn.Module, autoeval.Evaluator]:
     """The weights are random, which changes no work."""
     images = np.stack([np.asarray(picture.resize((side, side))) for picture in _pictures(files)])
     torch.manual_seed(0)
@@ -75,7 +76,8 @@ def _fitted(files: list[Path], side: int) -> tuple[torch.nn.Module, autoeval.Eva
     labels = (logits - logits.mean(dim=0)).argmax(dim=1).numpy()
     recipe = replace(autoeval.Recipe.named("photo"), shifts=4)
     brief: dict[str, Any] = {"sets": 24, "set_size": 16, "intervals": False, "companion": False}
-    return network, autoeval.fit(network, images, labels, mean=0, std=1, recipe=recipe, encoder=None, **brief)
+    brief |= {"recipe": recipe, "encoder": None, "batch_size": batch_size}
+    return network, autoeval.fit(network, images, labels, mean=0, std=1, **brief)
 
 
 def _pictures(files: list[Path]) -> Iterator[Image.Image]:
@@ -84,7 +86,7 @@ def _pictures(files: list[Path]) -> Iterator[Image.Image]:
             yield picture
 
 
-def _sources(folder: Path, files: list[Path]) -> dict[str, Callable[[], Any]]:
+def _sources(folder: Path, files: list[Path], batch_size: int) -> dict[str, Callable[[], Any]]:
     records = {"image": [{"bytes": file.read_bytes(), "path": file.name} for file in files]}
     data_set = datasets.Dataset.from_dict(records, datasets.Features(image=datasets.Image()))
     data_set.to_parquet(folder / "all.parquet")
@@ -96,7 +98,7 @@ def _sources(folder: Path, files: list[Path]) -> dict[str, Callable[[], Any]]:
     return {
         FOLDER: lambda: folder / "files" / "all",
         "A generator of PIL images": lambda: _pictures(files),
-        "A `DataLoader` of float tensors": lambda: torch.utils.data.DataLoader(tensors, _BATCH_SIZE),
+        "A `DataLoader` of float tensors": lambda: torch.utils.data.DataLoader(tensors, batch_size),
         "A Hugging Face `Dataset`": lambda: data_set,
         "A Hugging Face `IterableDataset`": data_set.to_iterable_dataset,
         "A Parquet file": lambda: folder / "all.parquet",
@@ -109,9 +111,9 @@ def _estimate(evaluator: autoeval.Evaluator, source: Callable[[], Any]) -> float
 
 
 @torch.no_grad()
-def _run_alone(network: torch.nn.Module, count: int, side: int) -> None:
-    batch = torch.rand(_BATCH_SIZE, 3, side, side).contiguous(memory_format=torch.channels_last)
-    for start in range(0, count, _BATCH_SIZE):
+def _run_alone(network: torch.nn.Module, count: int, side: int, batch_size: int) -> None:
+    batch = torch.rand(batch_size, 3, side, side).contiguous(memory_format=torch.channels_last)
+    for start in range(0, count, batch_size):
         network(batch[: count - start])
 
 
