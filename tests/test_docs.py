@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -34,6 +35,7 @@ SEGMENTATION = ["how-to/segmentation.md"]
 SOUND_EVALUATION = ["how-to/sound-evaluation.md"]
 EXTEND = ["how-to/extend.md"]
 ENGINE = ["how-to/engine.md"]
+METRICS = ["how-to/metrics.md"]
 EXPORT = ["how-to/export.md"]
 DATA = ["how-to/data.md"]
 CHECKPOINTS = ["how-to/checkpoints.md"]
@@ -138,6 +140,7 @@ def test_no_python_example_is_left_out():
         + SOUND_EVALUATION
         + EXTEND
         + ENGINE
+        + METRICS
         + EXPORT
         + DATA
         + CHECKPOINTS
@@ -350,3 +353,18 @@ def test_a_timm_checkpoint_becomes_a_folder(run, tmp_path):
     logits = trained(torch.stack([*map(transform, pictures)]))
     expected = torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1, 0, 1])).item()
     assert autoeval.score("validation", model="timm:best").cross_entropy == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("few_ops")
+def test_the_metrics_that_people_ship_by(run, monkeypatch):
+    monkeypatch.setattr(autoeval, "fit", partial(autoeval.fit, encoder=None, sets=48, set_size=50))
+    images = np.random.default_rng(0).random((400, 8, 8, 3), np.float32)
+
+    def tagger(batch):
+        return 8 * batch[:, 0, 0] - 6
+
+    multi_hot = tagger(images) + np.random.default_rng(1).logistic(size=(400, 3)) > 0
+    data = {"images": images, "new_images": images[::-1] ** 2, "multi_hot": multi_hot, "tagger": tagger}
+    printed, _ = run(METRICS, **data, labels=multi_hot[:, 0].astype(int), detector=lambda x: tagger(x)[:, 0])
+    assert "Recall of class defect" in printed and "Macro F1: " in printed

@@ -249,3 +249,12 @@ def test_rho_and_regret_follow_each_scores_order():
     )
     scored = ranking.qualities(rows.assign(collection="c", source="s", target="t", seed=0))
     assert [*scored.rho, *scored.regret] == pytest.approx([1, -0.5, 0, 0.3])
+
+
+def test_the_tables_on_metrics_are_the_recorded_ones():
+    page, text = (
+        (path).read_text("utf-8")
+        for path in (ROOT / "docs/results/metrics.md", RECORDED / "metrics/results.md")
+    )
+    rows = re.findall(r"^\|.*\d.*\|$", page, re.MULTILINE)
+    assert len(rows) == 10 and [row for row in rows if row not in text] == []
