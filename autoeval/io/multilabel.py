@@ -138,12 +138,10 @@ def open_multilabel(images: Any, labels: Any, groups: Any, classes: Any) -> tupl
         found, named = _from_table(*listing, known)
     else:
         found, named = _from_values(open_photographs(images), images, labels)
-    origin = found.origin or (
-        str(labels) if is_path(labels) else "`labels`" if labels is not None else "the same"
-    )
+    given = "the data set's own labels" if labels is None else str(labels) if is_path(labels) else "`labels`"
     subjects = read_subjects(images, found.source, groups, found.tables)
     shown = named.names or known or tuple(map(str, range(found.labels.shape[1])))
-    line = summary(images, len(found.indices), shown, origin, subjects)
+    line = summary(images, len(found.indices), shown, found.origin or given, subjects)
     return replace(found, subjects=subjects and subjects[found.indices], summary=line), named
 
 
