@@ -44,6 +44,11 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def in_words(items: Sequence[str]) -> str:
+    """As in "darker, less colourful and blurred"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def one_line(error: BaseException, width: int = 400) -> str:
     """Shortens another library's error to one line, to quote in our own message."""
     return textwrap.shorten(f"{type(error).__name__}: {error}", width)

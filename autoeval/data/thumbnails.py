@@ -57,6 +57,35 @@ def appearance_of(images: Pictures) -> Appearance:
     return Appearance(by_image.mean(axis=1).astype(np.float32), by_image.std(axis=1), len(images))
 
 
+# A measure's place, its smallest visible change, and the words for a fall and for a rise.
+_LIGHT, _CONTRAST, _COLOUR, _SHARPNESS = (
+    (0, 0.1, "darker", "brighter"),
+    (1, 0.35, "lower in contrast", "higher in contrast"),
+    (2, 0.07, "less colourful", "more colourful"),
+    (3, 0.3, "blurred", "grainier"),
+)
+_STANDARD_ERRORS = 3
+
+
+def differences(appearance: Appearance, usual: Appearance) -> list[str]:
+    """Names the differences in light and sharpness that are both visible and beyond chance."""
+    change = _without_floor(appearance.means) - _without_floor(usual.means)
+    error = np.hypot(*(one.deviations / np.sqrt(one.images) for one in (appearance, usual)))
+
+    def words(place: int, smallest: float, lower: str, higher: str) -> list[str]:
+        is_clear = abs(change[place]) > max(smallest, _STANDARD_ERRORS * error[place])
+        return [higher if change[place] > 0 else lower] * bool(is_clear)
+
+    # Contrast and colour follow the light, so they are named only where that is as usual.
+    return (words(*_LIGHT) or words(*_CONTRAST) + words(*_COLOUR)) + words(*_SHARPNESS)
+
+
+def _without_floor(means: Float[np.ndarray, " measures"]) -> Float[np.ndarray, " measures"]:
+    """With the floor in its sharpness, a dark image would seem sharper than it is."""
+    spread, slope = np.maximum(np.exp([means[1], means[1] + means[3]]) - _FLOOR, _FLOOR / 4)
+    return np.array([*means[:3], np.log(slope / spread), *means[4:]])
+
+
 def _shape_of(weights: Float[np.ndarray, "n h w"]) -> list[Float[np.ndarray, " n"]]:
     """Returns the weights' distance from the centre, their height, their width and their slant."""
     weights = weights / weights.sum(axis=(1, 2), keepdims=True)

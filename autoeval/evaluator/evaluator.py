@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from autoeval.core.defaults import with_default
+from autoeval.core.defaults import is_auto, with_default
 from autoeval.core.errors import InputError, Notice, check_int, checked_seed, logged
 from autoeval.core.options import ModelOptions
 from autoeval.core.storage import PathLike
@@ -26,13 +26,15 @@ from autoeval.evaluator.known_labels import (
     write_chosen,
 )
 from autoeval.evaluator.overlap import check_overlap
-from autoeval.evaluator.results import Estimate
+from autoeval.evaluator.results import Estimate, Slice
+from autoeval.evaluator.slices import Slicer, can_find_slices
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.evaluator.storage import read_state, write_state
-from autoeval.evaluator.streamed import StreamedTarget
+from autoeval.evaluator.streamed import KeptOutputs, StreamedTarget
 from autoeval.evaluator.target_run import TargetRun, summarise_target
 from autoeval.io.labelled import read_subjects, subjects_beside
 from autoeval.io.loaders import open_loader
+from autoeval.io.slice_names import slice_names
 from autoeval.io.sources import ImageSource, with_bit_depth
 from autoeval.io.streams import StreamImages
 from autoeval.metaset.reducer import Reducer
@@ -66,6 +68,7 @@ class Evaluator:
         class_prior: Any = None,
         labels: Any = None,
         groups: Any = None,
+        by: Any = None,
         bit_depth: int | None = None,
     ) -> Estimate:
         """Estimates the model's accuracy or Dice on one target.
@@ -83,6 +86,9 @@ class Evaluator:
                 image numbers to labels, or as a CSV table. Or the filled table from `choose`. They inform
                 the class mix first, and then the accuracy. For classifiers only.
             groups: Each image's subject, as in `fit`. The interval then counts subjects, and not images.
+            by: Also estimates parts of the target, as `Estimate.slices`. Give "folder" for its subfolders, a
+                column's name, or each image's value in a list or a dict. With "auto", it looks for groups
+                of images on which the model probably fails. The other figures stay the same.
             bit_depth: How many bits of the target's 16-bit files are in use. By default, as in `fit`.
 
         Returns:
@@ -90,17 +96,28 @@ class Evaluator:
         """
         state, task, model = self._state, self._state.task, self._state.model
         task.require(class_prior=class_prior is not None, labels=labels is not None)
+        if (finds := is_auto(by)) and not can_find_slices(state):
+            raise InputError(
+                'by="auto" needs a classifier with features, an encoder or a companion, and this evaluator '
+                'has none. Give "folder", a column or a value for each image.'
+            )
         given_prior, source = self._prior(class_prior), self._open(images, bit_depth)
         known = None if labels is None else read_known(source, labels, model)
         subjects = read_subjects(images, source, groups)
+        parts = None if by is None or finds else slice_names(source, by)
 
-        real, phashes = self._run(source, given_prior, _CHECKED_FOR_OVERLAP)
+        kept = None if by is None else source.outputs if isinstance(source, StreamedTarget) else KeptOutputs()
+        real, phashes = self._run(source, given_prior, _CHECKED_FOR_OVERLAP, kept)
         distinct = distinct_images(phashes, len(real.indices)) if JOINT in real.row else None
         judged, tuning = (
             judge(state, real, subjects[real.indices].subject_ids if subjects else None, distinct),
             state.record.tuning,
         )
         run = TargetRun(state, self._summariser, source, real.same_prior)
+        slices: dict[str, Slice] = {}
+        if kept:
+            slicer = Slicer(state, source, kept, real, given_prior, subjects, phashes)
+            slices = slicer.found(judged.table) if parts is None else slicer.named(parts)
         if known is not None:
             labelled = subjects or subjects_beside(labels, source)
             judged = with_labels(judged, known, run.judge, tuning, labelled.subject_ids if labelled else None)
@@ -149,6 +166,7 @@ class Evaluator:
         return replace(
             result,
             **assessment._replace(warnings=warnings)._asdict(),
+            slices=slices,
             _details=gather_details(state, target, real.indices, by_image),
         )
 
@@ -245,9 +263,15 @@ class Evaluator:
         return None if class_prior is None else checked_prior(class_prior, state.model.label_space)
 
     def _run(
-        self, source: ImageSource, prior: Prior | PriorEstimator, hashed: int = 0
+        self,
+        source: ImageSource,
+        prior: Prior | PriorEstimator,
+        hashed: int = 0,
+        kept: KeptOutputs | None = None,
     ) -> tuple[RealSet, PerceptualHashes]:
-        return summarise_target(self._state, self._summariser, source, source.at_random(), prior, hashed)
+        return summarise_target(
+            self._state, self._summariser, source, source.at_random(), prior, hashed, kept
+        )
 
     def save(self, path: PathLike) -> None:
         """Writes the evaluator to a file, which `load` opens.

@@ -11,9 +11,10 @@ import numpy as np
 from jaxtyping import Float
 
 from autoeval.core.defaults import with_default
-from autoeval.core.errors import InputError, Notice
+from autoeval.core.errors import InputError, Notice, in_words
 from autoeval.core.storage import Arrays
 from autoeval.core.tables import Rows, defined
+from autoeval.data.images import Indices
 from autoeval.evaluator.details import Details
 from autoeval.metrics.figures import scale_of
 from autoeval.metrics.metric import ACCURACY, Metric, Scale
@@ -84,6 +85,8 @@ class Estimate:
             images have.
         interval_by_label: For a segmenter, each label's 90% interval. It is None where `by_label` is NaN.
         ranking: For a segmenter, every image, with the likeliest to be wrong first.
+        slices: With `by`, each part's own estimate by its name, with the worst first. With "auto", it is
+            empty unless a failing group is found. The other images are then "the rest".
         representations: The target's label-free summaries, as an array for each representation.
     """
 
@@ -112,6 +115,7 @@ class Estimate:
     by_label: dict[str, float] = field(default_factory=dict)
     interval_by_label: dict[str, tuple[float, float] | None] = field(default_factory=dict)
     ranking: list[RankedImage] = field(default_factory=list, repr=False)
+    slices: dict[str, "Slice"] = field(default_factory=dict, repr=False)
     representations: Arrays = field(repr=False, compare=False)
     _metric: Scale = field(default=ACCURACY, repr=False, compare=False)
     _details: Details | None = field(default=None, repr=False, compare=False)
@@ -205,6 +209,7 @@ class Estimate:
             "classes": self.classes,
             "confusion": matrix(self.confusion),
             "interval_by_cell": matrix(self.interval_by_cell),
+            "slices": {name: part.to_dict() for name, part in self.slices.items()},
             **(by_label if self.by_label else {}),
         }
         return json.loads(json.dumps(described))
@@ -239,6 +244,66 @@ class Estimate:
             + "".join(f"<p>{escape(line)}</p>" for line in lines)
             + f"<details><summary>Every method</summary><table>{rows}</table></details>"
         )
+
+
+# Shares that have a name, if they are this near to it.
+_FRACTIONS = {
+    1 / 10: "A tenth",
+    1 / 5: "A fifth",
+    1 / 4: "A quarter",
+    1 / 3: "A third",
+    1 / 2: "Half",
+    2 / 3: "Two thirds",
+    1: "All",
+}
+_NEAR = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice(Estimate):
+    """A part of a target, which is estimated as a target of its own and without labels.
+
+    The last three attributes are filled in for the five worst slices that have dropped.
+
+    Attributes:
+        indices: Its images' numbers in the target, in the order of the images or of the files' names. A
+            found slice has only those in the sample of up to 10,000 that was searched.
+        share: Its share of the target's images.
+        has_dropped: Whether it lies further below the seed set's level than chance explains.
+        differences: How it looks beside the seed set, as in "darker". Each is visible and beyond chance.
+        origin: Where most of a found slice comes from, as in "nearly all from camB". It may be empty.
+        examples: The names of a few of its images, which are picked at random.
+    """
+
+    indices: Indices = field(default_factory=lambda: np.zeros(0, int), repr=False, compare=False)
+    share: float
+    has_dropped: bool
+    differences: list[str] = field(default_factory=list)
+    origin: str = ""
+    examples: list[str] = field(default_factory=list, repr=False)
+    _strip: bytes = field(default=b"", repr=False, compare=False)
+
+    @property
+    def description(self) -> str:
+        """As in "A third of the images, nearly all from camB, are darker and blurred"."""
+        named = (
+            words
+            for share, words in _FRACTIONS.items()
+            if abs(self.share / share - 1) < _NEAR * (share < 1) + 1e-9
+        )
+        text = f"{next(named, f'{self.share:.{1 if self.share < 0.01 else 0}%}')} of the images"
+        text += f", {self.origin}" * bool(self.origin)
+        return text + f"{',' * bool(self.origin)} are {in_words(self.differences)}" * bool(self.differences)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns its main figures and its description, in plain JSON values."""
+        return json.loads(json.dumps({name: getattr(self, name) for name in _OF_A_SLICE}))
+
+
+_OF_A_SLICE = (
+    *("images", "subjects", "share", "value", "interval", "has_dropped", "metrics", "interval_by_metric"),
+    *("description", "differences", "origin", "examples"),
+)
 
 
 def about_figure(result: Estimate, figure: str) -> Estimate | None:

@@ -1,4 +1,4 @@
-"""A target that streams: the models run on it once, and their outputs stand in for it afterwards."""
+"""Keeps a target's outputs, which stand in for its images after the models' one pass over them."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -52,32 +52,44 @@ class Hasher:
         return np.concatenate(parts)[[places[index] for index in indices.tolist() if index in places]]
 
 
+class KeptOutputs:
+    """The outputs on a target's images, in a temporary file. Of a vast target, it has a random sample."""
+
+    def keeping(self, blocks: Iterable[OutputBlock]) -> Iterator[OutputBlock]:
+        """Passes the blocks on, and keeps them in the place of any earlier ones."""
+        for number, (indices, outputs, rows) in enumerate(blocks):
+            leaves, self._structure = jax.tree.flatten([outputs, rows])
+            row = np.dtype([(str(at), leaf.dtype, leaf.shape[1:]) for at, leaf in enumerate(leaves)])
+            if not number:
+                self._rows = Reservoir(max(MOST_JUDGED, MOST_OUTPUT_BYTES // row.itemsize))
+            self._rows.add(indices, np.asarray(np.rec.fromarrays(leaves, row)))
+            yield indices, outputs, rows
+
+    def has(self, indices: Indices) -> Bool[np.ndarray, " n"]:
+        return self._rows.has(indices)
+
+    def of(self, order: Indices) -> Iterator[OutputBlock]:
+        for indices in in_parts(order[self.has(order)], IMAGES_IN_A_BLOCK):
+            rows: Any = self._rows[indices]
+            outputs, reduced = jax.tree.unflatten(
+                self._structure, [rows[name].copy() for name in rows.dtype.names]
+            )
+            yield indices, outputs, reduced
+
+
 class StreamedTarget(StreamImages):
     """Keeps the outputs on its images, so that they can be summarised in any order, as an array's can."""
 
     def __init__(self, loader: Loader) -> None:
         super().__init__(loader, MOST_JUDGED)
-        self.hasher = Hasher()
+        self.hasher, self.outputs = Hasher(), KeptOutputs()
 
     def read_by(self, models: Models, summariser: Summariser) -> Self:
         answers = track(run(models, self, self.in_turn(), "the images of the target"), "Running the model")
-        blocks = summariser.blocks(self.hasher.beside(answers, self.has_pixels))
-        for number, (indices, *arrays) in enumerate(blocks):
-            leaves, self._structure = jax.tree.flatten(arrays)
-            row = np.dtype([(str(at), leaf.dtype, leaf.shape[1:]) for at, leaf in enumerate(leaves)])
-            if not number:
-                self._outputs = Reservoir(max(MOST_JUDGED, MOST_OUTPUT_BYTES // row.itemsize))
-            self._outputs.add(indices, np.asarray(np.rec.fromarrays(leaves, row)))
-        if (kept := len(self._outputs.indices)) < len(self) - self.unreadable:
+        blocks = self.outputs.keeping(summariser.blocks(self.hasher.beside(answers, self.has_pixels)))
+        read = np.concatenate([indices for indices, *_ in blocks])
+        if (kept := self.outputs.has(read).sum()) < len(read):
             logging.getLogger("autoeval").warning(
                 f"The estimate is made from a random {kept:,} of the stream's {len(self):,} images."
             )
         return self
-
-    def outputs(self, order: Indices) -> Iterator[OutputBlock]:
-        for indices in in_parts(order[self._outputs.has(order)], IMAGES_IN_A_BLOCK):
-            rows: Any = self._outputs[indices]
-            outputs, reduced = jax.tree.unflatten(
-                self._structure, [rows[name].copy() for name in rows.dtype.names]
-            )
-            yield indices, outputs, reduced

@@ -11,7 +11,7 @@ from autoeval.data.images import Indices
 from autoeval.evaluator.estimating import Judged, judge
 from autoeval.evaluator.results import ImageTable
 from autoeval.evaluator.state import EvaluatorState
-from autoeval.evaluator.streamed import Hasher, StreamedTarget
+from autoeval.evaluator.streamed import Hasher, KeptOutputs, StreamedTarget
 from autoeval.io.sources import ImageSource
 from autoeval.metaset.targets import OutputBlock, Prior, PriorEstimator, RealSet, Summariser
 from autoeval.methods.estimator import ImageEstimates
@@ -25,17 +25,22 @@ def summarise_target(
     order: Indices,
     class_prior: Prior | PriorEstimator,
     hashed: int = 0,
+    kept: KeptOutputs | None = None,
 ) -> tuple[RealSet, PerceptualHashes]:
-    """Runs the models on a target, and makes its row. Also returns the first `hashed` images' hashes."""
+    """Runs the models on a target, and makes its row. Also returns the first `hashed` images' hashes.
+
+    Their outputs go to `kept`, unless the target is a stream, which has kept them already.
+    """
     hasher = source.hasher if isinstance(source, StreamedTarget) else Hasher()
 
     def blocks() -> Iterator[OutputBlock]:
         if isinstance(source, StreamedTarget):
-            return source.outputs(order)
+            return source.outputs.of(order)
         is_hashed = np.zeros(len(source), bool)
         is_hashed[order[:hashed]] = True
         answers = run(state.models, source, order, "the images of the target")
-        return summariser.blocks(hasher.beside(answers, is_hashed.__getitem__))
+        made = summariser.blocks(hasher.beside(answers, is_hashed.__getitem__))
+        return kept.keeping(made) if kept else made
 
     real = batching_model(state.models).within_memory(
         lambda: summariser.reduce(blocks(), len(order), "the target", class_prior)

@@ -52,6 +52,19 @@ def seed_counts(state: Arrays) -> Shares:
     return state[f"network/{MAIN}/counts"]
 
 
+def networks_of(
+    opinions: Sequence[Opinion], state: Arrays, sample: Outputs, count: int | None = None
+) -> list[Network]:
+    """Returns the model's and the members' answers on the first `count` images, with their states."""
+    sample = jax.tree.map(itemgetter(slice(count)), sample)
+    model = Answers(np.asarray(sample.logits), np.asarray(sample.features))
+    networks = [Network(model, under(f"network/{MAIN}", state))]
+    for opinion in members(opinions, state):
+        own = under(f"network/{opinion.name}", state)
+        networks.append(Network(opinion.answers(own, sample), own))
+    return networks
+
+
 def read_panel(
     opinions: Sequence[Opinion],
     tuning: Tuning,
@@ -61,18 +74,10 @@ def read_panel(
     believed: bool = False,
 ) -> Reading:
     """Reads a set's true classes. With `believed`, its own mix is taken whatever its style."""
-    opinions = members(opinions, state)
-    networks = [
-        Network(
-            Answers(np.asarray(sample.logits), np.asarray(sample.features)), under(f"network/{MAIN}", state)
-        )
-    ]
-    for opinion in opinions:
-        own = under(f"network/{opinion.name}", state)
-        networks.append(Network(opinion.answers(own, sample), own))
-    reach = max([opinion.reach(tuning) for opinion in opinions], default=tuning.readable_style_alone)
+    reaches = [opinion.reach(tuning) for opinion in members(opinions, state)]
+    reach = None if believed else max(reaches, default=tuning.readable_style_alone)
     counts = seed_counts(state)
-    return read_classes(networks, counts / counts.sum(), given, None if believed else reach, tuning)
+    return read_classes(networks_of(opinions, state, sample), counts / counts.sum(), given, reach, tuning)
 
 
 def believed_mix(opinions: Sequence[Opinion], tuning: Tuning, state: Arrays, sample: Outputs) -> Shares:

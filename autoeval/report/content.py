@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from autoeval.core.errors import in_words
 from autoeval.core.version import __version__
 from autoeval.evaluator.alerts import Outcome
 from autoeval.evaluator.details import Details
@@ -219,8 +220,7 @@ def _describe_appearance(shifts: list[str] | None) -> str:
         )
     if not shifts:
         return "It looks different from the validation images, but no known shift clearly matches the change."
-    named = " and ".join(filter(None, [", ".join(shifts[:-1]), shifts[-1]]))
-    return f"It looks like {named}, going by what each shift does to the sample sets."
+    return f"It looks like {in_words(shifts)}, going by what each shift does to the sample sets."
 
 
 def _methods(state: EvaluatorState, targets: Targets) -> Iterator[Block]:

@@ -284,6 +284,9 @@ class Classification(Task):
     def assess(self, target: Target) -> Assessment:
         return Assessment(list(self._warnings(target)), unknown_share(target.row), [])
 
+    def panel(self, states: dict[str, Arrays]) -> Arrays:
+        return states.get(JOINT, {})
+
     def joint_table(
         self, states: dict[str, Arrays], tuning: Tuning, real: RealSet, p_correct: Float[np.ndarray, " n"]
     ) -> JointTable | None:

@@ -38,7 +38,7 @@ from autoeval.models.model import Model
 from autoeval.models.outputs import LabelScores, Outputs, two_classes
 from autoeval.opinions.encoder import Encoder
 from autoeval.opinions.opinion import Opinion, among
-from autoeval.opinions.panel import believed_mix, fit_panel, read_panel, table_with_doubt
+from autoeval.opinions.panel import believed_mix, fit_panel, read_panel, seed_counts, table_with_doubt
 from autoeval.shifts.sampler import SeedImages
 from autoeval.tasks.class_checks import check_collapse, check_target_size
 from autoeval.tasks.classification import read_held
@@ -237,6 +237,11 @@ class MultiLabel(Task):
                 f"The model fits the labels far better if its outputs stand for: "
                 f"{listed([names[k] for k in order], 100)}. Give their order as `classes` or --classes.",
             )
+
+    def panel(self, states: dict[str, Arrays]) -> Arrays:
+        """All labels share the features, so the one with the most even classes serves."""
+        panels = (_panel_for(k, states[JOINT]) for k in range(len(states[JOINT]["class_prior"])))
+        return max(panels, key=lambda panel: seed_counts(panel).min())
 
     def tables_by_label(self, states: dict[str, Arrays], tuning: Tuning, real: RealSet) -> list[JointTable]:
         assert real.sample is not None

@@ -332,6 +332,10 @@ class Task(ABC):
         """Returns the table behind the default estimator, if any. `p_correct` are its images' chances."""
         return None
 
+    def panel(self, states: dict[str, Arrays]) -> Arrays:
+        """Returns the state of a panel of networks, whose features show new slices. It may be empty."""
+        return {}
+
     def tables_by_label(self, states: dict[str, Arrays], tuning: Tuning, real: RealSet) -> list[JointTable]:
         """Returns a table of two classes for each label, if an image may have several."""
         return []

@@ -1,0 +1,192 @@
+"""Estimates parts of a target: those that the user names, or those on which the model probably fails."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+
+from autoeval.core.loops import track
+from autoeval.data.duplicates import PerceptualHashes, distinct_images
+from autoeval.data.images import Indices
+from autoeval.data.subjects import Subjects
+from autoeval.data.thumbnails import IMAGES_IN_A_STRIP, appearance_of, differences, strip_of
+from autoeval.evaluator.alerts import baseline_of
+from autoeval.evaluator.estimating import Judged, judge, with_class_scores
+from autoeval.evaluator.results import Slice
+from autoeval.evaluator.state import EvaluatorState
+from autoeval.evaluator.streamed import KeptOutputs
+from autoeval.io.slice_names import Names, known_groupings
+from autoeval.io.sources import ImageSource
+from autoeval.metaset.reducer import Reducer
+from autoeval.metaset.targets import Prior, PriorEstimator, RealSet, Summariser
+from autoeval.methods.builtin import Methods, needed_for
+from autoeval.methods.class_mix import FLOOR, with_mix
+from autoeval.methods.intervals import NORMAL_QUANTILE, spread_at
+from autoeval.methods.joint import JointTable
+from autoeval.methods.paper import FRECHET_DISTANCE
+from autoeval.methods.slice_discovery import new_clusters, residuals
+from autoeval.opinions.panel import networks_of, seed_counts
+from autoeval.shifts.sampler import SMALL_DRAW
+
+THE_REST = "the rest"
+MOST_DESCRIBED = 5
+_IMAGES_LOOKED_AT = 32
+
+# A subfolder or a value is named as a slice's origin from these shares of its images up. It must also be
+# this many times as rare among the other images.
+_HOW_MANY, _RARER = {1.0: "all", 0.85: "nearly all", 0.6: "most"}, 1.5
+
+
+def can_find_slices(state: EvaluatorState) -> bool:
+    """Whether the evaluator knows some network's features on the seed set."""
+    return any(name.endswith("class_means") for name in state.task.panel(state.representation_states))
+
+
+@dataclass(frozen=True, eq=False)
+class Slicer:
+    """Judges parts of a target as targets of their own, from the outputs that one pass has kept.
+
+    Summing the whole's chances over a part would be far less exact, since those assume one shift for all.
+    A part is given by its images' places in `whole.indices`, whose first images have the `phashes`.
+    """
+
+    state: EvaluatorState
+    source: ImageSource
+    outputs: KeptOutputs
+    whole: RealSet
+    prior: Prior | PriorEstimator
+    subjects: Subjects | None
+    phashes: PerceptualHashes
+
+    def named(self, names: Names) -> dict[str, Slice]:
+        """`names` has one for each of the source's images."""
+        kept = np.flatnonzero(self.outputs.has(self.whole.indices))
+        own = names[self.whole.indices]
+        parts = {name: kept[own[kept] == name] for name in sorted(set(own[kept]))}
+        members = {name: np.flatnonzero(own == name) for name in parts}
+        return self._described(self._judged(parts, members, len(own)), is_found=False)
+
+    def found(self, table: JointTable | None) -> dict[str, Slice]:
+        """Returns the new clusters that are clearly worse than the rest and than usual, and that rest."""
+        task, sample = self.state.task, self.whole.sample
+        assert sample is not None
+        panel, count = task.panel(self.state.representation_states), len(sample.logits)
+        counts = seed_counts(panel)
+        classes = _over_all_classes(table, len(counts)) if table else counts[None] / counts.sum()
+        count = len(classes) if table else count
+        points = residuals(networks_of(task.opinions, panel, sample, count), classes)
+        clusters = [np.flatnonzero(members) for members in new_clusters(points, counts.sum())]
+        while clusters:
+            parts = {str(number): places for number, places in enumerate(clusters)}
+            parts[THE_REST] = np.setdiff1d(np.arange(count), np.concatenate(clusters))
+            *judged, rest = self._judged(parts, parts, count).values()
+            if all(fails := [part.has_dropped and _is_worse(part, rest) for part in judged]):
+                judged.sort(key=lambda part: part.value)
+                named = {f"slice {number}": part for number, part in enumerate(judged, 1)}
+                return self._described(named | {THE_REST: replace(rest, has_dropped=False)}, is_found=True)
+            clusters = list(compress(clusters, fails))
+        return {}
+
+    def _judged(
+        self, parts: Mapping[str, Indices], members: Mapping[str, Indices], total: int
+    ) -> dict[str, Slice]:
+        """The `parts` are those of the `members` whose outputs are kept. Shares are of `total` images."""
+        own_prior = self.prior if callable(self.prior) else None
+        judged = [self._judge(places, own_prior) for places in track(parts.values(), "Judging slices")]
+        tables = [part.table for part in judged if part.table]
+        if isinstance(self.prior, np.ndarray) and tables:
+            mixes = _mixes_within(self.prior, tables, [len(places) for places in members.values()])
+            judged = list(map(self._judge, parts.values(), mixes))
+        state, baseline, slices = self.state, baseline_of(self.state), {}
+        for name, (result, _, table) in zip(parts, judged, strict=True):
+            if table:
+                names = state.task.label_names(state.model)
+                result = with_class_scores(result, table, names, result.method, state.record.tuning)
+            indices = np.sort(self.whole.indices[members[name]])
+            slices[name] = Slice(
+                **vars(replace(result, representations={}, images=len(indices))),
+                indices=indices,
+                share=len(indices) / total,
+                has_dropped=baseline.has_dropped(result),
+            )
+        return slices
+
+    def _judge(self, places: Indices, prior: Prior | PriorEstimator) -> Judged:
+        (state, summariser), order = self._for_the_value, self.whole.indices[places]
+        real = summariser.reduce(self.outputs.of(order), len(order), "a slice", prior)
+        distinct = distinct_images(self.phashes[places[places < len(self.phashes)]], len(order))
+        return judge(state, real, self.subjects[order].subject_ids if self.subjects else None, distinct)
+
+    @cached_property
+    def _for_the_value(self) -> tuple[EvaluatorState, Summariser]:
+        """Leaves out the other estimators, since some take seconds for a set however small it is."""
+        state, (representations, estimators) = self.state, self.state.methods
+        wanted = [method for method in estimators if method.name in (state.record.method, state.task.method)]
+        read = {method.name for method in needed_for(wanted, representations)}
+        read |= set(state.task.essential_columns) - {FRECHET_DISTANCE.name}
+        kept = tuple(method for method in representations if method.name in read)
+        summariser = Summariser(Reducer(kept, state.representation_states))
+        return replace(state, methods=Methods(kept, tuple(wanted))), summariser
+
+    def _described(self, slices: Mapping[str, Slice], is_found: bool) -> dict[str, Slice]:
+        """Puts the worst first, and says how those that have dropped look and where they come from."""
+        ordered = dict(sorted(slices.items(), key=lambda pair: pair[1].value))
+        dropped = [name for name, part in ordered.items() if part.has_dropped][:MOST_DESCRIBED]
+        order, convert = self.whole.indices, self.state.model.preprocessing.sparse()
+        order, gallery = order[self.source.has_pixels(order)], self.state.gallery
+        groupings = list(known_groupings(self.source)) if is_found else []
+        for name in dropped:
+            inside = np.isin(order, ordered[name].indices)
+            if not inside.any():
+                continue
+            own, others = (
+                self.source.read(order[rows][:_IMAGES_LOOKED_AT], convert) for rows in (inside, ~inside)
+            )
+            looks = appearance_of(own.images)
+            # The evaluator has the seed images' mean appearance. The other images stand in for its scatter.
+            usual = appearance_of(others.images) if len(others.images) > 1 else looks
+            seed = gallery and usual._replace(means=gallery.appearances[0], images=SMALL_DRAW)
+            ordered[name] = replace(
+                ordered[name],
+                differences=differences(looks, seed) if seed else [],
+                origin=_origin(groupings, order[inside], order[~inside]),
+                examples=list(map(self.source.name, own.indices[:IMAGES_IN_A_STRIP].tolist())),
+                _strip=strip_of(own.images[:IMAGES_IN_A_STRIP]),
+            )
+        return ordered
+
+
+def _is_worse(part: Slice, other: Slice) -> bool:
+    by_chance = np.hypot(*(spread_at(one.value) / np.sqrt(one.images) for one in (part, other)))
+    return bool(other.value - part.value > NORMAL_QUANTILE * by_chance)
+
+
+def _over_all_classes(table: JointTable, classes: int) -> np.ndarray:
+    probabilities = np.zeros((len(table.indices), classes), np.float32)
+    probabilities[:, table.classes] = table.probabilities
+    return probabilities
+
+
+def _mixes_within(prior: np.ndarray, tables: Sequence[JointTable], sizes: Sequence[int]) -> list[np.ndarray]:
+    """Returns class mixes for the parts that add up to the whole's. The least sure images give way most."""
+    # A table has a sample of a large part, so each takes rows in proportion to its size.
+    scale = min(len(table.indices) / size for table, size in zip(tables, sizes, strict=True))
+    counts = [max(1, round(scale * size)) for size in sizes]
+    rows = [_over_all_classes(table, len(prior))[:count] for table, count in zip(tables, counts, strict=True)]
+    held = with_mix(np.concatenate(rows) + FLOOR, prior)
+    return [part.mean(axis=0) for part in np.split(held, np.cumsum(counts)[:-1])]
+
+
+def _origin(groupings: Iterable[tuple[str, Sequence[str]]], inside: Indices, outside: Indices) -> str:
+    """Names the subfolder or the value that best tells a slice from the other images, if any does."""
+    best, origin = 0.0, ""
+    for words, values in groupings:
+        value, count = Counter(values[index] for index in inside).most_common(1)[0]
+        share, elsewhere = count / len(inside), np.mean([values[index] == value for index in outside] or 1)
+        if value and share >= max(min(_HOW_MANY), _RARER * elsewhere) and share - elsewhere > best:
+            how_many = next(text for least, text in _HOW_MANY.items() if share >= least)
+            best, origin = float(share - elsewhere), f"{how_many} {words} {value}"
+    return origin
