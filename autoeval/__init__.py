@@ -38,6 +38,7 @@ _MODULES = {
     "Recipe": "shifts.recipe",
     "Representation": "metaset.representation",
     "Score": "analysis.score",
+    "Slice": "evaluator.results",
     "Split": "analysis.split",
     "Step": "shifts.steps",
     "benchmark": "analysis.benchmark",
@@ -97,6 +98,7 @@ if TYPE_CHECKING:
     from autoeval.evaluator.metaset import MetaSet as MetaSet
     from autoeval.evaluator.metaset import load_metaset as load_metaset
     from autoeval.evaluator.results import Estimate as Estimate
+    from autoeval.evaluator.results import Slice as Slice
     from autoeval.io.benchmarks import Benchmark as Benchmark
     from autoeval.io.benchmarks import read_benchmark as read_benchmark
     from autoeval.io.coco import read_coco as read_coco

@@ -170,6 +170,11 @@ def fit(
     run_fit(model, o.files(labelled, where, assume), labels, out, metaset, settings, [parts, recipe])
 
 
+def _for_estimate(class_prior: str | None, bit_depth: int | None, by: str | None) -> dict[str, Any]:
+    """`by` is left out unless it is given, since a change in the settings makes the monitor start again."""
+    return {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth} | ({"by": by} if by else {})
+
+
 @app.command()
 def estimate(
     evaluator: o.EvaluatorFile,
@@ -198,12 +203,13 @@ def estimate(
     as_json: o.AsJson = False,
     where: o.Where = None,
     assume: o.Assume = None,
+    by: o.By = None,
 ) -> None:
     """Estimate accuracy, or Dice, on unlabelled images."""
     from autoeval.cli.estimating import run_estimate, show
 
     start()
-    settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
+    settings = _for_estimate(class_prior, bit_depth, by)
     loading = {"parts": parts, "encoder": encoder, "batch_size": batch_size}
     results, floors = run_estimate(
         evaluator,
@@ -276,12 +282,13 @@ def monitor(
             help="Also raise an alert if this drops: auroc or recall:CLASS. May be repeated.",
         ),
     ] = None,
+    by: o.By = None,
 ) -> None:
     """Estimate each new or changed subfolder. If there is an alert, exit with status 3."""
     from autoeval.cli.estimating import open_evaluator, run_monitor
 
     start()
-    settings = {"class_prior": o.parse_prior(class_prior), "bit_depth": bit_depth}
+    settings = _for_estimate(class_prior, bit_depth, by)
     opening = partial(open_evaluator, evaluator, model, parts, encoder, batch_size)
     run_monitor(
         evaluator,

@@ -27,14 +27,18 @@ from autoeval.evaluator.results import (
     class_rows,
     label_rows,
     metric_lines,
+    slice_rows,
     summary,
     with_interval,
+    worst_slice,
 )
+from autoeval.evaluator.slices import with_usual_slicing
 from autoeval.io.files import Files
 from autoeval.io.predictions import is_number
 from autoeval.metrics.figures import Watched, checked_watched, scale_of
 from autoeval.monitoring.history import Day, locked, write_history
 from autoeval.monitoring.monitor import Concern, concerns_of, update_history
+from autoeval.monitoring.pictures import with_pictures
 from autoeval.report.writing import check_report, save_history_report, save_report
 from autoeval.tasks.choice import TASKS
 
@@ -46,6 +50,7 @@ TOO_LOW = 3
 _PREDICTIONS = ("target", "image", "prediction", "chance")
 
 _WORST_IMAGES = _WORST_CLASSES = 10
+_WORST_SLICES = 30
 
 _log = logging.getLogger("autoeval")
 
@@ -75,19 +80,21 @@ def run_estimate(
     if report is not None:
         check_report(report, len(targets))
         check_output("--report", report, evaluator, *labels, *groups)
+    header = (*_PREDICTIONS, *["slice"] * ("by" in settings))
     if predictions is not None:
         check_output("--predictions", predictions, evaluator, *labels, *groups, *map(Path, targets))
-        check_replaceable(predictions, _PREDICTIONS, lambda row: is_number(row[3]))
+        check_replaceable(predictions, header, lambda row: is_number(row[3]))
     with stdout_to_stderr():
         loaded = open_evaluator(evaluator, model, **loading)
         loaded._state.task.require(**{"--predictions": predictions is not None})
         floors = checked_for(loaded._state, typed)
+        settings = with_usual_slicing(loaded._state, settings) if report else settings
         results = [
             (str(target), loaded.estimate(target, labels=known, groups=subjects, **settings))
             for target, known, subjects in zip_longest(targets, labels, groups)
         ]
         if predictions is not None:
-            _write_predictions(predictions, results)
+            _write_predictions(predictions, header, results)
             _log.info(f"Saved {predictions}.")
     if report is not None:
         save_report(report, loaded, dict(results), typed_command(), floors.get(loaded.metric))
@@ -124,6 +131,7 @@ def show(results: Results, as_json: bool, floors: Watched, methods: bool = False
             if len(results) == 1:
                 _show_details(result)
             else:
+                _show_slices(result)
                 for warning in result.warnings:
                     _log.warning(f"{target}: {warning.message}")
             if len(results) == 1 or methods:
@@ -150,6 +158,7 @@ def _show_details(result: Estimate) -> None:
     metric = result._metric
     for warning in result.warnings:
         print(f"Warning: {warning.message}")
+    _show_slices(result)
     if result.by_class:
         print("; ".join(metric_lines(result)))
         print_table(class_rows(result, _WORST_CLASSES))
@@ -160,17 +169,26 @@ def _show_details(result: Estimate) -> None:
         print_table([["Most likely to be wrong", metric.heading], *worst])
 
 
+def _show_slices(result: Estimate) -> None:
+    if worst := worst_slice(result):
+        print(f"{worst}.")
+    if result.slices:
+        print_table(slice_rows(result, _WORST_SLICES))
+    elif result.sliced_by:
+        _log.info("No group of images stands out as both new and worse than the others.")
+
+
 def _show_methods(result: Estimate) -> None:
     metric = result._metric
     methods = ([name, metric.in_a_table(value)] for name, value in result.by_method.items())
     print_table([["Method", "Estimate, %" if metric.percent else metric.heading], *methods])
 
 
-def _write_predictions(path: Path, results: Results) -> None:
+def _write_predictions(path: Path, header: Sequence[str], results: Results) -> None:
     rows = [
-        [target, image, prediction, str(round(chance, 4))]
+        [target, image, prediction, str(round(chance, 4)), *part][: len(header)]
         for target, result in results
-        for image, prediction, chance in result.to_pandas().itertuples(index=False)
+        for image, prediction, chance, *part in result.to_pandas().itertuples(index=False)
     ]
     real, again = check_writable(path), {tuple(str(escape_formula(cell)) for cell in row) for row in rows}
     seal = real.with_name(f".{real.name}.sha256")
@@ -180,7 +198,7 @@ def _write_predictions(path: Path, results: Results) -> None:
 
     # A typed correction looks like any prediction. Only the checksum shows that the table has none.
     is_as_written = real.exists() and seal.exists() and seal.read_bytes() == checksum().encode()
-    write_table(path, _PREDICTIONS, rows, lambda row: is_as_written or tuple(row) in again)
+    write_table(path, header, rows, lambda row: is_as_written or tuple(row) in again)
     write_text(seal, checksum())
 
 
@@ -238,7 +256,9 @@ def run_monitor(
             write_history(history_file, history)
         if report is not None and outcomes:
             try:
-                save_history_report(report, outcomes, errors, typed_command())
+                save_history_report(
+                    report, with_pictures(outcomes, folder, settings["bit_depth"]), errors, typed_command()
+                )
                 _log.info(f"Saved {report}.")
             except (InputError, OSError) as error:
                 errors.append(f"The report was not saved: {error}")
@@ -267,7 +287,7 @@ def _as_json(folder: Files, day: Day, outcome: Outcome) -> dict[str, Any]:
     return {
         "target": str(Path(folder, outcome.name)),
         **day.estimate,
-        **verdict(outcome, any(own.is_alert for own in (outcome, *outcome.watched))),
+        **verdict(outcome, outcome.has_any_alert),
         **({"watched": watched} if watched else {}),
     }
 
@@ -280,4 +300,5 @@ def _print_lines(outcomes: Sequence[Outcome], concerns: dict[str, list[Concern]]
         for own in outcome.watched:
             line += f"; {own.result._metric.title} {with_interval(own.result)}"
             line += f", with labels {own.result._metric.shown(own.truth.value)}" if own.truth else ""
-        print(". ".join([line, *(concern.text for concern in concerns[outcome.name])]), flush=True)
+        texts = [line, *(concern.text for concern in concerns[outcome.name]), worst_slice(outcome.result)]
+        print(". ".join(filter(None, texts)), flush=True)

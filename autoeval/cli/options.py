@@ -39,6 +39,15 @@ Where = Annotated[
         "it to take several values, or give * for all.",
     ),
 ]
+By = Annotated[
+    str | None,
+    Option(
+        metavar="folder|auto|COLUMN",
+        help="Also estimate each subfolder, or each value of a table's column. With auto, find groups of "
+        "images that probably fail, as a report and the monitor do by default.",
+    ),
+]
+
 Assume = Annotated[
     list[str] | None,
     Option(

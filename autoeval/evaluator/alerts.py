@@ -178,6 +178,10 @@ class Outcome(NamedTuple):
         return self.has_dropped or self.is_too_low
 
     @property
+    def has_any_alert(self) -> bool:
+        return any(own.is_alert for own in (self, *self.watched))
+
+    @property
     def needs_action(self) -> bool:
         """Labels that came later overrule the alert here, although they never change it."""
         if self.truth is None:
@@ -215,3 +219,9 @@ def watching(days: Sequence[Outcome], watched: Watched) -> list[Outcome]:
 
 def why_lacking(figure: str) -> str:
     return f"The {scale_of(figure).title} has no estimate, as happens if a class seems to be absent"
+
+
+def days_with_slices(days: Sequence[Outcome]) -> list[Outcome]:
+    """The days whose slices a report shows: the newest, and the last before it with an alert and slices."""
+    alerts = [day for day in days[:-1] if day.has_any_alert and day.result.slices]
+    return [days[-1], *([] if days[-1].has_any_alert else alerts[-1:])]

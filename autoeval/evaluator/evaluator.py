@@ -167,6 +167,7 @@ class Evaluator:
             result,
             **assessment._replace(warnings=warnings)._asdict(),
             slices=slices,
+            sliced_by=by if by is None or isinstance(by, str) else "values",
             _details=gather_details(state, target, real.indices, by_image),
         )
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from autoeval.core.defaults import with_default
+from autoeval.core.defaults import AUTO, with_default
 from autoeval.core.errors import InputError, Notice, in_words
 from autoeval.core.storage import Arrays
 from autoeval.core.tables import Rows, defined
@@ -23,6 +23,8 @@ from autoeval.tasks.task import RankedImage
 # With more classes, the confusion matrix would make up nearly all of the text.
 _MOST_CLASSES_IN_A_MATRIX = 100
 
+_WORST_SLICES = 10
+
 
 if TYPE_CHECKING:
     import pandas
@@ -31,11 +33,12 @@ if TYPE_CHECKING:
 
 
 class ImageTable(NamedTuple):
-    """The columns of `Estimate.to_pandas`."""
+    """The columns of `Estimate.to_pandas`, and the images' numbers in the target."""
 
     image: list[str]
     prediction: list[str]
     chance: list[float]
+    indices: Indices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +90,7 @@ class Estimate:
         ranking: For a segmenter, every image, with the likeliest to be wrong first.
         slices: With `by`, each part's own estimate by its name, with the worst first. With "auto", it is
             empty unless a failing group is found. The other images are then "the rest".
+        sliced_by: With `by`, it is "folder", "auto", a column's name or "values".
         representations: The target's label-free summaries, as an array for each representation.
     """
 
@@ -116,6 +120,7 @@ class Estimate:
     interval_by_label: dict[str, tuple[float, float] | None] = field(default_factory=dict)
     ranking: list[RankedImage] = field(default_factory=list, repr=False)
     slices: dict[str, "Slice"] = field(default_factory=dict, repr=False)
+    sliced_by: str | None = field(default=None, repr=False)
     representations: Arrays = field(repr=False, compare=False)
     _metric: Scale = field(default=ACCURACY, repr=False, compare=False)
     _details: Details | None = field(default=None, repr=False, compare=False)
@@ -209,6 +214,7 @@ class Estimate:
             "classes": self.classes,
             "confusion": matrix(self.confusion),
             "interval_by_cell": matrix(self.interval_by_cell),
+            "sliced_by": self.sliced_by,
             "slices": {name: part.to_dict() for name, part in self.slices.items()},
             **(by_label if self.by_label else {}),
         }
@@ -220,13 +226,17 @@ class Estimate:
         An estimate keeps these for up to 10,000 images. On a larger target, the models run again on the rest.
 
         Returns:
-            A table with the columns `image`, `prediction` and `chance`, in the target's order.
+            A table with the columns `image`, `prediction` and `chance`, in the target's order. After
+                `by`, it also has `slice`, which is empty for an image in none.
         """
         import pandas  # slow to import
 
         if self._images is None:
             raise InputError("Only a classifier's `Evaluator.estimate` has each image's prediction.")
-        return pandas.DataFrame(self._images()._asdict())
+        table = pandas.DataFrame(self._images()._asdict())
+        names = {index: name for name, part in self.slices.items() for index in part.indices.tolist()}
+        by_image = [names.get(index, "") for index in table.pop("indices")]
+        return table.assign(slice=by_image) if self.sliced_by else table
 
     def __str__(self) -> str:
         warnings = (f"Warning: {warning.message}" for warning in self.warnings)
@@ -246,17 +256,8 @@ class Estimate:
         )
 
 
-# Shares that have a name, if they are this near to it.
-_FRACTIONS = {
-    1 / 10: "A tenth",
-    1 / 5: "A fifth",
-    1 / 4: "A quarter",
-    1 / 3: "A third",
-    1 / 2: "Half",
-    2 / 3: "Two thirds",
-    1: "All",
-}
-_NEAR = 0.05
+# The shares that have a name, by their denominators. Another gets that name if it is within this part of it.
+_FRACTIONS, _NEAR = {10: "A tenth", 5: "A fifth", 4: "A quarter", 3: "A third", 2: "Half"}, 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -286,14 +287,13 @@ class Slice(Estimate):
     @property
     def description(self) -> str:
         """As in "A third of the images, nearly all from camB, are darker and blurred"."""
-        named = (
-            words
-            for share, words in _FRACTIONS.items()
-            if abs(self.share / share - 1) < _NEAR * (share < 1) + 1e-9
+        named = (words for parts, words in _FRACTIONS.items() if abs(self.share * parts - 1) < _NEAR)
+        subject = f"{next(named, _in_percent(self.share))} of the images" + f", {self.origin}" * bool(
+            self.origin
         )
-        text = f"{next(named, f'{self.share:.{1 if self.share < 0.01 else 0}%}')} of the images"
-        text += f", {self.origin}" * bool(self.origin)
-        return text + f"{',' * bool(self.origin)} are {in_words(self.differences)}" * bool(self.differences)
+        return subject + f"{',' * bool(self.origin)} are {in_words(self.differences)}" * bool(
+            self.differences
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Returns its main figures and its description, in plain JSON values."""
@@ -320,7 +320,9 @@ def about_figure(result: Estimate, figure: str) -> Estimate | None:
         bounds = result.interval_by_class.get(name, {}).get(score)
     if value is None or math.isnan(value):
         return None
-    return replace(result, metric=figure, value=value, interval=bounds, by_mix={}, _metric=scale_of(figure))
+    return replace(
+        result, metric=figure, value=value, interval=bounds, by_mix={}, slices={}, _metric=scale_of(figure)
+    )
 
 
 def summary(result: Estimate) -> str:
@@ -377,14 +379,52 @@ def class_rows(result: Estimate, most: int) -> Rows:
     return [[title, *(f"{scale_of(score).heading}, %" for score in shown)], *rows]
 
 
+def _in_percent(share: float) -> str:
+    return "Under 1%" if share < 0.005 else f"{share:.0%}"
+
+
+def slice_rows(result: Estimate, most: int) -> Rows:
+    """Tabulates the `most` worst slices."""
+    metric, count = result._metric, len(result.slices)
+    rows = (
+        [
+            name,
+            metric.shown(part.value),
+            metric.shown_range(part.interval),
+            f"{part.images:,}",
+            _in_percent(part.share),
+        ]
+        for name, part in list(result.slices.items())[:most]
+    )
+    title = f"Worst {most} of {count:,} slices" if count > most else "Slice"
+    return [[title, metric.heading, "90% interval", "Images", "Share"], *rows]
+
+
+def dropped_slices(result: Estimate) -> dict[str, Slice]:
+    return {name: part for name, part in result.slices.items() if part.has_dropped}
+
+
+def worst_slice(result: Estimate) -> str:
+    """Describes the worst slice that has dropped, if some other has not. It is empty for any other target."""
+    dropped = list(dropped_slices(result).items())
+    if len(dropped) in (0, len(result.slices)):
+        return ""
+    (name, part), metric = dropped[0], result._metric
+    part = part if result.sliced_by == AUTO else replace(part, origin=f"those of {name}")
+    bounds = f" ({' to '.join(map(metric.rounded, part.interval))})" if part.interval else ""
+    link = ". On them," if part.differences else f"{',' * bool(part.origin)} fare worse:"
+    return f"{part.description}{link} {metric.title} is about {metric.rounded(part.value)}{bounds}"
+
+
 def _label_lines(result: Estimate) -> list[str]:
     by_label = [f"{label}: {value} ({bounds})" for label, value, bounds in label_rows(result)[1:]]
-    return by_label + ["; ".join(metric_lines(result))] * (len(result.metrics) > 1)
+    by_slice = [f"{name}: {summary(part)}" for name, part in list(result.slices.items())[:_WORST_SLICES]]
+    worst = [f"{line}." for line in [worst_slice(result)] if line]
+    return by_label + ["; ".join(metric_lines(result))] * (len(result.metrics) > 1) + worst + by_slice
 
 
 def from_json(stored: dict[str, Any], metric: Metric) -> Estimate:
     """Rebuilds as much of an estimate as a report over time reads. Intervals stay lists."""
-    plain = {field.name: stored[field.name] for field in fields(Estimate) if field.name in stored}
     rebuilt: dict[str, Any] = {
         "warnings": [Notice(**warning) for warning in stored["warnings"]],
         "confusion": stored["confusion"] and np.array(stored["confusion"]),
@@ -397,4 +437,13 @@ def from_json(stored: dict[str, Any], metric: Metric) -> Estimate:
         "ranking": [],
         "representations": {},
     }
-    return Estimate(**plain | rebuilt | left_out, _metric=metric)
+    shared = {"metric": stored["metric"], "method": stored["method"], "warnings": [], "by_method": {}}
+    rebuilt["slices"] = {
+        name: Slice(**shared, **_fields_in(Slice, part), representations={}, _metric=metric)
+        for name, part in stored.get("slices", {}).items()
+    }
+    return Estimate(**_fields_in(Estimate, stored) | rebuilt | left_out, _metric=metric)
+
+
+def _fields_in(kind: type[Estimate], stored: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: stored[field.name] for field in fields(kind) if field.name in stored}

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
+from autoeval.core.defaults import AUTO
 from autoeval.core.loops import track
 from autoeval.data.duplicates import PerceptualHashes, distinct_images
 from autoeval.data.images import Indices
@@ -43,6 +45,11 @@ _HOW_MANY, _RARER = {1.0: "all", 0.85: "nearly all", 0.6: "most"}, 1.5
 def can_find_slices(state: EvaluatorState) -> bool:
     """Whether the evaluator knows some network's features on the seed set."""
     return any(name.endswith("class_means") for name in state.task.panel(state.representation_states))
+
+
+def with_usual_slicing(state: EvaluatorState, settings: dict[str, Any]) -> dict[str, Any]:
+    """A command's report and the monitor look for slices, unless the `settings` of `estimate` name some."""
+    return {"by": AUTO if can_find_slices(state) else None} | settings
 
 
 @dataclass(frozen=True, eq=False)

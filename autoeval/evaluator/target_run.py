@@ -85,4 +85,6 @@ class TargetRun:
 def image_table(images: ImageEstimates, name_of: Callable[[int], str], classes: Sequence[str]) -> ImageTable:
     indices, first = np.unique(images.indices, return_index=True)
     predictions = [classes[place] for place in images.predicted[first]]
-    return ImageTable(list(map(name_of, indices.tolist())), predictions, images.values[first].tolist())
+    return ImageTable(
+        list(map(name_of, indices.tolist())), predictions, images.values[first].tolist(), indices
+    )

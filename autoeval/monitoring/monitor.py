@@ -22,6 +22,7 @@ from autoeval.evaluator.alerts import Outcome, Truth, baseline_of, checked_for, 
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.known_labels import is_from_choose, known_labels_of
 from autoeval.evaluator.results import about_figure
+from autoeval.evaluator.slices import with_usual_slicing
 from autoeval.io.files import Files, files_below, is_image_name, subfolders_of
 from autoeval.io.label_tables import (
     NO_SUBJECTS,
@@ -99,7 +100,7 @@ def truth_of(
         return None
     by_name = dict(zip(map(source.name, indices.tolist()), labels.tolist(), strict=True))
     if len(indices) < len(source) and len(indices) <= MOST_JUDGED:
-        result = evaluator.estimate(folder, labels=given or by_name, **settings)
+        result = evaluator.estimate(folder, labels=given or by_name, **settings | {"by": None})
         views = (about_figure(result, name) for name in task.figure_names(task.label_names(model)))
         figures = {view.metric: (view.value, view.interval) for view in views if view}
         return Truth(result.value, result.interval, result.labels, origin, figures)
@@ -464,7 +465,7 @@ def _update_day(
     lost, has_gained = scan.contents.changes_since(day.files) if day else (0, True)
     if not (is_thinned := bool(lost) and not has_gained):
         _log.info(f"Estimating {folder}.")
-        result = evaluator.estimate(folder, **settings)
+        result = evaluator.estimate(folder, **with_usual_slicing(evaluator._state, settings))
         assert result._details is not None
         found = Day("", result.to_dict(), None, [], scan.contents._asdict(), result._details.unreadable)
         found.faults = _check_other_files(scan)

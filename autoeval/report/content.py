@@ -7,9 +7,9 @@ import numpy as np
 
 from autoeval.core.errors import in_words
 from autoeval.core.version import __version__
-from autoeval.evaluator.alerts import Outcome
+from autoeval.evaluator.alerts import Outcome, days_with_slices
 from autoeval.evaluator.details import Details
-from autoeval.evaluator.results import Estimate, summary
+from autoeval.evaluator.results import Estimate, summary, worst_slice
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.metaset.table import mean_over_labels
 from autoeval.methods.ensemble import ENSEMBLE, JOINT
@@ -17,6 +17,7 @@ from autoeval.metrics.metric import ACCURACY, Scale
 from autoeval.metrics.multilabel import MACRO_F1
 from autoeval.report.blocks import Bar, Bars, Block, Chart, Grid, Heading, Key, Picture, Pictures, Text
 from autoeval.report.charts import position_chart, timeline_chart
+from autoeval.report.slices import about_slices, on_worst_slice
 from autoeval.report.verdict import (
     about_classes,
     headline,
@@ -126,7 +127,7 @@ def _first_screen(titled: Mapping[str, Outcome]) -> Iterator[Block]:
     for outcome in outcomes:
         found = on_watched(outcome, f"{outcome.name}: " * (len(outcomes) > 1))
         verdicts += [verdict for verdict in found if verdict.style == "bad" or outcome is worst]
-    yield from worst_first(verdicts)
+    yield from worst_first([*verdicts, *on_worst_slice(worst, f"{worst.name}: " * (len(outcomes) > 1))])
     yield headline(worst, " for the worst target," * (len(outcomes) > 1))
     bars = Bars(
         [
@@ -179,14 +180,15 @@ def _position(state: EvaluatorState, results: Sequence[Estimate]) -> Iterator[Bl
 def _about_target(state: EvaluatorState, outcome: Outcome, level: int) -> Iterator[Block]:
     result = outcome.result
     assert result._details is not None
+    yield from about_slices(outcome, level)
     yield from about_classes(outcome, level)
     yield from about_labels(state, result, level)
     yield Heading("What it looks like", level)
-    yield from _similar_sets(state, result._details)
+    yield from _similar_sets(state, result._details, bool(worst_slice(result)))
     yield from about_predictions(result._details, result.images, level)
 
 
-def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
+def _similar_sets(state: EvaluatorState, details: Details, is_mixed: bool) -> Iterator[Block]:
     """Shows the target beside the clean images and, only if shifts clearly match, beside sets with those."""
     gallery, pictures = state.gallery, [Picture(details.strip, "The target", "Random images")]
 
@@ -196,8 +198,9 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
     if gallery is None:
         yield Text("This evaluator has no pictures of its sample sets. Fit it again to compare.", "note")
     else:
-        shifts = gallery.similar_shifts(details.appearance)
-        yield Text(_describe_appearance(shifts))
+        # The mean appearance of unlike parts says nothing of either.
+        shifts = [] if is_mixed else gallery.similar_shifts(details.appearance)
+        yield Text("Its parts differ, as their slices show." if is_mixed else _describe_appearance(shifts))
         title = f"Validation images: {measured(state.record.seed_accuracy)}"
         pictures.append(Picture(gallery.strips[0], title, "No shift"))
         if not gallery.strips[0]:
@@ -215,8 +218,8 @@ def _similar_sets(state: EvaluatorState, details: Details) -> Iterator[Block]:
 def _describe_appearance(shifts: list[str] | None) -> str:
     if shifts is None:
         return (
-            "On average, its light, colour, sharpness and framing are those of the validation images. That "
-            "does not rule out a change in what the images show, or in only some of them."
+            "No change in its average light, colour, sharpness or framing stands out from chance. That does "
+            "not rule out a change in what the images show, or in only some of them."
         )
     if not shifts:
         return "It looks different from the validation images, but no known shift clearly matches the change."
@@ -283,18 +286,23 @@ def _reproduction(state: EvaluatorState, command: str | None) -> Iterator[Block]
 
 def history_blocks(outcomes: Sequence[Outcome], errors: Sequence[str], command: str) -> Iterator[Block]:
     latest, metric = outcomes[-1], outcomes[-1].result._metric
-    alerts = [day for day in outcomes if any(own.is_alert for own in (day, *day.watched))]
+    alerts = [day for day in outcomes if day.has_any_alert]
     by_figure = defaultdict(list)
     for own in (own for outcome in outcomes for own in outcome.watched):
         by_figure[own.result._metric.heading].append(own)
     yield Heading(f"Estimated {metric.title} over time", 1)
     yield from (Text(f"Not up to date: {error}", "warning") for error in errors)
-    yield from worst_first([verdict_on(latest, f"{latest.name}: "), *on_watched(latest, f"{latest.name}: ")])
+    opening = f"{latest.name}: "
+    yield from worst_first(
+        [verdict_on(latest, opening), *on_watched(latest, opening), *on_worst_slice(latest)]
+    )
     yield from _over_time(outcomes)
     yield from next_steps(latest, latest.name)
     last = f" The last was on {alerts[-1].name}." if alerts else ""
     yield Text(f"{len(alerts):,} of {len(outcomes):,} folders raised an alert.{last}")
     yield from (Text(f"{latest.name}: {warning.message}", "warning") for warning in latest.result.warnings)
+    for day in days_with_slices(outcomes):
+        yield from about_slices(day, 2, f" in {day.name}")
     for heading, days in by_figure.items():
         yield Heading(f"{heading} over time", 2)
         yield from _over_time(days, f" for {days[-1].name}" * (days[-1].name != latest.name))

@@ -8,28 +8,36 @@ import numpy as np
 
 from autoeval.core.errors import listed
 from autoeval.evaluator.alerts import Outcome, why_lacking
-from autoeval.evaluator.results import Estimate, class_rows, counted, metric_lines
+from autoeval.evaluator.results import (
+    Estimate,
+    class_rows,
+    counted,
+    dropped_slices,
+    metric_lines,
+    worst_slice,
+)
 from autoeval.metrics.metric import ACCURACY
 from autoeval.metrics.multilabel import MACRO_F1
 from autoeval.report.blocks import Block, Figures, Grid, Heading, Text
 
 _MOST_SUFFERING, _MOST_IN_THE_TABLE, _MOST_MISTAKES = 5, 30, 3
 
-# A class suffers if its recall has fallen by this much, and its whole interval has fallen too or nearly so.
+# A class suffers if its recall has fallen by this much, and its whole interval has fallen too.
 _SMALLEST_FALL = 0.1
 # A mistake is named if it takes this share of a class's images.
 _SMALLEST_MISTAKE = 0.03
 
 
 def suffering_classes(outcome: Outcome) -> list[str]:
-    """Returns the classes whose recall has fallen, with the largest fall first."""
+    """Returns the classes whose recall has surely fallen, with the largest fall first.
+
+    Where only a part of the target fails, its mistakes pass for those of classes. So none is named.
+    """
     result, falls = outcome.result, {}
-    for name, scores in result.by_class.items():
-        usual = _usual_recall(outcome, name)
-        # A class with a handful of images says little, so the middle of the interval's upper half counts.
-        high = result.interval_by_class[name]["recall"][1] if result.interval_by_class else scores["recall"]
-        if usual - scores["recall"] >= _SMALLEST_FALL and (scores["recall"] + high) / 2 < usual:
-            falls[name] = usual - scores["recall"]
+    for name, bounds in () if worst_slice(result) else result.interval_by_class.items():
+        usual, recall = _usual_recall(outcome, name), result.by_class[name]["recall"]
+        if usual - recall >= _SMALLEST_FALL and bounds["recall"][1] < usual:
+            falls[name] = usual - recall
     return sorted(falls, key=falls.__getitem__, reverse=True)
 
 
@@ -49,6 +57,11 @@ def about_classes(outcome: Outcome, level: int) -> Iterator[Block]:
         )
         table = [["Class", "Recognised", "Most likely mistaken for"], *rows]
         yield Grid([row[: 2 if result.metric == MACRO_F1.name else 3] for row in table], prose=True)
+    elif worst_slice(result):
+        yield Text(
+            "No class is named, since a part of the images fails. Its mistakes may pass for those of a "
+            "class, in the scores below too. Estimate that part alone for its classes."
+        )
     else:
         yield Text("No class is clearly recognised less often than in validation.")
     yield Heading("Scores by class", level)
@@ -208,6 +221,8 @@ def next_steps(outcome: Outcome, name: str = "") -> Iterator[Block]:
     if (_any_needs_action(outcome) or _doubts(outcome)) and (worst := suffering_classes(outcome)):
         names = listed([f"'{short_name(name)}'" for name in worst[:3]])
         steps += f" Look first at the class{'es' * (len(worst) > 1)} {names}."
+    if worst_slice(result):
+        steps += f" Look first at the images of {next(iter(dropped_slices(result)))}."
     yield Text(f"What to do next: {steps}", "advice")
 
 
@@ -216,6 +231,7 @@ def _doubts(outcome: Outcome) -> list[str]:
     incomplete = [f"{outcome.unreadable:,} of the files cannot be read"] * outcome.is_incomplete
     warned = [words for code, words in _DOUBTFUL.items() if code in codes]
     warned += ["the model may have collapsed onto a few classes"] * bool(outcome.result.by_mix)
+    warned += ["some of the images fare worse"] * bool(worst_slice(outcome.result))
     return incomplete + warned + [_NO_INTERVAL] * _says_nothing(outcome)
 
 
