@@ -18,6 +18,8 @@ nav:
   - Start here: index.md
   - How to:
       - how-to/own-model.md
+      - how-to/data.md
+      - how-to/checkpoints.md
       - how-to/photographs.md
       - how-to/use-estimates.md
       - how-to/monitor.md

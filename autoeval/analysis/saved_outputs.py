@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -11,7 +10,7 @@ from jaxtyping import Bool, Float, Shaped
 
 from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, Notice, listed, report_guess
-from autoeval.core.paths import is_path
+from autoeval.core.paths import as_path, is_path
 from autoeval.data.images import Indices
 from autoeval.data.labels import (
     Classes,
@@ -253,9 +252,9 @@ def _read_labels(labels: Any, seed: SavedOutputs, classes: Any) -> Labels:
             "or give them as `labels` or --labels."
         )
     if is_label_table(labels):
-        labels = _matched(read_label_table(Path(labels)), seed.images, classes)
+        labels = _matched(read_label_table(as_path(labels)), seed.images, classes)
     elif is_path(labels):
-        labels = read_label_array(Path(labels))
+        labels = read_label_array(as_path(labels))
     return checked_labels(labels, len(seed.scores))
 
 

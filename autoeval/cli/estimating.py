@@ -17,6 +17,7 @@ import autoeval
 from autoeval.cli.models import named_model, open_encoder, read_parts
 from autoeval.cli.running import check_output, stdout_to_stderr, typed_command
 from autoeval.core.errors import InputError
+from autoeval.core.paths import as_path
 from autoeval.core.storage import PathLike, check_writable, write_text
 from autoeval.core.tables import check_replaceable, escape_formula, print_table, write_table
 from autoeval.evaluator.alerts import Outcome, checked_for, why_lacking
@@ -35,6 +36,7 @@ from autoeval.evaluator.results import (
 from autoeval.evaluator.slices import with_usual_slicing
 from autoeval.io.files import Files
 from autoeval.io.predictions import is_number
+from autoeval.io.shards import shards_at
 from autoeval.metrics.figures import Watched, checked_watched, scale_of
 from autoeval.monitoring.history import Day, locked, write_history
 from autoeval.monitoring.monitor import Concern, concerns_of, update_history
@@ -82,7 +84,7 @@ def run_estimate(
         check_output("--report", report, evaluator, *labels, *groups)
     header = (*_PREDICTIONS, *["slice"] * ("by" in settings))
     if predictions is not None:
-        check_output("--predictions", predictions, evaluator, *labels, *groups, *map(Path, targets))
+        check_output("--predictions", predictions, evaluator, *labels, *groups, *targets)
         check_replaceable(predictions, header, lambda row: is_number(row[3]))
     with stdout_to_stderr():
         loaded = open_evaluator(evaluator, model, **loading)
@@ -109,7 +111,7 @@ def for_classifier(typed: Watched, classes: Sequence[str]) -> Watched:
 
 def require_paths(paths: Sequence[PathLike]) -> None:
     for path in paths:
-        if not Path(path).exists():
+        if not as_path(path).exists() and not shards_at(path):
             raise InputError(f"There is no file or folder at {path}.")
 
 
@@ -285,7 +287,7 @@ def _as_json(folder: Files, day: Day, outcome: Outcome) -> dict[str, Any]:
         for own in outcome.watched
     }
     return {
-        "target": str(Path(folder, outcome.name)),
+        "target": str(as_path(folder) / outcome.name),
         **day.estimate,
         **verdict(outcome, outcome.has_any_alert),
         **({"watched": watched} if watched else {}),

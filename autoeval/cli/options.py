@@ -13,9 +13,10 @@ import autoeval
 from autoeval.core.defaults import ASSUMPTIONS, ESTIMATE, Aspect, Layout, Returns
 from autoeval.core.errors import InputError
 
-IMAGES = "a folder, a CSV table of files, or an .npz, .npy or idx file."
+IMAGES = "a folder, a CSV table of files, an .npz, .npy, idx or Parquet file, or tar shards."
 LABELLED = (
-    "Labelled images: a folder for each class, a CSV table of files and labels, an .npz or an idx file."
+    "Labelled images: a folder for each class, a CSV table of files and labels, an .npz, idx or Parquet "
+    "file, or tar shards."
 )
 OUTPUTS = "logits or probabilities: an .npy, .npz or CSV file."
 

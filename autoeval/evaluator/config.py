@@ -12,7 +12,7 @@ from jaxtyping import Int
 from autoeval.core.defaults import AUTO, is_auto, is_photograph, with_default
 from autoeval.core.errors import InputError, check_int, checked_seed, listed
 from autoeval.core.options import of_group
-from autoeval.core.storage import PathLike, local_path
+from autoeval.core.storage import PathLike, path_to_write
 from autoeval.io.sources import Backgrounds
 from autoeval.metaset.representation import Representation, checked_name_list
 from autoeval.metaset.store import ScratchFolder, stored_shifts
@@ -137,7 +137,7 @@ class Options:
         if self.recipe is not None:
             as_recipe(self.recipe, self.rules)
         if self.metaset is not None:
-            local_path(self.metaset)
+            path_to_write(self.metaset)
         if self.train is None and self.train_groups is not None:
             raise InputError(
                 "The training images' subjects are given, but not the images, as `train` or --train."

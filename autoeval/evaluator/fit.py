@@ -51,6 +51,7 @@ from autoeval.evaluator.metaset import (
     read_unshifted,
 )
 from autoeval.evaluator.state import EvaluatorState, FitRecord, Learned, fingerprint_of
+from autoeval.io.readers import collected, with_images_collected
 from autoeval.metaset.gallery import draw_gallery
 from autoeval.metaset.generate import generate_table, row_maker
 from autoeval.metaset.identity import tolerance_for
@@ -90,12 +91,13 @@ def fit(model: Any, images: Any, labels: Any = None, **options: Any) -> Evaluato
             "hf:NAME", "hf:FOLDER" or "timm:NAME". Or the path of an ONNX file.
             Or a function from float32 N x H x W x C images in [0, 1]
             to logits, probabilities or `(logits, features)`, on JAX arrays, NumPy arrays or PyTorch tensors.
-            Or a Flax NNX module, a Linen `(module, variables)`, or what `train` or `load_onnx` returns. If it
-            gives no features, its logits are used as features.
-        images: The seed set: labelled images that the model was not trained on. Give an array, or the path of
-            a folder, a CSV table, a COCO file or an array file. `Files` chooses a part of one.
-        labels: A list, a dict from file names to labels, or a file of them. By default they are read from the
-            path in `images`. A segmenter's masks are an N x H x W array, a folder or a COCO file. A
+            Or a Flax NNX module, a Linen `(module, variables)`, a `TrainState`, or what `train` or
+            `load_onnx` returns. If it gives no features, its logits are used as features.
+        images: The seed set: labelled images that the model was not trained on. Give an array; any iterable
+            of images, pairs, dicts or batches, such as a `DataLoader`; or the path or address of a folder, a
+            CSV table, a COCO file, an array file, Parquet files or tar shards. `Files` chooses a part of one.
+        labels: A list, a dict from file names to labels, or a file of them. By default they are read from
+            `images`. A segmenter's masks are an N x H x W array, a folder or a COCO file. A
             multi-label model's are an N x K array of 0 and 1, a list of names for each image, a table or a
             COCO file.
         **options: The keywords for the sets and methods, for the labelled data, and for the model.
@@ -190,9 +192,9 @@ def fit_estimators(
 def open_arguments(
     model: Any, images: Any, labels: Any, options: Mapping[str, Any]
 ) -> tuple[Task, GivenModel, GivenData, Options]:
-    """Groups and checks the arguments of `fit`, opens the model and finds its task. It does no long work."""
-    asked = Options(**of_group(Options, options))
-    given, data = GivenModel.of(model, options), GivenData(images, labels, **of_group(GivenData, options))
+    """Groups and checks the arguments of `fit`, collects any records, opens the model and finds its task."""
+    asked, given = Options(**of_group(Options, with_images_collected(options))), GivenModel.of(model, options)
+    data = GivenData(collected(images), labels, **of_group(GivenData, options))
     task = choose_task(asked.task, given, data)
     task.require(ignore=data.ignore is not None, output_layout=given.output_layout is not None)
     asked.check_for(task)

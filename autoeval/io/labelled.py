@@ -150,6 +150,12 @@ def _from_records(
     return Dataset(source, indices, checked, _OWN_LABELS, [manifest.listing], class_names=names)
 
 
+def own_labels(images: Any) -> list[Any] | None:
+    """Returns the labels that came with collected records, as they came."""
+    manifest = images.manifest if isinstance(images, ImageSource) else None
+    return manifest.labels(None, None)[1] if manifest else None
+
+
 def _from_folder(source: FileImages, classes: Any, required: bool) -> Dataset:
     folders, of_splits = class_folders(source, classes)
     tables = list(tables_in(source, must_fit=not all(folders)))

@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from autoeval.core.devices import own_gpu
 from autoeval.core.errors import InputError, listed, one_line, report_guess
+from autoeval.core.paths import as_path, on_disk
 from autoeval.core.storage import Arrays, DamagedError, PathLike
 from autoeval.io.tables import read_json
 
@@ -26,7 +27,7 @@ def locate_weights(weights: PathLike, examples: str) -> Path:
 
     A repository may have a revision, as in NAME@COMMIT.
     """
-    path = Path(weights)
+    path = as_path(weights)
     if path.is_file() or (path / FILE).is_file():
         return path if path.is_file() else path / FILE
     named_as_file = path.suffix in (".safetensors", ".pt", ".pth", ".bin") or not isinstance(weights, str)
@@ -40,7 +41,7 @@ def locate_weights(weights: PathLike, examples: str) -> Path:
 
 def revision_of(weights: PathLike, path: Path) -> str | None:
     """Returns the commit that a repository's file came from. The cache names its folder so."""
-    return None if Path(weights).exists() else path.parent.name
+    return None if as_path(weights).exists() else path.parent.name
 
 
 def with_revision(name: str, revision: str | None) -> str:
@@ -100,7 +101,8 @@ def read_configuration(weights: PathLike, path: Path, file: str = CONFIGURATION)
 
 def read_weights(path: Path) -> Arrays:
     try:
-        stored = safetensors.numpy.load_file(path)
+        with on_disk(path) as copy:
+            stored = safetensors.numpy.load_file(copy)
     except (AttributeError, TypeError) as error:
         raise InputError(f"{path} has numbers of a type that NumPy lacks. Save them as float32.") from error
     except safetensors.SafetensorError as error:

@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from autoeval import migrations
 from autoeval.core.errors import InputError, one_line
-from autoeval.core.storage import check_writable, write_text
+from autoeval.core.storage import check_writable, local_path, write_text
 from autoeval.evaluator.alerts import Baseline, Outcome, Truth, baselines_by_day, watching
 from autoeval.evaluator.results import from_json
 from autoeval.io.files import is_image_name
@@ -242,7 +242,7 @@ class History:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """A second run waits for the first. The system frees the lock of a run that is killed."""
-    real = check_writable(path)
+    real = check_writable(local_path(path))
     with FileLock(real.with_name(f".{real.name}.lock")):
         yield
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from autoeval.core.defaults import OF_FOLDERS
 from autoeval.core.errors import InputError, listed, one_line, report_guess
+from autoeval.core.paths import as_path
 from autoeval.core.storage import digest, stored_checksum
 from autoeval.data.labels import class_finder
 from autoeval.evaluator.alerts import Outcome, Truth, baseline_of, checked_for, why_lacking
@@ -312,7 +313,7 @@ def update_history(
     checksum, evaluator, root = (
         stored_checksum(evaluator_file, "evaluator"),
         cache(open_evaluator),
-        Path(folder),
+        as_path(folder),
     )
     our_own = {parent for file in (path, report) if file for parent in file.resolve().parents}
     if not (names := _day_folders(root, our_own)):
@@ -413,7 +414,11 @@ def _scan(folder: Path, tables: list[Path], settings: dict[str, Any], day: Day |
     def described(path: Path) -> tuple[str, int, int] | None:
         with suppress(FileNotFoundError):
             status = path.stat()
-            return path.relative_to(folder.parent).as_posix(), status.st_size, status.st_mtime_ns
+            return (
+                path.relative_to(folder.parent).as_posix(),
+                status.st_size,
+                getattr(status, "st_mtime_ns", 0) or int(1e9 * status.st_mtime),
+            )
         return None
 
     if not (files := sorted(files_below(folder))):

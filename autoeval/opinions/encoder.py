@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,7 +14,7 @@ from jaxtyping import Array, Float
 from autoeval.core.arrays import unit_length
 from autoeval.core.defaults import is_auto
 from autoeval.core.errors import InputError, Notice, report_guess
-from autoeval.core.paths import is_path
+from autoeval.core.paths import as_path, is_path
 from autoeval.core.storage import Arrays, Content, DamagedError, PathLike, prefixed, under
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import class_by_class, sample_order
@@ -323,7 +322,7 @@ def _dinov2_model(
             "encoder as a function from images to features."
         ) from error
     revision = revision_of(given, path)
-    name = str(given).partition("@")[0] if revision else str(Path(given).resolve())
+    name = str(given).partition("@")[0] if revision else str(as_path(given).resolve())
     record = EncoderWeights(name, sha256_of(path), side, revision, architecture._asdict())
     return Model(
         partial(_encode, side, architecture),

@@ -12,6 +12,7 @@ from PIL import Image
 
 from autoeval.core.errors import InputError
 from autoeval.core.loops import track
+from autoeval.core.paths import is_path
 from autoeval.core.storage import PathLike, check_document, check_writable
 from autoeval.core.tables import check_replaceable, write_table
 from autoeval.data.images import checked_images, to_float
@@ -137,10 +138,10 @@ def _pictures(rows: Sequence[MaskScore], pairs: Pairs, images: Any) -> dict[str,
 def _image(source: MaskSource, name: str, shape: tuple[int, ...]) -> Image.Image:
     """Opens the image behind a mask. It may have another size than the mask, but not another aspect ratio."""
     item = source.items[name]
-    if isinstance(item, Path) and item.suffix.lower() != ".npy":
+    if is_path(item) and item.suffix.lower() != ".npy":
         image = open_rgb(item)
     else:
-        array = open_array(item).whole() if isinstance(item, Path) else item
+        array = open_array(item).whole() if is_path(item) else item
         image = Image.fromarray(np.uint8(255 * to_float(checked_images([array]))[0].mean(axis=2)))
     if abs(math.log(image.width * shape[0] / (image.height * shape[1]))) > 0.05:
         raise InputError(

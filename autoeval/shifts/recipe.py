@@ -4,7 +4,6 @@ import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
 from autoeval.core.errors import InputError, check_int
+from autoeval.core.paths import as_path
 from autoeval.core.storage import PathLike
 from autoeval.data.preprocessing import Annotations
 from autoeval.shifts.backgrounds import Background
@@ -229,7 +229,7 @@ class Recipe:
             return versions[key]
         if isinstance(name, str) and name in BUILT_IN:
             return BUILT_IN[name]
-        if not Path(name).is_file():
+        if not as_path(name).is_file():
             raise InputError(f"There is no recipe {str(name)!r}. Give {', '.join(BUILT_IN)} or a JSON file.")
         return Recipe.from_dict(read_description(name))
 
@@ -305,7 +305,7 @@ def settings_for_drawing(
 
 def read_description(path: PathLike) -> Any:
     try:
-        return json.loads(Path(path).read_bytes())
+        return json.loads(as_path(path).read_bytes())
     except ValueError as error:
         raise InputError(f"The recipe file {path} is not valid JSON: {error}.") from error
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from autoeval.core.errors import InputError, check_choice, report_guess
+from autoeval.io.labelled import own_labels
 from autoeval.io.masks.pairs import masks_for
 from autoeval.io.multilabel import is_multi_hot
 from autoeval.models.inspection import GivenModel
@@ -29,7 +30,7 @@ def choose_task(wanted: str | Task | None, model: GivenModel, data: GivenData, q
 def _inferred(model: GivenModel, data: GivenData, quiet: bool) -> Task:
     if model.is_multilabel:
         task, reason = MULTILABEL, "the model's configuration says so"
-    elif is_multi_hot(data.labels):
+    elif is_multi_hot(own_labels(data.images) if data.labels is None else data.labels):
         task, reason = MULTILABEL, "the labels are multi-hot"
     elif masks_for(data.images, data.labels, None if model.model is None else data.masks) is None:
         task, reason = CLASSIFICATION, "no masks are given"

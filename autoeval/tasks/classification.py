@@ -93,7 +93,7 @@ def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
         )
     read, convert = read_held(given, data, quiet=False)
     model = given.checked_on(read.images, convert, ClassScores(), parse_classes(data.classes))
-    model, names_assumed = with_class_names(model, read.labels)
+    model, names_assumed = with_class_names(model, read)
     model = restricted_to(model, read.labels) if given.restrict else model
     model = model.deciding_at(given.threshold)
     labels = model.class_indices(read.labels)
@@ -101,12 +101,15 @@ def read_class_seed_set(given: GivenModel, data: GivenData) -> SeedSet:
     return SeedSet(model, images, read, names_assumed)
 
 
-def with_class_names(model: Model, labels: Labels) -> tuple[Model, bool]:
-    """Gives a model without class names the labels' sorted names, if they fit.
+def with_class_names(model: Model, data: Dataset) -> tuple[Model, bool]:
+    """Gives a model without class names the data set's own, or else the labels' sorted names if they fit.
 
     Also says whether the order of its outputs is a guess. It is one too for folders that are named by
     numbers, which torchvision sorts as text.
     """
+    if data.class_names and not model.class_names:
+        return replace(model, class_names=checked_names(data.class_names, model.classes)), False
+    labels = data.labels
     assumed = None if model.class_names else assumed_names(labels, model.classes)
     if not assumed:
         return model, not model.class_names and labels.dtype.kind == "U"
@@ -129,7 +132,7 @@ def restricted_to(model: Model, labels: Labels) -> Model:
 
 def classifier_for(given: GivenModel, data: Dataset, classes: Any) -> tuple[Model, bool]:
     """Tries a classifier on a few images of a set that stays on disk. The results are `with_class_names`'."""
-    return with_class_names(tried_on(given, data, ClassScores(), classes), data.labels)
+    return with_class_names(tried_on(given, data, ClassScores(), classes), data)
 
 
 def tried_on(given: GivenModel, data: Dataset, output: OutputFormat, classes: Any) -> Model:

@@ -1,5 +1,7 @@
 """Addresses go through fsspec, and give what local paths give."""
 
+import json
+import sys
 from pathlib import Path
 
 import fsspec
@@ -10,7 +12,10 @@ from upath import UPath
 
 import autoeval
 from autoeval import InputError
+from autoeval.cli import main
 from autoeval.core.storage import atomic_path, write_text
+from autoeval.io.shards import write_shard
+from tests.io.test_streams import png
 
 MEMORY = fsspec.filesystem("memory")
 
@@ -93,3 +98,44 @@ def test_a_split_finds_its_images_from_any_storage(root, tmp_path, lenet, held_o
         assert autoeval.score(parts.save(folder)[2], model=lenet).cross_entropy == pytest.approx(
             expected, 1e-3
         )
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["autoeval", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or capsys.readouterr().out
+
+    return run
+
+
+def test_commands_take_addresses(root, command, evaluator, held_out, tmp_path):
+    images, _ = write_folder(f"{root}/days/2024-05-01", held_out[0][:60], held_out[1][:60])
+    evaluator.save(f"{root}/e")
+    expected = pytest.approx(evaluator.estimate(images).value, abs=1e-4)
+    (result,) = json.loads(command(f"estimate {root}/e {root}/days --json --predictions {root}/out/p.csv"))
+    assert (result["target"], result["value"]) == (f"{root}/days", expected)
+    assert len(content(f"{root}/out/p.csv").splitlines()) == 61
+    (day,) = json.loads(command(f"monitor {root}/e {root}/days --history {tmp_path}/history.json --json"))
+    assert day["value"] == expected
+    assert "must be a local path" in command(f"monitor {root}/e {root}/days --history memory://b/h.json")
+
+
+def test_a_command_takes_a_pattern_of_shards(root, command, evaluator, held_out):
+    pytest.importorskip("webdataset")
+    for shard, images in enumerate(np.split(held_out[0][:60], 2)):
+        with atomic_path(f"{root}/{shard}.tar") as scratch:
+            write_shard(scratch, [{"png": png(image)} for image in images])
+    evaluator.save(f"{root}/e")
+    (result,) = json.loads(command(f"estimate {root}/e {root}/{{0..1}}.tar --json"))
+    assert result["value"] == pytest.approx(evaluator.estimate(held_out[0][:60]).value, abs=1e-4)
+
+
+def test_a_meta_set_is_stored_and_resumed(root, quick_fit, own_model, seed_set):
+    fitted = quick_fit(own_model, *seed_set, metaset=f"{root}/sets", companion=False)
+    stored = autoeval.load_metaset(f"{root}/sets").table
+    np.testing.assert_array_equal(stored.accuracy[stored.numbers >= 0], fitted.metaset.accuracy)
+    with pytest.raises(InputError, match="differs from this run in: seed"):
+        quick_fit(own_model, *seed_set, metaset=f"{root}/sets", companion=False, seed=1)

@@ -223,3 +223,9 @@ def test_a_loader_s_lists_of_labels_stay_with_their_images():
     loader = DataLoader([{"image": torch.zeros(3, 8, 8), "labels": row} for row in marks], 6)
     manifest = collected(loader).manifest
     assert np.array(manifest.labels(None, None)[1]).tolist() == marks and manifest.masks is None
+
+
+def test_a_model_without_names_takes_the_data_set_s(data, own_model, quick_fit):
+    fitted = quick_fit(own_model, hugging_face(*data), channels=1, companion=False, groups="none")
+    assert fitted.seed_accuracy == pytest.approx(autoeval.score(*data, model=own_model).accuracy)
+    assert fitted.estimate(data[0]).classes == NAMES

@@ -13,6 +13,7 @@ from autoeval import InputError
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.data.sampling import Reservoir
 from autoeval.evaluator import streamed
+from autoeval.evaluator.fit import open_arguments
 from autoeval.io.layouts import column_of
 from autoeval.io.readers import collected, open_images
 from autoeval.io.sources import load_photographs
@@ -246,3 +247,8 @@ def test_backgrounds_come_from_an_iterable_too():
     loaded = load_photographs(collected(map(Image.fromarray, photographs)), 6, 6, 3)
     expected = [ImageOps.fit(Image.fromarray(one), (6, 6), Image.Resampling.BILINEAR) for one in photographs]
     np.testing.assert_array_equal(loaded, np.stack(expected))
+
+
+def test_multi_hot_pairs_select_their_task(own_model):
+    pairs = zip(np.zeros((8, 12, 12, 1), np.uint8), np.triu(np.ones((8, 10), int)), strict=True)
+    assert open_arguments(own_model, pairs, None, {})[0].name == "multilabel"

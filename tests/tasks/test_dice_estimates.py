@@ -22,7 +22,7 @@ from autoeval.models.inspection import GivenModel
 from autoeval.models.outputs import ClassMaps
 from autoeval.tasks.segmentation import SEGMENTATION
 from autoeval.tasks.task import GivenData
-from tests.helpers import checked_model, outputs_on
+from tests.helpers import DIMMING, checked_model, outputs_on
 
 NAMES = ["disc", "box"]
 WEIGHTS = np.array([[0, 16, -8], [0, -8, 16], [0, -8, -8]], np.float32)
@@ -387,3 +387,22 @@ def test_the_commands_with_an_onnx_file_and_a_label_that_is_never_annotated(
     assert found["value"] == pytest.approx(true_dice(*shapes(16, 5)).mean(), abs=0.05)
     assert found["warnings"][0]["code"] == "missing_classes" and found["ranking"][0]["image"].endswith(".png")
     assert found["ranking"][0]["image"] in command("estimate e new --model m.onnx")[1]
+
+
+def test_pairs_of_images_and_masks_are_read_once(tmp_path):
+    (images, masks), target = shapes(24, 0), shapes(12, 1, noise=0.1)
+    small = {"classes": NAMES, "recipe": DIMMING, "sets": 40, "set_size": 8, "intervals": False}
+    pairs = zip(map(Image.fromarray, images), map(Image.fromarray, masks), strict=True)
+    fitted = autoeval.fit(model, pairs, **small)
+    assert fitted.seed_accuracy == pytest.approx(true_dice(images, masks).mean(), abs=1e-4)
+    result, expected = fitted.estimate(zip(*target, strict=True)), fitted.estimate(target[0])
+    assert result.by_label == pytest.approx(expected.by_label, abs=1e-5)
+    assert [one.image for one in result.ranking] == [one.image for one in expected.ranking]
+    records = [{"image": image.transpose(2, 0, 1), "mask": mask} for image, mask in zip(*target, strict=True)]
+    assert autoeval.compare(fitted, {"t": iter(records)}).truth["t"] == pytest.approx(
+        true_dice(*target).mean(), abs=1e-4
+    )
+    pytest.importorskip("webdataset")
+    parts = autoeval.split(records, duplicates=False)
+    truth = autoeval.compare(fitted, {"t": parts.save(tmp_path)[0]}).truth["t"]
+    assert truth == pytest.approx(true_dice(*(array[parts.training] for array in target)).mean(), abs=1e-4)
