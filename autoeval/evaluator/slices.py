@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
+from operator import itemgetter
 from typing import Any
 
+import jax
 import numpy as np
 
 from autoeval.core.defaults import AUTO
@@ -26,15 +28,16 @@ from autoeval.metaset.reducer import Reducer
 from autoeval.metaset.targets import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.methods.builtin import Methods, needed_for
 from autoeval.methods.class_mix import FLOOR, with_mix
-from autoeval.methods.intervals import NORMAL_QUANTILE, spread_at
 from autoeval.methods.joint import JointTable
 from autoeval.methods.paper import FRECHET_DISTANCE
-from autoeval.methods.slice_discovery import new_clusters, residuals
+from autoeval.methods.signals import MOST_JUDGED
+from autoeval.methods.slice_discovery import new_cluster, residuals
 from autoeval.opinions.panel import networks_of, seed_counts
 from autoeval.shifts.sampler import SMALL_DRAW
 
 THE_REST = "the rest"
 MOST_DESCRIBED = 5
+_MOST_CLUSTERS, _SMALLEST_DROP = 3, 0.05
 _IMAGES_LOOKED_AT = 32
 
 # A subfolder or a value is named as a slice's origin from these shares of its images up. It must also be
@@ -77,25 +80,35 @@ class Slicer:
         return self._described(self._judged(parts, members, len(own)), is_found=False)
 
     def found(self, table: JointTable | None) -> dict[str, Slice]:
-        """Returns the new clusters that are clearly worse than the rest and than usual, and that rest."""
-        task, sample = self.state.task, self.whole.sample
-        assert sample is not None
-        panel, count = task.panel(self.state.representation_states), len(sample.logits)
-        counts = seed_counts(panel)
-        classes = _over_all_classes(table, len(counts)) if table else counts[None] / counts.sum()
-        count = len(classes) if table else count
-        points = residuals(networks_of(task.opinions, panel, sample, count), classes)
-        clusters = [np.flatnonzero(members) for members in new_clusters(points, counts.sum())]
+        """Returns the new clusters that are worse than the rest and than the seed set, and that rest."""
+        searched, clusters = self._new_clusters(table)
         while clusters:
             parts = {str(number): places for number, places in enumerate(clusters)}
-            parts[THE_REST] = np.setdiff1d(np.arange(count), np.concatenate(clusters))
-            *judged, rest = self._judged(parts, parts, count).values()
-            if all(fails := [part.has_dropped and _is_worse(part, rest) for part in judged]):
+            parts[THE_REST] = np.setdiff1d(np.arange(searched), np.concatenate(clusters))
+            *judged, rest = self._judged(parts, parts, searched).values()
+            usual = min(rest.value, self.state.record.seed_accuracy)
+            if all(fails := [usual - part.value > _SMALLEST_DROP for part in judged]):
                 judged.sort(key=lambda part: part.value)
-                named = {f"slice {number}": part for number, part in enumerate(judged, 1)}
+                named = {f"slice {n}": replace(part, has_dropped=True) for n, part in enumerate(judged, 1)}
                 return self._described(named | {THE_REST: replace(rest, has_dropped=False)}, is_found=True)
             clusters = list(compress(clusters, fails))
         return {}
+
+    def _new_clusters(self, table: JointTable | None) -> tuple[int, list[Indices]]:
+        """Takes out one cluster at a time, and reads the others' classes anew. Also returns the sample's size."""
+        task, sample = self.state.task, self.whole.sample
+        assert sample is not None
+        panel = task.panel(self.state.representation_states)
+        counts, searched = seed_counts(panel), min(len(sample.logits), MOST_JUDGED)
+        left, clusters = np.arange(searched), list[Indices]()
+        while len(clusters) < _MOST_CLUSTERS:
+            table = self._judge(left, None).table if clusters else table
+            classes = _over_all_classes(table, len(counts)) if table else counts[None] / counts.sum()
+            networks = networks_of(task.opinions, panel, jax.tree.map(itemgetter(left), sample))
+            if (members := new_cluster(residuals(networks, classes), counts.sum())) is None:
+                break
+            clusters, left = [*clusters, left[members]], left[~members]
+        return searched, clusters
 
     def _judged(
         self, parts: Mapping[str, Indices], members: Mapping[str, Indices], total: int
@@ -107,7 +120,9 @@ class Slicer:
         if isinstance(self.prior, np.ndarray) and tables:
             mixes = _mixes_within(self.prior, tables, [len(places) for places in members.values()])
             judged = list(map(self._judge, parts.values(), mixes))
-        state, baseline, slices = self.state, baseline_of(self.state), {}
+        state, slices = self.state, {}
+        # The estimator's bias and scatter are known only for sets of the fit's size.
+        baseline = replace(baseline_of(state), usual=state.record.seed_accuracy, scatter=0)
         for name, (result, _, table) in zip(parts, judged, strict=True):
             if table:
                 names = state.task.label_names(state.model)
@@ -164,11 +179,6 @@ class Slicer:
                 _strip=strip_of(own.images[:IMAGES_IN_A_STRIP]),
             )
         return ordered
-
-
-def _is_worse(part: Slice, other: Slice) -> bool:
-    by_chance = np.hypot(*(spread_at(one.value) / np.sqrt(one.images) for one in (part, other)))
-    return bool(other.value - part.value > NORMAL_QUANTILE * by_chance)
 
 
 def _over_all_classes(table: JointTable, classes: int) -> np.ndarray:

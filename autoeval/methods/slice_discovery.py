@@ -25,7 +25,6 @@ _STEPS = 10
 # The share of the mean variance that is added to the diagonal of the pooled covariance.
 _SHRINKAGE = 0.3
 _FEWEST_IMAGES = 8
-_MOST_CLUSTERS = 3
 # A new cluster is more common than in the seed set by this many standard errors. It also lies this many
 # times as far from the seed set as the other images do.
 _STANDARD_ERRORS, _FARTHER = 3.0, 2.0
@@ -43,17 +42,10 @@ def residuals(networks: Sequence[Network], classes: Probabilities) -> Points:
     )
 
 
-def new_clusters(points: Points, seed_images: float) -> Iterator[Members]:
-    """Yields disjoint clusters of `residuals` in random order, with the clearest first."""
-    left = np.ones(len(points), bool)
-    for _ in range(_MOST_CLUSTERS):
-        found = [split for split in _splits(points[left]) if split.is_new(seed_images)]
-        if not found:
-            return
-        members = left.copy()
-        members[left] = max(found, key=lambda split: split.explained).members
-        left &= ~members
-        yield members
+def new_cluster(points: Points, seed_images: float) -> Members | None:
+    """Returns the clearest new cluster, if there is one. `points` are `residuals` in random order."""
+    found = [split for split in _splits(points) if split.is_new(seed_images)]
+    return max(found, key=lambda split: split.explained).members if found else None
 
 
 class _Split(NamedTuple):

@@ -52,11 +52,8 @@ def seed_counts(state: Arrays) -> Shares:
     return state[f"network/{MAIN}/counts"]
 
 
-def networks_of(
-    opinions: Sequence[Opinion], state: Arrays, sample: Outputs, count: int | None = None
-) -> list[Network]:
-    """Returns the model's and the members' answers on the first `count` images, with their states."""
-    sample = jax.tree.map(itemgetter(slice(count)), sample)
+def networks_of(opinions: Sequence[Opinion], state: Arrays, sample: Outputs) -> list[Network]:
+    """Returns the model's and the members' answers, with their states."""
     model = Answers(np.asarray(sample.logits), np.asarray(sample.features))
     networks = [Network(model, under(f"network/{MAIN}", state))]
     for opinion in members(opinions, state):

@@ -4,7 +4,6 @@ from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_sample_image
 
 from autoeval.data.thumbnails import appearance_of, differences
-from autoeval.methods.slice_discovery import new_clusters
 
 
 def points(seed, count=400, shares=(), seed_share=0.0):
