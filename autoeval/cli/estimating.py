@@ -85,7 +85,9 @@ def run_estimate(
     header = (*_PREDICTIONS, *["slice"] * ("by" in settings))
     if predictions is not None:
         check_output("--predictions", predictions, evaluator, *labels, *groups, *targets)
-        check_replaceable(predictions, header, lambda row: is_number(row[3]))
+        check_replaceable(
+            predictions, header, None if _is_sealed(predictions) else lambda row: is_number(row[3])
+        )
     with stdout_to_stderr():
         loaded = open_evaluator(evaluator, model, **loading)
         loaded._state.task.require(**{"--predictions": predictions is not None})
@@ -99,7 +101,7 @@ def run_estimate(
             _write_predictions(predictions, header, results)
             _log.info(f"Saved {predictions}.")
     if report is not None:
-        save_report(report, loaded, dict(results), typed_command(), floors.get(loaded.metric))
+        save_report(report, loaded, dict(results), typed_command(), floors)
         _log.info(f"Saved {report}.")
     return results, floors
 
@@ -192,16 +194,23 @@ def _write_predictions(path: Path, header: Sequence[str], results: Results) -> N
         for target, result in results
         for image, prediction, chance, *part in result.to_pandas().itertuples(index=False)
     ]
-    real, again = check_writable(path), {tuple(str(escape_formula(cell)) for cell in row) for row in rows}
-    seal = real.with_name(f".{real.name}.sha256")
+    again = {tuple(str(escape_formula(cell)) for cell in row) for row in rows}
+    write_table(path, header, rows, None if _is_sealed(path) else lambda row: tuple(row) in again)
+    write_text(*_seal_of(path))
 
-    def checksum() -> str:
-        return hashlib.sha256(real.read_bytes()).hexdigest()
 
-    # A typed correction looks like any prediction. Only the checksum shows that the table has none.
-    is_as_written = real.exists() and seal.exists() and seal.read_bytes() == checksum().encode()
-    write_table(path, header, rows, lambda row: is_as_written or tuple(row) in again)
-    write_text(seal, checksum())
+def _seal_of(table: Path) -> tuple[Path, str]:
+    """Returns the hidden file for a table's checksum, and that checksum."""
+    real = check_writable(table)
+    return real.with_name(f".{real.name}.sha256"), hashlib.sha256(real.read_bytes()).hexdigest()
+
+
+def _is_sealed(table: Path) -> bool:
+    """A typed correction looks like any prediction. Only the checksum shows that the table has none."""
+    if not check_writable(table).exists():
+        return False
+    seal, checksum = _seal_of(table)
+    return seal.exists() and seal.read_bytes() == checksum.encode()
 
 
 def run_monitor(

@@ -127,11 +127,14 @@ def escape_formula(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
-def check_replaceable(path: PathLike, header: Sequence[str], is_untouched: IsUntouched) -> None:
-    """Checks that `path` is free, or holds nothing but a table with this header, as it was written."""
+def check_replaceable(path: PathLike, header: Sequence[str], is_untouched: IsUntouched | None) -> None:
+    """Checks that `path` is free, or holds nothing but a table with this header, as it was written.
+
+    `is_untouched` is None if the caller knows that much of the whole file.
+    """
     if not str(path).lower().endswith(".csv"):
         raise InputError(f"The name of the table to write must end in .csv; got {path}.")
-    if not (real := check_writable(path)).exists():
+    if not (real := check_writable(path)).exists() or is_untouched is None:
         return
     with real.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         rows = filter(any, csv.reader(file))
@@ -149,7 +152,7 @@ def write_table(
     path: PathLike,
     header: Sequence[str],
     rows: Iterable[Iterable[Any]],
-    is_untouched: IsUntouched,
+    is_untouched: IsUntouched | None,
     marked: bool = False,
 ) -> None:
     """Writes a table. Unless `marked`, one in ASCII has no byte order mark, which `csv` reads as a letter."""

@@ -66,7 +66,7 @@ from autoeval.models.inspection import GivenModel
 from autoeval.models.model import MAIN, Model, Models, batched_together
 from autoeval.opinions.opinion import FitContext, among
 from autoeval.shifts.recipe import Recipe, settings_for_drawing
-from autoeval.shifts.sampler import Sampler, make_sampler
+from autoeval.shifts.sampler import UNSHIFTED, Sampler, make_sampler
 from autoeval.tasks.choice import choose_task
 from autoeval.tasks.task import GivenData, SeedSet, Task
 
@@ -364,9 +364,9 @@ def _state(
     named = [*(config.only or ()), *(estimator.name for estimator in config.own.estimators)]
     method = config.headline or min(errors, key=lambda name: (name not in named, errors[name]))
     estimator = next(estimator for estimator in methods.estimators if estimator.name == method)
-    bias, deviation = _on_unshifted_sets(estimator, table, learned)
+    bias, deviation = _on_unshifted_sets(estimator, table, learned, sampler.recipe)
     if sampler.recipe.shifts:
-        # A bank's unshifted sets are all remixed from one, so only an error beyond its chance counts.
+        # A bank has one unshifted set, so only an error beyond its chance counts.
         by_chance = NORMAL_QUANTILE * spread_at(clean.accuracy) / config.set_size**0.5
         bias *= max(0.0, 1 - float(by_chance / (bias or by_chance)) ** 2)
     record = FitRecord(
@@ -415,10 +415,13 @@ def _state(
 
 
 def _on_unshifted_sets(
-    estimator: Estimator, table: Table, learned: dict[int | None, Learned]
+    estimator: Estimator, table: Table, learned: dict[int | None, Learned], recipe: Recipe
 ) -> tuple[float, float]:
-    """Returns an estimator's mean error and its standard deviation there, averaged over the labels."""
-    clean, found = select_rows(table, table.numbers < 0), []
+    """Returns an estimator's mean error and its standard deviation there, averaged over the labels.
+
+    A bank's remixes are left out. They differ by their class mixes, and not as usual days do.
+    """
+    clean, found = select_rows(table, table.numbers == UNSHIFTED if recipe.shifts else table.numbers < 0), []
     for label, of_label in learned.items():
         if len(sets := sets_with_label(clean, label)):
             estimates = predict(estimator, sets, of_label.states[estimator.name])

@@ -95,7 +95,7 @@ class Slicer:
         return {}
 
     def _new_clusters(self, table: JointTable | None) -> tuple[int, list[Indices]]:
-        """Takes out one cluster at a time, and reads the others' classes anew. Also returns the sample's size."""
+        """Returns the sample's size and its clusters. After each, the other images' classes are read anew."""
         task, sample = self.state.task, self.whole.sample
         assert sample is not None
         panel = task.panel(self.state.representation_states)

@@ -192,22 +192,28 @@ def tables_in(source: FileImages, must_fit: bool = False) -> Iterator[MatchedTab
                 raise
 
 
-def column_of(source: ImageSource, column: str) -> list[str]:
-    """Returns each image's cell in a column, which is empty if it has none. A stream must have been read.
-
-    The column is one of the table, the Parquet file or the records that gave the images, or of a table in
-    their folder.
-    """
+def tables_about(source: ImageSource) -> list[MatchedTable]:
+    """Returns the table or the records that gave the images, or else the tables in their folder."""
     in_its_folder = tables_in(source) if type(source) is FileImages else ()
-    tables, cells = [source.listing] if source.listing else list(in_its_folder), dict[int, str]()
+    return [source.listing] if source.listing else list(in_its_folder)
+
+
+def cells_of(source: ImageSource, tables: Sequence[MatchedTable], column: str) -> list[str] | None:
+    """Returns each image's cell in a column, which is empty if it has none. None if no table has it."""
+    cells: dict[int, str] = {}
     for table, images in tables:
         cells |= zip(images, table.table.cells(table.table.column([header_key(column)])) or (), strict=False)
-    if not cells:
+    return [cells.get(index, "") for index in range(len(source))] if cells else None
+
+
+def column_of(source: ImageSource, column: str) -> list[str]:
+    """Returns the cells of a column that the user names. A stream must have been read."""
+    if (cells := cells_of(source, tables := tables_about(source), column)) is None:
         names = list(dict.fromkeys(name for table, _ in tables for name in table.table.header if name))
         raise InputError(
             f"{source.files} has no column {column}." + f" It has: {listed(names)}." * bool(names)
         )
-    return [cells.get(index, "") for index in range(len(source))]
+    return cells
 
 
 def selected(source: ImageSource, tables: Sequence[MatchedTable]) -> Indices:

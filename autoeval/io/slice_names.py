@@ -1,13 +1,14 @@
 """Reads `by`: the name of each image's slice, from its subfolder, a column or the user's values."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped
 
 from autoeval.core.errors import InputError
-from autoeval.io.layouts import column_of, finder_for
+from autoeval.io.layouts import cells_of, column_of, finder_for, tables_about
 from autoeval.io.sources import ImageSource
 
 Names = Shaped[np.ndarray, " n"]
@@ -60,6 +61,8 @@ def known_groupings(source: ImageSource) -> Iterator[tuple[str, list[str]]]:
     """Yields the subfolders and the table's columns, each with the words that introduce one of its values."""
     if source.is_named:
         yield "from", subfolders(source)
-    header = source.listing[0].table.header if source.listing else []
-    for column in (column for column in header if column and header.count(column) == 1):
-        yield f"with the {column}", column_of(source, column)
+    tables = tables_about(source)
+    for column in dict.fromkeys(name for table, _ in tables for name in table.table.header if name):
+        with suppress(InputError):  # Several columns have this name.
+            if cells := cells_of(source, tables, column):
+                yield f"with the {column}", cells

@@ -80,6 +80,8 @@ def evaluator(content: Content) -> Content:
     description, arrays = _EVALUATOR | table(content).description, dict(content.arrays)
     facts = description["facts"] = _FACTS | description["facts"]
     facts["seed_images"] = facts.get("seed_images") or facts["set_size"]
+    if facts["recipe"].get("shifts"):  # It was that of remixes with other class mixes, and hid real drops.
+        facts["unshifted_deviation"] = 0.0
     facts["environment"] = facts.get("environment") or {}
     description.setdefault("task", "segmentation" if description["metric"] == "dice" else "classification")
     if description["task"] == "classification" and description["metric"] != "accuracy":

@@ -262,6 +262,8 @@ def _reproduction(state: EvaluatorState, command: str | None) -> Iterator[Block]
         ["Recipe", f"{record.recipe['name']}, version {record.recipe['version']}"],
         ["Seed", str(record.seed)],
     ]
+    if thresholds := state.model.thresholds:
+        rows.append(["Threshold", ", ".join(f"{threshold:g}" for threshold in thresholds)])
     if shifts := record.recipe.get("shifts"):
         rows.append(["Shifts that the sets are remixed from", str(shifts)])
     for opinion in state.task.opinions:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -137,9 +138,10 @@ def verdict_on(outcome: Outcome, opening: str = "") -> Text:
 
 
 def on_watched(outcome: Outcome, opening: str = "") -> list[Text]:
-    """The verdicts on the other figures that the user watches."""
+    """The verdicts on the other figures that the user watches. They leave the doubts to the headline's."""
+    plain = (own._replace(result=replace(own.result, warnings=[]), unreadable=0) for own in outcome.watched)
     lacking = [Text(f"{opening}{why_lacking(figure)}.", "bad") for figure in outcome.lacking]
-    return [*(verdict_on(own, opening) for own in outcome.watched), *lacking]
+    return [*(verdict_on(own, opening) for own in plain), *lacking]
 
 
 def worst_first(verdicts: Sequence[Text]) -> list[Text]:

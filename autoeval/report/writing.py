@@ -6,9 +6,10 @@ from pathlib import Path
 
 from autoeval.core.errors import InputError
 from autoeval.core.storage import PathLike, check_document
-from autoeval.evaluator.alerts import Outcome, baseline_of
+from autoeval.evaluator.alerts import Outcome, baseline_of, checked_for, watching
 from autoeval.evaluator.evaluator import Evaluator
 from autoeval.evaluator.results import Estimate
+from autoeval.metrics.figures import Watched
 
 _MOST_TARGETS = 200
 
@@ -18,7 +19,7 @@ def write_report(
     evaluator: Evaluator,
     estimates: Mapping[str, Estimate],
     *,
-    fail_under: float | None = None,
+    fail_under: float | Mapping[str, float] | None = None,
 ) -> None:
     """Writes a self-contained report on one or more estimates.
 
@@ -26,11 +27,14 @@ def write_report(
         path: The .html or .pdf file to write.
         evaluator: The evaluator that made the estimates.
         estimates: A dict from target names to results of `evaluator.estimate`, with 1 to 200 entries.
-        fail_under: The least accuracy or Dice that you require, from 0 to 1. The verdict says if it is met.
+        fail_under: The least accuracy or Dice that you require, from 0 to 1. Or a dict of such values by
+            figure, as in `{"recall:defect": 0.8}`. The verdict says if they are met.
     """
-    if fail_under is not None and not (isinstance(fail_under, Real) and 0 <= fail_under <= 1):
-        raise InputError(f"fail_under must be a share from 0 to 1; got {fail_under!r}.")
-    save_report(path, evaluator, estimates, None, fail_under)
+    floors = fail_under if isinstance(fail_under, Mapping) else {} if fail_under is None else {"": fail_under}
+    for floor in floors.values():
+        if not (isinstance(floor, Real) and 0 <= floor <= 1):
+            raise InputError(f"fail_under must be a share from 0 to 1; got {floor!r}.")
+    save_report(path, evaluator, estimates, None, checked_for(evaluator._state, floors))
 
 
 def check_report(path: PathLike, targets: int) -> None:
@@ -46,7 +50,7 @@ def save_report(
     evaluator: Evaluator,
     estimates: Mapping[str, Estimate],
     command: str | None,
-    fail_under: float | None,
+    floors: Watched,
 ) -> None:
     if not isinstance(estimates, Mapping) or not all(isinstance(e, Estimate) for e in estimates.values()):
         raise InputError("The estimates must be a dict from the targets' names to results of `estimate`.")
@@ -55,7 +59,9 @@ def save_report(
     for name, result in estimates.items():
         if result._details is None or result._details.evaluator != evaluator._state.identity:
             raise InputError(f"The estimate for {name} was not made by this evaluator.")
-        outcomes.append(Outcome(str(name), result, baseline, None, fail_under, result._details.unreadable))
+        outcomes += watching(
+            [Outcome(str(name), result, baseline, unreadable=result._details.unreadable)], floors
+        )
     from autoeval.report.content import report_blocks  # these are slow to import
     from autoeval.report.documents import write_document
 

@@ -129,7 +129,17 @@ def test_a_report_finds_the_camera_unasked_and_blames_no_class(command, folder):
     assert "No group of images stands out" in (folder / "r.html").read_text()
 
 
+def test_a_column_of_the_folders_own_table_names_the_origin(default_evaluator, images, tmp_path):
+    for index, image in enumerate(images):
+        Image.fromarray(image[..., 0]).save(tmp_path / f"{index}.png")
+    columns = {"file_name": [f"{index}.png" for index in range(len(images))], "camera": CAMERAS}
+    pandas.DataFrame(columns).to_csv(tmp_path / "metadata.csv", index=False)
+    worst, *_ = default_evaluator.estimate(tmp_path, by="auto").slices.values()
+    assert worst.origin.endswith("all with the camera camB")
+
+
 def test_the_command_gives_slices_as_json_and_for_each_image(command, folder):
+    command("estimate evaluator 'days/day 2' --predictions p.csv")
     (result,) = json.loads(command("estimate evaluator 'days/day 2' --by folder --json --predictions p.csv"))
     assert next(iter(result["slices"])) == "camB" and result["slices"]["camB"]["images"] == 99
     with (folder / "p.csv").open() as file:

@@ -114,6 +114,15 @@ def test_fail_under_takes_any_figure_and_refuses_a_wrong_one_first(run, dim, mon
         assert status == 1 and "auroc, average_precision, precision:CLASS" in printed
 
 
+def test_a_report_gives_the_verdict_on_each_required_figure(run, fitted, dim):
+    save(Path("dim"), dim)
+    line = ["estimate", "evaluator", "dim", "--model", "own.py:detector", "--report", "command.html"]
+    assert run(*line, "--fail-under", f"{NINE}=0.7")[0] == 3
+    autoeval.write_report("python.html", fitted, {"dim": fitted.estimate(dim)}, fail_under={NINE: 0.7})
+    for page in (Path(f"{name}.html").read_text("utf-8") for name in ("command", "python")):
+        assert page.index("That is below the required 70%") < page.index("No clear drop in accuracy")
+
+
 def test_saved_outputs_take_a_threshold(run, weights, seed_set, held_out):
     np.savez("seed.npz", logits=logits_of(seed_set[0], weights)[:, :1], labels=(seed_set[1] == 9).astype(int))
     np.save("target.npy", logits_of(held_out[0], weights)[:, :1])

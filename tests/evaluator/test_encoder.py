@@ -178,6 +178,14 @@ def test_a_good_encoder_makes_the_bank_small_until_another_method_is_asked_for(b
     assert (len(full.metaset), full.settings["set_size"]) == (320, 96)
 
 
+def test_a_banks_imbalanced_remixes_hide_no_drop(banked, held_out):
+    evaluator = autoeval.fit_estimators(banked(ignoring_polarity, intervals=False), only=["ensemble"])
+    usual = evaluator.estimate(held_out[0].repeat(4, axis=1).repeat(4, axis=2))
+    assert evaluator.alerts([usual]) == [False]
+    assert evaluator.alerts([replace(usual, value=evaluator.seed_accuracy - 0.1)]) == [True]
+    assert evaluator._state.record.unshifted_deviation == 0
+
+
 @pytest.mark.slow
 def test_a_named_folder_gets_the_whole_bank_and_serves_later_fits(banked, tmp_path):
     first = banked(ignoring_polarity, metaset=tmp_path)

@@ -4,6 +4,7 @@ from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_sample_image
 
 from autoeval.data.thumbnails import appearance_of, differences
+from autoeval.methods.slice_discovery import new_cluster
 
 
 def points(seed, count=400, shares=(), seed_share=0.0):
@@ -18,23 +19,27 @@ def points(seed, count=400, shares=(), seed_share=0.0):
 @pytest.mark.parametrize("count", [200, 2500])
 def test_planted_clusters_are_found(shares, count):
     rows, cluster = points(0, count, shares)
-    found = list(new_clusters(rows, 300))
-    assert 1 <= len(found) <= len(shares)
-    assert np.mean(np.any(found, axis=0) == (cluster < len(shares))) > 0.98
+    for _ in shares:
+        members = new_cluster(rows, 300)
+        assert np.mean(cluster[members] < len(shares)) > 0.98
+        rows, cluster = rows[~members], cluster[~members]
+        if np.mean(cluster < len(shares)) < 0.02:
+            break
+    assert np.mean(cluster < len(shares)) < 0.02 and new_cluster(rows, 300) is None
 
 
 @pytest.mark.parametrize("share", [0.1, 0.3])
 def test_a_cluster_that_the_seed_set_has_too_is_not_new(share):
-    assert not any(list(new_clusters(points(seed, 400, (share,), share)[0], 300)) for seed in range(10))
+    assert all(new_cluster(points(seed, 400, (share,), share)[0], 300) is None for seed in range(10))
 
 
 def test_a_shift_of_all_images_is_no_slice():
-    assert not list(new_clusters(points(0, 400, (0.3,), 0.3)[0] + 2 * np.eye(60)[1], 300))
+    assert new_cluster(points(0, 400, (0.3,), 0.3)[0] + 2 * np.eye(60)[1], 300) is None
 
 
 @pytest.mark.parametrize("rows", [np.zeros((100, 8)), np.ones((100, 8)), np.eye(3), np.ones((1, 4))])
 def test_identical_or_few_images_have_no_clusters(rows):
-    assert not list(new_clusters(rows.astype("f"), 300))
+    assert new_cluster(rows.astype("f"), 300) is None
 
 
 @pytest.mark.parametrize(

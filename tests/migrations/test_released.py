@@ -68,6 +68,20 @@ def test_an_evaluator_gives_its_estimates_also_when_it_is_saved_again(
         assert_close(cases.class_figures(evaluator), by_class, 10 * ONE_IMAGE)  # A class has a tenth of them.
 
 
+@pytest.mark.parametrize("name", ["wide", "paper", "custom", "encoder"])
+def test_an_evaluator_estimates_named_slices(name):
+    evaluator = autoeval.load(SECOND / f"{name}.autoeval", **cases.load_arguments(name, SECOND))
+    parts = {name: images for name, (images, _) in cases.TARGETS.items()}
+    by = np.repeat(list(parts), len(cases.TARGET))
+    for name, part in evaluator.estimate(np.concatenate(list(parts.values())), by=by).slices.items():
+        assert part.value == pytest.approx(evaluator.estimate(parts[name]).value, abs=0.01)
+
+
+def test_a_banks_scatter_is_dropped_since_it_hid_real_drops():
+    evaluator = autoeval.load(SECOND / "encoder.autoeval", **cases.load_arguments("encoder", SECOND))
+    assert evaluator._state.record.unshifted_deviation == 0
+
+
 @each_of("metasets")
 def test_a_metaset_opens_whole_and_serves_an_estimator(folder, name, expected):
     stored = autoeval.load_metaset(folder / f"{name}.sets")

@@ -239,7 +239,7 @@ def test_the_task_is_stated_and_can_be_overridden(capsys):
         name, said = chosen(model, labels)
         assert name == task and f"The task is {task}, since" in said
     assert chosen(maps, masks, "classification") == ("classification", "")
-    with pytest.raises(InputError, match="task must be classification or segmentation"):
+    with pytest.raises(InputError, match="task must be classification or multilabel or segmentation"):
         autoeval.fit(maps, IMAGES, masks, task="detection")
 
 

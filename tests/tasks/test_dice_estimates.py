@@ -95,6 +95,15 @@ def result(fitted, target):
     return fitted.estimate(target[0])
 
 
+def test_a_segmenters_slices_are_named_but_not_found(fitted, annotated):
+    clean, noisy = shapes(8, 1)[0], shapes(8, 2, noise=0.25)[0]
+    slices = fitted.estimate([*clean, *noisy], by=["clean"] * 8 + ["noisy"] * 8).slices
+    assert list(slices) == ["noisy", "clean"] and slices["noisy"].has_dropped
+    assert slices["noisy"].by_label == pytest.approx(fitted.estimate(noisy).by_label, abs=1e-3)
+    with pytest.raises(InputError, match="needs a classifier"):
+        fitted.estimate(clean, by="auto")
+
+
 def test_a_sets_dice_is_scikit_learns_on_its_pixels(fitted, annotated):
     for number in (0, 3, 17):
         drawn = autoeval.draw_set(*annotated, number, **fitted.settings)

@@ -102,6 +102,15 @@ def test_a_drop_is_estimated_for_each_label(fitted, tagger, dark):
     assert autoeval.compare(fitted, {"dark": dark}).truth["dark"] == pytest.approx(truth["f1"].mean())
 
 
+def test_slices_are_named_and_found(fitted, held_out):
+    is_turned = np.arange(len(held_out[0])) % 3 == 0
+    images = np.where(is_turned[:, None, None, None], np.rot90(held_out[0], axes=(1, 2)), held_out[0])
+    named = fitted.estimate(images, by=is_turned).slices
+    assert named["True"].value == pytest.approx(fitted.estimate(images[is_turned]).value, abs=0.01)
+    worst, *_ = fitted.estimate(images, by="auto").slices.values()
+    assert is_turned[worst.indices].mean() > 0.8 and worst.value < named["False"].value - 0.1
+
+
 def test_a_label_is_estimated_as_two_classes_are(fitted, tagger, encoder, seed_set, dark):
     both = seed_set[0] / np.float32(255), dark[0]
     alone = autoeval.estimate_from_outputs(
