@@ -22,6 +22,8 @@ nav:
       - how-to/checkpoints.md
       - how-to/photographs.md
       - how-to/use-estimates.md
+      - how-to/slices.md
+      - how-to/metrics.md
       - how-to/monitor.md
       - how-to/export.md
       - how-to/segmentation.md
@@ -51,6 +53,8 @@ nav:
       - results/digits.md
       - results/photographs.md
       - results/deployment.md
+      - results/slices.md
+      - results/metrics.md
       - results/ranking.md
       - results/dice.md
       - results/leaks.md

@@ -30,6 +30,7 @@ STUDIES = {
     "ranking": Study(25, "Ranking models", ("collection", "preset", "work")),
     "few_labels": Study(6, "Estimates with a few labels"),
     "deployment": Study(6, "Classes, chosen labels and alerts"),
+    "slices": Study(20, "Planted faults in part of a target", _SHARING),
     "metrics": Study(12, "Thresholds, AUROC, multi-label and top-5", _SHARING),
     "segmentation": Study(45, "Dice"),
     "digit_choices": Study(11, "What the paper leaves open"),

@@ -57,6 +57,10 @@ PresetOption = Annotated[Preset, Option(help="The size of the run.")]
 SeedsOption = Annotated[
     list[int] | None, Option(min=0, max=2**31 - 1, help="Run this seed, not the preset's. May be repeated.")
 ]
+CollectionsOption = Annotated[
+    list[Path] | None,
+    Option(help="A folder of DOMAIN/CLASS/IMAGE. May be repeated. By default, the study's own from DATA."),
+]
 PartsOption = Annotated[
     Path | None,
     Option(

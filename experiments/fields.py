@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
 from pandas import DataFrame
 from sklearn.metrics import f1_score
-from typer import Option
 
 import autoeval
 from autoeval import Estimate, InputError
@@ -68,10 +67,7 @@ def main(
     data: common.DataOption,
     out: common.OutOption = Path("out/fields"),
     preset: common.PresetOption = Preset.QUICK,
-    collection: Annotated[
-        list[Path] | None,
-        Option(help="A folder of DOMAIN/CLASS/IMAGE. May be repeated. By default, all in DATA/photos."),
-    ] = None,
+    collection: common.CollectionsOption = None,
     work: common.WorkOption = None,
 ) -> None:
     (seeds, backbones, draws), workspace = SIZES[preset], Workspace(out, preset, work=work)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -17,7 +17,6 @@ from jaxtyping import Float, Int
 from pandas import DataFrame
 from scipy.special import expit
 from sklearn import metrics
-from typer import Option
 
 import autoeval
 from autoeval import Estimate
@@ -76,10 +75,7 @@ def main(
     data: common.DataOption,
     out: common.OutOption = Path("out/metrics"),
     preset: common.PresetOption = Preset.QUICK,
-    collection: Annotated[
-        list[Path] | None,
-        Option(help="A folder of DOMAIN/CLASS/IMAGE. May be repeated. By default, all in DATA/photos."),
-    ] = None,
+    collection: common.CollectionsOption = None,
     work: common.WorkOption = None,
 ) -> None:
     sizes, workspace, rows = SIZES[preset], Workspace(out, preset, work=work), []

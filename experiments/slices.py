@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
 from pandas import DataFrame
-from typer import Option
 
 from autoeval import Estimate, Evaluator, InputError
 from experiments import common, datasets
@@ -54,10 +53,7 @@ def main(
     data: common.DataOption,
     out: common.OutOption = Path("out/slices"),
     preset: common.PresetOption = Preset.QUICK,
-    collection: Annotated[
-        list[Path] | None,
-        Option(help="A folder of DOMAIN/CLASS/IMAGE. May be repeated. By default, DATA/photos and MNIST."),
-    ] = None,
+    collection: common.CollectionsOption = None,
     work: common.WorkOption = None,
 ) -> None:
     (seeds, sources, draws), workspace = SIZES[preset], Workspace(out, preset, work=work)

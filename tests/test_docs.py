@@ -36,6 +36,7 @@ SOUND_EVALUATION = ["how-to/sound-evaluation.md"]
 EXTEND = ["how-to/extend.md"]
 ENGINE = ["how-to/engine.md"]
 METRICS = ["how-to/metrics.md"]
+SLICES = ["how-to/slices.md"]
 EXPORT = ["how-to/export.md"]
 DATA = ["how-to/data.md"]
 CHECKPOINTS = ["how-to/checkpoints.md"]
@@ -132,19 +133,8 @@ def test_the_commands_shown_have_those_options():
 
 
 def test_no_python_example_is_left_out():
-    run = {
-        DOCS / page
-        for page in START
-        + OWN_MODEL
-        + SEGMENTATION
-        + SOUND_EVALUATION
-        + EXTEND
-        + ENGINE
-        + METRICS
-        + EXPORT
-        + DATA
-        + CHECKPOINTS
-    }
+    groups = START, OWN_MODEL, SEGMENTATION, SOUND_EVALUATION, EXTEND, ENGINE, METRICS, SLICES, EXPORT, DATA
+    run = {DOCS / page for pages in (*groups, CHECKPOINTS) for page in pages}
     assert {page for page in PAGES if examples("python", page)} == {ROOT / "README.md", *run}
     assert examples("python", ROOT / "README.md") == examples("python", *START)
 

@@ -333,7 +333,7 @@ def _split(cells: Sequence[str], known: tuple[str, ...]) -> list[list[str]]:
 
     def names_in(cell: str) -> list[str]:
         is_whole = find(cell.strip("'\"")) is not None or not is_name(cell)
-        parts = (part.strip(" '\"") for part in ([cell] if is_whole else cell.split(delimiter)))
+        parts = (part.strip(" '\"\0") for part in ([cell] if is_whole else cell.split(delimiter)))
         return [plain_label(part) for part in parts if is_name(part)]
 
     return list(map(names_in, bare))

@@ -126,7 +126,7 @@ def test_only_new_and_changed_days_are_estimated(command, folder, estimated, hel
 
 
 def test_monitor_has_the_keys_of_estimate_and_keeps_days_that_are_gone(command, folder, held_out):
-    (expected,) = json.loads(command("estimate evaluator 'days/day 9' --json"))
+    (expected,) = json.loads(command("estimate evaluator 'days/day 9' --by auto --json"))
     assert json.loads(command(f"{MONITOR} --json")) == [expected | {"alert": False, "truth": None}]
     shutil.rmtree(folder / "days" / "day 9")
     for label in range(10):

@@ -15,6 +15,7 @@ from autoeval import InputError
 from autoeval.evaluator import target_run
 from autoeval.report.verdict import suffering_classes
 from tests.report.test_verdict import outcome
+from tests.test_docs import SLICES, examples
 
 CAMERAS = np.repeat(["camA", "camB", "<camC>"], 99)
 IS_BAD = CAMERAS == "camB"
@@ -174,3 +175,11 @@ def test_a_class_is_blamed_only_if_its_whole_interval_has_fallen(high, named):
     case = outcome(0.7)
     scores = {"by_class": {"cat": {"recall": 0.2}}, "interval_by_class": {"cat": {"recall": (0, high)}}}
     assert suffering_classes(case._replace(result=replace(case.result, **scores))) == named
+
+
+def test_the_manuals_examples(default_evaluator, folder, monkeypatch, capsys):
+    shutil.move(folder / "days" / "day 2", folder / "monday")
+    monkeypatch.chdir(folder)
+    exec("\n".join(examples("python", *SLICES)), {"evaluator": default_evaluator})
+    printed = capsys.readouterr().out
+    assert printed.startswith("camB 0.") and "all from camB, are lower in contrast" in printed
