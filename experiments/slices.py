@@ -37,6 +37,7 @@ SHARES = (0.1, 0.25, 0.4)
 OTHER_DOMAIN = "another domain"
 ONE, TWO, IN_A_SHIFT = "One fault", "Two faults", "One fault in another domain"
 UNSHIFTED, THINNED = "Unshifted", "Unshifted, half of the classes thinned"
+ALL_SHIFTED = "Another domain, without a fault"
 # A fault is harmful if it costs this much accuracy, and a slice is pure with this share of faulty images.
 HARMFUL, PURE, FEWEST_NAMED = 0.1, 0.8, 100
 # The words that describe a fault, and those that contradict it.
@@ -179,6 +180,9 @@ def _cases(
         yield names | {"cost": cost} | _found_row(result, correct, is_faulty)
         if case == ONE and is_faulty.sum() >= FEWEST_NAMED:
             yield from (names | row for row in _named_rows(evaluator, target, correct, is_faulty))
+    if shifted:
+        is_found = bool(evaluator.estimate(shifted.clean.images, by="auto").slices)
+        yield {"kind": "shifted", "case": ALL_SHIFTED, "is_found": is_found}
     rng, labels = np.random.default_rng(seed), own.clean.labels
     for draw in range(draws):
         chosen = rng.random(len(labels)) < (rng.uniform(0.4, 1) if draw > 1 else 1)
@@ -305,10 +309,11 @@ def page(results: Results) -> Page:
         shares = (said.map(lambda words, of=of: bool(of & {*words})) for of in (fitting, contradicting))
         cells.append([fault, len(said), *map(_percent, shares)])
     yield Table("words", ["Fault", "Pure slices", "With a fitting word, %", "With a wrong word, %"], cells)
-    yield "## Unshifted targets"
-    yield f"Each source has {results.settings['draws']} draws from its one target, so they overlap."
+    yield "## Targets without a fault"
+    yield f"Each source has {results.settings['draws']} unshifted draws from its one target, so they overlap."
     unshifted = results.of("unshifted")
     parts = [*groups(unshifted, "case"), *groups(unshifted, "collection")]
+    parts += groups(results.of("shifted"), "case")
     cells = [[name, len(rows), _percent(~rows.is_found.astype(bool))] for name, rows in parts]
     yield Table("unshifted", ["Target", "Cases", "Without a slice, %"], cells)
     yield "## Named slices"

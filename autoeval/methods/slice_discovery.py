@@ -25,9 +25,11 @@ _STEPS = 10
 # The share of the mean variance that is added to the diagonal of the pooled covariance.
 _SHRINKAGE = 0.3
 _FEWEST_IMAGES = 8
-# A new cluster is more common than in the seed set by this many standard errors. It also lies this many
-# times as far from the seed set as the other images do.
-_STANDARD_ERRORS, _FARTHER = 3.0, 2.0
+# A new cluster is more common than in the seed set by this many standard errors.
+_STANDARD_ERRORS = 3.0
+# It lies this many times as far from the seed set as the other images do, and that ratio times their gap is
+# at least `_CLEAR`. A shift of all images hits some harder than others, but leaves no wide gap.
+_FARTHER, _CLEAR = 1.3, 9.0
 
 
 def residuals(networks: Sequence[Network], classes: Probabilities) -> Points:
@@ -44,7 +46,7 @@ def residuals(networks: Sequence[Network], classes: Probabilities) -> Points:
 
 def new_cluster(points: Points, seed_images: float) -> Members | None:
     """Returns the clearest new cluster, if there is one. `points` are `residuals` in random order."""
-    found = [split for split in _splits(points) if split.is_new(seed_images)]
+    found = [split for split in _splits(points) if split.has_grown(seed_images) and split.stands_out(points)]
     return max(found, key=lambda split: split.explained).members if found else None
 
 
@@ -63,14 +65,21 @@ class _Split(NamedTuple):
         """The variance between the groups."""
         return float(self.members.var()) * (self.inside - self.outside) ** 2
 
-    def is_new(self, seed_images: float) -> bool:
+    def has_grown(self, seed_images: float) -> bool:
         """Tests the members' share against the share of them that would give the seed set its mean."""
         gap, count = self.inside - self.outside, len(self.members)
         in_seed_set = -self.outside / gap
         pooled = np.average([self.members.mean(), np.clip(in_seed_set, 0, 1)], weights=[count, seed_images])
         variance = (pooled * (1 - pooled) + gap**-2) * (1 / count + 1 / seed_images)
-        is_more_common = self.members.mean() - in_seed_set > _STANDARD_ERRORS * np.sqrt(variance)
-        return bool(is_more_common and self.inside > _FARTHER * abs(self.outside))
+        return bool(self.members.mean() - in_seed_set > _STANDARD_ERRORS * np.sqrt(variance))
+
+    def stands_out(self, points: Points) -> bool:
+        """Whether the members have moved more than the others, in all dimensions and not only on the line."""
+        own, others = (
+            np.linalg.norm(rows.astype(points.dtype) @ points) / rows.sum()
+            for rows in (self.members, ~self.members)
+        )
+        return bool(own > max(_FARTHER, _CLEAR / (self.inside - self.outside)) * others)
 
 
 def _splits(points: Points) -> Iterator[_Split]:

@@ -42,6 +42,7 @@ TABLES = {
     "columns": table("file,cat,blurry,person,Traffic_light", ["0,1,1,1", "0,0,0,0", "1,1,0,0", "1,0,1,0"]),
     "words": table("file,person,traffic light,cat", ["TRUE,yes,", ",,", "0.0,no,1.0", "1,False,1"]),
     "semicolons": table("file,labels", ["person; traffic light", "", "Cat", "cat;person"]),
+    "padded": table("file,labels", ["person;traffic light\0", "", "cat", "cat;person"]),
     "bars": table("Image Index,Finding Labels", ["person|traffic light", "No Finding", "cat", "cat|person"]),
     "lists": table("file,tags", [f'"{names}"' for names in SETS]),
     "numbers": table("file,target", ["0 1", "", "2", "2 0"]),

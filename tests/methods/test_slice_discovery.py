@@ -37,6 +37,13 @@ def test_a_shift_of_all_images_is_no_slice():
     assert new_cluster(points(0, 400, (0.3,), 0.3)[0] + 2 * np.eye(60)[1], 300) is None
 
 
+def test_a_shift_that_hits_some_images_harder_is_no_slice():
+    rows, cluster = points(0, 1000, (0.3,))
+    rows[:, 0] -= 5 * (cluster == 0)
+    assert np.mean(cluster[new_cluster(rows, 300)] == 0) > 0.9
+    assert new_cluster(rows + 6 * np.eye(60, dtype="f")[1], 300) is None
+
+
 @pytest.mark.parametrize("rows", [np.zeros((100, 8)), np.ones((100, 8)), np.eye(3), np.ones((1, 4))])
 def test_identical_or_few_images_have_no_clusters(rows):
     assert new_cluster(rows.astype("f"), 300) is None
