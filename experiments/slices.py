@@ -142,6 +142,30 @@ def _of_photographs(
     sets = domains[source], domains[other], *own.faulty.values(), *shifted.faulty.values()
     for network, labelled in product((resnet, encoder), sets):
         network.learn(labelled.images)
+    fit = partial(_fitted, workspace, resnet, encoder, seed)
+    evaluator = fit(f"slices {folder.name} {source}", training, seed_set)
+    own.faulty[OTHER_DOMAIN] = shifted.clean
+    yield from (row | {"source": source} for row in _cases(evaluator, own, shifted, seed, draws))
+    if not place:
+        parts = zip((target, seed_set, training), _split(domains[other], seed), strict=True)
+        both, seed_set, training = (
+            Labelled(np.concatenate([a.images, b.images]), np.concatenate([a.labels, b.labels]))
+            for a, b in parts
+        )
+        evaluator = fit(f"slices {folder.name}", training, seed_set)
+        result = evaluator.estimate(both.images, by=np.arange(len(both.labels)) < len(target.labels))
+        yield from ({"kind": "familiar"} | row for row in _slice_rows(result, _correct(result, both)))
+
+
+def _fitted(
+    workspace: Workspace,
+    resnet: Remembering,
+    encoder: Remembering,
+    seed: int,
+    name: str,
+    training: Labelled,
+    seed_set: Labelled,
+) -> Evaluator:
     head = head_on(resnet(training.images), training.labels)
 
     def model(images: Images) -> tuple[Features, Features]:
@@ -149,9 +173,7 @@ def _of_photographs(
 
     # With an encoder, the default learns nothing from the sample sets. So a few of them do.
     options: dict[str, Any] = {"recipe": photo_recipe(8), "set_size": 50, "on_host": True, "seed": seed}
-    evaluator = workspace.fit(f"slices {folder.name} {source}", model, seed_set, encoder=encoder, **options)
-    own.faulty[OTHER_DOMAIN] = shifted.clean
-    yield from (row | {"source": source} for row in _cases(evaluator, own, shifted, seed, draws))
+    return workspace.fit(name, model, seed_set, encoder=encoder, **options)
 
 
 def _of_digits(workspace: Workspace, data: Path, seed: int, draws: int) -> Iterator[Record]:
@@ -226,19 +248,23 @@ def _named_rows(
         result = evaluator.estimate(
             target.images, by=np.where(is_faulty, "faulty", "sound"), class_prior=prior
         )
-        chances = result.to_pandas().chance.to_numpy()
-        for name, part in result.slices.items():
-            low, high = part.interval or (0, 1)
-            yield {
-                "kind": "named",
-                "slice": name,
-                "mix_given": prior is not None,
-                "truth": correct[part.indices].mean(),
-                "estimate": part.value,
-                "low": low,
-                "high": high,
-                "summed": chances[part.indices].mean(),
-            }
+        yield from (
+            {"kind": "named", "mix_given": prior is not None} | row for row in _slice_rows(result, correct)
+        )
+
+
+def _slice_rows(result: Estimate, correct: Bool[np.ndarray, " n"]) -> Iterator[Record]:
+    chances = result.to_pandas().chance.to_numpy()
+    for name, part in result.slices.items():
+        low, high = part.interval or (0, 1)
+        yield {
+            "slice": name,
+            "truth": correct[part.indices].mean(),
+            "estimate": part.value,
+            "low": low,
+            "high": high,
+            "summed": chances[part.indices].mean(),
+        }
 
 
 def _percent(values: Any) -> str:
@@ -326,6 +352,18 @@ def page(results: Results) -> Page:
     parts = [("All", named), ("Kept back", where(named, kept_back=True))]
     parts += [*groups(named, "collection"), *groups(named, "fault")]
     yield Table("named", ["Cases", *header], [_named_cells(*part) for part in parts])
+    yield "## Slices that the seed set had too"
+    yield "The two domains are pooled for training, the seed set and the target. Each is then a named slice."
+    familiar = results.of("familiar")
+    cells = [
+        [
+            name,
+            *(_error(rows[column] - rows.truth) for column in ("estimate", "summed")),
+            _percent(rows.truth.between(rows.low, rows.high)),
+        ]
+        for name, rows in [("All", familiar), *groups(familiar, "collection")]
+    ]
+    yield Table("familiar", ["Collection", "Error", "Summed", "Coverage, %"], cells)
 
 
 if __name__ == "__main__":

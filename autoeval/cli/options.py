@@ -260,7 +260,7 @@ def parse_shares(text: str) -> list[float]:
 
 def parse_floors(texts: list[str] | None) -> dict[str, float]:
     """Parses --fail-under. A value alone is for the estimate's own metric, and gets an empty name."""
-    floors = {}
+    floors: dict[str, float] = {}
     for text in texts or ():
         name, _, number = text.rpartition("=")
         typed = re.fullmatch(r"\s*(\d+[.,]?\d*|[.,]\d+)\s*(%?)\s*", number)
@@ -269,7 +269,7 @@ def parse_floors(texts: list[str] | None) -> dict[str, float]:
                 "--fail-under must be a share from 0 to 1, as 0.9, or a percentage, as 90%. A metric may "
                 f"stand before it, as in recall:cat=0.9. Got {text!r}."
             )
-        floors[name.strip()] = value
+        floors[name.strip()] = max(value, floors.get(name.strip(), 0))
     return floors
 
 

@@ -69,7 +69,7 @@ _STANDARD_ERRORS = 3
 
 def differences(appearance: Appearance, usual: Appearance) -> list[str]:
     """Names the differences in light and sharpness that are both visible and beyond chance."""
-    change = _without_floor(appearance.means) - _without_floor(usual.means)
+    change = _as_seen(appearance.means) - _as_seen(usual.means)
     error = np.hypot(*(one.deviations / np.sqrt(one.images) for one in (appearance, usual)))
 
     def words(place: int, smallest: float, lower: str, higher: str) -> list[str]:
@@ -77,13 +77,15 @@ def differences(appearance: Appearance, usual: Appearance) -> list[str]:
         return [higher if change[place] > 0 else lower] * bool(is_clear)
 
     # Contrast and colour follow the light, so they are named only where that is as usual.
-    return (words(*_LIGHT) or words(*_CONTRAST) + words(*_COLOUR)) + words(*_SHARPNESS)
+    is_blank = np.exp(appearance.means[1]) < 1.5 * _FLOOR
+    return (words(*_LIGHT) or words(*_CONTRAST) + words(*_COLOUR)) + words(*_SHARPNESS) * (not is_blank)
 
 
-def _without_floor(means: Float[np.ndarray, " measures"]) -> Float[np.ndarray, " measures"]:
-    """With the floor in its sharpness, a dark image would seem sharper than it is."""
+def _as_seen(means: Float[np.ndarray, " measures"]) -> Float[np.ndarray, " measures"]:
+    """Takes the light from the whole image, and drops the floor, with which a dark one would seem sharp."""
     spread, slope = np.maximum(np.exp([means[1], means[1] + means[3]]) - _FLOOR, _FLOOR / 4)
-    return np.array([*means[:3], np.log(slope / spread), *means[4:]])
+    light = means[0] + np.arctanh(np.clip(means[6], -0.995, 0.995)) * spread / 3
+    return np.array([light, *means[1:3], np.log(slope / spread), *means[4:]])
 
 
 def _shape_of(weights: Float[np.ndarray, "n h w"]) -> list[Float[np.ndarray, " n"]]:

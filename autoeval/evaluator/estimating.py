@@ -236,6 +236,7 @@ class Judged(NamedTuple):
     result: Estimate
     by_image: ImageEstimates | None
     table: JointTable | None
+    tables_by_label: Sequence[JointTable] = ()
 
     @property
     def images(self) -> ImageEstimates | None:
@@ -255,7 +256,8 @@ def judge(
     own = estimate_images(state, real, default) if None in state.learned else None
     if tables := task.tables_by_label(states, tuning, real):
         names = task.label_names(state.model)
-        return Judged(with_label_scores(result, tables, names, task.method, independent, tuning), own, None)
+        result = with_label_scores(result, tables, names, task.method, independent, tuning)
+        return Judged(result, own, None, tables)
     if own and (table := task.joint_table(states, tuning, real, own.values)):
         held_out_error = state.learned[None].error_quantiles.get(task.method, 0) * float(
             spread_at(table.accuracy)

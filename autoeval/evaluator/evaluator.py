@@ -116,8 +116,8 @@ class Evaluator:
         run = TargetRun(state, self._summariser, source, real.same_prior)
         slices: dict[str, Slice] = {}
         if kept:
-            slicer = Slicer(state, source, kept, real, given_prior, subjects, phashes)
-            slices = slicer.found(judged.table) if parts is None else slicer.named(parts)
+            slicer = Slicer(state, source, kept, real, judged.table, given_prior, subjects, phashes)
+            slices = slicer.found() if parts is None else slicer.named(parts)
         if known is not None:
             labelled = subjects or subjects_beside(labels, source)
             judged = with_labels(judged, known, run.judge, tuning, labelled.subject_ids if labelled else None)

@@ -170,7 +170,7 @@ def _combined(
     judged: Judged, known: KnownLabels, sampled: int, subject_ids: Indices | None, tuning: Tuning
 ) -> Judged:
     """The default's table learns from the labels. Any other estimate gets prediction-powered inference."""
-    result, by_image, table = judged
+    result, by_image, table, _ = judged
     assert by_image is not None and table is not None
     sample = by_image if known.sampling_weights is None else table.images
     _, places, readable = np.intersect1d(sample.indices, known.indices, return_indices=True)

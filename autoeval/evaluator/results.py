@@ -232,7 +232,9 @@ class Estimate:
         import pandas  # slow to import
 
         if self._images is None:
-            raise InputError("Only a classifier's `Evaluator.estimate` has each image's prediction.")
+            raise InputError(
+                "Only a classifier's `Evaluator.estimate` has each image's prediction, and not its slices."
+            )
         table = pandas.DataFrame(self._images()._asdict())
         names = {index: name for name, part in self.slices.items() for index in part.indices.tolist()}
         by_image = [names.get(index, "") for index in table.pop("indices")]
@@ -296,8 +298,9 @@ class Slice(Estimate):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns its main figures and its description, in plain JSON values."""
-        return json.loads(json.dumps({name: getattr(self, name) for name in _OF_A_SLICE}))
+        """Returns its figures and its description as plain JSON values, with up to 100 classes' scores."""
+        of_classes = ("by_class", "interval_by_class") * (len(self.by_class) <= _MOST_CLASSES_IN_A_MATRIX)
+        return json.loads(json.dumps({name: getattr(self, name) for name in (*_OF_A_SLICE, *of_classes)}))
 
 
 _OF_A_SLICE = (

@@ -27,11 +27,13 @@ from autoeval.io.sources import ImageSource
 from autoeval.metaset.reducer import Reducer
 from autoeval.metaset.targets import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.methods.builtin import Methods, needed_for
-from autoeval.methods.class_mix import FLOOR, with_mix
+from autoeval.methods.class_mix import FLOOR, Shares, with_mix
+from autoeval.methods.ensemble import JOINT
+from autoeval.methods.evidence import with_style_discounted
 from autoeval.methods.joint import JointTable
 from autoeval.methods.paper import FRECHET_DISTANCE
 from autoeval.methods.signals import MOST_JUDGED
-from autoeval.methods.slice_discovery import new_cluster, residuals
+from autoeval.methods.slice_discovery import Points, new_cluster, novelty, residuals
 from autoeval.opinions.panel import networks_of, seed_counts
 from autoeval.shifts.sampler import SMALL_DRAW
 
@@ -60,13 +62,15 @@ class Slicer:
     """Judges parts of a target as targets of their own, from the outputs that one pass has kept.
 
     Summing the whole's chances over a part would be far less exact, since those assume one shift for all.
-    A part is given by its images' places in `whole.indices`, whose first images have the `phashes`.
+    A part is given by its images' places in `whole.indices`, whose first images have the `phashes` and
+    are in the whole's `table`.
     """
 
     state: EvaluatorState
     source: ImageSource
     outputs: KeptOutputs
     whole: RealSet
+    table: JointTable | None
     prior: Prior | PriorEstimator
     subjects: Subjects | None
     phashes: PerceptualHashes
@@ -79,9 +83,9 @@ class Slicer:
         members = {name: np.flatnonzero(own == name) for name in parts}
         return self._described(self._judged(parts, members, len(own)), is_found=False)
 
-    def found(self, table: JointTable | None) -> dict[str, Slice]:
+    def found(self) -> dict[str, Slice]:
         """Returns the new clusters that are worse than the rest and than the seed set, and that rest."""
-        searched, clusters = self._new_clusters(table)
+        searched, clusters = self._new_clusters()
         while clusters:
             parts = {str(number): places for number, places in enumerate(clusters)}
             parts[THE_REST] = np.setdiff1d(np.arange(searched), np.concatenate(clusters))
@@ -94,21 +98,33 @@ class Slicer:
             clusters = list(compress(clusters, fails))
         return {}
 
-    def _new_clusters(self, table: JointTable | None) -> tuple[int, list[Indices]]:
+    def _new_clusters(self) -> tuple[int, list[Indices]]:
         """Returns the sample's size and its clusters. After each, the other images' classes are read anew."""
-        task, sample = self.state.task, self.whole.sample
-        assert sample is not None
-        panel = task.panel(self.state.representation_states)
-        counts, searched = seed_counts(panel), min(len(sample.logits), MOST_JUDGED)
-        left, clusters = np.arange(searched), list[Indices]()
+        left, clusters = np.arange(searched := len(self._points)), list[Indices]()
         while len(clusters) < _MOST_CLUSTERS:
-            table = self._judge(left, None).table if clusters else table
-            classes = _over_all_classes(table, len(counts)) if table else counts[None] / counts.sum()
-            networks = networks_of(task.opinions, panel, jax.tree.map(itemgetter(left), sample))
-            if (members := new_cluster(residuals(networks, classes), counts.sum())) is None:
+            points = self._residuals(left, self._judge(left, None).table) if clusters else self._points
+            if (members := new_cluster(points, self._seed_counts.sum())) is None:
                 break
             clusters, left = [*clusters, left[members]], left[~members]
         return searched, clusters
+
+    @cached_property
+    def _seed_counts(self) -> Shares:
+        return seed_counts(self.state.task.panel(self.state.representation_states))
+
+    @cached_property
+    def _points(self) -> Points:
+        """The residuals of the whole target's sample."""
+        assert self.whole.sample is not None
+        return self._residuals(np.arange(min(len(self.whole.sample.logits), MOST_JUDGED)), self.table)
+
+    def _residuals(self, places: Indices, table: JointTable | None) -> Points:
+        task, counts = self.state.task, self._seed_counts
+        classes = _over_all_classes(table, len(counts)) if table else counts[None] / counts.sum()
+        sample = jax.tree.map(itemgetter(places), self.whole.sample)
+        return residuals(
+            networks_of(task.opinions, task.panel(self.state.representation_states), sample), classes
+        )
 
     def _judged(
         self, parts: Mapping[str, Indices], members: Mapping[str, Indices], total: int
@@ -116,14 +132,13 @@ class Slicer:
         """The `parts` are those of the `members` whose outputs are kept. Shares are of `total` images."""
         own_prior = self.prior if callable(self.prior) else None
         judged = [self._judge(places, own_prior) for places in track(parts.values(), "Judging slices")]
-        tables = [part.table for part in judged if part.table]
-        if isinstance(self.prior, np.ndarray) and tables:
-            mixes = _mixes_within(self.prior, tables, [len(places) for places in members.values()])
-            judged = list(map(self._judge, parts.values(), mixes))
+        if isinstance(self.prior, np.ndarray):
+            priors = _priors_within(self.prior, judged, [len(places) for places in members.values()])
+            judged = list(map(self._judge, parts.values(), priors))
         state, slices = self.state, {}
         # The estimator's bias and scatter are known only for sets of the fit's size.
         baseline = replace(baseline_of(state), usual=state.record.seed_accuracy, scatter=0)
-        for name, (result, _, table) in zip(parts, judged, strict=True):
+        for name, (result, _, table, _) in zip(parts, judged, strict=True):
             if table:
                 names = state.task.label_names(state.model)
                 result = with_class_scores(result, table, names, result.method, state.record.tuning)
@@ -137,21 +152,27 @@ class Slicer:
         return slices
 
     def _judge(self, places: Indices, prior: Prior | PriorEstimator) -> Judged:
-        (state, summariser), order = self._for_the_value, self.whole.indices[places]
+        state, order = self._for_the_value, self.whole.indices[places]
+        if can_find_slices(state):
+            new = novelty(self._points, places[places < len(self._points)], self._seed_counts.sum())
+            states = state.representation_states
+            state = replace(
+                state, representation_states=states | {JOINT: with_style_discounted(states[JOINT], new)}
+            )
+        summariser = Summariser(Reducer(state.methods.representations, state.representation_states))
         real = summariser.reduce(self.outputs.of(order), len(order), "a slice", prior)
         distinct = distinct_images(self.phashes[places[places < len(self.phashes)]], len(order))
         return judge(state, real, self.subjects[order].subject_ids if self.subjects else None, distinct)
 
     @cached_property
-    def _for_the_value(self) -> tuple[EvaluatorState, Summariser]:
+    def _for_the_value(self) -> EvaluatorState:
         """Leaves out the other estimators, since some take seconds for a set however small it is."""
         state, (representations, estimators) = self.state, self.state.methods
         wanted = [method for method in estimators if method.name in (state.record.method, state.task.method)]
         read = {method.name for method in needed_for(wanted, representations)}
         read |= set(state.task.essential_columns) - {FRECHET_DISTANCE.name}
         kept = tuple(method for method in representations if method.name in read)
-        summariser = Summariser(Reducer(kept, state.representation_states))
-        return replace(state, methods=Methods(kept, tuple(wanted))), summariser
+        return replace(state, methods=Methods(kept, tuple(wanted)))
 
     def _described(self, slices: Mapping[str, Slice], is_found: bool) -> dict[str, Slice]:
         """Puts the worst first, and says how those that have dropped look and where they come from."""
@@ -185,6 +206,17 @@ def _over_all_classes(table: JointTable, classes: int) -> np.ndarray:
     probabilities = np.zeros((len(table.indices), classes), np.float32)
     probabilities[:, table.classes] = table.probabilities
     return probabilities
+
+
+def _priors_within(prior: np.ndarray, parts: Sequence[Judged], sizes: Sequence[int]) -> list[np.ndarray]:
+    """Shares out a class mix among the parts, or each share that is given for independent labels."""
+    if tables := [part.table for part in parts if part.table]:
+        return _mixes_within(prior, tables, sizes)
+    priors = np.tile(prior, (len(parts), 1))
+    for label, of_label in enumerate(zip(*(part.tables_by_label for part in parts), strict=True)):
+        if not np.isnan(share := prior[label]):
+            priors[:, label] = np.array(_mixes_within(np.array([1 - share, share]), of_label, sizes))[:, 1]
+    return list(priors)
 
 
 def _mixes_within(prior: np.ndarray, tables: Sequence[JointTable], sizes: Sequence[int]) -> list[np.ndarray]:

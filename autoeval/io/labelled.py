@@ -35,7 +35,15 @@ from autoeval.io.label_tables import (
     require_labels_in_their_column,
     subjects_in,
 )
-from autoeval.io.layouts import class_folders, finder_for, listed_files, matched_table, selected, tables_in
+from autoeval.io.layouts import (
+    class_folders,
+    finder_for,
+    images_of,
+    listed_files,
+    matched_table,
+    selected,
+    tables_in,
+)
 from autoeval.io.manifest import Manifest
 from autoeval.io.readers import collected, open_images, open_whole
 from autoeval.io.sources import FileImages, ImageSource
@@ -229,7 +237,7 @@ def labels_for(source: ImageSource, labels: Any, classes: Any, *, partly: bool) 
         except InputError as error:
             raise InputError(f"In the labels, {error}") from error
         return _in_image_order(by_image)
-    return np.arange(len(source)), checked_labels(labels, len(source))
+    return np.arange(len(source)), checked_labels(labels, len(source))[images_of(labels, source).argsort()]
 
 
 def _by_image(labels: Mapping[Any, Any], find: Callable[[str], int]) -> dict[int, Any]:
@@ -361,11 +369,11 @@ def _from_groups(groups: Any, source: ImageSource) -> Subjects:
     if is_path(groups):
         if not as_path(groups).is_file() or not is_array_file(as_path(groups)):
             raise InputError(f"There is no CSV table, .npy or .npz file of subjects at {groups}.")
-        return _from_array_file(as_path(groups), len(source))
+        return _from_array_file(as_path(groups), len(source))[images_of(groups, source).argsort()]
     if isinstance(groups, Mapping):
         images = list(map(finder_for(source), map(str, groups)))
         return _subjects_by_image(checked_subjects(list(groups.values()), len(groups)), images, source)
-    return checked_subjects(groups, len(source))
+    return checked_subjects(groups, len(source))[images_of(groups, source).argsort()]
 
 
 def _from_array_file(path: Path, count: int) -> Subjects:

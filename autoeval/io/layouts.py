@@ -241,5 +241,18 @@ def finder_for(source: ImageSource) -> Callable[[str], int]:
     return partial(image_number, count=len(source))
 
 
+def images_of(values: Any, source: ImageSource) -> Indices:
+    """Returns the image that each of a list of values is about.
+
+    They follow a pandas index that names every image, or else the rows of the table that lists the images.
+    """
+    images = source.listing[1] if source.listing else range(len(source))
+    if source.is_named and hasattr(values, "iloc") and all(isinstance(name, str) for name in values.index):
+        with suppress(InputError):
+            named = list(map(finder_for(source), values.index))
+            images = named if len(set(named)) == len(source) else images
+    return np.array(list(dict.fromkeys(images)), int)
+
+
 def _finder(names: Sequence[str], folder: Path, files: Files) -> FileFinder:
     return FileFinder(names, None if "same-images" in files.assume else folder)

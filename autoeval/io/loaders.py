@@ -124,7 +124,7 @@ def _class_names(data_set: Any) -> dict[str, Sequence[str]]:
     if _is_a(data_set, "torch.utils.data", "Subset"):
         return _class_names(data_set.dataset)
     if _is_a(data_set, "datasets", "Dataset", "IterableDataset"):
-        features = data_set.features or {}
+        features = {name: getattr(kind, "feature", kind) for name, kind in (data_set.features or {}).items()}
         return {name: kind.names for name, kind in features.items() if _is_a(kind, "datasets", "ClassLabel")}
     has_names = hasattr(data_set, "class_to_idx") and getattr(data_set, "target_transform", None) is None
     names = sorted(data_set.class_to_idx, key=data_set.class_to_idx.get) if has_names else []
@@ -155,15 +155,24 @@ def _of_data_loader(loader: Any, what: str) -> Loader:
 
 def _unshuffled(loader: Any, library: Any) -> Any:
     """Reads a loader's data set in its own order, so that an image's number means the same on every call."""
-    sampler, order = loader.sampler, None
+    batches = loader.batch_sampler
+    if type(loader) is not library.DataLoader or type(batches) not in (library.BatchSampler, type(None)):
+        return loader
+    sampler, size = getattr(batches, "sampler", loader.sampler), getattr(batches, "batch_size", None)
     if type(sampler) is library.SubsetRandomSampler:
         order = sampler.indices
-    elif type(sampler) is library.RandomSampler and not sampler.replacement:
-        order = range(len(sampler)) if len(sampler) == len(loader.dataset) else None
-    if order is None or type(loader) is not library.DataLoader:
+    elif type(sampler) is library.WeightedRandomSampler:
+        order = sampler.weights.nonzero().ravel().tolist()
+    elif type(sampler) is library.DistributedSampler:
+        order = sorted(set(sampler))
+    elif type(sampler) is library.RandomSampler and len(sampler) >= len(loader.dataset):
+        order = range(len(loader.dataset))
+    else:
         return loader
-    kept = ("batch_size", "num_workers", "collate_fn", "timeout", "worker_init_fn", "multiprocessing_context")
-    return library.DataLoader(loader.dataset, sampler=order, **{name: getattr(loader, name) for name in kept})
+    kept = ("num_workers", "collate_fn", "timeout", "worker_init_fn", "multiprocessing_context")
+    return library.DataLoader(
+        loader.dataset, size, sampler=order, **{name: getattr(loader, name) for name in kept}
+    )
 
 
 def _uncollated(item: Any, is_batched: bool) -> Any:

@@ -86,13 +86,7 @@ class Manifest:
 
         Numbers that have names become those, if the known `classes` have them or are other classes.
         """
-        wanted = [name for name in self.columns if column and header_key(name) == header_key(column)]
-        if column and not wanted:
-            raise InputError(
-                f"There is no file of labels at {column}, and {self.loader.files} has no such column. "
-                f"It has: {listed(self.listing[0].table.header)}."
-            )
-        name = wanted[0] if wanted else self.label_column or ""
+        name = self._column_named(column)
         values, names = self.columns.get(name, []), self.loader.class_names.get(name)
         is_numbered = names and all(value is None or isinstance(value, int) for value in values)
         kept = [at for at, value in enumerate(values) if _is_given(value) and not (is_numbered and value < 0)]
@@ -102,6 +96,20 @@ class Manifest:
         if _go_by_name(names, set(labels), classes):
             return np.array(kept, int), [names[label] for label in labels], None
         return np.array(kept, int), labels, names
+
+    def label_names(self, column: str | None, classes: Sequence[str]) -> Sequence[str] | None:
+        """Returns the names that a column's lists of numbers stand for, unless those are outputs."""
+        names = self.loader.class_names.get(self._column_named(column))
+        return None if names and classes and not _go_by_name(names, {*range(len(names))}, classes) else names
+
+    def _column_named(self, column: str | None) -> str:
+        wanted = [name for name in self.columns if column and header_key(name) == header_key(column)]
+        if column and not wanted:
+            raise InputError(
+                f"There is no file of labels at {column}, and {self.loader.files} has no such column. "
+                f"It has: {listed(self.listing[0].table.header)}."
+            )
+        return wanted[0] if wanted else self.label_column or ""
 
     @cached_property
     def masks(self) -> list[np.ndarray] | None:

@@ -20,7 +20,7 @@ from autoeval.io.dataset import Dataset
 from autoeval.io.files import name_order, require_one_split
 from autoeval.io.label_tables import LabelTable, MatchedTable, image_column, is_label_table
 from autoeval.io.labelled import names_a_column, read_label_array, read_subjects, summary
-from autoeval.io.layouts import finder_for, listed_files, matched_table, selected, tables_in
+from autoeval.io.layouts import finder_for, images_of, listed_files, matched_table, selected, tables_in
 from autoeval.io.manifest import Manifest
 from autoeval.io.readers import collected, open_images, open_whole
 from autoeval.io.sources import FileImages, ImageSource
@@ -30,7 +30,7 @@ from autoeval.io.tables import LABEL_HEADERS, Row, TextTable, is_table, read_jso
 Marks = Int[np.ndarray, "n k"]
 
 _MARKS = dict.fromkeys(("1", "true", "yes"), 1) | dict.fromkeys(("0", "false", "no", ""), 0)
-_OF_LISTS = (*LABEL_HEADERS, "tags", "classes", "categories", "finding labels")
+OF_LISTS = (*LABEL_HEADERS, "tags", "classes", "categories", "finding labels")
 _DELIMITERS = ";|,"
 _NO_LABEL = re.compile(r"|-|none|no (labels?|findings?)")
 
@@ -168,7 +168,7 @@ def _from_values(source: ImageSource, images: Any, labels: Any) -> tuple[Dataset
             "The images have no labels. For a multi-label model, give a multi-hot array, a table or a COCO "
             "file as `labels` or --labels."
         )
-    indices = np.arange(len(source))
+    indices = images_of(labels, source)
     if is_path(labels):
         labels = read_label_array(as_path(labels))
     elif isinstance(labels, Mapping):
@@ -183,10 +183,14 @@ def _from_records(
     if not labels:
         return _from_table(source, manifest.listing, known)
     require_one_split(source.files, manifest.listing[0].splits(source.files))
+    rows, names = [np.ravel(row).tolist() for row in labels], manifest.label_names(column, known)
+    # A transform may have turned the numbers into marks.
+    if names and all(
+        len(row) == len({k for k in row if type(k) is int and 0 <= k < len(names)}) for row in rows
+    ):
+        return _from_sets(source, indices.tolist(), [[names[k] for k in row] for row in rows], names)
     are_text = all(isinstance(label, str) for label in labels)
-    return _from_rows(
-        source, indices, _split(labels, known) if are_text else [np.ravel(row).tolist() for row in labels]
-    )
+    return _from_rows(source, indices, _split(labels, known) if are_text else rows)
 
 
 def _from_rows(source: ImageSource, indices: Indices, labels: Any) -> tuple[Dataset, LabelNames]:
@@ -268,7 +272,7 @@ def _from_table(
 ) -> tuple[Dataset, LabelNames]:
     table, images = _with_every_name(matched[0].table), matched[1]
     others = [at for at, name in enumerate(table.header) if name and at != image_column(table)]
-    lists, of_marks = table.column(_OF_LISTS), [at for at in others if _has_marks(table, at)]
+    lists, of_marks = table.column(OF_LISTS), [at for at in others if _has_marks(table, at)]
     of_classes = [at for at in others if class_finder(known)(table.header[at]) is not None]
     has_lists = lists in others and lists not in of_marks and len(of_classes) < max(len(known), 1)
     if has_lists or (len(others) == 1 and not of_classes):

@@ -1,14 +1,17 @@
 """Finds Parquet files and tar shards, and reads their rows with PyArrow and WebDataset."""
 
+import gzip
 import json
+import os
 import re
 import tarfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import count, islice, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from braceexpand import braceexpand
 
@@ -38,7 +41,7 @@ Shards = Mapping[Path, str | None]
 
 def shards_at(given: Any) -> Shards:
     """Lists the files that a path, a pattern, a folder or a list stands for. Other input has none."""
-    if isinstance(given, list | tuple) and given and all(is_path(one) and _is_shard(one) for one in given):
+    if isinstance(given, list | tuple) and given and all(is_path(one) and is_shard(one) for one in given):
         return dict.fromkeys(path for one in given for path in _expanded(one))
     if not is_path(given):
         return {}
@@ -46,7 +49,7 @@ def shards_at(given: Any) -> Shards:
     return _of_one_split(_in_folder(path) if path.is_dir() else _expanded(given), as_files(given))
 
 
-def _is_shard(path: Any, suffixes: tuple[str, ...] = _PARQUET + _TAR) -> bool:
+def is_shard(path: Any, suffixes: tuple[str, ...] = _PARQUET + _TAR) -> bool:
     return str(path).lower().endswith(suffixes)
 
 
@@ -57,14 +60,14 @@ def _in_folder(folder: Path) -> list[Path]:
         if is_image_name(path.name):
             return []
         paths.append(path)
-    tars, tables = ([path for path in paths if _is_shard(path, kind)] for kind in (_TAR, _PARQUET))
+    tars, tables = ([path for path in paths if is_shard(path, kind)] for kind in (_TAR, _PARQUET))
     return sorted(tars or tables, key=str)
 
 
 def _expanded(given: Any) -> list[Path]:
     """Expands braces, as in shard-{000..003}.tar, and wildcards. Every file must be there."""
-    if not _is_shard(path := as_path(given)) or path.is_file():
-        return [path] if _is_shard(path) else []
+    if not is_shard(path := as_path(given)) or path.is_file():
+        return [path] if is_shard(path) else []
     try:
         patterns = list(braceexpand(str(path), escape=False))
     except ValueError:  # The braces do not pair.
@@ -106,18 +109,19 @@ def rows_of_shards(shards: Shards) -> Iterator[dict[str, Any]]:
 
 def _rows(shards: Shards) -> Iterator[dict[str, Any]]:
     for path, split in shards.items():
-        rows = _parquet_rows(path) if _is_shard(path, _PARQUET) else _tar_samples(path)
+        rows = _parquet_rows(path) if is_shard(path, _PARQUET) else _tar_samples(path)
         yield from ({SPLIT: split} | row for row in rows) if split else rows
 
 
 def parquet_class_names(paths: Sequence[Path]) -> dict[str, list[str]]:
-    """Reads the names of a `ClassLabel` column, which Hugging Face keeps in the files' metadata."""
+    """Reads the names of a column of `ClassLabel` or its lists, which Hugging Face keeps in the metadata."""
     found = []
-    for path in paths if _is_shard(paths[0], _PARQUET) else ():
+    for path in paths if is_shard(paths[0], _PARQUET) else ():
         with _parquet_file(path) as table:
             described = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features", {}).items()
-        found.append({name: kind["names"] for name, kind in features if "names" in kind})
+        kinds = {name: kind.get("feature", kind) for name, kind in features if isinstance(kind, dict)}
+        found.append({name: kind["names"] for name, kind in kinds.items() if "names" in kind})
         if found[-1] != found[0]:
             raise InputError(f"{paths[0]} and {path} number their classes differently. Give them one by one.")
     return found[0] if found else {}
@@ -144,12 +148,28 @@ def _tar_samples(path: Path) -> Iterator[dict[str, Any]]:
     def is_wanted(name: str) -> bool:
         return all(is_visible(part) or part == "." for part in name.split("/"))
 
-    with path.open("rb") as file, _reading(path, "tar", tarfile.TarError, ValueError, EOFError):
-        members = library.tar_file_expander([{"url": str(path), "stream": file}], select_files=is_wanted)
+    with (
+        path.open("rb") as file,
+        _reading(path, "tar", tarfile.TarError, ValueError, EOFError, gzip.BadGzipFile, zlib.error),
+    ):
+        stream = {"url": str(path), "stream": _whole_archive(file, path)}
+        members = library.tar_file_expander([stream], select_files=is_wanted)
         for sample in library.group_by_keys(members):
             # A shard may also hold a licence or an index.
             if any(not name.startswith("__") and name not in ("txt", "md", "json", "csv") for name in sample):
                 yield sample | {"__key__": sample["__key__"].removeprefix("./")}
+
+
+def _whole_archive(file: BinaryIO, path: Path) -> Any:
+    """Python's tar reader takes a file that is cut off at a member's header for a shorter one."""
+    if not is_shard(path, (".tar",)):
+        return gzip.open(file)
+    if file.seekable():
+        file.seek(max(0, file.seek(0, os.SEEK_END) - tarfile.BLOCKSIZE))
+        if file.read() != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("it lacks the mark of its end, so it is cut off or compressed.")
+        file.seek(0)
+    return file
 
 
 def write_shard(path: Path, samples: Iterable[dict[str, bytes]]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Shaped
 
 from autoeval.core.errors import InputError
-from autoeval.io.layouts import cells_of, column_of, finder_for, tables_about
+from autoeval.io.layouts import cells_of, column_of, finder_for, images_of, tables_about
 from autoeval.io.sources import ImageSource
 
 Names = Shaped[np.ndarray, " n"]
@@ -22,15 +22,19 @@ def slice_names(source: ImageSource, by: Any) -> Names:
     if isinstance(by, str):
         if by == FOLDER and not (source.is_named or source.listing):
             raise InputError('by="folder" needs files. For an array, give a value for each image.')
-        values = subfolders(source) if by == FOLDER and source.is_named else column_of(source, by)
+        is_column = by != FOLDER or not source.is_named or cells_of(source, tables_about(source), by)
+        values = column_of(source, by) if is_column else subfolders(source)
     elif isinstance(by, Mapping):
         find = finder_for(source)
         by_image = {find(str(name)): value for name, value in by.items()}
         values = [by_image.get(index) for index in range(len(source))]  # type: ignore[misc]
     elif isinstance(by, Iterable):
-        values = by.tolist() if hasattr(by, "tolist") else list(by)
-        if len(values) != len(source):
-            raise InputError(f"There are {len(source):,} images, but `by` has {len(values):,} values.")
+        if isinstance(by, np.ndarray) and by.dtype.kind == "M":  # As a list, times would be nanoseconds.
+            by = np.datetime_as_string(by, "auto")
+        listed = by.tolist() if hasattr(by, "tolist") else list(by)
+        if len(listed) != len(source):
+            raise InputError(f"There are {len(source):,} images, but `by` has {len(listed):,} values.")
+        values = [listed[place] for place in images_of(by, source).argsort()]
     else:
         raise InputError(f'`by` must be "folder", "auto", a column or a value for each image; got {by!r}.')
     names = np.array(list(map(_name_of, values)), object)

@@ -75,6 +75,7 @@ def ranking_scores_of(
     return {
         name: Scores(np.array([value]), np.array([images[name]]))
         for name, value in ranking_scores(log_odds_of_second(logits), probabilities[:, 1]).items()
+        if np.isfinite(value)
     }
 
 

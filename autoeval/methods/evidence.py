@@ -288,6 +288,11 @@ def _style(networks: Sequence[Network], weights: Shares, mix: Shares) -> float:
     return float(sum(styles)) if styles else np.inf
 
 
+def with_style_discounted(state: Arrays, share: float) -> Arrays:
+    """Returns a state under which the networks in it count only this share of a set's style."""
+    return state | {name: state[name] / np.float32(share**2) for name in state if name.endswith("/between")}
+
+
 def _stray_scatter(space: Space, state: Arrays, mix: Shares, seed_mix: Shares) -> float:
     """The scatter around the class means beyond what `mix` and chance explain, for each moved image."""
     rows, means = space.rows, space.class_means[mix > _RAREST / len(mix)]

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from autoeval.core.arrays import unit_length
+from autoeval.data.images import Indices
 from autoeval.methods.class_mix import Probabilities
 from autoeval.methods.evidence import Network
 
@@ -25,6 +26,7 @@ _STEPS = 10
 # The share of the mean variance that is added to the diagonal of the pooled covariance.
 _SHRINKAGE = 0.3
 _FEWEST_IMAGES = 8
+_LEAST_NOVELTY = 0.05
 # A new cluster is more common than in the seed set by this many standard errors.
 _STANDARD_ERRORS = 3.0
 # It lies this many times as far from the seed set as the other images do, and that ratio times their gap is
@@ -42,6 +44,20 @@ def residuals(networks: Sequence[Network], classes: Probabilities) -> Points:
             if features is not None and "class_means" in state
         ]
     )
+
+
+def novelty(points: Points, members: Indices, seed_images: float) -> float:
+    """Returns the share of a slice's move from the seed set's mean that may be new, at most 1.
+
+    A camera that the seed set had too has a look of its own, but the other cameras make up for it. Only a
+    new look moves the whole target's mean. One standard error of that move is added, to be safe.
+    """
+    own = points[members].sum(axis=0)
+    if not own.any():
+        return 1
+    along = points @ own
+    moved = along.mean() + along.std() * np.sqrt(1 / len(points) + 1 / seed_images)
+    return float(np.clip(moved * len(points) / (own @ own), _LEAST_NOVELTY, 1))
 
 
 def new_cluster(points: Points, seed_images: float) -> Members | None:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from autoeval.core.defaults import with_default
 from autoeval.core.errors import InputError, listed
 from autoeval.data.labels import class_finder
 from autoeval.metrics.metric import ACCURACY, DICE, Scale
@@ -69,5 +68,5 @@ def checked_watched(typed: Watched, known: Sequence[str]) -> dict[str, float | N
     checked: dict[str, float | None] = {}
     for text, floor in typed.items():
         name = checked_figure(text, known) if text else known[0]
-        checked[name] = with_default(floor, checked.get(name))
+        checked[name] = max((one for one in (floor, checked.get(name)) if one is not None), default=None)
     return checked

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import date
+from functools import partial, reduce
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from autoeval.core.storage import check_writable, local_path, write_text
 from autoeval.evaluator.alerts import Baseline, Outcome, Truth, baselines_by_day, watching
 from autoeval.evaluator.results import from_json
 from autoeval.io.files import is_image_name
+from autoeval.io.shards import is_shard
 from autoeval.metrics.figures import Watched
 from autoeval.metrics.metric import Metric
 from autoeval.tasks.choice import TASKS
@@ -69,11 +71,17 @@ class Contents(NamedTuple):
         return bool(self.files) and self.oldest <= earlier.newest and self.is_same_day(earlier)
 
 
+def with_images(files: Sequence[Path]) -> list[Path]:
+    """Returns the image files, or the Parquet files and tar shards of a day that has none."""
+    return [file for file in files if is_image_name(file.name)] or list(filter(is_shard, files))
+
+
 def contents_of(files: Sequence[Path]) -> Contents:
     checksums, times = [], []
-    for path in (file for file in files if is_image_name(file.name)):
-        with suppress(OSError):  # The estimate names a file that cannot be read.
-            checksums.append(zlib.crc32(path.read_bytes()))
+    for path in with_images(files):
+        with suppress(OSError), path.open("rb") as file:  # The estimate names a file that cannot be read.
+            blocks = iter(partial(file.read, 2**24), b"")
+            checksums.append(reduce(lambda so_far, block: zlib.crc32(block, so_far), blocks, 0))
             times.append(path.stat().st_mtime)
     lowest = np.unique(np.array(checksums, np.uint32))[:_MOST_CHECKSUMS].astype(">u4")
     return Contents(len(checksums), lowest.tobytes().hex(), min(times, default=0), max(times, default=0))

@@ -7,39 +7,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, partial
-from itertools import zip_longest
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from autoeval.core.defaults import OF_FOLDERS
-from autoeval.core.errors import InputError, listed, one_line, report_guess
+from autoeval.core.errors import InputError, listed, one_line
 from autoeval.core.paths import as_path
 from autoeval.core.storage import digest, stored_checksum
-from autoeval.data.labels import class_finder
 from autoeval.evaluator.alerts import Outcome, Truth, baseline_of, checked_for, why_lacking
 from autoeval.evaluator.evaluator import Evaluator
-from autoeval.evaluator.known_labels import is_from_choose, known_labels_of
-from autoeval.evaluator.results import about_figure
 from autoeval.evaluator.slices import with_usual_slicing
 from autoeval.io.files import Files, files_below, is_image_name, subfolders_of
-from autoeval.io.label_tables import (
-    NO_SUBJECTS,
-    is_label_table,
-    read_label_table,
-    require_labels_in_their_column,
-)
-from autoeval.io.labelled import open_dataset
-from autoeval.io.layouts import finder_for, label_tables_in
-from autoeval.io.masks.pairs import masks_for
 from autoeval.io.readers import without_mask_words
-from autoeval.io.sources import FileImages, with_bit_depth
-from autoeval.methods.intervals import COVERAGE
-from autoeval.methods.signals import MOST_JUDGED
-from autoeval.metrics.figures import Measured, Watched, checked_watched, figure_name
-from autoeval.metrics.metric import run_on_labelled
+from autoeval.metrics.figures import Watched, checked_watched
 from autoeval.monitoring.history import (
     Contents,
     Day,
@@ -49,16 +30,12 @@ from autoeval.monitoring.history import (
     in_day_order,
     read_history,
     series_of,
+    with_images,
     write_history,
 )
-from autoeval.tasks.task import GivenData
+from autoeval.monitoring.truth import SPREADSHEETS, TABLES, has_labels, may_have_labels, truth_of
 
-# Folders that are numbered like all of a model's classes are labels, if there are at least this many.
-_FEWEST_NUMBERS = 5
-
-
-_TABLES, _SPREADSHEETS = (".csv", ".tsv", ".jsonl"), (".xlsx", ".xls", ".ods")
-_NOTES = (*_TABLES, *_SPREADSHEETS, ".json", ".txt", ".xml", ".yaml", ".yml", ".log", ".md", ".html", ".pdf")
+_NOTES = (*TABLES, *SPREADSHEETS, ".json", ".txt", ".xml", ".yaml", ".yml", ".log", ".md", ".html", ".pdf")
 
 
 class Scan(NamedTuple):
@@ -71,156 +48,6 @@ class Scan(NamedTuple):
     contents: Contents
     files: list[Path]
     tables: list[Path]
-
-
-def truth_of(
-    evaluator: Evaluator, folder: Files, scan: Scan, settings: dict[str, Any], is_thinned: bool
-) -> Truth | None:
-    """Returns None if there are no labels, and raises `InputError` if there are some that cannot be used.
-
-    With labels for only some images, the truth is an estimate with an interval. `settings` are for that.
-    """
-    task, model = evaluator._state.task, evaluator._state.model
-    source, bit_depth = task.open_images(folder), settings["bit_depth"]
-    assert isinstance(source, FileImages)
-    measured = partial(_measured, evaluator, bit_depth=bit_depth, is_thinned=is_thinned)
-    if model.output.independent:
-        table = _multilabel_table(source, scan.tables)
-        return measured(GivenData(source, table), table.name) if table else None
-    if "labels" not in task.takes:
-        return None if masks_for(folder, None, None) is None else measured(GivenData(folder), "its masks")
-    given: Path | dict[str, str] | None
-    if table := (given := _label_table(source, scan.tables)):
-        if is_thinned and not is_from_choose(table):  # What is left of those is no random sample.
-            given = _labels_of_those_left(table, source, model.label_space.names)
-        (indices, labels), origin = known_labels_of(source, given, model), table.name
-    elif _has_class_folders(source, evaluator):
-        found = open_dataset(source, None, NO_SUBJECTS, model.label_space.known)
-        indices, labels, origin = found.indices, found.labels, "its subfolders"
-    else:
-        return None
-    by_name = dict(zip(map(source.name, indices.tolist()), labels.tolist(), strict=True))
-    if len(indices) < len(source) and len(indices) <= MOST_JUDGED:
-        result = evaluator.estimate(folder, labels=given or by_name, **settings | {"by": None})
-        views = (about_figure(result, name) for name in task.figure_names(task.label_names(model)))
-        figures = {view.metric: (view.value, view.interval) for view in views if view}
-        return Truth(result.value, result.interval, result.labels, origin, figures)
-    return measured(GivenData(source, by_name), origin)
-
-
-def _multilabel_table(source: FileImages, beside: list[Path]) -> Path | None:
-    """A table with nothing but the images' names is not filled in yet."""
-    tables = {
-        path: read_label_table(path).table for path in (*beside, *label_tables_in(source)) if path.is_file()
-    }
-    return _only_one(
-        [path for path, table in tables.items() if any(sum(map(bool, row.cells)) > 1 for row in table.rows)]
-    )
-
-
-def _only_one(filled: list[Path]) -> Path | None:
-    if len(filled) > 1:
-        raise InputError(f"There are labels in {listed(list(map(str, filled)))}. Keep them in one table.")
-    return filled[0] if filled else None
-
-
-def _labels_of_those_left(path: Path, source: FileImages, classes: Any) -> dict[str, str]:
-    table, find, images = read_label_table(path), finder_for(source), {}
-    for row, name in enumerate(table.names or ()):
-        with suppress(InputError):
-            images[row] = find(name)
-    if not images:
-        raise InputError(f"{path.name} names none of the images that are left.")
-    labels = table.only(list(images)).labelled(list(images.values()), classes, partly=True)
-    return {source.name(image): label for image, label in labels.items()}
-
-
-def _has_labels(path: Path) -> bool:
-    try:
-        table = read_label_table(path)
-    except InputError:
-        return False
-    return bool(table.names and any(table.labels or ()))
-
-
-def _may_have_labels(path: Path) -> bool:
-    return path.suffix.lower() in _SPREADSHEETS or (is_label_table(path) and _has_labels(path))
-
-
-def _label_table(source: FileImages, beside: list[Path]) -> Path | None:
-    """A table that is not filled in yet does not count."""
-    chosen = filter(is_from_choose, sorted(source.folder.glob("*.csv")))
-    found = dict.fromkeys([*beside, *label_tables_in(source), *chosen])
-    tables = {concern: read_label_table(concern) for concern in found if concern.is_file()}
-    for path, table in tables.items():
-        require_labels_in_their_column(
-            table, is_for_labels=path in beside or path.stem.casefold() == "labels"
-        )
-    filled = _only_one([path for path, table in tables.items() if any(table.labels or ())])
-    if not filled and (others := list(filter(_may_have_labels, source.folder.glob("*[lL]abel*")))):
-        raise InputError(f"{others[0]} is not read. If it has the day's labels, save it as labels.csv.")
-    return filled
-
-
-def _has_class_folders(source: FileImages, evaluator: Evaluator) -> bool:
-    """Whether subfolders are plainly labels. Numbers may be cameras, and a lone name may be anything."""
-    if asked := set(source.files.assume).intersection(OF_FOLDERS):
-        return "no-classes" not in asked
-    state, paths = evaluator._state, {tuple(name.split("/")[:-1]) for name in source.names}
-    space = state.model.label_space
-    names = space.known
-    in_seed_set = np.array(space.kept or range(space.outputs))[np.flatnonzero(state.record.seed_class_mix)]
-    for level in (set(pair) - {None} for pair in zip_longest(*paths)):
-        classes = set(map(class_finder(names), level)).intersection(in_seed_set)
-        if all(map(str.isdecimal, level)):
-            is_plain = len(level) >= _FEWEST_NUMBERS and level == {names[label] for label in in_seed_set}
-        else:
-            is_plain = len(classes) > max(1, len(level) / 2)
-        if is_plain:
-            return True
-        if classes:
-            report_guess(
-                f"The folders {listed(sorted(level))} in {source.folder} are not taken for labels. If they "
-                "are, give --assume outer-classes."
-            )
-    return False
-
-
-def _measured(
-    evaluator: Evaluator, given: GivenData, origin: str, bit_depth: int | None, is_thinned: bool
-) -> Truth | None:
-    """What is left of a thinned day, or a labelled part of one, is taken for a sample of it."""
-    state, task = evaluator._state, evaluator._state.task
-    labelled = task.open_labelled(state.model, given)
-    with_bit_depth(labelled.source, bit_depth)
-    batches = (batch[1:] for batch in run_on_labelled(state.model, labelled))
-    found, names, count = (
-        task.figures(state.model, batches),
-        task.label_names(state.model),
-        len(labelled.indices),
-    )
-    parts = [
-        task.metric.name if k is None else figure_name(task.metric.name, names[k]) for k in state.learned
-    ]
-    if not found.keys() >= set(parts):
-        return None
-    found[task.metric.name] = Measured(*np.mean([found[name] for name in parts], axis=0).tolist())
-    is_sample = is_thinned or (state.model.output.independent and count < len(labelled.source))
-    figures = {
-        name: (value, _clopper_pearson(value, share * count) if is_sample else None)
-        for name, (value, share) in found.items()
-    }
-    return Truth(*figures[task.metric.name], count, origin, figures)
-
-
-def _clopper_pearson(share: float, images: float) -> tuple[float, float]:
-    from scipy.special import betaincinv  # slow to import
-
-    right, wrong, tail = share * images, (1 - share) * images, (1 - COVERAGE) / 2
-    return (
-        float(betaincinv(right, wrong + 1, tail)) if right else 0.0,
-        float(betaincinv(right + 1, wrong, 1 - tail)) if wrong else 1.0,
-    )
 
 
 # With these warnings, the model may be failing although the estimate has not dropped.
@@ -338,7 +165,7 @@ def update_history(
     for name, record in history.days.items():
         if not (name in scans and scans[name].contents.files):
             record.faults.pop("labels", None)
-            if not record.truth and any(map(_has_labels, tables[name])):
+            if not record.truth and any(map(has_labels, tables[name])):
                 record.faults["labels"] = "Its labels are not used, since its images are gone"
     for name in in_day_order({name: scan.contents.newest for name, scan in scans.items()}):
         day, scan = history.days.get(name), scans[name]
@@ -383,9 +210,9 @@ def _tables_by_day(root: Path, days: set[str]) -> dict[str | None, list[Path]]:
     """Sorts the tables beside the folders by the day that each is named for. The others are under None."""
     tables: dict[str | None, list[Path]] = defaultdict(list)
     for path in sorted(root.glob("[!.~]*")):
-        if path.suffix.lower() in (*_TABLES, *_SPREADSHEETS) and path.is_file():
+        if path.suffix.lower() in (*TABLES, *SPREADSHEETS) and path.is_file():
             stems = path.stem, re.sub(r"(?i)[\W_]labels?$|^labels?[\W_]", "", path.stem)
-            day = next((stem for stem in stems if stem in days and path.suffix.lower() in _TABLES), None)
+            day = next((stem for stem in stems if stem in days and path.suffix.lower() in TABLES), None)
             tables[day].append(path)
     return tables
 
@@ -398,7 +225,7 @@ def _check_strays(root: Path, tables: list[Path], history: History) -> Iterator[
             f"{len(loose):,} images lie loose in {root}, and are not estimated: {listed(loose, 3)}. Put them "
             "in a day's subfolder."
         )
-    if unused := [table.name for table in tables if _may_have_labels(table)]:
+    if unused := [table.name for table in tables if may_have_labels(table)]:
         yield (
             f"Tables lie loose in {root}, and are not used: {listed(unused, 3)}. Save a day's labels under "
             "its folder's name with .csv, and move other tables away."
@@ -487,7 +314,7 @@ def _update_day(
     try:
         if scan.contents.files:
             day.faults.pop("labels", None)
-            if truth := truth_of(evaluator, folder, scan, settings, is_thinned):
+            if truth := truth_of(evaluator, folder, scan.tables, settings, is_thinned):
                 _record_truth(day, truth, is_thinned, history)
     except InputError as error:
         if not is_thinned:
@@ -508,7 +335,7 @@ def _takes_in(new: Day, old: Day, lost: int) -> bool:
 
 def _check_other_files(scan: Scan) -> dict[str, str]:
     """Notes files that may be images in a format that is not read. One named after an image goes with it."""
-    images = [file for file in scan.files if is_image_name(file.name)]
+    images = with_images(scan.files)
     taken = {without_mask_words(name.casefold()) for image in images for name in (image.stem, image.name)}
     others = [
         file.name

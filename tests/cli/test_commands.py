@@ -95,6 +95,8 @@ def test_a_class_prior_by_order_or_by_name(command, evaluator, held_out):
 
 def test_fail_under_sets_the_status_and_the_report_is_still_written(command, folder):
     assert "estimated accuracy" in command("estimate evaluator target.npz --fail-under 50%")
+    for second in ("0.5", "accuracy=0.5"):
+        assert command(f"estimate evaluator target.npz --fail-under 0.9999 --fail-under {second}") == 3
     assert command("estimate evaluator target.npz --fail-under 0.9999 --report out/r.html") == 3
     assert "--fail-under 0.9999" in (folder / "out" / "r.html").read_text("utf-8")
 

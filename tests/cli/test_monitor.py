@@ -17,11 +17,13 @@ from PIL import Image
 import autoeval
 from autoeval.cli import main
 from autoeval.cli.estimating import run_monitor
+from autoeval.io.shards import write_shard
 from autoeval.io.sources import FileImages
 from autoeval.monitoring import monitor as updating
 from autoeval.monitoring.history import Contents, holds_days, in_day_order, locked
-from autoeval.monitoring.monitor import _has_class_folders
+from autoeval.monitoring.truth import _has_class_folders
 from tests.fixtures import cases
+from tests.io.test_streams import png
 
 MONITOR = "monitor evaluator days --history history.json"
 
@@ -625,3 +627,26 @@ def test_labels_that_are_not_random_are_refused(command, folder, held_out):
         assert "not a random sample" in estimate(picked) and "not a random" in estimate(picked, ["image"])
     assert "50 of them labelled" in estimate(rows[::6]) and "297 of them labelled" in estimate(rows)
     assert "lost its column stands_for" in estimate(chosen[:20], ["image"], chosen)
+
+
+@pytest.mark.parametrize("cameras", [("0", "1"), ("camA", "camB")])
+@pytest.mark.parametrize("options", [(), ("--by", "camera")])
+def test_a_table_of_cameras_is_not_taken_for_labels(monitor, folder, held_out, cameras, options):
+    rows = "".join(f"{n}.png,{cameras[n % 2]}\n" for n in range(len(held_out[0])))
+    (folder / "days" / "day 9" / "metadata.csv").write_text(f"file_name,camera\n{rows}")
+    assert monitor(*options) == (0, "") and days_in(folder)["day 9"]["truth"] is None
+    write_labels(folder / "days" / "day 9.csv", held_out[1])
+    assert monitor(*options) == (0, "") and days_in(folder)["day 9"]["truth"]["value"] > 0.9
+
+
+def test_a_day_of_shards_has_its_own_labels_and_keeps_its_record(monitor, folder, held_out):
+    pytest.importorskip("webdataset")
+    (day := folder / "days" / "day 10").mkdir()
+    samples = [{"png": png(image), "cls": b"%d" % label} for image, label in zip(*held_out, strict=True)]
+    write_shard(day / "a.tar", samples[:200])
+    assert monitor() == (0, "")
+    assert days_in(folder)["day 10"]["truth"]["labels"] == 200
+    write_shard(day / "a.tar", [{"png": sample["png"]} for sample in samples[100:]])
+    assert monitor() == (0, "")
+    record = days_in(folder)["day 10"]
+    assert record["truth"] is None and record["earlier"][0]["estimate"]["images"] == 200

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas
@@ -13,6 +14,7 @@ from PIL import Image
 import autoeval
 from autoeval import InputError
 from autoeval.evaluator import target_run
+from autoeval.io.labelled import open_dataset
 from autoeval.report.verdict import suffering_classes
 from tests.report.test_verdict import outcome
 from tests.test_docs import SLICES, examples
@@ -183,3 +185,24 @@ def test_the_manuals_examples(default_evaluator, folder, monkeypatch, capsys):
     exec("\n".join(examples("python", *SLICES)), {"evaluator": default_evaluator})
     printed = capsys.readouterr().out
     assert printed.startswith("camB 0.") and "all from camB, are lower in contrast" in printed
+
+
+def test_values_follow_a_tables_rows_or_a_pandas_index(default_evaluator, folder, held_out):
+    day, order = folder / "days" / "day 2", np.random.default_rng(0).permutation(len(CAMERAS))
+    cameras = [camera.strip("<>") for camera in CAMERAS[order]]
+    table = pandas.DataFrame({"file": map("{}/{}.png".format, cameras, order), "camera": cameras})
+    table.to_csv(listing := day / "files.csv", index=False)
+    expected = default_evaluator.estimate(day, by="folder").to_pandas()
+    for target, by in [(listing, cameras), (listing, table.camera), (day, table.set_index("file").camera)]:
+        assert default_evaluator.estimate(target, by=by).to_pandas().equals(expected)
+    found = open_dataset(listing, held_out[1][order], cameras, None)
+    numbers = [int(Path(name).stem) for name in found.source.names]
+    assert found.labels.tolist() == held_out[1][numbers].tolist()
+    assert found.subjects.names.tolist() == expected.slice.tolist()
+
+
+def test_dates_and_a_column_named_folder_name_slices(default_evaluator, images):
+    days = np.datetime64("2027-01-01", "ns") + IS_BAD * np.timedelta64(1, "D")
+    assert list(default_evaluator.estimate(images, by=days).slices) == ["2027-01-02", "2027-01-01"]
+    records = [{"image": images[n], "file": f"{n}.png", "folder": CAMERAS[n]} for n in range(len(images))]
+    assert set(default_evaluator.estimate(records, by="folder").slices) == set(CAMERAS)

@@ -33,6 +33,7 @@ from experiments import (
     score_cost,
     segmentation,
     settings,
+    slices,
 )
 from experiments.common import PAPER_RECIPE, Preset, Workspace
 from experiments.render import DATA, errors, read_results, rmse, where
@@ -194,7 +195,7 @@ def rows_as_features(monkeypatch):
 
     monkeypatch.setattr(datasets, "PHOTOGRAPH_SIDE", 12)
     monkeypatch.setitem(fields.SIDES, features.RESNET, 12)
-    for module in (features, ranking):
+    for module in (features, ranking, slices):
         monkeypatch.setattr(module, "backbone", backbone)
 
 
@@ -218,6 +219,17 @@ def test_each_field_gets_the_constants_of_the_others(collection, tmp_path, rows_
         set(results.of("estimate", case=fields.GIVEN).mix_source) == {"given"}
         and "| 20 random labels |" in page
     )
+
+
+def test_planted_faults_are_scored(collection, tmp_path, monkeypatch, rows_as_features, few_ops):
+    monkeypatch.setattr(datasets, "FEWEST_FOR_A_SOURCE", 100)
+    monkeypatch.setattr(slices, "FEWEST_NAMED", 40)
+    monkeypatch.setattr(slices, "SHARES", (0.4,))
+    slices.main(tmp_path, tmp_path / "out", collection=[collection])
+    results, page = written(tmp_path / "out")
+    (turned,) = results.of("found", case=slices.ONE, fault="turned").itertuples()
+    assert turned.cost > 0.5 and turned.purity > slices.PURE and "| turned | 1 | 100 | 100 |" in page
+    assert not results.of("unshifted").is_found.any() and len(results.of("familiar")) == 2
 
 
 def test_few_labels_narrow_the_interval(small_data, tmp_path, monkeypatch):

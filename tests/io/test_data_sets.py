@@ -1,6 +1,7 @@
 """PyTorch's, Hugging Face's and WebDataset's data sets, and their files, give what arrays give."""
 
 import gc
+import gzip
 import io
 import json
 import pickle
@@ -12,8 +13,10 @@ import pytest
 
 import autoeval
 from autoeval import Files, InputError
+from autoeval.data.labels import Classes
 from autoeval.data.preprocessing import Preprocessing
 from autoeval.io.labelled import open_dataset
+from autoeval.io.multilabel import open_multilabel
 from autoeval.io.readers import collected
 from tests.io.test_streams import assert_same, picture, png
 
@@ -88,8 +91,18 @@ def test_pytorch(evaluator, expected, data):
     assert_same(evaluator.estimate(images.requires_grad_()), expected[0])
 
 
-def test_a_shuffled_loader_keeps_its_data_set_s_numbers(evaluator, expected, data):
-    loader = DataLoader(data[0], 16, shuffle=True)
+@pytest.mark.parametrize(
+    "shuffling",
+    [
+        lambda of, images: {"batch_size": 16, "shuffle": True},
+        lambda of, images: {"batch_size": 16, "sampler": of.DistributedSampler(images, 1, 0)},
+        lambda of, images: {"batch_size": 16, "sampler": of.RandomSampler(images, replacement=True)},
+        lambda of, images: {"batch_size": 16, "sampler": of.WeightedRandomSampler(1.0 + CAMERAS, COUNT)},
+        lambda of, images: {"batch_sampler": of.BatchSampler(of.RandomSampler(images), 16, drop_last=True)},
+    ],
+)
+def test_a_shuffled_loader_keeps_its_data_set_s_numbers(evaluator, expected, data, shuffling):
+    loader = DataLoader(data[0], **shuffling(torch.utils.data, data[0]))
     assert autoeval.score(loader, data[1], model=evaluator).accuracy == expected[1].accuracy
     assert evaluator.estimate(loader).to_pandas().iloc[:, :2].equals(expected[0].to_pandas().iloc[:, :2])
 
@@ -229,3 +242,31 @@ def test_a_model_without_names_takes_the_data_set_s(data, own_model, quick_fit):
     fitted = quick_fit(own_model, hugging_face(*data), channels=1, companion=False, groups="none")
     assert fitted.seed_accuracy == pytest.approx(autoeval.score(*data, model=own_model).accuracy)
     assert fitted.estimate(data[0]).classes == NAMES
+
+
+@pytest.mark.parametrize("suffix", [".tar", ".tar.gz"])
+def test_a_shard_that_is_cut_off_anywhere_is_refused(suffix, data, tmp_path):
+    write_tar(tmp_path / "a.tar", {f"{at}.png": png(data[0][at]) for at in range(20)})
+    whole = (tmp_path / "a.tar").read_bytes()
+    whole = gzip.compress(whole) if suffix == ".tar.gz" else whole
+    (path := tmp_path / f"cut{suffix}").write_bytes(whole)
+    assert len(collected(path)) == 20
+    for length in range(128, len(whole) // 2, 128):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match="is damaged"):
+            collected(path)
+
+
+def test_lists_of_class_numbers_follow_their_names(data, tmp_path):
+    tags, rows = ["cat", "dog", "sofa"], [[2, 0], [], [1], [0]]
+    kinds = {"img": datasets.Image(), "labels": datasets.Sequence(datasets.ClassLabel(names=tags))}
+    given = datasets.Dataset.from_dict(
+        {"img": [*map(picture, data[0][:4])], "labels": rows}, datasets.Features(kinds)
+    )
+    given.to_parquet(tmp_path / "a.parquet")
+    marks = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0], [1, 0, 0]])
+    for source in (given, tmp_path / "a.parquet"):
+        for names, columns in {("sofa", "cat"): [2, 0], None: [0, 1, 2], ("a", "b", "c"): [0, 1, 2]}.items():
+            found, named = open_multilabel(source, None, None, names)
+            aligned = named.aligned(found.labels, Classes(len(columns), names, independent=True))
+            assert aligned.tolist() == marks[:, columns].tolist()

@@ -1,5 +1,7 @@
 """A multi-label model goes through `fit`, `estimate`, `score`, `compare` and the report."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -169,3 +171,12 @@ def test_what_does_not_fit_is_refused(fitted, tagger, seed_set, dark):
     for options in ({"class_prior": [3, 1, 1, 1]}, {"class_prior": [0.5]}, {"labels": {0: "even"}}):
         with pytest.raises(InputError, match="multi-label model"):
             fitted.estimate(dark[0], **options)
+
+
+def test_slices_share_out_the_given_shares_and_are_valid_json(fitted, dark):
+    prior = {"seven": 0.4, "even": 0.1}
+    result = fitted.estimate(dark[0], class_prior=prior, by=["all"] * len(dark[0]))
+    assert result.slices["all"].class_mix == pytest.approx(result.class_mix, abs=0.005)
+    assert result.slices["all"].value == pytest.approx(result.value, abs=0.005)
+    written = fitted.estimate(dark[0], by=np.minimum(np.arange(len(dark[0])), 20)).to_dict()
+    assert json.dumps(written, allow_nan=False) and set(written["slices"]["20"]["by_class"]) == set(TAGS)
