@@ -26,7 +26,7 @@ from autoeval.evaluator.known_labels import (
     write_chosen,
 )
 from autoeval.evaluator.overlap import check_overlap
-from autoeval.evaluator.results import Estimate, Slice
+from autoeval.evaluator.results import Estimate
 from autoeval.evaluator.slices import Slicer, can_find_slices
 from autoeval.evaluator.state import EvaluatorState
 from autoeval.evaluator.storage import read_state, write_state
@@ -106,18 +106,18 @@ class Evaluator:
         subjects = read_subjects(images, source, groups)
         parts = None if by is None or finds else slice_names(source, by)
 
-        kept = None if by is None else source.outputs if isinstance(source, StreamedTarget) else KeptOutputs()
+        kept = (
+            None if parts is None else source.outputs if isinstance(source, StreamedTarget) else KeptOutputs()
+        )
         real, phashes = self._run(source, given_prior, _CHECKED_FOR_OVERLAP, kept)
         distinct = distinct_images(phashes, len(real.indices)) if JOINT in real.row else None
-        judged, tuning = (
-            judge(state, real, subjects[real.indices].subject_ids if subjects else None, distinct),
-            state.record.tuning,
-        )
+        in_order = subjects[real.indices].subject_ids if subjects else None
+        judged, tuning = judge(state, real, in_order, distinct), state.record.tuning
+        slicer = Slicer(state, source, real, judged.table, given_prior, subjects, phashes, kept)
+        slices = slicer.named(parts) if parts is not None else slicer.found if finds else {}
+        if by_parts := slicer.without_false_unknowns():
+            real, judged = by_parts, judge(state, by_parts, in_order, distinct)
         run = TargetRun(state, self._summariser, source, real.same_prior)
-        slices: dict[str, Slice] = {}
-        if kept:
-            slicer = Slicer(state, source, kept, real, judged.table, given_prior, subjects, phashes)
-            slices = slicer.found() if parts is None else slicer.named(parts)
         if known is not None:
             labelled = subjects or subjects_beside(labels, source)
             judged = with_labels(judged, known, run.judge, tuning, labelled.subject_ids if labelled else None)

@@ -34,13 +34,17 @@ from autoeval.methods.joint import JointTable
 from autoeval.methods.paper import FRECHET_DISTANCE
 from autoeval.methods.signals import MOST_JUDGED
 from autoeval.methods.slice_discovery import Points, new_cluster, novelty, residuals
+from autoeval.models.outputs import Outputs
 from autoeval.opinions.panel import networks_of, seed_counts
 from autoeval.shifts.sampler import SMALL_DRAW
+from autoeval.tasks.class_checks import check_unknown_classes
 
 THE_REST = "the rest"
 MOST_DESCRIBED = 5
 _MOST_CLUSTERS, _SMALLEST_DROP = 3, 0.05
 _IMAGES_LOOKED_AT = 32
+# A slice's lead over guessing was 0.4 or more for degraded photographs, and up to 0.13 for other subjects.
+_LEAST_LEAD = 0.25
 
 # A subfolder or a value is named as a slice's origin from these shares of its images up. It must also be
 # this many times as rare among the other images.
@@ -68,23 +72,26 @@ class Slicer:
 
     state: EvaluatorState
     source: ImageSource
-    outputs: KeptOutputs
     whole: RealSet
     table: JointTable | None
     prior: Prior | PriorEstimator
     subjects: Subjects | None
     phashes: PerceptualHashes
+    # Found slices need only the whole's sample.
+    outputs: KeptOutputs | None
 
     def named(self, names: Names) -> dict[str, Slice]:
         """`names` has one for each of the source's images."""
+        assert self.outputs is not None
         kept = np.flatnonzero(self.outputs.has(self.whole.indices))
         own = names[self.whole.indices]
         parts = {name: kept[own[kept] == name] for name in sorted(set(own[kept]))}
         members = {name: np.flatnonzero(own == name) for name in parts}
         return self._described(self._judged(parts, members, len(own)), is_found=False)
 
+    @cached_property
     def found(self) -> dict[str, Slice]:
-        """Returns the new clusters that are worse than the rest and than the seed set, and that rest."""
+        """The new clusters that are worse than the rest and than the seed set, and that rest."""
         searched, clusters = self._new_clusters()
         while clusters:
             parts = {str(number): places for number, places in enumerate(clusters)}
@@ -97,6 +104,33 @@ class Slicer:
                 return self._described(named | {THE_REST: replace(rest, has_dropped=False)}, is_found=True)
             clusters = list(compress(clusters, fails))
         return {}
+
+    def without_false_unknowns(self) -> RealSet | None:
+        """Returns the whole with its slices' own rows, if some that seem unknown have only been degraded.
+
+        A dark camera's images are far less like the seed images than the others are, as a new class's are.
+        But the networks still agree on their classes, far more often than by guessing.
+        """
+        seem_unknown = (
+            self.table and self.table.doubt and any(check_unknown_classes(self.table.doubt.unknown))
+        )
+        slices = list(self.found.values()) if seem_unknown and can_find_slices(self.state) else []
+        if not any(part.has_dropped and _is_of_known_classes(part) for part in slices):
+            return None
+        parts = [np.flatnonzero(np.isin(self.whole.indices, part.indices)) for part in slices]
+        columns = {
+            method.name: self.whole.table.columns[method.name].copy()
+            for method in self._for_the_value.methods.representations
+            if method.by_image and len(self.whole.row[method.name]) == len(self._points)
+        }
+        with_priors = zip(parts, self._priors(parts, list(map(len, parts))), strict=True)
+        for places, prior in compress(with_priors, map(_is_of_known_classes, slices)):
+            row = self._summarised(places, prior)[1].row
+            for name, column in columns.items():
+                column[0, places] = row[name]
+        return self.whole._replace(
+            table=replace(self.whole.table, columns=self.whole.table.columns | columns)
+        )
 
     def _new_clusters(self) -> tuple[int, list[Indices]]:
         """Returns the sample's size and its clusters. After each, the other images' classes are read anew."""
@@ -121,20 +155,15 @@ class Slicer:
     def _residuals(self, places: Indices, table: JointTable | None) -> Points:
         task, counts = self.state.task, self._seed_counts
         classes = _over_all_classes(table, len(counts)) if table else counts[None] / counts.sum()
-        sample = jax.tree.map(itemgetter(places), self.whole.sample)
-        return residuals(
-            networks_of(task.opinions, task.panel(self.state.representation_states), sample), classes
-        )
+        panel = task.panel(self.state.representation_states)
+        return residuals(networks_of(task.opinions, panel, self._sample(places)), classes)
 
     def _judged(
         self, parts: Mapping[str, Indices], members: Mapping[str, Indices], total: int
     ) -> dict[str, Slice]:
         """The `parts` are those of the `members` whose outputs are kept. Shares are of `total` images."""
-        own_prior = self.prior if callable(self.prior) else None
-        judged = [self._judge(places, own_prior) for places in track(parts.values(), "Judging slices")]
-        if isinstance(self.prior, np.ndarray):
-            priors = _priors_within(self.prior, judged, [len(places) for places in members.values()])
-            judged = list(map(self._judge, parts.values(), priors))
+        priors = self._priors(list(parts.values()), list(map(len, members.values())))
+        judged = list(map(self._judge, track(parts.values(), "Judging slices"), priors))
         state, slices = self.state, {}
         # The estimator's bias and scatter are known only for sets of the fit's size.
         baseline = replace(baseline_of(state), usual=state.record.seed_accuracy, scatter=0)
@@ -151,7 +180,20 @@ class Slicer:
             )
         return slices
 
+    def _priors(self, parts: Sequence[Indices], sizes: Sequence[int]) -> Sequence[Prior | PriorEstimator]:
+        if not isinstance(self.prior, np.ndarray):
+            return [self.prior] * len(parts)
+        return _priors_within(self.prior, [self._judge(places, None) for places in parts], sizes)
+
     def _judge(self, places: Indices, prior: Prior | PriorEstimator) -> Judged:
+        state, real = self._summarised(places, prior)
+        distinct = distinct_images(self.phashes[places[places < len(self.phashes)]], len(places))
+        return judge(
+            state, real, self.subjects[real.indices].subject_ids if self.subjects else None, distinct
+        )
+
+    def _summarised(self, places: Indices, prior: Prior | PriorEstimator) -> tuple[EvaluatorState, RealSet]:
+        """Also returns the state for this part, in which only the new share of its style counts."""
         state, order = self._for_the_value, self.whole.indices[places]
         if can_find_slices(state):
             new = novelty(self._points, places[places < len(self._points)], self._seed_counts.sum())
@@ -160,9 +202,16 @@ class Slicer:
                 state, representation_states=states | {JOINT: with_style_discounted(states[JOINT], new)}
             )
         summariser = Summariser(Reducer(state.methods.representations, state.representation_states))
-        real = summariser.reduce(self.outputs.of(order), len(order), "a slice", prior)
-        distinct = distinct_images(self.phashes[places[places < len(self.phashes)]], len(order))
-        return judge(state, real, self.subjects[order].subject_ids if self.subjects else None, distinct)
+        is_kept = self.outputs and self.outputs.has(order).all()
+        blocks = (
+            self.outputs.of(order)
+            if self.outputs and is_kept
+            else summariser.blocks([(order, self._sample(places))])
+        )
+        return state, summariser.reduce(blocks, len(order), "a slice", prior)
+
+    def _sample(self, places: Indices) -> Outputs:
+        return jax.tree.map(itemgetter(places), self.whole.sample)
 
     @cached_property
     def _for_the_value(self) -> EvaluatorState:
@@ -200,6 +249,13 @@ class Slicer:
                 _strip=strip_of(own.images[:IMAGES_IN_A_STRIP]),
             )
         return ordered
+
+
+def _is_of_known_classes(part: Slice) -> bool:
+    if part.confusion is None:
+        return False
+    shares = part.confusion / part.confusion.sum()
+    return bool(shares.trace() - shares.sum(axis=0) @ shares.sum(axis=1) > _LEAST_LEAD)
 
 
 def _over_all_classes(table: JointTable, classes: int) -> np.ndarray:

@@ -54,6 +54,8 @@ def _caption(part: Slice, validation: float) -> str:
 
 
 def _by_parts(result: Estimate) -> str:
+    if any(warning.code == "unknown_classes" for warning in result.warnings):
+        return " A slice that is made up of unknown classes gets too high an estimate."
     mean = sum(part.share * part.value for part in result.slices.values())
     is_apart = result.metric == ACCURACY.name and not result.labels and abs(mean - result.value) > _LARGE_GAP
     return (

@@ -17,6 +17,7 @@ from autoeval.data.preprocessing import Preprocessing
 from autoeval.evaluator.checks import try_opinions
 from autoeval.evaluator.config import Options
 from autoeval.evaluator.fit import open_arguments
+from autoeval.evaluator.slices import Slicer
 from autoeval.metaset.representation import Encoded
 from autoeval.methods.tuning import FOR_SMALL_PHOTOGRAPHS, Tuning
 from autoeval.models.adapters import as_model
@@ -93,6 +94,18 @@ def test_images_of_no_class_count_as_wrong_and_are_warned_about(fitted, own_mode
     assert mixed.unknown_share == pytest.approx(0.2, abs=0.03) and "unknown_classes" in codes(mixed)
     truth = np.sum(own_model(images[:160] / np.float32(255)).argmax(axis=1) == labels[:160]) / 200
     assert mixed.value == pytest.approx(truth, abs=0.06)
+
+
+@pytest.mark.slow
+def test_a_noisy_camera_is_not_taken_for_unknown_classes(fitted, own_model, held_out, monkeypatch):
+    images, labels = held_out[0] / np.float32(255), held_out[1]
+    images[:90] += np.random.default_rng(0).normal(0, 0.3, images[:90].shape)
+    images = images.clip(0, 1)
+    result, truth = fitted[0].estimate(images), np.mean(own_model(images).argmax(axis=1) == labels)
+    assert "unknown_classes" not in codes(result) and result.value == pytest.approx(truth, abs=0.06)
+    assert fitted[0].estimate(images, by="auto").value == result.value
+    monkeypatch.setattr(Slicer, "without_false_unknowns", lambda _: None)
+    assert "unknown_classes" in codes(fitted[0].estimate(images))
 
 
 @pytest.mark.slow

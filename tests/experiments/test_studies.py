@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import autoeval
 from autoeval import Recipe, Step
@@ -221,8 +222,16 @@ def test_each_field_gets_the_constants_of_the_others(collection, tmp_path, rows_
     )
 
 
-def test_planted_faults_are_scored(collection, tmp_path, monkeypatch, rows_as_features, few_ops):
-    monkeypatch.setattr(datasets, "FEWEST_FOR_A_SOURCE", 100)
+def test_planted_faults_are_scored(handwriting, tmp_path, monkeypatch, rows_as_features):
+    monkeypatch.setattr(
+        slices,
+        "photo_recipe",
+        lambda shifts: Recipe("dim", [Step("brightness", 0.5, 1)], companion_images=0.5, shifts=shifts),
+    )
+    collection = tmp_path / "digits"
+    for number, (image, label) in enumerate(zip(*handwriting, strict=True)):
+        (folder := collection / "ab"[number % 2] / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.roll(image, number % 2, axis=1)).save(folder / f"{number}.png")
     monkeypatch.setattr(slices, "FEWEST_NAMED", 40)
     monkeypatch.setattr(slices, "SHARES", (0.4,))
     slices.main(tmp_path, tmp_path / "out", collection=[collection])
