@@ -121,11 +121,13 @@ def test_a_wrong_by_is_refused_before_the_models_run(default_evaluator, images, 
         default_evaluator.estimate(images, by=by)
 
 
-def test_a_report_finds_the_camera_unasked_and_blames_no_class(command, folder):
+def test_a_report_finds_the_camera_unasked_and_blames_no_class(command, folder, default_evaluator):
+    worst, _ = default_evaluator.estimate(folder / "days" / "day 2", by="auto").slices.values()
+    assert worst.origin == "all from camB" and worst.images >= 0.8 * IS_BAD.sum() and worst.differences
     printed = command("estimate evaluator 'days/day 2' --report r.html")
     page = (folder / "r.html").read_text()
     for text in (printed, page):
-        assert "A third of the images, all from camB, are" in text
+        assert worst.description in text
     assert page.index("from camB") < page.index("What to do next") and "Look first at the class" not in page
     assert "No change in its average light" not in page
     command("estimate evaluator 'days/day 1' --report r.html")
