@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 
 import autoeval
 from autoeval.methods.tuning import Tuning
-from experiments import benchmark, digits, features, fields, ranking
+from experiments import benchmark, digits, features, fields, metrics, ranking, slices
 from experiments.common import PAPER_METHODS
 from experiments.render import (
     DATA,
@@ -96,6 +96,13 @@ def test_the_readmes_figures_are_the_recorded_ones():
     def f1(method):
         return f"{100 * errors(deployed.of('macro F1', method=method, collection='digits')).mean():.1f}"
 
+    def with_two_classes(method):
+        rows = where(metrics.parts_of(recorded("metrics"))["All"], method=method)
+        found = (metrics.mean_of(where(rows, score=score)) for score in ("precision", "recall", "auroc"))
+        return "{:.1f}, {:.1f} and {:.1f}".format(*found)
+
+    sliced = recorded("slices")
+    named = sliced.of("named", slice="faulty", mix_given=False)
     whole = on_photographs(fields.AS_IT_IS)
     cot = fields.by_collection(in_fields.of("peer", classifier=features.RESNET, method="cot")).rmse.mean()
     phrases = [
@@ -111,6 +118,9 @@ def test_the_readmes_figures_are_the_recorded_ones():
         f"mean error of {f1('ours')} points on digits, where NannyML's CBPE has {f1('cbpe')}.",
         f"{deployed.of('fit').false_alerts.mean():.1f} false alerts in {deployed.settings['draws']} days",
         f"catches {deployed.of('drop').caught.mean():.0%} of",
+        f"{slices.PURE:.0%} faulty in {(slices.harmful(sliced).purity >= slices.PURE).mean():.0%} of",
+        f"slice has a mean error of {100 * errors(named).mean():.1f}",
+        f"errors of {with_two_classes(metrics.GIVEN)} points. CBPE has {with_two_classes(metrics.CBPE)}.",
         f"rho of {orders['rank']:.2f}, and of {orders[ranking.WITH_THE_MIX]:.2f} with the class mix given",
         f"validation accuracy has {orders['validation accuracy']:.2f}.",
         f"mean error of {errors(where(dice, method='expected_counts')).mean():.3f}.",
@@ -251,10 +261,11 @@ def test_rho_and_regret_follow_each_scores_order():
     assert [*scored.rho, *scored.regret] == pytest.approx([1, -0.5, 0, 0.3])
 
 
-def test_the_tables_on_metrics_are_the_recorded_ones():
+@pytest.mark.parametrize("study", ["metrics", "slices"])
+def test_the_manuals_tables_are_the_recorded_ones(study):
     page, text = (
-        (path).read_text("utf-8")
-        for path in (ROOT / "docs/results/metrics.md", RECORDED / "metrics/results.md")
+        path.read_text("utf-8")
+        for path in (ROOT / f"docs/results/{study}.md", RECORDED / study / "results.md")
     )
     rows = re.findall(r"^\|.*\d.*\|$", page, re.MULTILINE)
-    assert len(rows) == 10 and [row for row in rows if row not in text] == []
+    assert len(rows) >= 10 and [row for row in rows if row not in text] == []
