@@ -294,7 +294,7 @@ def _named_cells(name: str, rows: DataFrame) -> list[Any]:
         name,
         *(_error(errors[chosen]) for chosen in (free & faulty, free & ~faulty, ~free & faulty)),
         _error((rows.summed - rows.truth)[free & faulty]),
-        _percent(errors[free].abs() <= 0.06),
+        " / ".join(_percent(errors[free & chosen].abs() <= 0.06) for chosen in (faulty, ~faulty)),
         _percent(own.truth.between(own.low, own.high)),
         _percent(own.high - own.low),
     ]
@@ -346,7 +346,7 @@ def page(results: Results) -> Page:
     yield (
         f"The faulty and the sound images are named, wherever each has {FEWEST_NAMED} images or more. "
         "Summed is the mean of the whole target's chances over the faulty images. The last three columns "
-        "are for both slices, without the mix."
+        "are without the mix: the faulty / the sound slices within 6 points, and the intervals of both."
     )
     header = ["Faulty", "Sound", "Faulty, mix given", "Summed", "Within 6, %", "Coverage, %", "Width"]
     parts = [("All", named), ("Kept back", where(named, kept_back=True))]
