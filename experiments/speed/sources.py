@@ -1,4 +1,4 @@
-"""Times an estimate from each kind of source, beside a folder of the same JPEG files and the network alone.
+"""Times an estimate from each kind of source, and with slices, beside a folder and the network alone.
 
 It uses public names only, and needs no data. Run it as `python -m experiments.speed.sources`.
 """
@@ -49,9 +49,11 @@ def main(
         works = {ALONE: partial(_run_alone, network, images, side, batch_size)} | {
             name: partial(_estimate, evaluator, source) for name, source in sources.items()
         }
+        for name, by in {"4 named slices": np.arange(images) % 4, '`by="auto"`': "auto"}.items():
+            works[f"{FOLDER}, with {name}"] = partial(_estimate, evaluator, sources[FOLDER], by)
         _, *values = (work() for work in works.values())
         if np.ptp(np.array(values)) > _MOST_DIFFERENCE:
-            raise SystemExit(f"The sources' estimates differ: {dict(zip(sources, values, strict=True))}")
+            raise SystemExit(f"The sources' estimates differ: {dict(zip([*works][1:], values, strict=True))}")
         timed = np.array([[_seconds(work) for work in works.values()] for _ in range(rounds)])
     print(_table(list(works), images, *timed.T))
 
@@ -106,8 +108,8 @@ def _sources(folder: Path, files: list[Path], batch_size: int) -> dict[str, Call
     }
 
 
-def _estimate(evaluator: autoeval.Evaluator, source: Callable[[], Any]) -> float:
-    return evaluator.estimate(source()).value
+def _estimate(evaluator: autoeval.Evaluator, source: Callable[[], Any], by: Any = None) -> float:
+    return evaluator.estimate(source(), by=by).value
 
 
 @torch.no_grad()
