@@ -40,7 +40,7 @@ def _filled_cells(files: Mapping[str, bytes]) -> Iterator[tuple[Image.Image, int
         grid = _rectified(decode(files[str(path)], "RGB"), np.array(corners, float).reshape(4, 2))
         # Two lines on the camera come before the puzzle, where 0 is an empty cell.
         puzzle = np.loadtxt(files[str(path.with_suffix(".dat"))].splitlines()[2:], int)
-        for row, column in np.argwhere(puzzle):
+        for row, column in np.argwhere(puzzle).tolist():
             left, top = column * _CELL_SIDE, row * _CELL_SIDE
             cell = grid.crop((left, top, left + _CELL_SIDE, top + _CELL_SIDE))
             yield resize(cell), puzzle[row, column], number
