@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import permutations, product
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,7 @@ _WEIGHTS = {AS_IT_IS: 1, GIVEN: 1, THINNED: 0.2}
 _CAUSES = ("sampling", "shift", "mix", "collapse", "unknown")
 _SIDES = ("below", "above")
 _LACKED_CLASSES, _FEWEST_CLASSES_TO_LACK_SOME = 2, 7
+_SEED_SHARES = (0.15, 0.3, 0.5, 0.7)
 _STOCK = ("resnet18", "resnet50")
 
 
@@ -255,20 +256,27 @@ def fit_constants(margins: DataFrame) -> dict[str, float]:
 
 
 def _stock_rows(workspace: Workspace, folder: Path, name: str) -> Iterator[Record]:
-    """A published ImageNet model with no second opinion, from each domain to each other one."""
+    """A published ImageNet model with no second opinion, from each domain to each other one.
+
+    Random seed sets from all domains follow, which lack many of the other images' classes.
+    """
     outputs = stock_outputs(workspace, folder, name)
-    for (source, (labels, logits, features)), (target, (truth, *own)) in product(outputs.items(), repeat=2):
-        if source != target:
-            result = autoeval.estimate_from_outputs(
-                logits, own[0], labels=labels, features=(features, own[1])
-            )
-            names = {
-                "kind": "stock",
-                "source": source,
-                "target": target,
-                "cot": _peers(workspace, logits, own[0], labels)["cot"],
-            }
-            yield _scored(result, truth, own[0]) | names
+    pairs = list(permutations(outputs.items(), 2))
+    pooled = list(map(np.concatenate, zip(*outputs.values(), strict=True)))
+    for share in _SEED_SHARES:
+        order = np.random.default_rng(0).permutation(len(pooled[0]))
+        parts = np.split(order, [round(share * len(order))])
+        seed_set, rest = (tuple(array[part] for array in pooled) for part in parts)
+        pairs.append(((f"{len(parts[0])} at random", seed_set), ("the rest", rest)))
+    for (source, (labels, logits, features)), (target, (truth, *own)) in pairs:
+        result = autoeval.estimate_from_outputs(logits, own[0], labels=labels, features=(features, own[1]))
+        yield _scored(result, truth, own[0]) | {
+            "kind": "stock",
+            "source": source,
+            "target": target,
+            "cot": _peers(workspace, logits, own[0], labels)["cot"],
+            "in_missing_classes": 1 - np.isin(truth, labels).mean(),
+        }
 
 
 def by_collection(rows: DataFrame) -> DataFrame:
@@ -349,13 +357,15 @@ def page(results: Results) -> Page:
             [
                 row.classifier,
                 f"{row.source} to {row.target}",
+                points(row.in_missing_classes),
                 beside_truth(row),
                 points(row.cot),
                 row.warnings,
             ]
             for row in stock.fillna({"warnings": ""}).itertuples()
         ]
-        yield Table("stock", ["Model", "Pair", "Truth; estimate, %", "COT, %", "Warnings"], cells)
+        header = ["Model", "Pair", "In missing classes, %", "Truth; estimate, %", "COT, %", "Warnings"]
+        yield Table("stock", header, cells)
     yield "## Every pair, as it is"
     yield "True accuracy, then the estimate and its interval, in %, and where its class mix came from:"
     whole = where(estimates, case=AS_IT_IS)

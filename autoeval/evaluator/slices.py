@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from autoeval.core.defaults import AUTO
 from autoeval.core.loops import track
@@ -29,13 +30,12 @@ from autoeval.metaset.targets import Prior, PriorEstimator, RealSet, Summariser
 from autoeval.methods.builtin import Methods, needed_for
 from autoeval.methods.class_mix import FLOOR, Shares, with_mix
 from autoeval.methods.ensemble import JOINT
-from autoeval.methods.evidence import with_style_discounted
 from autoeval.methods.joint import JointTable
 from autoeval.methods.paper import FRECHET_DISTANCE
 from autoeval.methods.signals import MOST_JUDGED
 from autoeval.methods.slice_discovery import Points, new_cluster, novelty, residuals
 from autoeval.models.outputs import Outputs
-from autoeval.opinions.panel import networks_of, seed_counts
+from autoeval.opinions.panel import for_a_part, networks_of, seed_counts
 from autoeval.shifts.sampler import SMALL_DRAW
 from autoeval.tasks.class_checks import check_unknown_classes
 
@@ -152,6 +152,13 @@ class Slicer:
         assert self.whole.sample is not None
         return self._residuals(np.arange(min(len(self.whole.sample.logits), MOST_JUDGED)), self.table)
 
+    @cached_property
+    def _in_missing_classes(self) -> Float[np.ndarray, " n"]:
+        """Each sampled image's probability of being in a class that the seed set lacks."""
+        if self.table is None:
+            return np.zeros(len(self._points))
+        return self.table.probabilities @ (self._seed_counts[self.table.classes] == 0)
+
     def _residuals(self, places: Indices, table: JointTable | None) -> Points:
         task, counts = self.state.task, self._seed_counts
         classes = _over_all_classes(table, len(counts)) if table else counts[None] / counts.sum()
@@ -196,10 +203,11 @@ class Slicer:
         """Also returns the state for this part, in which only the new share of its style counts."""
         state, order = self._for_the_value, self.whole.indices[places]
         if can_find_slices(state):
-            new = novelty(self._points, places[places < len(self._points)], self._seed_counts.sum())
-            states = state.representation_states
+            sampled, states = places[places < len(self._points)], state.representation_states
+            new = novelty(self._points, sampled, self._seed_counts.sum())
+            missing = self._in_missing_classes[sampled].sum() / max(len(sampled), 1)
             state = replace(
-                state, representation_states=states | {JOINT: with_style_discounted(states[JOINT], new)}
+                state, representation_states=states | {JOINT: for_a_part(states[JOINT], new, missing)}
             )
         summariser = Summariser(Reducer(state.methods.representations, state.representation_states))
         is_kept = self.outputs and self.outputs.has(order).all()

@@ -28,6 +28,7 @@ from autoeval.methods.class_mix import (
     with_mix,
 )
 from autoeval.methods.intervals import NORMAL_QUANTILE
+from autoeval.methods.missing_classes import in_missing_classes
 from autoeval.methods.tuning import Tuning
 from autoeval.metrics.ranking import log_odds_of_second
 
@@ -229,9 +230,12 @@ def read_classes(
         )
 
     changed = with_mix(evidence, beyond_chance(by_label_shift, as_found, seed_mix, seed_images), steps)
-    return Reading(
-        believing(readable), believing(0), changed, readable, shifted, math.isfinite(style), float(weights[0])
+    missing = in_missing_classes(networks[0].log_likelihoods, networks[0].state, shifted, steps)
+    as_read, unchanged, changed = (
+        table * (1 - missing.sum(axis=1, keepdims=True)) + missing
+        for table in (believing(readable), believing(0), changed)
     )
+    return Reading(as_read, unchanged, changed, readable, shifted, math.isfinite(style), float(weights[0]))
 
 
 class _Product:
@@ -286,11 +290,6 @@ def _style(networks: Sequence[Network], weights: Shares, mix: Shares) -> float:
         by_chance = state["within"] * (1 / len(rows) + np.sum(mix**2 / np.maximum(state["counts"], 1)))
         styles.append(weight * np.sqrt(max(moved - by_chance, 0) / state["between"]))
     return float(sum(styles)) if styles else np.inf
-
-
-def with_style_discounted(state: Arrays, share: float) -> Arrays:
-    """Returns a state under which the networks in it count only this share of a set's style."""
-    return state | {name: state[name] / np.float32(share**2) for name in state if name.endswith("/between")}
 
 
 def _stray_scatter(space: Space, state: Arrays, mix: Shares, seed_mix: Shares) -> float:

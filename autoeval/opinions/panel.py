@@ -13,7 +13,7 @@ from autoeval.core.arrays import at_classes
 from autoeval.core.storage import Arrays, pack_states, under
 from autoeval.metaset.representation import Clean, Representation
 from autoeval.metaset.targets import RealSet
-from autoeval.methods.class_mix import Shares
+from autoeval.methods.class_mix import FLOOR, Shares
 from autoeval.methods.ensemble import JOINT
 from autoeval.methods.evidence import Answers, Network, Reading, answers_of, calibrate_network, read_classes
 from autoeval.methods.joint import JointTable, table_of
@@ -50,6 +50,17 @@ def members(opinions: Sequence[Opinion], state: Arrays) -> list[Opinion]:
 
 def seed_counts(state: Arrays) -> Shares:
     return state[f"network/{MAIN}/counts"]
+
+
+def for_a_part(state: Arrays, new: float, missing: float) -> Arrays:
+    """Returns the state for a part of a target, of whose style only the `new` share counts.
+
+    A part may gather the target's images of classes that the seed set lacks. `missing` is their share of it,
+    and their looks are no change of style.
+    """
+    new *= max(1 - missing, FLOOR)
+    discounted = {name: state[name] / np.float32(new**2) for name in state if name.endswith("/between")}
+    return state | discounted | {f"network/{MAIN}/missing_in_part": np.asarray(missing)}
 
 
 def networks_of(opinions: Sequence[Opinion], state: Arrays, sample: Outputs) -> list[Network]:

@@ -36,7 +36,7 @@ def check_seed_outputs(clean: Clean, names: Sequence[str] | None, names_assumed:
             lack = f"have only {classes - len(missing):,} of the model's {classes:,} classes"
         yield Notice(
             "missing_classes",
-            f"The labelled images {lack}. Estimates are too low for a target that has the others.",
+            f"The labelled images {lack}. Estimates are too low for a target in which the others are common.",
         )
 
 
@@ -142,7 +142,7 @@ def check_target_size(count: int, quota: Float[np.ndarray, " k"] | None) -> Iter
 
 
 def check_unseen_classes(row: Arrays, seed_mix: Float[np.ndarray, " k"], usual: Any) -> Iterator[Notice]:
-    """`usual` is the share of the seed set's own images that are mistaken for classes which it lacks."""
+    """`usual` is the share of such predictions that the estimate allows for, right or wrong."""
     if (share := row["class_mix"][seed_mix == 0].sum()) > usual + _MOST_IN_UNSEEN_CLASSES:
         yield Notice(
             "missing_classes",

@@ -38,6 +38,7 @@ from autoeval.methods.ensemble import (
 from autoeval.methods.estimator import Estimator, ImageEstimates
 from autoeval.methods.joint import JointTable
 from autoeval.methods.measured import figures_of_classes
+from autoeval.methods.missing_classes import missing_mass
 from autoeval.methods.signals import SIGNALS, signals_for
 from autoeval.methods.tuning import Tuning, suited_to
 from autoeval.metrics.figures import Measured, figure_name
@@ -330,9 +331,11 @@ class Classification(Task):
         if target.seed_recall:  # Without it, a class that was always rare in predictions would seem new.
             names = self.label_names(target.model)
             yield from check_collapse(target.row, target.images, target.prior, target.seed_recall, names)
-        yield from check_unseen_classes(
-            target.row, target.seed_class_mix, target.states.get(JOINT, {}).get("outside", 0)
+        panel = self.panel(target.states)
+        usual = panel.get("outside", 0) + (
+            missing_mass(seed_counts(panel)) if panel and target.is_from_table else 0
         )
+        yield from check_unseen_classes(target.row, target.seed_class_mix, usual)
         yield from check_unknown_classes(unknown_share(target.row))
         yield from target.distance_warnings
         is_helped = any(opinion.learns for opinion in among(self.opinions, target.models))
