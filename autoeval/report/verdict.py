@@ -25,6 +25,8 @@ _MOST_SUFFERING, _MOST_IN_THE_TABLE, _MOST_MISTAKES = 5, 30, 3
 
 # A class suffers if its recall has fallen by this much, and its whole interval has fallen too.
 _SMALLEST_FALL = 0.1
+# With fewer images, some class among hundreds always seems to have lost them all.
+_FEWEST_IMAGES = 5
 # A mistake is named if it takes this share of a class's images.
 _SMALLEST_MISTAKE = 0.03
 
@@ -37,7 +39,8 @@ def suffering_classes(outcome: Outcome) -> list[str]:
     result, falls = outcome.result, {}
     for name, bounds in () if worst_slice(result) else result.interval_by_class.items():
         usual, recall = _usual_recall(outcome, name), result.by_class[name]["recall"]
-        if usual - recall >= _SMALLEST_FALL and bounds["recall"][1] < usual:
+        is_common = result.class_mix.get(name, 0) * result.images >= _FEWEST_IMAGES
+        if is_common and usual - recall >= _SMALLEST_FALL and bounds["recall"][1] < usual:
             falls[name] = usual - recall
     return sorted(falls, key=falls.__getitem__, reverse=True)
 

@@ -174,10 +174,11 @@ def test_the_monitors_alert_day_keeps_its_slices_and_shows_the_files_that_are_le
     assert "all from camB" in (page := page_after(False)) and "image/jpeg" not in page
 
 
-@pytest.mark.parametrize(("high", "named"), [(0.95, ["cat"]), (0.97, [])])
-def test_a_class_is_blamed_only_if_its_whole_interval_has_fallen(high, named):
+@pytest.mark.parametrize(("high", "images", "named"), [(0.95, 50, ["cat"]), (0.97, 50, []), (0.95, 2, [])])
+def test_a_class_is_blamed_only_if_it_has_several_images_and_its_whole_interval_fell(high, images, named):
     case = outcome(0.7)
     scores = {"by_class": {"cat": {"recall": 0.2}}, "interval_by_class": {"cat": {"recall": (0, high)}}}
+    scores["class_mix"] = {"cat": images / case.result.images}
     assert suffering_classes(case._replace(result=replace(case.result, **scores))) == named
 
 
