@@ -261,11 +261,11 @@ def test_rho_and_regret_follow_each_scores_order():
     assert [*scored.rho, *scored.regret] == pytest.approx([1, -0.5, 0, 0.3])
 
 
-@pytest.mark.parametrize("study", ["metrics", "slices"])
-def test_the_manuals_tables_are_the_recorded_ones(study):
+@pytest.mark.parametrize(("study", "count"), [("metrics", 10), ("slices", 11)])
+def test_the_manuals_tables_are_the_recorded_ones(study, count):
     page, text = (
         path.read_text("utf-8")
         for path in (ROOT / f"docs/results/{study}.md", RECORDED / study / "results.md")
     )
     rows = re.findall(r"^\|.*\d.*\|$", page, re.MULTILINE)
-    assert len(rows) >= 10 and [row for row in rows if row not in text] == []
+    assert len(rows) == count and [row for row in rows if row not in text] == []
