@@ -28,7 +28,7 @@ from autoeval.methods.class_mix import (
     with_mix,
 )
 from autoeval.methods.intervals import NORMAL_QUANTILE
-from autoeval.methods.missing_classes import in_missing_classes
+from autoeval.methods.missing_classes import with_missing_classes
 from autoeval.methods.tuning import Tuning
 from autoeval.metrics.ranking import log_odds_of_second
 
@@ -230,10 +230,9 @@ def read_classes(
         )
 
     changed = with_mix(evidence, beyond_chance(by_label_shift, as_found, seed_mix, seed_images), steps)
-    missing = in_missing_classes(networks[0].log_likelihoods, networks[0].state, shifted, steps)
-    as_read, unchanged, changed = (
-        table * (1 - missing.sum(axis=1, keepdims=True)) + missing
-        for table in (believing(readable), believing(0), changed)
+    tables, model = (believing(readable), believing(0), changed), networks[0]
+    as_read, unchanged, changed = with_missing_classes(
+        tables, model.log_likelihoods, model.state, shifted, steps
     )
     return Reading(as_read, unchanged, changed, readable, shifted, math.isfinite(style), float(weights[0]))
 

@@ -5,6 +5,7 @@ are alone in theirs. No second opinion has learned those classes, so the model a
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -25,15 +26,19 @@ def missing_mass(counts: Shares) -> float:
     return float(min(expected, _MOST_EXPECTED * missing) / counts.sum())
 
 
-def in_missing_classes(
-    log_likelihoods: Float[np.ndarray, "n k"], state: Arrays, shifted: float, steps: int
-) -> Probabilities:
-    """Returns each image's probabilities of being in each missing class, and 0 for the other classes.
+def with_missing_classes(
+    tables: Sequence[Probabilities],
+    log_likelihoods: Float[np.ndarray, "n k"],
+    state: Arrays,
+    shifted: float,
+    steps: int,
+) -> Sequence[Probabilities]:
+    """Gives the missing classes their share of each image, in `tables` that have only the seed set's classes.
 
     `state` is the model's from `calibrate_network`. `shifted` runs from 0 to 1, as in a `Reading`.
     """
     if not (most := missing_mass(counts := state["counts"])):
-        return np.zeros_like(log_likelihoods)
+        return tables
     likelihoods, is_missing = softmax(log_likelihoods) + FLOOR, counts == 0
     mixes = np.stack([counts / counts.sum(), is_missing / is_missing.sum()], axis=1)
     shares = em_label_shift(likelihoods @ mixes, np.array([0.5, 0.5]), steps)
@@ -48,4 +53,6 @@ def in_missing_classes(
         held = with_mix(np.stack([1 - found, found], axis=1) + FLOOR, np.array([1 - most, most]))
         missing *= held[:, 1:] / (found[:, None] + FLOOR)
     # A shift leaves the model too sure, so it then counts as often as a second draw from it would agree.
-    return (missing * missing.max(axis=1, keepdims=True) ** shifted).astype(likelihoods.dtype)
+    missing = (missing * missing.max(axis=1, keepdims=True) ** shifted).astype(likelihoods.dtype)
+    known = 1 - missing.sum(axis=1, keepdims=True)
+    return [table * known + missing for table in tables]
